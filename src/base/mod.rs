@@ -1,0 +1,27 @@
+//! Small pieces that every layer uses.
+
+pub mod glob;
+pub mod hash;
+pub mod integer;
+pub mod log;
+pub mod memory;
+pub mod words;
+
+/// Milliseconds since the Unix epoch.
+pub type UnixMs = i64;
+
+/// Asks the processor to start loading the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults and has no effect that a program can observe.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch(address.cast(), _MM_HINT_T0);
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: as above.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly));
+    }
+}

@@ -1,0 +1,1 @@
+//! Directives: their table, redis.conf and the command line.

@@ -1,0 +1,8 @@
+//! A Redis-compatible server in which each core owns a shard and an io_uring loop.
+//!
+//! The modules are listed from the lowest layer up, and each imports only from those before it.
+//! `docs/architecture.md` follows one request through them.
+
+pub mod base;
+
+pub mod config;
