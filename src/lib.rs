@@ -6,3 +6,7 @@
 pub mod base;
 
 pub mod config;
+
+pub mod encoding;
+
+pub mod value;

@@ -1,5 +1,7 @@
 //! Small pieces that every layer uses.
 
+pub mod blocks;
+pub mod bytes;
 pub mod glob;
 pub mod hash;
 pub mod integer;

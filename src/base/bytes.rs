@@ -1,0 +1,91 @@
+//! Copying and comparing short byte strings inline, where a call to libc would cost more than the work.
+
+use std::ptr;
+
+/// Copies the first and last `N` bytes, which overlap and so cover any length from `N` to `2 * N`.
+///
+/// # Safety
+/// `source` has at least `N` bytes, and `target` has room for all of it.
+#[inline(always)]
+unsafe fn copy_ends<const N: usize>(source: &[u8], target: *mut u8) {
+    let last = source.len() - N;
+    // SAFETY: both pieces are inside both buffers.
+    unsafe {
+        ptr::copy_nonoverlapping(source.as_ptr(), target, N);
+        ptr::copy_nonoverlapping(source.as_ptr().add(last), target.add(last), N);
+    }
+}
+
+/// # Safety
+/// `target` has room for `source`, and does not overlap it.
+#[inline(always)]
+pub unsafe fn copy_to(source: &[u8], target: *mut u8) {
+    // SAFETY: each arm copies exactly the bytes of `source`.
+    unsafe {
+        let len = source.len();
+        if len > 32 {
+            if len > 64 {
+                ptr::copy_nonoverlapping(source.as_ptr(), target, len)
+            } else {
+                copy_ends::<32>(source, target)
+            }
+        } else if len >= 16 {
+            copy_ends::<16>(source, target);
+        } else if len >= 8 {
+            copy_ends::<8>(source, target);
+        } else if len >= 4 {
+            copy_ends::<4>(source, target);
+        } else if len > 0 {
+            for at in [0, len / 2, len - 1] {
+                target.add(at).write(source[at]);
+            }
+        }
+    }
+}
+
+/// Appends `pieces` to `buffer`, with one check of its capacity.
+#[inline(always)]
+pub fn append<const N: usize>(buffer: &mut Vec<u8>, pieces: [&[u8]; N]) {
+    buffer.reserve(pieces.iter().map(|piece| piece.len()).sum());
+    let (start, mut len) = (buffer.as_mut_ptr(), buffer.len());
+    // SAFETY: there is room for every piece, and each byte up to the new length is written.
+    unsafe {
+        for piece in pieces {
+            copy_to(piece, start.add(len));
+            len += piece.len();
+        }
+        buffer.set_len(len);
+    }
+}
+
+#[inline(always)]
+pub fn equal(left: &[u8], right: &[u8]) -> bool {
+    fn ends_equal<const N: usize>(left: &[u8], right: &[u8]) -> bool {
+        (left.first_chunk::<N>() == right.first_chunk())
+            & (left.last_chunk::<N>() == right.last_chunk())
+    }
+    left.len() == right.len()
+        && match left.len() {
+            8..=16 => ends_equal::<8>(left, right),
+            17..=32 => ends_equal::<16>(left, right),
+            _ => left == right,
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_length_is_copied_and_compared_whole() {
+        for len in 0..100 {
+            let source = Vec::from_iter(0..len);
+            let mut copy = Vec::new();
+            super::append(&mut copy, [&source]);
+            assert!(copy == source && super::equal(&copy, &source));
+            for at in 0..copy.len() {
+                copy[at] ^= 1;
+                assert!(!super::equal(&copy, &source));
+                copy[at] ^= 1;
+            }
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! The bitmaps commands.
+
+use super::prelude::*;
+
+pub const COMMANDS: &[&[Command]] = &[];

@@ -1,0 +1,5 @@
+//! The bloom commands.
+
+use super::prelude::*;
+
+pub const COMMANDS: &[&[Command]] = &[];

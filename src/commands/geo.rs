@@ -1,0 +1,5 @@
+//! The geo commands.
+
+use super::prelude::*;
+
+pub const COMMANDS: &[&[Command]] = &[];

@@ -1,0 +1,5 @@
+//! The hashes commands.
+
+use super::prelude::*;
+
+pub const COMMANDS: &[&[Command]] = &[];

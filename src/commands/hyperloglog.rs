@@ -1,0 +1,5 @@
+//! The hyperloglog commands.
+
+use super::prelude::*;
+
+pub const COMMANDS: &[&[Command]] = &[];

@@ -1,0 +1,5 @@
+//! The lists commands.
+
+use super::prelude::*;
+
+pub const COMMANDS: &[&[Command]] = &[];

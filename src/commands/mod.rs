@@ -1,0 +1,54 @@
+//! Every command: a module for each family, with table entries beside their handlers.
+//!
+//! A handler is plain synchronous code that neither knows nor cares how many shards there are. It
+//! parses, looks up, acts and replies, and all that can fail comes before its first write.
+
+pub mod args;
+mod client;
+mod error;
+pub mod scan;
+pub mod table;
+
+mod bitmaps;
+mod bloom;
+mod geo;
+mod hashes;
+mod hyperloglog;
+mod introspection;
+mod keys;
+mod lists;
+mod sets;
+mod sort;
+mod sorted_sets;
+mod streams;
+mod strings;
+
+pub use args::{Args, Word};
+pub use client::{Client, Host, Session};
+pub use error::{Error, Outcome};
+pub use table::Command;
+
+/// What nearly every family imports.
+mod prelude {
+    pub use super::table::key_spec::KeySpec;
+    pub use super::table::{Command, Route};
+    pub use super::{Args, Error, Outcome, Word};
+    pub use crate::keyspace::{Class, Db, Event, Key};
+    pub use crate::resp::Reply;
+}
+
+/// Each family's tables, under the name of its group in COMMAND DOCS.
+static FAMILIES: &[(&str, &[&[Command]])] = &[
+    ("string", strings::COMMANDS),
+    ("generic", keys::COMMANDS),
+    ("generic", sort::COMMANDS),
+    ("list", lists::COMMANDS),
+    ("hash", hashes::COMMANDS),
+    ("set", sets::COMMANDS),
+    ("sorted-set", sorted_sets::COMMANDS),
+    ("stream", streams::COMMANDS),
+    ("bitmap", bitmaps::COMMANDS),
+    ("geo", geo::COMMANDS),
+    ("hyperloglog", hyperloglog::COMMANDS),
+    ("bf", bloom::COMMANDS),
+];

@@ -1,0 +1,5 @@
+//! The sets commands.
+
+use super::prelude::*;
+
+pub const COMMANDS: &[&[Command]] = &[];

@@ -1,0 +1,5 @@
+//! The sort commands.
+
+use super::prelude::*;
+
+pub const COMMANDS: &[&[Command]] = &[];

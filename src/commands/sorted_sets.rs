@@ -1,0 +1,5 @@
+//! The sorted_sets commands.
+
+use super::prelude::*;
+
+pub const COMMANDS: &[&[Command]] = &[];

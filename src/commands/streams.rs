@@ -1,0 +1,5 @@
+//! The streams commands.
+
+use super::prelude::*;
+
+pub const COMMANDS: &[&[Command]] = &[];

@@ -1,0 +1,211 @@
+//! Reading and replacing one whole string: GET, SET and their relatives.
+
+use super::SET;
+use crate::base::UnixMs;
+use crate::commands::prelude::*;
+
+pub const COMMANDS: &[Command] = &[
+    Command::new("get", 2, "readonly fast @string", get)
+        .keys(&[KeySpec::at(1, "RO access")])
+        .about("1.0.0", "Reads a string."),
+    Command::new("set", -3, "write denyoom @string", set)
+        .keys(&[KeySpec::at(1, "RW access update variable_flags")])
+        .about("1.0.0", "Stores a string, with an optional condition and deadline."),
+    Command::new("setnx", 3, "write denyoom fast @string", setnx)
+        .keys(&[KeySpec::at(1, "OW insert")])
+        .about("1.0.0", "Stores a string unless the key is taken."),
+    Command::new("setex", 4, "write denyoom @string", |db, args, reply| {
+        setex(db, args, reply, Unit::Seconds, "setex")
+    })
+    .keys(&[KeySpec::at(1, "OW update")])
+    .about("2.0.0", "Stores a string for a number of seconds."),
+    Command::new("psetex", 4, "write denyoom @string", |db, args, reply| {
+        setex(db, args, reply, Unit::Millis, "psetex")
+    })
+    .keys(&[KeySpec::at(1, "OW update")])
+    .about("2.6.0", "Stores a string for a number of milliseconds."),
+    Command::new("getset", 3, "write denyoom fast @string", getset)
+        .keys(&[KeySpec::at(1, "RW access update")])
+        .about("1.0.0", "Stores a string and gives back the old one."),
+    Command::new("getdel", 2, "write fast @string", getdel)
+        .keys(&[KeySpec::at(1, "RW access delete")])
+        .about("6.2.0", "Reads a string and removes its key."),
+    Command::new("getex", -2, "write fast @string", getex)
+        .keys(&[KeySpec::at(1, "RW access update")])
+        .about("6.2.0", "Reads a string and changes its deadline."),
+];
+
+pub fn get(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    reply.bulk_or_null(db.string(args.key(1))?);
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Unit {
+    Seconds,
+    Millis,
+    UnixSeconds,
+    UnixMillis,
+}
+
+impl Unit {
+    #[inline(always)]
+    fn named(option: &[u8]) -> Option<Self> {
+        let units = [
+            ("ex", Self::Seconds),
+            ("px", Self::Millis),
+            ("exat", Self::UnixSeconds),
+            ("pxat", Self::UnixMillis),
+        ];
+        units.into_iter().find(|(name, _)| option.is(name)).map(|(_, unit)| unit)
+    }
+
+    #[inline(always)]
+    fn deadline(self, amount: &[u8], now: UnixMs, command: &str) -> Result<UnixMs, Error> {
+        let scale = if matches!(self, Self::Seconds | Self::UnixSeconds) { 1000 } else { 1 };
+        let base = if matches!(self, Self::Seconds | Self::Millis) { now } else { 0 };
+        let amount = Some(amount.integer()?).filter(|&amount| amount > 0);
+        let deadline = amount.and_then(|amount| amount.checked_mul(scale)?.checked_add(base));
+        deadline.ok_or_else(|| Error::invalid_expire_time(command))
+    }
+}
+
+/// The options of SET and GETEX. An option may be repeated, but not contradicted.
+#[derive(Default)]
+struct Options<'a> {
+    must_exist: Option<bool>,
+    get: bool,
+    expiry: Option<(Unit, &'a [u8])>,
+    /// KEEPTTL for SET, and PERSIST for GETEX.
+    instead_of_expiry: bool,
+}
+
+impl<'a> Options<'a> {
+    #[inline(always)]
+    fn parse(words: &[&'a [u8]], is_set: bool) -> Result<Self, Error> {
+        let (mut options, mut words) = (Self::default(), words.iter());
+        while let Some(word) = words.next() {
+            let agrees = if let Some(unit) = Unit::named(word) {
+                let earlier = options.expiry.replace((unit, words.next().ok_or(Error::SYNTAX)?));
+                !options.instead_of_expiry && earlier.is_none_or(|(earlier, _)| earlier == unit)
+            } else if word.is(if is_set { "keepttl" } else { "persist" }) {
+                options.instead_of_expiry = true;
+                options.expiry.is_none()
+            } else if word.is("nx") || word.is("xx") {
+                is_set && options.must_exist.replace(word.is("xx")) != Some(word.is("nx"))
+            } else {
+                options.get = true;
+                is_set && word.is("get")
+            };
+            if !agrees {
+                return Err(Error::SYNTAX);
+            }
+        }
+        Ok(options)
+    }
+}
+
+/// Stores a string with no deadline, whatever the key held.
+#[inline(always)]
+pub fn store(db: &mut Db<'_>, key: Key<'_>, string: &[u8]) {
+    db.slot(key).set_string(string, None);
+    db.changed(key, SET);
+}
+
+fn set(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    if args.len() > 3 {
+        return set_with_options(db, args, reply);
+    }
+    store(db, args.key(1), args[2]);
+    reply.ok();
+    Ok(())
+}
+
+#[inline(never)]
+fn set_with_options(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let (key, options) = (args.key(1), Options::parse(args.from(3), true)?);
+    let deadline =
+        options.expiry.map(|(unit, amount)| unit.deadline(amount, db.now(), "set")).transpose()?;
+    if options.get {
+        reply.bulk_or_null(db.string(key)?);
+    }
+    let mut slot = db.slot(key);
+    let is_allowed = options.must_exist.is_none_or(|must_exist| must_exist == slot.exists());
+    if is_allowed {
+        slot.set_string(
+            args[2],
+            if options.instead_of_expiry { slot.deadline() } else { deadline },
+        );
+        db.changed(key, SET);
+        if deadline.is_some() {
+            db.changed(key, Event::EXPIRE);
+        }
+    }
+    match (options.get, is_allowed) {
+        (true, _) => {}
+        (false, true) => reply.ok(),
+        (false, false) => reply.null(),
+    }
+    Ok(())
+}
+
+fn setnx(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let is_free = !db.slot(args.key(1)).exists();
+    if is_free {
+        store(db, args.key(1), args[2]);
+    }
+    reply.flag(is_free);
+    Ok(())
+}
+
+fn setex(
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+    unit: Unit,
+    command: &str,
+) -> Outcome {
+    let (key, deadline) = (args.key(1), unit.deadline(args[2], db.now(), command)?);
+    db.slot(key).set_string(args[3], Some(deadline));
+    db.changed(key, SET);
+    db.changed(key, Event::EXPIRE);
+    reply.ok();
+    Ok(())
+}
+
+fn getset(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    get(db, args, reply)?;
+    store(db, args.key(1), args[2]);
+    Ok(())
+}
+
+fn getdel(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    get(db, args, reply)?;
+    db.delete(args.key(1));
+    Ok(())
+}
+
+fn getex(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let (key, options, now) = (args.key(1), Options::parse(args.from(2), false)?, db.now());
+    let Some(string) = db.string(key)? else {
+        reply.null();
+        return Ok(());
+    };
+    let deadline =
+        options.expiry.map(|(unit, amount)| unit.deadline(amount, now, "getex")).transpose()?;
+    reply.bulk(string);
+    let mut slot = db.slot(key);
+    match deadline {
+        Some(deadline) if deadline <= now => _ = db.delete(key),
+        Some(_) => {
+            slot.set_deadline(deadline);
+            db.changed(key, Event::EXPIRE);
+        }
+        None if options.instead_of_expiry && slot.deadline().is_some() => {
+            slot.set_deadline(None);
+            db.changed(key, Event::PERSIST);
+        }
+        None => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,100 @@
+//! Ways to visit a table's elements: all at once, by cursor, at random, and by due time.
+
+use super::{Buckets, Place, Segment, Segmented, position};
+
+impl<T> Segmented<T> {
+    pub fn iter(&self) -> impl Iterator<Item = &T> + Clone {
+        self.segments.iter().flat_map(|segment| segment.buckets.iter())
+    }
+
+    /// Empties the table, freeing each segment as it is passed.
+    pub fn into_elements(self) -> impl Iterator<Item = T> {
+        self.segments.into_iter().flat_map(|segment| segment.buckets)
+    }
+
+    /// A table of the same shape, whose elements must hash as those that they are made from.
+    pub fn clone_with(&self, mut copy: impl FnMut(&T) -> T, hasher: impl Fn(&T) -> u64) -> Self {
+        let segments = self.segments.iter().map(|segment| {
+            let capacity = segment.buckets.capacity();
+            let mut twin = Segment::new(segment.start, segment.width_bits, capacity, segment.due);
+            for element in &segment.buckets {
+                twin.insert(hasher(element), copy(element), &hasher);
+            }
+            twin
+        });
+        Self { directory: self.directory.clone(), segments: segments.collect(), ..*self }
+    }
+
+    /// Visits about `count` elements from `cursor` on, and returns the next cursor, or 0 at the end.
+    /// A scan from 0 to 0 visits exactly once each element that was present throughout.
+    pub fn scan<'a>(
+        &'a self,
+        mut cursor: u32,
+        count: usize,
+        hasher: impl Fn(&T) -> u64,
+        mut visit: impl FnMut(&'a T),
+    ) -> u32 {
+        let mut wanted = count.max(1) as u64;
+        loop {
+            let segment = &self.segments[self.index_at(cursor)];
+            let (len, width) = (segment.buckets.len() as u64, 1u64 << segment.width_bits);
+            let span = if wanted >= len { width } else { (width * wanted).div_ceil(len) };
+            let range = u64::from(cursor)..segment.end().min(u64::from(cursor) + span);
+            let is_whole = range.end - range.start == width;
+            for element in &segment.buckets {
+                if is_whole || range.contains(&u64::from(position(hasher(element)))) {
+                    visit(element);
+                }
+            }
+            wanted = wanted.saturating_sub(((range.end - range.start) * len / width).max(1));
+            cursor = range.end as u32;
+            if cursor == 0 || wanted == 0 {
+                return cursor;
+            }
+        }
+    }
+
+    /// Each element is equally likely.
+    pub fn random(&self) -> Option<Place> {
+        while self.len > 0 {
+            let segment = fastrand::usize(..self.segments.len());
+            let buckets = &self.segments[segment].buckets;
+            let bucket = fastrand::usize(..buckets.num_buckets());
+            if buckets.get_bucket(bucket).is_some() {
+                return Some(Place { segment: segment as u32, bucket: bucket as u32 });
+            }
+        }
+        None
+    }
+
+    /// Asks for the segment that holds `place` to be swept once the time is `due`.
+    #[inline]
+    pub fn schedule(&mut self, place: Place, due: i64) {
+        let segment = &mut self.segments[place.segment as usize];
+        segment.due = segment.due.min(due);
+    }
+
+    /// Looks at the segment at `cursor`. If it is due by `now`, `visit` gets its elements and the
+    /// time it fell due, may change or remove them but not add any, and returns when it is next due.
+    /// Returns that time, and the next cursor, which is 0 at the end.
+    pub fn sweep(
+        &mut self,
+        cursor: u32,
+        now: i64,
+        hasher: impl Fn(&T) -> u64,
+        visit: impl FnOnce(&mut Buckets<T>, i64) -> i64,
+    ) -> (i64, u32) {
+        let index = self.index_at(cursor);
+        let segment = &mut self.segments[index];
+        let next = segment.end() as u32;
+        if segment.due > now {
+            return (segment.due, next);
+        }
+        let before = segment.buckets.len();
+        let due = visit(&mut segment.buckets, segment.due);
+        segment.due = due;
+        self.len -= before - segment.buckets.len();
+        self.compact(index, &hasher);
+        (due, next)
+    }
+}

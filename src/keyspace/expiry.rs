@@ -1,0 +1,161 @@
+//! Active expiry, with no index of deadlines.
+//!
+//! Time is cut into ticks of 64 ms. A record's mark is the tick after its next deadline, on a
+//! wheel that turns once in 70 minutes, or 0 if it has none. Marks sit in the table's own buckets,
+//! and each segment knows the earliest tick of its records. A sweep therefore skips segments with
+//! nothing due, and in the others touches only the records whose mark has come round.
+
+use super::Effects;
+use super::record::Record;
+use super::table::{Table, rehash};
+use crate::base::UnixMs;
+use crate::encoding::segmented::{Buckets, NEVER};
+use crate::value::{Collection, Value, hash::Hash};
+
+const TICK_BITS: u32 = 6;
+const WHEEL: i64 = u16::MAX as i64;
+/// Work is counted in records removed. Reading this many marks costs about as much as one.
+const MARKS_PER_UNIT: usize = 64;
+
+pub struct Schedule {
+    /// The earliest tick that a segment is due at, apart from those that a sweep has yet to reach.
+    due: i64,
+    /// Where a sweep that ran out of time goes on from.
+    cursor: u32,
+    deadlines: usize,
+    deadline_sum: i128,
+}
+
+impl Default for Schedule {
+    fn default() -> Self {
+        Self { due: NEVER, cursor: 0, deadlines: 0, deadline_sum: 0 }
+    }
+}
+
+impl Schedule {
+    /// Records that a key's deadline has changed.
+    #[inline]
+    pub(super) fn count(&mut self, old: Option<UnixMs>, new: Option<UnixMs>) {
+        if let Some(old) = old {
+            self.deadlines -= 1;
+            self.deadline_sum -= i128::from(old);
+        }
+        if let Some(new) = new {
+            self.deadlines += 1;
+            self.deadline_sum += i128::from(new);
+        }
+    }
+
+    #[inline]
+    pub(super) fn bring_forward(&mut self, due: i64) {
+        self.due = self.due.min(due);
+    }
+}
+
+/// Sets the record's mark, and returns the tick that it stands for.
+#[inline]
+pub(super) fn mark(record: &mut Record) -> Option<i64> {
+    let field_deadline = record.value().and_then(Value::next_field_deadline);
+    let deadline = record.deadline().into_iter().chain(field_deadline).min();
+    let due = deadline.map(|deadline| (deadline.max(0) >> TICK_BITS) + 1);
+    record.set_mark(due.map_or(0, |due| (due as u64 % WHEEL as u64) as u16 + 1));
+    due
+}
+
+impl Table {
+    /// How many keys have a deadline, and the sum of their deadlines.
+    pub fn deadlines(&self) -> (usize, i128) {
+        (self.schedule.deadlines, self.schedule.deadline_sum)
+    }
+
+    /// When `sweep` next has work.
+    #[inline]
+    pub(super) fn next_sweep(&self) -> UnixMs {
+        if self.schedule.cursor == 0 { self.schedule.due.saturating_mul(1 << TICK_BITS) } else { 0 }
+    }
+
+    /// Removes expired keys and hash fields, until `budget` is spent.
+    pub(super) fn sweep(
+        &mut self,
+        now: UnixMs,
+        budget: &mut usize,
+        effects: &mut Effects,
+    ) -> Vec<Box<[u8]>> {
+        let mut removed_keys = Vec::new();
+        if self.next_sweep() > now {
+            return removed_keys;
+        }
+        if self.schedule.cursor == 0 {
+            self.schedule.due = NEVER;
+        }
+        let mut expired = Vec::new();
+        while *budget > 0 {
+            let visit = |buckets: &mut _, since| {
+                sweep_segment(buckets, since, now, budget, &mut expired, effects)
+            };
+            let (due, cursor) =
+                self.records.sweep(self.schedule.cursor, now >> TICK_BITS, rehash, visit);
+            self.schedule.bring_forward(due);
+            self.schedule.cursor = cursor;
+            *budget = budget.saturating_sub(1);
+            if cursor == 0 {
+                break;
+            }
+        }
+        for record in expired {
+            // Only clients that wait on a stream need to hear that their key has gone.
+            if matches!(record.value(), Some(Value::Stream(_))) {
+                removed_keys.push(record.key().into());
+            }
+            self.discard(record);
+        }
+        removed_keys
+    }
+}
+
+/// Moves expired records from `buckets` to `expired`, and returns the next tick that is due there.
+/// No record is due before the tick `since`.
+fn sweep_segment(
+    buckets: &mut Buckets<Record>,
+    since: i64,
+    now: UnixMs,
+    budget: &mut usize,
+    expired: &mut Vec<Record>,
+    effects: &mut Effects,
+) -> i64 {
+    let since_on_wheel = since % WHEEL;
+    let mut next_due = NEVER;
+    let mut come_round = Vec::new();
+    for bucket in buckets.iter_buckets() {
+        let Some(record) = buckets.get_bucket(bucket).filter(|record| record.mark() != 0) else {
+            continue;
+        };
+        let ahead = i64::from(record.mark() - 1) - since_on_wheel;
+        let earliest = since + ahead + if ahead < 0 { WHEEL } else { 0 };
+        if earliest <= now >> TICK_BITS {
+            record.prefetch();
+            come_round.push(bucket);
+        } else {
+            next_due = next_due.min(earliest);
+        }
+    }
+    *budget = budget.saturating_sub(buckets.len() / MARKS_PER_UNIT + come_round.len());
+    for bucket in come_round {
+        let Ok(mut entry) = buckets.get_bucket_entry(bucket) else { continue };
+        let record = entry.get_mut();
+        let mut is_gone = record.has_expired(now);
+        effects.tally.expired_keys += u64::from(is_gone);
+        if !is_gone && let Some(hash) = record.value_mut().and_then(Hash::of_mut) {
+            let fields = hash.expire_fields(now, (*budget).max(1));
+            *budget = budget.saturating_sub(fields);
+            effects.tally.expired_fields += fields as u64;
+            is_gone = hash.is_empty();
+        }
+        if is_gone {
+            expired.push(entry.remove().0);
+        } else {
+            next_due = next_due.min(mark(record).unwrap_or(NEVER));
+        }
+    }
+    next_due
+}

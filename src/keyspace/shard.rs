@@ -1,0 +1,53 @@
+//! One core's share of every database.
+
+use super::waiters::Waiters;
+use super::{Effects, OwnedKey, Table};
+use crate::base::UnixMs;
+
+/// How many keys one slice of active expiry removes: a few tenths of a millisecond's work.
+const SWEEP_BUDGET: usize = 4000;
+
+pub struct Shard {
+    pub index: usize,
+    pub tables: Box<[Table]>,
+    pub waiters: Waiters,
+    /// No table needs sweeping before this.
+    pub(super) next_sweep: UnixMs,
+    /// Sweeps take the databases in turn, so that a busy one cannot starve the rest.
+    sweep_from: usize,
+}
+
+impl Shard {
+    pub fn new(index: usize, databases: usize) -> Box<Self> {
+        let tables = std::iter::repeat_with(Table::default).take(databases).collect();
+        Box::new(Self {
+            index,
+            tables,
+            waiters: Waiters::default(),
+            next_sweep: UnixMs::MAX,
+            sweep_from: 0,
+        })
+    }
+
+    /// When `sweep` next has work.
+    pub fn next_sweep(&self) -> UnixMs {
+        self.next_sweep
+    }
+
+    /// Runs one slice of active expiry.
+    pub fn sweep(&mut self, now: UnixMs, effects: &mut Effects) {
+        let mut budget = SWEEP_BUDGET;
+        for _ in 0..self.tables.len() {
+            let db = self.sweep_from;
+            self.sweep_from = (db + 1) % self.tables.len();
+            for name in self.tables[db].sweep(now, &mut budget, effects) {
+                effects.ready.push_back(OwnedKey { db, name });
+                effects.unsettled.set(true);
+            }
+            if budget == 0 {
+                break;
+            }
+        }
+        self.next_sweep = self.tables.iter().map(Table::next_sweep).min().unwrap_or(UnixMs::MAX);
+    }
+}

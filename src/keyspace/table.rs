@@ -1,0 +1,213 @@
+//! One database's keys on one shard: the index, and the slab that holds the records.
+
+use super::expiry::{self, Schedule};
+use super::record::{Content, LONGEST_PACKED, Record};
+use super::slab::Slab;
+use super::{Key, reclaim};
+use crate::base::{UnixMs, bytes, hash::hash};
+use crate::encoding::segmented::{Place, Segmented};
+use crate::value::Value;
+use smallvec::SmallVec;
+
+/// Invariant: every record in `records` was made with `slab`.
+#[derive(Default)]
+pub struct Table {
+    pub(super) records: Segmented<Record>,
+    pub(super) slab: Slab,
+    pub(super) schedule: Schedule,
+}
+
+/// A key's value, on its way to another key.
+pub enum Detached {
+    Packed { bytes: SmallVec<[u8; 128]>, is_text: bool },
+    Value(Value),
+}
+
+impl Detached {
+    pub fn copy_of(record: &Record) -> Self {
+        record.value().map_or_else(|| Self::packed(record), |value| Self::Value(value.clone()))
+    }
+
+    fn packed(record: &Record) -> Self {
+        let bytes = SmallVec::from_slice(record.string().unwrap_or_default());
+        Self::Packed { bytes, is_text: record.is_text() }
+    }
+}
+
+pub(super) fn rehash(record: &Record) -> u64 {
+    hash(record.key())
+}
+
+impl Table {
+    pub fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    /// The index, for prefetching and walking. It includes records that have expired.
+    #[inline(always)]
+    pub fn records(&self) -> &Segmented<Record> {
+        &self.records
+    }
+
+    /// Visits about `count` records; see `Segmented::scan`.
+    pub fn scan<'a>(&'a self, cursor: u32, count: usize, visit: impl FnMut(&'a Record)) -> u32 {
+        self.records.scan(cursor, count, rehash, visit)
+    }
+
+    #[inline(always)]
+    pub(super) fn find(&self, key: Key<'_>) -> Option<&Record> {
+        self.records.find(key.hash, |record| bytes::equal(record.key(), key.bytes))
+    }
+
+    #[inline(always)]
+    pub(super) fn locate(&self, key: Key<'_>) -> Option<Place> {
+        self.records.locate(key.hash, |record| bytes::equal(record.key(), key.bytes))
+    }
+
+    #[inline(always)]
+    pub(super) fn store_string(
+        &mut self,
+        place: Option<Place>,
+        key: Key<'_>,
+        (bytes, is_text): (&[u8], bool),
+        deadline: Option<UnixMs>,
+        now: UnixMs,
+    ) -> Place {
+        if bytes.len() > LONGEST_PACKED {
+            return self.store(
+                place,
+                key,
+                Content::Value(Value::String(bytes.to_vec())),
+                deadline,
+                now,
+            );
+        }
+        if let Some(place) = place {
+            let record = self.records.at_mut(place);
+            let old_deadline = record.deadline();
+            if record.overwrite(bytes, is_text, deadline) {
+                if old_deadline != deadline {
+                    self.schedule.count(old_deadline, deadline);
+                    self.reschedule(place);
+                }
+                return place;
+            }
+        }
+        self.store(place, key, Content::Packed { bytes, is_text }, deadline, now)
+    }
+
+    /// Makes a record for `key`, in place of the one at `place` if there is one.
+    pub(super) fn store(
+        &mut self,
+        place: Option<Place>,
+        key: Key<'_>,
+        content: Content<'_>,
+        deadline: Option<UnixMs>,
+        now: UnixMs,
+    ) -> Place {
+        let may_be_due = deadline.is_some() || matches!(content, Content::Value(_));
+        let record = Record::new(&mut self.slab, key.bytes, content, deadline, now);
+        self.schedule.count(None, deadline);
+        let place = match place {
+            Some(place) => {
+                let old = std::mem::replace(self.records.at_mut(place), record);
+                self.discard(old);
+                place
+            }
+            None => self.records.insert(key.hash, record, rehash),
+        };
+        if may_be_due {
+            self.reschedule(place);
+        }
+        place
+    }
+
+    pub(super) fn store_detached(
+        &mut self,
+        place: Option<Place>,
+        key: Key<'_>,
+        detached: Detached,
+        deadline: Option<UnixMs>,
+        now: UnixMs,
+    ) -> Place {
+        match detached {
+            Detached::Packed { bytes, is_text } => {
+                self.store_string(place, key, (&bytes, is_text), deadline, now)
+            }
+            Detached::Value(value) => self.store(place, key, Content::Value(value), deadline, now),
+        }
+    }
+
+    pub(super) fn set_deadline(
+        &mut self,
+        place: Place,
+        key: Key<'_>,
+        deadline: Option<UnixMs>,
+        now: UnixMs,
+    ) {
+        let record = self.records.at_mut(place);
+        let old_deadline = record.deadline();
+        if deadline.is_some_and(|deadline| record.overwrite_deadline(deadline)) {
+            self.schedule.count(old_deadline, deadline);
+            self.reschedule(place);
+        } else if deadline != old_deadline {
+            let detached = Self::detach(record);
+            self.store_detached(Some(place), key, detached, deadline, now);
+        }
+    }
+
+    /// Takes the value out of a record that is about to be freed.
+    fn detach(record: &mut Record) -> Detached {
+        match record.value_mut() {
+            Some(value) => Detached::Value(std::mem::replace(value, Value::String(Vec::new()))),
+            None => Detached::packed(record),
+        }
+    }
+
+    pub(super) fn take(&mut self, place: Place) -> Detached {
+        let detached = Self::detach(self.records.at_mut(place));
+        self.remove(place);
+        detached
+    }
+
+    pub(super) fn remove(&mut self, place: Place) {
+        let record = self.records.remove(place, rehash);
+        self.discard(record);
+    }
+
+    /// Has active expiry visit the record at its next deadline, if it has one.
+    #[inline]
+    pub(super) fn reschedule(&mut self, place: Place) {
+        if let Some(due) = expiry::mark(self.records.at_mut(place)) {
+            self.records.schedule(place, due);
+            self.schedule.bring_forward(due);
+        }
+    }
+
+    /// `record` has just been taken out of `self.records`.
+    #[inline]
+    pub(super) fn discard(&mut self, record: Record) {
+        if let Some(value) = self.free(record) {
+            reclaim::value(value);
+        }
+    }
+
+    #[inline]
+    fn free(&mut self, record: Record) -> Option<Value> {
+        self.schedule.count(record.deadline(), None);
+        // SAFETY: by the table's invariant, the record was made with this slab.
+        unsafe { record.free(&mut self.slab) }
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        for record in std::mem::take(&mut self.records).into_elements() {
+            self.free(record);
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Blocked clients, queued first come first served on each of their keys.
+
+use super::{OwnedKey, ShardSet};
+use crate::base::UnixMs;
+use crate::value::Kind;
+use hashbrown::HashMap;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+static ARRIVALS: AtomicU64 = AtomicU64::new(1);
+static WAITING: AtomicUsize = AtomicUsize::new(0);
+
+/// How many clients are blocked.
+pub fn count() -> usize {
+    WAITING.load(Relaxed)
+}
+
+/// What a blocking command that found nothing waits for. It is run again when that may have come.
+pub struct Wait {
+    /// The positions of the keys among the command's words.
+    pub keys: Range<usize>,
+    /// The command is run again only while one of its keys holds this type.
+    pub kind: Kind,
+    /// Also run it again when a key stops holding that type. Streams only.
+    pub minds_loss: bool,
+    /// `None` waits for ever.
+    pub deadline: Option<UnixMs>,
+    /// Words to replace before it is run again, such as XREAD's `$`.
+    pub rewrites: Vec<(usize, Vec<u8>)>,
+}
+
+/// A blocked client's command.
+pub struct Waiter {
+    pub wait: Wait,
+    pub words: Vec<Vec<u8>>,
+    pub db: usize,
+    pub resp3: bool,
+    /// Every shard that the command needs, its destination's too.
+    pub shards: ShardSet,
+    pub client_id: u64,
+    arrival: u64,
+    state: Mutex<State>,
+}
+
+enum State {
+    Waiting,
+    Served(Vec<u8>),
+    Over,
+}
+
+/// The sole right to end a wait, which decides among its keys, its timeout and a disconnect.
+pub struct Claim<'a>(MutexGuard<'a, State>);
+
+impl Claim<'_> {
+    pub fn serve(mut self, reply: Vec<u8>) {
+        *self.0 = State::Served(reply);
+        WAITING.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Waiter {
+    pub fn new(
+        mut wait: Wait,
+        words: &[&[u8]],
+        db: usize,
+        resp3: bool,
+        shards: ShardSet,
+        client_id: u64,
+    ) -> Self {
+        let mut words: Vec<Vec<u8>> = words.iter().map(|word| word.to_vec()).collect();
+        for (position, word) in wait.rewrites.drain(..) {
+            words[position] = word;
+        }
+        WAITING.fetch_add(1, Relaxed);
+        let (arrival, state) = (ARRIVALS.fetch_add(1, Relaxed), Mutex::new(State::Waiting));
+        Self { wait, words, db, resp3, shards, client_id, arrival, state }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.words[self.wait.keys.clone()].iter().map(Vec::as_slice)
+    }
+
+    /// `None` if the wait has already ended.
+    pub fn claim(&self) -> Option<Claim<'_>> {
+        let state = self.state.lock().unwrap();
+        matches!(*state, State::Waiting).then_some(Claim(state))
+    }
+
+    /// The reply, once, if the wait has ended.
+    pub fn take_reply(&self) -> Option<Vec<u8>> {
+        let state = &mut *self.state.lock().unwrap();
+        let State::Served(reply) = state else { return None };
+        let reply = std::mem::take(reply);
+        *state = State::Over;
+        Some(reply)
+    }
+
+    /// Its place in the queue of each of its keys.
+    pub fn turn(&self) -> Turn {
+        (self.wait.kind, self.arrival)
+    }
+}
+
+pub type Turn = (Kind, u64);
+type Queue = BTreeMap<Turn, Arc<Waiter>>;
+
+/// One shard's waiters.
+#[derive(Default)]
+pub struct Waiters {
+    by_db: HashMap<usize, HashMap<Box<[u8]>, Queue>>,
+}
+
+impl Waiters {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.by_db.is_empty()
+    }
+
+    pub fn add(&mut self, key: &[u8], waiter: &Arc<Waiter>) {
+        let queue = self.by_db.entry(waiter.db).or_default().entry(key.into()).or_default();
+        queue.insert(waiter.turn(), Arc::clone(waiter));
+    }
+
+    /// Takes the waiter off whichever of its keys are on this shard.
+    pub fn forget(&mut self, waiter: &Waiter) {
+        let Some(queues) = self.by_db.get_mut(&waiter.db) else { return };
+        for key in waiter.keys() {
+            let Some(queue) = queues.get_mut(key) else { continue };
+            queue.remove(&waiter.turn());
+            if queue.is_empty() {
+                queues.remove(key);
+            }
+        }
+        if queues.is_empty() {
+            self.by_db.remove(&waiter.db);
+        }
+    }
+
+    pub fn is_awaited(&self, db: usize, key: &[u8]) -> bool {
+        self.by_db.get(&db).is_some_and(|queues| queues.contains_key(key))
+    }
+
+    pub fn awaited_keys(&self, db: usize) -> impl Iterator<Item = OwnedKey> {
+        let names = self.by_db.get(&db).into_iter().flat_map(HashMap::keys);
+        names.map(move |name| OwnedKey { db, name: name.clone() })
+    }
+
+    /// The first waiter for `kind` on `key` that arrived after `arrival`.
+    pub fn next(&self, key: &OwnedKey, (kind, arrival): Turn) -> Option<Arc<Waiter>> {
+        let queue = self.by_db.get(&key.db)?.get(&key.name)?;
+        queue
+            .range((kind, arrival + 1)..=(kind, u64::MAX))
+            .next()
+            .map(|(_, waiter)| Arc::clone(waiter))
+    }
+}

@@ -1,0 +1,18 @@
+//! The stream type. No command makes one yet.
+
+#[derive(Clone)]
+pub enum Stream {}
+
+impl Stream {
+    pub fn encoding(&self) -> &'static str {
+        match *self {}
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        match *self {}
+    }
+
+    pub fn allocations(&self) -> usize {
+        match *self {}
+    }
+}
