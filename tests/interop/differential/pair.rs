@@ -1,0 +1,127 @@
+//! A minium and a stock Redis that are kept in step.
+
+use std::fmt::Write;
+
+use super::{CLOCK_TOLERANCE_MS, Command, command};
+use crate::support::{Client, Server, Value, encode};
+
+pub struct Pair {
+    ours: Client,
+    theirs: Client,
+    /// What a failure prints first: all that is needed to repeat it.
+    heading: String,
+    /// Every command so far, with Redis's reply.
+    history: Vec<(Command, Value)>,
+    _servers: [Server; 2],
+}
+
+impl Pair {
+    pub fn start(seed: u64, protocol: i32, settings: &[(&str, &str)]) -> Self {
+        let servers = [Server::with_shards(4), Server::redis()];
+        let connect = if protocol == 3 { Server::connect_resp3 } else { Server::connect };
+        let mut pair = Self {
+            ours: connect(&servers[0]),
+            theirs: connect(&servers[1]),
+            heading: format!("MINIUM_SEED={seed}, RESP{protocol}, settings {settings:?}"),
+            history: Vec::new(),
+            _servers: servers,
+        };
+        for &setting in settings {
+            assert_eq!(pair.inspect(command!["CONFIG", "SET", setting], b""), Value::ok());
+        }
+        pair
+    }
+
+    /// Sends `pipeline` to both servers and compares the replies. A failure shows the earlier
+    /// commands that share an argument for which `is_key` holds.
+    pub fn compare(&mut self, pipeline: Vec<Command>, is_key: impl Fn(&[u8]) -> bool) {
+        self.send(&pipeline);
+        for command in pipeline {
+            let reply = self.compare_reply(&command, &is_key);
+            self.history.push((command, reply));
+        }
+    }
+
+    /// Compares the type, encoding, content and deadline of every key in every database.
+    pub fn compare_data(&mut self) {
+        let about_client = self.theirs.call("CLIENT INFO");
+        let selected = about_client.text().split(' ').find_map(|field| field.strip_prefix("db="));
+        for db in 0..16 {
+            self.inspect(command!["SELECT", db], b"");
+            for key in self.inspect(command!["KEYS", "*"].unordered(), b"").items() {
+                self.compare_key(key.bytes());
+            }
+        }
+        self.inspect(command!["SELECT", selected.expect("a db field")], b"");
+    }
+
+    fn compare_key(&mut self, name: &[u8]) {
+        let key = || name.to_vec();
+        let mut inspect = |command| self.inspect(command, name);
+        match inspect(command!["TYPE", key()]).text() {
+            "string" => drop(inspect(command!["GET", key()])),
+            "list" => drop(inspect(command!["LRANGE", key(), 0, -1])),
+            "set" => drop(inspect(command!["SMEMBERS", key()].unordered())),
+            "zset" => drop(inspect(command!["ZRANGE", key(), 0, -1, "WITHSCORES"])),
+            "hash" => {
+                let content = inspect(command!["HGETALL", key()].unordered_pairs());
+                let fields = content.items().iter().step_by(2).map(|field| field.bytes().to_vec());
+                let fields: Vec<_> = fields.collect();
+                let deadlines = command!["HPEXPIRETIME", key(), "FIELDS", fields.len(), fields];
+                inspect(deadlines.within(CLOCK_TOLERANCE_MS));
+            }
+            "stream" => {
+                inspect(command!["XRANGE", key(), "-", "+"]);
+                for group in inspect(command!["XINFO", "GROUPS", key()]).items() {
+                    inspect(command!["XPENDING", key(), group.field("name").bytes().to_vec()]);
+                }
+            }
+            other => panic!("no way to read a key of type {other}"),
+        }
+        inspect(command!["OBJECT", "ENCODING", key()]);
+        inspect(command!["PEXPIRETIME", key()].within(CLOCK_TOLERANCE_MS));
+    }
+
+    /// Compares the replies to a command that is kept out of the history, and returns Redis's.
+    fn inspect(&mut self, command: Command, key: &[u8]) -> Value {
+        self.send(std::slice::from_ref(&command));
+        self.compare_reply(&command, |arg| arg == key)
+    }
+
+    fn send(&mut self, pipeline: &[Command]) {
+        let bytes =
+            pipeline.iter().map(|command| encode(&command.args)).collect::<Vec<_>>().concat();
+        for client in [&mut self.ours, &mut self.theirs] {
+            client.try_send_raw(&bytes).unwrap_or_else(|error| panic!("{}: {error}", self.heading));
+        }
+    }
+
+    fn compare_reply(&mut self, command: &Command, is_key: impl Fn(&[u8]) -> bool) -> Value {
+        match (self.ours.try_read(), self.theirs.try_read()) {
+            (Ok(ours), Ok(theirs)) if command.accepts(&ours, &theirs) => theirs,
+            (ours, theirs) => panic!(
+                "{}\n{}the replies differ to {command}\n  minium: {ours:?}\n  Redis:  {theirs:?}",
+                self.heading,
+                self.story_of(command, is_key),
+            ),
+        }
+    }
+
+    /// The last commands on `command`'s keys, or the last of all if it names no key.
+    fn story_of(&self, command: &Command, is_key: impl Fn(&[u8]) -> bool) -> String {
+        const ON_EVERY_KEY: [&[u8]; 4] = [b"SELECT", b"SWAPDB", b"FLUSHDB", b"FLUSHALL"];
+        let keys: Vec<_> = command.args.iter().filter(|arg| is_key(arg)).collect();
+        let related = self.history.iter().filter(|(earlier, _)| {
+            keys.is_empty()
+                || ON_EVERY_KEY.contains(&&earlier.args[0][..])
+                || keys.iter().any(|key| earlier.args.contains(key))
+        });
+        let recent: Vec<_> = related.rev().take(20).collect();
+        let mut story = String::new();
+        for (earlier, reply) in recent.into_iter().rev() {
+            let (earlier, reply) = (earlier.to_string(), format!("{reply:?}"));
+            writeln!(story, "  {earlier:.300}-> {reply:.120}").expect("a String takes any text");
+        }
+        story
+    }
+}

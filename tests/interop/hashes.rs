@@ -1,0 +1,14 @@
+//! The hash commands, against stock Redis.
+
+use crate::differential::{self, Command, Family, Picker, command};
+
+pub const FAMILY: Family = Family { prefix: "hash", settings: &[], generate };
+
+fn generate(pick: &Picker) -> Command {
+    command!["TYPE", pick.key()]
+}
+
+#[test]
+fn hash_commands_reply_as_redis_does() {
+    differential::run(&[&FAMILY]);
+}

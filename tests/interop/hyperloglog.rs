@@ -1,0 +1,14 @@
+//! The HyperLogLog commands, against stock Redis.
+
+use crate::differential::{self, Command, Family, Picker, command};
+
+pub const FAMILY: Family = Family { prefix: "hll", settings: &[], generate };
+
+fn generate(pick: &Picker) -> Command {
+    command!["TYPE", pick.key()]
+}
+
+#[test]
+fn hyperloglog_commands_reply_as_redis_does() {
+    differential::run(&[&FAMILY]);
+}

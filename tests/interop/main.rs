@@ -1,0 +1,36 @@
+//! Tests against stock Redis 7.4, whose `redis-server`, `redis-cli` and `redis-benchmark` must be
+//! on PATH. Run them with `cargo test --test interop`.
+
+// These two are public because no one test binary uses all that they offer.
+pub mod differential;
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod bitmaps;
+mod geo;
+mod hashes;
+mod hyperloglog;
+mod keyspace;
+mod lists;
+mod sets;
+mod sort;
+mod sorted_sets;
+mod streams;
+mod strings;
+
+#[test]
+fn all_families_mixed_reply_as_redis_does() {
+    differential::run(&[
+        &bitmaps::FAMILY,
+        &geo::FAMILY,
+        &hashes::FAMILY,
+        &hyperloglog::FAMILY,
+        &keyspace::FAMILY,
+        &lists::FAMILY,
+        &sets::FAMILY,
+        &sort::FAMILY,
+        &sorted_sets::FAMILY,
+        &streams::FAMILY,
+        &strings::FAMILY,
+    ]);
+}

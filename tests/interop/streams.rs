@@ -1,0 +1,14 @@
+//! The stream commands, against stock Redis.
+
+use crate::differential::{self, Command, Family, Picker, command};
+
+pub const FAMILY: Family = Family { prefix: "stream", settings: &[], generate };
+
+fn generate(pick: &Picker) -> Command {
+    command!["TYPE", pick.key()]
+}
+
+#[test]
+fn stream_commands_reply_as_redis_does() {
+    differential::run(&[&FAMILY]);
+}

@@ -1,0 +1,202 @@
+//! A server process with a loopback port and a directory of its own.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use socket2::{Domain, Socket, Type};
+use tempfile::TempDir;
+
+use super::{Client, eventually};
+
+const LOG: &str = "output.log";
+const CONFIG: &str = "test.conf";
+
+/// How to start a server. It runs in its own directory, where relative paths lead.
+pub struct Launch {
+    program: &'static str,
+    wrapper: Vec<String>,
+    config: Option<Vec<u8>>,
+    bind: &'static [&'static str],
+    flags: Vec<String>,
+}
+
+impl Launch {
+    pub fn minium(shards: usize) -> Self {
+        Self::of(env!("CARGO_BIN_EXE_minium")).flags(&["--shards", &shards.to_string()])
+    }
+
+    /// The `redis-server` on PATH.
+    pub fn redis() -> Self {
+        Self::of("redis-server").flags(&["--save", ""])
+    }
+
+    fn of(program: &'static str) -> Self {
+        Self { program, wrapper: Vec::new(), config: None, bind: &["127.0.0.1"], flags: Vec::new() }
+    }
+
+    pub fn flags(mut self, flags: &[&str]) -> Self {
+        self.flags.extend(flags.iter().map(|flag| flag.to_string()));
+        self
+    }
+
+    /// Gives the server a configuration file with this content.
+    pub fn config(mut self, content: impl AsRef<[u8]>) -> Self {
+        self.config = Some(content.as_ref().to_vec());
+        self
+    }
+
+    pub fn also_on_ipv6(mut self) -> Self {
+        self.bind = &["127.0.0.1", "::1"];
+        self
+    }
+
+    /// Runs the server under a soft and hard limit, given as the shell's `ulimit` takes it.
+    pub fn ulimit(mut self, limit: &str) -> Self {
+        self.wrapper =
+            vec!["sh".into(), "-c".into(), format!("ulimit {limit} && exec \"$0\" \"$@\"")];
+        self
+    }
+
+    /// Starts the server and waits until it answers.
+    #[track_caller]
+    pub fn start(self) -> Server {
+        let mut server = self.spawn();
+        eventually("the server answers", || {
+            let status = server.child.try_wait().expect("a child process");
+            assert_eq!(status, None, "the server stopped during start-up");
+            server.answers()
+        });
+        server
+    }
+
+    /// Asserts that start-up fails, and returns what the server printed.
+    #[track_caller]
+    pub fn refusal(self) -> String {
+        let mut server = self.spawn();
+        assert_eq!(server.wait_for_exit().code(), Some(1));
+        server.log()
+    }
+
+    /// Starts the process without waiting for anything.
+    pub fn spawn(self) -> Server {
+        let dir = TempDir::new().expect("a temporary directory");
+        let (reservation, port) = reserve_port();
+        let log = File::create(dir.path().join(LOG)).expect("a log file");
+        let mut words = self.wrapper.iter().map(String::as_str).chain([self.program]);
+        let mut command = Command::new(words.next().expect("a program"));
+        command.args(words);
+        if let Some(content) = self.config {
+            fs::write(dir.path().join(CONFIG), content).expect("a configuration file");
+            command.arg(CONFIG);
+        }
+        command.args(["--port", &port.to_string(), "--bind"]).args(self.bind);
+        command.arg("--dir").arg(dir.path()).args(self.flags).current_dir(dir.path());
+        command.stdin(Stdio::null()).stdout(log.try_clone().expect("a descriptor")).stderr(log);
+        let child = command.spawn().unwrap_or_else(|e| panic!("cannot run {}: {e}", self.program));
+        Server { child, command, port, dir, _reservation: reservation }
+    }
+}
+
+/// A socket that is bound but does not listen keeps the kernel from giving its port to anyone
+/// else, while SO_REUSEADDR still lets the server listen there. So parallel tests cannot collide.
+fn reserve_port() -> (Socket, u16) {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).expect("a socket");
+    socket.set_reuse_address(true).expect("SO_REUSEADDR");
+    socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).expect("a free port");
+    let port = socket.local_addr().ok().and_then(|a| a.as_socket()).expect("an address").port();
+    (socket, port)
+}
+
+/// A running server. Dropping it kills the process, and shows its log if the test has failed.
+pub struct Server {
+    child: Child,
+    command: Command,
+    port: u16,
+    dir: TempDir,
+    _reservation: Socket,
+}
+
+impl Server {
+    #[track_caller]
+    pub fn with_shards(shards: usize) -> Self {
+        Launch::minium(shards).start()
+    }
+
+    #[track_caller]
+    pub fn with_flags(shards: usize, flags: &[&str]) -> Self {
+        Launch::minium(shards).flags(flags).start()
+    }
+
+    /// Stock Redis 7.4, the reference for every reply.
+    #[track_caller]
+    pub fn redis() -> Self {
+        let server = Launch::redis().start();
+        let version = server.connect().info("redis_version");
+        assert!(version.starts_with("7.4."), "redis-server on PATH is {version}, not 7.4");
+        server
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// What the server has written to its standard output and error.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.dir().join(LOG)).unwrap_or_default()).into_owned()
+    }
+
+    pub fn try_connect(&self) -> std::io::Result<Client> {
+        Client::connect(SocketAddr::from((Ipv4Addr::LOCALHOST, self.port)))
+    }
+
+    #[track_caller]
+    pub fn connect(&self) -> Client {
+        self.try_connect().expect("the server should accept a connection")
+    }
+
+    #[track_caller]
+    pub fn connect_resp3(&self) -> Client {
+        let mut client = self.connect();
+        assert_eq!(client.call("HELLO 3").field("proto").integer(), 3);
+        client
+    }
+
+    /// Waits for the server to hang up, so that the probe does not linger among its clients.
+    pub fn answers(&self) -> bool {
+        self.try_connect().is_ok_and(|mut client| {
+            client.try_send_raw("QUIT\r\n").is_ok() && client.read_until_closed() == b"+OK\r\n"
+        })
+    }
+
+    pub fn signal(&self, signal: libc::c_int) {
+        // SAFETY: `kill` takes no pointers.
+        assert_eq!(unsafe { libc::kill(self.pid() as libc::pid_t, signal) }, 0);
+    }
+
+    #[track_caller]
+    pub fn wait_for_exit(&mut self) -> ExitStatus {
+        eventually("the server exits", || matches!(self.child.try_wait(), Ok(Some(_))));
+        self.child.wait().expect("a child process")
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // Both fail only if the process has already gone.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("--- {:?}\n{}", self.command, self.log());
+        }
+    }
+}
