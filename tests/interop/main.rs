@@ -7,6 +7,8 @@ pub mod differential;
 pub mod support;
 
 mod bitmaps;
+mod command_table;
+mod floats;
 mod geo;
 mod hashes;
 mod hyperloglog;
@@ -17,6 +19,7 @@ mod sort;
 mod sorted_sets;
 mod streams;
 mod strings;
+mod tools;
 
 #[test]
 fn all_families_mixed_reply_as_redis_does() {

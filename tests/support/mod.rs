@@ -35,9 +35,13 @@ pub fn on_both_drivers(launch: impl Fn() -> Launch, test: impl Fn(&Server)) {
 
 /// Whether this host can make the kind of ring that the server needs.
 pub fn host_allows_io_uring() -> bool {
-    let ring: std::io::Result<io_uring::IoUring> =
-        io_uring::IoUring::builder().setup_single_issuer().setup_defer_taskrun().build(2);
-    ring.is_ok()
+    // On a thread of its own, because closing a ring interrupts its maker's next system call.
+    let probe = std::thread::spawn(|| {
+        let ring: std::io::Result<io_uring::IoUring> =
+            io_uring::IoUring::builder().setup_single_issuer().setup_defer_taskrun().build(2);
+        ring.is_ok()
+    });
+    probe.join().expect("the probe does not panic")
 }
 
 /// Polls until `condition` holds, and fails the test, naming `what`, if it never does.

@@ -1,5 +1,7 @@
 //! Floating-point numbers as Redis reads and writes them.
 
+mod grisu;
+
 use std::fmt::Write;
 use std::ops::Deref;
 
@@ -202,29 +204,9 @@ fn format_in_full(value: f64, text: &mut Text) {
     } else if value.is_infinite() {
         text.push(b"inf");
     } else {
-        let (digits, scale) = short_digits(value.abs());
+        let (digits, scale) = grisu::digits(value.abs());
         text.push_decimal(itoa::Buffer::new().format(digits).as_bytes(), scale);
     }
-}
-
-/// `(digits, scale)` such that `digits * 10^scale` reads back as the positive, finite `value`.
-fn short_digits(value: f64) -> (u64, i32) {
-    let mut buffer = dtoa::Buffer::new();
-    let text = buffer.format_finite(value);
-    let (number, exponent) = text.split_once('e').unwrap_or((text, "0"));
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let mut scale = exponent.parse::<i32>().expect("a decimal exponent") - fraction.len() as i32;
-    let (mut digits, mut zeros) = (0, 0);
-    for digit in whole.bytes().chain(fraction.bytes()) {
-        zeros += 1;
-        if digit != b'0' {
-            digits = if digits == 0 { 0 } else { digits * 10u64.pow(zeros) };
-            digits += u64::from(digit - b'0');
-            zeros = 0;
-        }
-    }
-    scale += zeros as i32;
-    (digits, scale)
 }
 
 /// The x87 80-bit `long double` in which Redis on x86-64 computes INCRBYFLOAT and HINCRBYFLOAT.
@@ -349,7 +331,11 @@ mod tests {
         let plain =
             ["0", "-0", "-inf", "3", "0.1", "0.000001", "1234.1234567", "4611686018427387904"];
         let scientific = ["1e-7", "1.23456e-4", "1.23451234567e+4", "5e+18", "5e-324"];
-        for text in plain.into_iter().chain(scientific).chain(["9223372036854776000"]) {
+        for text in plain
+            .into_iter()
+            .chain(scientific)
+            .chain(["9223372036854776000", "99999999999999990000000"])
+        {
             assert_eq!(str::from_utf8(&format(parse(text.as_bytes()).unwrap())), Ok(text));
         }
     }

@@ -1,0 +1,50 @@
+//! What COMMAND says about each command, which clients use for routing.
+
+use std::collections::BTreeMap;
+
+use crate::support::{Server, Value};
+
+const FIELDS: [&str; 9] =
+    ["name", "arity", "flags", "first key", "last key", "step", "categories", "tips", "key specs"];
+
+/// Every command and subcommand, with all of its fields but the subcommands.
+fn table_of(server: &Server) -> BTreeMap<String, Vec<Value>> {
+    let mut table = BTreeMap::new();
+    let mut pending = server.connect_resp3().call("COMMAND").items().to_vec();
+    while let Some(entry) = pending.pop() {
+        let mut fields = entry.items().to_vec();
+        pending.extend_from_slice(fields.pop().expect("subcommands").items());
+        fields[8].items_mut().expect("key specs").iter_mut().for_each(remove_notes);
+        table.insert(fields[0].text().to_owned(), fields);
+    }
+    table
+}
+
+/// A key spec may open with a remark in prose, which no client acts on.
+fn remove_notes(spec: &mut Value) {
+    let fields = spec.items_mut().expect("a map");
+    if fields[0].text() == "notes" {
+        fields.drain(..2);
+    }
+}
+
+#[test]
+fn every_command_is_described_as_redis_describes_it() {
+    let (ours, theirs) = (table_of(&Server::with_shards(1)), table_of(&Server::redis()));
+    assert!(ours.contains_key("get") && ours.contains_key("config|get"));
+    let mut differences = Vec::new();
+    // Bloom filters are built in here, and a module in Redis.
+    for (name, our_fields) in ours.iter().filter(|(name, _)| !name.starts_with("bf.")) {
+        let Some(their_fields) = theirs.get(name) else {
+            differences.push(format!("Redis has no {name}"));
+            continue;
+        };
+        for ((field, our), their) in FIELDS.iter().zip(our_fields).zip(their_fields) {
+            if our != their {
+                differences
+                    .push(format!("{name}, {field}:\n  minium: {our:?}\n  Redis:  {their:?}"));
+            }
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
