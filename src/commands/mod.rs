@@ -6,6 +6,7 @@
 pub mod args;
 mod client;
 mod error;
+pub mod picks;
 pub mod scan;
 pub mod table;
 
