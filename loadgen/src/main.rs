@@ -1,1 +1,36 @@
-fn main() {}
+//! A load generator and performance gate for any RESP server. `docs/loadgen.md` is its manual.
+//!
+//! `workload` turns flags and files into request bytes, `engine` sends them and has `reply` check
+//! what comes back, `commands` decides what to run and what it shows, and `report` writes it out.
+
+mod cli;
+mod commands;
+mod engine;
+mod reply;
+mod report;
+mod stats;
+mod units;
+mod workload;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use commands::Verdict;
+
+fn main() -> ExitCode {
+    let outcome = match cli::Cli::try_parse() {
+        Ok(cli) => commands::dispatch(cli),
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(error) => Err(anyhow::anyhow!(cli::cause(&error))),
+    };
+    match outcome {
+        Ok(Verdict::Pass) => ExitCode::SUCCESS,
+        Ok(Verdict::Fail) => ExitCode::from(1),
+        Ok(Verdict::TooNoisy) => ExitCode::from(3),
+        Err(error) => {
+            eprintln!("minium-loadgen: {}", report::printable(&format!("{error:#}")));
+            ExitCode::from(2)
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! The command line. As in redis-benchmark, `-h` is the host, so help is `--help` alone.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use clap::{ArgAction, Args, Parser, Subcommand, value_parser};
+
+use crate::commands::Limit;
+use crate::engine::{Address, Io, Session};
+use crate::units::Time;
+use crate::workload::Settings;
+
+/// A load generator and performance gate for RESP servers
+#[derive(Parser)]
+#[command(
+    version,
+    disable_help_flag = true,
+    disable_help_subcommand = true,
+    args_conflicts_with_subcommands = true,
+    subcommand_value_name = "MODE",
+    subcommand_help_heading = "Modes",
+    after_help = "Exit status: 0 passed, 1 failed a check, 2 could not measure, 3 too noisy to say."
+)]
+pub struct Cli {
+    /// Print help
+    #[arg(long, global = true, action = ArgAction::HelpShort)]
+    help: Option<bool>,
+
+    #[command(subcommand)]
+    pub mode: Option<Mode>,
+
+    #[command(flatten)]
+    pub run: Run,
+}
+
+#[derive(Subcommand)]
+pub enum Mode {
+    /// Measure several servers in interleaved rounds, and give their ratios to the first
+    Compare(Compare),
+    /// Hold a server to a saved baseline or to limits, with an exit status for CI
+    Check(Check),
+    /// Run the same workload through redis-benchmark, and see that the two agree
+    Crosscheck(Crosscheck),
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub target: Target,
+    #[command(flatten)]
+    pub common: Common,
+    #[command(flatten)]
+    pub style: Style,
+    #[command(flatten)]
+    pub files: Files,
+}
+
+#[derive(Args)]
+pub struct Compare {
+    /// A server, as [NAME=]PORT, [NAME=]HOST:PORT or [NAME=]SOCKET_PATH. Give two or more
+    #[arg(long = "server", required = true, value_name = "SERVER")]
+    pub servers: Vec<NamedAddress>,
+
+    /// The servers' process ids, in their order, to read CPU time from in place of INFO
+    #[arg(long = "pid", value_delimiter = ',', value_name = "PIDS", value_parser = value_parser!(i32).range(1..))]
+    pub pids: Vec<i32>,
+
+    #[command(flatten)]
+    pub common: Common,
+    #[command(flatten)]
+    pub style: Style,
+    #[command(flatten)]
+    pub files: Files,
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// Results saved with --json from two or more rounds of the same workload
+    #[arg(long, value_name = "FILE", required_unless_present = "limits")]
+    pub baseline: Option<PathBuf>,
+
+    /// A limit to keep, such as 'p99<1ms' or 'rps>200k'. May be repeated
+    #[arg(long = "limit", value_delimiter = ',', value_name = "LIMIT")]
+    pub limits: Vec<Limit>,
+
+    /// How far throughput may fall below the baseline
+    #[arg(long, default_value = "5", value_name = "PERCENT", value_parser = share)]
+    pub tolerance: f64,
+
+    /// How far p50 and p99 may rise above the baseline
+    #[arg(long, default_value = "25", value_name = "PERCENT", value_parser = share)]
+    pub latency_tolerance: f64,
+
+    #[command(flatten)]
+    pub target: Target,
+    #[command(flatten)]
+    pub common: Common,
+    #[command(flatten)]
+    pub files: Files,
+}
+
+#[derive(Args)]
+pub struct Crosscheck {
+    /// The redis-benchmark to run
+    #[arg(long, default_value = "redis-benchmark", value_name = "PROGRAM")]
+    pub redis_benchmark: PathBuf,
+
+    /// How far throughput and p50 may be from redis-benchmark's
+    #[arg(long, default_value = "15", value_name = "PERCENT", value_parser = share)]
+    pub tolerance: f64,
+
+    #[command(flatten)]
+    pub target: Target,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Target {
+    /// Server host
+    #[arg(short = 'h', long, default_value = "127.0.0.1")]
+    host: String,
+
+    /// Server port
+    #[arg(short, long, default_value = "6379")]
+    port: u16,
+
+    /// Unix socket, in place of the host and port
+    #[arg(short, long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+
+    /// The server's process id, to read CPU time from in place of INFO
+    #[arg(long, value_parser = value_parser!(i32).range(1..))]
+    pub pid: Option<i32>,
+}
+
+impl Target {
+    pub fn address(&self) -> Address {
+        let tcp = || Address::Tcp { host: self.host.clone(), port: self.port };
+        self.socket.clone().map_or_else(tcp, Address::Unix)
+    }
+}
+
+#[derive(Args)]
+pub struct Common {
+    #[command(flatten)]
+    pub session: Session,
+
+    /// Give up a connection that gets no reply for this long
+    #[arg(long, default_value = "10s", value_name = "TIME", help_heading = "Connection")]
+    pub timeout: Time,
+
+    /// How to do I/O; auto is io_uring, or epoll where that is refused
+    #[arg(long, default_value = "auto", help_heading = "Connection")]
+    pub io: Io,
+
+    /// Read the workload from a TOML file; flags override it
+    #[arg(short, long, value_name = "FILE", help_heading = "Workload")]
+    pub workload: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub settings: Settings,
+
+    /// Times to repeat each run [default: 1, or 5 in a mode]
+    #[arg(long, value_name = "N", help_heading = "Workload", value_parser = value_parser!(u32).range(1..=10_000))]
+    pub rounds: Option<u32>,
+
+    /// Count error replies without failing
+    #[arg(long, help_heading = "Workload")]
+    pub allow_errors: bool,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Output")]
+pub struct Style {
+    /// One line for each test
+    #[arg(short, long)]
+    pub quiet: bool,
+
+    /// CSV: redis-benchmark's columns, then more
+    #[arg(long)]
+    pub csv: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct Files {
+    /// Write the results as JSON; - puts them on standard output, alone
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+
+    /// Write an SVG plot of latency by percentile
+    #[arg(long, value_name = "FILE")]
+    pub plot: Option<PathBuf>,
+
+    /// Write an SVG plot of latency against offered load, given several rates
+    #[arg(long, value_name = "FILE")]
+    pub plot_load: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NamedAddress {
+    pub name: String,
+    pub address: Address,
+}
+
+impl FromStr for NamedAddress {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (name, place) = text.split_once('=').unwrap_or(("", text));
+        let address = if place.contains('/') {
+            Address::Unix(place.into())
+        } else {
+            let (host, port) = place.rsplit_once(':').unwrap_or(("127.0.0.1", place));
+            let port = port.parse().or(Err(
+                "expected PORT, HOST:PORT or a path with a slash, after an optional NAME=",
+            ))?;
+            Address::Tcp { host: host.trim_matches(['[', ']']).into(), port }
+        };
+        Ok(Self { name: if name.is_empty() { address.to_string() } else { name.into() }, address })
+    }
+}
+
+fn share(percent: &str) -> Result<f64, &'static str> {
+    let percent = percent.trim_end_matches('%').parse().ok().filter(|n| (0.0..=1e6).contains(n));
+    percent.map(|n: f64| n / 100.0).ok_or("expected a percentage, such as 5")
+}
+
+/// The first paragraph of a usage error, on one line.
+pub fn cause(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let lines: Vec<_> = text.lines().map(str::trim).take_while(|line| !line.is_empty()).collect();
+    format!("{} (see --help)", lines.join(" ").trim_start_matches("error: "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn servers_are_named_or_called_by_their_address() {
+        for (text, name, address) in [
+            ("7000", "127.0.0.1:7000", "127.0.0.1:7000"),
+            ("old one=localhost:1", "old one", "localhost:1"),
+            ("[::1]:2", "[::1]:2", "[::1]:2"),
+            ("a=./a.sock", "a", "./a.sock"),
+        ] {
+            let server: NamedAddress = text.parse().unwrap();
+            assert_eq!((&*server.name, &*server.address.to_string()), (name, address));
+        }
+        assert!("a=localhost".parse::<NamedAddress>().is_err());
+    }
+}

@@ -1,0 +1,113 @@
+//! `compare` and `check`. Where a verdict is asserted, no noise could reach the other one.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::mock::{Mock, usual};
+use crate::support::{figure, loadgen};
+
+#[test]
+fn compare_gives_every_server_the_same_requests_in_rotating_turns() {
+    let turns = Arc::new(Mutex::new(String::new()));
+    let [a, b] = ['a', 'b'].map(|name| {
+        let turns = turns.clone();
+        Mock::answering(move |request, _| {
+            turns.lock().unwrap().push(name);
+            usual(request)
+        })
+    });
+    let servers = format!("--server a={} --server b={}", a.address, b.address);
+    let flags = format!("compare {servers} -t get -c 1 -n 2 -r 1M --rounds 3");
+    let rows = loadgen(&format!("{flags} --json -")).exits(0).results();
+    assert_eq!(*turns.lock().unwrap(), "aabbbbaaaabb");
+    assert_eq!(a.take_requests(), b.take_requests());
+
+    let rps = |row, round| figure(row, &format!("rounds/{round}/rps"));
+    let product: f64 = (0..3).map(|round| rps(&rows[1], round) / rps(&rows[0], round)).product();
+    let [low, value, high] =
+        ["low", "value", "high"].map(|end| figure(&rows[1], &format!("versus_first/rps/{end}")));
+    assert!((value / product.cbrt() - 1.0).abs() < 1e-9 && low < value && value < high);
+    loadgen(&flags).prints("Ratios to a, with 95% confidence intervals");
+}
+
+#[test]
+fn compare_needs_two_servers_and_two_rounds() {
+    let port = Mock::usual().address;
+    for (flags, cause) in [
+        (format!("--server {port}"), "two or more"),
+        (format!("--server {port} --server {port}"), "two servers are called"),
+        (format!("--server a={port} --server b={port} --rounds 1"), "at least 2 rounds"),
+        (format!("--server a={port} --server b={port} --pid 1"), "one process id for each"),
+    ] {
+        loadgen(&format!("compare {flags}")).refuses(cause);
+    }
+}
+
+#[test]
+fn check_holds_a_server_to_limits() {
+    let server = Mock::slow(Duration::from_millis(1));
+    let check = |limits| {
+        loadgen(&format!("check {} -t get -c 1 -n 3 --rounds 12 --limit {limits}", server.flag()))
+    };
+    check("p99<1h").exits(0).prints("Verdict: pass");
+    check("p99<1h,p50<1us").exits(1).prints("Verdict: FAIL");
+    check("rps>100M").exits(1);
+    check("p99>1ms").refuses("expected rps>N");
+}
+
+/// Rewrites the baseline as if its rounds had been faster by these factors.
+fn scale_rounds(saved: &Value, path: &Path, factors: [f64; 2]) {
+    let mut report = saved.clone();
+    let rounds = report["results"][0]["rounds"].as_array_mut().unwrap();
+    for (round, factor) in rounds.iter_mut().zip(factors.iter().cycle()) {
+        round["rps"] = (figure(round, "rps") * factor).into();
+        for latency in round["latency_us"].as_object_mut().unwrap().values_mut() {
+            *latency = (latency.as_f64().unwrap() / factor).into();
+        }
+    }
+    std::fs::write(path, report.to_string()).unwrap();
+}
+
+#[test]
+fn check_passes_fails_or_admits_noise_against_a_baseline() {
+    let (server, directory) = (Mock::usual(), tempfile::tempdir().unwrap());
+    let path = directory.path().join("baseline.json");
+    let workload = format!("{} -t get -c 1 -n 20 --rounds 8", server.flag());
+    loadgen(&format!("{workload} --json {}", path.display())).exits(0);
+    let saved = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    for (factors, status, verdict) in
+        [([1e-6, 1e-6], 0, "pass"), ([1e6, 1e6], 1, "FAIL"), ([1e-6, 1e6], 3, "too noisy to say")]
+    {
+        scale_rounds(&saved, &path, factors);
+        loadgen(&format!("check {workload} --baseline {}", path.display()))
+            .exits(status)
+            .prints(&format!("Verdict: {verdict}"));
+    }
+}
+
+#[test]
+fn check_refuses_a_baseline_that_does_not_fit() {
+    let (server, directory) = (Mock::usual(), tempfile::tempdir().unwrap());
+    let path = directory.path().join("baseline.json");
+    let flags = format!("{} -c 1 -n 5", server.flag());
+    let check = |more| loadgen(&format!("check {flags} --baseline {} {more}", path.display()));
+    check("-t get").refuses("cannot read");
+    std::fs::write(&path, "{}").unwrap();
+    check("-t get").refuses("does not hold results");
+    loadgen(&format!("{flags} -t get --json {}", path.display())).exits(0);
+    check("-t set").refuses("no result for SET");
+    check("-t get -P 2").refuses("was measured with");
+    check("-t get").refuses("has one round");
+}
+
+#[test]
+fn crosscheck_refuses_what_redis_benchmark_cannot_do() {
+    let server = Mock::usual();
+    let crosscheck = |flags| loadgen(&format!("crosscheck {} {flags}", server.flag()));
+    crosscheck("-t get --rate 1k").refuses("a fixed rate");
+    crosscheck("--mix get=1,set=1").refuses("a mix of commands");
+    crosscheck("-t get --redis-benchmark ./absent").refuses("cannot run ./absent");
+}
