@@ -1,0 +1,228 @@
+//! Members in order of score, found by name, by score or by rank: a large sorted set.
+//!
+//! ```text
+//! lane 1   [ -:3 | 7:2 | 9:3 ]                           least score : span, for each node below
+//!            |     '-------------.  '---------.
+//! lane 0   [ 1:#4 2:#0 5:#6 ] = [ 7:#2 8:#7 ] = [ 9:#1 9:#5 12:#3 ]            score : member id
+//!                     ^
+//! roster   #0 [ node | "ann" ]  #1 [ node | "bob" ] ...  24 bytes each, short names inline
+//!                     ^
+//! index    [ hash | id ] ...                             a segmented table
+//! ```
+//!
+//! The list is unrolled: a node holds up to 61 scores side by side, so a search reads a few runs of
+//! adjacent cache lines instead of chasing a pointer for each step. It is also deterministic: an
+//! entry is promoted to the lane above when its node splits, not when a coin says so, which gives
+//! it the shape and the worst case of a counted B+ tree.
+//!
+//! Each member knows its node, and each node the one above it. A rank, a removal or the first half
+//! of a change of score therefore climbs from the member, and compares no scores or names at all.
+//! The price is that reading a score visits the node too.
+
+mod lanes;
+mod node;
+mod roster;
+
+#[cfg(test)]
+mod tests;
+
+use super::segmented::{Place, Segmented};
+use crate::base::{bytes, hash::hash};
+use lanes::{Cursor, Lanes};
+use roster::{MemberId, Roster};
+use std::ops::Range;
+
+/// Scores are never NaN.
+#[derive(Default)]
+pub struct Skiplist {
+    index: Segmented<Indexed>,
+    roster: Roster,
+    lanes: Lanes,
+}
+
+/// It keeps its hash, so that the index can split a segment without reading any name.
+#[derive(Clone, Copy)]
+struct Indexed {
+    short_hash: u32,
+    id: MemberId,
+}
+
+impl Indexed {
+    #[inline(always)]
+    fn hash(&self) -> u64 {
+        widen(self.short_hash)
+    }
+}
+
+#[inline(always)]
+fn short_hash(member: &[u8]) -> u32 {
+    hash(member) as u32
+}
+
+/// Spreads a short hash over all the bits that the index uses.
+#[inline(always)]
+fn widen(short_hash: u32) -> u64 {
+    u64::from(short_hash).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+}
+
+impl Clone for Skiplist {
+    fn clone(&self) -> Self {
+        let index = self.index.clone_with(|&indexed| indexed, Indexed::hash);
+        Self { index, roster: self.roster.clone(), lanes: self.lanes.clone() }
+    }
+}
+
+impl Skiplist {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.index.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.index.is_empty()
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.index.heap_bytes() + self.roster.heap_bytes() + self.lanes.heap_bytes()
+    }
+
+    pub fn allocations(&self) -> usize {
+        self.roster.allocations() + self.lanes.node_count()
+    }
+
+    /// Starts loading the index in round 0, and the member that it points to in round 1.
+    #[inline]
+    pub fn prefetch(&self, member: &[u8], round: u8) {
+        let hash = widen(short_hash(member));
+        if round == 0 {
+            self.index.prefetch(hash);
+        } else if let Some(indexed) = self.index.likely(hash) {
+            self.roster.prefetch(indexed.id);
+        }
+    }
+
+    #[inline(always)]
+    fn find(&self, member: &[u8], short_hash: u32) -> Option<Cursor> {
+        let is_match = |indexed: &Indexed| bytes::equal(self.roster.name(indexed.id), member);
+        let indexed = self.index.find(widen(short_hash), is_match)?;
+        Some(self.lanes.cursor_of(indexed.id, &self.roster))
+    }
+
+    #[inline]
+    pub fn score(&self, member: &[u8]) -> Option<f64> {
+        self.find(member, short_hash(member)).map(|cursor| self.lanes.entry(cursor).1)
+    }
+
+    /// How many members come before this one, and its score.
+    #[inline]
+    pub fn rank(&self, member: &[u8]) -> Option<(usize, f64)> {
+        let cursor = self.find(member, short_hash(member))?;
+        Some((self.lanes.rank(cursor), self.lanes.entry(cursor).1))
+    }
+
+    /// Shows `decide` the member's score, if it has one, and stores the score that it returns.
+    #[inline]
+    pub fn update(&mut self, member: &[u8], decide: impl FnOnce(Option<f64>) -> Option<f64>) {
+        let short_hash = short_hash(member);
+        let found = self.find(member, short_hash);
+        match (found, decide(found.map(|cursor| self.lanes.entry(cursor).1))) {
+            (_, None) => {}
+            (Some(cursor), Some(score)) => self.lanes.rescore(cursor, score, &mut self.roster),
+            (None, Some(score)) => {
+                let id = self.roster.push(member);
+                self.index.insert(widen(short_hash), Indexed { short_hash, id }, Indexed::hash);
+                self.lanes.insert(id, score, &mut self.roster);
+            }
+        }
+    }
+
+    pub fn remove(&mut self, member: &[u8]) -> bool {
+        self.find(member, short_hash(member)).map(|cursor| self.remove_at(cursor)).is_some()
+    }
+
+    pub fn remove_range(&mut self, ranks: Range<usize>) {
+        for rank in ranks.rev() {
+            self.remove_at(self.lanes.seek(rank));
+        }
+    }
+
+    /// The member with the last id takes over the removed one's, so that the roster has no holes.
+    fn remove_at(&mut self, cursor: Cursor) {
+        let (id, last) = (self.lanes.entry(cursor).0, self.len() as MemberId - 1);
+        self.lanes.remove(cursor, &mut self.roster);
+        self.index.remove(self.place_of(id), Indexed::hash);
+        if id != last {
+            self.index.at_mut(self.place_of(last)).id = id;
+            self.lanes.set_id(self.lanes.cursor_of(last, &self.roster), id);
+        }
+        self.roster.swap_remove(id);
+    }
+
+    fn place_of(&self, id: MemberId) -> Place {
+        let hash = widen(short_hash(self.roster.name(id)));
+        self.index.locate(hash, |indexed| indexed.id == id).expect("an indexed member")
+    }
+
+    /// How many members have a score that `is_before` holds for. It must hold for a prefix.
+    pub fn partition_by_score(&self, is_before: impl Fn(f64) -> bool) -> usize {
+        self.lanes.partition_by_score(is_before)
+    }
+
+    /// Like `partition_by_score`, for names, which are in order if all scores are equal.
+    pub fn partition_by_name(&self, is_before: impl Fn(&[u8]) -> bool) -> usize {
+        self.lanes.partition_by_id(|id| is_before(self.roster.name(id)))
+    }
+
+    /// The members at `ranks`, which must all exist, with their scores.
+    #[inline]
+    pub fn range(&self, ranks: Range<usize>, reverse: bool) -> Iter<'_> {
+        let cursor = match ranks.len() {
+            0 => Cursor::default(),
+            _ => self.lanes.seek(if reverse { ranks.end - 1 } else { ranks.start }),
+        };
+        Iter { list: self, cursor, remaining: ranks.len(), reverse }
+    }
+
+    /// Visits about `count` members from `cursor` on, and returns the next cursor, or 0 at the end.
+    pub fn scan(&self, cursor: u32, count: usize, mut visit: impl FnMut(&[u8], f64)) -> u32 {
+        self.index.scan(cursor, count, Indexed::hash, |&Indexed { id, .. }| {
+            visit(self.roster.name(id), self.lanes.entry(self.lanes.cursor_of(id, &self.roster)).1)
+        })
+    }
+}
+
+#[derive(Clone)]
+pub struct Iter<'a> {
+    list: &'a Skiplist,
+    cursor: Cursor,
+    remaining: usize,
+    reverse: bool,
+}
+
+impl<'a> Iterator for Iter<'a> {
+    type Item = (&'a [u8], f64);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        /// Neighbours in order are far apart in the roster, so their names are loaded ahead.
+        const AHEAD: usize = 8;
+        self.remaining = self.remaining.checked_sub(1)?;
+        let Skiplist { roster, lanes, .. } = self.list;
+        let (id, score) = lanes.entry(self.cursor);
+        let ahead = if self.reverse { -(AHEAD as isize) } else { AHEAD as isize };
+        if self.remaining >= AHEAD
+            && let Some(coming) = lanes.id_nearby(self.cursor, ahead)
+        {
+            roster.prefetch(coming);
+        }
+        if self.remaining > 0 {
+            self.cursor = lanes.step(self.cursor, self.reverse);
+        }
+        Some((roster.name(id), score))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.remaining, Some(self.remaining))
+    }
+}
