@@ -197,7 +197,10 @@ impl Area {
         let run =
             half_width / EARTH_RADIUS_METRES / radians(poleward_edge).cos() / RADIANS_PER_DEGREE;
         let bands_at = |level| {
-            (Bands::new(LONGITUDE, longitude, run, level), Bands::new(LATITUDE, latitude, rise, level))
+            (
+                Bands::new(LONGITUDE, longitude, run, level),
+                Bands::new(LATITUDE, latitude, rise, level),
+            )
         };
 
         let mut level = self.likely_level();
