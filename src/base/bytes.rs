@@ -72,6 +72,33 @@ pub fn equal(left: &[u8], right: &[u8]) -> bool {
         }
 }
 
+/// The number of positions that `matches_in_window` tests.
+pub const WINDOW: usize = 32;
+
+/// A bit for each of the first `WINDOW` positions, set if every probe's byte is at its distance from there.
+#[inline(always)]
+pub fn matches_in_window<const N: usize>(bytes: &[u8], probes: [(usize, u8); N]) -> u32 {
+    let windows = probes.map(|(distance, byte)| (&bytes[distance..distance + WINDOW], byte));
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has SSE2, and each load is one half of a window.
+    unsafe {
+        use std::arch::x86_64::*;
+        let half = |start: usize| {
+            let all = windows.iter().fold(_mm_set1_epi8(-1), |all, (window, byte)| {
+                let loaded = _mm_loadu_si128(window.as_ptr().add(start).cast());
+                _mm_and_si128(all, _mm_cmpeq_epi8(loaded, _mm_set1_epi8(*byte as i8)))
+            });
+            (_mm_movemask_epi8(all) as u32) << start
+        };
+        half(0) | half(WINDOW / 2)
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    (0..WINDOW).fold(0, |bits, at| {
+        let all = windows.iter().fold(true, |all, (window, byte)| all & (window[at] == *byte));
+        bits | u32::from(all) << at
+    })
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

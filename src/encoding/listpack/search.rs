@@ -1,0 +1,75 @@
+//! Finding an element without walking to it.
+//!
+//! A walk is slow because each length must be loaded before the next can be found. Instead, 32
+//! positions at a time are tested for the needle's first framing byte and its last two bytes, where
+//! similar names tend to differ. Only a full match has to be shown to be a wanted element.
+
+use super::{SHORTEST_LONG, START, span_at};
+use crate::base::bytes::{WINDOW, equal, matches_in_window};
+
+#[inline]
+pub fn find(bytes: &[u8], ascii: bool, needle: &[u8], stride: usize) -> Option<usize> {
+    let len = needle.len();
+    if len >= SHORTEST_LONG || len == 0 || bytes.len() < len + WINDOW {
+        return walk(bytes, needle, stride);
+    }
+    let first = START + len as u8;
+    let next_to_last = if len == 1 { first } else { needle[len - 2] };
+    let probes = [(0, first), (len - 1, next_to_last), (len, needle[len - 1])];
+    let last_window = bytes.len() - len - WINDOW;
+    // The first wanted element that is not known to lie before the current match.
+    let mut walked = 0;
+    let mut next = 0;
+    while next < last_window + WINDOW {
+        let window = next.min(last_window);
+        let mut candidates = matches_in_window(&bytes[window..], probes) >> (next - window);
+        while candidates != 0 {
+            let at = next + candidates.trailing_zeros() as usize;
+            candidates &= candidates - 1;
+            if !equal(&bytes[at + 1..][..len], needle) {
+                continue;
+            }
+            if ascii && stride <= 2 {
+                if stride == 1 || holds_even_count(&bytes[walked..at]) {
+                    return Some(at);
+                }
+                walked = at + 1 + len;
+            } else {
+                while walked < at {
+                    walked = skip(bytes, walked, stride);
+                }
+                if walked == at {
+                    return Some(at);
+                }
+            }
+        }
+        next += WINDOW;
+    }
+    None
+}
+
+/// Whether an even number of elements start in `bytes`, given that all are ASCII.
+#[inline]
+fn holds_even_count(bytes: &[u8]) -> bool {
+    let (words, rest) = bytes.as_chunks();
+    let sum = words.iter().fold(0, |sum, word| sum ^ u64::from_ne_bytes(*word));
+    let sum = rest.iter().fold(sum, |sum, &byte| sum ^ u64::from(byte));
+    (sum & u64::from_ne_bytes([START; 8])).count_ones().is_multiple_of(2)
+}
+
+#[inline(always)]
+fn skip(bytes: &[u8], position: usize, elements: usize) -> usize {
+    (0..elements).fold(position, |at, _| if at < bytes.len() { span_at(bytes, at).end } else { at })
+}
+
+fn walk(bytes: &[u8], needle: &[u8], stride: usize) -> Option<usize> {
+    let mut position = 0;
+    while position < bytes.len() {
+        let span = span_at(bytes, position);
+        if equal(&bytes[span.clone()], needle) {
+            return Some(position);
+        }
+        position = skip(bytes, span.end, stride - 1);
+    }
+    None
+}
