@@ -1,1 +1,0 @@
-//! The stream_node encoding.
