@@ -10,3 +10,15 @@ pub mod config;
 pub mod encoding;
 
 pub mod value;
+
+pub mod resp;
+
+pub mod keyspace;
+
+pub mod mesh;
+
+pub mod commands;
+
+pub mod net;
+
+pub mod server;

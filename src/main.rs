@@ -1,1 +1,44 @@
-fn main() {}
+use minium::base::log;
+use minium::commands::status::REDIS_VERSION;
+use minium::config::{Invocation, USAGE};
+use minium::server;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let outcome = match Invocation::parse(std::env::args_os().skip(1)) {
+        Ok(Invocation::Help) => return print(USAGE.trim_end()),
+        Ok(Invocation::Version) => {
+            return print(&format!("minium {} (Redis {REDIS_VERSION})", server::VERSION));
+        }
+        Ok(Invocation::Serve(config)) => serve(*config),
+        Err(error) => Err(error.to_string()),
+    };
+    outcome.map_or_else(
+        |cause| {
+            eprintln!("minium: {cause}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn print(text: &str) -> ExitCode {
+    println!("{text}");
+    ExitCode::SUCCESS
+}
+
+fn serve(config: minium::config::Config) -> Result<(), String> {
+    // A core that died alone would leave its shard, and in time every client, waiting for ever.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        log::warning(format_args!("Stopping on a bug: {panic}"));
+        std::process::abort();
+    }));
+    let has_logfile = !config.logfile.is_empty();
+    server::run(config).inspect_err(|cause| {
+        if has_logfile {
+            log::warning(format_args!("{cause}"));
+        }
+    })
+}

@@ -60,8 +60,7 @@ impl Pool {
                 return stock.warm.push(address);
             }
         }
-        // SAFETY: `sysconf` has no preconditions.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let page = rustix::param::page_size();
         let (start, end) =
             (address.next_multiple_of(page), (address + self.block_size) / page * page);
         if start < end {

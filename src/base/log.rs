@@ -1,1 +1,96 @@
-//! The server log.
+//! The server's log, in Redis's line format, so that existing log parsers read it.
+
+use std::ffi::CString;
+use std::fmt::Arguments;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::time::SystemTime;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Level {
+    Debug,
+    Verbose,
+    #[default]
+    Notice,
+    Warning,
+    Nothing,
+}
+
+static LEVEL: AtomicU8 = AtomicU8::new(Level::Notice as u8);
+static FILE: OnceLock<PathBuf> = OnceLock::new();
+static SYSLOG_IDENTITY: OnceLock<CString> = OnceLock::new();
+
+pub fn set_level(level: Level) {
+    LEVEL.store(level as u8, Relaxed);
+}
+
+/// Logs to `path` instead of standard output. It is opened for each line, so it can be rotated.
+pub fn open(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    append_to(&path)?;
+    FILE.get_or_init(|| path);
+    Ok(())
+}
+
+pub fn copy_to_syslog(identity: CString, facility: i32) {
+    let identity = SYSLOG_IDENTITY.get_or_init(|| identity);
+    // SAFETY: the string lives for ever, as `openlog` requires.
+    unsafe { libc::openlog(identity.as_ptr(), libc::LOG_PID | libc::LOG_NDELAY, facility) };
+}
+
+fn append_to(path: &Path) -> io::Result<File> {
+    File::options().create(true).append(true).open(path)
+}
+
+pub fn verbose(message: Arguments<'_>) {
+    at(Level::Verbose, message);
+}
+
+pub fn notice(message: Arguments<'_>) {
+    at(Level::Notice, message);
+}
+
+pub fn warning(message: Arguments<'_>) {
+    at(Level::Warning, message);
+}
+
+pub fn at(level: Level, message: Arguments<'_>) {
+    if (level as u8) < LEVEL.load(Relaxed) {
+        return;
+    }
+    let (mark, priority) = match level {
+        Level::Debug => ('.', libc::LOG_DEBUG),
+        Level::Verbose => ('-', libc::LOG_INFO),
+        Level::Notice => ('*', libc::LOG_NOTICE),
+        Level::Warning | Level::Nothing => ('#', libc::LOG_WARNING),
+    };
+    // A client's text must not be able to start a line of its own, or drive a terminal.
+    let message = message.to_string().replace(char::is_control, " ");
+    let line = format!("{}:M {} {mark} {message}\n", std::process::id(), timestamp());
+    // There is nowhere to report a log that cannot be written.
+    _ = match FILE.get() {
+        Some(path) => append_to(path).and_then(|mut file| file.write_all(line.as_bytes())),
+        None => io::stdout().write_all(line.as_bytes()),
+    };
+    if SYSLOG_IDENTITY.get().is_some()
+        && let Ok(message) = CString::new(message)
+    {
+        // SAFETY: the format takes one C string.
+        unsafe { libc::syslog(priority, c"%s".as_ptr(), message.as_ptr()) };
+    }
+}
+
+fn timestamp() -> String {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let mut text = [0u8; 32];
+    // SAFETY: all zeros is a valid `tm`, and `strftime` is told the size of its buffer.
+    let len = unsafe {
+        let mut local = std::mem::zeroed();
+        libc::localtime_r(&(now.as_secs() as _), &mut local);
+        libc::strftime(text.as_mut_ptr().cast(), text.len(), c"%d %b %Y %T".as_ptr(), &local)
+    };
+    format!("{}.{:03}", String::from_utf8_lossy(&text[..len]), now.subsec_millis())
+}

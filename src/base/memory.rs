@@ -25,6 +25,13 @@ pub fn used() -> usize {
     TALLIES.iter().map(|tally| tally.0.load(Relaxed)).sum::<isize>().max(0) as usize
 }
 
+/// The bytes of the process that are in RAM, or 0 where /proc is not mounted.
+pub fn resident() -> usize {
+    let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    statm.split(' ').nth(1).and_then(|pages| pages.parse().ok()).unwrap_or(0)
+        * rustix::param::page_size()
+}
+
 /// Counts memory that was taken, or given back, without the global allocator.
 #[inline]
 pub fn account(bytes: isize) {

@@ -41,6 +41,13 @@ impl Error {
         format!("ERR invalid expire time in '{command}' command").into()
     }
 
+    /// The complaint about a subcommand's arguments.
+    #[cold]
+    pub fn subcommand_syntax(words: &[&[u8]]) -> Self {
+        let opening = b"ERR unknown subcommand or wrong number of arguments for '";
+        Self::joined(&[opening, words[1], b"'. Try ", &words[0].to_ascii_uppercase(), b" HELP."])
+    }
+
     /// Writes the reply of the failed `command`. Where a command may not block, it times out at once.
     pub fn write(&self, command: &str, reply: &mut Reply) {
         match self {

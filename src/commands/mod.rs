@@ -4,14 +4,19 @@
 //! parses, looks up, acts and replies, and all that can fail comes before its first write.
 
 pub mod args;
+pub mod blocking;
 mod client;
 mod error;
 pub mod picks;
 pub mod scan;
+pub mod status;
 pub mod table;
 
+mod admin;
 mod bitmaps;
 mod bloom;
+mod connection;
+mod functions;
 mod geo;
 mod hashes;
 mod hyperloglog;
@@ -25,7 +30,7 @@ mod streams;
 mod strings;
 
 pub use args::{Args, Word};
-pub use client::{Client, Host, Session};
+pub use client::{Card, Client, Host, Origin, Session};
 pub use error::{Error, Outcome};
 pub use table::Command;
 
@@ -51,5 +56,9 @@ static FAMILIES: &[(&str, &[&[Command]])] = &[
     ("bitmap", bitmaps::COMMANDS),
     ("geo", geo::COMMANDS),
     ("hyperloglog", hyperloglog::COMMANDS),
+    ("connection", connection::COMMANDS),
+    ("server", admin::COMMANDS),
+    ("server", introspection::COMMANDS),
+    ("scripting", functions::COMMANDS),
     ("bf", bloom::COMMANDS),
 ];

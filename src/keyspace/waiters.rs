@@ -6,15 +6,29 @@ use crate::value::Kind;
 use hashbrown::HashMap;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 static ARRIVALS: AtomicU64 = AtomicU64::new(1);
-static WAITING: AtomicUsize = AtomicUsize::new(0);
+/// Every blocked client's waiter, by the client's id.
+static WAITING: Mutex<BTreeMap<u64, Arc<Waiter>>> = Mutex::new(BTreeMap::new());
 
 /// How many clients are blocked.
 pub fn count() -> usize {
-    WAITING.load(Relaxed)
+    WAITING.lock().unwrap().len()
+}
+
+pub fn of_client(id: u64) -> Option<Arc<Waiter>> {
+    WAITING.lock().unwrap().get(&id).cloned()
+}
+
+/// The connection that a command came from.
+#[derive(Clone, Copy)]
+pub struct Owner {
+    pub id: u64,
+    pub core: usize,
+    /// Its number on that core, which a later connection may reuse.
+    pub token: u32,
 }
 
 /// What a blocking command that found nothing waits for. It is run again when that may have come.
@@ -39,7 +53,7 @@ pub struct Waiter {
     pub resp3: bool,
     /// Every shard that the command needs, its destination's too.
     pub shards: ShardSet,
-    pub client_id: u64,
+    pub owner: Owner,
     arrival: u64,
     state: Mutex<State>,
 }
@@ -51,12 +65,15 @@ enum State {
 }
 
 /// The sole right to end a wait, which decides among its keys, its timeout and a disconnect.
-pub struct Claim<'a>(MutexGuard<'a, State>);
+pub struct Claim<'a> {
+    state: MutexGuard<'a, State>,
+    client_id: u64,
+}
 
 impl Claim<'_> {
     pub fn serve(mut self, reply: Vec<u8>) {
-        *self.0 = State::Served(reply);
-        WAITING.fetch_sub(1, Relaxed);
+        *self.state = State::Served(reply);
+        WAITING.lock().unwrap().remove(&self.client_id);
     }
 }
 
@@ -67,15 +84,16 @@ impl Waiter {
         db: usize,
         resp3: bool,
         shards: ShardSet,
-        client_id: u64,
-    ) -> Self {
+        owner: Owner,
+    ) -> Arc<Self> {
         let mut words: Vec<Vec<u8>> = words.iter().map(|word| word.to_vec()).collect();
         for (position, word) in wait.rewrites.drain(..) {
             words[position] = word;
         }
-        WAITING.fetch_add(1, Relaxed);
         let (arrival, state) = (ARRIVALS.fetch_add(1, Relaxed), Mutex::new(State::Waiting));
-        Self { wait, words, db, resp3, shards, client_id, arrival, state }
+        let waiter = Arc::new(Self { wait, words, db, resp3, shards, owner, arrival, state });
+        WAITING.lock().unwrap().insert(owner.id, Arc::clone(&waiter));
+        waiter
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
@@ -85,7 +103,7 @@ impl Waiter {
     /// `None` if the wait has already ended.
     pub fn claim(&self) -> Option<Claim<'_>> {
         let state = self.state.lock().unwrap();
-        matches!(*state, State::Waiting).then_some(Claim(state))
+        matches!(*state, State::Waiting).then_some(Claim { state, client_id: self.owner.id })
     }
 
     /// The reply, once, if the wait has ended.
@@ -123,19 +141,21 @@ impl Waiters {
         queue.insert(waiter.turn(), Arc::clone(waiter));
     }
 
-    /// Takes the waiter off whichever of its keys are on this shard.
-    pub fn forget(&mut self, waiter: &Waiter) {
+    pub fn remove(&mut self, key: &[u8], waiter: &Waiter) {
         let Some(queues) = self.by_db.get_mut(&waiter.db) else { return };
-        for key in waiter.keys() {
-            let Some(queue) = queues.get_mut(key) else { continue };
-            queue.remove(&waiter.turn());
-            if queue.is_empty() {
-                queues.remove(key);
-            }
+        let Some(queue) = queues.get_mut(key) else { return };
+        queue.remove(&waiter.turn());
+        if queue.is_empty() {
+            queues.remove(key);
         }
         if queues.is_empty() {
             self.by_db.remove(&waiter.db);
         }
+    }
+
+    /// Takes the waiter off whichever of its keys are on this shard.
+    pub fn forget(&mut self, waiter: &Waiter) {
+        waiter.keys().for_each(|key| self.remove(key, waiter));
     }
 
     pub fn is_awaited(&self, db: usize, key: &[u8]) -> bool {

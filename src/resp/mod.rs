@@ -1,5 +1,11 @@
 //! The wire protocol: requests in, replies out. It knows no socket and no command.
 
+mod inbox;
+mod parse;
 mod reply;
+mod requests;
 
+pub use inbox::Inbox;
+pub use parse::ProtocolError;
 pub use reply::{Mark, Reply};
+pub use requests::Requests;

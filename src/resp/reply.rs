@@ -70,6 +70,12 @@ impl Reply {
         }
     }
 
+    /// Like `integer`, for a number that is already formatted.
+    #[inline]
+    pub fn integer_text(&mut self, digits: &[u8]) {
+        bytes::append(&mut self.bytes, [b":", digits, b"\r\n"]);
+    }
+
     /// An integer reply, from a length or a count.
     #[inline]
     pub fn count(&mut self, count: usize) {

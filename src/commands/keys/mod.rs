@@ -1,5 +1,23 @@
-//! Commands on keys of any type, and on whole databases.
+//! The commands that work on keys of any type, and on whole databases.
+
+mod databases;
+mod deadlines;
+mod existence;
+mod listing;
+mod moving;
+mod object;
 
 use super::prelude::*;
 
-pub const COMMANDS: &[&[Command]] = &[];
+pub use databases::{database_index, flush_mode};
+
+pub const COMMANDS: &[&[Command]] = &[
+    existence::COMMANDS,
+    moving::COMMANDS,
+    deadlines::COMMANDS,
+    listing::COMMANDS,
+    object::COMMANDS,
+];
+
+/// These belong to the `server` group.
+pub const ON_DATABASES: &[Command] = databases::COMMANDS;

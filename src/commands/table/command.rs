@@ -1,8 +1,8 @@
 //! A command's entry in the table: every fact that dispatch, routing and COMMAND need, stated once.
 
-use super::flags::{COMMAND_FLAGS, with_implied_categories};
+use super::flags::{COMMAND_FLAGS, KEY_FLAGS, with_implied_categories};
 use super::key_spec::{Begin, Find, KeySpec};
-use crate::commands::{Args, Client, Outcome};
+use crate::commands::{Args, Client, Outcome, Word};
 use crate::keyspace::Db;
 use crate::resp::Reply;
 use crate::value::Value;
@@ -179,6 +179,21 @@ impl Command {
             words >= self.arity.unsigned_abs() as usize
         } else {
             words == self.arity as usize
+        }
+    }
+
+    /// What the command may do to the key at `position`, as `KEY_FLAGS`.
+    pub fn key_flags(&self, words: &[&[u8]], position: usize) -> u64 {
+        let has = |option: &str| words.iter().skip(position + 1).any(|word| word.is(option));
+        let spec = self.keys.iter().find(|spec| spec.covers(words, position)).or(self.keys.last());
+        match self.name {
+            "set" if words[3..].iter().any(|word| word.is("get")) => {
+                KEY_FLAGS.parse("RW access update")
+            }
+            "set" => KEY_FLAGS.parse("OW update"),
+            "bitfield" if has("set") || has("incrby") => KEY_FLAGS.parse("RW access update"),
+            "bitfield" => KEY_FLAGS.parse("RO access"),
+            _ => spec.map_or(0, |spec| spec.flags),
         }
     }
 

@@ -83,6 +83,10 @@ impl KeySpec {
         (range.start..range.end.min(words.len())).step_by(step)
     }
 
+    pub fn covers(&self, words: &[&[u8]], position: usize) -> bool {
+        self.span(words).is_some_and(|(range, _)| range.contains(&position))
+    }
+
     fn span(&self, words: &[&[u8]]) -> Option<(std::ops::Range<usize>, usize)> {
         let first = match self.begin {
             Begin::Index(first) => first,

@@ -19,6 +19,10 @@ pub fn all() -> impl Iterator<Item = (&'static str, &'static Command)> {
     })
 }
 
+pub fn with_subcommands() -> impl Iterator<Item = &'static Command> {
+    all().flat_map(|(_, command)| std::iter::once(command).chain(command.subcommands))
+}
+
 /// The top-level command called `name`, in any letter case.
 pub fn find(name: &[u8]) -> Option<&'static Command> {
     static BY_NAME: LazyLock<HashMap<&[u8], &Command>> =
@@ -28,6 +32,13 @@ pub fn find(name: &[u8]) -> Option<&'static Command> {
     lower.copy_from_slice(name);
     lower.make_ascii_lowercase();
     BY_NAME.get(&*lower).copied()
+}
+
+/// A command, or a subcommand written as `container|name`.
+pub fn find_by_full_name(name: &[u8]) -> Option<&'static Command> {
+    let mut parts = name.splitn(2, |&byte| byte == b'|');
+    let command = find(parts.next()?)?;
+    parts.next().map_or(Some(command), |name| command.subcommand(name))
 }
 
 impl Command {

@@ -56,7 +56,10 @@ impl<T> Segmented<T> {
 
     /// Each element is equally likely.
     pub fn random(&self) -> Option<Place> {
-        while self.len > 0 {
+        if self.is_empty() {
+            return None;
+        }
+        loop {
             let segment = fastrand::usize(..self.segments.len());
             let buckets = &self.segments[segment].buckets;
             let bucket = fastrand::usize(..buckets.num_buckets());
@@ -64,7 +67,6 @@ impl<T> Segmented<T> {
                 return Some(Place { segment: segment as u32, bucket: bucket as u32 });
             }
         }
-        None
     }
 
     /// Asks for the segment that holds `place` to be swept once the time is `due`.

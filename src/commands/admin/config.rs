@@ -1,0 +1,48 @@
+//! CONFIG: the settings, at run time.
+
+use crate::commands::Client;
+use crate::commands::prelude::*;
+use crate::keyspace::reclaim;
+
+const ADMIN: &str = "admin noscript loading stale";
+const ALL_NODES: &str = "request_policy:all_nodes response_policy:all_succeeded";
+
+pub const COMMANDS: &[Command] = &[Command::container(
+    "config",
+    &[
+        Command::on_server("config|get", -3, ADMIN, get)
+            .about("2.0.0", "Reads the settings that match patterns."),
+        Command::on_server("config|set", -4, ADMIN, set)
+            .tips(ALL_NODES)
+            .about("2.0.0", "Changes settings, all or none."),
+        Command::on_server("config|resetstat", 2, ADMIN, resetstat)
+            .tips(ALL_NODES)
+            .about("2.0.0", "Sets INFO's counts back to zero."),
+        Command::help("config|help", "loading stale", "5.0.0"),
+    ],
+)
+.about("2.0.0", "Reads and changes settings.")];
+
+fn get(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let found = client.config.get(args.from(2));
+    reply.map(found.len());
+    for (name, value) in found {
+        reply.bulk(&name);
+        reply.bulk(&value);
+    }
+    Ok(())
+}
+
+fn set(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let (changes, []) = args.from(2).as_chunks() else { return Err(Error::SYNTAX) };
+    client.host.reconfigure(client.config.with(changes, client.session.card.origin.is_local)?)?;
+    reply.ok();
+    Ok(())
+}
+
+fn resetstat(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    client.host.status().reset();
+    reclaim::reset_count();
+    reply.ok();
+    Ok(())
+}

@@ -1,0 +1,95 @@
+//! Queues commands that block, and runs them again when their keys have changed.
+
+use super::table::{self, Run};
+use super::{Args, Command, Error};
+use crate::keyspace::waiters::{Owner, Wait, Waiter};
+use crate::keyspace::{Db, Key, OwnedKey, Record, ShardSet};
+use crate::resp::Reply;
+use crate::value::Kind;
+use std::sync::Arc;
+
+/// Puts a command that has just returned `wait` at the back of its keys' queues.
+pub fn enqueue(
+    db: &mut Db<'_>,
+    command: &Command,
+    words: &[&[u8]],
+    wait: Wait,
+    resp3: bool,
+    owner: Owner,
+) -> Arc<Waiter> {
+    let mut shards = ShardSet::default();
+    command.for_each_key(words, |position| {
+        shards.insert(Key::new(words[position]).shard(db.config().shards))
+    });
+    let waiter = Waiter::new(wait, words, db.index(), resp3, shards, owner);
+    waiter.keys().for_each(|key| db.waiters_of(Key::new(key)).add(key, &waiter));
+    waiter
+}
+
+/// Takes a waiter off its keys, all of whose shards are held.
+pub fn dequeue(db: &mut Db<'_>, waiter: &Waiter) {
+    waiter.keys().for_each(|key| db.waiters_of(Key::new(key)).remove(key, waiter));
+}
+
+/// Deals with what a whole command left behind: expired keys that it met, and waiters that it fed.
+#[cold]
+pub fn settle(db: &mut Db<'_>) {
+    while db.effects.unsettled.replace(false) {
+        db.remove_lapsed();
+        while let Some(key) = db.effects.ready.pop_front() {
+            let db = &mut db.other(key.db);
+            let kind = kind_of(db, &key);
+            if let Some(kind) = kind {
+                serve_queue(db, &key, kind);
+            }
+            if kind != Some(Kind::Stream) {
+                serve_queue(db, &key, Kind::Stream);
+            }
+        }
+    }
+}
+
+fn kind_of(db: &Db<'_>, key: &OwnedKey) -> Option<Kind> {
+    db.peek(Key::new(&key.name)).map(Record::kind)
+}
+
+/// Serves those who wait for `kind` on `key`, oldest first.
+fn serve_queue(db: &mut Db<'_>, key: &OwnedKey, kind: Kind) {
+    let (name, mut turn) = (Key::new(&key.name), (kind, 0));
+    while let Some(waiter) = db.waiters_of(name).next(key, turn) {
+        turn = waiter.turn();
+        if kind_of(db, key) != Some(kind) && !waiter.wait.minds_loss {
+            if kind == Kind::Stream { continue } else { return }
+        }
+        let Some(claim) = waiter.claim() else { continue };
+        if !waiter.shards.iter().all(|shard| db.holds(shard)) {
+            // Those behind it wait too, so that it keeps its place.
+            db.effects.wanted.add_all(waiter.shards);
+            return db.effects.deferred.push(key.clone());
+        }
+        if let Some(reply) = run_again(db, &waiter) {
+            claim.serve(reply);
+            dequeue(db, &waiter);
+            db.effects.served.push(Arc::clone(&waiter));
+        }
+    }
+}
+
+/// The reply, unless the command would block again.
+fn run_again(db: &mut Db<'_>, waiter: &Waiter) -> Option<Vec<u8>> {
+    let words: Vec<&[u8]> = waiter.words.iter().map(Vec::as_slice).collect();
+    let Some(Command { name, run: Run::Data(handler), .. }) = table::find(words[0]) else {
+        unreachable!("only data commands block");
+    };
+    let mut reply = Reply::new(waiter.resp3);
+    match handler(db, &Args::new(&words), &mut reply) {
+        Ok(()) => {}
+        Err(Error::Blocked(_)) => return None,
+        Err(error) => {
+            db.effects.tally.errors += 1;
+            reply.bytes.clear();
+            error.write(name, &mut reply);
+        }
+    }
+    Some(reply.bytes)
+}

@@ -1,0 +1,240 @@
+//! CLIENT: naming, listing and ending connections.
+
+use crate::base::UnixMs;
+use crate::commands::prelude::*;
+use crate::commands::table::quotable;
+use crate::commands::{Card, Client};
+use crate::keyspace::waiters;
+use std::sync::Arc;
+
+const OWN: &str = "noscript loading stale @connection";
+const ADMIN: &str = "admin noscript loading stale @connection";
+const ALL_NODES: &str = "request_policy:all_nodes response_policy:all_succeeded";
+
+pub const COMMANDS: &[Command] = &[Command::container(
+    "client",
+    &[
+        Command::on_client("client|id", 2, OWN, id).about("5.0.0", "Tells this connection's id."),
+        Command::on_client("client|getname", 2, OWN, getname)
+            .about("2.6.9", "Tells this connection's name."),
+        Command::on_client("client|setname", 3, OWN, setname)
+            .tips(ALL_NODES)
+            .about("2.6.9", "Names this connection."),
+        Command::on_client("client|setinfo", 4, OWN, setinfo)
+            .tips(ALL_NODES)
+            .about("7.2.0", "Records the name or version of the client library."),
+        Command::on_server("client|info", 2, OWN, info)
+            .tips("nondeterministic_output")
+            .about("6.2.0", "Describes this connection."),
+        Command::on_server("client|list", -2, ADMIN, list)
+            .tips("nondeterministic_output")
+            .about("2.4.0", "Describes each connection."),
+        Command::on_server("client|kill", -3, ADMIN, kill)
+            .about("2.4.0", "Closes the connections that match."),
+        Command::on_server("client|unblock", -3, ADMIN, unblock)
+            .about("5.0.0", "Ends another connection's wait."),
+        Command::help("client|help", "loading stale @connection", "5.0.0"),
+    ],
+)
+.about("2.4.0", "Manages connections.")];
+
+/// Text that can stand in CLIENT LIST, whose fields spaces separate.
+fn printable(word: &[u8]) -> Option<String> {
+    word.iter().all(u8::is_ascii_graphic).then(|| String::from_utf8_lossy(word).into())
+}
+
+pub fn checked_name(word: &[u8]) -> Result<String, Error> {
+    printable(word).ok_or(Error::Fixed(
+        "ERR Client names cannot contain spaces, newlines or special characters.",
+    ))
+}
+
+fn id(client: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    reply.integer(client.session.card.owner.id as i64);
+    Ok(())
+}
+
+fn getname(client: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let profile = client.session.card.profile.lock().unwrap();
+    reply.bulk_or_null(Some(profile.name.as_bytes()).filter(|name| !name.is_empty()));
+    Ok(())
+}
+
+fn setname(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    client.session.card.profile.lock().unwrap().name = checked_name(args[2])?;
+    reply.ok();
+    Ok(())
+}
+
+fn setinfo(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let (profile, attribute) =
+        (&mut *client.session.card.profile.lock().unwrap(), quotable(args[2], usize::MAX));
+    let field = match &args[2].to_ascii_lowercase()[..] {
+        b"lib-name" => &mut profile.library_name,
+        b"lib-ver" => &mut profile.library_version,
+        _ => return Err(Error::joined(&[b"ERR Unrecognized option '", attribute, b"'"])),
+    };
+    let complaint = b" cannot contain spaces, newlines or special characters.";
+    *field = printable(args[3]).ok_or_else(|| Error::joined(&[b"ERR ", attribute, complaint]))?;
+    reply.ok();
+    Ok(())
+}
+
+fn describe(card: &Card, now: UnixMs) -> String {
+    let (origin, profile) = (&card.origin, card.profile.lock().unwrap());
+    let flags = [(waiters::of_client(origin.id).is_some(), 'b'), (origin.is_unix, 'U')];
+    let flags: String =
+        flags.into_iter().filter_map(|(holds, letter)| holds.then_some(letter)).collect();
+    format!(
+        "id={} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub=0 psub=0 ssub=0 multi=-1 watch=0 \
+         cmd={} user=default redir=-1 resp={} lib-name={} lib-ver={}\n",
+        origin.id,
+        origin.address,
+        origin.local_address,
+        origin.fd,
+        profile.name,
+        (now - origin.connected_at) / 1000,
+        (now - card.last_active()) / 1000,
+        if flags.is_empty() { "N" } else { &flags },
+        profile.db,
+        card.last_command().map_or("NULL", |command| command.name),
+        2 + u8::from(profile.resp3),
+        profile.library_name,
+        profile.library_version,
+    )
+}
+
+fn info(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    client.session.card.set_last_active(db.now());
+    reply.verbatim(describe(&client.session.card, db.now()).as_bytes());
+    Ok(())
+}
+
+fn all_cards(client: &Client<'_>) -> Vec<Arc<Card>> {
+    client.host.status().clients.lock().unwrap().values().cloned().collect()
+}
+
+fn keep_of_type(cards: &mut Vec<Arc<Card>>, name: &[u8]) -> Outcome {
+    match &name.to_ascii_lowercase()[..] {
+        b"normal" => {}
+        b"master" | b"replica" | b"slave" | b"pubsub" => cards.clear(),
+        _ => {
+            return Err(Error::joined(&[
+                b"ERR Unknown client type '",
+                quotable(name, usize::MAX),
+                b"'",
+            ]));
+        }
+    }
+    Ok(())
+}
+
+fn list(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    client.session.card.set_last_active(db.now());
+    let mut cards = all_cards(client);
+    match args.from(2) {
+        [] => {}
+        [option, name] if option.is("type") => keep_of_type(&mut cards, name)?,
+        [option, ids @ ..] if option.is("id") && !ids.is_empty() => {
+            let clients = client.host.status().clients.lock().unwrap();
+            cards.clear();
+            for id in ids {
+                let id = id.integer().map_err(|_| Error::Fixed("ERR Invalid client ID"))?;
+                cards.extend(clients.get(&(id as u64)).cloned());
+            }
+        }
+        _ => return Err(Error::SYNTAX),
+    }
+    reply
+        .verbatim(cards.iter().map(|card| describe(card, db.now())).collect::<String>().as_bytes());
+    Ok(())
+}
+
+fn kill(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let (mut cards, own_id) = (all_cards(client), client.session.card.owner.id);
+    if let [address] = args.from(2) {
+        cards.retain(|card| card.origin.address.as_bytes() == *address);
+        cards.first().ok_or(Error::Fixed("ERR No such client"))?;
+        reply.ok();
+    } else {
+        if keep_matching(&mut cards, args.from(2), db.now())? {
+            cards.retain(|card| card.owner.id != own_id);
+        }
+        reply.count(cards.len());
+    }
+    for card in cards {
+        if card.owner.id == own_id {
+            client.session.is_closing = true
+        } else {
+            client.host.disconnect(card.owner)
+        }
+    }
+    Ok(())
+}
+
+/// Applies CLIENT KILL's filters, and returns whether the caller is to be spared.
+fn keep_matching(
+    cards: &mut Vec<Arc<Card>>,
+    filters: &[&[u8]],
+    now: UnixMs,
+) -> Result<bool, Error> {
+    let mut spares_caller = true;
+    for filter in filters.chunks(2) {
+        let [name, value] = *filter else { return Err(Error::SYNTAX) };
+        match &name.to_ascii_lowercase()[..] {
+            b"id" => {
+                let id =
+                    value.at_least(1, Error::Fixed("ERR client-id should be greater than 0"))?;
+                cards.retain(|card| card.owner.id == id as u64);
+            }
+            b"maxage" => {
+                let age = value
+                    .integer()
+                    .map_err(|_| Error::Fixed("ERR maxage is not an integer or out of range"))?;
+                if age <= 0 {
+                    return Err(Error::Fixed("ERR maxage should be greater than 0"));
+                }
+                cards.retain(|card| (now - card.origin.connected_at) / 1000 >= age);
+            }
+            b"type" => keep_of_type(cards, value)?,
+            b"addr" => cards.retain(|card| card.origin.address.as_bytes() == value),
+            b"laddr" => cards.retain(|card| card.origin.local_address.as_bytes() == value),
+            b"user" if value == b"default" => {}
+            b"user" => {
+                return Err(Error::joined(&[
+                    b"ERR No such user '",
+                    quotable(value, usize::MAX),
+                    b"'",
+                ]));
+            }
+            b"skipme" if value.is("yes") || value.is("no") => spares_caller = value.is("yes"),
+            _ => return Err(Error::SYNTAX),
+        }
+    }
+    Ok(spares_caller)
+}
+
+fn unblock(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let is_error = match args.from(3) {
+        [] => false,
+        [reason] if reason.is("timeout") || reason.is("error") => reason.is("error"),
+        [_] => return Err(Error::Fixed("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR")),
+        _ => return Err(Error::subcommand_syntax(args)),
+    };
+    let waiter = waiters::of_client(args[2].integer()? as u64);
+    let claimed = waiter.as_ref().and_then(|waiter| Some((waiter, waiter.claim()?)));
+    reply.flag(claimed.is_some());
+    if let Some((waiter, claim)) = claimed {
+        let mut theirs = Reply::new(waiter.resp3);
+        if is_error {
+            theirs.error(b"UNBLOCKED client unblocked via CLIENT UNBLOCK");
+            db.effects.tally.errors += 1;
+        } else {
+            theirs.null_array();
+        }
+        claim.serve(theirs.bytes);
+        crate::commands::blocking::dequeue(db, waiter);
+        db.effects.served.push(Arc::clone(waiter));
+    }
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! Opening, probing and ending a conversation.
+
+use super::clients::checked_name;
+use crate::commands::Client;
+use crate::commands::keys::database_index;
+use crate::commands::prelude::*;
+use crate::commands::status::REDIS_VERSION;
+use crate::commands::table::quotable;
+
+const UNRESTRICTED: &str = "noscript loading stale fast no_auth allow_busy @connection";
+
+pub const COMMANDS: &[Command] = &[
+    Command::on_client("ping", -1, "fast @connection", ping)
+        .tips("request_policy:all_shards response_policy:all_succeeded")
+        .about("1.0.0", "Checks that the server answers."),
+    Command::on_client("echo", 2, "loading stale fast @connection", echo)
+        .about("1.0.0", "Sends its argument back."),
+    Command::on_client("select", 2, "loading stale fast @connection", select)
+        .about("1.0.0", "Picks the database that this connection uses."),
+    Command::on_client("hello", -1, UNRESTRICTED, hello)
+        .about("6.0.0", "Picks a protocol, and describes the server."),
+    Command::on_client("auth", -2, UNRESTRICTED, auth).about("1.0.0", "Logs in."),
+    Command::on_client("quit", -1, UNRESTRICTED, quit).about("1.0.0", "Closes this connection."),
+    Command::on_client("reset", 1, UNRESTRICTED, reset)
+        .about("6.2.0", "Makes this connection as new."),
+];
+
+fn ping(_: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    match args.from(1) {
+        [] => reply.raw(b"+PONG\r\n"),
+        [message] => reply.bulk(message),
+        _ => return Err(Error::Arity),
+    }
+    Ok(())
+}
+
+fn echo(_: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    reply.bulk(args[1]);
+    Ok(())
+}
+
+fn select(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    client.session.select(database_index(args[1], client.config)?);
+    reply.ok();
+    Ok(())
+}
+
+/// The one user is `default`, who takes any password.
+fn log_in(user: &[u8]) -> Outcome {
+    match user {
+        b"default" => Ok(()),
+        _ => Err(Error::Fixed("WRONGPASS invalid username-password pair or user is disabled.")),
+    }
+}
+
+fn auth(_: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    match args.from(1) {
+        [_] => Err(Error::Fixed(
+            "ERR AUTH <password> called without any password configured for the default user. \
+             Are you sure your configuration is correct?",
+        )),
+        [user, _] => log_in(user).map(|()| reply.ok()),
+        _ => Err(Error::SYNTAX),
+    }
+}
+
+fn hello(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let resp3 = match args.get(1).map(|version| version.integer()) {
+        None => client.session.resp3,
+        Some(Ok(version @ (2 | 3))) => version == 3,
+        Some(Ok(_)) => return Err(Error::Fixed("NOPROTO unsupported protocol version")),
+        Some(Err(_)) => {
+            return Err(Error::Fixed("ERR Protocol version is not an integer or out of range"));
+        }
+    };
+    let (mut user, mut name, mut words) = (None, None, args.get(2..).unwrap_or_default());
+    while let [option, rest @ ..] = words {
+        words = match rest {
+            [login, _, rest @ ..] if option.is("auth") => {
+                user = Some(*login);
+                rest
+            }
+            [chosen, rest @ ..] if option.is("setname") => {
+                name = Some(checked_name(chosen)?);
+                rest
+            }
+            _ => {
+                return Err(Error::joined(&[
+                    b"ERR Syntax error in HELLO option '",
+                    quotable(option, usize::MAX),
+                    b"'",
+                ]));
+            }
+        };
+    }
+    user.map(log_in).transpose()?;
+    if let Some(name) = name {
+        client.session.card.profile.lock().unwrap().name = name;
+    }
+    client.session.set_protocol(resp3);
+    reply.resp3 = resp3;
+    reply.map(7);
+    ["server", "redis", "version", REDIS_VERSION, "proto"]
+        .into_iter()
+        .for_each(|text| reply.text(text));
+    reply.count(2 + usize::from(resp3));
+    reply.text("id");
+    reply.integer(client.session.card.owner.id as i64);
+    ["mode", "standalone", "role", "master", "modules"]
+        .into_iter()
+        .for_each(|text| reply.text(text));
+    reply.array(0);
+    Ok(())
+}
+
+fn quit(client: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    client.session.is_closing = true;
+    reply.ok();
+    Ok(())
+}
+
+fn reset(client: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    client.session.select(0);
+    client.session.set_protocol(false);
+    client.session.card.profile.lock().unwrap().name.clear();
+    reply.simple("RESET");
+    Ok(())
+}

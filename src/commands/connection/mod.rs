@@ -1,0 +1,8 @@
+//! The commands about a connection, the caller's or another.
+
+mod clients;
+mod handshake;
+
+use super::prelude::*;
+
+pub const COMMANDS: &[&[Command]] = &[handshake::COMMANDS, clients::COMMANDS];

@@ -1,0 +1,69 @@
+//! Whole databases.
+
+use crate::commands::prelude::*;
+use crate::config::Config;
+use crate::keyspace::Table;
+
+const FLUSH_TIPS: &str = "request_policy:all_shards response_policy:all_succeeded";
+const NO_SUCH_DATABASE: Error = Error::Fixed("ERR DB index is out of range");
+
+pub const COMMANDS: &[Command] = &[
+    Command::new("dbsize", 1, "readonly fast @keyspace", dbsize)
+        .route(Route::Everywhere)
+        .tips("request_policy:all_shards response_policy:agg_sum")
+        .about("1.0.0", "Counts the keys of the current database."),
+    Command::new("flushdb", -1, "write @keyspace @dangerous", flushdb)
+        .route(Route::Everywhere)
+        .tips(FLUSH_TIPS)
+        .about("1.0.0", "Empties the current database."),
+    Command::new("flushall", -1, "write @keyspace @dangerous", flushall)
+        .route(Route::Everywhere)
+        .tips(FLUSH_TIPS)
+        .about("1.0.0", "Empties every database."),
+    Command::new("swapdb", 3, "write fast @keyspace @dangerous", swapdb)
+        .route(Route::Everywhere)
+        .about("4.0.0", "Exchanges the contents of two databases."),
+];
+
+fn small_integer(word: &[u8]) -> Result<i64, Error> {
+    word.integer_in(i32::MIN.into()..=i32::MAX.into())
+}
+
+pub fn database_index(word: &[u8], config: &Config) -> Result<usize, Error> {
+    usize::try_from(small_integer(word)?)
+        .ok()
+        .filter(|&index| index < config.databases)
+        .ok_or(NO_SUCH_DATABASE)
+}
+
+/// Whether `words` are SYNC, ASYNC or nothing. Either way, memory is freed on another thread.
+pub fn flush_mode(words: &[&[u8]]) -> Option<()> {
+    (words.len() <= 1 && words.iter().all(|word| word.is("sync") || word.is("async"))).then_some(())
+}
+
+fn dbsize(db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    reply.count(db.tables().map(Table::len).sum());
+    Ok(())
+}
+
+fn flushdb(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    flush_mode(args.from(1)).ok_or(Error::SYNTAX)?;
+    db.flush();
+    reply.ok();
+    Ok(())
+}
+
+fn flushall(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    flush_mode(args.from(1)).ok_or(Error::SYNTAX)?;
+    (0..db.config().databases).for_each(|index| db.other(index).flush());
+    reply.ok();
+    Ok(())
+}
+
+fn swapdb(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    small_integer(args[1]).map_err(|_| Error::Fixed("ERR invalid first DB index"))?;
+    small_integer(args[2]).map_err(|_| Error::Fixed("ERR invalid second DB index"))?;
+    db.swap(database_index(args[1], db.config())?, database_index(args[2], db.config())?);
+    reply.ok();
+    Ok(())
+}

@@ -1,0 +1,60 @@
+//! Asking after keys, and removing them.
+
+use crate::commands::prelude::*;
+use crate::commands::table::{Combine, DataHandler};
+
+/// A command that counts the keys for which `each` writes a byte.
+macro_rules! counting {
+    ($name:literal, $flags:literal, $key_flags:literal, $each:ident) => {
+        Command::new($name, -2, $flags, |db, args, reply| count_all(db, args, reply, $each))
+            .keys(&[KeySpec::range(1, -1, 1, $key_flags)])
+            .route(Route::Split { step: 1, each: $each, combine: Combine::Count })
+            .tips("request_policy:multi_shard response_policy:agg_sum")
+    };
+}
+
+pub const COMMANDS: &[Command] = &[
+    counting!("del", "write @keyspace", "RM delete", del).about("1.0.0", "Removes keys."),
+    counting!("unlink", "write fast @keyspace", "RM delete", del)
+        .about("4.0.0", "The same as DEL."),
+    counting!("exists", "readonly fast @keyspace", "RO", exists)
+        .about("1.0.0", "Counts the keys that exist."),
+    counting!("touch", "readonly fast @keyspace", "RO", touch)
+        .about("3.2.1", "Marks keys as just used."),
+    Command::new("type", 2, "readonly fast @keyspace", type_of)
+        .keys(&[KeySpec::at(1, "RO")])
+        .about("1.0.0", "Names the type that a key holds."),
+];
+
+fn count_all(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply, each: DataHandler) -> Outcome {
+    let start = reply.mark();
+    args.windows(2).try_for_each(|words| each(db, &Args::new(words), reply))?;
+    let count = reply.len_since(start);
+    reply.rewind(start);
+    reply.count(count);
+    Ok(())
+}
+
+fn count_if(counts: bool, reply: &mut Reply) -> Outcome {
+    if counts {
+        reply.raw(b"1");
+    }
+    Ok(())
+}
+
+fn del(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    count_if(db.delete(args.key(1)), reply)
+}
+
+fn exists(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    count_if(db.inspect(args.key(1)).is_some(), reply)
+}
+
+fn touch(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    count_if(db.read(args.key(1)).is_some(), reply)
+}
+
+fn type_of(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    reply.simple(db.inspect(args.key(1)).map_or("none", |record| record.kind().name()));
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! Finding keys without knowing their names.
+
+use crate::base::glob;
+use crate::commands::prelude::*;
+use crate::commands::scan::{ScanOptions, Scanned, parse_cursor, write_page};
+use crate::keyspace::{Record, Table};
+
+/// RANDOMKEY's tries before it walks the keys, in case nearly all have expired.
+const RANDOM_TRIES: usize = 100;
+
+pub const COMMANDS: &[Command] = &[
+    Command::new("scan", -2, "readonly @keyspace", scan)
+        .route(Route::Everywhere)
+        .tips("nondeterministic_output request_policy:special response_policy:special")
+        .about("2.8.0", "Walks the keys, a few at a time."),
+    Command::new("keys", 2, "readonly @keyspace @dangerous", keys)
+        .route(Route::Everywhere)
+        .tips("request_policy:all_shards nondeterministic_output_order")
+        .about("1.0.0", "Lists all keys that match a pattern, at one go."),
+    Command::new("randomkey", 1, "readonly @keyspace", randomkey)
+        .route(Route::Everywhere)
+        .tips("request_policy:all_shards response_policy:special nondeterministic_output")
+        .about("1.0.0", "Picks a key at random."),
+];
+
+/// A cursor is a shard's index, above 32 bits of position in that shard's table.
+fn scan(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let (cursor, options) =
+        (parse_cursor(args[1])?, ScanOptions::parse(args.from(2), Scanned::Keys)?);
+    write_page(reply, |reply| {
+        let (mut position, mut seen, mut written) = (cursor as u32, 0, 0);
+        for (shard, table) in db.tables().enumerate().skip((cursor >> 32) as usize) {
+            if seen < options.count {
+                position = table.scan(position, options.count - seen, |record| {
+                    seen += 1;
+                    let has_type =
+                        options.type_name.is_none_or(|name| name.is(record.kind().name()));
+                    if options.admits(record.key()) && db.is_live(record) && has_type {
+                        reply.bulk(record.key());
+                        written += 1;
+                    }
+                });
+                if position == 0 {
+                    continue;
+                }
+            }
+            if !table.is_empty() {
+                return ((shard as u64) << 32 | u64::from(position), written);
+            }
+        }
+        (0, written)
+    });
+    Ok(())
+}
+
+fn all_records<'a>(db: &'a Db<'_>) -> impl Iterator<Item = &'a Record> {
+    db.tables().flat_map(|table| table.records().iter())
+}
+
+fn keys(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let is_match = |record: &&Record| args[1] == b"*" || glob::matches(args[1], record.key());
+    let found = all_records(db).filter(is_match).filter(|record| !record.has_expired(db.now()));
+    let start = reply.mark();
+    let count = found.inspect(|record| reply.bulk(record.key())).count();
+    reply.insert_at(start, |reply| reply.array(count));
+    Ok(())
+}
+
+fn random_record<'a>(db: &'a Db<'_>) -> Option<&'a Record> {
+    let mut index = fastrand::choice(0..db.tables().map(Table::len).sum::<usize>())?;
+    let table = db
+        .tables()
+        .find(|table| index.checked_sub(table.len()).map(|rest| index = rest).is_none())?;
+    table.records().random().map(|place| table.records().at(place))
+}
+
+fn randomkey(db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let picks = std::iter::from_fn(|| random_record(db)).take(RANDOM_TRIES);
+    reply.bulk_or_null(
+        picks.chain(all_records(db)).find(|record| db.is_live(record)).map(Record::key),
+    );
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! The figures that the server keeps about itself, for INFO and CLIENT.
+
+use super::client::Card;
+use crate::base::UnixMs;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+
+/// The version of Redis whose behaviour minium has. Clients gate features on it.
+pub const REDIS_VERSION: &str = "7.4.0";
+
+#[derive(Clone, Copy)]
+pub enum Counter {
+    ConnectionsReceived,
+    ConnectionsRejected,
+    Commands,
+    BytesIn,
+    BytesOut,
+    Hits,
+    Misses,
+    Errors,
+    ExpiredKeys,
+    ExpiredFields,
+    QueryLimitDisconnections,
+    OutputLimitDisconnections,
+    /// Last, since it is not reset with the others.
+    Changes,
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+pub struct CoreStatus {
+    counters: [AtomicU64; Counter::Changes as usize + 1],
+    pub connections: AtomicUsize,
+    pub io_driver: OnceLock<&'static str>,
+}
+
+impl CoreStatus {
+    #[inline]
+    pub fn add(&self, counter: Counter, amount: u64) {
+        if amount > 0 {
+            self.counters[counter as usize].fetch_add(amount, Relaxed);
+        }
+    }
+
+    pub fn get(&self, counter: Counter) -> u64 {
+        self.counters[counter as usize].load(Relaxed)
+    }
+}
+
+pub struct Status {
+    pub started_at: UnixMs,
+    pub run_id: String,
+    pub cores: Box<[CoreStatus]>,
+    pub clients: Mutex<BTreeMap<u64, Arc<Card>>>,
+}
+
+impl Status {
+    pub fn new(cores: usize, now: UnixMs) -> Self {
+        let run_id = std::iter::repeat_with(|| fastrand::digit(16)).take(40).collect();
+        let cores = (0..cores).map(|_| CoreStatus::default()).collect();
+        Self { started_at: now, run_id, cores, clients: Mutex::default() }
+    }
+
+    pub fn total(&self, counter: Counter) -> u64 {
+        self.cores.iter().map(|core| core.get(counter)).sum()
+    }
+
+    pub fn connections(&self) -> usize {
+        self.cores.iter().map(|core| core.connections.load(Relaxed)).sum()
+    }
+
+    pub fn reset(&self) {
+        let counters =
+            self.cores.iter().flat_map(|core| &core.counters[..Counter::Changes as usize]);
+        counters.for_each(|counter| counter.store(0, Relaxed));
+    }
+}

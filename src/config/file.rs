@@ -1,0 +1,103 @@
+//! Reads configuration files, as people really save them.
+
+use super::syntax::Cause;
+use super::{Config, find};
+use crate::base::words;
+use std::path::Path;
+
+const DEEPEST_INCLUDE: usize = 16;
+/// Directives that Redis still reads, and ignores.
+const RETIRED: [&str; 4] = [
+    "list-max-ziplist-entries",
+    "list-max-ziplist-value",
+    "lua-replicate-commands",
+    "gopher-enabled",
+];
+/// Lines whose values are kept out of error messages.
+const SECRET: [&str; 5] =
+    ["requirepass", "masterauth", "user", "tls-key-file-pass", "tls-client-key-file-pass"];
+
+impl Config {
+    pub(super) fn read_file(&mut self, path: &Path, depth: usize) -> Result<(), Cause> {
+        let content = std::fs::read(path)
+            .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        self.read_text(&content, &path.display().to_string(), depth)
+    }
+
+    pub(super) fn read_text(
+        &mut self,
+        content: &[u8],
+        source: &str,
+        depth: usize,
+    ) -> Result<(), Cause> {
+        if content.contains(&0) {
+            return Err(format!("{source} has NUL bytes, as UTF-16 does: save it as UTF-8"));
+        }
+        let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
+        let ending = if content.contains(&b'\n') { b'\n' } else { b'\r' };
+        for (index, line) in content.split(|&byte| byte == ending).enumerate() {
+            let read = match words::split_until(line, starts_comment) {
+                Ok(words) => self.read_line(&words, depth),
+                Err(_) => Err("unbalanced quotes".into()),
+            };
+            read.map_err(|cause| {
+                format!("{source}, line {}: '{}': {cause}", index + 1, quotable(line))
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn read_line(&mut self, words: &[Vec<u8>], depth: usize) -> Result<(), Cause> {
+        let [name, arguments @ ..] = words else { return Ok(()) };
+        let arguments: Vec<&[u8]> = arguments.iter().map(Vec::as_slice).collect();
+        match (&*String::from_utf8_lossy(name).to_ascii_lowercase(), &arguments[..]) {
+            ("include", [pattern]) => self.include(&String::from_utf8_lossy(pattern), depth + 1),
+            ("loadmodule", _) => Err("minium cannot load modules".into()),
+            ("user" | "rename-command", _) => {
+                Err("minium has no access control, and will not pretend to".into())
+            }
+            (name, _) if RETIRED.contains(&name) => Ok(()),
+            _ => find(name).ok_or("no such directive")?.apply(self, &arguments),
+        }
+    }
+
+    /// A pattern may match no file, but a plain name must exist.
+    fn include(&mut self, pattern: &str, depth: usize) -> Result<(), Cause> {
+        if depth > DEEPEST_INCLUDE {
+            return Err("includes nest too deeply: does a file include itself?".into());
+        }
+        if !pattern.contains(['*', '?', '[']) {
+            return self.read_file(&Path::new(&self.dir).join(pattern), depth);
+        }
+        let pattern = Path::new(&glob::Pattern::escape(&self.dir)).join(pattern);
+        let options =
+            glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        for path in glob::glob_with(&pattern.to_string_lossy(), options)
+            .map_err(|error| error.to_string())?
+        {
+            self.read_file(&path.map_err(|error| error.to_string())?, depth)?;
+        }
+        Ok(())
+    }
+}
+
+/// A `#` at the start of a word begins a comment, unless it begins the line's first value, which
+/// may be a password, or a password's hash in a `user` line.
+pub(super) fn starts_comment(before: &[Vec<u8>], rest: &[u8]) -> bool {
+    let [b'#', after @ ..] = rest else { return false };
+    match before {
+        [_] => false,
+        [name, ..] if name.eq_ignore_ascii_case(b"user") => {
+            !after.get(..64).is_some_and(|hash| hash.iter().all(u8::is_ascii_hexdigit))
+        }
+        _ => true,
+    }
+}
+
+pub(super) fn quotable(line: &[u8]) -> String {
+    let line = String::from_utf8_lossy(line.trim_ascii()).replace(char::is_control, " ");
+    match line.split_once(' ') {
+        Some((name, _)) if SECRET.contains(&&*name.to_ascii_lowercase()) => format!("{name} ..."),
+        _ => line,
+    }
+}

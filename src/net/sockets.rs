@@ -1,0 +1,71 @@
+//! The table of open sockets and their output, which both drivers keep.
+
+use super::outbox::Spares;
+use super::{Outbox, Token};
+use slab::Slab;
+use std::os::fd::OwnedFd;
+
+/// `State` is whatever else the driver must remember.
+pub struct Socket<State> {
+    pub fd: OwnedFd,
+    pub outbox: Outbox,
+    pub is_paused: bool,
+    /// The peer has sent all that it will.
+    pub has_ended: bool,
+    pub state: State,
+    is_dirty: bool,
+}
+
+impl<State> Socket<State> {
+    pub fn wants_input(&self) -> bool {
+        !self.is_paused && !self.has_ended
+    }
+}
+
+#[derive(Default)]
+pub struct Sockets<State> {
+    pub open: Slab<Socket<State>>,
+    pub spares: Spares,
+    /// Sockets that the next flush must look at, in the order that they became so.
+    dirty: std::collections::VecDeque<Token>,
+}
+
+impl<State: Default> Sockets<State> {
+    pub fn insert(&mut self, fd: OwnedFd) -> Token {
+        let (outbox, state) = Default::default();
+        self.open.insert(Socket {
+            fd,
+            outbox,
+            is_paused: false,
+            has_ended: false,
+            state,
+            is_dirty: false,
+        }) as Token
+    }
+
+    #[inline]
+    pub fn mark_dirty(&mut self, token: Token) -> &mut Socket<State> {
+        let socket = &mut self.open[token as usize];
+        if !std::mem::replace(&mut socket.is_dirty, true) {
+            self.dirty.push_back(token);
+        }
+        socket
+    }
+
+    #[inline]
+    pub fn next_dirty(&mut self) -> Option<Token> {
+        loop {
+            let token = self.dirty.pop_front()?;
+            if let Some(socket) = self.open.get_mut(token as usize) {
+                socket.is_dirty = false;
+                return Some(token);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn output(&mut self, token: Token) -> &mut Vec<u8> {
+        self.mark_dirty(token);
+        self.open[token as usize].outbox.back(&mut self.spares)
+    }
+}

@@ -1,0 +1,87 @@
+//! A connection's bytes that could not be parsed as they arrived: the start of an unfinished
+//! request, or whole requests that must wait their turn. An idle connection's inbox holds no memory.
+
+use super::Requests;
+use super::parse::{self, ProtocolError};
+
+/// How much is handed over at once, unless one request is longer.
+const WINDOW: usize = 16 << 10;
+/// A request this long is handed over in its buffer, not copied.
+const LONG_REQUEST: usize = 64 << 10;
+
+#[derive(Default)]
+pub struct Inbox {
+    bytes: Vec<u8>,
+    start: usize,
+    /// How far the first request has been checked, and how many of its words lie beyond. A request
+    /// that arrives in many pieces is thus read once, not once for each piece.
+    checked: Option<(usize, usize)>,
+}
+
+impl Inbox {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.bytes.len() - self.start
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn push(&mut self, bytes: &[u8]) {
+        if self.start > self.len() {
+            self.bytes.drain(..self.start);
+            self.start = 0;
+        }
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// The length of the first request, once all of it is here.
+    pub fn first_len(&mut self, longest_bulk: usize) -> Result<Option<usize>, ProtocolError> {
+        let input = &self.bytes[self.start..];
+        if input.first() != Some(&b'*') {
+            return Ok(parse::inline(input)?.map(|(_, rest)| input.len() - rest.len()));
+        }
+        if self.checked.is_none() {
+            self.checked =
+                parse::count(input)?.map(|(count, rest)| (input.len() - rest.len(), count));
+        }
+        let Some((end, words_left)) = &mut self.checked else { return Ok(None) };
+        while *words_left > 0 {
+            let Some((_, rest)) = parse::bulk(&input[*end..], longest_bulk)? else {
+                return Ok(None);
+            };
+            (*end, *words_left) = (input.len() - rest.len(), *words_left - 1);
+        }
+        Ok(Some(*end))
+    }
+
+    /// Loads at least the first request, of length `first_len`, into `requests`. Call `give_back`
+    /// after parsing.
+    pub fn hand_over(&mut self, first_len: usize, requests: &mut Requests) {
+        self.checked = None;
+        let end = self.start + first_len;
+        if first_len >= LONG_REQUEST && self.len() < 2 * first_len {
+            let rest = self.bytes[end..].to_vec();
+            requests.adopt(std::mem::replace(&mut self.bytes, rest), self.start..end);
+            self.start = 0;
+        } else {
+            let end = end.max(self.start + self.len().min(WINDOW));
+            requests.load(&self.bytes[self.start..end]);
+            self.start = end;
+        }
+    }
+
+    /// Takes back what was handed over and not parsed.
+    pub fn give_back(&mut self, requests: &Requests) {
+        match self.start.checked_sub(requests.unparsed().len()) {
+            Some(start) => self.start = start,
+            None => self.bytes = [requests.unparsed(), &self.bytes].concat(),
+        }
+        if self.is_empty() {
+            *self = Self::default();
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Puts replies from several parts back into the order in which their commands were sent.
+
+use super::{Batch, OPS_KEPT};
+use crate::base::bytes;
+use crate::keyspace::ShardSet;
+use crate::resp::Reply;
+
+/// A shard's index, or one of the two numbers after the last: the section, and local replies.
+pub type Source = u16;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Action {
+    /// Copy the source's replies.
+    Copy,
+    /// Count the source's bytes instead.
+    Count,
+    /// Reply with the count so far.
+    Total,
+}
+
+/// Takes what a source has not yet given, up to the end of its reply number `last`.
+struct Step {
+    last: u32,
+    source: Source,
+    action: Action,
+}
+
+pub struct Plan {
+    steps: Vec<Step>,
+    /// Steps before this belong to earlier runs.
+    run_start: usize,
+    /// How many bytes have been taken from each source.
+    taken: Box<[usize]>,
+}
+
+impl Plan {
+    pub fn new(shards: usize) -> Self {
+        Self { steps: Vec::new(), run_start: 0, taken: vec![0; shards + 2].into() }
+    }
+
+    pub fn section(&self) -> Source {
+        self.taken.len() as Source - 2
+    }
+
+    pub fn local(&self) -> Source {
+        self.taken.len() as Source - 1
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, action: Action, source: Source, last: usize) {
+        let last = last as u32;
+        // With one shard a whole run is one copy. With more, the test would mostly be mispredicted.
+        if self.section() == 1
+            && self.steps.len() > self.run_start
+            && let Some(step) =
+                self.steps.last_mut().filter(|step| step.source == source && step.action == action)
+        {
+            step.last = last;
+        } else {
+            self.steps.push(Step { last, source, action });
+        }
+    }
+
+    /// Returns where the run's steps end.
+    pub fn end_run(&mut self) -> usize {
+        self.run_start = self.steps.len();
+        self.run_start
+    }
+
+    pub fn clear(&mut self, shards: ShardSet) {
+        self.steps.clear();
+        self.steps.shrink_to(OPS_KEPT);
+        self.run_start = 0;
+        let section = usize::from(self.section());
+        shards.iter().chain([section, section + 1]).for_each(|source| self.taken[source] = 0);
+    }
+}
+
+impl Batch {
+    /// Appends the replies of a run to `output`. Every run must be taken, in order.
+    pub fn take_replies(&mut self, run: usize, output: &mut Vec<u8>) {
+        let runs = &self.common.runs;
+        let steps =
+            run.checked_sub(1).map_or(0, |before| runs[before].end_step)..runs[run].end_step;
+        let mut count = 0;
+        for index in steps {
+            let Step { last, source, action } = self.plan.steps[index];
+            if action == Action::Total {
+                let mut reply = Reply { bytes: std::mem::take(output), resp3: false };
+                reply.count(std::mem::take(&mut count));
+                *output = reply.bytes;
+                continue;
+            }
+            let from = self.output(source);
+            let range = self.plan.taken[usize::from(source)]..from.ends[last as usize];
+            if action == Action::Copy {
+                bytes::append(output, [&from.reply.bytes[range.clone()]]);
+            } else {
+                count += range.len();
+            }
+            self.plan.taken[usize::from(source)] = range.end;
+        }
+    }
+}

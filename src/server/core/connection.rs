@@ -1,0 +1,198 @@
+//! A connection's state on its core, and its life from adoption to close.
+
+use super::Core;
+use crate::base::{UnixMs, log};
+use crate::commands::status::Counter;
+use crate::commands::{Card, Origin, Session};
+use crate::keyspace::waiters::{Owner, Waiter};
+use crate::net::Token;
+use crate::resp::Inbox;
+use std::ops::{Index, IndexMut};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Whether a connection's next request may be parsed.
+pub enum Gate {
+    Open,
+    /// Not until the batch with its last command is finished.
+    Barrier,
+    Blocked(Arc<Waiter>),
+    /// Never. It is closed when no batch refers to it, and what it has not been sent is lost.
+    Dropped,
+}
+
+pub struct Connection {
+    pub session: Session,
+    pub inbox: Inbox,
+    pub gate: Gate,
+    /// How many runs it has in unanswered batches.
+    pub runs: u32,
+    /// The number of the last batch in whose section it had a command.
+    pub gathered_in: u64,
+    /// The last turn in which it sent anything, and how many bytes.
+    pub received: (u64, usize),
+    pub is_runnable: bool,
+    pub is_paused: bool,
+    /// The peer will send nothing more.
+    pub has_ended: bool,
+    pub is_draining: bool,
+    pub over_soft_limit_since: Option<UnixMs>,
+    /// The turn of its last input, and its unsent bytes, when it was last checked for idleness.
+    pub progress_at_patrol: (u64, usize),
+}
+
+impl Connection {
+    #[inline]
+    pub fn may_parse(&self) -> bool {
+        matches!(self.gate, Gate::Open) && !self.session.is_closing
+    }
+}
+
+#[derive(Default)]
+pub struct Connections(Vec<Option<Connection>>);
+
+impl Connections {
+    pub fn get_mut(&mut self, token: Token) -> Option<&mut Connection> {
+        self.0[token as usize].as_mut()
+    }
+
+    pub fn has(&self, owner: Owner) -> bool {
+        self.0[owner.token as usize]
+            .as_ref()
+            .is_some_and(|connection| connection.session.card.owner.id == owner.id)
+    }
+
+    pub fn tokens(&self) -> Vec<Token> {
+        self.0.iter().flatten().map(|connection| connection.session.card.owner.token).collect()
+    }
+}
+
+impl Index<Token> for Connections {
+    type Output = Connection;
+
+    #[inline]
+    fn index(&self, token: Token) -> &Connection {
+        self.0[token as usize].as_ref().expect("an open connection")
+    }
+}
+
+impl IndexMut<Token> for Connections {
+    #[inline]
+    fn index_mut(&mut self, token: Token) -> &mut Connection {
+        self.0[token as usize].as_mut().expect("an open connection")
+    }
+}
+
+impl Core<'_> {
+    pub(super) fn adopt(&mut self, socket: OwnedFd, origin: Origin) {
+        let token = match self.driver.adopt(socket) {
+            Ok(token) => token,
+            Err(error) => {
+                self.status.connections.fetch_sub(1, Relaxed);
+                return log::warning(format_args!("Could not serve {}: {error}", origin.address));
+            }
+        };
+        log::verbose(format_args!("Accepted {}", origin.address));
+        let card = Arc::new(Card::new(origin, self.port.core(), token));
+        self.shared.status.clients.lock().unwrap().insert(card.owner.id, Arc::clone(&card));
+        let slots = &mut self.connections.0;
+        slots.resize_with(slots.len().max(token as usize + 1), || None);
+        slots[token as usize] = Some(Connection {
+            session: Session::new(card),
+            inbox: Inbox::default(),
+            gate: Gate::Open,
+            runs: 0,
+            gathered_in: 0,
+            received: (0, 0),
+            is_runnable: false,
+            is_paused: false,
+            has_ended: false,
+            is_draining: false,
+            over_soft_limit_since: None,
+            progress_at_patrol: (0, 0),
+        });
+    }
+
+    /// Closes a connection without sending it anything more.
+    pub(super) fn drop_connection(&mut self, token: Token) {
+        let connection = &mut self.connections[token];
+        connection.inbox = Inbox::default();
+        connection.session.is_closing = true;
+        if let Gate::Blocked(waiter) = std::mem::replace(&mut connection.gate, Gate::Dropped) {
+            self.abandon_wait(&waiter, Vec::new());
+        }
+        if self.connections[token].runs == 0 {
+            self.close(token);
+        }
+    }
+
+    #[cold]
+    pub(super) fn drop_for_limit(&mut self, token: Token, limit: &str, counter: Counter) {
+        let origin = &self.connections[token].session.card.origin;
+        log::warning(format_args!(
+            "Closed client {} at {}, which was over {limit}",
+            origin.id, origin.address
+        ));
+        self.status.add(counter, 1);
+        self.drop_connection(token);
+    }
+
+    fn close(&mut self, token: Token) {
+        let connection = self.connections.0[token as usize].take().expect("an open connection");
+        self.shared.status.clients.lock().unwrap().remove(&connection.session.card.owner.id);
+        self.status.connections.fetch_sub(1, Relaxed);
+        self.driver.close(token);
+        if connection.is_draining {
+            self.draining.retain(|&other| other != token);
+        }
+    }
+
+    /// Moves a connection towards its close, if it has nothing left to ask or to be answered.
+    #[inline]
+    pub(super) fn close_if_over(&mut self, token: Token) {
+        let connection = &mut self.connections[token];
+        if !connection.session.is_closing && !connection.has_ended {
+            return;
+        }
+        match connection.gate {
+            Gate::Blocked(_) | Gate::Dropped => self.drop_connection(token),
+            _ if connection.runs > 0 || connection.is_runnable || connection.is_draining => {}
+            _ => {
+                connection.is_draining = true;
+                self.draining.push(token);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn close_drained(&mut self) {
+        let drained: Vec<_> =
+            self.draining.extract_if(.., |token| self.driver.unsent(*token) == 0).collect();
+        for token in drained {
+            self.connections[token].is_draining = false;
+            self.close(token);
+        }
+    }
+
+    /// Applies `client-output-buffer-limit`, after output was added or time has passed.
+    #[inline]
+    pub(super) fn enforce_output_limit(&mut self, token: Token) {
+        let limit = &self.config.client_output_buffer_limit.normal;
+        if limit.hard == 0 && limit.soft == 0 {
+            return;
+        }
+        let (unsent, now) = (self.driver.unsent(token), self.time.unix());
+        let since = &mut self.connections[token].over_soft_limit_since;
+        *since = (limit.soft > 0 && unsent >= limit.soft).then(|| since.unwrap_or(now));
+        let is_overdue =
+            since.is_some_and(|since| (now - since) / 1000 > limit.soft_seconds as i64);
+        if is_overdue || limit.hard > 0 && unsent >= limit.hard {
+            self.drop_for_limit(
+                token,
+                "client-output-buffer-limit",
+                Counter::OutputLimitDisconnections,
+            );
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! One core's loop. Each turn it reads what has arrived, sends it through the mesh as batches,
+//! answers the batches that are finished, and sleeps if there is nothing more to do.
+
+mod connection;
+mod flight;
+mod intake;
+mod timers;
+
+use super::batch::{Batch, Names, Port};
+use super::clock::Reading;
+use super::shared::{Message, Shared};
+use crate::commands::status::CoreStatus;
+use crate::config::Config;
+use crate::mesh::Stop;
+use crate::net::{Driver, Token};
+use connection::Connections;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+use timers::Timers;
+
+pub struct Core<'a> {
+    shared: &'a Shared,
+    status: &'a CoreStatus,
+    port: Port,
+    driver: Box<dyn Driver>,
+    config: Arc<Config>,
+    config_version: u64,
+    /// As of the last time that it was needed.
+    time: Reading,
+    turn: u64,
+    names: Names,
+    connections: Connections,
+    /// Connections with requests waiting in their inboxes.
+    runnable: VecDeque<Token>,
+    /// Connections to close once their output is sent.
+    draining: Vec<Token>,
+    timers: Timers,
+
+    /// The batch being filled, and how many came before it.
+    filling: Box<Batch>,
+    batch_number: u64,
+    /// Submitted batches, oldest first, which is the order in which they are answered.
+    flights: VecDeque<Box<Batch>>,
+    #[expect(clippy::vec_box, reason = "batches move between these fields")]
+    spare_batches: Vec<Box<Batch>>,
+    stops: Vec<Stop>,
+    /// Whether this core's shard lately took so long that others' are worth waking their owners for.
+    is_work_heavy: bool,
+}
+
+impl<'a> Core<'a> {
+    pub fn new(shared: &'a Shared, port: Port, driver: Box<dyn Driver>) -> Self {
+        let (config_version, config) = (shared.config_version(), shared.config());
+        Self {
+            shared,
+            status: &shared.status.cores[port.core()],
+            filling: Batch::new(&port, config.shards),
+            port,
+            driver,
+            config,
+            config_version,
+            time: shared.clock.read(),
+            turn: 0,
+            names: Names::default(),
+            connections: Connections::default(),
+            runnable: VecDeque::new(),
+            draining: Vec::new(),
+            timers: Timers::default(),
+            batch_number: 1,
+            flights: VecDeque::new(),
+            spare_batches: Vec::new(),
+            stops: Vec::new(),
+            is_work_heavy: false,
+        }
+    }
+
+    pub fn run(mut self) {
+        loop {
+            let timeout = self.turn();
+            if self.shared.is_stopping() {
+                self.driver.wait(Some(Duration::ZERO));
+                // The process is about to end, which frees everything faster than dropping it would.
+                return std::mem::forget(self);
+            }
+            self.driver.wait(timeout);
+        }
+    }
+
+    /// Returns how long the core may sleep.
+    fn turn(&mut self) -> Option<Duration> {
+        self.port.answer();
+        self.turn += 1;
+        self.refresh_config();
+        self.take_events();
+        self.read_mail();
+        self.fire_timers();
+        self.resume_runnable();
+        self.dispatch();
+        let mut has_output = self.driver.flush();
+        if !has_output && self.help_own_batches() {
+            has_output = self.driver.flush();
+        }
+        self.close_drained();
+        let has_input = self.can_submit() && !(self.runnable.is_empty() && self.filling.is_empty());
+        let timeout =
+            if has_output || has_input { Some(Duration::ZERO) } else { self.time_to_next_timer() };
+        if timeout != Some(Duration::ZERO) && self.port.try_sleep() {
+            timeout
+        } else {
+            Some(Duration::ZERO)
+        }
+    }
+
+    #[inline]
+    fn refresh_config(&mut self) {
+        let version = self.shared.config_version();
+        if version != self.config_version {
+            (self.config_version, self.config) = (version, self.shared.config());
+        }
+    }
+
+    fn read_mail(&mut self) {
+        for message in self.shared.desks[self.port.core()].take_mail() {
+            match message {
+                Message::Adopt(socket, origin) => self.adopt(socket, origin),
+                Message::Served(owner) if self.connections.has(owner) => {
+                    self.finish_wait(owner.token)
+                }
+                Message::Disconnect(owner) if self.connections.has(owner) => {
+                    self.drop_connection(owner.token)
+                }
+                Message::Served(_) | Message::Disconnect(_) => {}
+            }
+        }
+    }
+}

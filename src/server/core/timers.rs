@@ -1,0 +1,149 @@
+//! All that happens because time has passed: expiry, blocked clients' timeouts, and idle clients.
+//! With none of them pending a core sleeps without a timeout, and reads no clock.
+
+use super::Core;
+use super::connection::Gate;
+use crate::base::{UnixMs, log};
+use crate::keyspace::waiters::Waiter;
+use crate::net::Token;
+use crate::resp::Reply;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+const PATROL_INTERVAL: i64 = 1000;
+/// Deadlines follow the wall clock, so a long sleep is broken to see whether it has been stepped.
+const LONGEST_SLEEP: i64 = 60_000;
+
+#[derive(Default)]
+pub struct Timers {
+    wait_deadlines: BTreeSet<(UnixMs, Token)>,
+    last_patrol: UnixMs,
+    pub is_sweeping: bool,
+}
+
+impl Core<'_> {
+    fn next_sweep(&self) -> UnixMs {
+        if self.timers.is_sweeping {
+            UnixMs::MAX
+        } else {
+            self.shared.desks[self.port.core()].next_sweep()
+        }
+    }
+
+    fn next_patrol(&self) -> UnixMs {
+        let is_needed =
+            self.config.timeout > 0 || self.config.client_output_buffer_limit.normal.soft > 0;
+        if is_needed { self.timers.last_patrol + PATROL_INTERVAL } else { UnixMs::MAX }
+    }
+
+    /// A deadline has passed only when its whole millisecond has.
+    fn next_timeout(&self) -> UnixMs {
+        self.timers
+            .wait_deadlines
+            .first()
+            .map_or(UnixMs::MAX, |&(deadline, _)| deadline.saturating_add(1))
+    }
+
+    fn next_timer(&self) -> Option<UnixMs> {
+        Some(self.next_sweep().min(self.next_patrol()).min(self.next_timeout()))
+            .filter(|&due| due < UnixMs::MAX)
+    }
+
+    pub(super) fn time_to_next_timer(&self) -> Option<Duration> {
+        let millis = self.next_timer()?.saturating_sub(self.shared.clock.read().unix());
+        Some(Duration::from_millis(millis.clamp(0, LONGEST_SLEEP) as u64))
+    }
+
+    pub(super) fn fire_timers(&mut self) {
+        if self.next_timer().is_none() {
+            return;
+        }
+        self.time = self.shared.clock.read();
+        let now = self.time.unix();
+        if self.next_sweep() <= now {
+            self.filling.part(self.port.core()).sweeps = true;
+            (self.filling.is_sweep, self.timers.is_sweeping) = (true, true);
+        }
+        while self.next_timeout() <= now {
+            let Some((_, token)) = self.timers.wait_deadlines.pop_first() else { break };
+            if let Gate::Blocked(waiter) = &self.connections[token].gate {
+                let mut reply = Reply::new(waiter.resp3);
+                reply.null_array();
+                self.abandon_wait(&Arc::clone(waiter), reply.bytes);
+                self.finish_wait(token);
+            }
+        }
+        if self.next_patrol() <= now {
+            self.timers.last_patrol = now;
+            self.connections.tokens().into_iter().for_each(|token| self.patrol(token, now));
+        }
+    }
+
+    fn patrol(&mut self, token: Token, now: UnixMs) {
+        let connection = &self.connections[token];
+        let (card, timeout) = (&connection.session.card, self.config.timeout as i64);
+        let unsent = self.driver.unsent(token);
+        // A long request or reply that is still moving is activity too.
+        let progress = (connection.received.0, unsent);
+        if progress != connection.progress_at_patrol {
+            card.set_last_active(now);
+        }
+        let is_idle = matches!(connection.gate, Gate::Open) && connection.runs == 0;
+        if is_idle && timeout > 0 && (now - card.last_active()) / 1000 >= timeout {
+            log::verbose(format_args!("Closed idle client {}", card.origin.address));
+            self.drop_connection(token);
+        } else {
+            self.connections[token].progress_at_patrol = progress;
+            self.enforce_output_limit(token);
+        }
+    }
+
+    /// The waiter's command has just blocked.
+    pub(super) fn begin_wait(&mut self, waiter: Arc<Waiter>) {
+        let token = waiter.owner.token;
+        let gate = &mut self.connections[token].gate;
+        if matches!(gate, Gate::Dropped) {
+            return self.abandon_wait(&waiter, Vec::new());
+        }
+        self.timers.wait_deadlines.extend(waiter.wait.deadline.map(|deadline| (deadline, token)));
+        *gate = Gate::Blocked(waiter);
+    }
+
+    /// Ends a wait with `reply`, unless one of its keys has already served it.
+    pub(super) fn abandon_wait(&mut self, waiter: &Arc<Waiter>, reply: Vec<u8>) {
+        self.cancel_timeout(waiter);
+        if let Some(claim) = waiter.claim() {
+            claim.serve(reply);
+            waiter
+                .shards
+                .iter()
+                .for_each(|shard| self.filling.part(shard).forgotten.push(Arc::clone(waiter)));
+        }
+    }
+
+    fn cancel_timeout(&mut self, waiter: &Waiter) {
+        if let Some(deadline) = waiter.wait.deadline {
+            self.timers.wait_deadlines.remove(&(deadline, waiter.owner.token));
+        }
+    }
+
+    /// Sends a blocked connection its reply, if it has one by now, and lets it go on.
+    pub(super) fn finish_wait(&mut self, token: Token) {
+        let connection = &mut self.connections[token];
+        if let Gate::Blocked(waiter) = &connection.gate
+            && let Some(reply) = waiter.take_reply()
+        {
+            let waiter = Arc::clone(waiter);
+            connection.gate = Gate::Open;
+            connection.session.card.set_last_active(self.shared.clock.read().unix());
+            self.cancel_timeout(&waiter);
+            self.driver.output(token).extend_from_slice(&reply);
+            self.status.add(crate::commands::status::Counter::BytesOut, reply.len() as u64);
+            self.enforce_output_limit(token);
+        }
+        if self.connections.get_mut(token).is_some() {
+            self.regulate(token);
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Start-up, the threads, and shutdown.
+
+mod acceptor;
+mod batch;
+mod clock;
+mod core;
+mod process;
+mod shared;
+
+use self::core::Core;
+use crate::base::log;
+use crate::commands::Host;
+use crate::config::Config;
+use crate::keyspace::reclaim;
+use crate::net::{self, listener};
+use batch::Port;
+use shared::Shared;
+use std::ffi::CString;
+use std::fs;
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Serves until it is told to stop. An error says, in one line, why it could not start.
+pub fn run(mut config: Config) -> Result<(), String> {
+    std::env::set_current_dir(&config.dir)
+        .map_err(|error| format!("Could not enter dir {:?}: {error}", config.dir))?;
+    log::set_level(config.loglevel);
+    if !config.logfile.is_empty() {
+        let opened = log::open(Path::new(&config.logfile));
+        opened.map_err(|error| format!("Could not open logfile {}: {error}", config.logfile))?;
+    }
+    if config.syslog_enabled {
+        let identity = CString::new(config.syslog_ident.as_str())
+            .map_err(|error| format!("syslog-ident: {error}"))?;
+        log::copy_to_syslog(identity, config.syslog_facility);
+    }
+    log::notice(format_args!("minium {VERSION} is starting, with {} shards", config.shards));
+    config.warnings().iter().for_each(|warning| log::warning(format_args!("{warning}")));
+    fit_maxclients(&mut config)?;
+    let listeners = listener::open_all(&config)?;
+    if config.daemonize {
+        process::daemonize().map_err(|error| format!("Could not detach: {error}"))?;
+    }
+    let stop_signals = process::catch_stop_signals()
+        .map_err(|error| format!("Could not catch signals: {error}"))?;
+    let own_files = write_own_files(&config);
+
+    reclaim::start();
+    let served = start_cores(config).map(|(shared, cores)| {
+        log::notice(format_args!("Ready to accept connections"));
+        notify_supervisor("READY=1");
+        acceptor::run(&shared, &listeners, &stop_signals);
+        notify_supervisor("STOPPING=1");
+        drop(listeners);
+        cores.into_iter().for_each(|core| core.join().expect("no core panics"));
+        log::warning(format_args!("minium has stopped"));
+    });
+    for path in own_files {
+        _ = fs::remove_file(path);
+    }
+    served
+}
+
+fn fit_maxclients(config: &mut Config) -> Result<(), String> {
+    match process::make_room_for_clients(config) {
+        0 => {
+            return Err(
+                "The limit on open files leaves no room for clients: raise it with 'ulimit -n'"
+                    .into(),
+            );
+        }
+        most if most < config.maxclients => {
+            log::warning(format_args!(
+                "maxclients is cut to {most} by the limit on open files ('ulimit -n')"
+            ));
+            config.maxclients = most;
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Writes the pid file, and returns the files to remove on the way out.
+fn write_own_files(config: &Config) -> Vec<std::path::PathBuf> {
+    let default = if config.daemonize { "/var/run/redis.pid" } else { "" };
+    let pidfile = if config.pidfile.is_empty() { default } else { &config.pidfile };
+    let is_written = !pidfile.is_empty()
+        && fs::write(pidfile, format!("{}\n", std::process::id()))
+            .inspect_err(|error| {
+                log::warning(format_args!("Could not write pidfile {pidfile}: {error}"))
+            })
+            .is_ok();
+    let files = [config.unixsocket.as_str()].into_iter().chain(is_written.then_some(pidfile));
+    files.filter_map(|file| std::path::absolute(file).ok()).collect()
+}
+
+fn notify_supervisor(state: &str) {
+    if let Err(error) = process::notify_supervisor(state) {
+        log::warning(format_args!("Could not notify systemd: {error}"));
+    }
+}
+
+/// Returns once every core has its driver.
+fn start_cores(config: Config) -> Result<(Arc<Shared>, Vec<JoinHandle<()>>), String> {
+    let processors = process::processors_for(config.shards);
+    let (shared, ports) =
+        Shared::new(config).map_err(|error| format!("Could not start: {error}"))?;
+    let mut cores = Vec::new();
+    let mut has_fallen_back = false;
+    for port in ports {
+        let (report, started) = mpsc::channel();
+        let (for_core, processor) =
+            (Arc::clone(&shared), processors.as_ref().map(|all| all[port.core()]));
+        let thread = thread::Builder::new().name(format!("core-{}", port.core()));
+        let spawned = thread.spawn(move || run_core(&for_core, port, processor, &report));
+        match spawned.and_then(|core| Ok((core, started.recv().expect("a core reports")?))) {
+            Ok((core, refusal)) => {
+                cores.push(core);
+                if let Some(error) =
+                    refusal.filter(|_| !std::mem::replace(&mut has_fallen_back, true))
+                {
+                    log::warning(format_args!("Using epoll, since io_uring cannot start: {error}"));
+                }
+            }
+            Err(error) => {
+                shared.shut_down();
+                return Err(error.to_string());
+            }
+        }
+    }
+    Ok((shared, cores))
+}
+
+type Report = mpsc::Sender<std::io::Result<Option<std::io::Error>>>;
+
+fn run_core(shared: &Shared, port: Port, processor: Option<usize>, report: &Report) {
+    if let Some(Err(error)) = processor.map(process::pin_to) {
+        log::warning(format_args!("Could not pin core {}: {error}", port.core()));
+    }
+    match net::start(shared.config().io_driver, shared.desks[port.core()].waker) {
+        Ok((driver, refusal)) => {
+            shared.status.cores[port.core()].io_driver.get_or_init(|| driver.name());
+            _ = report.send(Ok(refusal));
+            Core::new(shared, port, driver).run();
+        }
+        Err(error) => _ = report.send(Err(error)),
+    }
+}

@@ -1,0 +1,175 @@
+//! What every thread of the server can reach.
+
+use super::batch::{Mesh, Port};
+use super::clock::Clock;
+use super::process;
+use crate::base::{UnixMs, log};
+use crate::commands::status::Status;
+use crate::commands::{Host, Origin};
+use crate::config::{Config, set_failure};
+use crate::keyspace::Shard;
+use crate::keyspace::waiters::Owner;
+use rustix::event::{EventfdFlags, eventfd};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+pub enum Message {
+    Adopt(OwnedFd, Origin),
+    /// The connection's blocked command has its reply.
+    Served(Owner),
+    Disconnect(Owner),
+}
+
+/// How other threads reach one core, apart from through its shard.
+#[repr(align(128))]
+pub struct Desk {
+    pub waker: BorrowedFd<'static>,
+    mail: Mutex<Vec<Message>>,
+    has_mail: AtomicBool,
+    /// When its shard next has expired keys to sweep. Whoever holds the shard keeps it current.
+    next_sweep: AtomicI64,
+}
+
+impl Desk {
+    #[inline]
+    pub fn take_mail(&self) -> Vec<Message> {
+        if self.has_mail.load(SeqCst) && self.has_mail.swap(false, SeqCst) {
+            std::mem::take(&mut self.mail.lock().unwrap())
+        } else {
+            Vec::new()
+        }
+    }
+
+    #[inline]
+    pub fn next_sweep(&self) -> UnixMs {
+        self.next_sweep.load(SeqCst)
+    }
+}
+
+pub struct Shared {
+    pub mesh: Arc<Mesh>,
+    pub desks: Box<[Desk]>,
+    pub status: Status,
+    pub clock: Clock,
+    config: Mutex<Arc<Config>>,
+    config_version: AtomicU64,
+    is_stopping: AtomicBool,
+    /// Wakes the main thread.
+    pub main_waker: BorrowedFd<'static>,
+}
+
+fn new_waker() -> io::Result<BorrowedFd<'static>> {
+    let waker: &'static OwnedFd =
+        Box::leak(Box::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?));
+    Ok(waker.as_fd())
+}
+
+fn wake(waker: BorrowedFd<'_>) {
+    rustix::io::write(waker, &1u64.to_ne_bytes()).expect("an eventfd takes 2^64 writes");
+}
+
+impl Shared {
+    /// Makes the shards and the mesh, and returns each core's port with it.
+    pub fn new(config: Config) -> io::Result<(Arc<Self>, Vec<Port>)> {
+        let wakers = (0..config.shards).map(|_| new_waker()).collect::<io::Result<Vec<_>>>()?;
+        let desk = |&waker| Desk {
+            waker,
+            mail: Mutex::default(),
+            has_mail: false.into(),
+            next_sweep: UnixMs::MAX.into(),
+        };
+        let desks = wakers.iter().map(desk).collect();
+        let shards = (0..config.shards).map(|index| Shard::new(index, config.databases)).collect();
+        let ports = Port::connect(shards, move |core| wake(wakers[core]));
+        let clock = Clock::new();
+        let shared = Self {
+            mesh: Arc::clone(ports[0].mesh()),
+            desks,
+            status: Status::new(config.shards, clock.read().unix()),
+            clock,
+            config: Mutex::new(Arc::new(config)),
+            config_version: 0.into(),
+            is_stopping: false.into(),
+            main_waker: new_waker()?,
+        };
+        Ok((Arc::new(shared), ports))
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        Arc::clone(&self.config.lock().unwrap())
+    }
+
+    /// Changes whenever the settings do.
+    #[inline]
+    pub fn config_version(&self) -> u64 {
+        self.config_version.load(SeqCst)
+    }
+
+    #[inline]
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(SeqCst)
+    }
+
+    pub fn post(&self, core: usize, message: Message) {
+        self.desks[core].mail.lock().unwrap().push(message);
+        self.desks[core].has_mail.store(true, SeqCst);
+        self.mesh.ring(core);
+    }
+
+    /// Called by `holder` when it has run something on `shard`, whose owner may be asleep.
+    #[inline]
+    pub fn publish_next_sweep(&self, shard: &Shard, holder: usize) {
+        let (desk, due) = (&self.desks[shard.index], shard.next_sweep());
+        if due != desk.next_sweep()
+            && due < desk.next_sweep.swap(due, SeqCst)
+            && holder != shard.index
+        {
+            self.mesh.ring(shard.index);
+        }
+    }
+
+    fn ring_all(&self) {
+        (0..self.desks.len()).for_each(|core| self.mesh.ring(core));
+    }
+}
+
+impl Host for Shared {
+    fn status(&self) -> &Status {
+        &self.status
+    }
+
+    fn now(&self) -> UnixMs {
+        self.clock.read().unix()
+    }
+
+    fn reconfigure(&self, config: Config) -> Result<(), String> {
+        let current = &mut *self.config.lock().unwrap();
+        let most_clients = process::make_room_for_clients(&config);
+        if config.maxclients != current.maxclients && most_clients < config.maxclients {
+            let cause = "The operating system is not able to handle the specified number of clients, try with";
+            return Err(set_failure("maxclients", &format!("{cause} {most_clients}")));
+        }
+        if config.dir != current.dir {
+            std::env::set_current_dir(&config.dir)
+                .map_err(|error| set_failure("dir", &error.to_string()))?;
+        }
+        log::set_level(config.loglevel);
+        *current = Arc::new(config);
+        self.config_version.fetch_add(1, SeqCst);
+        self.ring_all();
+        Ok(())
+    }
+
+    fn disconnect(&self, owner: Owner) {
+        self.status.clients.lock().unwrap().remove(&owner.id);
+        self.post(owner.core, Message::Disconnect(owner));
+    }
+
+    fn shut_down(&self) {
+        self.is_stopping.store(true, SeqCst);
+        self.ring_all();
+        wake(self.main_waker);
+    }
+}
