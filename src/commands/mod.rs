@@ -7,6 +7,7 @@ pub mod args;
 pub mod blocking;
 mod client;
 mod error;
+pub mod multi_pop;
 pub mod picks;
 pub mod scan;
 pub mod status;
