@@ -5,27 +5,31 @@ use crate::base::{blocks::Pool, memory};
 use allocator_api2::alloc::{AllocError, Allocator, Global, Layout};
 use std::ptr::NonNull;
 
-/// Eight bytes and a control byte for each bucket, and hashbrown's trailing control group.
-const BLOCK: usize = SEGMENT_BUCKETS * 9 + 64;
-static POOL: Pool = Pool::new(BLOCK);
+/// An element and a control byte for each bucket, and hashbrown's trailing control group.
+const fn block_size(element: usize) -> usize {
+    SEGMENT_BUCKETS * (element + 1) + 64
+}
+
+const BLOCKS: [usize; 2] = [block_size(6), block_size(8)];
+static POOLS: [Pool; 2] = [Pool::new(BLOCKS[0]), Pool::new(BLOCKS[1])];
 
 #[derive(Clone, Copy, Default)]
 pub struct SegmentAllocator;
 
-fn is_pooled(size: usize) -> bool {
-    (BLOCK - 64..=BLOCK).contains(&size)
+fn pool_for(size: usize) -> Option<usize> {
+    BLOCKS.iter().position(|&block| (block - 64..=block).contains(&size))
 }
 
 pub fn footprint(size: usize) -> usize {
-    if is_pooled(size) { BLOCK } else { memory::footprint(size) }
+    pool_for(size).map_or(memory::footprint(size), |pool| BLOCKS[pool])
 }
 
 // SAFETY: a layout always picks the same source, and pool blocks are large and aligned enough.
 unsafe impl Allocator for SegmentAllocator {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         assert!(layout.align() <= 64);
-        if is_pooled(layout.size()) {
-            Ok(NonNull::slice_from_raw_parts(POOL.take(), layout.size()))
+        if let Some(pool) = pool_for(layout.size()) {
+            Ok(NonNull::slice_from_raw_parts(POOLS[pool].take(), layout.size()))
         } else {
             Global.allocate(layout)
         }
@@ -34,8 +38,8 @@ unsafe impl Allocator for SegmentAllocator {
     unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
         // SAFETY: the caller passes the layout that `allocate` was given.
         unsafe {
-            if is_pooled(layout.size()) {
-                POOL.give_back(block)
+            if let Some(pool) = pool_for(layout.size()) {
+                POOLS[pool].give_back(block)
             } else {
                 Global.deallocate(block, layout)
             }
