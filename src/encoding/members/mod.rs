@@ -1,7 +1,7 @@
 //! The table behind large sets and hashes: distinct byte strings, each a [`Member`].
 //!
 //! ```text
-//! Segmented   [ handle | handle |        | handle ]    nine bytes a bucket
+//! Segmented   [ handle | handle |        | handle ]    seven bytes a bucket
 //!                 |      inline              |
 //!                 v                          v
 //!             [ name | value ]           [ deadline | name | value ]

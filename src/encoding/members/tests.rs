@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 type Model = BTreeMap<Vec<u8>, (Vec<u8>, Option<UnixMs>)>;
 
 /// Lengths on both sides of each change of layout.
-const LENGTHS: [usize; 10] = [0, 1, 3, 4, 7, 8, 16, 254, 255, 300];
+const LENGTHS: [usize; 10] = [0, 1, 2, 3, 5, 6, 16, 254, 255, 300];
 
 fn assert_same(members: &Members, model: &Model) {
     let entry =
@@ -67,7 +67,7 @@ fn members_behave_as_a_map() {
 }
 
 #[test]
-fn a_member_costs_only_its_bytes() {
+fn a_member_costs_one_byte_more_than_its_content() {
     let cost = |name: &[u8], deadline| Member::new(name, b"", deadline).heap_bytes();
-    assert_eq!([cost(&[0; 7], None), cost(&[0; 16], None), cost(&[0; 8], Some(1))], [0, 16, 16]);
+    assert_eq!([cost(&[0; 5], None), cost(&[0; 15], None), cost(&[0; 7], Some(1))], [0, 16, 16]);
 }
