@@ -1,5 +1,0 @@
-//! The hashes commands.
-
-use super::prelude::*;
-
-pub const COMMANDS: &[&[Command]] = &[];

@@ -1,0 +1,52 @@
+//! The hash commands.
+//!
+//! To every command but HLEN a field is gone at its deadline, whether or not it has been removed.
+
+mod expiry;
+mod read;
+mod write;
+
+use crate::commands::prelude::*;
+use crate::value::{Value, hash::Hash};
+
+pub const COMMANDS: &[&[Command]] = &[read::COMMANDS, write::COMMANDS, expiry::COMMANDS];
+
+const READS_VALUES: &[KeySpec] = &[KeySpec::at(1, "RO access")];
+const UPDATES: &[KeySpec] = &[KeySpec::at(1, "RW update")];
+
+/// A read removes no more lapsed fields than this, and leaves the rest to active expiry.
+const MOST_EXPIRED_BY_A_READ: usize = 128;
+
+/// Looks a hash up for `read`, and afterwards removes fields that have lapsed.
+#[inline(always)]
+fn with_hash(
+    db: &mut Db<'_>,
+    key: Key<'_>,
+    read: impl FnOnce(Option<&Hash>) -> Outcome,
+) -> Outcome {
+    let hash = db.get::<Hash>(key)?;
+    read(hash)?;
+    if hash.is_some_and(|hash| hash.has_lapsed_fields(db.now())) {
+        remove_lapsed(db, key, MOST_EXPIRED_BY_A_READ);
+    }
+    Ok(())
+}
+
+#[cold]
+fn remove_lapsed(db: &mut Db<'_>, key: Key<'_>, most: usize) {
+    let now = db.now();
+    if let Ok(Some(hash)) = db.get_mut::<Hash>(key)
+        && let removed @ 1.. = hash.expire_fields(now, most)
+    {
+        let is_empty = hash.is_empty();
+        db.effects.tally.expired_fields += removed as u64;
+        db.shrank(key, Event(Class::Hash, "hexpired"), is_empty);
+    }
+}
+
+/// For a command whose third word names a field.
+fn prefetch_field(value: &Value, words: &[&[u8]], round: u8) {
+    if let (Value::Hash(hash), Some(name)) = (value, words.get(2)) {
+        hash.prefetch(name, round);
+    }
+}
