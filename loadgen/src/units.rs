@@ -113,9 +113,19 @@ pub fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
 
+/// Noisy rounds can put the end of an interval at a ratio whose digits mean nothing.
+const LARGEST_RATIO: f64 = 1000.0;
+
+pub fn ratio(ratio: f64) -> String {
+    if ratio > LARGEST_RATIO { format!("over {LARGEST_RATIO}") } else { format!("{ratio:.2}") }
+}
+
 /// A ratio as the change that it means: `+4.2%`.
 pub fn change(ratio: f64) -> String {
-    format!("{:+.1}%", (ratio - 1.0) * 100.0)
+    match ratio > LARGEST_RATIO {
+        true => format!("over {LARGEST_RATIO} times"),
+        false => format!("{:+.1}%", (ratio - 1.0) * 100.0),
+    }
 }
 
 fn scaled<const N: usize>(mut n: f64, units: [&str; N]) -> (String, &str) {
@@ -167,5 +177,7 @@ mod tests {
             ["130 ns", "45.7 us", "1.00 ms", "2.00 s"]
         );
         assert_eq!(round_micros(10_000.0), "10 ms");
+        assert_eq!([1.042, 3e12].map(ratio), ["1.04", "over 1000"]);
+        assert_eq!([1.042, 3e12].map(change), ["+4.2%", "over 1000 times"]);
     }
 }

@@ -210,7 +210,8 @@ fn is_bottleneck(tool: &Side) -> bool {
 fn judge(theirs: &Side, ours: &Side, tolerance: f64) -> Finding {
     let allowed = 1.0 - tolerance..=1.0 + tolerance;
     let ratios = [Metric::RPS, Metric::P50].map(|metric| ratio(metric, theirs, ours));
-    let left_server_idle = theirs.server_cpu.is_some_and(|cores| cores < SATURATED);
+    let server_cpu = theirs.server_cpu.zip(ours.server_cpu);
+    let left_server_idle = server_cpu.is_some_and(|(theirs, ours)| theirs < ours.min(SATURATED));
     if ratios.iter().all(|ratio| allowed.contains(&ratio.value)) {
         Finding::Agree
     } else if ratios[0].value >= *allowed.start()
@@ -269,6 +270,8 @@ mod tests {
         assert_eq!(finding(1.0, 0.99, [130.0; 3], 50.0), Finding::BenchmarkIsTheBottleneck);
         assert_eq!(finding(0.6, 0.7, [130.0; 3], 50.0), Finding::BenchmarkIsTheBottleneck);
         assert_eq!(finding(0.6, 0.99, [70.0; 3], 50.0), Finding::Disagree);
+        let (theirs, ours) = (side([100.0; 3], 50.0, 0.5, 0.5), side([130.0; 3], 50.0, 0.4, 0.3));
+        assert_eq!(judge(&theirs, &ours, 0.15), Finding::Disagree, "both left the server idle");
     }
 
     #[test]

@@ -5,6 +5,7 @@ mod check;
 mod crosscheck;
 
 use anyhow::{Result, ensure};
+use clap::Subcommand;
 
 pub use check::Limit;
 
@@ -44,6 +45,9 @@ pub fn dispatch(cli: Cli) -> Result<Verdict> {
 }
 
 fn run(Run { target, common, style, files }: Run) -> Result<Verdict> {
+    if let Some(word) = common.settings.words.first() {
+        ensure!(!Mode::has_subcommand(word), "the mode, {word}, must come before the flags");
+    }
     let bench = Bench::new(common)?;
     let report = bench.measure(&[bench.target(&target)], &style, &files)?;
     report.publish(&style, &files, "")?;

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::table::Table;
 use super::{Cpu, Metric, Ratios, Report, SATURATED, Summary, printable};
 use crate::stats::Estimate;
-use crate::units::{grouped, micros, percent};
+use crate::units::{grouped, micros, percent, ratio};
 
 fn several_servers(results: &[Summary]) -> bool {
     results.iter().any(|row| row.server != results[0].server)
@@ -68,9 +68,8 @@ fn ratios(results: &[Summary]) -> String {
     if rows().next().is_none() {
         return String::new();
     }
-    let column = |read: fn(&Ratios) -> Estimate| {
-        rows().map(move |(_, ratios)| read(ratios).show(|ratio| format!("{ratio:.2}")))
-    };
+    let column =
+        |read: fn(&Ratios) -> Estimate| rows().map(move |(_, ratios)| read(ratios).show(ratio));
     let table = Table::default()
         .words("test", rows().map(|(row, _)| row.label()))
         .words("server", rows().map(|(row, _)| row.server.clone()))

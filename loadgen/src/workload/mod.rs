@@ -111,8 +111,9 @@ impl Plan {
 
 fn tests(settings: &Settings, load: Load) -> Result<Vec<Workload>> {
     let Settings { tests, mix, commands, words, name, .. } = settings;
-    let kinds = [tests.len(), mix.len(), commands.len()].iter().filter(|&&len| len > 0).count();
-    ensure!(kinds <= 1, "a workload has only one of tests, mix and [[command]]");
+    let sizes = [tests.len(), mix.len(), commands.len(), words.len()];
+    let kinds = sizes.iter().filter(|&&size| size > 0).count();
+    ensure!(kinds <= 1, "a workload has only one of tests, a mix and commands");
     let named = |default: String, commands, preparation| {
         let name = name.clone().unwrap_or(default);
         Workload { name, commands, load, preparation, stock: false }

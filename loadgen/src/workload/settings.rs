@@ -16,12 +16,12 @@ use crate::units::{Count, Span, Time};
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// Tests to run, by redis-benchmark's names [default: all]
-    #[arg(short, long, value_delimiter = ',', value_name = "NAMES", conflicts_with_all = ["mix", "words"])]
+    #[arg(short, long, value_delimiter = ',', value_name = "NAMES")]
     #[serde(deserialize_with = "list")]
     pub tests: Vec<String>,
 
     /// Run tests together, in proportion: get=9,set=1
-    #[arg(long, value_delimiter = ',', value_name = "TEST=WEIGHT", conflicts_with = "words")]
+    #[arg(long, value_delimiter = ',', value_name = "TEST=WEIGHT")]
     #[serde(deserialize_with = "list")]
     pub mix: Vec<Share>,
 

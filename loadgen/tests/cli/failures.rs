@@ -11,6 +11,8 @@ fn bad_flags_are_refused_before_anything_is_sent() {
     let server = Mock::usual();
     for (flags, cause) in [
         ("--frobnicate", "unexpected argument '--frobnicate'"),
+        ("-t get check --limit p99<1ms", "must come before the flags"),
+        ("-t get GET k", "only one of"),
         ("-c 0", "whole number from 1"),
         ("-n lots", "invalid value 'lots'"),
         ("-t get,nope", "no test is named 'nope'"),

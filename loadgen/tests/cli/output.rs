@@ -1,5 +1,11 @@
 //! The forms that results take.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+
 use crate::mock::Mock;
 use crate::support::loadgen;
 
@@ -10,6 +16,25 @@ fn the_table_has_percentiles_and_counts_and_no_progress_line() {
     assert_eq!(outcome.stderr, "");
     let columns = ["req/s", "p50", "p99.99", "max", "misses", "errors", "dropped", "1,234"];
     columns.into_iter().fold(outcome, |outcome, column| outcome.prints(column));
+}
+
+#[test]
+fn a_terminal_gets_a_progress_line() {
+    let server = Mock::usual();
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let screen = openpt(flags).unwrap();
+    unlockpt(&screen).unwrap();
+    let mut generator = Command::new(env!("CARGO_BIN_EXE_minium-loadgen"))
+        .args(["-p", &server.address, "-t", "get", "-c", "1", "--rate", "10", "--duration", "30"])
+        .stdout(Stdio::null())
+        .stderr(ioctl_tiocgptpeer(&screen, flags).unwrap())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(File::from(screen)).split(b'\r');
+    let line = String::from_utf8(lines.nth(1).unwrap().unwrap()).unwrap();
+    generator.kill().unwrap();
+    generator.wait().unwrap();
+    assert!(line.contains("GET at 10/s on 127.0.0.1") && line.contains(" req/s"), "{line}");
 }
 
 #[test]
