@@ -1,0 +1,396 @@
+#!/usr/bin/env python3
+"""Measure minium beside its peers, on one core each, and rewrite the figures and plots of PERF.md.
+
+It takes about three and a half minutes, and needs two idle cores and taskset.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import platform
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+BEGIN, END = "<!-- measured:begin -->", "<!-- measured:end -->"
+
+CLIENTS, KEYS, VALUE_BYTES = 50, 1_000_000, 32
+WORKLOAD = ["-c", str(CLIENTS), "-r", str(KEYS), "-d", str(VALUE_BYTES), "--seed", "1"]
+THROUGHPUT_PIPELINES = (1, 16, 64)
+LATENCY_PIPELINES = (1, 16)
+# Loads, as shares of the best peer's capacity. The sweep then goes on towards minium's.
+BUSY_SHARE = 0.8
+SWEEP_SHARES = (0.2, 0.5, 0.8, 1.0)
+WARMUP = "50ms"
+
+# One entry of "results" in minium-loadgen's JSON.
+Row = dict[str, Any]
+
+
+class MeasureError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Rounds:
+    count: int
+    seconds: float
+
+    def flags(self) -> list[str]:
+        return ["--rounds", str(self.count), "--duration", str(self.seconds), "--warmup", WARMUP]
+
+    def __str__(self) -> str:
+        return f"{self.count} rounds of {self.seconds:g} s"
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    port: int
+    pid: int
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Running servers, minium first, and the generator's command."""
+
+    servers: list[Server]
+    loadgen: list[str]
+    scale: float
+
+    def rounds(self, count: int, seconds: float) -> Rounds:
+        return Rounds(count, seconds * self.scale)
+
+    def compare(self, pipeline: int, rounds: Rounds, *flags: str) -> list[Row]:
+        command = [*self.loadgen, "compare", *WORKLOAD, "-P", str(pipeline), *rounds.flags()]
+        for server in self.servers:
+            command += ["--server", f"{server.name}={server.port}", "--pid", str(server.pid)]
+        rows: list[Row] = json.loads(output_of([*command, *flags, "--json", "-"]))["results"]
+        if any(row["misses"] for row in rows):
+            raise MeasureError("a server lost keys, so its figures would be those of misses")
+        return rows
+
+
+def output_of(command: list[str], allowed: tuple[int, ...] = (0,)) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode not in allowed:
+        raise MeasureError(last_line(done.stderr) or f"{command[0]} exited with {done.returncode}")
+    return done.stdout
+
+
+def last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]
+
+
+def pinned(cpu: int, *command: str | Path) -> list[str]:
+    return ["taskset", "-c", str(cpu), *map(str, command)]
+
+
+def two_cores() -> tuple[int, int]:
+    """Two of the CPUs that this process may use, which are not threads of one core."""
+    cores = {
+        Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list").read_text(): cpu
+        for cpu in sorted(os.sched_getaffinity(0))
+    }
+    if len(cores) < 2:
+        raise MeasureError("two cores are needed: one for the servers, one for the generator")
+    *_, for_servers, for_generator = cores.values()
+    return for_servers, for_generator
+
+
+def find_peers(given: list[str]) -> dict[str, Path]:
+    """The peers' programs, by name and version."""
+    peers: dict[str, Path] = {}
+    for program in given or filter(shutil.which, ["redis-server", "valkey-server"]):
+        path = shutil.which(program)
+        banner = path and re.match(r"(\w+) server v=(\S+)", output_of([path, "--version"]))
+        if not path or not banner:
+            raise MeasureError(f"{program} is not a Redis or Valkey server")
+        peers.setdefault(" ".join(banner.groups()), Path(path).absolute())
+    if not peers:
+        raise MeasureError("no redis-server or valkey-server is on PATH; name one with --peer")
+    return peers
+
+
+def build() -> Path:
+    """Builds minium and the generator, and returns their directory."""
+    cargo = ["cargo", "build", "--release", "--locked", "--workspace"]
+    if subprocess.run(cargo, cwd=ROOT, check=False).returncode:
+        raise MeasureError("the build failed")
+    metadata = ["cargo", "metadata", "--no-deps", "--format-version=1"]
+    layout = json.loads(output_of([*metadata, "--manifest-path", str(ROOT / "Cargo.toml")]))
+    return Path(layout["target_directory"]) / "release"
+
+
+@contextmanager
+def running(name: str, command: list[str]) -> Iterator[Server]:
+    with socket.socket() as reserved, tempfile.TemporaryDirectory() as directory:
+        # Bound and not listening, it keeps the port for a server that sets SO_REUSEADDR too.
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        port = reserved.getsockname()[1]
+        command = [*command, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+        log = Path(directory, "log")
+        with log.open("w") as output:
+            process = subprocess.Popen(command, cwd=directory, stdout=output, stderr=output)
+        try:
+            deadline = time.monotonic() + 10
+            while not is_listening(port):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise MeasureError(f"{name} did not start: {last_line(log.read_text())}")
+                time.sleep(0.02)
+            yield Server(name, port, process.pid)
+        finally:
+            process.kill()
+            process.wait()
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def table(heading: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [heading, ["---"] + ["---:"] * (len(heading) - 1), *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def prose(text: str) -> str:
+    return textwrap.fill(text, 100, break_on_hyphens=False)
+
+
+def best_peer(rows: list[Row]) -> Row:
+    return max(rows[1:], key=lambda row: row["rps"])
+
+
+def minium_over(peer: Row, metric: str) -> str:
+    """The generator gives the peer's ratio to minium, so this turns it over."""
+    ratio = peer["versus_first"][metric]
+    return f"{1 / ratio['value']:.2f} ({1 / ratio['high']:.2f} to {1 / ratio['low']:.2f})"
+
+
+def cpu(use: Row) -> str:
+    return f"{use['ns_per_request']:,.0f} ({use['cores']:.0%})"
+
+
+def throughput_section(bench: Bench, saturated: dict[str, list[Row]], rounds: Rounds) -> list[str]:
+    names = [server.name for server in bench.servers]
+    speeds = (
+        [label, *(f"{row['rps']:,.0f}" for row in rows), minium_over(best_peer(rows), "rps")]
+        for label, rows in saturated.items()
+    )
+    costs = (
+        [label, *(cpu(row["server_cpu"]) for row in rows), cpu(rows[0]["generator_cpu"])]
+        for label, rows in saturated.items()
+    )
+    return [
+        "## Saturated throughput",
+        f"Requests a second in a closed loop, over {rounds}.",
+        table(["", *names, "minium / best peer"], speeds),
+        prose(
+            "CPU nanoseconds per request in the same runs, kernel time included, and the share of "
+            "a core used. A server that is well short of 100% was waiting for the generator."
+        ),
+        table(["", *names, "Generator, driving minium"], costs),
+    ]
+
+
+def round_rate(rate: float) -> int:
+    return int(float(f"{rate:.3g}"))
+
+
+def latency_section(bench: Bench, pipeline: int, saturated: list[Row], plots: Path) -> list[str]:
+    best = best_peer(saturated)
+    capacity, furthest = best["rps"], max(row["rps"] for row in saturated)
+    by_percentile = f"latency-by-percentile-p{pipeline}.svg"
+    by_load = f"latency-by-load-p{pipeline}.svg"
+
+    rate, rounds = round_rate(BUSY_SHARE * capacity), bench.rounds(14, 0.3)
+    flags = ["-t", "get", "--rate", str(rate), "--plot", str(plots / by_percentile)]
+    busy = bench.compare(pipeline, rounds, *flags)
+
+    beyond = [capacity + (furthest - capacity) * step for step in (0.3, 0.6, 1.0)]
+    rates = sorted({*map(round_rate, [share * capacity for share in SWEEP_SHARES] + beyond)})
+    flags = ["-t", "get", "--rate", ",".join(map(str, rates)), "--plot-load", str(plots / by_load)]
+    sweep = bench.rounds(3, 0.35)
+    bench.compare(pipeline, sweep, *flags)
+
+    percentiles = ["p50", "p90", "p99", "p99.9"]
+    lines = (
+        [
+            row["server"],
+            *(f"{row['latency_us'][name]:,.0f}" for name in percentiles),
+            minium_over(row, "p99") if row["versus_first"] else "",
+        ]
+        for row in busy
+    )
+    return [
+        f"## GET latency at pipeline {pipeline}",
+        prose(
+            f"Microseconds in an open loop at {rate:,} requests a second, which is "
+            f"{BUSY_SHARE:.0%} of the capacity of {best['server']}, the best peer, over {rounds}."
+        ),
+        table(["", *percentiles, "minium's p99 / this one's"], lines),
+        f"![Latency by percentile](docs/{by_percentile})",
+        f"Each point below is {sweep}.",
+        f"![Latency against offered load](docs/{by_load})",
+    ]
+
+
+def crosscheck_section(bench: Bench, program: str) -> list[str]:
+    peer, rounds = bench.servers[1], bench.rounds(5, 0.5)
+    command = [*bench.loadgen, "crosscheck", "--redis-benchmark", program, "-t", "set,get"]
+    command += ["-p", str(peer.port), "--pid", str(peer.pid), *WORKLOAD, *rounds.flags()]
+    section = [
+        "## The generator against redis-benchmark",
+        prose(
+            f"`minium-loadgen crosscheck` with {output_of([program, '--version']).strip()}, "
+            f"against {peer.name}, over {rounds}."
+        ),
+    ]
+    for pipeline in LATENCY_PIPELINES:
+        # A verdict of disagreement or of noise is a result too.
+        output = output_of([*command, "-P", str(pipeline)], allowed=(0, 1, 3))
+        tables = output.partition("\n")[2].strip()
+        section += [f"Pipeline {pipeline}:", f"```text\n{tables}\n```"]
+    return section
+
+
+def method_section() -> list[str]:
+    cpuinfo = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"model name\s*: (.*)", cpuinfo)
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    congestion = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+    return [
+        "## Method and hardware",
+        prose(
+            f"Measured on {time.strftime('%Y-%m-%d')} on "
+            f"{'a virtual' if 'hypervisor' in cpuinfo else 'a'} machine with {os.cpu_count()} CPUs "
+            f"({model[1] if model else platform.machine()}) and {memory:.0f} GiB, under Linux "
+            f"{platform.release().partition('-')[0]}, over loopback TCP ({congestion})."
+        ),
+        prose(
+            "The servers take turns on one core, with their default settings and no persistence; "
+            "minium has one shard. One thread of `minium-loadgen` runs on another core, with "
+            f"{CLIENTS} connections. Keys are drawn evenly from {KEYS:,} that all exist, and "
+            f"values have {VALUE_BYTES} bytes. Each round follows a warm-up of {WARMUP}, and "
+            "another server goes first in each."
+        ),
+        prose(
+            "Throughput and percentiles are over all rounds together. A ratio is the geometric "
+            "mean of the rounds' ratios, with its 95% confidence interval. Open-loop latency runs "
+            "from when a request was due, so it includes every stall, the machine's own too."
+        ),
+    ]
+
+
+def measure(bench: Bench, redis_benchmark: str | None, plots: Path) -> list[str]:
+    for server in bench.servers:
+        fill = ["-p", str(server.port), *WORKLOAD, "--prefill", "-t", "get", "-P", "16"]
+        output_of([*bench.loadgen, *fill])
+    saturated: dict[str, list[Row]] = {}
+    latency: list[str] = []
+    rounds = bench.rounds(8, 0.4)
+    for pipeline in THROUGHPUT_PIPELINES:
+        print(f"Measuring at pipeline {pipeline}", file=sys.stderr)
+        for test in ("SET", "GET"):
+            rows = bench.compare(pipeline, rounds, "-t", test)
+            saturated[f"{test}, pipeline {pipeline}"] = rows
+        # Straight after capacity was measured, since a machine's speed drifts.
+        if pipeline in LATENCY_PIPELINES:
+            latency += latency_section(bench, pipeline, rows, plots)
+    sections = throughput_section(bench, saturated, rounds) + latency
+    if redis_benchmark:
+        print("Cross-checking with redis-benchmark", file=sys.stderr)
+        sections += crosscheck_section(bench, redis_benchmark)
+    else:
+        print("No redis-benchmark was found, so there is no cross-check", file=sys.stderr)
+    return sections + method_section()
+
+
+def around_figures(document: Path) -> tuple[str, str]:
+    before, _, rest = document.read_text(encoding="utf-8").partition(BEGIN)
+    _, found, after = rest.partition(END)
+    if not found:
+        raise MeasureError(f"{document} needs {BEGIN} and then {END}")
+    return before, after
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--peer",
+        action="append",
+        default=[],
+        metavar="PROGRAM",
+        help="a server to compare with; may be repeated (default: redis-server and valkey-server)",
+    )
+    parser.add_argument(
+        "--binaries",
+        type=Path,
+        metavar="DIR",
+        help="where minium and minium-loadgen are (default: build them with cargo)",
+    )
+    parser.add_argument(
+        "--document",
+        type=Path,
+        default=ROOT / "PERF.md",
+        metavar="FILE",
+        help="the file to update, with its plots in docs/ beside it (default: PERF.md)",
+    )
+    parser.add_argument(
+        "--scale", type=float, default=1, metavar="N", help="make every round N times as long"
+    )
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_options()
+    # Whatever can be refused is, before minutes are spent.
+    around_figures(options.document)
+    peers = find_peers(options.peer)
+    server_cpu, generator_cpu = two_cores()
+    binaries = (options.binaries or build()).absolute()
+    beside_peer = next(iter(peers.values())).with_name("redis-benchmark")
+    redis_benchmark = shutil.which(str(beside_peer)) or shutil.which("redis-benchmark")
+    commands = {"minium": pinned(server_cpu, binaries / "minium", "--shards", "1")}
+    commands |= {name: pinned(server_cpu, program) for name, program in peers.items()}
+
+    with ExitStack() as stack:
+        plots = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        servers = [stack.enter_context(running(*entry)) for entry in commands.items()]
+        bench = Bench(servers, pinned(generator_cpu, binaries / "minium-loadgen"), options.scale)
+        sections = measure(bench, redis_benchmark, plots)
+        before, after = around_figures(options.document)
+        docs = options.document.parent / "docs"
+        docs.mkdir(exist_ok=True)
+        for plot in plots.iterdir():
+            shutil.copyfile(plot, docs / plot.name)
+        figures = "\n\n".join([BEGIN, *sections, END])
+        options.document.write_text(before + figures + after, encoding="utf-8")
+    print(f"Updated {options.document}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    # Unwinding stops the servers.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        main()
+    except (MeasureError, OSError) as error:
+        sys.exit(f"measure.py: {error}")
+    except KeyboardInterrupt:
+        sys.exit("measure.py: interrupted")
