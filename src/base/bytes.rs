@@ -43,6 +43,14 @@ pub unsafe fn copy_to(source: &[u8], target: *mut u8) {
     }
 }
 
+/// `copy_from_slice`, inline.
+#[inline(always)]
+pub fn copy(source: &[u8], target: &mut [u8]) {
+    assert!(source.len() == target.len());
+    // SAFETY: the lengths are equal, and a mutable slice overlaps no other.
+    unsafe { copy_to(source, target.as_mut_ptr()) }
+}
+
 /// Appends `pieces` to `buffer`, with one check of its capacity.
 #[inline(always)]
 pub fn append<const N: usize>(buffer: &mut Vec<u8>, pieces: [&[u8]; N]) {
@@ -72,12 +80,43 @@ pub fn equal(left: &[u8], right: &[u8]) -> bool {
         }
 }
 
-/// The number of positions that `matches_in_window` tests.
+/// The number of positions that a search tests at once.
 pub const WINDOW: usize = 32;
+
+/// The first position that holds `tag` followed by `needle`, and that `accept` agrees to.
+///
+/// Positions are sifted by the tag and the needle's last two bytes, where similar names tend to
+/// differ. `needle` is not empty, and `bytes` is longer than it by at least a `WINDOW`.
+#[inline(always)]
+pub fn find_tagged(
+    bytes: &[u8],
+    tag: u8,
+    needle: &[u8],
+    mut accept: impl FnMut(usize) -> bool,
+) -> Option<usize> {
+    let len = needle.len();
+    let next_to_last = if len == 1 { tag } else { needle[len - 2] };
+    let probes = [(0, tag), (len - 1, next_to_last), (len, needle[len - 1])];
+    let last_window = bytes.len() - len - WINDOW;
+    let mut next = 0;
+    while next < last_window + WINDOW {
+        let window = next.min(last_window);
+        let mut candidates = matches_in_window(&bytes[window..], probes) >> (next - window);
+        while candidates != 0 {
+            let at = next + candidates.trailing_zeros() as usize;
+            if equal(&bytes[at + 1..][..len], needle) && accept(at) {
+                return Some(at);
+            }
+            candidates &= candidates - 1;
+        }
+        next += WINDOW;
+    }
+    None
+}
 
 /// A bit for each of the first `WINDOW` positions, set if every probe's byte is at its distance from there.
 #[inline(always)]
-pub fn matches_in_window<const N: usize>(bytes: &[u8], probes: [(usize, u8); N]) -> u32 {
+fn matches_in_window<const N: usize>(bytes: &[u8], probes: [(usize, u8); N]) -> u32 {
     let windows = probes.map(|(distance, byte)| (&bytes[distance..distance + WINDOW], byte));
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has SSE2, and each load is one half of a window.

@@ -1,11 +1,10 @@
 //! Finding an element without walking to it.
 //!
-//! A walk is slow because each length must be loaded before the next can be found. Instead, 32
-//! positions at a time are tested for the needle's first framing byte and its last two bytes, where
-//! similar names tend to differ. Only a full match has to be shown to be a wanted element.
+//! A walk is slow because each length must be loaded before the next can be found. Instead, the
+//! bytes are searched for the framed needle, and only a match has to be shown to be a wanted element.
 
 use super::{SHORTEST_LONG, START, span_at};
-use crate::base::bytes::{WINDOW, equal, matches_in_window};
+use crate::base::bytes::{WINDOW, equal, find_tagged};
 
 #[inline]
 pub fn find(bytes: &[u8], ascii: bool, needle: &[u8], stride: usize) -> Option<usize> {
@@ -13,39 +12,19 @@ pub fn find(bytes: &[u8], ascii: bool, needle: &[u8], stride: usize) -> Option<u
     if len >= SHORTEST_LONG || len == 0 || bytes.len() < len + WINDOW {
         return walk(bytes, needle, stride);
     }
-    let first = START + len as u8;
-    let next_to_last = if len == 1 { first } else { needle[len - 2] };
-    let probes = [(0, first), (len - 1, next_to_last), (len, needle[len - 1])];
-    let last_window = bytes.len() - len - WINDOW;
     // The first wanted element that is not known to lie before the current match.
     let mut walked = 0;
-    let mut next = 0;
-    while next < last_window + WINDOW {
-        let window = next.min(last_window);
-        let mut candidates = matches_in_window(&bytes[window..], probes) >> (next - window);
-        while candidates != 0 {
-            let at = next + candidates.trailing_zeros() as usize;
-            candidates &= candidates - 1;
-            if !equal(&bytes[at + 1..][..len], needle) {
-                continue;
-            }
-            if ascii && stride <= 2 {
-                if stride == 1 || holds_even_count(&bytes[walked..at]) {
-                    return Some(at);
-                }
-                walked = at + 1 + len;
-            } else {
-                while walked < at {
-                    walked = skip(bytes, walked, stride);
-                }
-                if walked == at {
-                    return Some(at);
-                }
-            }
+    find_tagged(bytes, START + len as u8, needle, |at| {
+        if ascii && stride <= 2 {
+            let is_wanted = stride == 1 || holds_even_count(&bytes[walked..at]);
+            walked = at + 1 + len;
+            return is_wanted;
         }
-        next += WINDOW;
-    }
-    None
+        while walked < at {
+            walked = skip(bytes, walked, stride);
+        }
+        walked == at
+    })
 }
 
 /// Whether an even number of elements start in `bytes`, given that all are ASCII.
