@@ -1,5 +1,0 @@
-//! The sets commands.
-
-use super::prelude::*;
-
-pub const COMMANDS: &[&[Command]] = &[];

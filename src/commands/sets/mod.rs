@@ -1,0 +1,24 @@
+//! The set commands.
+
+mod algebra;
+mod membership;
+mod random;
+
+use crate::commands::prelude::*;
+use crate::value::set::{Element, Set};
+
+pub const COMMANDS: &[&[Command]] = &[membership::COMMANDS, random::COMMANDS, algebra::COMMANDS];
+
+const fn event(name: &'static str) -> Event {
+    Event(Class::Set, name)
+}
+
+#[inline(always)]
+fn write_member(reply: &mut Reply, member: Element<'_>) {
+    member.spell(|member| reply.bulk(member));
+}
+
+fn write_set(reply: &mut Reply, set: &Set) {
+    reply.set(set.len());
+    set.for_each(|member| reply.bulk(member));
+}

@@ -1,0 +1,114 @@
+//! Members chosen at random.
+
+use super::{event, write_member, write_set};
+use crate::commands::picks::{Picks, Pool, chooser};
+use crate::commands::prelude::*;
+use crate::config::Config;
+use crate::value::set::{Element, Set};
+use std::hash::Hash;
+
+pub const COMMANDS: &[Command] = &[
+    Command::new("srandmember", -2, "readonly @set", srandmember)
+        .keys(&[KeySpec::at(1, "RO access")])
+        .tips("nondeterministic_output")
+        .about("1.0.0", "Picks members of a set by chance, and leaves them there."),
+    Command::new("spop", -2, "write fast @set", spop)
+        .keys(&[KeySpec::at(1, "RW access delete")])
+        .tips("nondeterministic_output")
+        .about("1.0.0", "Picks members of a set by chance, and takes them out."),
+];
+
+impl<'a> Pool for &'a Set {
+    type Element = Element<'a>;
+
+    fn size(self) -> usize {
+        self.len()
+    }
+
+    fn elements(self) -> impl Iterator<Item = Element<'a>> {
+        self.iter()
+    }
+
+    fn draw(self) -> Element<'a> {
+        self.random()
+    }
+
+    fn draws_slowly(self) -> bool {
+        self.is_listpack()
+    }
+
+    fn identity(element: Element<'a>) -> impl Hash + Eq {
+        element
+    }
+}
+
+fn optional_count<'a>(args: &Args<'a>) -> Result<Option<&'a [u8]>, Error> {
+    match args.from(2) {
+        [] => Ok(None),
+        [count] => Ok(Some(count)),
+        _ => Err(Error::SYNTAX),
+    }
+}
+
+fn srandmember(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let picks = optional_count(args)?.map(Picks::parse).transpose()?;
+    match (db.get::<Set>(args.key(1))?, picks) {
+        (None, None) => reply.null(),
+        (None, Some(_)) => reply.array(0),
+        (Some(set), None) => write_member(reply, set.random()),
+        (Some(set), Some(picks)) => {
+            reply.array(picks.among(set.len()));
+            picks.write(set, db.config(), reply, write_member)?;
+        }
+    }
+    Ok(())
+}
+
+fn spop(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let (key, config) = (args.key(1), db.config());
+    let count = optional_count(args)?.map(|count| count.at_least(0, Error::NOT_POSITIVE));
+    let count = count.transpose()?;
+    let Some(set) = db.get_mut::<Set>(key)?.filter(|_| count != Some(0)) else {
+        if count.is_some() {
+            reply.set(0)
+        } else {
+            reply.null()
+        }
+        return Ok(());
+    };
+    let takes_all = count.unwrap_or(1) >= set.len();
+    match count {
+        None => set.pop(|member| write_member(reply, member)),
+        Some(_) if takes_all => write_set(reply, set),
+        Some(count) => pop_some(set, count, config, reply),
+    }
+    db.shrank(key, event("spop"), takes_all);
+    Ok(())
+}
+
+/// A table that loses this many members for each that it keeps is rebuilt, and may become a listpack.
+const POPS_PER_SURVIVOR: usize = 5;
+/// Each pop from a small set moves its bytes, so beyond this many one pass over it is cheaper.
+const MOST_SEPARATE_POPS: usize = 4;
+
+fn pop_some(set: &mut Set, count: usize, config: &Config, reply: &mut Reply) {
+    reply.set(count);
+    let survivors = set.len() - count;
+    let takes_one_pass = if set.is_table() {
+        count >= survivors * POPS_PER_SURVIVOR
+    } else {
+        count > MOST_SEPARATE_POPS
+    };
+    if takes_one_pass {
+        let mut is_chosen = chooser(count, set.len());
+        set.retain(config, |member| {
+            let is_popped = is_chosen();
+            if is_popped {
+                write_member(reply, member);
+            }
+            !is_popped
+        });
+    } else {
+        (0..count).for_each(|_| set.pop(|member| write_member(reply, member)));
+    }
+}
