@@ -1,5 +1,0 @@
-//! The streams commands.
-
-use super::prelude::*;
-
-pub const COMMANDS: &[&[Command]] = &[];

@@ -1,0 +1,232 @@
+//! XREAD and XREADGROUP, which follow several streams and can wait for them.
+
+use super::ids::{self, Ids};
+use super::{Visit, group_mut, limit_from, no_key_or_group, reply_each, reply_entry};
+use crate::base::{UnixMs, integer};
+use crate::commands::args::deadline_after_millis;
+use crate::commands::prelude::*;
+use crate::keyspace::waiters::Wait;
+use crate::value::Kind;
+use crate::value::stream::{Delivery, Group, Id, Log, Stream};
+use std::ops::Range;
+
+pub const COMMANDS: &[Command] = &[
+    Command::new("xread", -4, "readonly blocking @stream", |db, args, reply| {
+        read(db, args, reply, false)
+    })
+    .keys(&[KeySpec::half_after("STREAMS", 1, "RO access")])
+    .find_keys_with(find_keys)
+    .about("5.0.0", "Reads what follows an ID in each of several streams, and can wait for it."),
+    Command::new("xreadgroup", -7, "write blocking @stream", |db, args, reply| {
+        read(db, args, reply, true)
+    })
+    .keys(&[KeySpec::half_after("STREAMS", 4, "RO access")])
+    .find_keys_with(find_keys)
+    .about("5.0.0", "Hands a consumer its group's next entries, or its own pending ones."),
+];
+
+/// What `>` stands for: the entries that the group has yet to read.
+const UNDELIVERED: Id = Id::MAX;
+
+/// Steps over options, since a group or a consumer may itself be called STREAMS.
+fn find_keys(words: &[&[u8]], visit: &mut dyn FnMut(usize)) {
+    let mut position = 1;
+    while let Some(option) = words.get(position) {
+        position += 1;
+        if option.is("streams") {
+            return (position..position + (words.len() - position) / 2).for_each(visit);
+        } else if option.is("group") {
+            position += 2;
+        } else if option.is("count") || option.is("block") {
+            position += 1;
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Reader<'a> {
+    group: &'a [u8],
+    consumer: &'a [u8],
+}
+
+struct Options<'a> {
+    reader: Option<Reader<'a>>,
+    count: usize,
+    expects_ack: bool,
+    blocks: bool,
+    deadline: Option<UnixMs>,
+    /// The positions of the keys. As many IDs follow them.
+    keys: Range<usize>,
+}
+
+impl<'a> Options<'a> {
+    fn parse(args: &Args<'a>, is_grouped: bool, now: UnixMs) -> Result<Self, Error> {
+        let only_grouped = |option: &str| {
+            let text = "option is only supported by XREADGROUP. You called XREAD instead.";
+            if is_grouped { Ok(()) } else { Err(format!("ERR The {option} {text}")) }
+        };
+        let (mut reader, mut count, mut expects_ack) = (None, usize::MAX, true);
+        let (mut blocks, mut deadline) = (false, None);
+        let mut words = args.from(1);
+        let streams = loop {
+            words = match words {
+                [option, rest @ ..] if option.is("streams") && !rest.is_empty() => break rest,
+                [option, value, rest @ ..] if option.is("count") => {
+                    count = limit_from(value.integer()?);
+                    rest
+                }
+                [option, millis, rest @ ..] if option.is("block") => {
+                    let millis = integer::parse(millis)
+                        .ok_or(Error::Fixed("ERR timeout is not an integer or out of range"))?;
+                    (blocks, deadline) = (true, deadline_after_millis(millis, now)?);
+                    rest
+                }
+                [option, group, consumer, rest @ ..] if option.is("group") => {
+                    only_grouped("GROUP")?;
+                    reader = Some(Reader { group, consumer });
+                    rest
+                }
+                [option, rest @ ..] if option.is("noack") => {
+                    only_grouped("NOACK")?;
+                    expects_ack = false;
+                    rest
+                }
+                _ => return Err(Error::SYNTAX),
+            };
+        };
+        if !streams.len().is_multiple_of(2) {
+            let (name, id) =
+                if is_grouped { ("xreadgroup", "ID or '>'") } else { ("xread", "ID or '$'") };
+            let rule = format!("for each stream key an {id} must be specified.");
+            return Err(format!("ERR Unbalanced '{name}' list of streams: {rule}").into());
+        } else if is_grouped && reader.is_none() {
+            return Err(Error::Fixed("ERR Missing GROUP option for XREADGROUP"));
+        }
+        let keys = args.len() - streams.len()..args.len() - streams.len() / 2;
+        Ok(Self { reader, count, expects_ack, blocks, deadline, keys })
+    }
+}
+
+fn read(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply, is_grouped: bool) -> Outcome {
+    let options = Options::parse(args, is_grouped, db.now())?;
+    let keys = options.keys.clone();
+    let mut after = Ids::new();
+    for position in keys.clone() {
+        let (key, word) = (args.key(position), args[position + keys.len()]);
+        let stream = db.get::<Stream>(key)?;
+        after.push(match options.reader {
+            None => start_for_anyone(word, stream.map(Stream::log))?,
+            Some(reader) if stream.is_some_and(|it| it.group(reader.group).is_some()) => {
+                start_for_group(word)?
+            }
+            Some(reader) => return Err(missing_group(key, reader)),
+        });
+    }
+
+    let (start, mut served) = (reply.mark(), 0);
+    for (position, &after) in keys.clone().zip(&after) {
+        let (key, section) = (args.key(position), reply.mark());
+        if !reply.resp3 {
+            reply.array(2);
+        }
+        reply.bulk(key.bytes);
+        let has_answer = match options.reader {
+            Some(reader) => read_for_group(db, key, reader, after, &options, reply)?,
+            None => db.get::<Stream>(key)?.zip(after.next()).is_some_and(|(stream, least)| {
+                let entries = stream.log().range(least, Id::MAX).take(options.count);
+                reply_each(reply, entries, reply_entry) > 0
+            }),
+        };
+        if has_answer { served += 1 } else { reply.rewind(section) }
+    }
+
+    if served > 0 {
+        reply.insert_at(start, |it| if it.resp3 { it.map(served) } else { it.array(served) });
+    } else if options.blocks {
+        // `$` means the end of the stream as it is now, not as it will be after the wait.
+        let rewrites = (keys.end..).zip(after).filter(|&(position, _)| args[position] == b"$");
+        let rewrites = rewrites.map(|(at, id)| (at, format!("{}-{}", id.ms, id.seq).into()));
+        let (deadline, rewrites) = (options.deadline, rewrites.collect());
+        return Err(
+            Wait { keys, kind: Kind::Stream, minds_loss: is_grouped, deadline, rewrites }.into()
+        );
+    } else {
+        reply.null_array();
+    }
+    Ok(())
+}
+
+fn missing_group(key: Key<'_>, reader: Reader<'_>) -> Error {
+    no_key_or_group(key.bytes, reader.group, " in XREADGROUP with GROUP option")
+}
+
+/// The ID after which XREAD reads.
+fn start_for_anyone(word: &[u8], log: Option<&Log>) -> Result<Id, Error> {
+    match word {
+        b"$" => Ok(log.map_or(Id::ZERO, |log| log.last_id)),
+        b"+" => Ok(log.and_then(|log| log.last()?.id.previous()).unwrap_or_default()),
+        b">" => Err(Error::Fixed(
+            "ERR The > ID can be specified only when calling XREADGROUP using the GROUP <group> \
+             <consumer> option.",
+        )),
+        _ => ids::exact(word),
+    }
+}
+
+/// The ID after which XREADGROUP reads a consumer's pending entries, or `UNDELIVERED`.
+fn start_for_group(word: &[u8]) -> Result<Id, Error> {
+    match *word {
+        [b'>'] => Ok(UNDELIVERED),
+        [symbol @ (b'$' | b'+')] => Err(format!(
+            "ERR The {0} ID is meaningless in the context of XREADGROUP: you want to read the \
+             history of this consumer by specifying a proper ID, or use the > ID to get new \
+             messages. The {0} ID would just return an empty result set.",
+            char::from(symbol)
+        )
+        .into()),
+        _ => ids::exact(word),
+    }
+}
+
+/// Writes an array of entries, and says whether it belongs in the reply.
+fn read_for_group(
+    db: &mut Db<'_>,
+    key: Key<'_>,
+    reader: Reader<'_>,
+    after: Id,
+    options: &Options<'_>,
+    reply: &mut Reply,
+) -> Result<bool, Error> {
+    let now = db.now();
+    let (group, log) =
+        group_mut(db, key, reader.group)?.ok_or_else(|| missing_group(key, reader))?;
+    let mut visit = Visit::begin(group, reader.consumer, now);
+    if let Some(least) = after.next() {
+        let pending = group[visit.consumer].pending().range(least..);
+        let pending: Ids = pending.take(options.count).copied().collect();
+        reply.array(pending.len());
+        for id in pending {
+            visit.changed_group |= deliver_again(group, log, id, now, reply);
+        }
+    } else {
+        let entries = group.deliver(log, options.expects_ack.then_some(visit.consumer), now);
+        visit.changed_group = reply_each(reply, entries.take(options.count), reply_entry) > 0;
+    }
+    let has_answer = visit.changed_group || after != UNDELIVERED;
+    visit.end(db, key);
+    Ok(has_answer)
+}
+
+/// Writes a pending entry, and says whether it still exists. If not, only its ID is left.
+fn deliver_again(group: &mut Group, log: &Log, id: Id, now: UnixMs, reply: &mut Reply) -> bool {
+    let Some(entry) = log.get(id) else {
+        reply.array(2);
+        ids::reply(reply, id);
+        reply.null_array();
+        return false;
+    };
+    let earlier = group.pending()[&id];
+    group.assign(id, Delivery { time: now, count: earlier.count.wrapping_add(1), ..earlier });
+    reply_entry(reply, entry);
+    true
+}

@@ -1,0 +1,242 @@
+//! Adding and deleting entries.
+
+use super::ids::{self, NewId};
+use super::limit_from;
+use crate::base::UnixMs;
+use crate::commands::prelude::*;
+use crate::config::Config;
+use crate::value::stream::{Id, Keep, Limits, MOST_BYTES, Stream, Trim};
+use crate::value::{Collection, Value};
+
+pub const COMMANDS: &[Command] = &[
+    Command::new("xadd", -5, "write denyoom fast @stream", xadd)
+        .keys(&[KeySpec::at(1, "RW update")])
+        .prefetch(prefetch_tail)
+        .tips("nondeterministic_output")
+        .about("5.0.0", "Adds an entry at the end of a stream, and can trim its start."),
+    Command::new("xtrim", -4, "write @stream", xtrim)
+        .keys(&[KeySpec::at(1, "RW delete")])
+        .tips("nondeterministic_output")
+        .about("5.0.0", "Drops a stream's oldest entries, down to a length or up to an ID."),
+    Command::new("xdel", -3, "write fast @stream", xdel)
+        .keys(&[KeySpec::at(1, "RW delete")])
+        .about("5.0.0", "Drops entries from a stream by ID."),
+    Command::new("xsetid", -3, "write denyoom fast @stream", xsetid)
+        .keys(&[KeySpec::at(1, "RW update")])
+        .about("5.0.0", "Overwrites a stream's last ID and its counters."),
+];
+
+const XTRIM: Event = Event(Class::Stream, "xtrim");
+
+fn prefetch_tail(value: &Value, _: &[&[u8]], round: u8) {
+    if let Some(stream) = Stream::of(value) {
+        stream.prefetch(round);
+    }
+}
+
+/// MAXLEN, MINID and LIMIT, which XADD and XTRIM share.
+#[derive(Default)]
+struct TrimOptions {
+    keep: Option<Keep>,
+    is_approximate: bool,
+    limit: Option<i64>,
+}
+
+impl TrimOptions {
+    /// Reads one option, if `words` starts with one, and returns the words after it.
+    #[inline(always)]
+    fn take<'a>(&mut self, words: &'a [&'a [u8]]) -> Result<Option<&'a [&'a [u8]]>, Error> {
+        let [option, value, rest @ ..] = words else { return Ok(None) };
+        let is_maxlen = option.is("maxlen");
+        if is_maxlen || option.is("minid") {
+            if self.keep.is_some() {
+                return Err(Error::Fixed(
+                    "ERR syntax error, MAXLEN and MINID options at the same time are not compatible",
+                ));
+            }
+            let (threshold, rest) = match (*value, rest) {
+                (b"~" | b"=", [threshold, rest @ ..]) => (threshold, rest),
+                _ => (value, rest),
+            };
+            self.is_approximate = matches!(*value, b"~");
+            self.keep = Some(if is_maxlen {
+                let len = usize::try_from(threshold.integer()?);
+                Keep::Newest(
+                    len.map_err(|_| Error::Fixed("ERR The MAXLEN argument must be >= 0."))?,
+                )
+            } else {
+                Keep::From(ids::exact(threshold)?)
+            });
+            Ok(Some(rest))
+        } else if option.is("limit") {
+            match value.integer()? {
+                ..0 => return Err(Error::Fixed("ERR The LIMIT argument must be >= 0.")),
+                limit => self.limit = Some(limit),
+            }
+            Ok(Some(rest))
+        } else {
+            Ok(None)
+        }
+    }
+
+    #[inline(always)]
+    fn trim(&self, config: &Config) -> Result<Trim, Error> {
+        match (self.limit, self.is_approximate) {
+            (Some(1..), _) if self.keep.is_none() => Err(Error::Fixed(
+                "ERR syntax error, LIMIT cannot be used without specifying a trimming strategy",
+            )),
+            (Some(_), false) => Err(Error::Fixed(
+                "ERR syntax error, LIMIT cannot be used without the special ~ option",
+            )),
+            (Some(limit), true) => Ok(Trim::Nodes { most: limit_from(limit) }),
+            (None, true) => Ok(Trim::Nodes {
+                most: match config.stream_node_max_entries {
+                    0 => 10_000,
+                    entries => 100 * entries.min(10_000),
+                },
+            }),
+            (None, false) => Ok(Trim::Exact),
+        }
+    }
+}
+
+fn xadd(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let (mut options, mut creates, mut words) = (TrimOptions::default(), true, args.from(2));
+    let (new_id, words) = loop {
+        words = match words {
+            [] => break (NewId::Automatic, words),
+            [b"*", rest @ ..] => break (NewId::Automatic, rest),
+            _ if let Some(rest) = options.take(words)? => rest,
+            [option, rest @ ..] if option.is("nomkstream") => {
+                creates = false;
+                rest
+            }
+            [id, rest @ ..] => break (NewId::parse(id)?, rest),
+        };
+    };
+    let (key, config, now) = (args.key(1), db.config(), db.now());
+    let trim = options.trim(config)?;
+    if words.is_empty() || !words.len().is_multiple_of(2) {
+        return Err(Error::Arity);
+    } else if new_id == NewId::Exact(Id::ZERO) {
+        return Err(Error::Fixed("ERR The ID specified in XADD must be greater than 0-0"));
+    }
+
+    let mut slot = db.slot(key);
+    let last_id = match slot.get_mut::<Stream>()? {
+        Some(stream) => stream.log().last_id,
+        None if creates => Id::ZERO,
+        None => {
+            reply.null();
+            return Ok(());
+        }
+    };
+    let id = id_after(last_id, new_id, now)?;
+    if words.iter().map(|word| word.len()).sum::<usize>() > MOST_BYTES {
+        return Err(Error::Fixed("ERR Elements are too large to be stored"));
+    }
+
+    let log = slot.or_insert_with(Stream::default)?.log_mut();
+    let limits =
+        Limits { bytes: config.stream_node_max_bytes, entries: config.stream_node_max_entries };
+    log.push(id, words, limits);
+    let trimmed = options.keep.map_or(0, |keep| log.trim(keep, trim));
+    db.changed(key, Event(Class::Stream, "xadd"));
+    if trimmed > 0 {
+        db.changed_without_waking(key, XTRIM);
+    }
+    ids::reply(reply, id);
+    Ok(())
+}
+
+#[inline(always)]
+fn id_after(last_id: Id, new_id: NewId, now: UnixMs) -> Result<Id, Error> {
+    let next = last_id.next().ok_or(Error::Fixed(
+        "ERR The stream has exhausted the last possible ID, unable to add more items",
+    ))?;
+    match new_id {
+        NewId::Automatic => Ok(next.max(Id { ms: now as u64, seq: 0 })),
+        NewId::Within(ms) if ms >= next.ms => Ok(next.max(Id { ms, seq: 0 })),
+        NewId::Exact(id) if id >= next => Ok(id),
+        _ => Err(Error::Fixed(
+            "ERR The ID specified in XADD is equal or smaller than the target stream top item",
+        )),
+    }
+}
+
+fn xtrim(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let (mut options, mut words) = (TrimOptions::default(), args.from(2));
+    while !words.is_empty() {
+        words = options.take(words)?.ok_or(Error::SYNTAX)?;
+    }
+    if options.keep.is_none() && options.limit == Some(0) {
+        return Err(Error::Fixed(
+            "ERR syntax error, XTRIM must be called with a trimming strategy",
+        ));
+    }
+    let (key, trim) = (args.key(1), options.trim(db.config())?);
+    let stream = db.get_mut::<Stream>(key)?;
+    let trimmed =
+        stream.zip(options.keep).map_or(0, |(stream, keep)| stream.log_mut().trim(keep, trim));
+    if trimmed > 0 {
+        db.changed_without_waking(key, XTRIM);
+    }
+    reply.count(trimmed);
+    Ok(())
+}
+
+fn xdel(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let key = args.key(1);
+    let deleted = match db.get_mut::<Stream>(key)? {
+        Some(stream) => {
+            let ids = ids::all_exact(args.from(2))?;
+            ids.into_iter().filter(|&id| stream.log_mut().remove(id)).count()
+        }
+        None => 0,
+    };
+    if deleted > 0 {
+        db.changed_without_waking(key, Event(Class::Stream, "xdel"));
+    }
+    reply.count(deleted);
+    Ok(())
+}
+
+fn xsetid(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let too_small = |what: &str, than: &str| {
+        Err(format!("ERR The {what} specified in XSETID is smaller than {than}").into())
+    };
+    let (key, id) = (args.key(1), ids::exact(args[2])?);
+    let (mut entries_added, mut max_deleted_id) = (None, Id::ZERO);
+    for option in args.from(3).chunks(2) {
+        match option {
+            [name, count] if name.is("entriesadded") => match count.integer()? {
+                ..0 => return Err(Error::Fixed("ERR entries_added must be positive")),
+                count => entries_added = Some(count as u64),
+            },
+            [name, word] if name.is("maxdeletedid") => {
+                max_deleted_id = ids::exact(word)?;
+                if id < max_deleted_id {
+                    return too_small("ID", "the provided max_deleted_entry_id");
+                }
+            }
+            _ => return Err(Error::SYNTAX),
+        }
+    }
+
+    let log = db.get_mut::<Stream>(key)?.ok_or(Error::NO_SUCH_KEY)?.log_mut();
+    if id < log.max_deleted_id {
+        return too_small("ID", "current max_deleted_entry_id");
+    } else if log.last().is_some_and(|last| id < last.id) {
+        return too_small("ID", "the target stream top item");
+    } else if entries_added.is_some_and(|added| added < log.len() as u64) {
+        return too_small("entries_added", "the target stream length");
+    }
+    log.last_id = id;
+    log.entries_added = entries_added.unwrap_or(log.entries_added);
+    if max_deleted_id != Id::ZERO {
+        log.max_deleted_id = max_deleted_id;
+    }
+    db.changed_without_waking(key, Event(Class::Stream, "xsetid"));
+    reply.ok();
+    Ok(())
+}
