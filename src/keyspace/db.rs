@@ -186,12 +186,18 @@ impl<'a> Db<'a> {
 
     /// Every write ends here, so that no command can forget those who must hear of it.
     #[inline(always)]
-    pub fn changed(&mut self, key: Key<'_>, _event: Event) {
-        self.effects.tally.changes += 1;
+    pub fn changed(&mut self, key: Key<'_>, event: Event) {
+        self.changed_without_waking(key, event);
         let waiters = &self.shards[self.position_of(key)].waiters;
         if !waiters.is_empty() {
             wake(waiters, self.index, key, self.effects);
         }
+    }
+
+    /// `changed`, for a change that leaves blocked clients waiting, such as XACK's.
+    #[inline(always)]
+    pub fn changed_without_waking(&mut self, _key: Key<'_>, _event: Event) {
+        self.effects.tally.changes += 1;
     }
 
     /// `changed`, after elements were taken from a collection. An emptied one is then deleted.

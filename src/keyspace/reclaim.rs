@@ -41,8 +41,14 @@ pub fn reset_count() {
 
 #[inline]
 pub fn value(value: Value) {
-    if value.allocations() > MOST_FREED_IN_PLACE {
-        hand_over(Box::new(value), 1);
+    part(value.allocations(), value);
+}
+
+/// Frees something that was taken out of a value, and owns about this many allocations.
+#[inline]
+pub fn part(allocations: usize, part: impl Send + 'static) {
+    if allocations > MOST_FREED_IN_PLACE {
+        hand_over(Box::new(part), 1);
     }
 }
 
