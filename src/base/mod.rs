@@ -8,6 +8,7 @@ pub mod hash;
 pub mod integer;
 pub mod log;
 pub mod memory;
+pub mod vectorise;
 pub mod words;
 
 /// Milliseconds since the Unix epoch.

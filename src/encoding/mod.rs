@@ -1,11 +1,13 @@
 //! The structures that values and the keyspace are built from. None knows of keys or commands.
 
 pub mod bits;
+pub mod bloom_layer;
 pub mod geohash;
 pub mod hyperloglog;
 pub mod intset;
 pub mod listpack;
 pub mod members;
+pub mod murmur;
 pub mod quicklist;
 pub mod segmented;
 pub mod skiplist;

@@ -1,5 +1,0 @@
-//! The bitmaps commands.
-
-use super::prelude::*;
-
-pub const COMMANDS: &[&[Command]] = &[];

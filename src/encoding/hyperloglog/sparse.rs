@@ -1,0 +1,189 @@
+//! Registers as runs of equal ranks, for a HyperLogLog that has seen few elements.
+//!
+//! ```text
+//! 00nnnnnn            n + 1 empty registers, up to 64
+//! 01nnnnnn nnnnnnnn   n + 1 empty registers, up to 16384
+//! 1rrrrrnn            n + 1 registers, up to 4, of rank r + 1, up to 32
+//! ```
+//!
+//! The same registers can be spelled in several ways. An edit splits and joins runs just where
+//! Redis would, so that the same commands leave the same bytes.
+
+use super::{Corrupt, HEADER, REGISTERS};
+use arrayvec::ArrayVec;
+use std::ops::Range;
+
+const HIGHEST_RANK: u8 = 32;
+const LONGEST_RANKED: usize = 4;
+const LONGEST_SHORT_GAP: usize = 64;
+/// How many steps `join` takes after an edit.
+const JOIN_STEPS: usize = 5;
+
+#[derive(Clone, Copy)]
+struct Run {
+    rank: u8,
+    len: usize,
+    /// The bytes that spell it.
+    size: usize,
+}
+
+impl Run {
+    #[inline(always)]
+    fn at(bytes: &[u8], at: usize) -> Option<Self> {
+        let first = *bytes.get(at)?;
+        Some(match first {
+            0x00..0x40 => Self { rank: 0, len: usize::from(first) + 1, size: 1 },
+            0x40..0x80 => {
+                let len = u16::from_be_bytes([first & 0x3f, *bytes.get(at + 1).unwrap_or(&0)]);
+                Self { rank: 0, len: usize::from(len) + 1, size: 2 }
+            }
+            0x80.. => {
+                Self { rank: (first >> 2 & 31) + 1, len: usize::from(first & 3) + 1, size: 1 }
+            }
+        })
+    }
+}
+
+fn ranked(rank: u8, len: usize) -> u8 {
+    0x80 | (rank - 1) << 2 | (len - 1) as u8
+}
+
+fn spell(rank: u8, len: usize, bytes: &mut ArrayVec<u8, 5>) {
+    match (rank, len) {
+        (_, 0) => {}
+        (1.., _) => bytes.push(ranked(rank, len)),
+        (0, ..=LONGEST_SHORT_GAP) => bytes.push((len - 1) as u8),
+        (0, _) => bytes.extend((0x4000 | (len - 1) as u16).to_be_bytes()),
+    }
+}
+
+fn runs(body: &[u8]) -> impl Iterator<Item = Run> {
+    let mut at = 0;
+    std::iter::from_fn(move || Run::at(body, at).inspect(|run| at += run.size))
+}
+
+/// Visits each run's registers and rank.
+pub fn walk(body: &[u8], mut visit: impl FnMut(Range<usize>, u8)) -> Result<(), Corrupt> {
+    let mut covered = 0;
+    for run in runs(body) {
+        if covered + run.len > REGISTERS {
+            return Err(Corrupt);
+        }
+        visit(covered..covered + run.len, run.rank);
+        covered += run.len;
+    }
+    if covered == REGISTERS { Ok(()) } else { Err(Corrupt) }
+}
+
+pub fn is_sound(body: &[u8]) -> bool {
+    find(body, REGISTERS - 1).is_ok_and(|found| {
+        found.first + found.run.len == REGISTERS && found.at + found.run.size >= body.len()
+    })
+}
+
+/// No sound string has more runs than registers, so a longer one is cut short there.
+pub fn describe(body: &[u8]) -> String {
+    let words = runs(body).take(REGISTERS).map(|run| match run {
+        Run { size: 2, len, .. } => format!("Z:{len}"),
+        Run { rank: 0, len, .. } => format!("z:{len}"),
+        Run { rank, len, .. } => format!("v:{rank},{len}"),
+    });
+    Vec::from_iter(words).join(" ")
+}
+
+struct Found {
+    run: Run,
+    at: usize,
+    /// Where the run before it starts, or 0 if there is none.
+    previous: usize,
+    /// The index of its first register.
+    first: usize,
+}
+
+/// The run that holds register `index`.
+fn find(body: &[u8], index: usize) -> Result<Found, Corrupt> {
+    let (mut at, mut previous, mut first) = (0, 0, 0);
+    loop {
+        while let Some(len) = body.get(at..).and_then(<[u8]>::first_chunk).and_then(len_of_eight)
+            && first + len <= index
+        {
+            (previous, at, first) = (at + 7, at + 8, first + len);
+        }
+        // Step through the bytes that stopped the skipping, up to any run of two bytes.
+        for _ in 0..8 {
+            let run = Run::at(body, at).ok_or(Corrupt)?;
+            if index < first + run.len {
+                return Ok(Found { run, at, previous, first });
+            }
+            (previous, at, first) = (at, at + run.size, first + run.len);
+            if run.size == 2 {
+                break;
+            }
+        }
+    }
+}
+
+/// How many registers eight bytes cover, if each of them is a whole run.
+#[inline(always)]
+fn len_of_eight(bytes: &[u8; 8]) -> Option<usize> {
+    const EACH_BYTE: u64 = u64::MAX / 0xff;
+    const EACH_PAIR: u64 = u64::MAX / 0xffff;
+    let word = u64::from_le_bytes(*bytes);
+    let is_ranked = word >> 7 & EACH_BYTE;
+    if word >> 6 & EACH_BYTE & !is_ranked != 0 {
+        return None;
+    }
+    let lens = word & (EACH_BYTE * 0x3f - is_ranked * 0x3c);
+    let pairs = (lens + (lens >> 8)) & (EACH_PAIR * 0xff);
+    Some((pairs.wrapping_mul(EACH_PAIR) >> 48) as usize + 8)
+}
+
+/// Raises a register of `string`, header included, and says whether it was lower. Gives `None` if
+/// the string must turn dense first.
+pub fn raise(
+    string: &mut Vec<u8>,
+    index: usize,
+    rank: u8,
+    limit: usize,
+) -> Result<Option<bool>, Corrupt> {
+    if rank > HIGHEST_RANK {
+        return Ok(None);
+    }
+    let Found { run, at, previous, first } = find(&string[HEADER..], index)?;
+    if run.rank >= rank {
+        return Ok(Some(false));
+    }
+    let mut pieces = ArrayVec::new();
+    spell(run.rank, index - first, &mut pieces);
+    spell(rank, 1, &mut pieces);
+    spell(run.rank, first + run.len - index - 1, &mut pieces);
+
+    let (start, old_len) = (HEADER + at, string.len());
+    let end = old_len.min(start + run.size);
+    let new_len = old_len - (end - start) + pieces.len();
+    if new_len > old_len.max(limit) {
+        return Ok(None);
+    }
+    string.resize(new_len.max(old_len), 0);
+    string.copy_within(end..old_len, start + pieces.len());
+    string[start..][..pieces.len()].copy_from_slice(&pieces);
+    string.truncate(new_len);
+    join(string, HEADER + previous);
+    Ok(Some(true))
+}
+
+/// Joins neighbouring runs of one rank, for a short way from `at`.
+fn join(string: &mut Vec<u8>, mut at: usize) {
+    for _ in 0..JOIN_STEPS {
+        let Some(run) = Run::at(string, at) else { return };
+        let joined_len = Run::at(string, at + run.size)
+            .filter(|next| run.rank > 0 && next.rank == run.rank)
+            .map(|next| run.len + next.len);
+        if let Some(len @ ..=LONGEST_RANKED) = joined_len {
+            string.remove(at);
+            string[at] = ranked(run.rank, len);
+        } else {
+            at += run.size;
+        }
+    }
+}

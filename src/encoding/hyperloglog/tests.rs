@@ -1,0 +1,71 @@
+use super::*;
+use fastrand::Rng;
+
+#[test]
+fn the_self_test_passes() {
+    assert_eq!((0..3).try_for_each(self_test), Ok(()));
+}
+
+#[test]
+fn three_letters_leave_the_bytes_that_redis_stores() {
+    let mut string = EMPTY.to_vec();
+    assert_eq!(HyperLogLog(&mut string).add(&[b"a", b"b", b"c"], 3000), Ok(true));
+    assert_eq!(&string[HEADER..], b"\x60\xf3\x80\x50\xb1\x84\x4b\xfb\x80\x42\x5a");
+}
+
+#[test]
+fn registers_follow_a_plain_array_in_both_encodings() {
+    for seed in 0..40 {
+        let mut random = Rng::with_seed(seed);
+        let (mut string, mut model) = (EMPTY.to_vec(), [0; REGISTERS]);
+        let mut log = HyperLogLog(&mut string);
+        // Crowded registers and few ranks make runs split and join.
+        let spread = [30, 600, REGISTERS][random.usize(..3)];
+        let start = if random.bool() { 0 } else { REGISTERS - spread };
+        let (limit, highest) = (random.usize(..4000), [2, 32, 51][random.usize(..3)]);
+        for _ in 0..1000 {
+            let (index, rank) = (start + random.usize(..spread), random.u8(1..=highest));
+            assert_eq!(log.raise(index, rank, limit), Ok(model[index] < rank), "seed {seed}");
+            model[index] = model[index].max(rank);
+            assert!(log.is_dense() || log.0.len() <= limit.max(EMPTY.len()), "seed {seed}");
+        }
+        let mut histogram = Histogram::default();
+        model.iter().for_each(|&rank| histogram.add(rank, 1));
+        assert!(log.registers().unwrap().ranks == model, "seed {seed}");
+        assert_eq!(log.estimate(), Ok(histogram.estimate()), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_damaged_string_is_either_edited_or_left_alone() {
+    let mut refusals = 0;
+    for seed in 0..2000 {
+        let mut random = Rng::with_seed(seed);
+        let numbers: [_; 40] = std::array::from_fn(|_| random.u64(..).to_le_bytes());
+        let elements = numbers.each_ref().map(|number| &number[..]);
+        let mut string = EMPTY.to_vec();
+        HyperLogLog(&mut string).add(&elements[..30], 3000).unwrap();
+        let at = random.usize(HEADER..string.len());
+        match random.u8(..3) {
+            0 => string.truncate(at),
+            1 => string.insert(at + 1, random.u8(..)),
+            _ => string[at] = random.u8(..),
+        }
+        let before = string.clone();
+        let mut log = HyperLogLog(&mut string);
+        assert_eq!(log.estimate().is_ok(), sparse::is_sound(log.body()), "seed {seed}");
+        if log.add(&elements[30..], random.usize(..200)).is_err() {
+            refusals += 1;
+            assert_eq!(string, before, "seed {seed}");
+        }
+    }
+    assert!(refusals > 500);
+}
+
+#[test]
+fn impossible_dense_ranks_still_give_an_estimate() {
+    for byte in [0xff, 0xcf, 0x33] {
+        let string = [b"HYLL", &[0; 12][..], &[byte; dense::BYTES]].concat();
+        assert!(HyperLogLog::new(string).unwrap().estimate().unwrap() > 0);
+    }
+}
