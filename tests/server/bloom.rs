@@ -1,1 +1,94 @@
 //! The Bloom filter commands.
+
+use crate::support::at_1_and_4_shards;
+
+#[test]
+fn answers_are_integers_in_resp2_and_booleans_in_resp3() {
+    at_1_and_4_shards(|server| {
+        let (mut old, mut new) = (server.connect(), server.connect_resp3());
+        old.check("BF.EXISTS k a", ":0\r\n");
+        old.check("BF.CARD k", ":0\r\n");
+        old.check("BF.MADD k a b a", "*3\r\n:1\r\n:1\r\n:0\r\n");
+        new.check("BF.ADD k c", "#t\r\n");
+        new.check("BF.MEXISTS k c d", "*2\r\n#t\r\n#f\r\n");
+        new.check("BF.CARD k", ":3\r\n");
+        new.check("BF.INFO k items", "%1\r\n+Number of items inserted\r\n:3\r\n");
+        old.check("BF.INFO k items", "*1\r\n:3\r\n");
+        old.check("TYPE k", "+MBbloom--\r\n");
+    });
+}
+
+#[test]
+fn a_filter_gains_a_layer_when_it_is_full_and_its_copy_does_not() {
+    at_1_and_4_shards(|server| {
+        let mut client = server.connect();
+        client.check("BF.INSERT k CAPACITY 2 EXPANSION 3 ITEMS a b", "*2\r\n:1\r\n:1\r\n");
+        client.check("COPY k copy", ":1\r\n");
+        client.check("BF.INSERT k CAPACITY 999 NOCREATE ITEMS c", "*1\r\n:1\r\n");
+        client.check(
+            "BF.INFO k",
+            "*10\r\n+Capacity\r\n:8\r\n+Size\r\n:184\r\n+Number of filters\r\n:2\r\n\
+             +Number of items inserted\r\n:3\r\n+Expansion rate\r\n:3\r\n",
+        );
+        client.check("BF.MEXISTS copy a c", "*2\r\n:1\r\n:0\r\n");
+    });
+}
+
+#[test]
+fn a_filter_that_may_not_scale_refuses_new_items_once_full() {
+    const FULL: &str = "-ERR non scaling filter is full\r\n";
+    at_1_and_4_shards(|server| {
+        let mut client = server.connect();
+        client.check("BF.RESERVE k 0.001 2 NONSCALING", "+OK\r\n");
+        client.check("BF.MADD k a b c d", format!("*3\r\n:1\r\n:1\r\n{FULL}"));
+        client.check("BF.ADD k c", FULL);
+        client.check("BF.ADD k a", ":0\r\n");
+        client.check("BF.INFO k EXPANSION", "*1\r\n$-1\r\n");
+        client.check("BF.RESERVE k 0.001 2", "-ERR item exists\r\n");
+    });
+}
+
+#[test]
+fn a_bad_or_absurd_shape_creates_nothing() {
+    let cases = [
+        ("BF.RESERVE k x 1", "ERR bad error rate"),
+        ("BF.RESERVE k 1 1", "ERR error rate must be in the range (0.000000, 1.000000)"),
+        ("BF.RESERVE k .1 1.5", "ERR bad capacity"),
+        ("BF.RESERVE k .1 99999999999", "ERR capacity must be in the range [1, 1073741824]"),
+        ("BF.RESERVE k 1e-300 1000000000", "ERR Insufficient memory to create filter"),
+        ("BF.RESERVE k 5e-324 1", "ERR Insufficient memory to create filter"),
+        ("BF.RESERVE k .1 1 EXPANSION", "ERR no expansion"),
+        ("BF.RESERVE k .1 1 EXPANSION -1", "ERR expansion must be in the range [0, 32768]"),
+        ("BF.RESERVE k .1 1 NONSCALING EXPANSION 2", "Nonscaling filters cannot expand"),
+        ("BF.INSERT k CAPACITY 1000000000 ITEMS a", "ERR Insufficient memory to create filter"),
+        ("BF.INSERT k CAPACITY 0 ITEMS a", "Bad capacity"),
+        ("BF.INSERT k ERROR 0 ITEMS a", "Bad error rate"),
+        ("BF.INSERT k SOON ITEMS a", "Unknown argument received"),
+        ("BF.INSERT k NOCREATE ITEMS a", "ERR not found"),
+        ("BF.INSERT k NONSCALING ITEMS", "ERR wrong number of arguments for 'bf.insert' command"),
+        ("BF.INFO k", "ERR not found"),
+    ];
+    at_1_and_4_shards(|server| {
+        let mut client = server.connect();
+        for (command, error) in cases {
+            client.check(command, format!("-{error}\r\n"));
+        }
+        client.check("EXISTS k", ":0\r\n");
+    });
+}
+
+#[test]
+fn a_key_of_another_type_is_refused_by_all_but_the_lookups() {
+    at_1_and_4_shards(|server| {
+        let mut client = server.connect();
+        client.check("SET k text", "+OK\r\n");
+        for command in ["BF.ADD k a", "BF.MADD k a", "BF.RESERVE k .1 1", "BF.CARD k", "BF.INFO k"]
+        {
+            client.check(
+                command,
+                "-WRONGTYPE Operation against a key holding the wrong kind of value\r\n",
+            );
+        }
+        client.check("BF.EXISTS k a", ":0\r\n");
+    });
+}
