@@ -101,7 +101,8 @@ fn parse_reserve(args: &Args<'_>) -> Result<Shape, Error> {
             if !scales && number != 0 {
                 return Err(Error::Fixed("Nonscaling filters cannot expand"));
             }
-            expansion(number).ok_or(Error::Fixed("ERR expansion must be in the range [0, 32768]"))?
+            expansion(number)
+                .ok_or(Error::Fixed("ERR expansion must be in the range [0, 32768]"))?
         }
     };
     Ok(Shape { capacity, error_rate, expansion })
@@ -251,7 +252,11 @@ fn info(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         }
     };
     let is_labelled = reply.resp3 || chosen.len() > 1;
-    if is_labelled { reply.map(chosen.len()) } else { reply.array(1) }
+    if is_labelled {
+        reply.map(chosen.len())
+    } else {
+        reply.array(1)
+    }
     for &(_, label, number) in chosen {
         if is_labelled {
             reply.simple(label);

@@ -65,12 +65,12 @@ fn parse_field(db: &Db<'_>, kind: &[u8], offset: &[u8]) -> Result<Field, Error> 
     const BAD_KIND: Error = Error::Fixed(
         "ERR Invalid bitfield type. Use something like i16 u8. Note that u64 is not supported but i64 is.",
     );
-    let (signed, width) = match kind.split_first().map(|(sign, width)| (sign, integer::parse(width)))
-    {
-        Some((b'i', Some(width @ 1..=64))) => (true, width as u32),
-        Some((b'u', Some(width @ 1..=63))) => (false, width as u32),
-        _ => return Err(BAD_KIND),
-    };
+    let (signed, width) =
+        match kind.split_first().map(|(sign, width)| (sign, integer::parse(width))) {
+            Some((b'i', Some(width @ 1..=64))) => (true, width as u32),
+            Some((b'u', Some(width @ 1..=63))) => (false, width as u32),
+            _ => return Err(BAD_KIND),
+        };
     let offset = match offset {
         [b'#', index @ ..] => bit_offset(db, index, width as usize)?,
         _ => bit_offset(db, offset, 1)?,

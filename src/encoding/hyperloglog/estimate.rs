@@ -23,20 +23,17 @@ impl Histogram {
         vectorise(
             #[inline(always)]
             || {
-                // Small enough that a lane's count fits in a byte, and that a rare rank costs little.
+                // A rare high rank then costs extra passes over its own block only.
                 for block in ranks.as_chunks::<2048>().0 {
                     let (mut lowest, mut highest) = (u8::MAX, 0);
                     for &rank in block {
                         (lowest, highest) = (lowest.min(rank), highest.max(rank));
                     }
                     for rank in lowest..highest + 1 {
-                        let mut lanes = [0u8; 64];
-                        for row in block.as_chunks::<64>().0 {
-                            for (lane, &other) in lanes.iter_mut().zip(row) {
-                                *lane += u8::from(other == rank);
-                            }
+                        let mut count = 0u16;
+                        for &other in block {
+                            count += u16::from(other == rank);
                         }
-                        let count: u16 = lanes.iter().map(|&lane| u16::from(lane)).sum();
                         histogram.add(rank, count.into());
                     }
                 }

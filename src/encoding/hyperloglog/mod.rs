@@ -145,15 +145,14 @@ impl HyperLogLog<&mut Vec<u8>> {
 
     /// Takes on the registers of a union that this HyperLogLog is part of.
     pub fn assign(&mut self, union: &Registers, sparse_limit: usize) -> Result<(), Corrupt> {
-        let mut ranks = union.ranks.iter().enumerate().filter(|&(_, &rank)| rank > 0);
-        // The bytes of a sparse string depend on the order of its edits, so follow Redis's.
-        while !(union.has_dense_source || self.is_dense())
-            && let Some((index, &rank)) = ranks.next()
-        {
-            self.raise(index, rank, sparse_limit)?;
-        }
-        if union.has_dense_source || self.is_dense() {
+        if union.has_dense_source {
             self.pack(union);
+        } else {
+            // The bytes of a sparse string depend on the order of its edits, so follow Redis's.
+            let own = self.registers()?;
+            for index in (0..REGISTERS).filter(|&index| union.ranks[index] > own.ranks[index]) {
+                self.raise(index, union.ranks[index], sparse_limit)?;
+            }
         }
         self.mark_stale();
         Ok(())
