@@ -1,5 +1,0 @@
-//! The geo commands.
-
-use super::prelude::*;
-
-pub const COMMANDS: &[&[Command]] = &[];

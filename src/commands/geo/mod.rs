@@ -1,0 +1,54 @@
+//! The geo commands, which keep places in a sorted set with their geohashes as scores.
+
+mod places;
+mod query;
+mod search;
+
+use super::prelude::*;
+use crate::encoding::geohash::Point;
+use crate::value::sorted_set::SortedSet;
+use arrayvec::ArrayVec;
+use std::io::Write;
+
+pub const COMMANDS: &[&[Command]] = &[places::COMMANDS, search::COMMANDS];
+
+const READ: &[KeySpec] = &[KeySpec::at(1, "RO access")];
+
+fn parse_point(longitude: &[u8], latitude: &[u8]) -> Result<Point, Error> {
+    let (longitude, latitude) = (longitude.float()?, latitude.float()?);
+    Point::new(longitude, latitude).ok_or_else(|| {
+        format!("ERR invalid longitude,latitude pair {longitude:.6},{latitude:.6}").into()
+    })
+}
+
+/// The metres in the unit that `word` names.
+fn parse_unit(word: &[u8]) -> Result<f64, Error> {
+    let units = [("m", 1.0), ("km", 1000.0), ("ft", 0.3048), ("mi", 1609.34)];
+    (units.into_iter().find(|(name, _)| word.is(name)).map(|(_, metres)| metres))
+        .ok_or(Error::Fixed("ERR unsupported unit provided. please use M, KM, FT, MI"))
+}
+
+fn point_of(set: Option<&SortedSet>, member: &[u8]) -> Option<Point> {
+    set?.score(member).map(Point::from_score)
+}
+
+/// Each coordinate has 17 decimal places, less trailing zeros.
+fn write_point(point: Point, reply: &mut Reply) {
+    reply.array(2);
+    for degrees in [point.longitude, point.latitude] {
+        let mut text = ArrayVec::<u8, 24>::new();
+        write!(text, "{degrees:.17}").expect("at most three whole digits");
+        while text.last() == Some(&b'0') {
+            text.pop();
+        }
+        reply.double_text(text.strip_suffix(b".").unwrap_or(&text));
+    }
+}
+
+/// A string with four decimal places, in both protocols.
+fn write_distance(distance: f64, reply: &mut Reply) {
+    let scaled = (distance * 10_000.0).round_ties_even() as u64;
+    let mut text = ArrayVec::<u8, 24>::new();
+    write!(text, "{}.{:04}", scaled / 10_000, scaled % 10_000).expect("at most twenty digits");
+    reply.bulk(&text);
+}

@@ -1,5 +1,0 @@
-//! The sorted_sets commands.
-
-use super::prelude::*;
-
-pub const COMMANDS: &[&[Command]] = &[];
