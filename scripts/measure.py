@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure minium beside its peers, on one core each, and rewrite the figures and plots of PERF.md.
 
-It takes about three and a half minutes, and needs two idle cores and taskset.
+It takes just over three minutes, and needs two idle cores and taskset.
 """
 
 from __future__ import annotations
@@ -270,7 +270,27 @@ def crosscheck_section(bench: Bench, program: str) -> list[str]:
     return section
 
 
-def method_section() -> list[str]:
+def describe_stalls(core: int) -> str:
+    """How much of a core the machine takes away from a program that only reads the clock."""
+    seconds, least = 3, 0.0002
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {core})
+    stalls = []
+    start = before = time.perf_counter()
+    while (now := time.perf_counter()) < start + seconds:
+        if now - before > least:
+            stalls.append(now - before)
+        before = now
+    os.sched_setaffinity(0, allowed)
+    return (
+        f"A loop that only read the clock on the servers' core lost {sum(stalls) / seconds:.1%} of "
+        f"{seconds} s to stalls of over {least * 1e3:g} ms, the longest "
+        f"{max(stalls, default=0) * 1e3:.1f} ms. Where that share nears 1%, the machine sets a "
+        "floor under every server's p99."
+    )
+
+
+def method_section(stalls: str) -> list[str]:
     cpuinfo = Path("/proc/cpuinfo").read_text()
     model = re.search(r"model name\s*: (.*)", cpuinfo)
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
@@ -293,7 +313,8 @@ def method_section() -> list[str]:
         prose(
             "Throughput and percentiles are over all rounds together. A ratio is the geometric "
             "mean of the rounds' ratios, with its 95% confidence interval. Open-loop latency runs "
-            "from when a request was due, so it includes every stall, the machine's own too."
+            "from when a request was due, so it includes every stall, the machine's own too. "
+            + stalls
         ),
     ]
 
@@ -319,7 +340,7 @@ def measure(bench: Bench, redis_benchmark: str | None, plots: Path) -> list[str]
         sections += crosscheck_section(bench, redis_benchmark)
     else:
         print("No redis-benchmark was found, so there is no cross-check", file=sys.stderr)
-    return sections + method_section()
+    return sections
 
 
 def around_figures(document: Path) -> tuple[str, str]:
@@ -375,6 +396,7 @@ def main() -> None:
         servers = [stack.enter_context(running(*entry)) for entry in commands.items()]
         bench = Bench(servers, pinned(generator_cpu, binaries / "minium-loadgen"), options.scale)
         sections = measure(bench, redis_benchmark, plots)
+        sections += method_section(describe_stalls(server_cpu))
         before, after = around_figures(options.document)
         docs = options.document.parent / "docs"
         docs.mkdir(exist_ok=True)
