@@ -65,6 +65,9 @@ fn serve_queue(db: &mut Db<'_>, key: &OwnedKey, kind: Kind) {
         if !waiter.shards.iter().all(|shard| db.holds(shard)) {
             // Those behind it wait too, so that it keeps its place.
             db.effects.wanted.add_all(waiter.shards);
+            // The next try starts from the oldest again, and must be able to get this far.
+            let held = db.held();
+            db.effects.wanted.add_all(held);
             return db.effects.deferred.push(key.clone());
         }
         if let Some(reply) = run_again(db, &waiter) {

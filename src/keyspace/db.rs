@@ -2,7 +2,7 @@
 
 use super::record::{Record, WrongType};
 use super::waiters::Waiters;
-use super::{Effects, Event, Key, OwnedKey, Shard, Slot, Table, reclaim};
+use super::{Effects, Event, Key, OwnedKey, Shard, ShardSet, Slot, Table, reclaim};
 use crate::base::UnixMs;
 use crate::config::Config;
 use crate::value::Collection;
@@ -63,6 +63,12 @@ impl<'a> Db<'a> {
     /// This database's table on each held shard.
     pub fn tables(&self) -> impl Iterator<Item = &Table> + Clone {
         self.shards.iter().map(|shard| &shard.tables[self.index])
+    }
+
+    pub fn held(&self) -> ShardSet {
+        let mut held = ShardSet::default();
+        self.shards.iter().for_each(|shard| held.insert(shard.index));
+        held
     }
 
     pub fn holds(&self, shard: usize) -> bool {
