@@ -1,1 +1,89 @@
-//! The list commands.
+//! Lists, from outside. Their blocking commands are in `blocking`.
+
+use std::thread;
+
+use crate::support::{Server, Value, at_1_and_4_shards};
+
+#[test]
+fn a_list_of_many_nodes_is_read_and_edited_at_any_index() {
+    at_1_and_4_shards(|server| {
+        let mut client = server.connect();
+        let numbers = Vec::from_iter((0..20_000).map(|number| number.to_string()));
+        client.check(&format!("RPUSH list {}", numbers.join(" ")), ":20000\r\n");
+        client.check("LINDEX list -7655", "$5\r\n12345\r\n");
+        client.check("LINSERT list AFTER 12345 new", ":20001\r\n");
+        client.check("LSET list 3 new", "+OK\r\n");
+        client.check("LPOS list new RANK -1 COUNT 0", "*2\r\n:12346\r\n:3\r\n");
+        client.check("LPOS list new RANK 2 MAXLEN 12346", "$-1\r\n");
+        client.check("LREM list -1 new", ":1\r\n");
+        assert_eq!(client.call("LRANGE list 4 -1").texts(), numbers[4..]);
+        client.check("LTRIM list 9000 9001", "+OK\r\n");
+        assert_eq!(client.call("RPOP list 9223372036854775807").texts(), ["9001", "9000"]);
+        client.check("EXISTS list", ":0\r\n");
+    });
+}
+
+#[test]
+fn the_encoding_changes_past_the_limit_and_back_at_half_of_it() {
+    let server = Server::with_flags(1, &["--list-max-listpack-size", "4"]);
+    let mut client = server.connect();
+    for (command, encoding) in [
+        ("RPUSH list a b c d", "listpack"),
+        ("RPUSH list e", "quicklist"),
+        ("LPOP list 2", "quicklist"),
+        ("LPOP list", "listpack"),
+    ] {
+        assert!(!client.call(command).is_error());
+        assert_eq!(client.call("OBJECT ENCODING list").text(), encoding, "after {command}");
+    }
+    assert_eq!(client.call("LRANGE list 0 -1").texts(), ["d", "e"]);
+}
+
+#[test]
+fn a_refused_command_changes_nothing() {
+    at_1_and_4_shards(|server| {
+        let mut client = server.connect();
+        client.pipeline(&["RPUSH list a b", "SET string x"]);
+        for command in [
+            "LMOVE list string LEFT LEFT",
+            "BLMOVE list other LEFT UP 0",
+            "BLPOP list -1",
+            "LMPOP 2 string list LEFT",
+            "LMPOP 9223372036854775807 list LEFT",
+            "LPOP list -1",
+            "LREM list -9223372036854775808 a",
+            "LSET list -3 x",
+            "LSET list 4294967296 x",
+            "LTRIM list 1 x",
+        ] {
+            assert!(client.call(command).is_error(), "{command}");
+        }
+        assert_eq!(client.call("LRANGE list 0 -1").texts(), ["a", "b"]);
+    });
+}
+
+#[test]
+fn rotating_a_single_element_keeps_the_key_and_its_deadline() {
+    let server = Server::with_shards(1);
+    let mut client = server.connect();
+    client.pipeline(&["RPUSH list a", "EXPIREAT list 7258118400"]);
+    client.check("RPOPLPUSH list list", "$1\r\na\r\n");
+    client.check("EXPIRETIME list", ":7258118400\r\n");
+}
+
+#[test]
+fn an_element_that_moves_between_shards_is_always_in_exactly_one_list() {
+    let server = Server::with_shards(4);
+    let mut watcher = server.connect();
+    watcher.check("RPUSH 0 token", ":1\r\n");
+    let ring = Vec::from_iter((0..8).map(|at| format!("LMOVE {at} {} LEFT RIGHT", (at + 1) % 8)));
+    thread::scope(|scope| {
+        for mut mover in [server.connect(), server.connect()] {
+            let ring = &ring;
+            scope.spawn(move || (0..100).for_each(|_| drop(mover.pipeline(ring))));
+        }
+        (0..200).for_each(|_| watcher.check("EXISTS 0 1 2 3 4 5 6 7", ":1\r\n"));
+    });
+    let taken = watcher.call("LMPOP 8 0 1 2 3 4 5 6 7 LEFT COUNT 9");
+    assert_eq!(taken.items()[1].items(), [Value::bulk("token")]);
+}

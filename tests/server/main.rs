@@ -5,6 +5,7 @@
 pub mod support;
 
 mod bitmaps;
+mod blocking;
 mod bloom;
 mod connections;
 mod expiry;

@@ -129,6 +129,10 @@ impl Command {
         if ours == theirs || ours.is_error() || theirs.is_error() {
             return ours == theirs;
         }
+        // A list that has shrunk may change back sooner than Redis's: see docs/differences.md.
+        if *ours == Value::bulk("listpack") && *theirs == Value::bulk("quicklist") {
+            return !self.verbatim;
+        }
         let (mut ours, mut theirs) = (ours.clone(), theirs.clone());
         for normalise in &self.normalisers {
             normalise(&mut ours);

@@ -1,5 +1,0 @@
-//! The lists commands.
-
-use super::prelude::*;
-
-pub const COMMANDS: &[&[Command]] = &[];
