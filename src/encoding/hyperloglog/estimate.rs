@@ -29,12 +29,14 @@ impl Histogram {
                     for &rank in block {
                         (lowest, highest) = (lowest.min(rank), highest.max(rank));
                     }
-                    for rank in lowest..highest + 1 {
+                    // Indexing by `rank` would make the compiler compare in lanes of 64 bits.
+                    let totals = &mut histogram.0[lowest.into()..=highest.into()];
+                    for (rank, total) in (lowest..).zip(totals) {
                         let mut count = 0u16;
                         for &other in block {
                             count += u16::from(other == rank);
                         }
-                        histogram.add(rank, count.into());
+                        *total += usize::from(count);
                     }
                 }
             },
@@ -42,7 +44,6 @@ impl Histogram {
         histogram
     }
 
-    #[inline(always)]
     pub fn add(&mut self, rank: u8, registers: usize) {
         self.0[usize::from(rank)] += registers;
     }
