@@ -15,6 +15,9 @@ pub struct Log {
     sealed: BTreeMap<Id, Node>,
     sealed_bytes: usize,
     len: usize,
+    /// The first node has at least this many entries. With it, most XADDs with `MAXLEN ~` can see
+    /// that there is nothing to trim without the cache misses of finding that node.
+    first_node_floor: usize,
     /// New entries go above this. It is at least the ID of every live entry.
     pub last_id: Id,
     /// How many entries there have ever been.
@@ -163,6 +166,7 @@ impl Log {
             self.drop_node(first_id);
         }
         self.len -= 1;
+        self.first_node_floor = 0;
         self.max_deleted_id = self.max_deleted_id.max(id);
         true
     }
@@ -170,7 +174,15 @@ impl Log {
     /// Deletes the oldest entries, and returns how many.
     #[inline]
     pub fn trim(&mut self, keep: Keep, trim: Trim) -> usize {
+        match (keep, trim) {
+            (Keep::Newest(len), Trim::Nodes { .. }) if self.len - self.first_node_floor < len => 0,
+            _ => self.trim_from_first_node(keep, trim),
+        }
+    }
+
+    fn trim_from_first_node(&mut self, keep: Keep, trim: Trim) -> usize {
         let len_before = self.len;
+        self.first_node_floor = 0;
         while !matches!(keep, Keep::Newest(len) if self.len <= len) && !self.tail.is_blank() {
             let node = self.sealed.first_entry().map_or(&mut self.tail, |first| first.into_mut());
             let is_all_unwanted = match keep {
@@ -184,7 +196,10 @@ impl Log {
                     let first_id = node.first_id();
                     self.drop_node(first_id);
                 }
-                Trim::Nodes { .. } => break,
+                Trim::Nodes { .. } => {
+                    self.first_node_floor = node.len();
+                    break;
+                }
                 Trim::Exact => {
                     node.remove_while(|id| {
                         let is_unwanted = match keep {

@@ -47,6 +47,11 @@ fn a_log_behaves_as_an_ordered_set_even_when_its_last_id_goes_back() {
             assert_eq!(log.get(near).is_some(), model.contains(&near), "seed {seed}");
             assert_eq!(log.first().map(|it| it.id), model.first().copied(), "seed {seed}");
             assert_eq!(log.len(), model.len(), "seed {seed}");
+            if let Some(first) = log.nodes().next().map(|node| node.len()) {
+                let all_but_first = Keep::Newest(log.len() - first);
+                let removed = log.clone().trim(all_but_first, Trim::Nodes { most: usize::MAX });
+                assert_eq!(removed, first, "seed {seed}");
+            }
         }
         log.trim(Keep::From(Id::MAX), Trim::Exact);
         assert_eq!((log.node_count(), log.heap_bytes()), (0, 0), "seed {seed}");
