@@ -209,10 +209,20 @@ impl<'a> Db<'a> {
     /// `changed`, after elements were taken from a collection. An emptied one is then deleted.
     #[inline]
     pub fn shrank(&mut self, key: Key<'_>, event: Event, is_now_empty: bool) {
-        self.changed(key, event);
-        if is_now_empty {
-            self.delete(key);
-        }
+        self.as_one_change(|db| {
+            db.changed(key, event);
+            if is_now_empty {
+                db.delete(key);
+            }
+        });
+    }
+
+    /// Announces several events that count as a single change since the last save.
+    #[inline(always)]
+    pub fn as_one_change(&mut self, announce: impl FnOnce(&mut Self)) {
+        let before = self.effects.tally.changes;
+        announce(self);
+        self.effects.tally.changes = before + 1;
     }
 
     /// Deletes a key as DEL does, and says whether it existed.

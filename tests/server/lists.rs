@@ -72,6 +72,14 @@ fn rotating_a_single_element_keeps_the_key_and_its_deadline() {
 }
 
 #[test]
+fn a_move_or_a_pop_that_empties_a_list_counts_as_one_change() {
+    let server = Server::with_shards(1);
+    let mut client = server.connect();
+    client.pipeline(&["RPUSH list a", "RPOPLPUSH list other", "LPOP other"]);
+    assert_eq!(client.info("rdb_changes_since_last_save"), "3");
+}
+
+#[test]
 fn an_element_that_moves_between_shards_is_always_in_exactly_one_list() {
     let server = Server::with_shards(4);
     let mut watcher = server.connect();

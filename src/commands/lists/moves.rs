@@ -66,8 +66,10 @@ fn transfer(
     list.pop(from, 1, limit, |taken| element.extend_from_slice(taken));
     let is_emptied = list.is_empty() && source.bytes != destination.bytes;
     db.slot(destination).or_insert_with(List::default)?.push(to, &[&element], limit);
-    db.changed(destination, pushed(to));
-    db.shrank(source, popped(from), is_emptied);
+    db.as_one_change(|db| {
+        db.changed(destination, pushed(to));
+        db.shrank(source, popped(from), is_emptied);
+    });
     reply.bulk(&element);
     Ok(true)
 }
