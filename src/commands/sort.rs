@@ -1,5 +1,0 @@
-//! The sort commands.
-
-use super::prelude::*;
-
-pub const COMMANDS: &[&[Command]] = &[];
