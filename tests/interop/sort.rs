@@ -23,9 +23,14 @@ fn generate(pick: &Picker) -> Command {
         7..=8 => command!["SET", format!("sort:w{}", id()), element(pick)],
         9..=10 => command!["HSET", format!("sort:h{}", id()), "f", element(pick)],
         11 => command!["DEL", format!("sort:{}{}", pick.one_of(&["w", "h"]), id())],
-        12 => command![pick.word(&["SORT", "SORT_RO"]), key, limit(pick), "GET", "#", "DESC"],
+        12 => command!["SORT", "sort:missing", limit(pick), "GET", "#", "DESC", "BY", "sort:w*"],
         13 => command!["SORT", pick.key_of("string")],
-        _ => sort(pick, key),
+        // After any float that was out of range, Redis's SORT fails until it has read a good one.
+        // It also turns a sorted set into a skiplist, so it gets a copy.
+        _ => command!["ZADD", "sort:missing", "XX", 0.5, "m"]
+            .then(command!["COPY", key, "sort:copy"])
+            .then(sort_copy_of(pick, key))
+            .then(command!["DEL", "sort:copy", "sort:out"]),
     }
 }
 
@@ -48,7 +53,7 @@ fn limit(pick: &Picker) -> Command {
     command![pick.word(&["LIMIT"]), pick.index(), pick.index()]
 }
 
-fn sort(pick: &Picker, key: &str) -> Command {
+fn sort_copy_of(pick: &Picker, key: &str) -> Command {
     let (stores, is_alpha) = (pick.percent(30), pick.percent(40));
     let by = pick.maybe(50, || if pick.percent(30) { "nosort" } else { pattern(pick) });
     // Redis leaves the order open for an unsorted set, and among texts that it finds equal.
@@ -58,7 +63,7 @@ fn sort(pick: &Picker, key: &str) -> Command {
     let mut clauses = Vec::from_iter(by.map(|by| command![pick.word(&["BY"]), by]));
     clauses.extend(is_alpha.then(|| command![pick.word(&["ALPHA"])]));
     clauses.extend(pick.several(0..=2, || command![pick.word(&["ASC", "DESC"])]));
-    clauses.extend(pick.maybe(if is_open || has_ties { 0 } else { 50 }, || limit(pick)));
+    clauses.extend(pick.maybe(if has_no_order || has_ties { 0 } else { 50 }, || limit(pick)));
     clauses.extend(pick.several(0..=2, || {
         command![pick.word(&["GET"]), pick.one_of(&["#", "sort:w1", pattern(pick), pattern(pick)])]
     }));
@@ -66,13 +71,12 @@ fn sort(pick: &Picker, key: &str) -> Command {
     clauses.extend(stores.then(|| command![pick.word(&["STORE"]), "sort:out"]));
     let name = pick.word(&["SORT", "SORT", "SORT", "SORT_RO"]);
     let settle = |command: Command| if is_open { command.unordered() } else { command };
-    let sort = settle(command![name, key, pick.shuffled(clauses)]).verbatim();
+    let sort = settle(command![name, "sort:copy", pick.shuffled(clauses)]).verbatim();
     if !stores {
         return sort;
     }
     sort.then(settle(command!["LRANGE", "sort:out", 0, -1]))
         .then(command!["OBJECT", "ENCODING", "sort:out"])
-        .then(command!["DEL", "sort:out"])
 }
 
 #[test]

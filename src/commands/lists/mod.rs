@@ -42,7 +42,7 @@ fn limit(db: &Db<'_>) -> Limit {
 }
 
 #[inline(always)]
-fn storable(element: &[u8]) -> Result<&[u8], Error> {
+pub(super) fn storable(element: &[u8]) -> Result<&[u8], Error> {
     if element.len() > LONGEST_ELEMENT {
         Err(Error::Fixed("ERR Element too large"))
     } else {

@@ -5,11 +5,12 @@ mod order;
 mod pattern;
 
 use crate::base::bytes;
+use crate::commands::lists::storable;
 use crate::commands::prelude::*;
 use crate::config::Config;
 use crate::keyspace::Record;
 use crate::value::Value;
-use crate::value::list::{End, LONGEST_ELEMENT, Limit, List};
+use crate::value::list::{End, Limit, List};
 use crate::value::set::{Element, Set};
 use crate::value::sorted_set::SortedSet;
 use options::Options;
@@ -131,10 +132,7 @@ fn sort(db: &mut Db<'_>, args: &Args<'_>, may_store: bool, reply: &mut Reply) ->
 fn list_of<'a>(elements: impl Iterator<Item = &'a [u8]>, config: &Config) -> Result<List, Error> {
     let (mut list, limit) = (List::default(), Limit::new(config.list_max_listpack_size));
     for element in elements {
-        if element.len() > LONGEST_ELEMENT {
-            return Err(Error::Fixed("ERR Element too large"));
-        }
-        list.push(End::Back, &[element], limit);
+        list.push(End::Back, &[storable(element)?], limit);
     }
     Ok(list)
 }
