@@ -3,7 +3,7 @@
 use super::{OwnedKey, ShardSet};
 use crate::base::UnixMs;
 use crate::value::Kind;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -16,6 +16,14 @@ static WAITING: Mutex<BTreeMap<u64, Arc<Waiter>>> = Mutex::new(BTreeMap::new());
 /// How many clients are blocked.
 pub fn count() -> usize {
     WAITING.lock().unwrap().len()
+}
+
+/// How many keys the blocked clients whose waits pass `test` are waiting on.
+pub fn count_keys(test: impl Fn(&Wait) -> bool) -> usize {
+    let waiting = WAITING.lock().unwrap();
+    let waiters = waiting.values().filter(|waiter| test(&waiter.wait));
+    let keys = waiters.flat_map(|waiter| waiter.keys().map(|key| (waiter.db, key)));
+    keys.collect::<HashSet<_>>().len()
 }
 
 pub fn of_client(id: u64) -> Option<Arc<Waiter>> {

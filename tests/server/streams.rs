@@ -116,6 +116,8 @@ fn a_new_entry_reaches_every_blocked_reader_but_one_consumer_of_a_group() {
         let spread = blocked_in(server, "XREAD BLOCK 0 STREAMS a b c s $ 0 + $");
         let first = blocked_in(server, "XREADGROUP GROUP g first BLOCK 0 STREAMS s >");
         let mut second = blocked_in(server, "XREADGROUP GROUP g second BLOCK 0 STREAMS s >");
+        assert_eq!(client.info("total_blocking_keys"), "4");
+        assert_eq!(client.info("total_blocking_keys_on_nokey"), "1");
         client.check("XADD s 2 f v", "$3\r\n2-0\r\n");
         for mut reader in [plain, spread, first] {
             assert_eq!(ids_from(&reader.read(), "s"), ["2-0"]);

@@ -106,6 +106,8 @@ fn clients(report: &mut Report<'_>) {
     report.field("connected_clients", report.status.connections());
     report.field("maxclients", report.config.maxclients);
     report.field("blocked_clients", waiters::count());
+    report.field("total_blocking_keys", waiters::count_keys(|_| true));
+    report.field("total_blocking_keys_on_nokey", waiters::count_keys(|wait| wait.minds_loss));
 }
 
 fn memory(report: &mut Report<'_>) {
