@@ -1,10 +1,11 @@
-use minium::base::log;
+use minium::base::{log, memory};
 use minium::commands::status::REDIS_VERSION;
 use minium::config::{Invocation, USAGE};
 use minium::server;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    memory::start_on_small_pages();
     let outcome = match Invocation::parse(std::env::args_os().skip(1)) {
         Ok(Invocation::Help) => return print(USAGE.trim_end()),
         Ok(Invocation::Version) => {

@@ -25,6 +25,16 @@ pub fn used() -> usize {
     TALLIES.iter().map(|tally| tally.0.load(Relaxed)).sum::<isize>().max(0) as usize
 }
 
+/// Keeps the start of the heap on small pages. mimalloc asks for huge ones, which pay off for a large
+/// heap, but make each of its first, nearly empty, size classes wholly resident. Call it first.
+pub fn start_on_small_pages() {
+    const LEN: usize = 16 << 20;
+    let probe = std::hint::black_box(Box::new(0u8));
+    let start = (&raw const *probe).addr().next_multiple_of(2 << 20);
+    // SAFETY: this advice changes no content, whatever is mapped there.
+    unsafe { libc::madvise(start as *mut _, LEN, libc::MADV_NOHUGEPAGE) };
+}
+
 /// The bytes of the process that are in RAM, or 0 where /proc is not mounted.
 pub fn resident() -> usize {
     let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();

@@ -53,9 +53,13 @@ impl Launch {
     }
 
     /// Runs the server under a soft and hard limit, given as the shell's `ulimit` takes it.
-    pub fn ulimit(mut self, limit: &str) -> Self {
-        self.wrapper =
-            vec!["sh".into(), "-c".into(), format!("ulimit {limit} && exec \"$0\" \"$@\"")];
+    pub fn ulimit(self, limit: &str) -> Self {
+        self.under(&["sh", "-c", &format!("ulimit {limit} && exec \"$0\" \"$@\"")])
+    }
+
+    /// Runs the server as the last arguments of another command.
+    pub fn under(mut self, command: &[&str]) -> Self {
+        self.wrapper = command.iter().map(|word| word.to_string()).collect();
         self
     }
 

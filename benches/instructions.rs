@@ -1,0 +1,108 @@
+//! The regression gate: instructions per command, counted by callgrind in the real server, from
+//! request bytes to reply bytes. Counts do not depend on how busy the machine is.
+//!
+//! ```text
+//! cargo bench --bench instructions                 fails on a rise of more than 3%
+//! cargo bench --bench instructions -- --update     rewrites benches/instructions.tsv
+//! ```
+
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::collections::HashMap;
+use std::process::ExitCode;
+use support::{Client, Launch};
+
+const BASELINE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/instructions.tsv");
+const HEADING: &str = "command\tfirst\tcurrent";
+const MOST_RISE: f64 = 1.03;
+/// GET and SET may not creep further than this from their first baseline, update by update.
+const MOST_CREEP: f64 = 1.10;
+const PIPELINE: usize = 64;
+const REQUESTS: usize = 200 * PIPELINE;
+
+/// A name and a request, in which `#` is the request's number and `%` its last two digits. Each row
+/// runs twice, and only the second run is counted. Rows see the keys that earlier rows left.
+const ROWS: &[(&str, &str)] = &[
+    ("set", "SET key:# 0123456789abcdef0123456789abcdef"),
+    ("get", "GET key:#"),
+    ("setex", "SET ttl:# 0123456789abcdef0123456789abcdef EX 9000"),
+    ("incr", "INCR counter:#"),
+    ("mget", "MGET key:# ttl:# counter:# none:#"),
+    ("mset", "MSET a:# value b:# value c:# value d:# value"),
+    ("copy", "COPY key:# to:# REPLACE"),
+];
+
+fn send_all(client: &mut Client, request: &str) {
+    for start in (0..REQUESTS).step_by(PIPELINE) {
+        let numbered =
+            |n| request.replace('#', &format!("{n:012}")).replace('%', &format!("{:02}", n % 100));
+        let replies = client.pipeline(&(start..start + PIPELINE).map(numbered).collect::<Vec<_>>());
+        assert!(!replies.iter().any(|reply| reply.is_error()), "{request}: {replies:?}");
+    }
+}
+
+/// Instructions for each request of each row.
+fn measure() -> Vec<f64> {
+    // Callgrind writes out its count, and starts again, whenever the server runs ECHO.
+    let callgrind = [
+        "valgrind",
+        "--tool=callgrind",
+        "--callgrind-out-file=count",
+        "--dump-before=*handshake::echo*",
+    ];
+    // Valgrind cannot follow the kernel's writes to an io_uring.
+    let server = Launch::minium(1).under(&callgrind).flags(&["--io-driver", "epoll"]).start();
+    let mut client = server.connect();
+    let count = |(index, (_, request)): (usize, &(&str, &str))| {
+        for _ in 0..2 {
+            send_all(&mut client, request);
+            client.call("ECHO done");
+        }
+        let dump = std::fs::read_to_string(server.dir().join(format!("count.{}", 2 * index + 2)))
+            .expect("a dump");
+        let total =
+            dump.lines().find_map(|line| line.strip_prefix("totals: ")?.parse::<f64>().ok());
+        total.expect("a total") / REQUESTS as f64
+    };
+    ROWS.iter().enumerate().map(count).collect()
+}
+
+/// Each row's first and current baseline.
+fn read_baseline() -> HashMap<String, (f64, f64)> {
+    let row = |line: &str| {
+        let mut fields = line.split('\t');
+        Some((fields.next()?.into(), (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?)))
+    };
+    std::fs::read_to_string(BASELINE).expect("the baseline file").lines().filter_map(row).collect()
+}
+
+fn main() -> ExitCode {
+    let (updates, baseline) = (std::env::args().any(|flag| flag == "--update"), read_baseline());
+    let (mut table, mut passes) = (format!("{HEADING}\n"), true);
+    println!("{:12}{:>10}{:>10}{:>9}", "command", "baseline", "now", "change");
+    for ((name, _), now) in ROWS.iter().zip(measure()) {
+        let known = baseline.get(*name);
+        let (first, current) = known.copied().unwrap_or((now, now));
+        let fault = match known {
+            _ if ["get", "set"].contains(name) && now > first * MOST_CREEP => {
+                "over 10% above its first baseline"
+            }
+            _ if updates => "",
+            None => "has no baseline",
+            Some(_) if now > current * MOST_RISE => "rose by over 3%",
+            Some(_) => "",
+        };
+        println!(
+            "{name:12}{current:10.1}{now:10.1}{:+8.1}%  {fault}",
+            100.0 * (now / current - 1.0)
+        );
+        table += &format!("{name}\t{first:.1}\t{now:.1}\n");
+        passes &= fault.is_empty();
+    }
+    if updates && passes {
+        std::fs::write(BASELINE, table).expect("a writable baseline");
+    }
+    if passes { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

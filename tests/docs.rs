@@ -1,0 +1,65 @@
+//! The references in `docs/` are generated from the tables. `UPDATE_DOCS=1 cargo test --test docs` rewrites them.
+
+use minium::config::{Change, DIRECTIVES, Effect};
+
+const MARKER: &str = "<!-- generated -->\n";
+
+fn assert_ends_with(page: &str, generated: &str) {
+    let path = format!("{}/docs/{page}", env!("CARGO_MANIFEST_DIR"));
+    let text = std::fs::read_to_string(&path).unwrap();
+    let wanted = [text.split_once(MARKER).unwrap().0, MARKER, generated].concat();
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(&path, &wanted).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(&path).unwrap() == wanted,
+        "{page} is stale: run this with UPDATE_DOCS=1"
+    );
+}
+
+#[test]
+fn the_directive_reference_is_current() {
+    let mut page = String::new();
+    for (effect, title, about) in [
+        (Effect::Works, "In effect", "These mean what they do in Redis."),
+        (
+            Effect::Refused,
+            "Refused",
+            "These ask for a protection that minium lacks. Only the default is accepted.",
+        ),
+        (
+            Effect::Dormant,
+            "For absent features",
+            "These are checked and read back, and have no meaning here.",
+        ),
+        (
+            Effect::Meaningless,
+            "Not needed",
+            "These tune what minium does differently, and have no meaning here.",
+        ),
+    ] {
+        page += &format!(
+            "\n### {title}\n\n{about}\n\n| Directive | Default | Old name |\n|---|---|---|\n"
+        );
+        for directive in DIRECTIVES.iter().filter(|directive| directive.effect == effect) {
+            let mark = match directive.change {
+                Change::Anytime => "",
+                Change::AtStart => " †",
+                Change::Protected => " ‡",
+            };
+            let code =
+                |text: &str| if text.is_empty() { String::new() } else { format!("`{text}`") };
+            let default = if directive.name() == "shards" {
+                "all cores".into()
+            } else {
+                code(directive.default)
+            };
+            page += &format!(
+                "| `{}`{mark} | {default} | {} |\n",
+                directive.name(),
+                code(directive.old_name)
+            );
+        }
+    }
+    assert_ends_with("configuration.md", &page);
+}
