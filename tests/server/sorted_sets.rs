@@ -112,3 +112,16 @@ fn a_difference_with_many_small_sets_leaves_the_rest() {
         assert_eq!(client.call(&format!("ZDIFF 39 all{smalls}")).texts(), ["0", "39"]);
     });
 }
+
+#[test]
+fn a_copied_range_keeps_the_sign_of_zero_only_once_it_is_a_skiplist() {
+    at_1_and_4_shards(|server| {
+        let mut client = server.connect();
+        client.check("CONFIG SET zset-max-listpack-entries 1", "+OK\r\n");
+        client.check("ZADD source -0 a -0 b", ":2\r\n");
+        client.check("ZRANGESTORE copy source 0 -1", ":2\r\n");
+        assert_eq!(client.call("ZMSCORE copy a b").texts(), ["-0", "-0"]);
+        client.check("ZRANGESTORE copy source 1 -1 BYSCORE REV", ":2\r\n");
+        assert_eq!(client.call("ZMSCORE copy a b").texts(), ["-0", "0"]);
+    });
+}

@@ -136,10 +136,16 @@ fn list(db: &mut Db<'_>, args: &Args<'_>, preset: Preset, reply: &mut Reply) -> 
 
 fn zrangestore(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let query = Query::parse(args.from(3), None, false)?;
-    let copy = db.get::<SortedSet>(args.key(2))?.map(|source| {
-        SortedSet::from_entries(source.range(query.ranks_in(source)).collect(), db.config())
-    });
-    store(db, args.key(1), copy.unwrap_or_default(), event("zrangestore"), reply);
+    let (mut copy, config) = (SortedSet::default(), db.config());
+    if let Some(source) = db.get::<SortedSet>(args.key(2))? {
+        // The copy grows as Redis's does, which shows: -0 is stored as 0 while it is a listpack.
+        let ranks = query.ranks_in(source);
+        if matches!(query.interval, Interval::Ranks { .. }) {
+            copy.expect(ranks.len(), config);
+        }
+        source.visit(ranks, query.reverse, |(member, score)| copy.insert(member, score, config));
+    }
+    store(db, args.key(1), copy, event("zrangestore"), reply);
     Ok(())
 }
 
