@@ -32,6 +32,17 @@ const ROWS: &[(&str, &str)] = &[
     ("mget", "MGET key:# ttl:# counter:# none:#"),
     ("mset", "MSET a:# value b:# value c:# value d:# value"),
     ("copy", "COPY key:# to:# REPLACE"),
+    ("lpush", "LPUSH list value:#"),
+    ("lrange", "LRANGE list 0 9"),
+    ("hset", "HSET hash field:# value"),
+    ("hset-small", "HSET small-hash field:% value"),
+    ("hget-small", "HGET small-hash field:%"),
+    ("sadd", "SADD set member:#"),
+    ("zadd", "ZADD ranking # member:#"),
+    ("zadd-small", "ZADD small-ranking # member:%"),
+    ("zrank", "ZRANK ranking member:#"),
+    ("xadd", "XADD stream * field value:#"),
+    ("pfadd", "PFADD visitors visitor:#"),
 ];
 
 fn send_all(client: &mut Client, request: &str) {
