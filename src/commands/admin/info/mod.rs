@@ -1,11 +1,13 @@
 //! INFO. Every figure is measured; one that minium does not measure is left out.
 
-use crate::base::memory;
+mod memory;
+mod persistence;
+
 use crate::commands::Client;
 use crate::commands::prelude::*;
 use crate::commands::status::{Counter, REDIS_VERSION, Status};
 use crate::config::Config;
-use crate::keyspace::{Table, reclaim, waiters};
+use crate::keyspace::{Table, waiters};
 use std::fmt::{Display, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -19,8 +21,8 @@ type Section = fn(&mut Report<'_>);
 const SECTIONS: &[(&str, Section)] = &[
     ("Server", server),
     ("Clients", clients),
-    ("Memory", memory),
-    ("Persistence", persistence),
+    ("Memory", memory::section),
+    ("Persistence", persistence::section),
     ("Stats", stats),
     ("Replication", replication),
     ("CPU", cpu),
@@ -108,27 +110,6 @@ fn clients(report: &mut Report<'_>) {
     report.field("blocked_clients", waiters::count());
     report.field("total_blocking_keys", waiters::count_keys(|_| true));
     report.field("total_blocking_keys_on_nokey", waiters::count_keys(|wait| wait.minds_loss));
-}
-
-fn memory(report: &mut Report<'_>) {
-    let (used, resident, (pending, freed)) =
-        (memory::used(), memory::resident(), reclaim::counts());
-    report.bytes("used_memory", used);
-    report.bytes("used_memory_rss", resident);
-    report.bytes("maxmemory", report.config.maxmemory);
-    report.field("maxmemory_policy", report.config.maxmemory_policy);
-    report.field("mem_fragmentation_ratio", format_args!("{:.2}", resident as f64 / used as f64));
-    report.field("mem_allocator", "mimalloc");
-    report.field("lazyfree_pending_objects", pending);
-    report.field("lazyfreed_objects", freed);
-}
-
-fn persistence(report: &mut Report<'_>) {
-    report.field("loading", 0);
-    report.field("rdb_changes_since_last_save", report.status.total(Counter::Changes));
-    report.field("rdb_bgsave_in_progress", 0);
-    report.field("aof_enabled", 0);
-    report.field("aof_rewrite_in_progress", 0);
 }
 
 fn stats(report: &mut Report<'_>) {
