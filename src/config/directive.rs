@@ -85,11 +85,12 @@ macro_rules! directives {
             $($(pub $field: $type,)*)*
             /// The file that was read at start-up, as an absolute path.
             pub file: Option<std::path::PathBuf>,
+            pub runtime: super::Runtime,
         }
 
         impl Config {
             pub(super) fn blank() -> Self {
-                Self { $($($field: Default::default(),)*)* file: None }
+                Self { $($($field: Default::default(),)*)* file: None, runtime: Default::default() }
             }
         }
 

@@ -3,12 +3,15 @@
 mod directive;
 mod file;
 mod invocation;
+mod rewrite;
+mod runtime;
 mod syntax;
 mod table;
 mod values;
 
 pub use directive::{Change, Directive, Effect};
 pub use invocation::{Invocation, USAGE};
+pub use runtime::Runtime;
 pub use syntax::parse_size;
 pub use table::{Config, DIRECTIVES};
 pub use values::{IoDriver, KeyspaceEvents, OutputLimit};
@@ -35,6 +38,7 @@ impl Default for Config {
         for directive in DIRECTIVES {
             _ = directive.apply(&mut config, &[directive.default.as_bytes()]);
         }
+        config.runtime.launch_dir = config.dir.clone();
         config.shards =
             std::thread::available_parallelism().map_or(1, |cores| cores.get().min(256));
         config

@@ -54,6 +54,7 @@ directives! {
         timeout: usize = "0", COUNT;
         protected_mode: bool = "yes", YesNo;
         enable_protected_configs: Allowed = "no", ALLOWED, AtStart;
+        enable_debug_command: Allowed = "no", ALLOWED, AtStart;
 
         daemonize: bool = "no", YesNo, AtStart;
         pidfile: String = "", Text, AtStart;
@@ -125,8 +126,7 @@ directives! {
         slowlog_max_len: usize = "128", LONG_COUNT;
         latency_monitor_threshold: usize = "0", LONG_COUNT;
         latency_tracking: bool = "yes", YesNo;
-        latency_tracking_info_percentiles: Vec<String> = "50 99 99.9", List(percentiles);
-        enable_debug_command: Allowed = "no", ALLOWED, AtStart;
+        latency_tracking_info_percentiles: Vec<f64> = "50 99 99.9", Percentiles;
 
         acl_pubsub_default: &'static str = "resetchannels", OneOf("allchannels resetchannels");
         acllog_max_len: usize = "128", LONG_COUNT;

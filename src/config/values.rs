@@ -1,7 +1,7 @@
 //! Settings with a structure of their own.
 
 use super::syntax::{Cause, Syntax, parse_size};
-use crate::base::integer;
+use crate::base::{float, integer};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum IoDriver {
@@ -186,8 +186,19 @@ pub fn three_scores(words: &[String]) -> Result<(), Cause> {
     )
 }
 
-pub fn percentiles(words: &[String]) -> Result<(), Cause> {
-    let is_percentile =
-        |word: &String| word.parse().is_ok_and(|share: f64| (0.0..=100.0).contains(&share));
-    require(words.iter().all(is_percentile), "Invalid latency-tracking-info-percentiles parameters")
+pub struct Percentiles;
+
+impl Syntax<Vec<f64>> for Percentiles {
+    const IS_LIST: bool = true;
+
+    fn read(&self, words: &[&[u8]], value: &mut Vec<f64>) -> Result<(), Cause> {
+        let read = |word: &&[u8]| float::parse(word).filter(|share| (0.0..=100.0).contains(share));
+        let shares = words.iter().map(read).collect::<Option<_>>();
+        *value = shares.ok_or("Invalid latency-tracking-info-percentiles parameters")?;
+        Ok(())
+    }
+
+    fn show(&self, value: &Vec<f64>) -> Vec<u8> {
+        value.iter().map(f64::to_string).collect::<Vec<_>>().join(" ").into()
+    }
 }

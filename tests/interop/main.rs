@@ -8,6 +8,7 @@ pub mod support;
 
 mod bitmaps;
 mod command_table;
+mod debug;
 mod floats;
 mod geo;
 mod hashes;

@@ -1,5 +1,6 @@
 //! CONFIG: the settings, at run time.
 
+use crate::base::log;
 use crate::commands::Client;
 use crate::commands::prelude::*;
 use crate::keyspace::reclaim;
@@ -18,6 +19,9 @@ pub const COMMANDS: &[Command] = &[Command::container(
         Command::on_server("config|resetstat", 2, ADMIN, resetstat)
             .tips(ALL_NODES)
             .about("2.0.0", "Sets INFO's counts back to zero."),
+        Command::on_server("config|rewrite", 2, ADMIN, rewrite)
+            .tips(ALL_NODES)
+            .about("2.8.0", "Saves the settings in the file that the server started with."),
         Command::help("config|help", "loading stale", "5.0.0"),
     ],
 )
@@ -36,6 +40,18 @@ fn get(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Rep
 fn set(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let (changes, []) = args.from(2).as_chunks() else { return Err(Error::SYNTAX) };
     client.host.reconfigure(client.config.with(changes, client.session.card.origin.is_local)?)?;
+    reply.ok();
+    Ok(())
+}
+
+fn rewrite(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let path = client.config.file.as_deref();
+    let path = path.ok_or(Error::Fixed("ERR The server is running without a config file"))?;
+    client.config.rewrite(path).map_err(|cause| {
+        log::warning(format_args!("CONFIG REWRITE failed: {cause}"));
+        format!("ERR Rewriting config file: {cause}")
+    })?;
+    log::notice(format_args!("Rewrote {}", path.display()));
     reply.ok();
     Ok(())
 }

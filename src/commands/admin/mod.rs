@@ -1,16 +1,27 @@
 //! The commands about the server itself.
 
 mod config;
+mod debug;
 mod info;
+mod lolwut;
 mod memory;
+mod modules;
 
 use super::prelude::*;
 use super::{Client, keys};
 use crate::base::log;
 use std::time::SystemTime;
 
-pub const COMMANDS: &[&[Command]] =
-    &[OWN, keys::ON_DATABASES, config::COMMANDS, info::COMMANDS, memory::COMMANDS];
+pub const COMMANDS: &[&[Command]] = &[
+    OWN,
+    keys::ON_DATABASES,
+    config::COMMANDS,
+    debug::COMMANDS,
+    info::COMMANDS,
+    lolwut::COMMANDS,
+    memory::COMMANDS,
+    modules::COMMANDS,
+];
 
 const OWN: &[Command] = &[
     Command::on_client("time", 1, "loading stale fast", time)
