@@ -48,3 +48,31 @@ fn every_command_is_described_as_redis_describes_it() {
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
+
+/// The grammar of a command or an argument in COMMAND DOCS, without its prose.
+fn grammar(entry: &Value) -> String {
+    let is_keyword = entry.items().get(3).is_some_and(|kind| *kind == Value::bulk("pure-token"));
+    let describe = |pair: &[Value]| match pair[0].text() {
+        "arguments" => format!("({})", pair[1].items().iter().map(grammar).collect::<String>()),
+        "type" | "token" | "flags" | "key_spec_index" => format!("{:?} ", pair[1]),
+        "display_text" if !is_keyword => format!("{:?} ", pair[1]),
+        _ => String::new(),
+    };
+    entry.items().chunks(2).map(describe).collect()
+}
+
+#[test]
+fn every_command_has_the_arguments_that_redis_documents() {
+    let (minium, redis) = (Server::with_shards(1), Server::redis());
+    let (mut ours, mut theirs) = (minium.connect_resp3(), redis.connect_resp3());
+    let is_shared = |name: &&String| !name.starts_with("bf.") && *name != "debug";
+    let mut differences = Vec::new();
+    for name in table_of(&minium).keys().filter(is_shared) {
+        let [our, their] = [&mut ours, &mut theirs]
+            .map(|client| grammar(client.call(&format!("COMMAND DOCS {name}")).field(name)));
+        if our != their {
+            differences.push(format!("{name}, in usages.txt:\n  minium: {our}\n  Redis:  {their}"));
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
