@@ -11,6 +11,8 @@ pub mod encoding;
 
 pub mod value;
 
+pub mod rdb;
+
 pub mod resp;
 
 pub mod keyspace;

@@ -15,6 +15,9 @@ use super::murmur;
 use crate::base::prefetch;
 use std::f64::consts::LN_2;
 
+/// A few more than the least error rate calls for.
+const MOST_PROBES: u64 = 1100;
+
 /// An item's hashes, which serve for every layer.
 #[derive(Clone, Copy)]
 pub struct Fingerprint {
@@ -52,6 +55,25 @@ impl Layer {
             capacity,
             len: 0,
         })
+    }
+
+    /// A layer that was stored, if its parts make sense.
+    pub fn from_parts(
+        bits: Box<[u8]>,
+        probes: u64,
+        error_rate: f64,
+        capacity: u64,
+        len: u64,
+    ) -> Option<Self> {
+        let is_sound = !bits.is_empty()
+            && (1..=MOST_PROBES).contains(&probes)
+            && (error_rate > 0.0 && error_rate < 1.0)
+            && capacity >= len.max(1);
+        is_sound.then_some(Self { bits, probes, error_rate, capacity, len })
+    }
+
+    pub fn probes(&self) -> u64 {
+        self.probes
     }
 
     pub fn bytes(&self) -> &[u8] {

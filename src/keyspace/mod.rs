@@ -9,6 +9,7 @@ mod record;
 mod shard;
 mod slab;
 mod slot;
+mod stored;
 mod table;
 pub mod waiters;
 

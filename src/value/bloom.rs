@@ -70,6 +70,12 @@ impl Bloom {
 }
 
 impl Bloom {
+    /// A filter that was stored, if it has a layer and its capacity can be counted.
+    pub fn from_layers(layers: Vec<Layer>, expansion: Option<NonZeroU16>) -> Option<Self> {
+        layers.iter().try_fold(0i64, |sum, layer| sum.checked_add_unsigned(layer.capacity()))?;
+        (!layers.is_empty()).then(|| Self(Box::new(Chain { layers, expansion })))
+    }
+
     pub fn contains(&self, item: &[u8]) -> bool {
         self.has(Fingerprint::of(item))
     }

@@ -15,6 +15,7 @@ mod hashes;
 mod hyperloglog;
 mod keyspace;
 mod lists;
+mod persistence;
 mod sets;
 mod sort;
 mod sorted_sets;

@@ -10,6 +10,7 @@ mod bloom;
 mod config_rewrite;
 mod connections;
 mod debug;
+mod dumping;
 mod expiry;
 mod geo;
 mod hashes;

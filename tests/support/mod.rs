@@ -1,6 +1,7 @@
 //! What the black-box tests share: a server process, a blocking client and parsed replies.
 
 mod client;
+pub mod data;
 mod server;
 mod value;
 

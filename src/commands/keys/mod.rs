@@ -2,6 +2,7 @@
 
 mod databases;
 mod deadlines;
+mod dumping;
 mod existence;
 mod listing;
 mod moving;
@@ -14,6 +15,7 @@ pub use databases::{database_index, flush_mode};
 pub const COMMANDS: &[&[Command]] = &[
     existence::COMMANDS,
     moving::COMMANDS,
+    dumping::COMMANDS,
     deadlines::COMMANDS,
     listing::COMMANDS,
     object::COMMANDS,

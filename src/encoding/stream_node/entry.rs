@@ -26,6 +26,11 @@ impl<'a> Entry<'a> {
         self.flags & DELETED == 0
     }
 
+    /// Whether its names are those that its node opens with.
+    pub fn shares_names(&self) -> bool {
+        self.flags & SHARES_NAMES != 0
+    }
+
     /// Each field's name and value.
     #[inline(always)]
     pub fn fields(&self) -> Fields<'a> {

@@ -149,8 +149,15 @@ impl Node {
         self.live += 1;
     }
 
+    /// The field names that the node opens with. It is not blank.
+    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
+        let mut names = &self.bytes[..];
+        (0..varint::take(&mut names)).map(move |_| take_string(&mut names))
+    }
+
+    /// Gives a blank node its first ID and its names.
     #[cold]
-    fn open(&mut self, id: Id, words: &[&[u8]]) {
+    pub fn open(&mut self, id: Id, words: &[&[u8]]) {
         varint::push(&mut self.bytes, words.len() as u64 / 2);
         words.iter().step_by(2).for_each(|name| push_string(&mut self.bytes, name));
         self.first_id = id;

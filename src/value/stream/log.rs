@@ -59,7 +59,13 @@ impl Log {
 
     /// Oldest first.
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
-        self.sealed.values().chain([&self.tail]).filter(|node| !node.is_empty())
+        self.nodes_from(Id::ZERO)
+    }
+
+    /// The nodes whose first IDs are at least `id`, which is not past the last node's.
+    pub fn nodes_from(&self, id: Id) -> impl Iterator<Item = &Node> {
+        let sealed = self.sealed.range(id..).map(|(_, node)| node);
+        sealed.chain([&self.tail]).filter(|node| !node.is_empty())
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
@@ -126,6 +132,12 @@ impl Log {
         self.last_id = id;
         self.len += 1;
         self.entries_added = self.entries_added.wrapping_add(1);
+    }
+
+    /// Has the next entry, which must be `id`, start a node with the names among `words`.
+    pub fn start_node(&mut self, id: Id, words: &[&[u8]]) {
+        self.seal_tail(id);
+        self.tail.open(id, words);
     }
 
     #[inline(never)]

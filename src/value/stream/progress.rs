@@ -15,6 +15,15 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// `entries_read` for a group that was stored without it.
+    pub fn estimate(last_id: Id, log: &Log) -> Option<u64> {
+        if log.is_empty() {
+            Some(log.entries_added)
+        } else {
+            number_of(last_id, log, log.first_id())
+        }
+    }
+
     /// Moves on to `id`, the next entry of `log`, whose oldest entry is `first_id`.
     #[inline]
     pub(super) fn advance(&mut self, id: Id, log: &Log, first_id: Id) {

@@ -10,6 +10,7 @@ pub use pair::Pair;
 pub use picker::Picker;
 
 pub use crate::command;
+use crate::support::Client;
 
 /// How far apart, in milliseconds, the two servers may run one command.
 pub const CLOCK_TOLERANCE_MS: u64 = 60_000;
@@ -53,6 +54,15 @@ pub fn run(families: &[&Family]) {
         for protocol in [2, 3] {
             run_round(&mut Pair::start(seed, protocol, settings), families, &pick);
         }
+    }
+}
+
+/// Sends one server a round of random commands, for the sake of the data that they leave.
+pub fn fill(client: &mut Client, families: &[&Family], seed: u64) {
+    let prefixes = families.iter().map(|family| family.prefix).chain(["string"]);
+    let pick = Picker::new(seed, prefixes.collect());
+    for _ in 0..commands_per_round() {
+        client.call_args(&next_command(pick.one_of(families), &pick).args);
     }
 }
 

@@ -1,0 +1,168 @@
+//! A sample of every type and encoding, and a way to read all of a server's data back.
+
+use std::collections::BTreeMap;
+
+use super::{Bytes, Client, Value};
+
+/// In the year 2096.
+pub const FAR_FUTURE: i64 = 4_000_000_000_000;
+
+/// Sends a command that must succeed.
+#[track_caller]
+pub fn run(client: &mut Client, line: &str) {
+    let reply = client.call(line);
+    assert!(!reply.is_error(), "{line:.100}: {reply:?}");
+}
+
+fn joined(count: usize, word: impl FnMut(usize) -> String) -> String {
+    Vec::from_iter((0..count).map(word)).join(" ")
+}
+
+/// Writes what every Redis since 7.0 can hold. The large collections have `large` elements.
+pub fn write_sample(client: &mut Client, large: usize) {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut noise = |len| String::from_iter((0..len).map(|_| random.alphanumeric()));
+    let numbers = "0 -1 127 128 -4096 4096 32768 -8388609 2147483648 -9223372036854775808";
+    for number in numbers.split(' ') {
+        run(client, &format!("SET number:{number} {number}"));
+    }
+    for line in [
+        "SET \"\" \"\"".into(),
+        format!("SET padded 007 PXAT {FAR_FUTURE}"),
+        format!("SET {} long-name", "k".repeat(300)),
+        format!("SET repetitive {}", "abc".repeat(large * 10)),
+        format!("SET noise {}", noise(large * 10)),
+        format!("SET both {}{}", "abc".repeat(large * 3), noise(large * 10)),
+        format!("PFADD hll {}", joined(100, |n| n.to_string())),
+        format!("RPUSH list:small a {numbers} \"\""),
+        format!("RPUSH list:large {} {}", joined(large, |n| format!("element:{n}")), noise(9000)),
+        "SADD set:narrow 1 2 -3".into(),
+        format!("SADD set:wide {numbers}"),
+        "SADD set:small 2 b 1 a".into(),
+        format!("SADD set:large {}", joined(large, |n| format!("member:{n}"))),
+        "ZADD zset:small 1.5 a -inf b +inf c 3 4 1e-300 e".into(),
+        format!("ZADD zset:large {}", joined(large, |n| format!("{} m{n}", n as f64 / 7.0))),
+        format!("HSET hash:small b 1 a \"\" {numbers}"),
+        format!("HSET hash:large {}", joined(large, |n| format!("f{n} v{n}"))),
+        format!("PEXPIREAT hash:large {FAR_FUTURE}"),
+        "XGROUP CREATE stream:empty group $ MKSTREAM".into(),
+    ] {
+        run(client, &line);
+    }
+    let entries = (1..=large / 2).map(|n| match n % 50 {
+        0 => format!("XADD stream {n}-{} other {numbers} {}", u64::MAX, "x".repeat(n % 5000 + 1)),
+        _ => format!("XADD stream {n}-{} name value:{n} count {n}", 9 - n % 10),
+    });
+    for batch in Vec::from_iter(entries).chunks(500) {
+        assert!(!client.pipeline(batch).iter().any(Value::is_error));
+    }
+    for line in [
+        "XGROUP CREATE stream readers 0",
+        "XGROUP CREATE stream late $",
+        "XGROUP CREATECONSUMER stream readers idle",
+        "XREADGROUP GROUP readers ann COUNT 3 STREAMS stream >",
+        "XREADGROUP GROUP readers bob COUNT 2 STREAMS stream >",
+        "XCLAIM stream readers bob 0 2-7",
+        "XDEL stream 1-8 7-2",
+        "SELECT 9",
+        "SET elsewhere 1",
+        "SELECT 0",
+    ] {
+        run(client, line);
+    }
+}
+
+/// Writes hashes whose fields have deadlines.
+pub fn write_field_deadlines(client: &mut Client, large: usize) {
+    for (key, len) in [("timed:small", 4), ("timed:large", large)] {
+        run(client, &format!("HSET {key} {}", joined(len, |n| format!("f{n} v{n}"))));
+        run(client, &format!("HPEXPIREAT {key} {FAR_FUTURE} FIELDS 2 f0 f2"));
+        run(client, &format!("HPEXPIREAT {key} {} FIELDS 1 f1", FAR_FUTURE + 70_000));
+    }
+}
+
+/// Writes a Bloom filter of several layers, one that cannot grow, and one for `large` times 20 items.
+pub fn write_filters(client: &mut Client, large: usize) {
+    run(client, "BF.RESERVE bloom:fixed 0.001 500 NONSCALING");
+    run(client, &format!("BF.RESERVE bloom:large 0.01 {}", large * 20));
+    for key in ["bloom:grown", "bloom:fixed", "bloom:large"] {
+        run(client, &format!("BF.MADD {key} {}", joined(400, |n| n.to_string())));
+    }
+}
+
+/// Each key's type, content and deadline, by database and name.
+#[derive(PartialEq)]
+pub struct Contents(pub BTreeMap<(usize, Bytes), Vec<Value>>);
+
+impl Contents {
+    /// Leaves database 0 selected.
+    pub fn of(client: &mut Client) -> Self {
+        let mut contents = BTreeMap::new();
+        for db in (0..16).rev() {
+            run(client, &format!("SELECT {db}"));
+            for key in client.call("KEYS *").items() {
+                contents.insert((db, Bytes(key.bytes().to_vec())), content(client, key.bytes()));
+            }
+        }
+        Self(contents)
+    }
+
+    #[track_caller]
+    pub fn assert_equals(&self, expected: &Self, context: &str) {
+        assert!(!expected.0.is_empty(), "{context}: there is nothing to compare");
+        for key in self.0.keys().chain(expected.0.keys()) {
+            let (found, expected) = (self.0.get(key), expected.0.get(key));
+            let show = |content| format!("{:.2000}", format!("{content:?}"));
+            assert!(found == expected, "{context}: {key:?}\n{}\n{}", show(found), show(expected));
+        }
+    }
+}
+
+/// A key's type, content and deadline.
+pub fn content(client: &mut Client, key: &[u8]) -> Vec<Value> {
+    let mut ask = |before: &str, after: &str| {
+        let words = |text: &str| Vec::from_iter(text.split_whitespace().map(Vec::from));
+        client.call_args(&[words(before), vec![key.to_vec()], words(after)].concat())
+    };
+    let sorted = |reply: Value, group: usize| {
+        let mut groups = Vec::from_iter(reply.items().chunks(group));
+        groups.sort();
+        Value::Array(groups.concat())
+    };
+    let mut parts = vec![ask("TYPE", ""), ask("PEXPIRETIME", "")];
+    match parts[0].text().to_owned().as_str() {
+        "string" => parts.push(ask("GET", "")),
+        "list" => parts.push(ask("LRANGE", "0 -1")),
+        "set" => parts.push(sorted(ask("SMEMBERS", ""), 1)),
+        "zset" => parts.push(ask("ZRANGE", "0 -1 WITHSCORES")),
+        "stream" => {
+            let info = ask("XINFO STREAM", "FULL COUNT 0");
+            let is_kept = |pair: &&[Value]| pair[0].bytes() != b"radix-tree-nodes";
+            parts.extend(info.items().chunks(2).filter(is_kept).flatten().cloned());
+        }
+        "MBbloom--" => {
+            parts
+                .extend(["CAPACITY", "FILTERS", "ITEMS", "EXPANSION"].map(|of| ask("BF.INFO", of)));
+            parts.push(ask("BF.MEXISTS", &joined(2000, |n| n.to_string())));
+        }
+        "hash" => {
+            let fields = sorted(ask("HGETALL", ""), 2);
+            let count = (fields.items().len() / 2).to_string();
+            let mut words = vec![&b"HPEXPIRETIME"[..], key, b"FIELDS", count.as_bytes()];
+            words.extend(fields.items().iter().step_by(2).map(Value::bytes));
+            parts.extend([client.call_args(&words), fields]);
+        }
+        _ => {}
+    }
+    parts
+}
+
+/// Copies every key of `from`'s selected database into `to`'s, by DUMP and RESTORE.
+pub fn copy_by_dump(from: &mut Client, to: &mut Client) {
+    for key in from.call("KEYS *").items().iter().map(Value::bytes) {
+        let deadline = from.call_args(&[b"PEXPIRETIME", key]).integer().max(0).to_string();
+        let payload = from.call_args(&[b"DUMP", key]);
+        let words = [b"RESTORE", key, deadline.as_bytes(), payload.bytes(), b"ABSTTL"];
+        assert_eq!(to.call_args(&words), Value::ok(), "{}", key.escape_ascii());
+    }
+}
