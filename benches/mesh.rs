@@ -11,7 +11,7 @@ fn mesh(criterion: &mut Criterion) {
     for (shards, touched, reserves) in
         [(1, 1, false), (4, 4, false), (64, 1, false), (64, 64, false), (4, 2, true)]
     {
-        let mut port = Port::connect(vec![0; shards], |_| {}).swap_remove(0);
+        let port = Port::connect(vec![0; shards], |_| {}).swap_remove(0);
         let (batch, stops) = (
             port.new_batch(()),
             Vec::from_iter((0..touched).map(|shard| Stop { shard, reserves })),
@@ -24,7 +24,8 @@ fn mesh(criterion: &mut Criterion) {
                 stops.iter().for_each(|stop| port.visit(stop.shard, &mut run));
                 assert!(batch.has_arrived());
                 if reserves {
-                    port.run_section(&batch, |_, _| {}, &mut run);
+                    port.run_section(&batch, |_, _| {});
+                    port.resume(&mut run);
                 }
             })
         });

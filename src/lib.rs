@@ -19,6 +19,8 @@ pub mod keyspace;
 
 pub mod mesh;
 
+pub mod pubsub;
+
 pub mod commands;
 
 pub mod net;

@@ -1,8 +1,8 @@
 //! Queues commands that block, and runs them again when their keys have changed.
 
 use super::table::{self, Run};
-use super::{Args, Command, Error};
-use crate::keyspace::waiters::{Owner, Wait, Waiter};
+use super::{Args, Caller, Command, Error};
+use crate::keyspace::waiters::{Manner, Owner, Wait, Waiter};
 use crate::keyspace::{Db, Key, OwnedKey, Record, ShardSet};
 use crate::resp::Reply;
 use crate::value::Kind;
@@ -14,14 +14,14 @@ pub fn enqueue(
     command: &Command,
     words: &[&[u8]],
     wait: Wait,
-    resp3: bool,
+    manner: Manner,
     owner: Owner,
 ) -> Arc<Waiter> {
     let mut shards = ShardSet::default();
     command.for_each_key(words, |position| {
         shards.insert(Key::new(words[position]).shard(db.config().shards))
     });
-    let waiter = Waiter::new(wait, words, db.index(), resp3, shards, owner);
+    let waiter = Waiter::new(wait, words, db.index(), manner, shards, owner);
     waiter.keys().for_each(|key| db.waiters_of(Key::new(key)).add(key, &waiter));
     waiter
 }
@@ -31,19 +31,19 @@ pub fn dequeue(db: &mut Db<'_>, waiter: &Waiter) {
     waiter.keys().for_each(|key| db.waiters_of(Key::new(key)).remove(key, waiter));
 }
 
-/// Deals with what a whole command left behind: expired keys that it met, and waiters that it fed.
+/// Deals with what a whole command left behind: news for listeners, and waiters that it fed.
 #[cold]
-pub fn settle(db: &mut Db<'_>) {
+pub fn settle(caller: &mut Caller<'_>, db: &mut Db<'_>) {
     while db.effects.unsettled.replace(false) {
-        db.remove_lapsed();
+        caller.announce(db);
         while let Some(key) = db.effects.ready.pop_front() {
             let db = &mut db.other(key.db);
             let kind = kind_of(db, &key);
             if let Some(kind) = kind {
-                serve_queue(db, &key, kind);
+                serve_queue(caller, db, &key, kind);
             }
             if kind != Some(Kind::Stream) {
-                serve_queue(db, &key, Kind::Stream);
+                serve_queue(caller, db, &key, Kind::Stream);
             }
         }
     }
@@ -54,7 +54,7 @@ fn kind_of(db: &Db<'_>, key: &OwnedKey) -> Option<Kind> {
 }
 
 /// Serves those who wait for `kind` on `key`, oldest first.
-fn serve_queue(db: &mut Db<'_>, key: &OwnedKey, kind: Kind) {
+fn serve_queue(caller: &mut Caller<'_>, db: &mut Db<'_>, key: &OwnedKey, kind: Kind) {
     let (name, mut turn) = (Key::new(&key.name), (kind, 0));
     while let Some(waiter) = db.waiters_of(name).next(key, turn) {
         turn = waiter.turn();
@@ -70,7 +70,7 @@ fn serve_queue(db: &mut Db<'_>, key: &OwnedKey, kind: Kind) {
             db.effects.wanted.add_all(held);
             return db.effects.deferred.push(key.clone());
         }
-        if let Some(reply) = run_again(db, &waiter) {
+        if let Some(reply) = run_again(caller, db, &waiter) {
             claim.serve(reply);
             dequeue(db, &waiter);
             db.effects.served.push(Arc::clone(&waiter));
@@ -79,13 +79,20 @@ fn serve_queue(db: &mut Db<'_>, key: &OwnedKey, kind: Kind) {
 }
 
 /// The reply, unless the command would block again.
-fn run_again(db: &mut Db<'_>, waiter: &Waiter) -> Option<Vec<u8>> {
+fn run_again(caller: &mut Caller<'_>, db: &mut Db<'_>, waiter: &Waiter) -> Option<Vec<u8>> {
     let words: Vec<&[u8]> = waiter.words.iter().map(Vec::as_slice).collect();
-    let Some(Command { name, run: Run::Data(handler), .. }) = table::find(words[0]) else {
+    let Some(command @ Command { name, run: Run::Data(handler), .. }) = table::find(words[0])
+    else {
         unreachable!("only data commands block");
     };
-    let mut reply = Reply::new(waiter.resp3);
-    match handler(db, &Args::new(&words), &mut reply) {
+    let mut reply = Reply::new(waiter.manner.resp3);
+    let outcome = handler(db, &Args::new(&words), &mut reply);
+    caller.pushes.cause.client = waiter.owner.id;
+    caller.announce(db);
+    if waiter.manner.is_tracked {
+        caller.add_reader(db, command, &words, waiter.owner.id);
+    }
+    match outcome {
         Ok(()) => {}
         Err(Error::Blocked(_)) => return None,
         Err(error) => {

@@ -2,51 +2,41 @@
 
 use super::status::Status;
 use super::table::{self, Command};
+use super::{Busy, Session};
 use crate::base::UnixMs;
 use crate::config::Config;
+use crate::keyspace::Db;
 use crate::keyspace::waiters::Owner;
+use crate::keyspace::watch::Watch;
+use crate::pubsub::Audience;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+
+/// Work that no client asked for, and that needs every shard.
+pub type Task = Box<dyn FnOnce(&dyn Host, &mut Db<'_>) + Send>;
 
 /// The server, as commands see it.
 pub trait Host {
     fn status(&self) -> &Status;
+    fn audience(&self) -> &Audience;
     fn now(&self) -> UnixMs;
+    /// The newest settings.
+    fn config(&self) -> Arc<Config>;
     /// Puts new settings into effect, or says why they cannot be.
     fn reconfigure(&self, config: Config) -> Result<(), String>;
     fn disconnect(&self, owner: Owner);
     fn shut_down(&self);
+    /// Has `core` take an ended watch off its keys.
+    fn forget_watch(&self, core: usize, watch: Arc<Watch>);
+    /// Runs `task` soon, holding every shard. Any thread may ask.
+    fn run_everywhere(&self, task: Task);
+    fn set_busy(&self, busy: Busy, has_begun: bool);
 }
 
 pub struct Client<'a> {
     pub session: &'a mut Session,
     pub config: &'a Config,
     pub host: &'a dyn Host,
-}
-
-/// A connection's own state. Change `db` and `resp3` through their setters.
-pub struct Session {
-    pub db: usize,
-    pub resp3: bool,
-    /// Nothing more is read, and the connection is closed once its replies are sent.
-    pub is_closing: bool,
-    pub card: Arc<Card>,
-}
-
-impl Session {
-    pub fn new(card: Arc<Card>) -> Self {
-        Self { db: 0, resp3: false, is_closing: false, card }
-    }
-
-    pub fn select(&mut self, db: usize) {
-        self.db = db;
-        self.card.profile.lock().unwrap().db = db;
-    }
-
-    pub fn set_protocol(&mut self, resp3: bool) {
-        self.resp3 = resp3;
-        self.card.profile.lock().unwrap().resp3 = resp3;
-    }
 }
 
 /// What any core may know of a connection.
@@ -77,6 +67,9 @@ pub struct Profile {
     pub library_version: String,
     pub db: usize,
     pub resp3: bool,
+    /// After MULTI, how many commands are queued, and their bytes.
+    pub queued: Option<(usize, usize)>,
+    pub watch: Option<Arc<Watch>>,
 }
 
 impl Card {

@@ -3,6 +3,7 @@
 use crate::keyspace::WrongType;
 use crate::keyspace::waiters::Wait;
 use crate::resp::Reply;
+use std::borrow::Cow;
 
 /// The dispatcher discards anything that a failed handler wrote, and replies with the error.
 pub type Outcome = Result<(), Error>;
@@ -48,15 +49,20 @@ impl Error {
         Self::joined(&[opening, words[1], b"'. Try ", &words[0].to_ascii_uppercase(), b" HELP."])
     }
 
-    /// Writes the reply of the failed `command`. Where a command may not block, it times out at once.
-    pub fn write(&self, command: &str, reply: &mut Reply) {
+    /// The text that the failed `command` replies with.
+    pub fn text(&self, command: &str) -> Cow<'_, [u8]> {
         match self {
-            Self::Fixed(text) => reply.error(text.as_bytes()),
-            Self::Formatted(text) => reply.error(text),
-            Self::Arity => reply
-                .error(format!("ERR wrong number of arguments for '{command}' command").as_bytes()),
-            Self::Blocked(_) => reply.null_array(),
+            Self::Fixed(text) => text.as_bytes().into(),
+            Self::Formatted(text) => (&**text).into(),
+            Self::Arity => {
+                format!("ERR wrong number of arguments for '{command}' command").into_bytes().into()
+            }
+            Self::Blocked(_) => unreachable!("a wait is no failure"),
         }
+    }
+
+    pub fn write(&self, command: &str, reply: &mut Reply) {
+        reply.error(&self.text(command));
     }
 }
 

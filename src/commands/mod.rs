@@ -3,15 +3,19 @@
 //! A handler is plain synchronous code that neither knows nor cares how many shards there are. It
 //! parses, looks up, acts and replies, and all that can fail comes before its first write.
 
+pub mod admission;
 pub mod args;
 pub mod blocking;
+mod caller;
 mod client;
 mod error;
 pub mod multi_pop;
 pub mod picks;
 pub mod scan;
+pub mod session;
 pub mod status;
 pub mod table;
+pub mod transactions;
 
 mod admin;
 mod bitmaps;
@@ -24,6 +28,7 @@ mod hyperloglog;
 mod introspection;
 mod keys;
 mod lists;
+mod pubsub;
 mod sets;
 mod sort;
 mod sorted_sets;
@@ -31,8 +36,10 @@ mod streams;
 mod strings;
 
 pub use args::{Args, Word};
-pub use client::{Card, Client, Host, Origin, Session};
+pub use caller::{Busy, Caller, Home};
+pub use client::{Card, Client, Host, Origin, Task};
 pub use error::{Error, Outcome};
+pub use session::Session;
 pub use table::Command;
 
 /// What nearly every family imports.
@@ -57,6 +64,8 @@ static FAMILIES: &[(&str, &[&[Command]])] = &[
     ("bitmap", bitmaps::COMMANDS),
     ("geo", geo::COMMANDS),
     ("hyperloglog", hyperloglog::COMMANDS),
+    ("pubsub", pubsub::COMMANDS),
+    ("transactions", transactions::COMMANDS),
     ("connection", connection::COMMANDS),
     ("server", admin::COMMANDS),
     ("server", introspection::COMMANDS),

@@ -1,5 +1,6 @@
 //! The figures that the server keeps about itself, for INFO and CLIENT.
 
+use super::admission::SharedRestrictions;
 use super::client::Card;
 use crate::base::UnixMs;
 use std::collections::BTreeMap;
@@ -52,6 +53,7 @@ pub struct Status {
     pub started_at: UnixMs,
     pub run_id: String,
     pub cores: Box<[CoreStatus]>,
+    pub restrictions: SharedRestrictions,
     pub clients: Mutex<BTreeMap<u64, Arc<Card>>>,
 }
 
@@ -59,7 +61,13 @@ impl Status {
     pub fn new(cores: usize, now: UnixMs) -> Self {
         let run_id = std::iter::repeat_with(|| fastrand::digit(16)).take(40).collect();
         let cores = (0..cores).map(|_| CoreStatus::default()).collect();
-        Self { started_at: now, run_id, cores, clients: Mutex::default() }
+        Self {
+            started_at: now,
+            run_id,
+            cores,
+            restrictions: Default::default(),
+            clients: Mutex::default(),
+        }
     }
 
     pub fn total(&self, counter: Counter) -> u64 {

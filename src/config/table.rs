@@ -71,6 +71,8 @@ directives! {
         client_query_buffer_limit: usize = "1073741824", Size(1 << 20..=LONG);
         client_output_buffer_limit: OutputLimits =
             "normal 0 0 0 slave 268435456 67108864 60 pubsub 33554432 8388608 60", LimitsByClass;
+        notify_keyspace_events: KeyspaceEvents = "", EventLetters;
+        tracking_table_max_keys: usize = "1000000", LONG_COUNT;
 
         hash_max_listpack_entries: usize = "512", LONG_COUNT, "hash-max-ziplist-entries";
         hash_max_listpack_value: usize = "64", SIZE, "hash-max-ziplist-value";
@@ -103,8 +105,6 @@ directives! {
 
     Dormant {
         busy_reply_threshold: usize = "5000", LONG_COUNT, "lua-time-limit";
-        notify_keyspace_events: KeyspaceEvents = "", EventLetters;
-        tracking_table_max_keys: usize = "1000000", LONG_COUNT;
         list_compress_depth: usize = "0", COUNT;
 
         maxmemory_policy: &'static str = "noeviction", POLICIES;

@@ -1,40 +1,33 @@
 //! What a run of commands did besides reply, kept as data for whoever must act on it.
 
-use super::ShardSet;
+use super::readers::ClientIds;
 use super::waiters::Waiter;
+use super::{Event, Interest, ShardSet};
+use hashbrown::HashSet;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-/// The classes of `notify-keyspace-events`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Class {
-    Generic,
-    String,
-    List,
-    Set,
-    Hash,
-    SortedSet,
-    Stream,
-    Module,
-    Expired,
-    /// A change that Redis does not announce, such as XACK.
-    Unannounced,
-}
-
-/// A change to a key, under the name that Redis's keyspace notifications give it.
-#[derive(Clone, Copy)]
-pub struct Event(pub Class, pub &'static str);
-
-impl Event {
-    pub const DEL: Event = Event(Class::Generic, "del");
-    pub const EXPIRE: Event = Event(Class::Generic, "expire");
-    pub const PERSIST: Event = Event(Class::Generic, "persist");
-    pub const UNANNOUNCED: Event = Event(Class::Unannounced, "");
+/// Something that clients are to be sent a push about.
+pub enum Notice {
+    Event(OwnedKey, Event),
+    /// Cached copies of a key are out of date.
+    Stale {
+        name: Box<[u8]>,
+        readers: ClientIds,
+        is_clients_doing: bool,
+    },
+    /// The server will no longer tell a key's readers when it changes.
+    Forgotten {
+        name: Box<[u8]>,
+        readers: ClientIds,
+    },
+    /// Every cached key is out of date.
+    Flush,
 }
 
 /// A key's name and database, kept past the command that named it.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct OwnedKey {
     pub db: usize,
     pub name: Box<[u8]>,
@@ -54,8 +47,16 @@ pub struct Tally {
 #[derive(Default)]
 pub struct Effects {
     pub tally: Tally,
-    /// Whether `lapsed` or `ready` has anything, so that one test after each command covers both.
+    pub interest: Interest,
+    /// Whether anybody might need to hear of a change, so that one test in each write covers all.
+    pub is_observed: bool,
+    /// Whether any list below has anything, so that one test after each command covers all.
     pub unsettled: Cell<bool>,
+    pub notices: Vec<Notice>,
+    /// Keys that the command found missing, while that is announced.
+    pub(super) missed: RefCell<Vec<OwnedKey>>,
+    /// Keys that the command may be about to create, while that is announced.
+    pub absent: HashSet<Box<[u8]>>,
     /// Keys that a read found expired. They are removed once its command is over.
     pub(super) lapsed: RefCell<Vec<OwnedKey>>,
     /// Changed keys that clients are blocked on.

@@ -5,9 +5,9 @@
 //! and each segment knows the earliest tick of its records. A sweep therefore skips segments with
 //! nothing due, and in the others touches only the records whose mark has come round.
 
-use super::Effects;
 use super::record::Record;
 use super::table::{Table, rehash};
+use super::{Effects, Event};
 use crate::base::UnixMs;
 use crate::encoding::segmented::{Buckets, NEVER};
 use crate::value::{Collection, Value, hash::Hash};
@@ -16,6 +16,9 @@ const TICK_BITS: u32 = 6;
 const WHEEL: i64 = u16::MAX as i64;
 /// Work is counted in records removed. Reading this many marks costs about as much as one.
 const MARKS_PER_UNIT: usize = 64;
+
+/// What a sweep did, while anybody is observing.
+type Losses = Vec<(Box<[u8]>, Event)>;
 
 pub struct Schedule {
     /// The earliest tick that a segment is due at, apart from those that a sweep has yet to reach.
@@ -80,10 +83,10 @@ impl Table {
         now: UnixMs,
         budget: &mut usize,
         effects: &mut Effects,
-    ) -> Vec<Box<[u8]>> {
-        let mut removed_keys = Vec::new();
+    ) -> Losses {
+        let mut losses = Losses::new();
         if self.next_sweep() > now {
-            return removed_keys;
+            return losses;
         }
         if self.schedule.cursor == 0 {
             self.schedule.due = NEVER;
@@ -91,7 +94,7 @@ impl Table {
         let mut expired = Vec::new();
         while *budget > 0 {
             let visit = |buckets: &mut _, since| {
-                sweep_segment(buckets, since, now, budget, &mut expired, effects)
+                sweep_segment(buckets, since, now, budget, &mut expired, &mut losses, effects)
             };
             let (due, cursor) =
                 self.records.sweep(self.schedule.cursor, now >> TICK_BITS, rehash, visit);
@@ -102,14 +105,8 @@ impl Table {
                 break;
             }
         }
-        for record in expired {
-            // Only clients that wait on a stream need to hear that their key has gone.
-            if matches!(record.value(), Some(Value::Stream(_))) {
-                removed_keys.push(record.key().into());
-            }
-            self.discard(record);
-        }
-        removed_keys
+        expired.into_iter().for_each(|record| self.discard(record));
+        losses
     }
 }
 
@@ -121,6 +118,7 @@ fn sweep_segment(
     now: UnixMs,
     budget: &mut usize,
     expired: &mut Vec<Record>,
+    losses: &mut Losses,
     effects: &mut Effects,
 ) -> i64 {
     let since_on_wheel = since % WHEEL;
@@ -144,12 +142,17 @@ fn sweep_segment(
         let Ok(mut entry) = buckets.get_bucket_entry(bucket) else { continue };
         let record = entry.get_mut();
         let mut is_gone = record.has_expired(now);
+        let mut events = [is_gone.then_some(Event::EXPIRED), None];
         effects.tally.expired_keys += u64::from(is_gone);
         if !is_gone && let Some(hash) = record.value_mut().and_then(Hash::of_mut) {
             let fields = hash.expire_fields(now, (*budget).max(1));
             *budget = budget.saturating_sub(fields);
             effects.tally.expired_fields += fields as u64;
             is_gone = hash.is_empty();
+            events = [(fields > 0).then_some(Event::FIELDS_EXPIRED), is_gone.then_some(Event::DEL)];
+        }
+        if effects.is_observed {
+            losses.extend(events.into_iter().flatten().map(|event| (record.key().into(), event)));
         }
         if is_gone {
             expired.push(entry.remove().0);

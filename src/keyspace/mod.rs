@@ -2,8 +2,10 @@
 
 mod db;
 mod effects;
+mod event;
 mod expiry;
 mod key;
+pub mod readers;
 pub mod reclaim;
 mod record;
 mod shard;
@@ -12,9 +14,11 @@ mod slot;
 mod stored;
 mod table;
 pub mod waiters;
+pub mod watch;
 
 pub use db::Db;
-pub use effects::{Class, Effects, Event, OwnedKey, Tally};
+pub use effects::{Effects, Notice, OwnedKey, Tally};
+pub use event::{Class, Event, Interest};
 pub use key::{Key, MOST_SHARDS, ShardSet};
 pub use record::{Record, WrongType};
 pub use shard::Shard;

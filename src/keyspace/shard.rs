@@ -1,7 +1,9 @@
 //! One core's share of every database.
 
+use super::readers::Readers;
 use super::waiters::Waiters;
-use super::{Effects, OwnedKey, Table};
+use super::watch::Watches;
+use super::{Effects, Key, Table};
 use crate::base::UnixMs;
 
 /// How many keys one slice of active expiry removes: a few tenths of a millisecond's work.
@@ -11,6 +13,8 @@ pub struct Shard {
     pub index: usize,
     pub tables: Box<[Table]>,
     pub waiters: Waiters,
+    pub watches: Watches,
+    pub(super) readers: Readers,
     /// No table needs sweeping before this.
     pub(super) next_sweep: UnixMs,
     /// Sweeps take the databases in turn, so that a busy one cannot starve the rest.
@@ -24,9 +28,17 @@ impl Shard {
             index,
             tables,
             waiters: Waiters::default(),
+            watches: Watches::default(),
+            readers: Readers::default(),
             next_sweep: UnixMs::MAX,
             sweep_from: 0,
         })
+    }
+
+    /// Whether any client waits on, watches or caches a key here.
+    #[inline]
+    pub(super) fn is_observed(&self) -> bool {
+        !(self.waiters.is_empty() && self.watches.is_empty() && self.readers.is_empty())
     }
 
     /// When `sweep` next has work.
@@ -35,14 +47,13 @@ impl Shard {
     }
 
     /// Runs one slice of active expiry.
-    pub fn sweep(&mut self, now: UnixMs, effects: &mut Effects) {
+    pub(super) fn sweep(&mut self, now: UnixMs, effects: &mut Effects) {
         let mut budget = SWEEP_BUDGET;
         for _ in 0..self.tables.len() {
             let db = self.sweep_from;
             self.sweep_from = (db + 1) % self.tables.len();
-            for name in self.tables[db].sweep(now, &mut budget, effects) {
-                effects.ready.push_back(OwnedKey { db, name });
-                effects.unsettled.set(true);
+            for (name, event) in self.tables[db].sweep(now, &mut budget, effects) {
+                self.announce_loss(db, Key::new(&name), event, effects);
             }
             if budget == 0 {
                 break;

@@ -53,12 +53,20 @@ pub struct Wait {
     pub rewrites: Vec<(usize, Vec<u8>)>,
 }
 
+/// How a connection wants a command answered.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    pub resp3: bool,
+    /// It caches what it reads.
+    pub is_tracked: bool,
+}
+
 /// A blocked client's command.
 pub struct Waiter {
     pub wait: Wait,
     pub words: Vec<Vec<u8>>,
     pub db: usize,
-    pub resp3: bool,
+    pub manner: Manner,
     /// Every shard that the command needs, its destination's too.
     pub shards: ShardSet,
     pub owner: Owner,
@@ -90,7 +98,7 @@ impl Waiter {
         mut wait: Wait,
         words: &[&[u8]],
         db: usize,
-        resp3: bool,
+        manner: Manner,
         shards: ShardSet,
         owner: Owner,
     ) -> Arc<Self> {
@@ -99,7 +107,7 @@ impl Waiter {
             words[position] = word;
         }
         let (arrival, state) = (ARRIVALS.fetch_add(1, Relaxed), Mutex::new(State::Waiting));
-        let waiter = Arc::new(Self { wait, words, db, resp3, shards, owner, arrival, state });
+        let waiter = Arc::new(Self { wait, words, db, manner, shards, owner, arrival, state });
         WAITING.lock().unwrap().insert(owner.id, Arc::clone(&waiter));
         waiter
     }

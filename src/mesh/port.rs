@@ -4,6 +4,7 @@ use super::baton::Baton;
 use super::bell::Bell;
 use super::station::{Batch, FILLING, MOST_IN_FLIGHT, Parcel, READY, Station, Ticket};
 use super::sync::{AtomicU64, AtomicUsize, Mutex, Producer, keep, queue};
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -50,9 +51,11 @@ impl<S, W> Mesh<S, W> {
 pub struct Port<S, W> {
     mesh: Arc<Mesh<S, W>>,
     core: usize,
-    queues: Vec<Producer<Parcel<S, W>>>,
+    queues: RefCell<Vec<Producer<Parcel<S, W>>>>,
     /// Kept for its capacity.
-    section: Vec<S>,
+    section: Cell<Vec<S>>,
+    /// The stations of the last section, until `resume`.
+    released: Cell<Vec<Box<Station<S, W>>>>,
 }
 
 impl<S, W> Port<S, W> {
@@ -78,8 +81,13 @@ impl<S, W> Port<S, W> {
             bells: (0..cores).map(|_| Bell::new()).collect(),
             wake: Box::new(wake),
         });
-        let port =
-            |(core, queues)| Self { mesh: Arc::clone(&mesh), core, queues, section: Vec::new() };
+        let port = |(core, queues)| Self {
+            mesh: Arc::clone(&mesh),
+            core,
+            queues: RefCell::new(queues),
+            section: Cell::default(),
+            released: Cell::default(),
+        };
         producers.into_iter().enumerate().map(port).collect()
     }
 
@@ -111,7 +119,7 @@ impl<S, W> Port<S, W> {
 
     /// Queues a batch at its stops, and gives it a ticket of at least `floor`. For each stop the
     /// caller must then `visit`, `wake_or_borrow` or ring.
-    pub fn submit(&mut self, batch: &Arc<Batch<S, W>>, stops: &[Stop], floor: Ticket) {
+    pub fn submit(&self, batch: &Arc<Batch<S, W>>, stops: &[Stop], floor: Ticket) {
         let counter = &self.mesh.counter.0;
         if floor > 0 && counter.load(SeqCst) < floor {
             counter.fetch_max(floor, SeqCst);
@@ -120,7 +128,8 @@ impl<S, W> Port<S, W> {
         batch.stamp.store(FILLING, SeqCst);
         batch.absent.store(stops.len(), SeqCst);
         for &Stop { shard, reserves } in stops {
-            let pushed = self.queues[shard].push(Parcel { batch: Arc::clone(batch), reserves });
+            let pushed =
+                self.queues.borrow_mut()[shard].push(Parcel { batch: Arc::clone(batch), reserves });
             assert!(pushed.is_ok(), "too many batches in flight");
             self.mesh.seats[shard].callers[self.core / 64].fetch_or(1 << (self.core % 64), SeqCst);
         }
@@ -174,21 +183,24 @@ impl<S, W> Port<S, W> {
         }
     }
 
-    /// Runs the section of a batch that has arrived, on its reserved shards in order of index, and
-    /// then sets them going again.
-    pub fn run_section(
-        &mut self,
-        batch: &Batch<S, W>,
-        section: impl FnOnce(&mut [S], Ticket),
-        run: &mut impl FnMut(&W, &mut S, Ticket),
-    ) {
-        let mut stations = batch.reserved.lock().unwrap();
+    /// Runs the section of a batch that has arrived, on its reserved shards in order of index. The
+    /// batch is then free to be reused, and the shards stand still until `resume`.
+    pub fn run_section(&self, batch: &Batch<S, W>, section: impl FnOnce(&mut [S], Ticket)) {
+        let (mut stations, mut shards) = (self.released.take(), self.section.take());
+        stations.append(&mut batch.reserved.lock().unwrap());
         stations.sort_unstable_by_key(|station| station.index);
-        self.section.extend(stations.iter_mut().filter_map(|station| station.shard.take()));
-        section(&mut self.section, batch.stamp.load(SeqCst));
-        for (station, shard) in stations.iter_mut().zip(self.section.drain(..)) {
+        shards.extend(stations.iter_mut().filter_map(|station| station.shard.take()));
+        section(&mut shards, batch.stamp.load(SeqCst));
+        for (station, shard) in stations.iter_mut().zip(shards.drain(..)) {
             station.shard = Some(shard);
         }
+        self.released.set(stations);
+        self.section.set(shards);
+    }
+
+    /// Sets the shards of the last section going again.
+    pub fn resume(&self, run: &mut impl FnMut(&W, &mut S, Ticket)) {
+        let mut stations = self.released.take();
         // Owners that are awake go first, to work while this core drains for those that are not.
         let is_awake = |owner: usize| owner != self.core && !self.mesh.bells[owner].is_asleep();
         for station in stations.extract_if(.., |station| is_awake(station.index)) {
@@ -200,5 +212,6 @@ impl<S, W> Port<S, W> {
         for station in stations.drain(..) {
             self.drain(station, run);
         }
+        self.released.set(stations);
     }
 }

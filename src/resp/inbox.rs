@@ -38,6 +38,11 @@ impl Inbox {
         self.bytes.extend_from_slice(bytes);
     }
 
+    /// Puts requests back, before those that are waiting.
+    pub fn push_front(&mut self, bytes: &[u8]) {
+        *self = Self { bytes: [bytes, &self.bytes[self.start..]].concat(), ..Self::default() };
+    }
+
     /// The length of the first request, once all of it is here.
     pub fn first_len(&mut self, longest_bulk: usize) -> Result<Option<usize>, ProtocolError> {
         let input = &self.bytes[self.start..];

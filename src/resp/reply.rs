@@ -177,6 +177,11 @@ impl Reply {
         self.header(if self.resp3 { b'~' } else { b'*' }, len);
     }
 
+    /// A RESP3 push, which is an array in RESP2.
+    pub fn push(&mut self, len: usize) {
+        self.header(if self.resp3 { b'>' } else { b'*' }, len);
+    }
+
     /// A RESP3 map, which is a flat array in RESP2.
     pub fn map(&mut self, pairs: usize) {
         if self.resp3 { self.header(b'%', pairs) } else { self.header(b'*', pairs * 2) }

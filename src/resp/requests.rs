@@ -17,6 +17,11 @@ const MOST_WORDS_KEPT: usize = 16 << 10;
 pub struct Requests {
     words: Vec<&'static [u8]>,
     unparsed: &'static [u8],
+    /// What `unparsed` was before the last request, and when it was loaded.
+    before_last: &'static [u8],
+    as_loaded: &'static [u8],
+    /// The bytes of each run of requests.
+    runs: Vec<&'static [u8]>,
     /// Filled up to its capacity, and never past it.
     current: Vec<u8>,
     retired: Vec<Vec<u8>>,
@@ -53,6 +58,7 @@ impl Requests {
     pub fn load(&mut self, bytes: &[u8]) {
         self.len += bytes.len();
         self.unparsed = self.hold(bytes);
+        self.as_loaded = self.unparsed;
     }
 
     /// Makes `range` of `buffer` the next thing to parse, without copying it.
@@ -61,12 +67,28 @@ impl Requests {
         self.retired.push(buffer);
         // SAFETY: a retired buffer is left alone until `clear`.
         self.unparsed = unsafe { unbound(&self.retired[self.retired.len() - 1][range]) };
+        self.as_loaded = self.unparsed;
     }
 
     /// What `next` has not consumed of the last thing loaded.
     #[inline]
     pub fn unparsed(&self) -> &[u8] {
         self.unparsed
+    }
+
+    /// Leaves the last request as if it had not been parsed.
+    pub fn unread(&mut self) {
+        self.unparsed = self.before_last;
+    }
+
+    /// Makes a run of what has been parsed of the last thing loaded.
+    #[inline]
+    pub fn end_run(&mut self) {
+        self.runs.push(&self.as_loaded[..self.as_loaded.len() - self.unparsed.len()]);
+    }
+
+    pub fn bytes_of_run(&self, run: usize) -> &[u8] {
+        self.runs[run]
     }
 
     #[inline(always)]
@@ -88,7 +110,7 @@ impl Requests {
                 self.words.truncate(first);
                 return Ok(None);
             };
-            self.unparsed = rest;
+            self.before_last = std::mem::replace(&mut self.unparsed, rest);
         }
         Ok(Some(first..self.words.len()))
     }
@@ -121,7 +143,8 @@ impl Requests {
     pub fn clear(&mut self) {
         self.words.clear();
         self.words.shrink_to(MOST_WORDS_KEPT);
-        self.unparsed = &[];
+        (self.unparsed, self.before_last, self.as_loaded) = (&[], &[], &[]);
+        self.runs.clear();
         self.retired.clear();
         self.current.clear();
         self.current.shrink_to(BUFFER);

@@ -4,6 +4,7 @@ mod acceptor;
 mod batch;
 mod clock;
 mod core;
+mod outlet;
 mod process;
 mod shared;
 
@@ -19,7 +20,7 @@ use std::ffi::CString;
 use std::fs;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -49,13 +50,13 @@ pub fn run(mut config: Config) -> Result<(), String> {
     let own_files = write_own_files(&config);
 
     reclaim::start();
-    let served = start_cores(config).map(|(shared, cores)| {
+    let served = start_cores(config).map(|shared| {
         log::notice(format_args!("Ready to accept connections"));
         notify_supervisor("READY=1");
         acceptor::run(&shared, &listeners, &stop_signals);
         notify_supervisor("STOPPING=1");
         drop(listeners);
-        cores.into_iter().for_each(|core| core.join().expect("no core panics"));
+        shared.meet_to_stop();
         log::warning(format_args!("minium has stopped"));
     });
     for path in own_files {
@@ -104,11 +105,10 @@ fn notify_supervisor(state: &str) {
 }
 
 /// Returns once every core has its driver.
-fn start_cores(config: Config) -> Result<(Arc<Shared>, Vec<JoinHandle<()>>), String> {
+fn start_cores(config: Config) -> Result<Arc<Shared>, String> {
     let processors = process::processors_for(config.shards);
     let (shared, ports) =
         Shared::new(config).map_err(|error| format!("Could not start: {error}"))?;
-    let mut cores = Vec::new();
     let mut has_fallen_back = false;
     for port in ports {
         let (report, started) = mpsc::channel();
@@ -116,9 +116,8 @@ fn start_cores(config: Config) -> Result<(Arc<Shared>, Vec<JoinHandle<()>>), Str
             (Arc::clone(&shared), processors.as_ref().map(|all| all[port.core()]));
         let thread = thread::Builder::new().name(format!("core-{}", port.core()));
         let spawned = thread.spawn(move || run_core(&for_core, port, processor, &report));
-        match spawned.and_then(|core| Ok((core, started.recv().expect("a core reports")?))) {
-            Ok((core, refusal)) => {
-                cores.push(core);
+        match spawned.and_then(|_| started.recv().expect("a core reports")) {
+            Ok(refusal) => {
                 if let Some(error) =
                     refusal.filter(|_| !std::mem::replace(&mut has_fallen_back, true))
                 {
@@ -131,7 +130,7 @@ fn start_cores(config: Config) -> Result<(Arc<Shared>, Vec<JoinHandle<()>>), Str
             }
         }
     }
-    Ok((shared, cores))
+    Ok(shared)
 }
 
 type Report = mpsc::Sender<std::io::Result<Option<std::io::Error>>>;
@@ -144,7 +143,7 @@ fn run_core(shared: &Shared, port: Port, processor: Option<usize>, report: &Repo
         Ok((driver, refusal)) => {
             shared.status.cores[port.core()].io_driver.get_or_init(|| driver.name());
             _ = report.send(Ok(refusal));
-            Core::new(shared, port, driver).run();
+            Core::new(shared, &port, driver).run();
         }
         Err(error) => _ = report.send(Err(error)),
     }

@@ -2,24 +2,38 @@
 
 use super::batch::{Mesh, Port};
 use super::clock::Clock;
+use super::outlet::{Bundle, Outlet};
 use super::process;
 use crate::base::{UnixMs, log};
 use crate::commands::status::Status;
-use crate::commands::{Host, Origin};
+use crate::commands::{Busy, Host, Origin, Task};
 use crate::config::{Config, set_failure};
 use crate::keyspace::Shard;
 use crate::keyspace::waiters::Owner;
+use crate::keyspace::watch::Watch;
+use crate::pubsub::Audience;
 use rustix::event::{EventfdFlags, eventfd};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Barrier, Mutex};
 
 pub enum Message {
     Adopt(OwnedFd, Origin),
+    Deliver(Delivery),
+    /// The outlet has let out the replies of the batch with this number.
+    Answer(u64),
+    Disconnect(Owner),
+    ForgetWatch(Arc<Watch>),
+    Task(Task),
+}
+
+/// Output for connections that did not just ask for it.
+pub enum Delivery {
     /// The connection's blocked command has its reply.
     Served(Owner),
-    Disconnect(Owner),
+    /// Those that come before their batch's replies, or else those that come after.
+    Pushes { bundle: Arc<Bundle>, is_late: bool },
 }
 
 /// How other threads reach one core, apart from through its shard.
@@ -33,6 +47,12 @@ pub struct Desk {
 }
 
 impl Desk {
+    /// For the desk's own core, which needs no waking.
+    pub fn put(&self, message: Message) {
+        self.mail.lock().unwrap().push(message);
+        self.has_mail.store(true, SeqCst);
+    }
+
     #[inline]
     pub fn take_mail(&self) -> Vec<Message> {
         if self.has_mail.load(SeqCst) && self.has_mail.swap(false, SeqCst) {
@@ -52,10 +72,13 @@ pub struct Shared {
     pub mesh: Arc<Mesh>,
     pub desks: Box<[Desk]>,
     pub status: Status,
+    pub audience: Audience,
+    pub outlet: Outlet,
     pub clock: Clock,
     config: Mutex<Arc<Config>>,
     config_version: AtomicU64,
     is_stopping: AtomicBool,
+    stopped: Barrier,
     /// Wakes the main thread.
     pub main_waker: BorrowedFd<'static>,
 }
@@ -88,6 +111,9 @@ impl Shared {
             mesh: Arc::clone(ports[0].mesh()),
             desks,
             status: Status::new(config.shards, clock.read().unix()),
+            audience: Audience::default(),
+            outlet: Outlet::default(),
+            stopped: Barrier::new(config.shards + 1),
             clock,
             config: Mutex::new(Arc::new(config)),
             config_version: 0.into(),
@@ -112,9 +138,14 @@ impl Shared {
         self.is_stopping.load(SeqCst)
     }
 
+    /// Returns when the main thread and every core have called it. Cores are not joined, since one
+    /// may be inside a script that never ends.
+    pub fn meet_to_stop(&self) {
+        self.stopped.wait();
+    }
+
     pub fn post(&self, core: usize, message: Message) {
-        self.desks[core].mail.lock().unwrap().push(message);
-        self.desks[core].has_mail.store(true, SeqCst);
+        self.desks[core].put(message);
         self.mesh.ring(core);
     }
 
@@ -130,7 +161,7 @@ impl Shared {
         }
     }
 
-    fn ring_all(&self) {
+    pub fn ring_all(&self) {
         (0..self.desks.len()).for_each(|core| self.mesh.ring(core));
     }
 }
@@ -138,6 +169,27 @@ impl Shared {
 impl Host for Shared {
     fn status(&self) -> &Status {
         &self.status
+    }
+
+    fn audience(&self) -> &Audience {
+        &self.audience
+    }
+
+    fn config(&self) -> Arc<Config> {
+        Shared::config(self)
+    }
+
+    fn forget_watch(&self, core: usize, watch: Arc<Watch>) {
+        self.post(core, Message::ForgetWatch(watch));
+    }
+
+    fn run_everywhere(&self, task: Task) {
+        self.post(0, Message::Task(task));
+    }
+
+    fn set_busy(&self, busy: Busy, has_begun: bool) {
+        self.status.restrictions.count_busy(busy, has_begun);
+        self.ring_all();
     }
 
     fn now(&self) -> UnixMs {
@@ -164,6 +216,7 @@ impl Host for Shared {
 
     fn disconnect(&self, owner: Owner) {
         self.status.clients.lock().unwrap().remove(&owner.id);
+        self.audience.part_with(owner.id);
         self.post(owner.core, Message::Disconnect(owner));
     }
 

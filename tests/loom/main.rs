@@ -47,12 +47,7 @@ fn run_part(_: &(), last: &mut Shard, ticket: Ticket) {
 }
 
 /// A core's loop, with all of its batches in flight at once.
-fn run_core(
-    mut port: Port<Shard, ()>,
-    jobs: &[Job],
-    sleepers: &[Notify],
-    unfinished: &AtomicUsize,
-) {
+fn run_core(port: Port<Shard, ()>, jobs: &[Job], sleepers: &[Notify], unfinished: &AtomicUsize) {
     let (own, mut flights) = (port.core(), Vec::new());
     for job in jobs {
         let stops = job.shards.iter().map(|&shard| Stop { shard, reserves: job.is_gathered });
@@ -76,7 +71,8 @@ fn run_core(
                 let section = |shards: &mut [Shard], ticket| {
                     assert_eq!(shards, vec![Some(ticket); job.shards.len()], "out of order");
                 };
-                port.run_section(&batch, section, &mut run_part);
+                port.run_section(&batch, section);
+                port.resume(&mut run_part);
             }
             if unfinished.fetch_sub(1, SeqCst) == 1 {
                 (0..sleepers.len()).for_each(|core| port.mesh().ring(core));

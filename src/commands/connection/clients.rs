@@ -1,5 +1,6 @@
 //! CLIENT: naming, listing and ending connections.
 
+use super::tracking;
 use crate::base::UnixMs;
 use crate::commands::prelude::*;
 use crate::commands::table::quotable;
@@ -33,6 +34,10 @@ pub const COMMANDS: &[Command] = &[Command::container(
             .about("2.4.0", "Closes the connections that match."),
         Command::on_server("client|unblock", -3, ADMIN, unblock)
             .about("5.0.0", "Ends another connection's wait."),
+        tracking::TRACKING,
+        tracking::CACHING,
+        tracking::GETREDIR,
+        tracking::TRACKINGINFO,
         Command::help("client|help", "loading stale @connection", "5.0.0"),
     ],
 )
@@ -225,7 +230,7 @@ fn unblock(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Rep
     let claimed = waiter.as_ref().and_then(|waiter| Some((waiter, waiter.claim()?)));
     reply.flag(claimed.is_some());
     if let Some((waiter, claim)) = claimed {
-        let mut theirs = Reply::new(waiter.resp3);
+        let mut theirs = Reply::new(waiter.manner.resp3);
         if is_error {
             theirs.error(b"UNBLOCKED client unblocked via CLIENT UNBLOCK");
             db.effects.tally.errors += 1;

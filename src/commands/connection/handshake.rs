@@ -25,8 +25,11 @@ pub const COMMANDS: &[Command] = &[
         .about("6.2.0", "Makes this connection as new."),
 ];
 
-fn ping(_: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn ping(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     match args.from(1) {
+        [] | [_] if client.session.is_subscribed && !reply.resp3 => {
+            reply.bulks(&[b"pong", args.get(1).copied().unwrap_or_default()])
+        }
         [] => reply.raw(b"+PONG\r\n"),
         [message] => reply.bulk(message),
         _ => return Err(Error::Arity),
@@ -120,8 +123,7 @@ fn quit(client: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn reset(client: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    client.session.select(0);
-    client.session.set_protocol(false);
+    client.session.reset(client.host);
     client.session.card.profile.lock().unwrap().name.clear();
     reply.simple("RESET");
     Ok(())

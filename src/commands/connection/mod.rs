@@ -2,6 +2,7 @@
 
 mod clients;
 mod handshake;
+mod tracking;
 
 use super::prelude::*;
 

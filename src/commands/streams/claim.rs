@@ -45,7 +45,7 @@ fn xack(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         None => 0,
     };
     if acknowledged > 0 {
-        db.changed_without_waking(key, Event::UNANNOUNCED);
+        db.changed_without_waking(key, Event::BOOKKEEPING);
     }
     reply.count(acknowledged);
     Ok(())

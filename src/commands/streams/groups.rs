@@ -74,6 +74,7 @@ fn named_group<'a>(db: &'a mut Db<'_>, args: &Args<'a>) -> Result<(&'a mut Group
 fn create(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let (key, options) = (args.key(2), Options::parse(args, true)?);
     let mut slot = db.slot(key);
+    let is_new = !slot.exists();
     let end = match slot.get_mut::<Stream>()? {
         Some(stream) => stream.log().last_id,
         None if options.makes_stream => Id::ZERO,
@@ -86,7 +87,12 @@ fn create(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     slot.or_insert_with(Stream::default)?
         .create_group(args[3], Progress { last_id, entries_read: options.entries_read })
         .ok_or(Error::Fixed("BUSYGROUP Consumer Group name already exists"))?;
-    db.changed_without_waking(key, Event(Class::Stream, "xgroup-create"));
+    db.as_one_change(|db| {
+        if is_new {
+            db.changed_without_waking(key, Event::UNANNOUNCED);
+        }
+        db.changed_without_waking(key, Event(Class::StreamState, "xgroup-create"));
+    });
     reply.ok();
     Ok(())
 }
@@ -99,7 +105,7 @@ fn set_id(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     }
     let last_id = if args[4] == b"$" { log.last_id } else { ids::position(args[4])? };
     group.progress = Progress { last_id, entries_read };
-    db.changed_without_waking(args.key(2), Event(Class::Stream, "xgroup-setid"));
+    db.changed_without_waking(args.key(2), Event(Class::StreamState, "xgroup-setid"));
     reply.ok();
     Ok(())
 }
@@ -111,7 +117,7 @@ fn destroy(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     if let Some(group) = group {
         reclaim::part(group.allocations(), group);
         // The group's blocked readers wake, and get an error.
-        db.changed(key, Event(Class::Stream, "xgroup-destroy"));
+        db.changed(key, Event(Class::StreamState, "xgroup-destroy"));
     }
     Ok(())
 }
@@ -129,7 +135,7 @@ fn create_consumer(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outco
 fn delete_consumer(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let pending = named_group(db, args)?.0.remove_consumer(args[4]);
     if pending.is_some() {
-        db.changed_without_waking(args.key(2), Event(Class::Stream, "xgroup-delconsumer"));
+        db.changed_without_waking(args.key(2), Event(Class::StreamState, "xgroup-delconsumer"));
     }
     reply.count(pending.unwrap_or(0));
     Ok(())

@@ -22,7 +22,7 @@ pub const COMMANDS: &[&[Command]] = &[
     info::COMMANDS,
 ];
 
-const CREATE_CONSUMER: Event = Event(Class::Stream, "xgroup-createconsumer");
+const CREATE_CONSUMER: Event = Event(Class::StreamState, "xgroup-createconsumer");
 
 #[inline]
 fn reply_entry(reply: &mut Reply, entry: Entry<'_>) {
@@ -85,7 +85,7 @@ impl Visit {
             db.changed_without_waking(key, CREATE_CONSUMER);
         }
         if self.changed_group {
-            db.changed_without_waking(key, Event::UNANNOUNCED);
+            db.changed_without_waking(key, Event::BOOKKEEPING);
         }
     }
 }

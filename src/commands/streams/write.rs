@@ -236,7 +236,7 @@ fn xsetid(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     if max_deleted_id != Id::ZERO {
         log.max_deleted_id = max_deleted_id;
     }
-    db.changed_without_waking(key, Event(Class::Stream, "xsetid"));
+    db.changed_without_waking(key, Event(Class::StreamState, "xsetid"));
     reply.ok();
     Ok(())
 }

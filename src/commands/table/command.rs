@@ -2,7 +2,8 @@
 
 use super::flags::{COMMAND_FLAGS, KEY_FLAGS, with_implied_categories};
 use super::key_spec::{Begin, Find, KeySpec};
-use crate::commands::{Args, Client, Outcome, Word};
+use crate::commands::transactions::Job;
+use crate::commands::{Args, Caller, Client, Error, Outcome, Word};
 use crate::keyspace::Db;
 use crate::resp::Reply;
 use crate::value::Value;
@@ -10,6 +11,8 @@ use crate::value::Value;
 pub type DataHandler = fn(&mut Db<'_>, &Args<'_>, &mut Reply) -> Outcome;
 pub type ClientHandler = fn(&mut Client<'_>, &Args<'_>, &mut Reply) -> Outcome;
 pub type ServerHandler = fn(&mut Client<'_>, &mut Db<'_>, &Args<'_>, &mut Reply) -> Outcome;
+pub type HostedHandler = fn(&mut Caller<'_>, &mut Db<'_>, &Args<'_>, &mut Reply) -> Outcome;
+pub type Preparer = fn(&mut Client<'_>, &Args<'_>) -> Result<Job, Error>;
 /// Reports the position of each key, as the handler will read the words.
 pub type KeyFinder = fn(&[&[u8]], &mut dyn FnMut(usize));
 /// Starts loading what the command will touch inside the value of its first key. It is called with
@@ -21,6 +24,12 @@ pub type Prefetcher = fn(&Value, &[&[u8]], u8);
 pub enum Run {
     /// On the shards of its keys.
     Data(DataHandler),
+    /// Like `Data`, and it can reach the server and send pushes.
+    Hosted(HostedHandler),
+    /// Like `Hosted`, and it may run for long, so no other connection shares its batch.
+    Script(HostedHandler),
+    /// In two steps: on its connection's core as soon as it is parsed, and then on its shards.
+    Prepared(Preparer),
     /// On its connection's core, as soon as it is parsed.
     Client(ClientHandler),
     /// On its connection's core, holding every shard. Later commands of the connection wait for it.
@@ -115,6 +124,18 @@ impl Command {
         Self::with(name, arity, flags, Run::Server(run))
     }
 
+    pub const fn on_host(name: &'static str, arity: i32, flags: &str, run: HostedHandler) -> Self {
+        Self::with(name, arity, flags, Run::Hosted(run))
+    }
+
+    pub const fn script(name: &'static str, arity: i32, flags: &str, run: HostedHandler) -> Self {
+        Self::with(name, arity, flags, Run::Script(run))
+    }
+
+    pub const fn prepared(name: &'static str, arity: i32, flags: &str, run: Preparer) -> Self {
+        Self::with(name, arity, flags, Run::Prepared(run))
+    }
+
     pub const fn container(name: &'static str, subcommands: &'static [Command]) -> Self {
         Self::with(name, -2, "", Run::Container).subcommands(subcommands)
     }
@@ -182,6 +203,21 @@ impl Command {
         }
     }
 
+    #[inline]
+    pub fn holds_every_shard(&self, words: &[&[u8]]) -> bool {
+        match (self.run, self.route) {
+            (Run::Server(_), _) | (_, Route::Everywhere) => true,
+            (_, Route::EverywhereIf(test)) => test(words),
+            _ => false,
+        }
+    }
+
+    /// Whether the words that its key specs find are keys, and not sharded channels.
+    #[inline]
+    pub fn has_keys(&self) -> bool {
+        self.keys.first().is_some_and(|spec| spec.flags & const { KEY_FLAGS.parse("not_key") } == 0)
+    }
+
     /// What the command may do to the key at `position`, as `KEY_FLAGS`.
     pub fn key_flags(&self, words: &[&[u8]], position: usize) -> u64 {
         let has = |option: &str| words.iter().skip(position + 1).any(|word| word.is(option));
@@ -200,6 +236,7 @@ impl Command {
     pub fn for_each_key(&self, words: &[&[u8]], mut visit: impl FnMut(usize)) {
         match self.key_finder {
             Some(finder) => finder(words, &mut visit),
+            None if !self.has_keys() => {}
             None => self.keys.iter().for_each(|spec| spec.positions(words).for_each(&mut visit)),
         }
     }

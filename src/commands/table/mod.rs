@@ -4,7 +4,10 @@ mod command;
 pub mod flags;
 pub mod key_spec;
 
-pub use command::{ClientHandler, Combine, Command, DataHandler, Route, Run, ServerHandler};
+pub use command::{
+    ClientHandler, Combine, Command, DataHandler, HostedHandler, Preparer, Route, Run,
+    ServerHandler,
+};
 
 use super::{Error, FAMILIES};
 use hashbrown::HashMap;

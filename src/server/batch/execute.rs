@@ -1,60 +1,70 @@
 //! Runs a part's operations in order, with each lookup's cache misses started well ahead of it.
 
-use super::{Common, OPS_KEPT, Op, Output, Part};
+use super::{Chore, Common, Manner, Op, Output, Part};
 use crate::base::UnixMs;
-use crate::commands::table::{self, ServerHandler};
-use crate::commands::{Args, Error, Outcome, blocking};
+use crate::commands::table::Run;
+use crate::commands::{Args, Caller, Error, Home, Host, Outcome, blocking};
 use crate::encoding::segmented::Segmented;
-use crate::keyspace::waiters::{Owner, Waiter};
+use crate::keyspace::waiters::{self, Waiter};
 use crate::keyspace::{Db, Record, Shard};
-use crate::resp::{Mark, Reply};
+use crate::resp::Mark;
+use crate::server::shared::Shared;
 use std::sync::Arc;
 
 /// How many operations go by between one step of a prefetch and the next.
 const LEAD: usize = 8;
-
-/// Runs a command that needs its connection as well as the shards.
-pub type WithClient<'a> =
-    dyn FnMut(Owner, ServerHandler, &mut Db<'_>, &Args<'_>, &mut Reply) -> Outcome + 'a;
 
 pub fn execute(
     part: &mut Part,
     common: &Common,
     shards: &mut [Box<Shard>],
     now: UnixMs,
-    with_client: &mut WithClient<'_>,
+    shared: &Shared,
+    home: &mut dyn Home,
 ) {
-    for waiter in part.forgotten.drain(..) {
-        shards.iter_mut().for_each(|shard| shard.waiters.forget(&waiter));
-    }
-    if std::mem::take(&mut part.sweeps) {
-        shards.iter_mut().for_each(|shard| shard.sweep(now, &mut part.effects));
+    if std::mem::take(&mut part.wants_turn) {
+        part.turn = Some(shared.outlet.draw_turn());
     }
     let config = common.config.as_deref().expect("a submitted batch has its settings");
     let mut db = Db::new(shards, config, &mut part.effects, now);
+    db.observe(shared.audience.interest(config));
+    (part.pushes.cause.position, part.pushes.cause.client) = (0, 0);
+    let mut caller = Caller::new(shared, home, &mut part.pushes);
+    part.chores.drain(..).for_each(|chore| do_chore(chore, &mut db, shared));
     if db.effects.unsettled.get() {
-        blocking::settle(&mut db);
+        blocking::settle(&mut caller, &mut db);
+    }
+    if std::mem::replace(&mut part.has_run, true) {
+        return;
     }
     let mut executor =
-        Executor { db, common, output: &mut part.output, blocked: &mut part.blocked, with_client };
+        Executor { db, caller, common, output: &mut part.output, blocked: &mut part.blocked };
     if std::mem::take(&mut part.has_prefetchers) {
         executor.run_all::<4>(&part.ops);
     } else {
         executor.run_all::<2>(&part.ops);
     }
-    part.ops.clear();
-    part.ops.shrink_to(OPS_KEPT);
 }
 
-struct Executor<'a, 'w> {
+#[inline(never)]
+fn do_chore(chore: Chore, db: &mut Db<'_>, host: &dyn Host) {
+    match chore {
+        Chore::Sweep => db.sweep(),
+        Chore::ForgetWaiter(waiter) => db.forget_waiter(&waiter),
+        Chore::ForgetWatch(watch) => db.forget_watch(&watch),
+        Chore::Task(task) => task(host, db),
+    }
+}
+
+struct Executor<'a> {
     db: Db<'a>,
+    caller: Caller<'a>,
     common: &'a Common,
     output: &'a mut Output,
     blocked: &'a mut Vec<Arc<Waiter>>,
-    with_client: &'a mut WithClient<'w>,
 }
 
-impl<'a> Executor<'a, '_> {
+impl<'a> Executor<'a> {
     /// Each operation goes through `STEPS` of prefetching, `LEAD` operations apart, and then runs.
     fn run_all<const STEPS: usize>(&mut self, ops: &[Op]) {
         let limit = match self.db.config().client_output_buffer_limit.normal.hard {
@@ -122,26 +132,46 @@ impl<'a> Executor<'a, '_> {
         let start = reply.mark();
         reply.resp3 = op.resp3;
         self.db.select(op.db.into());
-        let outcome = if op.needs_client
-            && let table::Run::Server(handler) = op.command.run
-        {
-            std::hint::cold_path();
-            (self.with_client)(
-                self.common.runs[usize::from(op.run)].owner,
-                handler,
-                &mut self.db,
-                &args,
-                reply,
-            )
-        } else {
+        let outcome = if op.manner == Manner::Plain {
             (op.handler)(&mut self.db, &args, reply)
+        } else {
+            self.run_hosted(op)
         };
         if let Err(error) = outcome {
             self.fail(op, start, error);
         }
         if self.db.effects.unsettled.get() {
-            blocking::settle(&mut self.db);
+            self.set_cause(op);
+            blocking::settle(&mut self.caller, &mut self.db);
         }
+    }
+
+    fn set_cause(&mut self, op: &Op) {
+        let cause = &mut self.caller.pushes.cause;
+        (cause.position, cause.client) =
+            (op.first_word, self.common.runs[usize::from(op.run)].owner.id);
+    }
+
+    #[cold]
+    fn run_hosted(&mut self, op: &Op) -> Outcome {
+        self.set_cause(op);
+        let args = Args::hashed(self.words(op), op.hash);
+        let (db, reply, common) = (&mut self.db, &mut self.output.reply, self.common);
+        let card = common.runs[usize::from(op.run)].card.as_ref().expect("the router left it");
+        self.caller.on_behalf_of(card, op.manner == Manner::Tracked, |caller| {
+            let outcome = match op.command.run {
+                // One piece of a split command has a handler of its own.
+                Run::Data(_) => (op.handler)(db, &args, reply),
+                Run::Prepared(_) => {
+                    let index =
+                        common.jobs.partition_point(|(position, _)| *position < op.first_word);
+                    common.jobs[index].1.run(caller, db, &args, reply)
+                }
+                _ => caller.run(db, op.command, &args, reply, true),
+            };
+            caller.finish(db, op.command, &args);
+            outcome
+        })
     }
 
     #[cold]
@@ -149,12 +179,14 @@ impl<'a> Executor<'a, '_> {
         self.output.reply.rewind(start);
         if let Error::Blocked(wait) = error {
             let (owner, words) = (self.common.runs[usize::from(op.run)].owner, self.words(op));
+            let manner =
+                waiters::Manner { resp3: op.resp3, is_tracked: op.manner == Manner::Tracked };
             self.blocked.push(blocking::enqueue(
                 &mut self.db,
                 op.command,
                 words,
                 *wait,
-                op.resp3,
+                manner,
                 owner,
             ));
         } else {

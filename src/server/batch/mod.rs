@@ -1,21 +1,29 @@
 //! A batch's life: commands are routed into parts, the parts run on their shards, and the replies
 //! are put back in each connection's order.
 
+mod careful;
 mod execute;
 mod merge;
 mod names;
 mod route;
+mod withdraw;
 
 pub use execute::execute;
 pub use names::Names;
+pub use withdraw::Withdrawn;
 
 use crate::commands::table::{Command, DataHandler};
+use crate::commands::transactions::Job;
+use crate::commands::{Args, Card, Outcome, Task};
 use crate::config::Config;
 use crate::keyspace::waiters::{Owner, Waiter};
-use crate::keyspace::{Effects, Shard, ShardSet};
+use crate::keyspace::watch::Watch;
+use crate::keyspace::{Db, Effects, Shard, ShardSet};
 use crate::mesh::{self, Stop};
+use crate::pubsub::{Kind, Push, Pushes};
 use crate::resp::{Reply, Requests};
 use merge::{Plan, Source};
+use std::ops::Range;
 use std::sync::{Arc, Mutex, RwLock};
 
 /// A batch takes no more once it has this many operations or bytes, so that it stays in the cache.
@@ -41,8 +49,32 @@ struct Op {
     run: u16,
     shard: u8,
     resp3: bool,
-    /// It is a `Run::Server` command, and `handler` does nothing.
-    needs_client: bool,
+    manner: Manner,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Manner {
+    /// Calling `handler` is all there is to it.
+    Plain,
+    /// It runs through a `Caller`.
+    Hosted,
+    /// Likewise, and the keys that it reads are remembered.
+    Tracked,
+}
+
+fn nothing(_: &mut Db<'_>, _: &Args<'_>, _: &mut Reply) -> Outcome {
+    Ok(())
+}
+
+/// Work that has no reply. It comes before the operations of its part.
+pub enum Chore {
+    /// A slice of active expiry.
+    Sweep,
+    /// Take a waiter that has timed out or left off its keys.
+    ForgetWaiter(Arc<Waiter>),
+    ForgetWatch(Arc<Watch>),
+    /// Only in a section that holds every shard.
+    Task(Task),
 }
 
 /// Replies, back to back, and where each ends.
@@ -66,12 +98,15 @@ impl Output {
 pub struct Part {
     ops: Vec<Op>,
     has_prefetchers: bool,
-    /// Run a slice of active expiry.
-    pub sweeps: bool,
-    /// Waiters that have timed out or left, to be taken off their keys.
-    pub forgotten: Vec<Arc<Waiter>>,
+    /// A batch that makes a further trip does not run its operations again.
+    has_run: bool,
+    pub chores: Vec<Chore>,
+    /// Only on shard 0: draw a turn at the outlet.
+    pub wants_turn: bool,
+    pub turn: Option<u64>,
     output: Output,
     pub effects: Effects,
+    pub pushes: Pushes,
     pub blocked: Vec<Arc<Waiter>>,
 }
 
@@ -80,6 +115,12 @@ pub struct Run {
     pub owner: Owner,
     /// The connection parses no more until the batch is finished.
     pub is_barrier: bool,
+    /// Only if one of its operations is not plain.
+    card: Option<Arc<Card>>,
+    is_listening: bool,
+    is_repeatable: bool,
+    has_ops: bool,
+    local_bytes: Range<usize>,
     end_step: usize,
 }
 
@@ -88,6 +129,8 @@ pub struct Run {
 pub struct Common {
     pub requests: Requests,
     pub runs: Vec<Run>,
+    /// Each with its operation's `first_word`.
+    jobs: Vec<(u32, Job)>,
     pub config: Option<Arc<Config>>,
     pub clock_step: i64,
 }
@@ -103,6 +146,8 @@ pub enum Stage {
     Filling,
     /// Its parts are with the mesh.
     Away,
+    /// It waits for its turn at the outlet.
+    Held,
     /// Only its replies are left to send.
     Done,
 }
@@ -110,6 +155,8 @@ pub enum Stage {
 /// A batch, as its own core sees it. It is reused, with all its buffers.
 pub struct Batch {
     pub stage: Stage,
+    /// Its place among its core's batches.
+    pub number: u64,
     pub shared: Arc<mesh::Batch<Box<Shard>, Work>>,
     pub common: Box<Common>,
     /// One for each shard. A part is made when first needed, and is absent while it is away.
@@ -125,6 +172,16 @@ pub struct Batch {
     pub commands: u64,
     /// It carries a slice of active expiry.
     pub is_sweep: bool,
+    /// It takes no more connections.
+    is_closed: bool,
+    /// It passes through the outlet: in any case, or if anybody is subscribed.
+    pub must_order: bool,
+    pub may_push: bool,
+    /// What its parts have left for other connections.
+    pub pushes: Pushes,
+    pub served: Vec<Owner>,
+    /// Runs that are not to be answered.
+    pub withdrawn: Vec<usize>,
 }
 
 impl Batch {
@@ -135,6 +192,7 @@ impl Batch {
         };
         Box::new(Self {
             stage: Stage::Filling,
+            number: 0,
             shared: port.new_batch(work),
             common: Box::default(),
             parts: (0..shards).map(|_| None).collect(),
@@ -146,15 +204,22 @@ impl Batch {
             op_count: 0,
             commands: 0,
             is_sweep: false,
+            is_closed: false,
+            must_order: false,
+            may_push: false,
+            pushes: Pushes::default(),
+            served: Vec::new(),
+            withdrawn: Vec::new(),
         })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.common.runs.is_empty() && self.touched.is_empty()
+        self.common.runs.is_empty() && self.shards().is_empty()
     }
 
     pub fn is_full(&self) -> bool {
-        self.op_count >= MOST_OPS
+        self.is_closed
+            || self.op_count >= MOST_OPS
             || self.common.requests.loaded() >= MOST_BYTES
             || self.common.runs.len() >= MOST_RUNS
     }
@@ -203,12 +268,44 @@ impl Batch {
         visit(&mut self.section);
     }
 
+    /// For each connection with replies here, in order of id, the first of `pushes` that must come
+    /// after them. An invalidation must follow the reply that it makes stale, a connection's own
+    /// message the reply to its PUBLISH, and any message the reply to an earlier SUBSCRIBE.
+    pub fn first_late_pushes(&self, pushes: &[Push]) -> Vec<(Owner, usize)> {
+        let runs = &self.common.runs;
+        let first_late = |(index, run): (usize, &Run)| {
+            let is_after = |client: u64| runs[index..].iter().any(|later| later.owner.id == client);
+            let is_late = |push: &Push| {
+                let is_own = push.cause.client == run.owner.id;
+                push.kind != Kind::Message
+                    || is_own
+                    || push.cause.is_in_section && is_after(push.cause.client)
+            };
+            let first = pushes.iter().position(|push| push.to.includes(run.owner) && is_late(push));
+            Some((run.owner, first?))
+        };
+        let listeners =
+            runs.iter().enumerate().rev().filter(|(_, run)| run.is_listening || run.is_barrier);
+        let mut last_runs: Vec<_> = listeners.collect();
+        last_runs.sort_by_key(|(_, run)| run.owner.id);
+        last_runs.dedup_by_key(|(_, run)| run.owner.id);
+        last_runs.into_iter().filter_map(first_late).collect()
+    }
+
     pub fn clear(&mut self) {
-        self.for_each_part(|part| part.output.clear());
+        self.for_each_part(|part| {
+            part.output.clear();
+            part.ops.clear();
+            part.ops.shrink_to(OPS_KEPT);
+            part.has_run = false;
+        });
         self.plan.clear(self.touched);
         self.local.clear();
         self.common.requests.clear();
         self.common.runs.clear();
+        self.common.jobs.clear();
+        self.withdrawn.clear();
+        (self.is_closed, self.must_order, self.may_push) = Default::default();
         (self.touched, self.reserved) = Default::default();
         (self.op_count, self.commands, self.is_sweep) = Default::default();
         self.stage = Stage::Filling;

@@ -1,21 +1,19 @@
 //! Parses one connection's requests into a batch, and sends each to the part where it will run.
 
 use super::merge::{Action, Source};
-use super::{Batch, Names, Op, Run};
+use super::{Batch, Manner, Names, Op, Run, nothing};
 use crate::base::log;
+use crate::commands::admission::{self, Restrictions};
 use crate::commands::table::{self, Combine, Command, DataHandler, Route};
 use crate::commands::{Args, Client, Error, Outcome, Word};
-use crate::keyspace::waiters::Owner;
-use crate::keyspace::{Db, Key, ShardSet};
+use crate::keyspace::{Key, ShardSet};
 use crate::resp::Reply;
+use arrayvec::ArrayVec;
 use std::ops::Range;
+use std::sync::Arc;
 
-/// How many keys after its first a command has prefetched.
-const MOST_KEYS_WARMED: usize = 4;
-
-fn nothing(_: &mut Db<'_>, _: &Args<'_>, _: &mut Reply) -> Outcome {
-    Ok(())
-}
+/// How many keys after its first a command or a transaction has prefetched.
+const MOST_KEYS_WARMED: usize = 8;
 
 /// What came of routing a connection's requests.
 pub struct Routed {
@@ -25,14 +23,53 @@ pub struct Routed {
     pub is_barrier: bool,
 }
 
-struct Router<'a, 'c> {
-    batch: &'a mut Batch,
-    client: &'a mut Client<'c>,
-    shards: usize,
-    home: usize,
+pub(super) struct Router<'a, 'c> {
+    pub batch: &'a mut Batch,
+    pub client: &'a mut Client<'c>,
+    pub restrictions: Restrictions,
+    pub shards: usize,
+    pub home: usize,
+    /// Of the command being routed.
+    pub manner: Manner,
     /// Once a connection has a command in the section, its later ones must follow it there.
-    is_gathering: bool,
-    is_barrier: bool,
+    pub is_gathering: bool,
+    pub is_barrier: bool,
+    pub is_held_back: bool,
+    /// Parsing the run again would do no harm.
+    pub is_repeatable: bool,
+    pub has_changed_session: bool,
+    /// Something has happened that the fast path does not look for.
+    is_interrupted: bool,
+    pub needs_card: bool,
+}
+
+/// The shards that a command needs, and the keys to prefetch for it.
+pub(super) struct Place {
+    pub shards: ShardSet,
+    shard_count: usize,
+    /// The shard of the key that the operation itself prefetches.
+    first: Option<usize>,
+    others: ArrayVec<(u64, usize), MOST_KEYS_WARMED>,
+}
+
+impl Place {
+    /// `is_own` if these are the operation's own words.
+    #[inline]
+    pub fn add(&mut self, command: &Command, args: &Args<'_>, is_own: bool) {
+        if command.holds_every_shard(args) {
+            self.shards = ShardSet::all(self.shard_count);
+        }
+        command.for_each_key(args, |position| {
+            let key = args.key(position);
+            let shard = key.shard(self.shard_count);
+            self.shards.insert(shard);
+            if position == 1 && is_own {
+                self.first = Some(shard)
+            } else {
+                _ = self.others.try_push((key.hash, shard))
+            }
+        });
+    }
 }
 
 impl Batch {
@@ -40,37 +77,48 @@ impl Batch {
     /// `is_gathering` says whether the connection already has a command in this batch's section.
     pub fn route(
         &mut self,
-        owner: Owner,
         client: &mut Client<'_>,
+        restrictions: Restrictions,
         names: &mut Names,
         is_gathering: &mut bool,
     ) -> Routed {
-        let longest_bulk = client.config.proto_max_bulk_len;
-        let (shards, home) = (self.parts.len(), owner.core);
+        let (owner, is_listening) = (client.session.card.owner, client.session.is_listening());
+        let (shards, ops_before, local_start) =
+            (self.parts.len(), self.op_count, self.local.reply.bytes.len());
         let mut router = Router {
             batch: self,
             client,
+            restrictions,
             shards,
-            home,
+            home: owner.core,
+            manner: Manner::Plain,
             is_gathering: *is_gathering,
             is_barrier: false,
+            is_held_back: false,
+            is_repeatable: true,
+            has_changed_session: false,
+            is_interrupted: false,
+            needs_card: false,
         };
-        let (mut commands, mut last_command) = (0, None);
-        while !router.is_barrier && !router.client.session.is_closing {
-            match router.batch.common.requests.next(longest_bulk) {
-                Ok(Some(words)) => last_command = router.route(words, names),
-                Ok(None) => break,
-                Err(error) => {
-                    router.reply_now(|reply| reply.error(&error.text()));
-                    router.client.session.is_closing = true;
-                }
-            }
-            commands += 1;
-        }
-        let is_barrier = router.is_barrier;
+        let (commands, last_command) = router.route_all(names);
+        let Router { is_barrier, is_repeatable, needs_card, has_changed_session, .. } = router;
         *is_gathering = router.is_gathering;
+        if has_changed_session {
+            client.session.update_profile();
+        }
         if commands > 0 {
-            self.common.runs.push(Run { owner, is_barrier, end_step: self.plan.end_run() });
+            self.common.requests.end_run();
+            self.common.runs.push(Run {
+                owner,
+                card: needs_card.then(|| Arc::clone(&client.session.card)),
+                is_barrier,
+                is_listening,
+                is_repeatable: is_repeatable && !client.session.is_closing,
+                has_ops: self.op_count > ops_before,
+                local_bytes: local_start..self.local.reply.bytes.len(),
+                end_step: self.plan.end_run(),
+            });
+            self.must_order |= is_listening;
         }
         self.commands += commands;
         Routed { last_command, has_run: commands > 0, is_barrier }
@@ -78,6 +126,34 @@ impl Batch {
 }
 
 impl Router<'_, '_> {
+    /// Returns how many requests it routed, and the last command among them.
+    #[inline(always)]
+    fn route_all(&mut self, names: &mut Names) -> (u64, Option<&'static Command>) {
+        let longest_bulk = self.client.config.proto_max_bulk_len;
+        let (mut commands, mut last_command) = (0, None);
+        while !(self.is_barrier || self.is_held_back || self.client.session.is_closing) {
+            let is_plain = self.client.session.is_plain() && self.restrictions.is_empty();
+            self.is_interrupted = false;
+            while !self.is_interrupted {
+                match self.batch.common.requests.next(longest_bulk) {
+                    Ok(Some(words)) if is_plain => last_command = self.route(words, names),
+                    Ok(Some(words)) => {
+                        self.has_changed_session |= self.client.session.transaction.is_some();
+                        last_command = self.route_carefully(words, names);
+                        self.is_interrupted = true;
+                    }
+                    Ok(None) => return (commands, last_command),
+                    Err(error) => {
+                        self.reply_now(|reply| reply.error(&error.text()));
+                        (self.client.session.is_closing, self.is_interrupted) = (true, true);
+                    }
+                }
+                commands += 1;
+            }
+        }
+        (commands - u64::from(self.is_held_back), last_command)
+    }
+
     #[inline(always)]
     fn words(&self, range: &Range<usize>) -> &[&[u8]] {
         self.batch.common.requests.words(range.clone())
@@ -85,23 +161,19 @@ impl Router<'_, '_> {
 
     #[inline(always)]
     fn route(&mut self, range: Range<usize>, names: &mut Names) -> Option<&'static Command> {
-        let words = self.words(&range);
-        let command = match names.find(words[0]) {
-            Some(command) => command,
-            None => self.resolve(&range)?,
-        };
-        let words = self.words(&range);
-        match (command.run, command.route) {
-            _ if !command.accepts(words.len()) => self.fail(command.name, &Error::Arity),
-            (table::Run::Data(handler), Route::FirstKey) if !self.is_gathering => {
-                let key = Key::new(words[1]);
-                let (hash, shard) = (key.hash, key.shard(self.shards));
-                self.push(shard, self.op(command, handler, range, hash, shard), Some(Action::Copy));
-                self.is_barrier = command.may_block();
-            }
-            _ => self.route_otherwise(command, range),
+        let command = self.find(&range, names)?;
+        if command.accepts(range.len()) {
+            self.dispatch(command, range);
+        } else {
+            self.refuse(command.name, Error::Arity);
         }
         Some(command)
+    }
+
+    /// Refuses the request if it names no command.
+    #[inline(always)]
+    pub fn find(&mut self, range: &Range<usize>, names: &mut Names) -> Option<&'static Command> {
+        names.find(self.words(range)[0]).or_else(|| self.resolve(range))
     }
 
     #[inline(never)]
@@ -110,85 +182,101 @@ impl Router<'_, '_> {
         // A web page can make a browser post to this port, with commands in the request's body.
         if words[0].is("post") || words[0].is("host:") {
             log::warning(format_args!("Closed a connection that sent an HTTP request"));
-            self.client.session.is_closing = true;
+            (self.client.session.is_closing, self.is_interrupted) = (true, true);
             return None;
         }
-        table::resolve(words).map_err(|error| self.fail("", &error)).ok()
+        table::resolve(words).map_err(|error| self.refuse("", error)).ok()
+    }
+
+    /// Sends a command that has been admitted to where it runs.
+    #[inline(always)]
+    pub fn dispatch(&mut self, command: &'static Command, range: Range<usize>) {
+        match (command.run, command.route) {
+            (table::Run::Data(handler), Route::FirstKey)
+                if !self.is_gathering && !command.may_block() =>
+            {
+                let key = Key::new(self.words(&range)[1]);
+                let (hash, shard) = (key.hash, key.shard(self.shards));
+                self.push(shard, self.op(command, handler, range, hash, shard), Some(Action::Copy));
+            }
+            _ => self.dispatch_otherwise(command, range),
+        }
     }
 
     #[inline(never)]
-    fn route_otherwise(&mut self, command: &'static Command, range: Range<usize>) {
+    fn dispatch_otherwise(&mut self, command: &'static Command, range: Range<usize>) {
         match (command.run, command.route) {
-            (table::Run::Container, _) => self.fail(command.name, &Error::Arity),
-            (table::Run::Client(handler), _) => {
-                let (words, reply) =
-                    (self.batch.common.requests.words(range), &mut self.batch.local.reply);
-                reply.resp3 = self.client.session.resp3;
-                let start = reply.mark();
-                match handler(self.client, &Args::new(words), reply) {
-                    Ok(()) => self.reply_now(|_| {}),
-                    Err(error) => {
-                        reply.rewind(start);
-                        self.fail(command.name, &error);
-                    }
-                }
-            }
-            (table::Run::Server(_), _) => {
-                let op = Op { needs_client: true, ..self.whole(command, nothing, range) };
-                self.gather(op, ShardSet::all(self.shards));
-                self.is_barrier = true;
-            }
             (table::Run::Data(_), Route::Split { step, each, combine }) if !self.is_gathering => {
-                self.split(command, range, step, each, combine);
+                return self.split(command, range, step, each, combine);
             }
-            (table::Run::Data(handler), route) => {
-                let is_everywhere = match route {
-                    Route::Everywhere => true,
-                    Route::EverywhereIf(test) => test(self.words(&range)),
-                    _ => false,
-                };
-                self.route_by_keys(command, handler, range, is_everywhere);
+            (table::Run::Data(handler), _) => {
+                self.route_by_keys(self.whole(command, handler, range));
                 self.is_barrier = command.may_block();
+            }
+            (table::Run::Client(handler), _) => self.run_here(command, range, handler),
+            (table::Run::Container, _) => self.refuse(command.name, Error::Arity),
+            (table::Run::Hosted(_) | table::Run::Script(_), _) => self.route_hosted(command, range),
+            (table::Run::Prepared(prepare), _) => self.route_job(command, prepare, range),
+            (table::Run::Server(handler), _) => self.route_to_server(command, handler, range),
+        }
+        self.needs_card |= !matches!(command.run, table::Run::Data(_) | table::Run::Client(_));
+        self.is_interrupted = true;
+    }
+
+    pub fn run_here(
+        &mut self,
+        command: &'static Command,
+        range: Range<usize>,
+        handler: impl FnOnce(&mut Client<'_>, &Args<'_>, &mut Reply) -> Outcome,
+    ) {
+        let (words, reply) = (self.batch.common.requests.words(range), &mut self.batch.local.reply);
+        reply.resp3 = self.client.session.resp3;
+        let start = reply.mark();
+        self.is_repeatable &=
+            matches!(command.name, "ping" | "echo" | "script|kill" | "function|kill");
+        self.has_changed_session |= command.name == "multi";
+        match handler(self.client, &Args::new(words), reply) {
+            Ok(()) => self.reply_now(|_| {}),
+            Err(error) => {
+                reply.rewind(start);
+                self.fail(command.name, &error);
             }
         }
     }
 
-    fn route_by_keys(
-        &mut self,
-        command: &'static Command,
-        handler: DataHandler,
-        range: Range<usize>,
-        is_everywhere: bool,
-    ) {
-        let mut shards =
-            if is_everywhere { ShardSet::all(self.shards) } else { ShardSet::default() };
-        let mut op = self.whole(command, handler, range.clone());
-        let mut others = arrayvec::ArrayVec::<_, MOST_KEYS_WARMED>::new();
-        let words = self.words(&range);
-        let args = Args::hashed(words, op.hash);
-        command.for_each_key(words, |position| {
-            let key = args.key(position);
-            let shard = key.shard(self.shards);
-            shards.insert(shard);
-            if position == 1 {
-                op.shard = shard as u8
-            } else {
-                _ = others.try_push((key.hash, shard))
-            }
-        });
-        let first = shards.iter().next().unwrap_or(self.home);
-        shards.insert(first);
+    pub fn place(&self) -> Place {
+        Place {
+            shards: ShardSet::default(),
+            shard_count: self.shards,
+            first: None,
+            others: ArrayVec::new(),
+        }
+    }
+
+    pub fn route_by_keys(&mut self, op: Op) {
+        let mut place = self.place();
+        let words = self.words(&(op.first_word as usize..op.end_word as usize));
+        place.add(op.command, &Args::hashed(words, op.hash), true);
+        self.send(op, place);
+    }
+
+    pub fn send(&mut self, mut op: Op, Place { mut shards, first, others, .. }: Place) {
+        let only = shards.iter().next().unwrap_or(self.home);
+        shards.insert(only);
+        op.shard = first.unwrap_or(only) as u8;
         let is_gathered = self.is_gathering || shards.len() > 1;
         // An operation that does nothing still has its key prefetched.
         for (hash, shard) in others {
-            let warm = self.op(command, nothing, range.start..range.start + 1, hash, shard);
+            let name = op.first_word as usize..op.first_word as usize + 1;
+            let warm =
+                Op { manner: Manner::Plain, ..self.op(op.command, nothing, name, hash, shard) };
             if is_gathered {
                 self.batch.section.ops.push(warm)
             } else {
                 self.push(shard, warm, None)
             }
         }
-        if is_gathered { self.gather(op, shards) } else { self.push(first, op, Some(Action::Copy)) }
+        if is_gathered { self.gather(op, shards) } else { self.push(only, op, Some(Action::Copy)) }
     }
 
     fn split(
@@ -246,11 +334,16 @@ impl Router<'_, '_> {
             run: self.batch.common.runs.len() as u16,
             shard: shard as u8,
             resp3: self.client.session.resp3,
-            needs_client: false,
+            manner: self.manner,
         }
     }
 
-    fn whole(&self, command: &'static Command, handler: DataHandler, range: Range<usize>) -> Op {
+    pub fn whole(
+        &self,
+        command: &'static Command,
+        handler: DataHandler,
+        range: Range<usize>,
+    ) -> Op {
         let hash = self.words(&range).get(1).map_or(0, |word| Key::new(word).hash);
         self.op(command, handler, range, hash, self.home)
     }
@@ -268,7 +361,7 @@ impl Router<'_, '_> {
         }
     }
 
-    fn gather(&mut self, op: Op, shards: ShardSet) {
+    pub fn gather(&mut self, op: Op, shards: ShardSet) {
         let Batch { section, reserved, plan, op_count, .. } = self.batch;
         plan.push(Action::Copy, plan.section(), section.ops.len());
         section.has_prefetchers |= op.command.prefetcher.is_some();
@@ -279,15 +372,23 @@ impl Router<'_, '_> {
     }
 
     #[inline]
-    fn reply_now(&mut self, write: impl FnOnce(&mut Reply)) {
+    pub fn reply_now(&mut self, write: impl FnOnce(&mut Reply)) {
         let Batch { local, plan, .. } = self.batch;
         write(&mut local.reply);
         plan.push(Action::Copy, plan.local(), local.ends.len());
         local.ends.push(local.reply.bytes.len());
     }
 
+    /// Fails a command that was never begun.
     #[cold]
-    fn fail(&mut self, command: &str, error: &Error) {
+    pub fn refuse(&mut self, command: &str, error: Error) {
+        let error = admission::refuse(self.client, command, error);
+        self.fail(command, &error);
+        self.is_interrupted = true;
+    }
+
+    #[cold]
+    pub fn fail(&mut self, command: &str, error: &Error) {
         self.batch.section.effects.tally.errors += 1;
         self.reply_now(|reply| error.write(command, reply));
     }

@@ -22,10 +22,31 @@ pub enum Gate {
     Dropped,
 }
 
+/// How a connection takes pushes, as of the last reply that it was sent.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Hearing {
+    Resp3,
+    /// In RESP2, as messages.
+    Subscribed,
+    Deaf,
+}
+
+impl Hearing {
+    #[inline]
+    pub fn of(session: &Session) -> Self {
+        match (session.resp3, session.is_subscribed) {
+            (true, _) => Self::Resp3,
+            (false, true) => Self::Subscribed,
+            (false, false) => Self::Deaf,
+        }
+    }
+}
+
 pub struct Connection {
     pub session: Session,
     pub inbox: Inbox,
     pub gate: Gate,
+    pub hearing: Hearing,
     /// How many runs it has in unanswered batches.
     pub runs: u32,
     /// The number of the last batch in whose section it had a command.
@@ -102,6 +123,7 @@ impl Core<'_> {
             session: Session::new(card),
             inbox: Inbox::default(),
             gate: Gate::Open,
+            hearing: Hearing::Deaf,
             runs: 0,
             gathered_in: 0,
             received: (0, 0),
@@ -139,8 +161,10 @@ impl Core<'_> {
     }
 
     fn close(&mut self, token: Token) {
-        let connection = self.connections.0[token as usize].take().expect("an open connection");
+        let mut connection = self.connections.0[token as usize].take().expect("an open connection");
         self.shared.status.clients.lock().unwrap().remove(&connection.session.card.owner.id);
+        self.shared.audience.part_with(connection.session.card.owner.id);
+        connection.session.end_transaction(self.shared);
         self.status.connections.fetch_sub(1, Relaxed);
         self.driver.close(token);
         if connection.is_draining {
@@ -178,13 +202,16 @@ impl Core<'_> {
     /// Applies `client-output-buffer-limit`, after output was added or time has passed.
     #[inline]
     pub(super) fn enforce_output_limit(&mut self, token: Token) {
-        let limit = &self.config.client_output_buffer_limit.normal;
+        let limits = &self.config.client_output_buffer_limit;
+        let is_subscribed = self.connections[token].session.is_subscribed;
+        let limit = if is_subscribed { &limits.pubsub } else { &limits.normal };
         if limit.hard == 0 && limit.soft == 0 {
             return;
         }
         let (unsent, now) = (self.driver.unsent(token), self.time.unix());
         let since = &mut self.connections[token].over_soft_limit_since;
         *since = (limit.soft > 0 && unsent >= limit.soft).then(|| since.unwrap_or(now));
+        self.timers.has_soft_overrun |= since.is_some();
         let is_overdue =
             since.is_some_and(|since| (now - since) / 1000 > limit.soft_seconds as i64);
         if is_overdue || limit.hard > 0 && unsent >= limit.hard {

@@ -1,82 +1,104 @@
 //! A batch's trip: out through the mesh, through its section, and back to its connections.
 
 use super::Core;
-use super::connection::Gate;
-use crate::commands::Client;
+use super::connection::{Gate, Hearing};
+use super::delivery::Ordered;
 use crate::commands::status::Counter;
-use crate::keyspace::{Effects, Shard, ShardSet};
+use crate::keyspace::{Shard, ShardSet};
 use crate::mesh::{MOST_IN_FLIGHT, Ticket};
+use crate::pubsub::Pushes;
 use crate::server::batch::{Batch, Stage, Work, execute};
 use crate::server::clock::time_of;
-use crate::server::shared::{Message, Shared};
+use crate::server::shared::{Delivery, Message};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// Waking a core costs a few microseconds on each side, which is worth it for a part this long.
 const HEAVY: Duration = Duration::from_micros(100);
 
-/// Runs a batch's part on a shard that `holder` has taken.
-fn part_runner(shared: &Shared, holder: usize) -> impl FnMut(&Work, &mut Box<Shard>, Ticket) {
-    move |work, shard, ticket| {
+impl Core<'_> {
+    /// Runs a batch's part on a shard that this core has taken.
+    fn run_part(&mut self, work: &Work, shard: &mut Box<Shard>, ticket: Ticket) {
         if let Some(part) = work.parts[shard.index].lock().unwrap().as_mut() {
             let common = work.common.read().unwrap();
             let now = time_of(ticket, common.clock_step);
-            execute(part, &common, std::slice::from_mut(shard), now, &mut |_, _, _, _, _| {
-                unreachable!("such commands are gathered")
-            });
-            shared.publish_next_sweep(shard, holder);
+            execute(part, &common, std::slice::from_mut(shard), now, self.shared, self);
+            self.shared.publish_next_sweep(shard, self.port.core());
         }
     }
-}
 
-impl Core<'_> {
     pub(super) fn can_submit(&self) -> bool {
-        self.flights.len() < MOST_IN_FLIGHT
+        let ordered = self.ordered_now();
+        let may_push =
+            ordered == Ordered::All || ordered == Ordered::Publishers && self.filling.may_push;
+        // A batch sent before more had to be ordered may need a late turn, which none may overtake.
+        let has_room = self.flights.len() < MOST_IN_FLIGHT && ordered <= self.ordered;
+        (has_room || self.flights.is_empty()) && !(may_push && self.shared.outlet.is_backed_up())
+    }
+
+    pub(super) fn spare_batch(&mut self) -> Box<Batch> {
+        self.spare_batches.pop().unwrap_or_else(|| Batch::new(self.port, self.config.shards))
     }
 
     /// Submits the batch being filled if there is room, drains this core's shard, and answers
     /// whatever is finished.
     pub(super) fn dispatch(&mut self) {
+        self.refresh_config();
         if !self.filling.is_empty() && self.can_submit() {
-            let next = self
-                .spare_batches
-                .pop()
-                .unwrap_or_else(|| Batch::new(&self.port, self.config.shards));
+            let next = self.spare_batch();
             let mut batch = std::mem::replace(&mut self.filling, next);
+            batch.number = self.batch_number;
             self.batch_number += 1;
-            self.submit(&mut batch);
+            self.ordered = self.ordered_now();
+            batch.must_order |= match self.ordered {
+                Ordered::Listeners => false,
+                Ordered::Publishers => batch.may_push,
+                Ordered::All => !batch.shards().is_empty(),
+            };
+            let shards = self.submit(&mut batch);
             self.flights.push_back(batch);
+            self.set_going(shards);
         } else {
             self.visit(self.port.core());
         }
         self.advance();
     }
 
-    fn visit(&self, shard: usize) {
-        self.port.visit(shard, &mut part_runner(self.shared, self.port.core()));
+    fn visit(&mut self, shard: usize) {
+        let port = self.port;
+        port.visit(shard, &mut |work, shard, ticket| self.run_part(work, shard, ticket));
     }
 
-    /// Sends a batch out, and runs as much of it as this core should.
-    fn submit(&mut self, batch: &mut Batch) {
-        self.refresh_config();
+    /// Queues a batch, and returns its shards for `set_going`.
+    fn submit(&mut self, batch: &mut Batch) -> ShardSet {
         self.time = self.shared.clock.read();
         if !batch.common.config.as_ref().is_some_and(|config| Arc::ptr_eq(config, &self.config)) {
             batch.common.config = Some(Arc::clone(&self.config));
         }
         batch.common.clock_step = self.time.step;
+        if batch.must_order {
+            batch.part(0).wants_turn = true;
+        }
         batch.depart(&mut self.stops);
         if !self.stops.is_empty() {
             self.port.submit(&batch.shared, &self.stops, self.time.floor());
         }
-        let own = self.port.core();
-        let mut others =
-            self.stops.iter().map(|stop| stop.shard).filter(|&shard| shard != own).peekable();
+        batch.shards()
+    }
+
+    /// Has shards look at their queues, and runs as much of that as this core should.
+    fn set_going(&mut self, shards: ShardSet) {
+        let (port, own) = (self.port, self.port.core());
+        if self.busy.is_some() {
+            return shards.iter().for_each(|shard| self.shared.mesh.ring(shard));
+        }
+        let mut others = shards.iter().filter(|&shard| shard != own).peekable();
         if others.peek().is_none() {
             return self.visit(own);
         }
         let mut asleep = ShardSet::default();
         for shard in others {
-            if !self.is_work_heavy && self.port.is_asleep(shard) {
+            if !self.is_work_heavy && port.is_asleep(shard) {
                 asleep.insert(shard)
             } else {
                 self.shared.mesh.ring(shard)
@@ -85,9 +107,11 @@ impl Core<'_> {
         let start = Instant::now();
         self.visit(own);
         self.is_work_heavy = start.elapsed() > HEAVY;
-        asleep
-            .iter()
-            .for_each(|shard| self.port.wake_or_borrow(shard, &mut part_runner(self.shared, own)));
+        for shard in asleep.iter() {
+            port.wake_or_borrow(shard, &mut |work, shard, ticket| {
+                self.run_part(work, shard, ticket)
+            });
+        }
     }
 
     /// With nothing else to do, runs this core's unfinished batches on shards whose owners have not
@@ -96,96 +120,122 @@ impl Core<'_> {
         if self.flights.is_empty() || self.is_work_heavy {
             return false;
         }
-        let mut shards = ShardSet::default();
-        self.flights.iter().for_each(|batch| shards.add_all(batch.shards()));
-        shards
-            .iter()
-            .filter(|&shard| shard != self.port.core())
-            .for_each(|shard| self.visit(shard));
+        let (mut shards, own) = (ShardSet::default(), self.port.core());
+        let away = self.flights.iter().filter(|batch| batch.stage == Stage::Away);
+        away.for_each(|batch| shards.add_all(batch.shards()));
+        shards.iter().filter(|&shard| shard != own).for_each(|shard| self.visit(shard));
         self.advance();
         true
     }
 
-    fn advance(&mut self) {
-        let has_arrived = |batch: &Batch| batch.stage == Stage::Away && batch.shared.has_arrived();
-        while let Some(index) = self.flights.iter().position(|batch| has_arrived(batch)) {
+    /// Finishes the batches that have arrived, and answers those whose turn it is.
+    pub(super) fn advance(&mut self) {
+        let is_busy = self.busy.is_some();
+        let can_finish = |batch: &Batch| {
+            batch.stage == Stage::Away
+                && batch.shared.has_arrived()
+                && (!is_busy || batch.reserved.is_empty())
+        };
+        while let Some(index) = self.flights.iter().position(|batch| can_finish(batch)) {
             let mut batch = self.flights.remove(index).expect("it was just found");
             batch.come_back();
-            if !std::mem::take(&mut batch.reserved).is_empty() {
+            let has_section = !std::mem::take(&mut batch.reserved).is_empty();
+            if has_section {
                 self.run_section(&mut batch);
             }
-            self.apply_effects(&mut batch);
-            if !batch.reserved.is_empty() {
-                self.submit(&mut batch);
-            }
+            let next_trip = self.conclude(&mut batch).then(|| self.submit(&mut batch));
+            // A busy script's turns may have answered some before it.
+            let index = self.flights.partition_point(|other| other.number < batch.number);
             self.flights.insert(index, batch);
+            if has_section {
+                let port = self.port;
+                port.resume(&mut |work, shard, ticket| self.run_part(work, shard, ticket));
+            }
+            if let Some(shards) = next_trip {
+                self.set_going(shards);
+            }
         }
-        while let Some(mut batch) = self.flights.pop_front_if(|batch| batch.stage == Stage::Done) {
+        if self.flights.iter().any(|batch| batch.stage == Stage::Held) {
+            self.read_mail();
+        }
+        let in_section = self.in_section.map_or(u64::MAX, |(number, _)| number);
+        let is_due =
+            |batch: &mut Box<Batch>| batch.stage == Stage::Done && batch.number < in_section;
+        while let Some(mut batch) = self.flights.pop_front_if(is_due) {
             self.answer(&mut batch);
+            self.note_answered(batch.number);
             batch.clear();
             self.spare_batches.push(batch);
         }
     }
 
     fn run_section(&mut self, batch: &mut Batch) {
-        let (shared, own, connections) = (self.shared, self.port.core(), &mut self.connections);
-        let section = |shards: &mut [Box<Shard>], ticket| {
+        let (shared, port) = (self.shared, self.port);
+        self.in_section =
+            Some((batch.number, batch.common.runs.first().map(|run| run.owner.token)));
+        batch.section.pushes.cause.is_in_section = true;
+        port.run_section(&batch.shared, |shards, ticket| {
             let now = time_of(ticket, batch.common.clock_step);
-            execute(
-                &mut batch.section,
-                &batch.common,
-                shards,
-                now,
-                &mut |owner, handler, db, args, reply| {
-                    // Not the batch's settings, which an earlier CONFIG SET in this section may have replaced.
-                    let config = &shared.config();
-                    handler(
-                        &mut Client {
-                            session: &mut connections[owner.token].session,
-                            config,
-                            host: shared,
-                        },
-                        db,
-                        args,
-                        reply,
-                    )
-                },
-            );
-            shards.iter().for_each(|shard| shared.publish_next_sweep(shard, own));
-        };
-        self.port.run_section(&batch.shared, section, &mut part_runner(shared, own));
+            execute(&mut batch.section, &batch.common, shards, now, shared, self);
+            shards.iter().for_each(|shard| shared.publish_next_sweep(shard, port.core()));
+        });
+        self.in_section = None;
         self.refresh_config();
     }
 
-    /// Acts on what the parts did. If they fed a waiter whose keys span shards, the batch is given
-    /// a new section that serves it, and so is not answered until that has run.
-    fn apply_effects(&mut self, batch: &mut Batch) {
-        let (mut deferred, mut wanted) = (Vec::new(), ShardSet::default());
+    /// Acts on what the parts did, and says whether the batch must make another trip before it is
+    /// answered: to serve a waiter whose keys span shards, or to get a turn for unforeseen pushes.
+    fn conclude(&mut self, batch: &mut Batch) -> bool {
+        let turn = self.collect_effects(batch);
+        let has_waiter = !batch.reserved.is_empty();
+        if let Some(turn) = turn {
+            self.hand_in(batch, turn, !has_waiter);
+        } else if !batch.pushes.is_empty() {
+            batch.must_order = true;
+            return true;
+        }
+        for owner in batch.served.drain(..) {
+            self.shared.post(owner.core, Message::Deliver(Delivery::Served(owner)));
+        }
+        has_waiter
+    }
+
+    /// Returns the turn that the batch drew.
+    fn collect_effects(&mut self, batch: &mut Batch) -> Option<u64> {
+        let (mut deferred, mut wanted, mut turn) = (Vec::new(), ShardSet::default(), None);
+        let (mut pushes, mut served) = (Pushes::default(), Vec::new());
         batch.for_each_part(|part| {
-            let Effects { tally, served, .. } = &mut part.effects;
-            let tally = std::mem::take(tally);
+            let tally = std::mem::take(&mut part.effects.tally);
             self.status.add(Counter::Hits, tally.hits.get());
             self.status.add(Counter::Misses, tally.misses.get());
             self.status.add(Counter::Changes, tally.changes);
             self.status.add(Counter::Errors, tally.errors);
             self.status.add(Counter::ExpiredKeys, tally.expired_keys);
             self.status.add(Counter::ExpiredFields, tally.expired_fields);
-            served.drain(..).for_each(|waiter| {
-                self.shared.post(waiter.owner.core, Message::Served(waiter.owner))
-            });
+            turn = turn.or(part.turn.take());
+            if !part.effects.served.is_empty() || !part.pushes.is_empty() {
+                served.extend(part.effects.served.drain(..).map(|waiter| waiter.owner));
+                pushes.append(&mut part.pushes);
+            }
             if !part.effects.deferred.is_empty() {
                 deferred.append(&mut part.effects.deferred);
                 wanted.add_all(std::mem::take(&mut part.effects.wanted));
             }
         });
+        if !served.is_empty() || !pushes.is_empty() {
+            pushes.list.sort_by_key(|push| (push.cause.is_in_section, push.cause.position));
+            batch.pushes.append(&mut pushes);
+            batch.served.append(&mut served);
+        }
         if !deferred.is_empty() {
             batch.section.effects.ready.extend(deferred);
             batch.section.effects.unsettled.set(true);
             batch.reserved = wanted;
         }
+        turn
     }
 
-    fn answer(&mut self, batch: &mut Batch) {
+    pub(super) fn answer(&mut self, batch: &mut Batch) {
         let mut blocked = Vec::new();
         batch.for_each_part(|part| blocked.append(&mut part.blocked));
         blocked.into_iter().for_each(|waiter| self.begin_wait(waiter));
@@ -194,6 +244,10 @@ impl Core<'_> {
         }
         let mut sent = 0;
         for index in 0..batch.common.runs.len() {
+            if batch.withdrawn.contains(&index) {
+                batch.take_replies(index, &mut Vec::new());
+                continue;
+            }
             let run = &batch.common.runs[index];
             let (token, is_barrier) = (run.owner.token, run.is_barrier);
             let connection = &mut self.connections[token];
@@ -209,6 +263,9 @@ impl Core<'_> {
             }
             let connection = &mut self.connections[token];
             connection.runs -= 1;
+            if connection.runs == 0 {
+                connection.hearing = Hearing::of(&connection.session);
+            }
             match connection.gate {
                 Gate::Barrier if is_barrier => {
                     connection.gate = Gate::Open;

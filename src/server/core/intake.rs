@@ -25,8 +25,8 @@ impl Core<'_> {
                     let (turn, so_far) = connection.received;
                     let so_far = if turn == self.turn { so_far } else { 0 };
                     connection.received = (self.turn, so_far + bytes.len());
-                    let is_next =
-                        connection.may_parse() && so_far < SHARE && !self.filling.is_full();
+                    let has_room = !self.filling.is_full() && self.busy.is_none();
+                    let is_next = connection.may_parse() && so_far < SHARE && has_room;
                     if is_next && connection.inbox.is_empty() {
                         self.filling.common.requests.load(bytes);
                         self.route(token);
@@ -42,7 +42,7 @@ impl Core<'_> {
                         }
                         self.regulate(token);
                     }
-                    if self.filling.is_full() {
+                    if self.filling.is_full() && self.busy.is_none() {
                         self.dispatch();
                     }
                 }
@@ -79,7 +79,7 @@ impl Core<'_> {
     }
 
     /// Routes some of the requests in the inbox, and says whether there were any that it could.
-    fn route_from_inbox(&mut self, token: Token) -> bool {
+    pub(super) fn route_from_inbox(&mut self, token: Token) -> bool {
         let connection = &mut self.connections[token];
         let first_len = match connection.inbox.first_len(self.config.proto_max_bulk_len) {
             Ok(None) => return false,
@@ -97,11 +97,12 @@ impl Core<'_> {
     /// Routes the requests that were just loaded into the batch.
     fn route(&mut self, token: Token) {
         let connection = &mut self.connections[token];
-        let owner = connection.session.card.owner;
+        let restrictions = self.busy.unwrap_or_else(|| self.shared.status.restrictions.get());
         let mut client =
             Client { session: &mut connection.session, config: &self.config, host: self.shared };
         let mut is_gathering = connection.gathered_in == self.batch_number;
-        let routed = self.filling.route(owner, &mut client, &mut self.names, &mut is_gathering);
+        let routed =
+            self.filling.route(&mut client, restrictions, &mut self.names, &mut is_gathering);
         if is_gathering {
             connection.gathered_in = self.batch_number;
         }

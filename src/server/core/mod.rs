@@ -1,19 +1,25 @@
 //! One core's loop. Each turn it reads what has arrived, sends it through the mesh as batches,
 //! answers the batches that are finished, and sleeps if there is nothing more to do.
 
+mod busy;
 mod connection;
+mod delivery;
 mod flight;
 mod intake;
 mod timers;
 
-use super::batch::{Batch, Names, Port};
+use super::batch::{Batch, Chore, Names, Port};
 use super::clock::Reading;
 use super::shared::{Message, Shared};
+use crate::commands::admission::Restrictions;
 use crate::commands::status::CoreStatus;
 use crate::config::Config;
+use crate::keyspace::ShardSet;
 use crate::mesh::Stop;
 use crate::net::{Driver, Token};
+use busy::BUSY_POLL;
 use connection::Connections;
+use delivery::{Ordered, Postponed};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +28,7 @@ use timers::Timers;
 pub struct Core<'a> {
     shared: &'a Shared,
     status: &'a CoreStatus,
-    port: Port,
+    port: &'a Port,
     driver: Box<dyn Driver>,
     config: Arc<Config>,
     config_version: u64,
@@ -47,15 +53,22 @@ pub struct Core<'a> {
     stops: Vec<Stop>,
     /// Whether this core's shard lately took so long that others' are worth waking their owners for.
     is_work_heavy: bool,
+    /// As of the last batch submitted.
+    ordered: Ordered,
+    postponed: Postponed,
+    /// Set during a turn that a busy script calls for.
+    busy: Option<Restrictions>,
+    /// The batch whose section is running, which is not among `flights`, and its first connection.
+    in_section: Option<(u64, Option<Token>)>,
 }
 
 impl<'a> Core<'a> {
-    pub fn new(shared: &'a Shared, port: Port, driver: Box<dyn Driver>) -> Self {
+    pub fn new(shared: &'a Shared, port: &'a Port, driver: Box<dyn Driver>) -> Self {
         let (config_version, config) = (shared.config_version(), shared.config());
         Self {
             shared,
             status: &shared.status.cores[port.core()],
-            filling: Batch::new(&port, config.shards),
+            filling: Batch::new(port, config.shards),
             port,
             driver,
             config,
@@ -72,6 +85,10 @@ impl<'a> Core<'a> {
             spare_batches: Vec::new(),
             stops: Vec::new(),
             is_work_heavy: false,
+            ordered: Ordered::default(),
+            postponed: Postponed::default(),
+            busy: None,
+            in_section: None,
         }
     }
 
@@ -80,6 +97,7 @@ impl<'a> Core<'a> {
             let timeout = self.turn();
             if self.shared.is_stopping() {
                 self.driver.wait(Some(Duration::ZERO));
+                self.shared.meet_to_stop();
                 // The process is about to end, which frees everything faster than dropping it would.
                 return std::mem::forget(self);
             }
@@ -92,6 +110,11 @@ impl<'a> Core<'a> {
         self.port.answer();
         self.turn += 1;
         self.refresh_config();
+        let restrictions = self.shared.status.restrictions.get();
+        if restrictions.is_busy() {
+            self.busy_turn(restrictions);
+            return Some(BUSY_POLL);
+        }
         self.take_events();
         self.read_mail();
         self.fire_timers();
@@ -102,7 +125,7 @@ impl<'a> Core<'a> {
             has_output = self.driver.flush();
         }
         self.close_drained();
-        let has_input = self.can_submit() && !(self.runnable.is_empty() && self.filling.is_empty());
+        let has_input = !(self.runnable.is_empty() && self.filling.is_empty()) && self.can_submit();
         let timeout =
             if has_output || has_input { Some(Duration::ZERO) } else { self.time_to_next_timer() };
         if timeout != Some(Duration::ZERO) && self.port.try_sleep() {
@@ -124,13 +147,25 @@ impl<'a> Core<'a> {
         for message in self.shared.desks[self.port.core()].take_mail() {
             match message {
                 Message::Adopt(socket, origin) => self.adopt(socket, origin),
-                Message::Served(owner) if self.connections.has(owner) => {
-                    self.finish_wait(owner.token)
+                Message::Deliver(delivery) => self.deliver_in_order(delivery),
+                Message::Answer(number) => self.let_out(number),
+                Message::ForgetWatch(watch) => {
+                    let shards = watch.keys().shards;
+                    for shard in shards.iter() {
+                        self.filling
+                            .part(shard)
+                            .chores
+                            .push(Chore::ForgetWatch(Arc::clone(&watch)));
+                    }
+                }
+                Message::Task(task) => {
+                    self.filling.section.chores.push(Chore::Task(task));
+                    self.filling.reserved = ShardSet::all(self.config.shards);
                 }
                 Message::Disconnect(owner) if self.connections.has(owner) => {
                     self.drop_connection(owner.token)
                 }
-                Message::Served(_) | Message::Disconnect(_) => {}
+                Message::Disconnect(_) => {}
             }
         }
     }

@@ -7,6 +7,7 @@ use crate::base::{UnixMs, log};
 use crate::keyspace::waiters::Waiter;
 use crate::net::Token;
 use crate::resp::Reply;
+use crate::server::batch::Chore;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,8 @@ pub struct Timers {
     wait_deadlines: BTreeSet<(UnixMs, Token)>,
     last_patrol: UnixMs,
     pub is_sweeping: bool,
+    /// Some connection may be over its soft output limit.
+    pub has_soft_overrun: bool,
 }
 
 impl Core<'_> {
@@ -32,8 +35,7 @@ impl Core<'_> {
     }
 
     fn next_patrol(&self) -> UnixMs {
-        let is_needed =
-            self.config.timeout > 0 || self.config.client_output_buffer_limit.normal.soft > 0;
+        let is_needed = self.config.timeout > 0 || self.timers.has_soft_overrun;
         if is_needed { self.timers.last_patrol + PATROL_INTERVAL } else { UnixMs::MAX }
     }
 
@@ -62,20 +64,20 @@ impl Core<'_> {
         self.time = self.shared.clock.read();
         let now = self.time.unix();
         if self.next_sweep() <= now {
-            self.filling.part(self.port.core()).sweeps = true;
+            self.filling.part(self.port.core()).chores.push(Chore::Sweep);
             (self.filling.is_sweep, self.timers.is_sweeping) = (true, true);
         }
         while self.next_timeout() <= now {
             let Some((_, token)) = self.timers.wait_deadlines.pop_first() else { break };
             if let Gate::Blocked(waiter) = &self.connections[token].gate {
-                let mut reply = Reply::new(waiter.resp3);
+                let mut reply = Reply::new(waiter.manner.resp3);
                 reply.null_array();
                 self.abandon_wait(&Arc::clone(waiter), reply.bytes);
                 self.finish_wait(token);
             }
         }
         if self.next_patrol() <= now {
-            self.timers.last_patrol = now;
+            (self.timers.last_patrol, self.timers.has_soft_overrun) = (now, false);
             self.connections.tokens().into_iter().for_each(|token| self.patrol(token, now));
         }
     }
@@ -90,6 +92,7 @@ impl Core<'_> {
             card.set_last_active(now);
         }
         let is_idle = matches!(connection.gate, Gate::Open) && connection.runs == 0;
+        let timeout = if connection.session.is_subscribed { 0 } else { timeout };
         if is_idle && timeout > 0 && (now - card.last_active()) / 1000 >= timeout {
             log::verbose(format_args!("Closed idle client {}", card.origin.address));
             self.drop_connection(token);
@@ -115,10 +118,9 @@ impl Core<'_> {
         self.cancel_timeout(waiter);
         if let Some(claim) = waiter.claim() {
             claim.serve(reply);
-            waiter
-                .shards
-                .iter()
-                .for_each(|shard| self.filling.part(shard).forgotten.push(Arc::clone(waiter)));
+            waiter.shards.iter().for_each(|shard| {
+                self.filling.part(shard).chores.push(Chore::ForgetWaiter(Arc::clone(waiter)))
+            });
         }
     }
 

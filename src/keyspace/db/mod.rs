@@ -1,8 +1,10 @@
 //! What a command sees: one database at one instant, over whichever shards are held for it.
 
+mod changes;
+
 use super::record::{Record, WrongType};
 use super::waiters::Waiters;
-use super::{Effects, Event, Key, OwnedKey, Shard, ShardSet, Slot, Table, reclaim};
+use super::{Effects, Event, Interest, Key, OwnedKey, Shard, ShardSet, Slot, Table};
 use crate::base::UnixMs;
 use crate::config::Config;
 use crate::value::Collection;
@@ -55,6 +57,24 @@ impl<'a> Db<'a> {
         Db { shards: self.shards, config: self.config, effects: self.effects, index, now: self.now }
     }
 
+    /// The same view, under newer settings.
+    pub fn with_config<'s>(&'s mut self, config: &'s Config) -> Db<'s> {
+        Db { config, ..self.other(self.index) }
+    }
+
+    /// Sets what is announced. Call it before any command, and when that may have changed.
+    #[inline]
+    pub fn observe(&mut self, interest: Interest) {
+        self.effects.interest = interest;
+        self.effects.is_observed =
+            interest != Interest::default() || self.shards.iter().any(|shard| shard.is_observed());
+    }
+
+    /// Runs one slice of active expiry on each held shard.
+    pub fn sweep(&mut self) {
+        self.shards.iter_mut().for_each(|shard| shard.sweep(self.now, self.effects));
+    }
+
     #[inline(always)]
     pub fn shards(&self) -> &[Box<Shard>] {
         self.shards
@@ -96,6 +116,7 @@ impl<'a> Db<'a> {
     }
 
     pub fn waiters_of(&mut self, key: Key<'_>) -> &mut Waiters {
+        self.effects.is_observed = true;
         &mut self.shards[self.position_of(key)].waiters
     }
 
@@ -124,26 +145,28 @@ impl<'a> Db<'a> {
         self.effects.unsettled.set(true);
     }
 
-    /// Removes the keys that reads have found expired.
-    pub fn remove_lapsed(&mut self) {
-        for key in self.effects.lapsed.take() {
-            self.other(key.db).slot(Key::new(&key.name));
-        }
-    }
-
     /// Looks a key up and counts a hit or a miss, without resetting its idle time.
     #[inline(always)]
     pub fn inspect(&self, key: Key<'_>) -> Option<&Record> {
-        let record = self.peek(key);
-        self.count_lookup(record.is_some());
+        let (record, tally) = (self.peek(key), &self.effects.tally);
+        if record.is_some() {
+            tally.hits.update(|count| count + 1);
+        } else {
+            tally.misses.update(|count| count + 1);
+            if self.effects.is_observed {
+                self.note_missed(key);
+            }
+        }
         record
     }
 
-    /// Counts a read that was made through a `Slot`.
-    #[inline(always)]
-    pub fn count_lookup(&self, found: bool) {
-        let tally = &self.effects.tally;
-        if found { &tally.hits } else { &tally.misses }.update(|count| count + 1);
+    #[cold]
+    fn note_missed(&self, key: Key<'_>) {
+        if self.effects.interest.wants(Event::MISS) {
+            let key = OwnedKey { db: self.index, name: key.bytes.into() };
+            self.effects.missed.borrow_mut().push(key);
+            self.effects.unsettled.set(true);
+        }
     }
 
     /// Looks a key up for reading. Several keys can be borrowed at once.
@@ -165,8 +188,8 @@ impl<'a> Db<'a> {
     /// Looks a key up for writing. If it has expired, it is removed first.
     #[inline(always)]
     pub fn slot<'s>(&'s mut self, key: Key<'s>) -> Slot<'s> {
-        let Shard { tables, waiters, next_sweep, .. } = &mut *self.shards[self.position_of(key)];
-        let table = &mut tables[self.index];
+        let shard = &mut *self.shards[self.position_of(key)];
+        let table = &mut shard.tables[self.index];
         let mut place = table.locate(key);
         if let Some(found) = place {
             let record = table.records.at(found);
@@ -176,10 +199,14 @@ impl<'a> Db<'a> {
                 table.remove(found);
                 place = None;
                 self.effects.tally.expired_keys += 1;
-                wake(waiters, self.index, key, self.effects);
+                shard.announce_loss(self.index, key, Event::EXPIRED, self.effects);
             }
         }
-        Slot { table, next_sweep, key, place, now: self.now }
+        if place.is_none() && self.effects.is_observed {
+            note_absent(key, self.effects);
+        }
+        let Shard { tables, next_sweep, .. } = shard;
+        Slot { table: &mut tables[self.index], next_sweep, key, place, now: self.now }
     }
 
     #[inline(always)]
@@ -189,83 +216,12 @@ impl<'a> Db<'a> {
     ) -> Result<Option<&'s mut T>, WrongType> {
         self.slot(key).into_mut()
     }
-
-    /// Every write ends here, so that no command can forget those who must hear of it.
-    #[inline(always)]
-    pub fn changed(&mut self, key: Key<'_>, event: Event) {
-        self.changed_without_waking(key, event);
-        let waiters = &self.shards[self.position_of(key)].waiters;
-        if !waiters.is_empty() {
-            wake(waiters, self.index, key, self.effects);
-        }
-    }
-
-    /// `changed`, for a change that leaves blocked clients waiting, such as XACK's.
-    #[inline(always)]
-    pub fn changed_without_waking(&mut self, _key: Key<'_>, _event: Event) {
-        self.effects.tally.changes += 1;
-    }
-
-    /// `changed`, after elements were taken from a collection. An emptied one is then deleted.
-    #[inline]
-    pub fn shrank(&mut self, key: Key<'_>, event: Event, is_now_empty: bool) {
-        self.as_one_change(|db| {
-            db.changed(key, event);
-            if is_now_empty {
-                db.delete(key);
-            }
-        });
-    }
-
-    /// Announces several events that count as a single change since the last save.
-    #[inline(always)]
-    pub fn as_one_change(&mut self, announce: impl FnOnce(&mut Self)) {
-        let before = self.effects.tally.changes;
-        announce(self);
-        self.effects.tally.changes = before + 1;
-    }
-
-    /// Deletes a key as DEL does, and says whether it existed.
-    pub fn delete(&mut self, key: Key<'_>) -> bool {
-        let existed = self.slot(key).remove();
-        if existed {
-            self.changed(key, Event::DEL);
-        }
-        existed
-    }
-
-    /// Empties this database on every held shard.
-    pub fn flush(&mut self) {
-        for shard in self.shards.iter_mut() {
-            let table = std::mem::take(&mut shard.tables[self.index]);
-            self.effects.tally.changes += table.len() as u64;
-            reclaim::table(table);
-        }
-        self.wake_all(self.index);
-    }
-
-    /// Exchanges two databases on every held shard. Blocked clients stay with their number.
-    pub fn swap(&mut self, first: usize, second: usize) {
-        self.shards.iter_mut().for_each(|shard| shard.tables.swap(first, second));
-        self.effects.tally.changes += 1;
-        self.wake_all(first);
-        self.wake_all(second);
-    }
-
-    fn wake_all(&mut self, db: usize) {
-        self.effects
-            .ready
-            .extend(self.shards.iter().flat_map(|shard| shard.waiters.awaited_keys(db)));
-        self.effects.unsettled.set(true);
-    }
 }
 
-#[inline(never)]
-fn wake(waiters: &Waiters, db: usize, key: Key<'_>, effects: &mut Effects) {
-    let is_queued =
-        effects.ready.back().is_some_and(|last| last.db == db && *last.name == *key.bytes);
-    if !is_queued && waiters.is_awaited(db, key.bytes) {
-        effects.ready.push_back(OwnedKey { db, name: key.bytes.into() });
+#[cold]
+fn note_absent(key: Key<'_>, effects: &mut Effects) {
+    if effects.interest.wants(Event::NEW) {
+        effects.absent.insert(key.bytes.into());
         effects.unsettled.set(true);
     }
 }

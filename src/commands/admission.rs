@@ -1,0 +1,114 @@
+//! Whether a command may run now, decided before it is routed, so that it never fails on one shard
+//! only. None of this is asked while the session is plain and the server has no restriction.
+
+use super::table::{Command, flags::COMMAND_FLAGS};
+use super::{Busy, Client, Error, Outcome, Word};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+/// States of the server in which every command must be looked at. Each is a count or a bit.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Restrictions(u64);
+
+impl Restrictions {
+    const BUSY_SCRIPTS: Self = Self(0xFFFF);
+    const BUSY_FUNCTIONS: Self = Self(0xFFFF << 16);
+
+    #[inline(always)]
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    #[inline(always)]
+    pub fn has(self, restriction: Self) -> bool {
+        self.0 & restriction.0 != 0
+    }
+
+    #[inline(always)]
+    pub fn is_busy(self) -> bool {
+        self.has(Self::BUSY_SCRIPTS) || self.has(Self::BUSY_FUNCTIONS)
+    }
+}
+
+#[derive(Default)]
+pub struct SharedRestrictions(AtomicU64);
+
+impl SharedRestrictions {
+    #[inline(always)]
+    pub fn get(&self) -> Restrictions {
+        Restrictions(self.0.load(SeqCst))
+    }
+
+    /// For a restriction that is one bit.
+    pub fn set(&self, restriction: Restrictions, holds: bool) {
+        if holds {
+            self.0.fetch_or(restriction.0, SeqCst)
+        } else {
+            self.0.fetch_and(!restriction.0, SeqCst)
+        };
+    }
+
+    /// Scripts on different shards can be busy at once.
+    pub fn count_busy(&self, busy: Busy, has_begun: bool) {
+        let field = if busy == Busy::Script {
+            Restrictions::BUSY_SCRIPTS
+        } else {
+            Restrictions::BUSY_FUNCTIONS
+        };
+        let one = 1 << field.0.trailing_zeros();
+        if has_begun {
+            self.0.fetch_add(one, SeqCst)
+        } else {
+            self.0.fetch_sub(one, SeqCst)
+        };
+    }
+}
+
+/// The checks come in Redis's order, since the first to fail chooses the error.
+#[inline]
+pub fn check(
+    client: &mut Client<'_>,
+    restrictions: Restrictions,
+    command: &'static Command,
+    words: &[&[u8]],
+) -> Outcome {
+    let session = &*client.session;
+    let is = |flags: u64| command.flags & flags != 0;
+    if !command.accepts(words.len()) {
+        return Err(Error::Arity);
+    }
+    if session.transaction.is_some() && is(const { COMMAND_FLAGS.parse("no_multi") }) {
+        return Err(Error::Fixed("ERR Command not allowed inside a transaction"));
+    }
+    if session.is_subscribed && !session.resp3 && !is_for_subscribers(command) {
+        let allowed = "only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed";
+        return Err(
+            format!("ERR Can't execute '{}': {allowed} in this context", command.name).into()
+        );
+    }
+    let must_save = || command.name == "shutdown" && !words.iter().any(|word| word.is("nosave"));
+    if restrictions.is_busy() && (!is(const { COMMAND_FLAGS.parse("allow_busy") }) || must_save()) {
+        let kind = if restrictions.has(Restrictions::BUSY_SCRIPTS) { "SCRIPT" } else { "FUNCTION" };
+        let advice = format!("You can only call {kind} KILL or SHUTDOWN NOSAVE.");
+        return Err(format!("BUSY Redis is busy running a script. {advice}").into());
+    }
+    Ok(())
+}
+
+fn is_for_subscribers(command: &Command) -> bool {
+    command.name.ends_with("subscribe") || matches!(command.name, "ping" | "quit" | "reset")
+}
+
+/// The reply to a command that was refused before it could run or be queued.
+#[cold]
+pub fn refuse(client: &mut Client<'_>, command: &str, error: Error) -> Error {
+    if command == "exec" {
+        client.session.end_transaction(client.host);
+        let text = error.text(command);
+        let cause = text.strip_prefix(b"ERR ").unwrap_or(&text);
+        return Error::joined(&[b"EXECABORT Transaction discarded because of: ", cause]);
+    }
+    if let Some(transaction) = &mut client.session.transaction {
+        transaction.is_doomed = true;
+    }
+    error
+}

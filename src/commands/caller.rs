@@ -1,0 +1,213 @@
+//! Runs commands on behalf of a connection, wherever its shards are held: the commands inside a
+//! transaction or a script, and those that need more than their keys.
+
+use super::table::{Command, Run, flags::COMMAND_FLAGS};
+use super::{Args, Card, Client, Error, Host, Outcome, Session};
+use crate::keyspace::{Db, Key};
+use crate::pubsub::Pushes;
+use crate::resp::Reply;
+use std::sync::Arc;
+
+/// How many cached keys one command makes the server forget, to get under its limit.
+const MOST_READERS_EVICTED: usize = 2000;
+
+/// The core that a command happens to run on.
+pub trait Home {
+    /// Only for a command in a section, which runs on its connection's own core.
+    fn session(&mut self, card: &Card) -> &mut Session;
+    /// Answers this core's sockets once, without waiting.
+    fn serve_while_busy(&mut self);
+}
+
+/// What holds up the server.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Busy {
+    Script,
+    Function,
+}
+
+pub struct Caller<'a> {
+    host: &'a dyn Host,
+    home: &'a mut dyn Home,
+    pub pushes: &'a mut Pushes,
+    card: Option<&'a Arc<Card>>,
+    /// The keys that it reads are remembered, for CLIENT TRACKING.
+    pub is_tracked: bool,
+    busy: Option<Busy>,
+}
+
+impl<'a> Caller<'a> {
+    #[inline]
+    pub fn new(host: &'a dyn Host, home: &'a mut dyn Home, pushes: &'a mut Pushes) -> Self {
+        Self { host, home, pushes, card: None, is_tracked: false, busy: None }
+    }
+
+    /// Runs one of a connection's own requests.
+    pub fn on_behalf_of(
+        &mut self,
+        card: &'a Arc<Card>,
+        is_tracked: bool,
+        request: impl FnOnce(&mut Self) -> Outcome,
+    ) -> Outcome {
+        (self.card, self.is_tracked) = (Some(card), is_tracked);
+        let outcome = request(self);
+        if let Some(busy) = self.busy.take() {
+            self.host.set_busy(busy, false);
+        }
+        outcome
+    }
+
+    pub fn host(&self) -> &'a dyn Host {
+        self.host
+    }
+
+    pub fn card(&self) -> &'a Arc<Card> {
+        self.card.expect("a request is running")
+    }
+
+    /// For a script that is past `busy-reply-threshold`, to call every millisecond or so. From the
+    /// first call until the request is over, every core answers -BUSY.
+    pub fn serve_while_busy(&mut self, busy: Busy) {
+        if self.busy.is_none() {
+            self.busy = Some(busy);
+            self.host.set_busy(busy, true);
+        }
+        self.home.serve_while_busy();
+    }
+
+    /// Runs a command inside a script or a transaction, and writes its reply or its error. The
+    /// arity has been checked, and the shards are held: all of them, if `Command::holds_every_shard`.
+    /// The protocol is `reply`'s. SELECT changes `db`, and nothing changes the connection.
+    #[inline]
+    pub fn call(
+        &mut self,
+        db: &mut Db<'_>,
+        command: &'static Command,
+        words: &[&[u8]],
+        reply: &mut Reply,
+    ) {
+        self.nest(db, command, words, reply, false);
+    }
+
+    /// Like `call`, in a section, for a transaction that may change its connection.
+    pub fn call_as_client(
+        &mut self,
+        db: &mut Db<'_>,
+        command: &'static Command,
+        words: &[&[u8]],
+        reply: &mut Reply,
+    ) {
+        self.is_tracked = self.home.session(self.card()).is_tracked();
+        self.nest(db, command, words, reply, true);
+    }
+
+    #[inline]
+    fn nest(
+        &mut self,
+        db: &mut Db<'_>,
+        command: &'static Command,
+        words: &[&[u8]],
+        reply: &mut Reply,
+        as_client: bool,
+    ) {
+        let start = reply.mark();
+        if let Err(error) = self.run(db, command, &Args::new(words), reply, as_client) {
+            reply.rewind(start);
+            match error {
+                Error::Blocked(_) if matches!(command.name, "blmove" | "brpoplpush") => {
+                    reply.null()
+                }
+                Error::Blocked(_) => reply.null_array(),
+                _ => {
+                    db.effects.tally.errors += 1;
+                    error.write(command.name, reply);
+                }
+            }
+        }
+        self.finish(db, command, words);
+    }
+
+    /// Calls a command's handler, whichever kind it is.
+    #[inline]
+    pub fn run(
+        &mut self,
+        db: &mut Db<'_>,
+        command: &Command,
+        args: &Args<'_>,
+        reply: &mut Reply,
+        as_client: bool,
+    ) -> Outcome {
+        match command.run {
+            Run::Data(handler) => handler(db, args, reply),
+            Run::Hosted(handler) | Run::Script(handler) => handler(self, db, args, reply),
+            Run::Client(_) | Run::Server(_) => {
+                self.run_on_session(db, command, args, reply, as_client)
+            }
+            Run::Container | Run::Prepared(_) => Err(Error::Arity),
+        }
+    }
+
+    fn run_on_session(
+        &mut self,
+        db: &mut Db<'_>,
+        command: &Command,
+        args: &Args<'_>,
+        reply: &mut Reply,
+        as_client: bool,
+    ) -> Outcome {
+        let (host, card, mut detached) = (self.host, self.card(), None);
+        let session = if as_client {
+            self.home.session(card)
+        } else {
+            detached.insert(Session::detached(card, db.index(), reply.resp3))
+        };
+        // Not the batch's settings, which an earlier CONFIG SET in this section may have replaced.
+        let client = &mut Client { session, config: &host.config(), host };
+        let outcome = match command.run {
+            Run::Client(handler) => handler(client, args, reply),
+            Run::Server(handler) => handler(client, db, args, reply),
+            _ => unreachable!("it needs no session"),
+        };
+        db.select(client.session.db);
+        let config = host.config();
+        db.observe(host.audience().interest(&config));
+        limit_readers(db, config.tracking_table_max_keys);
+        outcome
+    }
+
+    /// After each command, nested or not: tells listeners what it did, and notes what it read.
+    #[inline]
+    pub fn finish(&mut self, db: &mut Db<'_>, command: &Command, words: &[&[u8]]) {
+        if db.effects.unsettled.get() {
+            self.announce(db);
+        }
+        if self.is_tracked {
+            self.add_reader(db, command, words, self.card().owner.id);
+        }
+    }
+
+    pub fn announce(&mut self, db: &mut Db<'_>) {
+        db.settle_reads();
+        db.effects.absent.clear();
+        if !db.effects.notices.is_empty() {
+            self.host.audience().announce(db.effects, self.pushes);
+        }
+    }
+
+    pub fn add_reader(&mut self, db: &mut Db<'_>, command: &Command, words: &[&[u8]], client: u64) {
+        let is_read = command.flags & const { COMMAND_FLAGS.parse("readonly") } != 0;
+        // A script's reads are noted one by one.
+        if is_read && matches!(command.run, Run::Data(_)) {
+            command
+                .for_each_key(words, |position| db.add_reader(Key::new(words[position]), client));
+            limit_readers(db, db.config().tracking_table_max_keys);
+            self.announce(db);
+        }
+    }
+}
+
+fn limit_readers(db: &mut Db<'_>, limit: usize) {
+    if limit > 0 {
+        db.limit_readers(limit, MOST_READERS_EVICTED);
+    }
+}

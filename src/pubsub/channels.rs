@@ -1,0 +1,128 @@
+//! Subscriptions to channels, patterns and sharded channels.
+
+use super::{Kind, Pushes, Recipients};
+use crate::base::glob;
+use crate::keyspace::waiters::Owner;
+use crate::resp::Reply;
+use hashbrown::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    Channel,
+    Pattern,
+    Sharded,
+}
+
+impl Scope {
+    pub const ALL: [Scope; 3] = [Scope::Channel, Scope::Pattern, Scope::Sharded];
+}
+
+type Name = Arc<[u8]>;
+
+#[derive(Default)]
+pub struct Channels {
+    /// For each scope. A push shares its list of subscribers, which is copied only if it changes
+    /// while the push is on its way.
+    subscribers: [BTreeMap<Name, Arc<Vec<Owner>>>; 3],
+    by_client: HashMap<u64, (Owner, [BTreeSet<Name>; 3])>,
+}
+
+fn place(subscribers: &[Owner], owner: Owner) -> Result<usize, usize> {
+    subscribers.binary_search_by_key(&(owner.core, owner.id), |other| (other.core, other.id))
+}
+
+impl Channels {
+    /// How many clients have a subscription.
+    pub fn clients(&self) -> usize {
+        self.by_client.len()
+    }
+
+    /// Every name that has a subscriber.
+    pub fn names(&self, scope: Scope) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.subscribers[scope as usize].keys().map(|name| &**name)
+    }
+
+    pub fn count_subscribers(&self, scope: Scope, name: &[u8]) -> usize {
+        self.subscribers[scope as usize].get(name).map_or(0, |owners| owners.len())
+    }
+
+    pub fn names_of(&self, client: u64, scope: Scope) -> impl Iterator<Item = &Name> {
+        self.by_client.get(&client).into_iter().flat_map(move |(_, names)| &names[scope as usize])
+    }
+
+    /// How many subscriptions a client has in each scope.
+    pub fn counts_of(&self, client: u64) -> [usize; 3] {
+        self.by_client.get(&client).map_or([0; 3], |(_, names)| names.each_ref().map(BTreeSet::len))
+    }
+
+    pub fn subscribe(&mut self, owner: Owner, scope: Scope, name: &[u8]) {
+        let entry = self.subscribers[scope as usize].entry(name.into());
+        let (_, own) = self.by_client.entry(owner.id).or_insert((owner, Default::default()));
+        own[scope as usize].insert(Arc::clone(entry.key()));
+        let owners = entry.or_default();
+        if let Err(index) = place(owners, owner) {
+            Arc::make_mut(owners).insert(index, owner);
+        }
+    }
+
+    pub fn unsubscribe(&mut self, owner: Owner, scope: Scope, name: &[u8]) {
+        let Some((_, own)) = self.by_client.get_mut(&owner.id) else { return };
+        own[scope as usize].remove(name);
+        if own.iter().all(BTreeSet::is_empty) {
+            self.by_client.remove(&owner.id);
+        }
+        self.strike_off(owner, scope, name);
+    }
+
+    pub(super) fn forget(&mut self, client: u64) {
+        let Some((owner, own)) = self.by_client.remove(&client) else { return };
+        for (scope, names) in Scope::ALL.into_iter().zip(own) {
+            names.iter().for_each(|name| self.strike_off(owner, scope, name));
+        }
+    }
+
+    fn strike_off(&mut self, owner: Owner, scope: Scope, name: &[u8]) {
+        let subscribers = &mut self.subscribers[scope as usize];
+        let Some(owners) = subscribers.get_mut(name) else { return };
+        match place(owners, owner) {
+            Ok(_) if owners.len() == 1 => _ = subscribers.remove(name),
+            Ok(index) => _ = Arc::make_mut(owners).remove(index),
+            Err(_) => {}
+        }
+    }
+
+    /// Returns how many subscriptions the message reaches. `scope` is not `Pattern`.
+    pub fn publish(
+        &self,
+        scope: Scope,
+        channel: &[u8],
+        message: &[u8],
+        pushes: &mut Pushes,
+    ) -> usize {
+        let mut reached = 0;
+        let mut send = |words: &[&[u8]], owners: &Arc<Vec<Owner>>| {
+            let mut frame = Reply::default();
+            frame.bytes.reserve(words.iter().map(|word| word.len() + 16).sum());
+            frame.raw(&[b'0' + words.len() as u8, b'\r', b'\n']);
+            words.iter().for_each(|word| frame.bulk(word));
+            pushes.add(Kind::Message, frame.bytes, Recipients::Many(Arc::clone(owners)));
+            reached += owners.len();
+        };
+        if let Some(owners) = self.subscribers[scope as usize].get(channel) {
+            send(
+                &[if scope == Scope::Sharded { b"smessage" } else { b"message" }, channel, message],
+                owners,
+            );
+        }
+        if scope == Scope::Channel {
+            for (pattern, owners) in &self.subscribers[Scope::Pattern as usize] {
+                if glob::matches(pattern, channel) {
+                    send(&[b"pmessage", pattern, channel, message], owners);
+                }
+            }
+        }
+        reached
+    }
+}

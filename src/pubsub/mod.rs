@@ -1,0 +1,84 @@
+//! Who is listening, and the pushes that they are sent: messages, keyspace notifications and
+//! invalidations.
+//!
+//! A client starts or stops listening in a command that holds every shard. Whatever runs on any
+//! shard therefore sees exactly the listeners that its place in the one order calls for.
+
+mod channels;
+mod notices;
+mod push;
+mod trackers;
+
+pub use channels::{Channels, Scope};
+pub use push::{Cause, Kind, Push, Pushes, Recipients};
+pub use trackers::{Tracker, Trackers};
+
+use crate::config::Config;
+use crate::keyspace::Interest;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{RwLock, RwLockReadGuard};
+
+#[derive(Default)]
+pub struct Audience {
+    channels: RwLock<Channels>,
+    trackers: RwLock<Trackers>,
+    has_subscribers: AtomicBool,
+    has_trackers: AtomicBool,
+    has_prefixes: AtomicBool,
+}
+
+impl Audience {
+    pub fn channels(&self) -> RwLockReadGuard<'_, Channels> {
+        self.channels.read().unwrap()
+    }
+
+    pub fn edit_channels<T>(&self, edit: impl FnOnce(&mut Channels) -> T) -> T {
+        let mut channels = self.channels.write().unwrap();
+        let result = edit(&mut channels);
+        self.has_subscribers.store(channels.clients() > 0, SeqCst);
+        result
+    }
+
+    pub fn trackers(&self) -> RwLockReadGuard<'_, Trackers> {
+        self.trackers.read().unwrap()
+    }
+
+    pub fn edit_trackers<T>(&self, edit: impl FnOnce(&mut Trackers) -> T) -> T {
+        let mut trackers = self.trackers.write().unwrap();
+        let result = edit(&mut trackers);
+        self.has_trackers.store(trackers.clients() > 0, SeqCst);
+        self.has_prefixes.store(trackers.prefixes() > 0, SeqCst);
+        result
+    }
+
+    #[inline]
+    pub fn has_subscribers(&self) -> bool {
+        self.has_subscribers.load(SeqCst)
+    }
+
+    #[inline]
+    pub fn interest(&self, config: &Config) -> Interest {
+        let tracks = self.has_trackers.load(SeqCst);
+        let events = self.has_subscribers().then_some(config.notify_keyspace_events);
+        let broadcasts = tracks && self.has_prefixes.load(SeqCst);
+        Interest { events: events.unwrap_or_default(), tracks, broadcasts }
+    }
+
+    /// Ends a client's subscriptions and its tracking.
+    pub fn forget(&self, client: u64) {
+        if self.has_subscribers() {
+            self.edit_channels(|channels| channels.forget(client));
+        }
+        if self.has_trackers.load(SeqCst) {
+            self.edit_trackers(|trackers| trackers.stop(client));
+        }
+    }
+
+    /// `forget`, for a client that has gone, and so can no longer be redirected to.
+    pub fn part_with(&self, client: u64) {
+        self.forget(client);
+        if self.has_trackers.load(SeqCst) {
+            self.edit_trackers(|trackers| trackers.lose_target(client));
+        }
+    }
+}

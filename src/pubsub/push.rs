@@ -1,0 +1,92 @@
+//! Pushes, as commands leave them for their batch to send.
+
+use crate::keyspace::waiters::Owner;
+use std::ops::Deref;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// The frame is an array without its first byte, which depends on the recipient's protocol.
+    Message,
+    /// The frame is an array of keys, or empty for all keys.
+    Invalidation,
+    /// The frame is whole, and only for RESP3.
+    Resp3,
+}
+
+/// Sorted by core, and then by id.
+#[derive(Clone)]
+pub enum Recipients {
+    One(Owner),
+    Many(Arc<Vec<Owner>>),
+}
+
+impl Deref for Recipients {
+    type Target = [Owner];
+
+    fn deref(&self) -> &[Owner] {
+        match self {
+            Self::One(owner) => std::slice::from_ref(owner),
+            Self::Many(owners) => owners,
+        }
+    }
+}
+
+impl Recipients {
+    pub fn on_core(&self, core: usize) -> &[Owner] {
+        let from = &self[self.partition_point(|owner| owner.core < core)..];
+        &from[..from.partition_point(|owner| owner.core == core)]
+    }
+
+    pub fn cores(&self) -> impl Iterator<Item = usize> {
+        let after = |core: &usize| self.get(self.partition_point(|owner| owner.core <= *core));
+        std::iter::successors(self.first(), move |owner| after(&owner.core)).map(|owner| owner.core)
+    }
+
+    pub fn includes(&self, owner: Owner) -> bool {
+        self.on_core(owner.core).binary_search_by_key(&owner.id, |other| other.id).is_ok()
+    }
+}
+
+/// The command behind a push.
+#[derive(Clone, Copy, Default)]
+pub struct Cause {
+    pub is_in_section: bool,
+    /// Where the command stands in its batch.
+    pub position: u32,
+    /// The client's id, or 0 for the server's own work.
+    pub client: u64,
+}
+
+/// One frame, encoded once for all who get it.
+pub struct Push {
+    pub cause: Cause,
+    pub kind: Kind,
+    pub frame: Vec<u8>,
+    pub to: Recipients,
+}
+
+#[derive(Default)]
+pub struct Pushes {
+    /// The command now running.
+    pub cause: Cause,
+    pub list: Vec<Push>,
+    /// Changed keys, each with the id of who changed it. A batch's go to each prefix as one push.
+    pub broadcast: Vec<(Box<[u8]>, u64)>,
+}
+
+impl Pushes {
+    pub fn add(&mut self, kind: Kind, frame: Vec<u8>, to: Recipients) {
+        self.list.push(Push { cause: self.cause, kind, frame, to });
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty() && self.broadcast.is_empty()
+    }
+
+    pub fn append(&mut self, other: &mut Self) {
+        self.list.append(&mut other.list);
+        self.broadcast.append(&mut other.broadcast);
+    }
+}

@@ -1,0 +1,163 @@
+//! Pushes: from a finished batch to the outlet, and from the mail to their connections.
+
+use super::Core;
+use super::connection::{Gate, Hearing};
+use crate::commands::status::Counter;
+use crate::keyspace::ShardSet;
+use crate::keyspace::waiters::Owner;
+use crate::pubsub::{Kind, Push};
+use crate::server::batch::{Batch, Stage};
+use crate::server::outlet::{Bundle, Mail};
+use crate::server::shared::{Delivery, Message};
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// Which batches must pass through the outlet.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub enum Ordered {
+    /// Those with a listener's commands, or that may make a listener.
+    #[default]
+    Listeners,
+    /// Also those that may publish.
+    Publishers,
+    /// Any command may cause a push.
+    All,
+}
+
+/// Deliveries that would overtake replies which were let out before them.
+#[derive(Default)]
+pub struct Postponed {
+    /// Each with the number of the batch that must be answered first.
+    deliveries: VecDeque<(u64, Delivery)>,
+    let_out_through: u64,
+    answered_through: u64,
+}
+
+impl Core<'_> {
+    #[inline]
+    pub(super) fn ordered_now(&self) -> Ordered {
+        let audience = &self.shared.audience;
+        if audience.interest(&self.config) != Default::default() {
+            Ordered::All
+        } else if audience.has_subscribers() {
+            Ordered::Publishers
+        } else {
+            Ordered::Listeners
+        }
+    }
+
+    /// Hands in the mail of a batch that drew `turn`. `is_last` unless it has another trip to make.
+    #[cold]
+    pub(super) fn hand_in(&mut self, batch: &mut Batch, turn: u64, is_last: bool) {
+        let (shared, own) = (self.shared, self.port.core());
+        let served = |owner: Owner| (owner.core, Message::Deliver(Delivery::Served(owner)));
+        let mut mail: Mail = batch.served.drain(..).map(served).collect();
+        let mut late = None;
+        if !batch.pushes.broadcast.is_empty() {
+            shared.audience.trackers().broadcast(&mut batch.pushes);
+        }
+        if !batch.pushes.list.is_empty() {
+            let pushes = std::mem::take(&mut batch.pushes.list);
+            let late_from = if is_last { batch.first_late_pushes(&pushes) } else { Vec::new() };
+            let cores: ShardSet = pushes.iter().flat_map(|push| push.to.cores()).collect();
+            let bundle = Arc::new(Bundle { pushes, late_from });
+            shared.outlet.note_sent(&bundle);
+            let deliver = |is_late| {
+                Message::Deliver(Delivery::Pushes { bundle: Arc::clone(&bundle), is_late })
+            };
+            mail.extend(cores.iter().map(|core| (core, deliver(false))));
+            late = (!bundle.late_from.is_empty()).then(|| (own, deliver(true)));
+        }
+        if is_last {
+            mail.push((own, Message::Answer(batch.number)));
+            mail.extend(late);
+            batch.stage = Stage::Held;
+        }
+        shared.outlet.hand_in(turn, mail, |core, message| {
+            if core == own { shared.desks[own].put(message) } else { shared.post(core, message) }
+        });
+    }
+
+    /// The outlet has let a batch's replies out.
+    pub(super) fn let_out(&mut self, number: u64) {
+        let batch = self.flights.iter_mut().find(|batch| batch.number == number);
+        batch.expect("a held batch is in flight").stage = Stage::Done;
+        self.postponed.let_out_through = self.postponed.let_out_through.max(number);
+    }
+
+    pub(super) fn deliver_in_order(&mut self, delivery: Delivery) {
+        let Postponed { deliveries, let_out_through, answered_through } = &mut self.postponed;
+        if answered_through < let_out_through {
+            deliveries.push_back((*let_out_through, delivery));
+        } else {
+            self.deliver(delivery);
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_answered(&mut self, number: u64) {
+        self.postponed.answered_through = number;
+        while let Some((_, delivery)) =
+            self.postponed.deliveries.pop_front_if(|(after, _)| *after <= number)
+        {
+            self.deliver(delivery);
+        }
+    }
+
+    fn deliver(&mut self, delivery: Delivery) {
+        match delivery {
+            Delivery::Served(owner) if self.connections.has(owner) => self.finish_wait(owner.token),
+            Delivery::Served(_) => {}
+            Delivery::Pushes { bundle, is_late } => {
+                self.deliver_pushes(&bundle, is_late);
+                if Arc::into_inner(bundle)
+                    .is_some_and(|last| self.shared.outlet.note_delivered(&last))
+                {
+                    self.shared.ring_all();
+                }
+            }
+        }
+    }
+
+    fn deliver_pushes(&mut self, bundle: &Bundle, is_late: bool) {
+        self.time = self.shared.clock.read();
+        let mut sent = 0;
+        for (index, push) in bundle.pushes.iter().enumerate() {
+            for &owner in push.to.on_core(self.port.core()) {
+                let found = bundle.late_from.binary_search_by_key(&owner.id, |(late, _)| late.id);
+                let follows_replies = found.is_ok_and(|at| index >= bundle.late_from[at].1);
+                if follows_replies == is_late && self.connections.has(owner) {
+                    sent += self.write_push(owner, push);
+                }
+            }
+        }
+        self.status.add(Counter::BytesOut, sent as u64);
+    }
+
+    /// Returns how many bytes it wrote.
+    fn write_push(&mut self, owner: Owner, push: &Push) -> usize {
+        let connection = &self.connections[owner.token];
+        let is_resp3 = connection.hearing == Hearing::Resp3;
+        let opening: &[u8] = match (push.kind, connection.hearing) {
+            _ if connection.is_draining || matches!(connection.gate, Gate::Dropped) => return 0,
+            (Kind::Message, _) => {
+                if is_resp3 {
+                    b">"
+                } else {
+                    b"*"
+                }
+            }
+            (Kind::Invalidation, Hearing::Resp3) => b">2\r\n$10\r\ninvalidate\r\n",
+            (Kind::Invalidation, Hearing::Subscribed) => {
+                b"*3\r\n$7\r\nmessage\r\n$20\r\n__redis__:invalidate\r\n"
+            }
+            (Kind::Resp3, Hearing::Resp3) => b"",
+            _ => return 0,
+        };
+        let null: &[u8] = if is_resp3 { b"_\r\n" } else { b"$-1\r\n" };
+        let rest = if push.frame.is_empty() { null } else { &push.frame };
+        crate::base::bytes::append(self.driver.output(owner.token), [opening, rest]);
+        self.enforce_output_limit(owner.token);
+        opening.len() + rest.len()
+    }
+}
