@@ -7,6 +7,8 @@ pub mod base;
 
 pub mod config;
 
+pub mod acl;
+
 pub mod encoding;
 
 pub mod value;

@@ -2,6 +2,7 @@
 
 pub mod blocks;
 pub mod bytes;
+pub mod file;
 pub mod float;
 pub mod glob;
 pub mod hash;

@@ -1,7 +1,7 @@
 //! Reads configuration files, as people really save them.
 
 use super::syntax::Cause;
-use super::{Config, find};
+use super::{Config, Rename, find};
 use crate::base::words;
 use std::path::Path;
 
@@ -14,8 +14,14 @@ const RETIRED: [&str; 4] = [
     "gopher-enabled",
 ];
 /// Lines whose values are kept out of error messages.
-const SECRET: [&str; 5] =
-    ["requirepass", "masterauth", "user", "tls-key-file-pass", "tls-client-key-file-pass"];
+const SECRET: [&str; 6] = [
+    "requirepass",
+    "masterauth",
+    "user",
+    "rename-command",
+    "tls-key-file-pass",
+    "tls-client-key-file-pass",
+];
 
 impl Config {
     pub(super) fn read_file(&mut self, path: &Path, depth: usize) -> Result<(), Cause> {
@@ -24,12 +30,7 @@ impl Config {
         self.read_text(&content, &path.display().to_string(), depth)
     }
 
-    pub(super) fn read_text(
-        &mut self,
-        content: &[u8],
-        source: &str,
-        depth: usize,
-    ) -> Result<(), Cause> {
+    pub fn read_text(&mut self, content: &[u8], source: &str, depth: usize) -> Result<(), Cause> {
         if content.contains(&0) {
             return Err(format!("{source} has NUL bytes, as UTF-16 does: save it as UTF-8"));
         }
@@ -53,9 +54,12 @@ impl Config {
         match (&*String::from_utf8_lossy(name).to_ascii_lowercase(), &arguments[..]) {
             ("include", [pattern]) => self.include(&String::from_utf8_lossy(pattern), depth + 1),
             ("loadmodule", _) => Err("minium cannot load modules".into()),
-            ("user" | "rename-command", _) => {
-                Err("minium has no access control, and will not pretend to".into())
+            ("user", _) => Err("minium has no access control, and will not pretend to".into()),
+            ("rename-command", [from, to]) => {
+                self.runtime.renames.push(Rename { from: from.to_vec(), to: to.to_vec() });
+                Ok(())
             }
+            ("rename-command", _) => Err("wrong number of arguments".into()),
             (name, _) if RETIRED.contains(&name) => Ok(()),
             _ => find(name).ok_or("no such directive")?.apply(self, &arguments),
         }
@@ -82,13 +86,14 @@ impl Config {
 }
 
 /// A `#` at the start of a word begins a comment, unless it begins the line's first value, which
-/// may be a password, or a password's hash in a `user` line.
+/// may be a password. In a `user` line it must stand alone, or a mistyped hash would hide the rules
+/// after it.
 pub(super) fn starts_comment(before: &[Vec<u8>], rest: &[u8]) -> bool {
     let [b'#', after @ ..] = rest else { return false };
     match before {
         [_] => false,
         [name, ..] if name.eq_ignore_ascii_case(b"user") => {
-            !after.get(..64).is_some_and(|hash| hash.iter().all(u8::is_ascii_hexdigit))
+            after.first().is_none_or(u8::is_ascii_whitespace)
         }
         _ => true,
     }

@@ -11,7 +11,7 @@ mod values;
 
 pub use directive::{Change, Directive, Effect};
 pub use invocation::{Invocation, USAGE};
-pub use runtime::Runtime;
+pub use runtime::{Rename, Runtime};
 pub use syntax::parse_size;
 pub use table::{Config, DIRECTIVES};
 pub use values::{IoDriver, KeyspaceEvents, OutputLimit};
@@ -91,6 +91,7 @@ impl Config {
             return Err(set_failure(&name_as_text, cause));
         }
         let mut config = self.clone();
+        config.runtime.just_set = directives.iter().map(|directive| directive.name()).collect();
         for (directive, [name, value]) in directives.iter().zip(changes) {
             let failure = |cause: String| {
                 set_failure(&String::from_utf8_lossy(name).to_ascii_lowercase(), &cause)

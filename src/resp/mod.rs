@@ -6,6 +6,6 @@ mod reply;
 mod requests;
 
 pub use inbox::Inbox;
-pub use parse::ProtocolError;
+pub use parse::{LONGEST_UNAUTHENTICATED, ProtocolError, check_unauthenticated};
 pub use reply::{Mark, Reply};
 pub use requests::Requests;

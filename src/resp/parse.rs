@@ -4,6 +4,10 @@ use crate::base::integer;
 
 /// The longest inline request, and the longest header line.
 const LONGEST_LINE: usize = 64 << 10;
+/// Before AUTH: the most words in a request, its longest word, and its whole length.
+const MOST_UNAUTHENTICATED_WORDS: usize = 10;
+const LONGEST_UNAUTHENTICATED_WORD: usize = 16 << 10;
+pub const LONGEST_UNAUTHENTICATED: usize = LONGEST_UNAUTHENTICATED_WORD + 1024;
 
 /// A request that cannot be read. Its connection gets the error and is closed.
 #[derive(Debug, PartialEq)]
@@ -15,6 +19,8 @@ pub enum ProtocolError {
     NotBulk(u8),
     InlineTooLong,
     UnbalancedQuotes,
+    UnauthenticatedCount,
+    UnauthenticatedLength,
 }
 
 impl ProtocolError {
@@ -27,6 +33,8 @@ impl ProtocolError {
             Self::NotBulk(got) => &[b"expected '$', got '", &[got][..], b"'"].concat(),
             Self::InlineTooLong => b"too big inline request",
             Self::UnbalancedQuotes => b"unbalanced quotes in request",
+            Self::UnauthenticatedCount => b"unauthenticated multibulk length",
+            Self::UnauthenticatedLength => b"unauthenticated bulk length",
         };
         [b"ERR Protocol error: ", cause].concat()
     }
@@ -110,4 +118,30 @@ pub fn inline(input: &[u8]) -> Parsed<'_, &[u8]> {
         None if input.len() > LONGEST_LINE => Err(ProtocolError::InlineTooLong),
         None => Ok(None),
     }
+}
+
+/// Refuses the request at the start of `input`, whole or not, if it is larger than logging in needs.
+pub fn check_unauthenticated(input: &[u8]) -> Result<(), ProtocolError> {
+    let allowed = &input[..input.len().min(LONGEST_UNAUTHENTICATED)];
+    let unfinished = |error| if input.len() > allowed.len() { Err(error) } else { Ok(()) };
+    if input.first() != Some(&b'*') {
+        return inline(allowed)?.map_or(unfinished(ProtocolError::InlineTooLong), |_| Ok(()));
+    }
+    let Some((words, mut rest)) = count(allowed)? else {
+        return unfinished(ProtocolError::CountTooLong);
+    };
+    if words > MOST_UNAUTHENTICATED_WORDS {
+        return Err(ProtocolError::UnauthenticatedCount);
+    }
+    for _ in 0..words {
+        match bulk(rest, LONGEST_UNAUTHENTICATED_WORD) {
+            Ok(Some((_, after))) => rest = after,
+            Ok(None) => return unfinished(ProtocolError::UnauthenticatedLength),
+            Err(_) => {
+                return bulk(rest, i64::MAX as usize)
+                    .and(Err(ProtocolError::UnauthenticatedLength));
+            }
+        }
+    }
+    Ok(())
 }

@@ -10,7 +10,7 @@ mod shared;
 
 use self::core::Core;
 use crate::base::log;
-use crate::commands::Host;
+use crate::commands::{Host, table};
 use crate::config::Config;
 use crate::keyspace::reclaim;
 use crate::net::{self, listener};
@@ -40,6 +40,7 @@ pub fn run(mut config: Config) -> Result<(), String> {
     }
     log::notice(format_args!("minium {VERSION} is starting, with {} shards", config.shards));
     config.warnings().iter().for_each(|warning| log::warning(format_args!("{warning}")));
+    table::rename(&config.runtime.renames)?;
     fit_maxclients(&mut config)?;
     let listeners = listener::open_all(&config)?;
     if config.daemonize {

@@ -21,6 +21,7 @@ mod limits;
 mod lists;
 mod protocol;
 mod races;
+mod security;
 mod sets;
 mod sort;
 mod sorted_sets;

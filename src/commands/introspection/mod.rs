@@ -51,8 +51,13 @@ pub fn help(_: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
+/// Every top-level command that `rename-command` has not removed.
+fn offered() -> impl Iterator<Item = &'static Command> {
+    table::all().map(|(_, command)| command).filter(|command| table::is_offered(command))
+}
+
 fn count(_: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    reply.count(table::all().count());
+    reply.count(offered().count());
     Ok(())
 }
 
@@ -60,7 +65,7 @@ fn count(_: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
 fn chosen(args: &Args<'_>) -> Vec<Option<&'static Command>> {
     match args.get(2..) {
         Some(names @ [_, ..]) => names.iter().map(|name| table::find_by_full_name(name)).collect(),
-        _ => table::all().map(|(_, command)| Some(command)).collect(),
+        _ => offered().map(Some).collect(),
     }
 }
 
@@ -192,7 +197,8 @@ fn write_docs(commands: &[&Command], reply: &mut Reply) {
 }
 
 fn list(_: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let mut commands: Vec<_> = table::with_subcommands().collect();
+    let mut commands: Vec<_> =
+        offered().flat_map(|command| [command].into_iter().chain(command.subcommands)).collect();
     match args.from(2) {
         [] => {}
         [option, kind, wanted] if option.is("filterby") => match &kind.to_ascii_lowercase()[..] {

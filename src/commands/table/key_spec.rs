@@ -109,7 +109,7 @@ impl KeySpec {
             }
             Find::Counted => {
                 let count = usize::try_from(integer::parse(words.get(first)?)?).ok()?;
-                Some((first + 1..first + 1 + count, 1))
+                (count < words.len() - first).then(|| (first + 1..first + 1 + count, 1))
             }
             Find::Unknown => None,
         }

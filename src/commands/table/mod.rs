@@ -3,17 +3,17 @@
 mod command;
 pub mod flags;
 pub mod key_spec;
+mod names;
+mod numbers;
 
 pub use command::{
     ClientHandler, Combine, Command, DataHandler, HostedHandler, Preparer, Route, Run,
     ServerHandler,
 };
+pub use names::{find, find_original, is_offered, rename};
+pub use numbers::catalogue;
 
 use super::{Error, FAMILIES};
-use hashbrown::HashMap;
-use std::sync::LazyLock;
-
-const LONGEST_NAME: usize = 32;
 
 /// Every top-level command, with the name of its group.
 pub fn all() -> impl Iterator<Item = (&'static str, &'static Command)> {
@@ -24,17 +24,6 @@ pub fn all() -> impl Iterator<Item = (&'static str, &'static Command)> {
 
 pub fn with_subcommands() -> impl Iterator<Item = &'static Command> {
     all().flat_map(|(_, command)| std::iter::once(command).chain(command.subcommands))
-}
-
-/// The top-level command called `name`, in any letter case.
-pub fn find(name: &[u8]) -> Option<&'static Command> {
-    static BY_NAME: LazyLock<HashMap<&[u8], &Command>> =
-        LazyLock::new(|| all().map(|(_, command)| (command.name.as_bytes(), command)).collect());
-    let mut buffer = [0; LONGEST_NAME];
-    let lower = buffer.get_mut(..name.len())?;
-    lower.copy_from_slice(name);
-    lower.make_ascii_lowercase();
-    BY_NAME.get(&*lower).copied()
 }
 
 /// A command, or a subcommand written as `container|name`.

@@ -1,0 +1,26 @@
+//! Users, what each may do, and the record of what was refused.
+//!
+//! A [`User`] never changes. A change of rules makes a new one and marks the old as outdated, so a
+//! connection checks its commands against its own copy, without a lock. Commands are known here only
+//! by their numbers in a [`Catalogue`].
+
+mod catalogue;
+mod command_rules;
+mod declarations;
+mod login;
+mod password;
+mod patterns;
+mod refusals;
+mod selector;
+mod user;
+mod users;
+
+pub use catalogue::{Catalogue, Entry};
+pub use declarations::Declarations;
+pub use login::Login;
+pub use password::random_hex;
+pub use patterns::Access;
+pub use refusals::{Context, Reason, Refusal, Refusals};
+pub use selector::Selector;
+pub use user::{BadRule, Cause, Grammar, User};
+pub use users::{DEFAULT_USER, Users};
