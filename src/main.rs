@@ -1,4 +1,4 @@
-use minium::base::{log, memory};
+use minium::base::{log, memory, stopwatch};
 use minium::commands::status::REDIS_VERSION;
 use minium::config::{Invocation, USAGE};
 use minium::server;
@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     memory::start_on_small_pages();
+    stopwatch::choose_source();
     let outcome = match Invocation::parse(std::env::args_os().skip(1)) {
         Ok(Invocation::Help) => return print(USAGE.trim_end()),
         Ok(Invocation::Version) => {

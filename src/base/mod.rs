@@ -9,6 +9,8 @@ pub mod hash;
 pub mod integer;
 pub mod log;
 pub mod memory;
+pub mod spikes;
+pub mod stopwatch;
 pub mod vectorise;
 pub mod words;
 

@@ -1,5 +1,7 @@
 //! Queues commands that block, and runs them again when their keys have changed.
 
+use super::stats::meter;
+use super::status::Status;
 use super::table::{self, Run};
 use super::{Args, Caller, Command, Error};
 use crate::keyspace::waiters::{Manner, Owner, Wait, Waiter};
@@ -81,12 +83,11 @@ fn serve_queue(caller: &mut Caller<'_>, db: &mut Db<'_>, key: &OwnedKey, kind: K
 /// The reply, unless the command would block again.
 fn run_again(caller: &mut Caller<'_>, db: &mut Db<'_>, waiter: &Waiter) -> Option<Vec<u8>> {
     let words: Vec<&[u8]> = waiter.words.iter().map(Vec::as_slice).collect();
-    let Some(command @ Command { name, run: Run::Data(handler), .. }) = table::find(words[0])
-    else {
+    let Some(command @ Command { run: Run::Data(handler), .. }) = table::find(words[0]) else {
         unreachable!("only data commands block");
     };
     let mut reply = Reply::new(waiter.manner.resp3);
-    let outcome = handler(db, &Args::new(&words), &mut reply);
+    let (outcome, nanos) = meter::time(|| handler(db, &Args::new(&words), &mut reply));
     caller.pushes.cause.client = waiter.owner.id;
     caller.announce(db);
     if waiter.manner.is_tracked {
@@ -96,10 +97,24 @@ fn run_again(caller: &mut Caller<'_>, db: &mut Db<'_>, waiter: &Waiter) -> Optio
         Ok(()) => {}
         Err(Error::Blocked(_)) => return None,
         Err(error) => {
-            db.effects.tally.errors += 1;
             reply.bytes.clear();
-            error.write(name, &mut reply);
+            error.report(command, &mut reply);
         }
     }
+    meter::record(command, nanos, &words, (caller.host().status(), waiter.owner.id));
     Some(reply.bytes)
+}
+
+/// The reply to a wait that ends unserved: a timeout's, or `error`.
+pub fn give_up(waiter: &Waiter, error: Option<Error>, status: &Status) -> Vec<u8> {
+    let words: Vec<&[u8]> = waiter.words.iter().map(Vec::as_slice).collect();
+    let command = table::find(words[0]).expect("it has run before");
+    let mut reply = Reply::new(waiter.manner.resp3);
+    match error {
+        Some(error) => error.report(command, &mut reply),
+        None => reply.null_array(),
+    }
+    meter::record(command, 0, &words, (status, waiter.owner.id));
+    meter::flush();
+    reply.bytes
 }

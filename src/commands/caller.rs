@@ -1,6 +1,8 @@
 //! Runs commands on behalf of a connection, wherever its shards are held: the commands inside a
 //! transaction or a script, and those that need more than their keys.
 
+use super::stats::meter;
+use super::status::Status;
 use super::table::{Command, Run, flags::COMMAND_FLAGS};
 use super::{Args, Card, Client, Error, Host, Outcome, Session};
 use crate::keyspace::{Db, Key};
@@ -28,6 +30,7 @@ pub enum Busy {
 
 pub struct Caller<'a> {
     host: &'a dyn Host,
+    status: &'a Status,
     home: &'a mut dyn Home,
     pub pushes: &'a mut Pushes,
     card: Option<&'a Arc<Card>>,
@@ -39,7 +42,15 @@ pub struct Caller<'a> {
 impl<'a> Caller<'a> {
     #[inline]
     pub fn new(host: &'a dyn Host, home: &'a mut dyn Home, pushes: &'a mut Pushes) -> Self {
-        Self { host, home, pushes, card: None, is_tracked: false, busy: None }
+        Self {
+            host,
+            status: host.status(),
+            home,
+            pushes,
+            card: None,
+            is_tracked: false,
+            busy: None,
+        }
     }
 
     /// Runs one of a connection's own requests.
@@ -111,17 +122,17 @@ impl<'a> Caller<'a> {
         as_client: bool,
     ) {
         let start = reply.mark();
-        if let Err(error) = self.run(db, command, &Args::new(words), reply, as_client) {
+        let (outcome, nanos) =
+            meter::time(|| self.run(db, command, &Args::new(words), reply, as_client));
+        meter::record(command, nanos, words, (self.status, self.card().owner.id));
+        if let Err(error) = outcome {
             reply.rewind(start);
             match error {
                 Error::Blocked(_) if matches!(command.name, "blmove" | "brpoplpush") => {
                     reply.null()
                 }
                 Error::Blocked(_) => reply.null_array(),
-                _ => {
-                    db.effects.tally.errors += 1;
-                    error.write(command.name, reply);
-                }
+                _ => error.report(command, reply),
             }
         }
         self.finish(db, command, words);

@@ -1,5 +1,7 @@
 //! The ways that a command can end without its usual reply.
 
+use super::Command;
+use super::stats::meter;
 use crate::keyspace::WrongType;
 use crate::keyspace::waiters::Wait;
 use crate::resp::Reply;
@@ -59,6 +61,14 @@ impl Error {
             }
             Self::Blocked(_) => unreachable!("a wait is no failure"),
         }
+    }
+
+    /// Writes the reply of a command that ran and failed, and counts it.
+    #[cold]
+    pub fn report(&self, command: &'static Command, reply: &mut Reply) {
+        let text = self.text(command.name);
+        meter::failed(command, &text);
+        reply.error(&text);
     }
 
     pub fn write(&self, command: &str, reply: &mut Reply) {

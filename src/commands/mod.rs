@@ -13,6 +13,7 @@ pub mod multi_pop;
 pub mod picks;
 pub mod scan;
 pub mod session;
+pub mod stats;
 pub mod status;
 pub mod table;
 pub mod transactions;

@@ -4,6 +4,9 @@ use super::transactions::Transaction;
 use super::{Card, Command, Host};
 use crate::keyspace::watch::Watch;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+
+static WATCHING: AtomicIsize = AtomicIsize::new(0);
 
 /// Change `db` and `resp3` through their setters.
 pub struct Session {
@@ -105,8 +108,17 @@ impl Session {
             (profile.db, profile.resp3) = (self.db, self.resp3);
             profile.queued =
                 self.transaction.as_ref().map(|queued| (queued.count(), queued.size()));
+            let change = isize::from(self.watch.is_some()) - isize::from(profile.watch.is_some());
+            if change != 0 {
+                WATCHING.fetch_add(change, Relaxed);
+            }
             profile.watch.clone_from(&self.watch);
         }
+    }
+
+    /// How many connections are watching keys.
+    pub fn count_watching() -> isize {
+        WATCHING.load(Relaxed)
     }
 
     /// Drops the queued commands, and stops watching.

@@ -2,7 +2,9 @@
 
 use super::admission::SharedRestrictions;
 use super::client::Card;
+use super::stats::{ledger, rates::Rates};
 use crate::base::UnixMs;
+use crate::keyspace::Tally;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -19,7 +21,6 @@ pub enum Counter {
     BytesOut,
     Hits,
     Misses,
-    Errors,
     ExpiredKeys,
     ExpiredFields,
     QueryLimitDisconnections,
@@ -33,6 +34,7 @@ pub enum Counter {
 pub struct CoreStatus {
     counters: [AtomicU64; Counter::Changes as usize + 1],
     pub connections: AtomicUsize,
+    pub rates: Rates,
     pub io_driver: OnceLock<&'static str>,
 }
 
@@ -42,6 +44,16 @@ impl CoreStatus {
         if amount > 0 {
             self.counters[counter as usize].fetch_add(amount, Relaxed);
         }
+    }
+
+    #[inline]
+    pub fn absorb(&self, tally: &mut Tally) {
+        let tally = std::mem::take(tally);
+        self.add(Counter::Hits, tally.hits.get());
+        self.add(Counter::Misses, tally.misses.get());
+        self.add(Counter::Changes, tally.changes);
+        self.add(Counter::ExpiredKeys, tally.expired_keys);
+        self.add(Counter::ExpiredFields, tally.expired_fields);
     }
 
     pub fn get(&self, counter: Counter) -> u64 {
@@ -82,5 +94,7 @@ impl Status {
         let counters =
             self.cores.iter().flat_map(|core| &core.counters[..Counter::Changes as usize]);
         counters.for_each(|counter| counter.store(0, Relaxed));
+        self.cores.iter().for_each(|core| core.rates.reset());
+        ledger::reset();
     }
 }

@@ -13,7 +13,6 @@ const RETIRED: [&str; 4] = [
     "lua-replicate-commands",
     "gopher-enabled",
 ];
-/// Lines whose values are kept out of error messages.
 const SECRET: [&str; 6] = [
     "requirepass",
     "masterauth",
@@ -99,10 +98,15 @@ pub(super) fn starts_comment(before: &[Vec<u8>], rest: &[u8]) -> bool {
     }
 }
 
+/// Whether a directive's value must be kept out of messages and logs.
+pub fn is_secret(directive: &[u8]) -> bool {
+    SECRET.iter().any(|name| directive.eq_ignore_ascii_case(name.as_bytes()))
+}
+
 pub(super) fn quotable(line: &[u8]) -> String {
     let line = String::from_utf8_lossy(line.trim_ascii()).replace(char::is_control, " ");
     match line.split_once(' ') {
-        Some((name, _)) if SECRET.contains(&&*name.to_ascii_lowercase()) => format!("{name} ..."),
+        Some((name, _)) if is_secret(name.as_bytes()) => format!("{name} ..."),
         _ => line,
     }
 }

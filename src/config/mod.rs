@@ -10,6 +10,7 @@ mod table;
 mod values;
 
 pub use directive::{Change, Directive, Effect};
+pub use file::is_secret;
 pub use invocation::{Invocation, USAGE};
 pub use runtime::{Rename, Runtime};
 pub use syntax::parse_size;

@@ -74,6 +74,12 @@ directives! {
         notify_keyspace_events: KeyspaceEvents = "", EventLetters;
         tracking_table_max_keys: usize = "1000000", LONG_COUNT;
 
+        slowlog_log_slower_than: i64 = "10000", Number(-1..=LONG);
+        slowlog_max_len: usize = "128", LONG_COUNT;
+        latency_monitor_threshold: usize = "0", LONG_COUNT;
+        latency_tracking: bool = "yes", YesNo;
+        latency_tracking_info_percentiles: Vec<f64> = "50 99 99.9", Percentiles;
+
         hash_max_listpack_entries: usize = "512", LONG_COUNT, "hash-max-ziplist-entries";
         hash_max_listpack_value: usize = "64", SIZE, "hash-max-ziplist-value";
         list_max_listpack_size: i64 = "-2", Number(-INT - 1..=INT), "list-max-ziplist-size";
@@ -121,12 +127,6 @@ directives! {
         active_defrag_threshold_upper: usize = "100", Number(0..=1000);
         oom_score_adj: &'static str = "no", OneOf("no yes relative absolute");
         oom_score_adj_values: Vec<String> = "0 200 800", List(three_scores);
-
-        slowlog_log_slower_than: i64 = "10000", Number(-1..=LONG);
-        slowlog_max_len: usize = "128", LONG_COUNT;
-        latency_monitor_threshold: usize = "0", LONG_COUNT;
-        latency_tracking: bool = "yes", YesNo;
-        latency_tracking_info_percentiles: Vec<f64> = "50 99 99.9", Percentiles;
 
         acl_pubsub_default: &'static str = "resetchannels", OneOf("allchannels resetchannels");
         acllog_max_len: usize = "128", LONG_COUNT;

@@ -39,7 +39,6 @@ pub struct Tally {
     pub hits: Cell<u64>,
     pub misses: Cell<u64>,
     pub changes: u64,
-    pub errors: u64,
     pub expired_keys: u64,
     pub expired_fields: u64,
 }

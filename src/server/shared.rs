@@ -5,6 +5,7 @@ use super::clock::Clock;
 use super::outlet::{Bundle, Outlet};
 use super::process;
 use crate::base::{UnixMs, log};
+use crate::commands::stats;
 use crate::commands::status::Status;
 use crate::commands::{Busy, Host, Origin, Task};
 use crate::config::{Config, set_failure};
@@ -107,6 +108,7 @@ impl Shared {
         let shards = (0..config.shards).map(|index| Shard::new(index, config.databases)).collect();
         let ports = Port::connect(shards, move |core| wake(wakers[core]));
         let clock = Clock::new();
+        stats::configure(&config);
         let shared = Self {
             mesh: Arc::clone(ports[0].mesh()),
             desks,
@@ -208,6 +210,7 @@ impl Host for Shared {
                 .map_err(|error| set_failure("dir", &error.to_string()))?;
         }
         log::set_level(config.loglevel);
+        stats::configure(&config);
         *current = Arc::new(config);
         self.config_version.fetch_add(1, SeqCst);
         self.ring_all();

@@ -25,5 +25,6 @@ mod security;
 mod sets;
 mod sort;
 mod sorted_sets;
+mod statistics;
 mod streams;
 mod strings;

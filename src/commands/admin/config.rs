@@ -56,7 +56,8 @@ fn rewrite(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Re
     Ok(())
 }
 
-fn resetstat(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn resetstat(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    client.host.status().cores[0].absorb(&mut db.effects.tally);
     client.host.status().reset();
     reclaim::reset_count();
     reply.ok();

@@ -3,9 +3,11 @@
 mod config;
 mod debug;
 mod info;
+mod latency;
 mod lolwut;
 mod memory;
 mod modules;
+mod slowlog;
 
 use super::prelude::*;
 use super::{Client, keys};
@@ -18,7 +20,9 @@ pub const COMMANDS: &[&[Command]] = &[
     config::COMMANDS,
     debug::COMMANDS,
     info::COMMANDS,
+    latency::COMMANDS,
     lolwut::COMMANDS,
+    slowlog::COMMANDS,
     memory::COMMANDS,
     modules::COMMANDS,
 ];

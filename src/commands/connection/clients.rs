@@ -4,7 +4,7 @@ use super::tracking;
 use crate::base::UnixMs;
 use crate::commands::prelude::*;
 use crate::commands::table::quotable;
-use crate::commands::{Card, Client};
+use crate::commands::{Card, Client, blocking};
 use crate::keyspace::waiters;
 use std::sync::Arc;
 
@@ -219,7 +219,12 @@ fn keep_matching(
     Ok(spares_caller)
 }
 
-fn unblock(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn unblock(
+    client: &mut Client<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let is_error = match args.from(3) {
         [] => false,
         [reason] if reason.is("timeout") || reason.is("error") => reason.is("error"),
@@ -230,15 +235,9 @@ fn unblock(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Rep
     let claimed = waiter.as_ref().and_then(|waiter| Some((waiter, waiter.claim()?)));
     reply.flag(claimed.is_some());
     if let Some((waiter, claim)) = claimed {
-        let mut theirs = Reply::new(waiter.manner.resp3);
-        if is_error {
-            theirs.error(b"UNBLOCKED client unblocked via CLIENT UNBLOCK");
-            db.effects.tally.errors += 1;
-        } else {
-            theirs.null_array();
-        }
-        claim.serve(theirs.bytes);
-        crate::commands::blocking::dequeue(db, waiter);
+        let error = Error::Fixed("UNBLOCKED client unblocked via CLIENT UNBLOCK");
+        claim.serve(blocking::give_up(waiter, is_error.then_some(error), client.host.status()));
+        blocking::dequeue(db, waiter);
         db.effects.served.push(Arc::clone(waiter));
     }
     Ok(())

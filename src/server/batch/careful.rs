@@ -124,7 +124,7 @@ impl Router<'_, '_> {
             match prepare(self.client, &Args::new(self.batch.common.requests.words(range.clone())))
             {
                 Ok(job) => job,
-                Err(error) => return self.fail(command.name, &error),
+                Err(error) => return self.fail(command, range, &error),
             };
         let op = Op { manner: self.hosted_manner(), ..self.whole(command, nothing, range) };
         let position = op.first_word;

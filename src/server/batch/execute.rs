@@ -1,8 +1,10 @@
 //! Runs a part's operations in order, with each lookup's cache misses started well ahead of it.
 
-use super::{Chore, Common, Manner, Op, Output, Part};
-use crate::base::UnixMs;
-use crate::commands::table::Run;
+use super::{Chore, Common, Manner, Op, Output, Part, timing};
+use crate::base::{UnixMs, spikes};
+use crate::commands::stats::meter;
+use crate::commands::status::Status;
+use crate::commands::table::{Route, Run};
 use crate::commands::{Args, Caller, Error, Home, Host, Outcome, blocking};
 use crate::encoding::segmented::Segmented;
 use crate::keyspace::waiters::{self, Waiter};
@@ -35,21 +37,32 @@ pub fn execute(
         blocking::settle(&mut caller, &mut db);
     }
     if std::mem::replace(&mut part.has_run, true) {
+        meter::flush();
         return;
     }
-    let mut executor =
-        Executor { db, caller, common, output: &mut part.output, blocked: &mut part.blocked };
+    let mut executor = Executor {
+        db,
+        caller,
+        common,
+        status: &shared.status,
+        output: &mut part.output,
+        blocked: &mut part.blocked,
+    };
     if std::mem::take(&mut part.has_prefetchers) {
         executor.run_all::<4>(&part.ops);
     } else {
         executor.run_all::<2>(&part.ops);
+    }
+    part.pace = meter::flush();
+    if part.pace.nanos >= meter::LONG_NANOS {
+        timing::apportion(part.pace.nanos, &part.ops, &part.output.ends, common, &shared.status);
     }
 }
 
 #[inline(never)]
 fn do_chore(chore: Chore, db: &mut Db<'_>, host: &dyn Host) {
     match chore {
-        Chore::Sweep => db.sweep(),
+        Chore::Sweep => spikes::watch("expire-cycle", || db.sweep()),
         Chore::ForgetWaiter(waiter) => db.forget_waiter(&waiter),
         Chore::ForgetWatch(watch) => db.forget_watch(&watch),
         Chore::Task(task) => task(host, db),
@@ -60,6 +73,7 @@ struct Executor<'a> {
     db: Db<'a>,
     caller: Caller<'a>,
     common: &'a Common,
+    status: &'a Status,
     output: &'a mut Output,
     blocked: &'a mut Vec<Arc<Waiter>>,
 }
@@ -83,7 +97,15 @@ impl<'a> Executor<'a> {
                     self.prefetch(ahead, step);
                 }
             }
-            self.run(op);
+            if meter::count_in_run(op.command) {
+                self.run(op)
+            } else {
+                self.meter_and_run(op)
+            }
+            if self.db.effects.unsettled.get() {
+                self.set_cause(op);
+                blocking::settle(&mut self.caller, &mut self.db);
+            }
             if self.output.reply.bytes.len() > limit {
                 self.discard_past_limit(&ops[..index], op.run, limit);
             }
@@ -140,9 +162,27 @@ impl<'a> Executor<'a> {
         if let Err(error) = outcome {
             self.fail(op, start, error);
         }
-        if self.db.effects.unsettled.get() {
-            self.set_cause(op);
-            blocking::settle(&mut self.caller, &mut self.db);
+    }
+
+    /// For the first of its kind in a run of quick commands, and for any that is timed alone.
+    #[inline(never)]
+    fn meter_and_run(&mut self, op: &Op) {
+        let command = op.command;
+        if std::ptr::eq(command, &super::NO_COMMAND) {
+            return;
+        }
+        let is_piece =
+            matches!(command.route, Route::Split { .. }) && !self.caller.pushes.cause.is_in_section;
+        let has_joined = (is_piece || meter::is_quick(command)) && meter::join_run(command);
+        if has_joined || is_piece {
+            return self.run(op);
+        }
+        let blocked = self.blocked.len();
+        let ((), nanos) = meter::time(|| self.run(op));
+        // One that blocks is recorded when its wait ends.
+        if self.blocked.len() == blocked {
+            let sender = (self.status, self.common.runs[usize::from(op.run)].owner.id);
+            meter::record(command, nanos, self.words(op), sender);
         }
     }
 
@@ -190,8 +230,7 @@ impl<'a> Executor<'a> {
                 owner,
             ));
         } else {
-            self.db.effects.tally.errors += 1;
-            error.write(op.command.name, &mut self.output.reply);
+            error.report(op.command, &mut self.output.reply);
         }
     }
 

@@ -6,12 +6,14 @@ mod execute;
 mod merge;
 mod names;
 mod route;
+mod timing;
 mod withdraw;
 
 pub use execute::execute;
 pub use names::Names;
 pub use withdraw::Withdrawn;
 
+use crate::commands::stats::meter::Pace;
 use crate::commands::table::{Command, DataHandler};
 use crate::commands::transactions::Job;
 use crate::commands::{Args, Card, Outcome, Task};
@@ -66,6 +68,9 @@ fn nothing(_: &mut Db<'_>, _: &Args<'_>, _: &mut Reply) -> Outcome {
     Ok(())
 }
 
+/// The command of an operation that does `nothing`, and that the statistics pass over.
+static NO_COMMAND: Command = Command::new("", -1, "readonly", nothing);
+
 /// Work that has no reply. It comes before the operations of its part.
 pub enum Chore {
     /// A slice of active expiry.
@@ -105,6 +110,8 @@ pub struct Part {
     pub wants_turn: bool,
     pub turn: Option<u64>,
     output: Output,
+    /// Of its quick operations.
+    pace: Pace,
     pub effects: Effects,
     pub pushes: Pushes,
     pub blocked: Vec<Arc<Waiter>>,
@@ -169,7 +176,7 @@ pub struct Batch {
     pub reserved: ShardSet,
     plan: Plan,
     op_count: usize,
-    pub commands: u64,
+    splits: Vec<timing::Split>,
     /// It carries a slice of active expiry.
     pub is_sweep: bool,
     /// It takes no more connections.
@@ -202,7 +209,7 @@ impl Batch {
             reserved: ShardSet::default(),
             plan: Plan::new(shards),
             op_count: 0,
-            commands: 0,
+            splits: Vec::new(),
             is_sweep: false,
             is_closed: false,
             must_order: false,
@@ -297,7 +304,7 @@ impl Batch {
             part.output.clear();
             part.ops.clear();
             part.ops.shrink_to(OPS_KEPT);
-            part.has_run = false;
+            (part.has_run, part.pace) = Default::default();
         });
         self.plan.clear(self.touched);
         self.local.clear();
@@ -307,7 +314,7 @@ impl Batch {
         self.withdrawn.clear();
         (self.is_closed, self.must_order, self.may_push) = Default::default();
         (self.touched, self.reserved) = Default::default();
-        (self.op_count, self.commands, self.is_sweep) = Default::default();
+        (self.op_count, self.is_sweep) = Default::default();
         self.stage = Stage::Filling;
     }
 

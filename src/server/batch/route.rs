@@ -1,9 +1,11 @@
 //! Parses one connection's requests into a batch, and sends each to the part where it will run.
 
 use super::merge::{Action, Source};
-use super::{Batch, Manner, Names, Op, Run, nothing};
+use super::timing::Split;
+use super::{Batch, Manner, NO_COMMAND, Names, Op, Run, nothing};
 use crate::base::log;
 use crate::commands::admission::{self, Restrictions};
+use crate::commands::stats::meter;
 use crate::commands::table::{self, Combine, Command, DataHandler, Route};
 use crate::commands::{Args, Client, Error, Outcome, Word};
 use crate::keyspace::{Key, ShardSet};
@@ -120,7 +122,6 @@ impl Batch {
             });
             self.must_order |= is_listening;
         }
-        self.commands += commands;
         Routed { last_command, has_run: commands > 0, is_barrier }
     }
 }
@@ -144,6 +145,7 @@ impl Router<'_, '_> {
                     }
                     Ok(None) => return (commands, last_command),
                     Err(error) => {
+                        meter::rejected(None, &error.text());
                         self.reply_now(|reply| reply.error(&error.text()));
                         (self.client.session.is_closing, self.is_interrupted) = (true, true);
                     }
@@ -235,13 +237,14 @@ impl Router<'_, '_> {
         self.is_repeatable &=
             matches!(command.name, "ping" | "echo" | "script|kill" | "function|kill");
         self.has_changed_session |= command.name == "multi";
-        match handler(self.client, &Args::new(words), reply) {
-            Ok(()) => self.reply_now(|_| {}),
-            Err(error) => {
-                reply.rewind(start);
-                self.fail(command.name, &error);
-            }
+        let (outcome, nanos) = meter::time(|| handler(self.client, &Args::new(words), reply));
+        let sender = (self.client.host.status(), self.client.session.card.owner.id);
+        meter::record(command, nanos, words, sender);
+        if let Err(error) = outcome {
+            reply.rewind(start);
+            error.report(command, reply);
         }
+        self.reply_now(|_| {});
     }
 
     pub fn place(&self) -> Place {
@@ -269,7 +272,7 @@ impl Router<'_, '_> {
         for (hash, shard) in others {
             let name = op.first_word as usize..op.first_word as usize + 1;
             let warm =
-                Op { manner: Manner::Plain, ..self.op(op.command, nothing, name, hash, shard) };
+                Op { manner: Manner::Plain, ..self.op(&NO_COMMAND, nothing, name, hash, shard) };
             if is_gathered {
                 self.batch.section.ops.push(warm)
             } else {
@@ -289,8 +292,10 @@ impl Router<'_, '_> {
     ) {
         let keys = range.len() - 1;
         if !keys.is_multiple_of(step) {
-            return self.fail(command.name, &Error::Arity);
+            return self.fail(command, range, &Error::Arity);
         }
+        let run = self.batch.common.runs.len();
+        self.batch.splits.push(Split { command, words: range.clone(), keys: keys / step, run });
         let action = match combine {
             Combine::Array => {
                 self.reply_now(|reply| reply.array(keys));
@@ -383,13 +388,16 @@ impl Router<'_, '_> {
     #[cold]
     pub fn refuse(&mut self, command: &str, error: Error) {
         let error = admission::refuse(self.client, command, error);
-        self.fail(command, &error);
+        meter::rejected(table::find_by_full_name(command.as_bytes()), &error.text(command));
+        self.reply_now(|reply| error.write(command, reply));
         self.is_interrupted = true;
     }
 
+    /// Fails a command that counts as having run, though it got no further than here.
     #[cold]
-    pub fn fail(&mut self, command: &str, error: &Error) {
-        self.batch.section.effects.tally.errors += 1;
-        self.reply_now(|reply| error.write(command, reply));
+    pub fn fail(&mut self, command: &'static Command, range: Range<usize>, error: &Error) {
+        let sender = (self.client.host.status(), self.client.session.card.owner.id);
+        meter::record(command, 0, self.words(&range), sender);
+        self.reply_now(|reply| error.report(command, reply));
     }
 }

@@ -1,6 +1,6 @@
 //! Takes a connection's run back out of a batch that a busy script is holding up.
 
-use super::{Batch, Manner, Op, Part, Run, Stage, nothing};
+use super::{Batch, Manner, NO_COMMAND, Op, Part, Run, Stage, nothing};
 use crate::commands::table::flags::COMMAND_FLAGS;
 use crate::net::Token;
 
@@ -64,7 +64,7 @@ impl Batch {
                 withdrawn.push(index);
                 let ops = parts.iter_mut().flat_map(|part| &mut part.ops);
                 for op in ops.filter(|op| usize::from(op.run) == index) {
-                    (op.handler, op.manner) = (nothing, Manner::Plain);
+                    (op.handler, op.command, op.manner) = (nothing, &NO_COMMAND, Manner::Plain);
                 }
             }
         }

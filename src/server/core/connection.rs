@@ -142,7 +142,7 @@ impl Core<'_> {
         connection.inbox = Inbox::default();
         connection.session.is_closing = true;
         if let Gate::Blocked(waiter) = std::mem::replace(&mut connection.gate, Gate::Dropped) {
-            self.abandon_wait(&waiter, Vec::new());
+            self.abandon_wait(&waiter, Vec::new);
         }
         if self.connections[token].runs == 0 {
             self.close(token);

@@ -3,6 +3,7 @@
 use super::Core;
 use super::connection::{Gate, Hearing};
 use super::delivery::Ordered;
+use crate::commands::stats::meter;
 use crate::commands::status::Counter;
 use crate::keyspace::{Shard, ShardSet};
 use crate::mesh::{MOST_IN_FLIGHT, Ticket};
@@ -139,6 +140,7 @@ impl Core<'_> {
         while let Some(index) = self.flights.iter().position(|batch| can_finish(batch)) {
             let mut batch = self.flights.remove(index).expect("it was just found");
             batch.come_back();
+            batch.record_splits(&self.shared.status);
             let has_section = !std::mem::take(&mut batch.reserved).is_empty();
             if has_section {
                 self.run_section(&mut batch);
@@ -174,6 +176,8 @@ impl Core<'_> {
         self.in_section =
             Some((batch.number, batch.common.runs.first().map(|run| run.owner.token)));
         batch.section.pushes.cause.is_in_section = true;
+        // INFO counts the commands before it in its pipeline.
+        batch.for_each_part(|part| self.status.absorb(&mut part.effects.tally));
         port.run_section(&batch.shared, |shards, ticket| {
             let now = time_of(ticket, batch.common.clock_step);
             execute(&mut batch.section, &batch.common, shards, now, shared, self);
@@ -205,13 +209,7 @@ impl Core<'_> {
         let (mut deferred, mut wanted, mut turn) = (Vec::new(), ShardSet::default(), None);
         let (mut pushes, mut served) = (Pushes::default(), Vec::new());
         batch.for_each_part(|part| {
-            let tally = std::mem::take(&mut part.effects.tally);
-            self.status.add(Counter::Hits, tally.hits.get());
-            self.status.add(Counter::Misses, tally.misses.get());
-            self.status.add(Counter::Changes, tally.changes);
-            self.status.add(Counter::Errors, tally.errors);
-            self.status.add(Counter::ExpiredKeys, tally.expired_keys);
-            self.status.add(Counter::ExpiredFields, tally.expired_fields);
+            self.status.absorb(&mut part.effects.tally);
             turn = turn.or(part.turn.take());
             if !part.effects.served.is_empty() || !part.pushes.is_empty() {
                 served.extend(part.effects.served.drain(..).map(|waiter| waiter.owner));
@@ -236,6 +234,7 @@ impl Core<'_> {
     }
 
     pub(super) fn answer(&mut self, batch: &mut Batch) {
+        meter::flush();
         let mut blocked = Vec::new();
         batch.for_each_part(|part| blocked.append(&mut part.blocked));
         blocked.into_iter().for_each(|waiter| self.begin_wait(waiter));
@@ -275,7 +274,6 @@ impl Core<'_> {
                 _ => self.close_if_over(token),
             }
         }
-        self.status.add(Counter::Commands, batch.commands);
         self.status.add(Counter::BytesOut, sent as u64);
     }
 }

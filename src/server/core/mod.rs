@@ -11,8 +11,10 @@ mod timers;
 use super::batch::{Batch, Chore, Names, Port};
 use super::clock::Reading;
 use super::shared::{Message, Shared};
+use crate::base::stopwatch::{self, Tick};
 use crate::commands::admission::Restrictions;
-use crate::commands::status::CoreStatus;
+use crate::commands::stats::{meter, rates};
+use crate::commands::status::{CoreStatus, Counter};
 use crate::config::Config;
 use crate::keyspace::ShardSet;
 use crate::mesh::Stop;
@@ -34,6 +36,7 @@ pub struct Core<'a> {
     config_version: u64,
     /// As of the last time that it was needed.
     time: Reading,
+    last_sample: Tick,
     turn: u64,
     names: Names,
     connections: Connections,
@@ -74,6 +77,7 @@ impl<'a> Core<'a> {
             config,
             config_version,
             time: shared.clock.read(),
+            last_sample: Tick::ZERO,
             turn: 0,
             names: Names::default(),
             connections: Connections::default(),
@@ -94,7 +98,9 @@ impl<'a> Core<'a> {
 
     pub fn run(mut self) {
         loop {
+            self.sample_if_due();
             let timeout = self.turn();
+            self.status.add(Counter::Commands, meter::take_count());
             if self.shared.is_stopping() {
                 self.driver.wait(Some(Duration::ZERO));
                 self.shared.meet_to_stop();
@@ -132,6 +138,16 @@ impl<'a> Core<'a> {
             timeout
         } else {
             Some(Duration::ZERO)
+        }
+    }
+
+    #[inline]
+    fn sample_if_due(&mut self) {
+        let now = stopwatch::now();
+        if self.turn == 0 || now.nanos_since(self.last_sample) >= rates::INTERVAL_NANOS {
+            self.last_sample = now;
+            stopwatch::calibrate();
+            self.status.take_sample();
         }
     }
 

@@ -4,9 +4,9 @@
 use super::Core;
 use super::connection::Gate;
 use crate::base::{UnixMs, log};
+use crate::commands::blocking;
 use crate::keyspace::waiters::Waiter;
 use crate::net::Token;
-use crate::resp::Reply;
 use crate::server::batch::Chore;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -70,9 +70,8 @@ impl Core<'_> {
         while self.next_timeout() <= now {
             let Some((_, token)) = self.timers.wait_deadlines.pop_first() else { break };
             if let Gate::Blocked(waiter) = &self.connections[token].gate {
-                let mut reply = Reply::new(waiter.manner.resp3);
-                reply.null_array();
-                self.abandon_wait(&Arc::clone(waiter), reply.bytes);
+                let (waiter, status) = (Arc::clone(waiter), &self.shared.status);
+                self.abandon_wait(&waiter, || blocking::give_up(&waiter, None, status));
                 self.finish_wait(token);
             }
         }
@@ -107,17 +106,17 @@ impl Core<'_> {
         let token = waiter.owner.token;
         let gate = &mut self.connections[token].gate;
         if matches!(gate, Gate::Dropped) {
-            return self.abandon_wait(&waiter, Vec::new());
+            return self.abandon_wait(&waiter, Vec::new);
         }
         self.timers.wait_deadlines.extend(waiter.wait.deadline.map(|deadline| (deadline, token)));
         *gate = Gate::Blocked(waiter);
     }
 
     /// Ends a wait with `reply`, unless one of its keys has already served it.
-    pub(super) fn abandon_wait(&mut self, waiter: &Arc<Waiter>, reply: Vec<u8>) {
+    pub(super) fn abandon_wait(&mut self, waiter: &Arc<Waiter>, reply: impl FnOnce() -> Vec<u8>) {
         self.cancel_timeout(waiter);
         if let Some(claim) = waiter.claim() {
-            claim.serve(reply);
+            claim.serve(reply());
             waiter.shards.iter().for_each(|shard| {
                 self.filling.part(shard).chores.push(Chore::ForgetWaiter(Arc::clone(waiter)))
             });

@@ -1,15 +1,17 @@
 //! INFO. Every figure is measured; one that minium does not measure is left out.
 
+mod activity;
+mod commands;
 mod memory;
 mod persistence;
+mod process;
 
-use crate::commands::Client;
 use crate::commands::prelude::*;
-use crate::commands::status::{Counter, REDIS_VERSION, Status};
+use crate::commands::status::Status;
+use crate::commands::{Client, Host};
 use crate::config::Config;
-use crate::keyspace::{Table, waiters};
+use crate::keyspace::Table;
 use std::fmt::{Display, Write};
-use std::sync::atomic::Ordering::Relaxed;
 
 pub const COMMANDS: &[Command] =
     &[Command::on_server("info", -1, "loading stale @dangerous", info)
@@ -19,21 +21,28 @@ pub const COMMANDS: &[Command] =
 type Section = fn(&mut Report<'_>);
 
 const SECTIONS: &[(&str, Section)] = &[
-    ("Server", server),
-    ("Clients", clients),
+    ("Server", process::server),
+    ("Clients", activity::clients),
     ("Memory", memory::section),
     ("Persistence", persistence::section),
-    ("Stats", stats),
+    ("Stats", activity::stats),
     ("Replication", replication),
-    ("CPU", cpu),
+    ("CPU", process::cpu),
     ("Modules", |_| {}),
-    ("Shards", shards),
+    ("Shards", process::shards),
+    ("Commandstats", commands::calls),
+    ("Errorstats", commands::errors),
+    ("Latencystats", commands::percentiles),
     ("Cluster", |report| report.field("cluster_enabled", 0)),
     ("Keyspace", keyspace),
 ];
 
+/// Sections that are given only when asked for.
+const LONG: [&str; 2] = ["Commandstats", "Latencystats"];
+
 struct Report<'a> {
     text: String,
+    host: &'a dyn Host,
     status: &'a Status,
     config: &'a Config,
     db: &'a Db<'a>,
@@ -67,98 +76,34 @@ impl Report<'_> {
 }
 
 fn info(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let is_asked = |name: &str| args.from(1).iter().any(|word| word.is(name));
-    let wants_all = args.len() == 1 || ["default", "all", "everything"].into_iter().any(is_asked);
-    let mut report =
-        Report { text: String::new(), status: client.host.status(), config: client.config, db };
-    for (title, section) in SECTIONS.iter().filter(|(title, _)| wants_all || is_asked(title)) {
+    reply.verbatim(info_text(client.host, db, args.from(1)).as_bytes());
+    Ok(())
+}
+
+/// The sections that `names` ask for. `db` holds every shard.
+pub fn info_text(host: &dyn Host, db: &mut Db<'_>, names: &[&[u8]]) -> String {
+    let is_named = |name: &str| names.iter().any(|word| word.is(name));
+    let (wants_all, wants_default) =
+        (is_named("all") || is_named("everything"), names.is_empty() || is_named("default"));
+    let is_wanted = |title| wants_all || is_named(title) || wants_default && !LONG.contains(&title);
+    let (status, config) = (host.status(), &*host.config());
+    status.cores[0].absorb(&mut db.effects.tally);
+    let mut report = Report { text: String::new(), host, status, config, db };
+    for (title, section) in SECTIONS.iter().filter(|(title, _)| is_wanted(title)) {
         let gap = if report.text.is_empty() { "" } else { "\r\n" };
         report.text.extend([gap, "# ", title, "\r\n"]);
         section(&mut report);
     }
-    reply.verbatim(report.text.as_bytes());
-    Ok(())
-}
-
-fn server(report: &mut Report<'_>) {
-    let (system, uptime) =
-        (rustix::system::uname(), (report.db.now() - report.status.started_at) / 1000);
-    report.field("redis_version", REDIS_VERSION);
-    report.field("minium_version", env!("CARGO_PKG_VERSION"));
-    report.field("redis_mode", "standalone");
-    report.field(
-        "os",
-        [system.sysname(), system.release(), system.machine()]
-            .map(|part| part.to_string_lossy())
-            .join(" "),
-    );
-    report.field("arch_bits", usize::BITS);
-    report.field("multiplexing_api", report.status.cores[0].io_driver.get().unwrap_or(&""));
-    report.field("process_id", std::process::id());
-    report.field("run_id", &report.status.run_id);
-    report.field("tcp_port", report.config.port);
-    report.field("server_time_usec", report.db.now() * 1000);
-    report.field("uptime_in_seconds", uptime);
-    report.field("uptime_in_days", uptime / 86_400);
-    report.path("executable", std::env::current_exe().ok().as_deref());
-    report.path("config_file", report.config.file.as_deref());
-}
-
-fn clients(report: &mut Report<'_>) {
-    report.field("connected_clients", report.status.connections());
-    report.field("maxclients", report.config.maxclients);
-    report.field("blocked_clients", waiters::count());
-    report.field("total_blocking_keys", waiters::count_keys(|_| true));
-    report.field("total_blocking_keys_on_nokey", waiters::count_keys(|wait| wait.minds_loss));
-}
-
-fn stats(report: &mut Report<'_>) {
-    for (name, counter) in [
-        ("total_connections_received", Counter::ConnectionsReceived),
-        ("total_commands_processed", Counter::Commands),
-        ("total_net_input_bytes", Counter::BytesIn),
-        ("total_net_output_bytes", Counter::BytesOut),
-        ("rejected_connections", Counter::ConnectionsRejected),
-        ("expired_subkeys", Counter::ExpiredFields),
-        ("expired_keys", Counter::ExpiredKeys),
-        ("keyspace_hits", Counter::Hits),
-        ("keyspace_misses", Counter::Misses),
-        ("total_error_replies", Counter::Errors),
-        ("client_query_buffer_limit_disconnections", Counter::QueryLimitDisconnections),
-        ("client_output_buffer_limit_disconnections", Counter::OutputLimitDisconnections),
-    ] {
-        report.field(name, report.status.total(counter));
-    }
+    report.text
 }
 
 fn replication(report: &mut Report<'_>) {
     report.field("role", "master");
     report.field("connected_slaves", 0);
-}
-
-fn cpu(report: &mut Report<'_>) {
-    // SAFETY: all zeros is a valid `rusage`, which the call fills in.
-    let usage = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
-        usage
-    };
-    for (name, time) in [("used_cpu_sys", usage.ru_stime), ("used_cpu_user", usage.ru_utime)] {
-        report.field(name, format_args!("{}.{:06}", time.tv_sec, time.tv_usec));
-    }
-}
-
-fn shards(report: &mut Report<'_>) {
-    report.field("shards", report.config.shards);
-    for (shard, core) in report.db.shards().iter().zip(&report.status.cores) {
-        let keys: usize = shard.tables.iter().map(Table::len).sum();
-        let (clients, commands) = (core.connections.load(Relaxed), core.get(Counter::Commands));
-        let driver = core.io_driver.get().unwrap_or(&"");
-        report.field(
-            format_args!("shard{}", shard.index),
-            format_args!("keys={keys},clients={clients},commands={commands},io_driver={driver}"),
-        );
-    }
+    report.field("master_failover_state", "no-failover");
+    report.field("master_replid", &report.status.run_id);
+    report.field("master_repl_offset", 0);
+    report.field("repl_backlog_active", 0);
 }
 
 fn keyspace(report: &mut Report<'_>) {

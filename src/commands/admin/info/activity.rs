@@ -1,0 +1,62 @@
+//! INFO's sections about clients and what they have done.
+
+use super::Report;
+use crate::commands::Session;
+use crate::commands::stats::ledger;
+use crate::commands::stats::rates::Rate;
+use crate::commands::status::Counter;
+use crate::keyspace::{readers, waiters, watch};
+use crate::pubsub::Scope;
+
+pub fn clients(report: &mut Report<'_>) {
+    let (status, audience) = (report.status, report.host.audience());
+    report.field("connected_clients", status.connections());
+    report.field("maxclients", report.config.maxclients);
+    report.field("blocked_clients", waiters::count());
+    report.field("tracking_clients", audience.trackers().clients());
+    report.field("pubsub_clients", audience.channels().clients());
+    report.field("watching_clients", Session::count_watching());
+    report.field("total_watched_keys", watch::count_keys());
+    report.field("total_blocking_keys", waiters::count_keys(|_| true));
+    report.field("total_blocking_keys_on_nokey", waiters::count_keys(|wait| wait.minds_loss));
+}
+
+pub fn stats(report: &mut Report<'_>) {
+    let (status, audience) = (report.status, report.host.audience());
+    let calls: u64 = ledger::commands(false).values().map(|usage| usage.calls).sum();
+    report.field("total_commands_processed", calls);
+    report.field("total_error_replies", ledger::errors().values().sum::<u64>());
+    let per_second = |rate| status.cores.iter().map(|core| core.per_second(rate)).sum::<f64>();
+    report.field("instantaneous_ops_per_sec", per_second(Rate::Commands).round());
+    for (name, rate) in [("input", Rate::BytesIn), ("output", Rate::BytesOut)] {
+        let kilobytes = per_second(rate) / 1024.0;
+        report.field(format_args!("instantaneous_{name}_kbps"), format_args!("{kilobytes:.2}"));
+    }
+    for (name, counter) in [
+        ("total_connections_received", Counter::ConnectionsReceived),
+        ("rejected_connections", Counter::ConnectionsRejected),
+        ("total_net_input_bytes", Counter::BytesIn),
+        ("total_net_output_bytes", Counter::BytesOut),
+        ("expired_subkeys", Counter::ExpiredFields),
+        ("expired_keys", Counter::ExpiredKeys),
+        ("keyspace_hits", Counter::Hits),
+        ("keyspace_misses", Counter::Misses),
+        ("client_query_buffer_limit_disconnections", Counter::QueryLimitDisconnections),
+        ("client_output_buffer_limit_disconnections", Counter::OutputLimitDisconnections),
+    ] {
+        report.field(name, status.total(counter));
+    }
+    for (name, scope) in [
+        ("pubsub_channels", Scope::Channel),
+        ("pubsub_patterns", Scope::Pattern),
+        ("pubsubshard_channels", Scope::Sharded),
+    ] {
+        report.field(name, audience.channels().names(scope).len());
+    }
+    report.field("tracking_total_keys", readers::count_keys());
+    report.field("tracking_total_items", readers::count_pairs());
+    report.field("tracking_total_prefixes", audience.trackers().prefixes());
+    // minium never forks.
+    report.field("total_forks", 0);
+    report.field("latest_fork_usec", 0);
+}

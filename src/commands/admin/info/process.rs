@@ -1,0 +1,62 @@
+//! INFO's sections about the process and its cores.
+
+use super::Report;
+use crate::commands::stats::rates::Rate;
+use crate::commands::status::{Counter, REDIS_VERSION};
+use crate::keyspace::Table;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub fn server(report: &mut Report<'_>) {
+    let (system, now) = (rustix::system::uname(), report.db.now());
+    let uptime = (now - report.status.started_at) / 1000;
+    report.field("redis_version", REDIS_VERSION);
+    report.field("minium_version", env!("CARGO_PKG_VERSION"));
+    report.field("redis_mode", "standalone");
+    let os = [system.sysname(), system.release(), system.machine()];
+    report.field("os", os.map(|part| part.to_string_lossy()).join(" "));
+    report.field("arch_bits", usize::BITS);
+    report.field("multiplexing_api", report.status.cores[0].io_driver.get().unwrap_or(&""));
+    report.field("process_id", std::process::id());
+    let supervisor = std::env::var_os("NOTIFY_SOCKET").map_or("no", |_| "systemd");
+    report.field("process_supervised", supervisor);
+    report.field("run_id", &report.status.run_id);
+    report.field("tcp_port", report.config.port);
+    report.field("server_time_usec", now * 1000);
+    report.field("uptime_in_seconds", uptime);
+    report.field("uptime_in_days", uptime / 86_400);
+    report.field("lru_clock", now / 1000 % (1 << 24));
+    report.path("executable", std::env::current_exe().ok().as_deref());
+    report.path("config_file", report.config.file.as_deref());
+}
+
+pub fn cpu(report: &mut Report<'_>) {
+    for (suffix, whose) in [("", libc::RUSAGE_SELF), ("_children", libc::RUSAGE_CHILDREN)] {
+        // SAFETY: all zeros is a valid `rusage`, which the call fills in.
+        let usage = unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            libc::getrusage(whose, &mut usage);
+            usage
+        };
+        for (mode, time) in [("sys", usage.ru_stime), ("user", usage.ru_utime)] {
+            let seconds = format_args!("{}.{:06}", time.tv_sec, time.tv_usec);
+            report.field(format_args!("used_cpu_{mode}{suffix}"), seconds);
+        }
+    }
+}
+
+pub fn shards(report: &mut Report<'_>) {
+    report.field("shards", report.config.shards);
+    for (shard, core) in report.db.shards().iter().zip(&report.status.cores) {
+        let keys: usize = shard.tables.iter().map(Table::len).sum();
+        let (clients, commands) = (core.connections.load(Relaxed), core.get(Counter::Commands));
+        let (pace, load) = (core.per_second(Rate::Commands), core.per_second(Rate::CpuNanos) / 1e9);
+        let (cpu, driver) = (core.cpu_nanos() as f64 / 1e9, core.io_driver.get().unwrap_or(&""));
+        report.field(
+            format_args!("shard{}", shard.index),
+            format_args!(
+                "keys={keys},clients={clients},commands={commands},ops_per_sec={pace:.0},\
+                 cpu={cpu:.6},load={load:.2},io_driver={driver}"
+            ),
+        );
+    }
+}

@@ -1,0 +1,124 @@
+//! Calls, time and errors by command. Each thread writes a ledger of its own, and readers add them up.
+
+use crate::commands::Command;
+use hashbrown::HashMap;
+use hdrhistogram::Histogram;
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// Scripts can make up error codes without end. Past this many, new ones share `OVERFLOW_CODE`.
+const MOST_ERROR_CODES: usize = 128;
+const OVERFLOW_CODE: &str = "ERRORSTATS_OVERFLOW";
+const LONGEST_ERROR_CODE: usize = 32;
+const SIGNIFICANT_DIGITS: u8 = 2;
+
+static LEDGERS: Mutex<Vec<&'static Mutex<Ledger>>> = Mutex::new(Vec::new());
+static KEEPS_HISTOGRAMS: AtomicBool = AtomicBool::new(true);
+
+#[derive(Default)]
+pub struct Usage {
+    pub calls: u64,
+    pub nanos: u64,
+    /// Refused before they ran, and so not among `calls`.
+    pub rejected: u64,
+    /// Among `calls`.
+    pub failed: u64,
+    /// In nanoseconds.
+    pub histogram: Option<Histogram<u64>>,
+}
+
+impl Usage {
+    fn histogram(&mut self) -> &mut Histogram<u64> {
+        let new = || Histogram::new(SIGNIFICANT_DIGITS).expect("a valid precision");
+        self.histogram.get_or_insert_with(new)
+    }
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Ledger {
+    /// By the address of the command's table entry.
+    commands: HashMap<usize, (&'static str, Usage)>,
+    errors: HashMap<Vec<u8>, u64>,
+}
+
+impl Ledger {
+    /// A new ledger, which readers will include from now on.
+    pub(super) fn open() -> &'static Mutex<Self> {
+        let ledger = Box::leak(Box::default());
+        LEDGERS.lock().unwrap().push(ledger);
+        ledger
+    }
+
+    #[inline]
+    pub(super) fn usage(&mut self, command: &'static Command) -> &mut Usage {
+        let entry = self.commands.entry(std::ptr::from_ref(command).addr());
+        &mut entry.or_insert_with(|| (command.name, Usage::default())).1
+    }
+
+    /// Adds `calls` that took `nanos` together.
+    pub(super) fn add_calls(&mut self, command: &'static Command, calls: u64, nanos: u64) {
+        let usage = self.usage(command);
+        usage.calls += calls;
+        usage.nanos += nanos;
+        if KEEPS_HISTOGRAMS.load(Relaxed) {
+            usage.histogram().record_n(nanos / calls, calls).expect("it grows to fit");
+        }
+    }
+
+    /// `text` is the error without its `-`.
+    pub(super) fn add_error(&mut self, text: &[u8]) {
+        let opening = &text[..text.len().min(LONGEST_ERROR_CODE)];
+        let code = memchr::memchr(b' ', opening).map_or(&b"ERR"[..], |end| &text[..end]);
+        let fits = self.errors.len() < MOST_ERROR_CODES || self.errors.contains_key(code);
+        *self.errors.entry_ref(if fits { code } else { OVERFLOW_CODE.as_bytes() }).or_default() +=
+            1;
+    }
+}
+
+pub(super) fn keep_histograms(keeps: bool) {
+    KEEPS_HISTOGRAMS.store(keeps, Relaxed);
+}
+
+fn for_each(mut visit: impl FnMut(&mut Ledger)) {
+    // INFO counts the commands before it in a transaction or script too.
+    super::meter::flush();
+    LEDGERS.lock().unwrap().iter().for_each(|ledger| visit(&mut ledger.lock().unwrap()));
+}
+
+/// Every command that has been used, by name. Histograms cost far more to add up than the rest.
+pub fn commands(with_histograms: bool) -> BTreeMap<&'static str, Usage> {
+    let mut all = BTreeMap::<_, Usage>::new();
+    for_each(|ledger| {
+        for (name, usage) in ledger.commands.values() {
+            let sum = all.entry(*name).or_default();
+            sum.calls += usage.calls;
+            sum.nanos += usage.nanos;
+            sum.rejected += usage.rejected;
+            sum.failed += usage.failed;
+            if let Some(histogram) = usage.histogram.as_ref().filter(|_| with_histograms) {
+                sum.histogram().add(histogram).expect("it grows to fit");
+            }
+        }
+    });
+    all
+}
+
+/// How many errors there have been with each code. The codes are safe in INFO and in metrics.
+pub fn errors() -> BTreeMap<String, u64> {
+    let tame = |&byte: &u8| {
+        if byte.is_ascii_alphanumeric() || b"-.".contains(&byte) { char::from(byte) } else { '_' }
+    };
+    let mut all = BTreeMap::new();
+    for_each(|ledger| {
+        for (code, count) in &ledger.errors {
+            *all.entry(code.iter().map(tame).collect()).or_default() += count;
+        }
+    });
+    all
+}
+
+pub fn reset() {
+    for_each(|ledger| *ledger = Ledger::default());
+}
