@@ -23,6 +23,8 @@ pub mod mesh;
 
 pub mod pubsub;
 
+pub mod scripting;
+
 pub mod commands;
 
 pub mod net;

@@ -14,6 +14,9 @@ pub mod stopwatch;
 pub mod vectorise;
 pub mod words;
 
+/// The version of Redis whose behaviour minium has. Clients gate features on it.
+pub const REDIS_VERSION: &str = "7.4.0";
+
 /// Milliseconds since the Unix epoch.
 pub type UnixMs = i64;
 

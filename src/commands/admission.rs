@@ -87,9 +87,8 @@ pub fn check(
     }
     let must_save = || command.name == "shutdown" && !words.iter().any(|word| word.is("nosave"));
     if restrictions.is_busy() && (!is(const { COMMAND_FLAGS.parse("allow_busy") }) || must_save()) {
-        let kind = if restrictions.has(Restrictions::BUSY_SCRIPTS) { "SCRIPT" } else { "FUNCTION" };
-        let advice = format!("You can only call {kind} KILL or SHUTDOWN NOSAVE.");
-        return Err(format!("BUSY Redis is busy running a script. {advice}").into());
+        let is_script = restrictions.has(Restrictions::BUSY_SCRIPTS);
+        return Err(if is_script { Busy::Script } else { Busy::Function }.refusal());
     }
     Ok(())
 }
@@ -111,4 +110,12 @@ pub fn refuse(client: &mut Client<'_>, command: &str, error: Error) -> Error {
         transaction.is_doomed = true;
     }
     error
+}
+
+impl Busy {
+    pub fn refusal(self) -> Error {
+        let kind = if self == Self::Script { "SCRIPT" } else { "FUNCTION" };
+        let advice = format!("You can only call {kind} KILL or SHUTDOWN NOSAVE.");
+        format!("BUSY Redis is busy running a script. {advice}").into()
+    }
 }

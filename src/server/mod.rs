@@ -14,6 +14,7 @@ use crate::commands::{Host, table};
 use crate::config::Config;
 use crate::keyspace::reclaim;
 use crate::net::{self, listener};
+use crate::scripting;
 use batch::Port;
 use shared::Shared;
 use std::ffi::CString;
@@ -116,6 +117,7 @@ fn start_cores(config: Config) -> Result<Arc<Shared>, String> {
         let (for_core, processor) =
             (Arc::clone(&shared), processors.as_ref().map(|all| all[port.core()]));
         let thread = thread::Builder::new().name(format!("core-{}", port.core()));
+        let thread = thread.stack_size(scripting::STACK_BYTES);
         let spawned = thread.spawn(move || run_core(&for_core, port, processor, &report));
         match spawned.and_then(|_| started.recv().expect("a core reports")) {
             Ok(refusal) => {

@@ -93,9 +93,10 @@ fn sort(db: &mut Db<'_>, args: &Args<'_>, may_store: bool, reply: &mut Reply) ->
     let source = Source::of(db.read(args.key(1)))?;
     if options.unsorted && matches!(source, Source::Set(_)) {
         // A set has no order of its own to reverse, and what is stored must not depend on chance.
-        match options.target {
-            Some(_) => (options.unsorted, options.alpha, options.by) = (false, true, None),
-            None => options.descending = false,
+        if options.target.is_some() || db.is_in_script {
+            (options.unsorted, options.alpha, options.by) = (false, true, None);
+        } else {
+            options.descending = false;
         }
     }
 

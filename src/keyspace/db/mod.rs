@@ -15,6 +15,7 @@ pub struct Db<'a> {
     shards: &'a mut [Box<Shard>],
     config: &'a Config,
     pub effects: &'a mut Effects,
+    pub is_in_script: bool,
     index: usize,
     now: UnixMs,
 }
@@ -27,7 +28,7 @@ impl<'a> Db<'a> {
         effects: &'a mut Effects,
         now: UnixMs,
     ) -> Self {
-        Self { shards, config, effects, index: 0, now }
+        Self { shards, config, effects, is_in_script: false, index: 0, now }
     }
 
     /// The time of the command, which stands still while it runs.
@@ -54,7 +55,14 @@ impl<'a> Db<'a> {
 
     /// Another database on the same shards.
     pub fn other(&mut self, index: usize) -> Db<'_> {
-        Db { shards: self.shards, config: self.config, effects: self.effects, index, now: self.now }
+        Db {
+            shards: self.shards,
+            config: self.config,
+            effects: self.effects,
+            is_in_script: self.is_in_script,
+            index,
+            now: self.now,
+        }
     }
 
     /// The same view, under newer settings.

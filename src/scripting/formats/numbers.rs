@@ -1,0 +1,54 @@
+//! Numbers as C converts them, which is what scripts written for Redis rely on.
+
+/// A cast to `long long` on x86-64, where whatever does not fit becomes the least integer.
+#[inline]
+pub fn truncate(number: f64) -> i64 {
+    if number < i64::MAX as f64 { number as i64 } else { i64::MIN }
+}
+
+/// A cast to `unsigned long` on x86-64.
+pub fn truncate_unsigned(number: f64) -> u64 {
+    match number {
+        _ if number >= u64::MAX as f64 => 0,
+        0.0.. => number as u64,
+        _ => truncate(number) as u64,
+    }
+}
+
+/// Appends what `%.{precision}g` prints. The precision is from 1 to 14.
+pub fn write(number: f64, precision: i32, text: &mut Vec<u8>) {
+    let whole = number as i64;
+    if (whole as f64).to_bits() == number.to_bits()
+        && whole.unsigned_abs() < 10u64.pow(precision as u32)
+    {
+        return text.extend(itoa::Buffer::new().format(whole).as_bytes());
+    }
+    let mut buffer = [0u8; 32];
+    // SAFETY: the format takes an `int` and a `double`, and is told the size of the buffer.
+    let len = unsafe {
+        libc::snprintf(
+            buffer.as_mut_ptr().cast(),
+            buffer.len(),
+            c"%.*g".as_ptr(),
+            precision,
+            number,
+        )
+    };
+    text.extend(&buffer[..len as usize]);
+}
+
+/// The number that `strtod` finds at the start of `text`, and how many bytes spell it.
+pub fn read(text: &[u8]) -> Option<(f64, usize)> {
+    let could_belong = |byte: &&u8| byte.is_ascii_alphanumeric() || b"+-.()_".contains(byte);
+    let word = &text[..text.iter().take_while(could_belong).count()];
+    if let Some(whole) = crate::base::integer::parse(word) {
+        return Some((whole as f64, word.len()));
+    }
+    if let Some(number) = str::from_utf8(word).ok().and_then(|word| word.parse().ok()) {
+        return Some((number, word.len()));
+    }
+    let (terminated, mut end) = ([word, b"\0"].concat(), std::ptr::null_mut());
+    // SAFETY: the string ends in NUL.
+    let number = unsafe { libc::strtod(terminated.as_ptr().cast(), &raw mut end) };
+    Some((number, end.addr() - terminated.as_ptr().addr())).filter(|&(_, len)| len > 0)
+}

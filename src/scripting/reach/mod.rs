@@ -1,0 +1,113 @@
+//! Works out, from a script's source, every command that it can call and which of their words are
+//! keys from KEYS. A script that is shown to touch no other key needs only its own keys' shards.
+//!
+//! The check is conservative. It follows values through locals that are never assigned to, and gives
+//! up as soon as `redis`, `redis.call` or `KEYS` goes anywhere else, since it could then be called
+//! or changed unseen. It also gives up on `cjson`'s settings, which all cores share.
+
+mod grammar;
+#[cfg(test)]
+mod tests;
+mod tokens;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Word<'a> {
+    Literal(&'a [u8]),
+    /// One of KEYS, or nil.
+    Key,
+    Unknown,
+}
+
+/// One `redis.call` or `redis.pcall` in the source.
+#[derive(Debug, PartialEq)]
+pub struct Call<'a> {
+    pub words: Vec<Word<'a>>,
+    /// What any number of further words are, if the last argument may expand into several.
+    pub rest: Option<Word<'a>>,
+}
+
+/// Every call in `code`, which must have compiled, or `None` if there may be others.
+pub fn calls(code: &[u8]) -> Option<Vec<Call<'_>>> {
+    // The first reading only finds out which locals are assigned to.
+    let assigned = grammar::read(code, Vec::new())?.assigned;
+    Some(grammar::read(code, assigned)?.calls)
+}
+
+/// What is known of an expression.
+#[derive(Clone, Copy, PartialEq)]
+enum Value<'a> {
+    Single(Word<'a>),
+    /// The results of a call, or `...`.
+    Several(Word<'a>),
+    Keys,
+    Redis,
+    /// `redis.call` or `redis.pcall`.
+    Dispatch,
+    Json,
+    Unpack,
+    /// `ipairs` or `pairs`.
+    Iterate,
+    /// Their results for KEYS.
+    KeysIterator,
+}
+
+const UNKNOWN: Value<'static> = Value::Single(Word::Unknown);
+
+impl<'a> Value<'a> {
+    fn of_global(name: &[u8]) -> Option<Self> {
+        Some(match name {
+            b"KEYS" => Self::Keys,
+            b"redis" => Self::Redis,
+            b"cjson" => Self::Json,
+            b"unpack" => Self::Unpack,
+            b"ipairs" | b"pairs" => Self::Iterate,
+            b"_G" | b"load" | b"loadstring" => return None,
+            _ => UNKNOWN,
+        })
+    }
+
+    /// The value goes where it cannot be followed.
+    fn release(self) -> Option<Word<'a>> {
+        match self {
+            Self::Single(word) | Self::Several(word) => Some(word),
+            Self::Unpack | Self::Iterate => Some(Word::Unknown),
+            Self::Keys | Self::Redis | Self::Dispatch | Self::Json | Self::KeysIterator => None,
+        }
+    }
+
+    /// The value where only one is taken.
+    fn first(self) -> Option<Self> {
+        match self {
+            Self::Several(word) => Some(Self::Single(word)),
+            Self::KeysIterator => None,
+            other => Some(other),
+        }
+    }
+
+    fn index(self, key: Self) -> Option<Self> {
+        match (self, key.release()?) {
+            (Self::Keys, _) => Some(Self::Single(Word::Key)),
+            (Self::Redis, Word::Literal(b"call" | b"pcall")) => Some(Self::Dispatch),
+            (Self::Redis, Word::Literal(_)) => Some(UNKNOWN),
+            (Self::Json, Word::Literal(b"encode" | b"decode" | b"null" | b"new")) => Some(UNKNOWN),
+            _ => self.release().map(|_| UNKNOWN),
+        }
+    }
+
+    fn call(self, arguments: &[Self], calls: &mut Vec<Call<'a>>) -> Option<Self> {
+        let (result, released) = match (self, arguments) {
+            (Self::Unpack, [Self::Keys, bounds @ ..]) => (Self::Several(Word::Key), bounds),
+            (Self::Iterate, [Self::Keys]) => return Some(Self::KeysIterator),
+            _ => (Self::Several(Word::Unknown), arguments),
+        };
+        let mut words: Vec<_> =
+            released.iter().map(|value| value.release()).collect::<Option<_>>()?;
+        if self == Self::Dispatch {
+            let rest = words.pop_if(|_| matches!(arguments.last(), Some(Self::Several(_))));
+            calls.push(Call { words, rest });
+        } else {
+            self.release()?;
+        }
+        Some(result)
+    }
+}
