@@ -19,6 +19,9 @@ const HEADING: &str = "command\tfirst\tcurrent";
 const MOST_RISE: f64 = 1.03;
 /// GET and SET may not creep further than this from their first baseline, update by update.
 const MOST_CREEP: f64 = 1.10;
+/// A row with this after its name is sent by a user with a password and key patterns.
+const GUARDED: &str = "-acl";
+const MOST_GUARDED: f64 = 1.10;
 const PIPELINE: usize = 64;
 const REQUESTS: usize = 200 * PIPELINE;
 
@@ -27,6 +30,8 @@ const REQUESTS: usize = 200 * PIPELINE;
 const ROWS: &[(&str, &str)] = &[
     ("set", "SET key:# 0123456789abcdef0123456789abcdef"),
     ("get", "GET key:#"),
+    ("set-acl", "SET key:# 0123456789abcdef0123456789abcdef"),
+    ("get-acl", "GET key:#"),
     ("setex", "SET ttl:# 0123456789abcdef0123456789abcdef EX 9000"),
     ("incr", "INCR counter:#"),
     ("mget", "MGET key:# ttl:# counter:# none:#"),
@@ -65,10 +70,13 @@ fn measure() -> Vec<f64> {
     ];
     // Valgrind cannot follow the kernel's writes to an io_uring.
     let server = Launch::minium(1).under(&callgrind).flags(&["--io-driver", "epoll"]).start();
-    let mut client = server.connect();
-    let count = |(index, (_, request)): (usize, &(&str, &str))| {
+    let (mut plain, mut guarded) = (server.connect(), server.connect());
+    plain.check("ACL SETUSER app on >secret ~session:* ~key:* +@all -@dangerous", "+OK\r\n");
+    guarded.check("AUTH app secret", "+OK\r\n");
+    let count = |(index, (name, request)): (usize, &(&str, &str))| {
+        let client = if name.ends_with(GUARDED) { &mut guarded } else { &mut plain };
         for _ in 0..2 {
-            send_all(&mut client, request);
+            send_all(client, request);
             client.call("ECHO done");
         }
         let dump = std::fs::read_to_string(server.dir().join(format!("count.{}", 2 * index + 2)))
@@ -93,13 +101,16 @@ fn main() -> ExitCode {
     let (updates, baseline) = (std::env::args().any(|flag| flag == "--update"), read_baseline());
     let (mut table, mut passes) = (format!("{HEADING}\n"), true);
     println!("{:12}{:>10}{:>10}{:>9}", "command", "baseline", "now", "change");
-    for ((name, _), now) in ROWS.iter().zip(measure()) {
+    let counts: HashMap<_, _> = ROWS.iter().map(|(name, _)| *name).zip(measure()).collect();
+    for (name, _) in ROWS {
+        let (now, unguarded) = (counts[name], counts[name.trim_end_matches(GUARDED)]);
         let known = baseline.get(*name);
         let (first, current) = known.copied().unwrap_or((now, now));
         let fault = match known {
             _ if ["get", "set"].contains(name) && now > first * MOST_CREEP => {
                 "over 10% above its first baseline"
             }
+            _ if now > unguarded * MOST_GUARDED => "over 10% above the same with no rules",
             _ if updates => "",
             None => "has no baseline",
             Some(_) if now > current * MOST_RISE => "rose by over 3%",

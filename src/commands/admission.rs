@@ -1,6 +1,7 @@
 //! Whether a command may run now, decided before it is routed, so that it never fails on one shard
 //! only. None of this is asked while the session is plain and the server has no restriction.
 
+use super::acl::permission;
 use super::table::{Command, flags::COMMAND_FLAGS};
 use super::{Busy, Client, Error, Outcome, Word};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -75,6 +76,9 @@ pub fn check(
     let is = |flags: u64| command.flags & flags != 0;
     if !command.accepts(words.len()) {
         return Err(Error::Arity);
+    }
+    if !session.is_free() {
+        permission::admit(client.host, session, command, words)?;
     }
     if session.transaction.is_some() && is(const { COMMAND_FLAGS.parse("no_multi") }) {
         return Err(Error::Fixed("ERR Command not allowed inside a transaction"));

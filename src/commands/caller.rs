@@ -1,10 +1,12 @@
 //! Runs commands on behalf of a connection, wherever its shards are held: the commands inside a
 //! transaction or a script, and those that need more than their keys.
 
+use super::acl::permission::{self, Source};
 use super::stats::meter;
 use super::status::Status;
 use super::table::{Command, Run, flags::COMMAND_FLAGS};
 use super::{Args, Card, Client, Error, Host, Outcome, Session};
+use crate::acl::User;
 use crate::keyspace::{Db, Key};
 use crate::pubsub::Pushes;
 use crate::resp::Reply;
@@ -34,6 +36,10 @@ pub struct Caller<'a> {
     home: &'a mut dyn Home,
     pub pushes: &'a mut Pushes,
     card: Option<&'a Arc<Card>>,
+    /// Only if their rules could refuse something.
+    user: Option<Arc<User>>,
+    /// Of the commands that it is asked to call.
+    source: Source,
     /// The keys that it reads are remembered, for CLIENT TRACKING.
     pub is_tracked: bool,
     busy: Option<Busy>,
@@ -48,6 +54,8 @@ impl<'a> Caller<'a> {
             home,
             pushes,
             card: None,
+            user: None,
+            source: Source::Exec,
             is_tracked: false,
             busy: None,
         }
@@ -57,10 +65,12 @@ impl<'a> Caller<'a> {
     pub fn on_behalf_of(
         &mut self,
         card: &'a Arc<Card>,
+        user: &Option<Arc<User>>,
         is_tracked: bool,
         request: impl FnOnce(&mut Self) -> Outcome,
     ) -> Outcome {
         (self.card, self.is_tracked) = (Some(card), is_tracked);
+        self.user.clone_from(user);
         let outcome = request(self);
         if let Some(busy) = self.busy.take() {
             self.host.set_busy(busy, false);
@@ -74,6 +84,11 @@ impl<'a> Caller<'a> {
 
     pub fn card(&self) -> &'a Arc<Card> {
         self.card.expect("a request is running")
+    }
+
+    /// Whether the access rules would let it call this.
+    pub fn may_call(&self, command: &Command, words: &[&[u8]]) -> bool {
+        self.user.as_ref().is_none_or(|user| permission::check(user, command, words).is_ok())
     }
 
     /// For a script that is past `busy-reply-threshold`, to call every millisecond or so. From the
@@ -108,7 +123,8 @@ impl<'a> Caller<'a> {
         words: &[&[u8]],
         reply: &mut Reply,
     ) {
-        self.is_tracked = self.home.session(self.card()).is_tracked();
+        let session = self.home.session(self.card());
+        (self.is_tracked, self.user) = (session.is_tracked(), session.restricted_user());
         self.nest(db, command, words, reply, true);
     }
 
@@ -121,6 +137,13 @@ impl<'a> Caller<'a> {
         reply: &mut Reply,
         as_client: bool,
     ) {
+        if let Some(user) = &self.user
+            && let Err(error) =
+                permission::enforce(self.host, self.card(), user, self.source, command, words)
+        {
+            meter::rejected(Some(command), &error.text(command.name));
+            return error.write(command.name, reply);
+        }
         let start = reply.mark();
         let (outcome, nanos) =
             meter::time(|| self.run(db, command, &Args::new(words), reply, as_client));
@@ -150,7 +173,13 @@ impl<'a> Caller<'a> {
     ) -> Outcome {
         match command.run {
             Run::Data(handler) => handler(db, args, reply),
-            Run::Hosted(handler) | Run::Script(handler) => handler(self, db, args, reply),
+            Run::Hosted(handler) => handler(self, db, args, reply),
+            Run::Script(handler) => {
+                self.source = Source::Script;
+                let outcome = handler(self, db, args, reply);
+                self.source = Source::Exec;
+                outcome
+            }
             Run::Client(_) | Run::Server(_) => {
                 self.run_on_session(db, command, args, reply, as_client)
             }

@@ -3,6 +3,7 @@
 use super::status::Status;
 use super::table::{self, Command};
 use super::{Busy, Session};
+use crate::acl::{Login, Users};
 use crate::base::UnixMs;
 use crate::config::Config;
 use crate::keyspace::Db;
@@ -19,6 +20,9 @@ pub type Task = Box<dyn FnOnce(&dyn Host, &mut Db<'_>) + Send>;
 pub trait Host {
     fn status(&self) -> &Status;
     fn audience(&self) -> &Audience;
+    fn users(&self) -> &Users;
+    /// Has every core bring its connections up to date with the users.
+    fn spread_new_rules(&self);
     fn now(&self) -> UnixMs;
     /// The newest settings.
     fn config(&self) -> Arc<Config>;
@@ -44,6 +48,7 @@ pub struct Card {
     pub owner: Owner,
     pub origin: Origin,
     pub profile: Mutex<Profile>,
+    pub login: Mutex<Login>,
     last_active: AtomicI64,
     /// The address of its table entry.
     last_command: AtomicUsize,
@@ -73,10 +78,17 @@ pub struct Profile {
 }
 
 impl Card {
-    pub fn new(origin: Origin, core: usize, token: u32) -> Self {
+    pub fn new(origin: Origin, core: usize, token: u32, login: Login) -> Self {
         let (owner, last_active) =
             (Owner { id: origin.id, core, token }, origin.connected_at.into());
-        Self { owner, origin, profile: Mutex::default(), last_active, last_command: 0.into() }
+        Self {
+            owner,
+            origin,
+            profile: Mutex::default(),
+            login: login.into(),
+            last_active,
+            last_command: 0.into(),
+        }
     }
 
     pub fn last_active(&self) -> UnixMs {

@@ -3,6 +3,7 @@
 //! A handler is plain synchronous code that neither knows nor cares how many shards there are. It
 //! parses, looks up, acts and replies, and all that can fail comes before its first write.
 
+pub mod acl;
 pub mod admission;
 pub mod args;
 pub mod blocking;
@@ -69,6 +70,7 @@ static FAMILIES: &[(&str, &[&[Command]])] = &[
     ("transactions", transactions::COMMANDS),
     ("connection", connection::COMMANDS),
     ("server", admin::COMMANDS),
+    ("server", acl::COMMANDS),
     ("server", introspection::COMMANDS),
     ("scripting", functions::COMMANDS),
     ("bf", bloom::COMMANDS),

@@ -2,6 +2,7 @@
 
 use super::transactions::Transaction;
 use super::{Card, Command, Host};
+use crate::acl::{Login, User};
 use crate::keyspace::watch::Watch;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
@@ -21,6 +22,13 @@ pub struct Session {
     pub transaction: Option<Box<Transaction>>,
     pub watch: Option<Arc<Watch>>,
     pub card: Arc<Card>,
+    login: Login,
+    /// Its login restricts nothing.
+    is_free: bool,
+    /// It has never been let in.
+    pub is_stranger: bool,
+    /// Its reply is held until every core has seen its change, and finished what it began before.
+    pub awaits_every_core: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -40,7 +48,12 @@ pub enum TrackingMode {
 
 impl Session {
     pub fn new(card: Arc<Card>) -> Self {
+        let login = card.login.lock().unwrap().clone();
         Self {
+            is_free: login.is_unrestricted(),
+            is_stranger: login.must_authenticate(),
+            login,
+            awaits_every_core: false,
             db: 0,
             resp3: false,
             is_closing: false,
@@ -57,10 +70,38 @@ impl Session {
         Self { db, resp3, is_detached: true, ..Self::new(Arc::clone(card)) }
     }
 
-    /// Whether its commands can be routed with no check but their arity.
+    /// Whether its commands can be routed with no check but their arity and the access rules.
     #[inline(always)]
     pub fn is_plain(&self) -> bool {
         self.transaction.is_none() && !self.is_listening()
+    }
+
+    #[inline(always)]
+    pub fn login(&self) -> &Login {
+        &self.login
+    }
+
+    /// Whether access rules can refuse it nothing.
+    #[inline(always)]
+    pub fn is_free(&self) -> bool {
+        self.is_free
+    }
+
+    #[inline(always)]
+    pub fn must_authenticate(&self) -> bool {
+        !self.is_free && self.login.must_authenticate()
+    }
+
+    /// Its user, if what runs on its behalf must be checked.
+    #[inline]
+    pub fn restricted_user(&self) -> Option<Arc<User>> {
+        (!self.is_free).then(|| Arc::clone(self.login.user()))
+    }
+
+    pub fn set_login(&mut self, login: Login) {
+        self.card.login.lock().unwrap().clone_from(&login);
+        self.is_stranger &= login.must_authenticate();
+        (self.is_free, self.login) = (login.is_unrestricted(), login);
     }
 
     /// Whether it may be sent pushes, among which its replies must keep their place.
@@ -135,6 +176,7 @@ impl Session {
     pub fn reset(&mut self, host: &dyn Host) {
         self.end_transaction(host);
         host.audience().forget(self.card.owner.id);
+        self.set_login(Login::new(host.users()));
         (self.db, self.resp3, self.is_subscribed, self.tracking) = (0, false, false, None);
         self.update_profile();
     }

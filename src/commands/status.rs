@@ -3,6 +3,7 @@
 use super::admission::SharedRestrictions;
 use super::client::Card;
 use super::stats::{ledger, rates::Rates};
+use crate::acl::Refusals;
 use crate::base::UnixMs;
 use crate::keyspace::Tally;
 use std::collections::BTreeMap;
@@ -67,6 +68,7 @@ pub struct Status {
     pub cores: Box<[CoreStatus]>,
     pub restrictions: SharedRestrictions,
     pub clients: Mutex<BTreeMap<u64, Arc<Card>>>,
+    pub refusals: Mutex<Refusals>,
 }
 
 impl Status {
@@ -79,6 +81,7 @@ impl Status {
             cores,
             restrictions: Default::default(),
             clients: Mutex::default(),
+            refusals: Mutex::default(),
         }
     }
 
@@ -96,5 +99,6 @@ impl Status {
         counters.for_each(|counter| counter.store(0, Relaxed));
         self.cores.iter().for_each(|core| core.rates.reset());
         ledger::reset();
+        self.refusals.lock().unwrap().counts = Default::default();
     }
 }

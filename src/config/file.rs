@@ -53,12 +53,15 @@ impl Config {
         match (&*String::from_utf8_lossy(name).to_ascii_lowercase(), &arguments[..]) {
             ("include", [pattern]) => self.include(&String::from_utf8_lossy(pattern), depth + 1),
             ("loadmodule", _) => Err("minium cannot load modules".into()),
-            ("user", _) => Err("minium has no access control, and will not pretend to".into()),
+            ("user", [_, ..]) => {
+                self.runtime.users.push(words[1..].to_vec());
+                Ok(())
+            }
             ("rename-command", [from, to]) => {
                 self.runtime.renames.push(Rename { from: from.to_vec(), to: to.to_vec() });
                 Ok(())
             }
-            ("rename-command", _) => Err("wrong number of arguments".into()),
+            ("user" | "rename-command", _) => Err("wrong number of arguments".into()),
             (name, _) if RETIRED.contains(&name) => Ok(()),
             _ => find(name).ok_or("no such directive")?.apply(self, &arguments),
         }

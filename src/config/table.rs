@@ -45,8 +45,8 @@ directives! {
         shards: usize = "1", Number(1..=256), AtStart;
         io_driver: IoDriver = "auto", DRIVERS, AtStart;
 
-        bind: Vec<String> = "* -::*", List(addresses), AtStart;
-        port: u16 = "6379", PORT, AtStart;
+        bind: Vec<String> = "* -::*", List(addresses);
+        port: u16 = "6379", PORT;
         unixsocket: String = "", Text, AtStart;
         unixsocketperm: u32 = "0", Mode, AtStart;
         tcp_backlog: usize = "511", COUNT, AtStart;
@@ -55,6 +55,25 @@ directives! {
         protected_mode: bool = "yes", YesNo;
         enable_protected_configs: Allowed = "no", ALLOWED, AtStart;
         enable_debug_command: Allowed = "no", ALLOWED, AtStart;
+
+        requirepass: Vec<u8> = "", Text;
+        aclfile: String = "", Text, AtStart;
+        acl_pubsub_default: &'static str = "resetchannels", OneOf("allchannels resetchannels");
+        acllog_max_len: usize = "128", LONG_COUNT;
+        tls_port: u16 = "0", PORT;
+        tls_cert_file: String = "", Text;
+        tls_key_file: String = "", Text;
+        tls_key_file_pass: Vec<u8> = "", Text;
+        tls_ca_cert_file: String = "", Text;
+        tls_ca_cert_dir: String = "", Text;
+        tls_auth_clients: &'static str = "yes", OneOf("no yes optional");
+        tls_protocols: String = "", Text;
+        tls_ciphers: String = "", Text;
+        tls_ciphersuites: String = "", Text;
+        tls_prefer_server_ciphers: bool = "no", YesNo;
+        tls_session_caching: bool = "yes", YesNo;
+        tls_session_cache_size: usize = "20480", COUNT;
+        tls_session_cache_timeout: usize = "300", COUNT;
 
         daemonize: bool = "no", YesNo, AtStart;
         pidfile: String = "", Text, AtStart;
@@ -94,9 +113,6 @@ directives! {
     }
 
     Refused {
-        requirepass: Vec<u8> = "", Text;
-        aclfile: String = "", Text, AtStart;
-        tls_port: u16 = "0", PORT;
         save: Vec<String> = "", List(save_rules);
         appendonly: bool = "no", YesNo;
         shutdown_on_sigint: Vec<&'static str> = "default", SomeOf("default save nosave now force");
@@ -128,27 +144,11 @@ directives! {
         oom_score_adj: &'static str = "no", OneOf("no yes relative absolute");
         oom_score_adj_values: Vec<String> = "0 200 800", List(three_scores);
 
-        acl_pubsub_default: &'static str = "resetchannels", OneOf("allchannels resetchannels");
-        acllog_max_len: usize = "128", LONG_COUNT;
-        tls_auth_clients: &'static str = "yes", OneOf("no yes optional");
-        tls_ca_cert_dir: String = "", Text;
-        tls_ca_cert_file: String = "", Text;
-        tls_cert_file: String = "", Text;
-        tls_ciphers: String = "", Text;
-        tls_ciphersuites: String = "", Text;
         tls_client_cert_file: String = "", Text;
         tls_client_key_file: String = "", Text;
         tls_client_key_file_pass: Vec<u8> = "", Text;
         tls_cluster: bool = "no", YesNo;
-        tls_dh_params_file: String = "", Text;
-        tls_key_file: String = "", Text;
-        tls_key_file_pass: Vec<u8> = "", Text;
-        tls_prefer_server_ciphers: bool = "no", YesNo;
-        tls_protocols: String = "", Text;
         tls_replication: bool = "no", YesNo;
-        tls_session_cache_size: usize = "20480", COUNT;
-        tls_session_cache_timeout: usize = "300", COUNT;
-        tls_session_caching: bool = "yes", YesNo;
 
         dbfilename: String = "dump.rdb", Checked(file_name), Protected;
         rdbchecksum: bool = "yes", YesNo, AtStart;
@@ -242,6 +242,7 @@ directives! {
         crash_log_enabled: bool = "yes", YesNo;
         crash_memcheck_enabled: bool = "yes", YesNo;
         hide_user_data_from_log: bool = "no", YesNo;
+        tls_dh_params_file: String = "", Text;
         enable_module_command: Allowed = "no", ALLOWED, AtStart;
     }
 }

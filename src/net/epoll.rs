@@ -2,13 +2,13 @@
 //! read and write.
 
 use super::sockets::Sockets;
-use super::{Driver, Event, Token};
+use super::{Event, Token, Transport};
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 const WAKER: u64 = u64::MAX;
@@ -52,14 +52,14 @@ impl Epoll {
     /// Sends one piece of output, and brings epoll's interest up to date.
     fn service(&mut self, token: Token) -> rustix::io::Result<()> {
         let socket = &mut self.sockets.open[token as usize];
-        if socket.outbox.len() > 0 {
+        if socket.has_output() {
             match rustix::net::send(&socket.fd, socket.outbox.front(), SendFlags::NOSIGNAL) {
                 Ok(sent) => socket.outbox.advance(sent, &mut self.sockets.spares),
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 Err(error) => return Err(error),
             }
         }
-        let interest = Interest { input: socket.wants_input(), output: socket.outbox.len() > 0 };
+        let interest = Interest { input: socket.wants_input(), output: socket.has_output() };
         if std::mem::replace(&mut socket.state, interest) != interest {
             let mut flags = EventFlags::empty();
             flags.set(EventFlags::IN, interest.input);
@@ -72,7 +72,7 @@ impl Epoll {
     }
 }
 
-impl Driver for Epoll {
+impl Transport for Epoll {
     fn name(&self) -> &'static str {
         "epoll"
     }
@@ -85,8 +85,16 @@ impl Driver for Epoll {
         Ok(token)
     }
 
+    fn fd(&self, token: Token) -> BorrowedFd<'_> {
+        self.sockets.open[token as usize].fd.as_fd()
+    }
+
     fn set_paused(&mut self, token: Token, is_paused: bool) {
         self.sockets.mark_dirty(token).is_paused = is_paused;
+    }
+
+    fn set_corked(&mut self, token: Token, is_corked: bool) {
+        self.sockets.mark_dirty(token).is_corked = is_corked;
     }
 
     fn output(&mut self, token: Token) -> &mut Vec<u8> {

@@ -2,43 +2,120 @@
 
 use crate::base::log;
 use crate::config::Config;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use slab::Slab;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 use std::fs::{self, Permissions};
 use std::io;
+use std::mem::MaybeUninit;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::sync::Mutex;
 use std::time::Duration;
 
-/// Opens every socket that `config` asks for.
-pub fn open_all(config: &Config) -> Result<Vec<Socket>, String> {
-    let backlog = i32::try_from(config.tcp_backlog).unwrap_or(i32::MAX);
-    let mut listeners = Vec::new();
-    for written in config.bind.iter().filter(|_| config.port != 0) {
-        let host = written.strip_prefix('-').unwrap_or(written);
-        match open_tcp(host, config.port, backlog) {
-            Ok(listener) => listeners.push(listener),
-            Err(error) => {
-                let failure = format!("Could not listen on {host}:{}: {error}", config.port);
-                let is_optional =
-                    host != written && error.raw_os_error() == Some(libc::EADDRNOTAVAIL);
-                if !is_optional && error.raw_os_error() != Some(libc::EAFNOSUPPORT) {
-                    return Err(failure);
-                }
-                log::warning(format_args!("{failure}"));
+/// Where the server listens.
+#[derive(Clone, PartialEq)]
+enum Place {
+    /// `host` is as `bind` has it: after a hyphen, it need not be an address of this machine.
+    Tcp {
+        host: String,
+        port: u16,
+        is_tls: bool,
+    },
+    Unix,
+}
+
+fn places(config: &Config) -> Vec<Place> {
+    let ports = [(config.port, false), (config.tls_port, true)];
+    let on_each_host = |(port, is_tls)| {
+        config.bind.iter().map(move |host| Place::Tcp { host: host.clone(), port, is_tls })
+    };
+    let tcp = ports.into_iter().filter(|&(port, _)| port != 0).flat_map(on_each_host);
+    tcp.chain((!config.unixsocket.is_empty()).then_some(Place::Unix)).collect()
+}
+
+/// The listening sockets. As a descriptor, it is readable while a connection waits.
+pub struct Listeners {
+    epoll: OwnedFd,
+    open: Mutex<Slab<(Place, Socket)>>,
+}
+
+impl AsFd for Listeners {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}
+
+impl Listeners {
+    pub fn open(config: &Config) -> Result<Self, String> {
+        let epoll = epoll::create(CreateFlags::CLOEXEC);
+        let epoll = epoll.map_err(|error| format!("Could not watch for connections: {error}"))?;
+        let listeners = Self { epoll, open: Mutex::default() };
+        listeners.follow(config)?;
+        if listeners.open.lock().unwrap().is_empty() {
+            let hint = "see the port, tls-port, bind and unixsocket directives";
+            return Err(format!("Nothing to listen on: {hint}"));
+        }
+        Ok(listeners)
+    }
+
+    /// Listens where `config` says, and nowhere else. Sockets that it still names stay open.
+    pub fn follow(&self, config: &Config) -> Result<(), String> {
+        let (wanted, open) = (places(config), &mut *self.open.lock().unwrap());
+        open.retain(|_, (place, _)| wanted.contains(place));
+        for place in wanted {
+            if open.iter().all(|(_, (other, _))| *other != place)
+                && let Some(socket) = open_at(&place, config)?
+            {
+                let key = EventData::new_u64(open.vacant_key() as u64);
+                epoll::add(&self.epoll, &socket, key, EventFlags::IN)
+                    .map_err(|error| format!("Could not watch for connections: {error}"))?;
+                open.insert((place, socket));
             }
         }
+        Ok(())
     }
-    if !config.unixsocket.is_empty() {
-        let listener = open_unix(&config.unixsocket, config.unixsocketperm, backlog);
-        listeners.push(
-            listener
-                .map_err(|error| format!("Could not listen on {}: {error}", config.unixsocket))?,
-        );
+
+    pub fn close(&self) {
+        self.open.lock().unwrap().clear();
     }
-    if listeners.is_empty() {
-        return Err("Nothing to listen on: see the port, bind and unixsocket directives".into());
+
+    /// Takes one waiting connection. Listeners that have some take turns.
+    pub fn accept(&self) -> io::Result<Accepted> {
+        let (open, mut event) = (self.open.lock().unwrap(), [MaybeUninit::uninit()]);
+        let (ready, _) = epoll::wait(&self.epoll, &mut event, Some(&Default::default()))?;
+        let ready = ready.first().and_then(|event| open.get({ event.data }.u64() as usize));
+        let (place, listener) = ready.ok_or(io::ErrorKind::WouldBlock)?;
+        let (socket, peer) = listener.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
+        let (peer, local) = (peer.as_socket(), socket.local_addr()?.as_socket());
+        Ok(Accepted {
+            socket,
+            peer,
+            local,
+            is_tls: matches!(place, Place::Tcp { is_tls: true, .. }),
+        })
     }
-    Ok(listeners)
+}
+
+/// `None` if the place is one that this machine lacks, and may lack.
+fn open_at(place: &Place, config: &Config) -> Result<Option<Socket>, String> {
+    let backlog = i32::try_from(config.tcp_backlog).unwrap_or(i32::MAX);
+    let Place::Tcp { host: written, port, .. } = place else {
+        let path = &config.unixsocket;
+        let opened = open_unix(path, config.unixsocketperm, backlog);
+        return opened.map(Some).map_err(|error| format!("Could not listen on {path}: {error}"));
+    };
+    let host = written.strip_prefix('-').unwrap_or(written);
+    open_tcp(host, *port, backlog).map(Some).or_else(|error| {
+        let failure = format!("Could not listen on {host}:{port}: {error}");
+        let is_optional = host != written && error.raw_os_error() == Some(libc::EADDRNOTAVAIL);
+        if !is_optional && error.raw_os_error() != Some(libc::EAFNOSUPPORT) {
+            return Err(failure);
+        }
+        log::warning(format_args!("{failure}"));
+        Ok(None)
+    })
 }
 
 fn open_tcp(host: &str, port: u16, backlog: i32) -> io::Result<Socket> {
@@ -79,12 +156,7 @@ pub struct Accepted {
     pub socket: Socket,
     pub peer: Option<SocketAddr>,
     pub local: Option<SocketAddr>,
-}
-
-pub fn accept(listener: &Socket) -> io::Result<Accepted> {
-    let (socket, peer) = listener.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
-    let (peer, local) = (peer.as_socket(), socket.local_addr()?.as_socket());
-    Ok(Accepted { socket, peer, local })
+    pub is_tls: bool,
 }
 
 pub fn tune_tcp(socket: &Socket, keepalive_seconds: u64) -> io::Result<()> {

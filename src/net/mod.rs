@@ -1,14 +1,17 @@
-//! Sockets. Each core has one driver, on io_uring or on epoll, behind the same narrow interface.
+//! Sockets. Each core has one driver, which runs on io_uring or on epoll, and speaks TLS over either.
 
+mod driver;
 mod epoll;
 pub mod listener;
 mod outbox;
 mod sockets;
+pub mod tls;
 mod uring;
 
-use crate::config::IoDriver;
+pub use driver::Driver;
+
 use outbox::Outbox;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
@@ -22,50 +25,37 @@ pub enum Event<'a> {
     Failed(Token),
 }
 
-pub trait Driver {
-    fn name(&self) -> &'static str;
-
-    /// Starts receiving from a non-blocking socket.
-    fn adopt(&mut self, socket: OwnedFd) -> io::Result<Token>;
-
-    /// Stops or resumes receiving. Bytes already on their way may still be delivered.
-    fn set_paused(&mut self, token: Token, is_paused: bool);
-
-    /// Where to append bytes for the peer. They are sent from the next `flush` on.
-    fn output(&mut self, token: Token) -> &mut Vec<u8>;
-
-    /// How many bytes of output the kernel has yet to take.
-    fn unsent(&self, token: Token) -> usize;
-
-    /// Drops any unsent output. No more events come for the token.
-    fn close(&mut self, token: Token);
-
-    /// Starts sending, without waiting for any socket. Returns whether the next `wait` has work
-    /// to do, and so will not sleep.
-    fn flush(&mut self) -> bool;
-
-    /// Waits until there are events, the waker is written to, or `timeout` has passed.
-    fn wait(&mut self, timeout: Option<Duration>);
-
-    /// The next event that `wait` gathered.
-    fn next_event(&mut self) -> Option<Event<'_>>;
+/// A non-blocking connection that is ready for a driver, with its TLS handshake, if any, over.
+pub struct Stream {
+    pub socket: socket2::Socket,
+    pub tls: Option<Box<tls::Session>>,
 }
 
-/// Starts a driver for the calling thread. `waker` is an eventfd that outlives it.
-/// With `Auto`, the second value says why io_uring was passed over.
-pub fn start(
-    choice: IoDriver,
-    waker: BorrowedFd<'static>,
-) -> io::Result<(Box<dyn Driver>, Option<io::Error>)> {
-    let refusal = match choice {
-        IoDriver::Epoll => None,
-        IoDriver::IoUring | IoDriver::Auto => match uring::Uring::new(waker) {
-            Ok(driver) => return Ok((Box::new(driver), None)),
-            Err(error) if matches!(choice, IoDriver::Auto) => Some(error),
-            Err(error) => return Err(io::Error::other(format!("io_uring cannot start: {error}"))),
-        },
-    };
-    let driver = epoll::Epoll::new(waker)
-        .map_err(|error| io::Error::other(format!("epoll cannot start: {error}")))?;
-    Ok((Box::new(driver), refusal))
+impl Stream {
+    /// Sends a short message and closes. A peer that has already gone needs none.
+    pub fn close_with(mut self, message: &[u8]) {
+        match &mut self.tls {
+            None => _ = self.socket.write(message),
+            Some(session) => {
+                _ = session.writer().write(message);
+                session.send_close_notify();
+                _ = session.write_tls(&mut self.socket);
+            }
+        }
+    }
+}
+
+/// What moves a driver's bytes. The methods are those of [`Driver`], without TLS.
+pub(crate) trait Transport {
+    fn name(&self) -> &'static str;
+    fn adopt(&mut self, socket: OwnedFd) -> io::Result<Token>;
+    fn fd(&self, token: Token) -> BorrowedFd<'_>;
+    fn set_paused(&mut self, token: Token, is_paused: bool);
+    fn set_corked(&mut self, token: Token, is_corked: bool);
+    fn output(&mut self, token: Token) -> &mut Vec<u8>;
+    fn unsent(&self, token: Token) -> usize;
+    fn close(&mut self, token: Token);
+    fn flush(&mut self) -> bool;
+    fn wait(&mut self, timeout: Option<Duration>);
+    fn next_event(&mut self) -> Option<Event<'_>>;
 }

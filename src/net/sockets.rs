@@ -10,6 +10,7 @@ pub struct Socket<State> {
     pub fd: OwnedFd,
     pub outbox: Outbox,
     pub is_paused: bool,
+    pub is_corked: bool,
     /// The peer has sent all that it will.
     pub has_ended: bool,
     pub state: State,
@@ -19,6 +20,11 @@ pub struct Socket<State> {
 impl<State> Socket<State> {
     pub fn wants_input(&self) -> bool {
         !self.is_paused && !self.has_ended
+    }
+
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        self.outbox.len() > 0 && !self.is_corked
     }
 }
 
@@ -37,6 +43,7 @@ impl<State: Default> Sockets<State> {
             fd,
             outbox,
             is_paused: false,
+            is_corked: false,
             has_ended: false,
             state,
             is_dirty: false,

@@ -43,6 +43,10 @@ impl Inbox {
         *self = Self { bytes: [bytes, &self.bytes[self.start..]].concat(), ..Self::default() };
     }
 
+    pub fn check_unauthenticated(&self) -> Result<(), ProtocolError> {
+        parse::check_unauthenticated(&self.bytes[self.start..])
+    }
+
     /// The length of the first request, once all of it is here.
     pub fn first_len(&mut self, longest_bulk: usize) -> Result<Option<usize>, ProtocolError> {
         let input = &self.bytes[self.start..];

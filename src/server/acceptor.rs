@@ -5,37 +5,42 @@ use super::shared::{Message, Shared};
 use crate::base::log;
 use crate::commands::status::Counter;
 use crate::commands::{Host, Origin};
-use crate::config::Config;
+use crate::net::Stream;
 use crate::net::listener::{self, Accepted};
+use crate::net::tls::{self, Handshakes};
 use rustix::event::{PollFd, PollFlags, poll};
 use socket2::Socket;
 use std::fs::File;
+use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 const FULL: &str = "-ERR max number of clients reached\r\n";
 const PROTECTED: &str = "-DENIED Redis is running in protected mode, in which a server with no password takes \
-    connections from this machine only. Once it is out of reach of untrusted networks, set 'protected-mode no' \
-    in its configuration, or with CONFIG SET from this machine.\r\n";
-/// One listener's turn, before the others and the signals are looked at again.
+    connections from this machine only. From this machine or in its configuration, either set 'requirepass' \
+    or, once it is out of reach of untrusted networks, 'protected-mode no'.\r\n";
+/// How many are accepted before the signals are looked at again.
 const MOST_ACCEPTED_AT_ONCE: usize = 256;
+const CORES_PER_HANDSHAKE_THREAD: usize = 2;
 
 struct Acceptor<'a> {
-    shared: &'a Shared,
+    shared: &'a Arc<Shared>,
     next_id: u64,
+    /// Started by the first TLS connection.
+    handshakes: Option<Arc<Handshakes>>,
     /// Given up when descriptors run out, so that a client can still be told why it is turned away.
     spare: Option<File>,
 }
 
 /// Returns when the server is to stop.
-pub fn run(shared: &Shared, listeners: &[Socket], stop_signals: &OwnedFd) {
-    let mut acceptor = Acceptor { shared, next_id: 1, spare: File::open("/dev/null").ok() };
-    let fds = [stop_signals.as_fd(), shared.main_waker]
-        .into_iter()
-        .chain(listeners.iter().map(AsFd::as_fd));
-    let mut watched: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+pub fn run(shared: &Arc<Shared>, stop_signals: &OwnedFd) {
+    let spare = File::open("/dev/null").ok();
+    let mut acceptor = Acceptor { shared, next_id: 1, handshakes: None, spare };
+    let mut watched = [stop_signals.as_fd(), shared.main_waker, shared.entrance.listeners.as_fd()]
+        .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
     while !shared.is_stopping() {
         if poll(&mut watched, None).is_err() {
             continue;
@@ -44,58 +49,49 @@ pub fn run(shared: &Shared, listeners: &[Socket], stop_signals: &OwnedFd) {
             log::warning(format_args!("Received a signal to stop"));
             return shared.shut_down();
         }
-        for (listener, _) in
-            listeners.iter().zip(&watched[2..]).filter(|(_, fd)| !fd.revents().is_empty())
-        {
-            acceptor.accept_from(listener);
-        }
+        acceptor.accept_waiting();
     }
 }
 
 impl Acceptor<'_> {
-    fn accept_from(&mut self, listener: &Socket) {
+    fn accept_waiting(&mut self) {
         for _ in 0..MOST_ACCEPTED_AT_ONCE {
-            match listener::accept(listener) {
-                Ok(accepted) => self.admit(accepted, &self.shared.config()),
-                Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => return,
+            match self
+                .shared
+                .entrance
+                .listeners
+                .accept()
+                .and_then(|accepted| self.receive(accepted))
+            {
+                Ok(()) => {}
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
-                    return self.turn_away_without_descriptors(listener);
+                    return self.turn_away_without_descriptors();
                 }
                 Err(error) => log::verbose(format_args!("Could not accept a connection: {error}")),
             }
         }
     }
 
-    fn turn_away_without_descriptors(&mut self, listener: &Socket) {
+    fn turn_away_without_descriptors(&mut self) {
         self.spare = None;
-        match listener.accept() {
-            Ok((socket, _)) => self.refuse(&socket, FULL),
+        match self.shared.entrance.listeners.accept() {
+            Ok(Accepted { socket, .. }) => refuse(self.shared, Stream { socket, tls: None }, FULL),
             // The listener may stay readable, and must not be polled in a tight loop.
             Err(_) => std::thread::sleep(Duration::from_millis(10)),
         }
         self.spare = File::open("/dev/null").ok();
     }
 
-    fn refuse(&self, socket: &Socket, error: &str) {
-        self.shared.status.cores[0].add(Counter::ConnectionsRejected, 1);
-        // A client that has already gone needs no reason.
-        _ = socket.send(error.as_bytes());
-    }
-
-    fn admit(&mut self, accepted: Accepted, config: &Config) {
-        let Accepted { socket, peer, local } = accepted;
-        let status = &self.shared.status;
-        if status.connections() >= config.maxclients {
-            return self.refuse(&socket, FULL);
+    fn receive(&mut self, Accepted { socket, peer, local, is_tls }: Accepted) -> io::Result<()> {
+        let (shared, config) = (self.shared, self.shared.config());
+        let in_handshake = self.handshakes.as_ref().map_or(0, |handshakes| handshakes.unfinished());
+        if in_handshake + shared.status.connections() >= config.maxclients {
+            refuse(shared, Stream { socket, tls: None }, FULL);
+            return Ok(());
         }
-        let is_local = peer.is_none_or(|peer| peer.ip().to_canonical().is_loopback());
-        if config.protected_mode && !is_local {
-            return self.refuse(&socket, PROTECTED);
-        }
-        if peer.is_some()
-            && let Err(error) = listener::tune_tcp(&socket, config.tcp_keepalive as u64)
-        {
-            return log::verbose(format_args!("Could not set up a connection: {error}"));
+        if peer.is_some() {
+            listener::tune_tcp(&socket, config.tcp_keepalive as u64)?;
         }
         let describe = |address: Option<SocketAddr>| {
             address.map_or_else(|| format!("{}:0", config.unixsocket), |a| a.to_string())
@@ -106,17 +102,55 @@ impl Acceptor<'_> {
             address: describe(peer),
             local_address: describe(local),
             is_unix: peer.is_none(),
-            is_local,
-            connected_at: self.shared.now(),
+            is_local: peer.is_none_or(|peer| peer.ip().to_canonical().is_loopback()),
+            connected_at: shared.now(),
         };
-        // Ties go round, so that short-lived connections are spread as well.
-        let cores = status.cores.len();
-        let in_turn = (0..cores).map(|offset| (self.next_id as usize + offset) % cores);
-        let core =
-            in_turn.min_by_key(|&core| status.cores[core].connections.load(Relaxed)).unwrap_or(0);
         self.next_id += 1;
-        status.cores[core].connections.fetch_add(1, Relaxed);
-        status.cores[core].add(Counter::ConnectionsReceived, 1);
-        self.shared.post(core, Message::Adopt(socket.into(), origin));
+        if is_tls {
+            return self.begin_handshake(socket, origin);
+        }
+        admit(shared, Stream { socket, tls: None }, origin);
+        Ok(())
     }
+
+    fn begin_handshake(&mut self, socket: Socket, origin: Origin) -> io::Result<()> {
+        let shared = Arc::clone(self.shared);
+        let session = tls::accept(shared.entrance.tls().ok_or(io::ErrorKind::NotConnected)?)?;
+        let threads = shared.desks.len().div_ceil(CORES_PER_HANDSHAKE_THREAD);
+        let handshakes = match &self.handshakes {
+            Some(handshakes) => handshakes,
+            None => self.handshakes.insert(Handshakes::start(threads)?),
+        };
+        handshakes.begin(socket, session, move |outcome| match outcome {
+            Ok(stream) => admit(&shared, stream, origin),
+            Err(error) => {
+                // A health check that connects and leaves is no cause for a warning.
+                let is_tls_fault = error.kind() == io::ErrorKind::Other;
+                let level = if is_tls_fault { log::Level::Warning } else { log::Level::Verbose };
+                log::at(
+                    level,
+                    format_args!("The TLS handshake with {} failed: {error}", origin.address),
+                );
+            }
+        })
+    }
+}
+
+fn refuse(shared: &Shared, stream: Stream, error: &str) {
+    shared.status.cores[0].add(Counter::ConnectionsRejected, 1);
+    stream.close_with(error.as_bytes());
+}
+
+fn admit(shared: &Shared, stream: Stream, origin: Origin) {
+    let has_no_password = || shared.entrance.users.default_user().takes_any_password();
+    if !origin.is_local && shared.config().protected_mode && has_no_password() {
+        return refuse(shared, stream, PROTECTED);
+    }
+    // Ties go round, so that short-lived connections are spread as well.
+    let cores = &shared.status.cores;
+    let in_turn = (0..cores.len()).map(|offset| (origin.id as usize + offset) % cores.len());
+    let core = in_turn.min_by_key(|&core| cores[core].connections.load(Relaxed)).unwrap_or(0);
+    cores[core].connections.fetch_add(1, Relaxed);
+    cores[core].add(Counter::ConnectionsReceived, 1);
+    shared.post(core, Message::Adopt(stream, origin));
 }

@@ -4,18 +4,20 @@ mod acceptor;
 mod batch;
 mod clock;
 mod core;
+mod entrance;
 mod outlet;
 mod process;
 mod shared;
 
 use self::core::Core;
 use crate::base::log;
-use crate::commands::{Host, table};
+use crate::commands::Host;
 use crate::config::Config;
 use crate::keyspace::reclaim;
-use crate::net::{self, listener};
+use crate::net::Driver;
 use crate::scripting;
 use batch::Port;
+use entrance::Entrance;
 use shared::Shared;
 use std::ffi::CString;
 use std::fs;
@@ -41,9 +43,8 @@ pub fn run(mut config: Config) -> Result<(), String> {
     }
     log::notice(format_args!("minium {VERSION} is starting, with {} shards", config.shards));
     config.warnings().iter().for_each(|warning| log::warning(format_args!("{warning}")));
-    table::rename(&config.runtime.renames)?;
     fit_maxclients(&mut config)?;
-    let listeners = listener::open_all(&config)?;
+    let entrance = Entrance::open(&config)?;
     if config.daemonize {
         process::daemonize().map_err(|error| format!("Could not detach: {error}"))?;
     }
@@ -52,12 +53,12 @@ pub fn run(mut config: Config) -> Result<(), String> {
     let own_files = write_own_files(&config);
 
     reclaim::start();
-    let served = start_cores(config).map(|shared| {
+    let served = start_cores(config, entrance).map(|shared| {
         log::notice(format_args!("Ready to accept connections"));
         notify_supervisor("READY=1");
-        acceptor::run(&shared, &listeners, &stop_signals);
+        acceptor::run(&shared, &stop_signals);
         notify_supervisor("STOPPING=1");
-        drop(listeners);
+        shared.entrance.listeners.close();
         shared.meet_to_stop();
         log::warning(format_args!("minium has stopped"));
     });
@@ -107,10 +108,10 @@ fn notify_supervisor(state: &str) {
 }
 
 /// Returns once every core has its driver.
-fn start_cores(config: Config) -> Result<Arc<Shared>, String> {
+fn start_cores(config: Config, entrance: Entrance) -> Result<Arc<Shared>, String> {
     let processors = process::processors_for(config.shards);
     let (shared, ports) =
-        Shared::new(config).map_err(|error| format!("Could not start: {error}"))?;
+        Shared::new(config, entrance).map_err(|error| format!("Could not start: {error}"))?;
     let mut has_fallen_back = false;
     for port in ports {
         let (report, started) = mpsc::channel();
@@ -142,7 +143,7 @@ fn run_core(shared: &Shared, port: Port, processor: Option<usize>, report: &Repo
     if let Some(Err(error)) = processor.map(process::pin_to) {
         log::warning(format_args!("Could not pin core {}: {error}", port.core()));
     }
-    match net::start(shared.config().io_driver, shared.desks[port.core()].waker) {
+    match Driver::start(shared.config().io_driver, shared.desks[port.core()].waker) {
         Ok((driver, refusal)) => {
             shared.status.cores[port.core()].io_driver.get_or_init(|| driver.name());
             _ = report.send(Ok(refusal));

@@ -2,8 +2,10 @@
 
 use super::batch::{Mesh, Port};
 use super::clock::Clock;
+use super::entrance::Entrance;
 use super::outlet::{Bundle, Outlet};
 use super::process;
+use crate::acl::Users;
 use crate::base::{UnixMs, log};
 use crate::commands::stats;
 use crate::commands::status::Status;
@@ -12,6 +14,7 @@ use crate::config::{Config, set_failure};
 use crate::keyspace::Shard;
 use crate::keyspace::waiters::Owner;
 use crate::keyspace::watch::Watch;
+use crate::net::Stream;
 use crate::pubsub::Audience;
 use rustix::event::{EventfdFlags, eventfd};
 use std::io;
@@ -20,13 +23,17 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Barrier, Mutex};
 
 pub enum Message {
-    Adopt(OwnedFd, Origin),
+    Adopt(Stream, Origin),
     Deliver(Delivery),
     /// The outlet has let out the replies of the batch with this number.
     Answer(u64),
     Disconnect(Owner),
     ForgetWatch(Arc<Watch>),
     Task(Task),
+    NewRules,
+    /// The connection waits for every core to let go of this.
+    RollCall(Arc<Owner>),
+    RollCalled(Owner),
 }
 
 /// Output for connections that did not just ask for it.
@@ -73,6 +80,7 @@ pub struct Shared {
     pub mesh: Arc<Mesh>,
     pub desks: Box<[Desk]>,
     pub status: Status,
+    pub entrance: Entrance,
     pub audience: Audience,
     pub outlet: Outlet,
     pub clock: Clock,
@@ -96,7 +104,7 @@ fn wake(waker: BorrowedFd<'_>) {
 
 impl Shared {
     /// Makes the shards and the mesh, and returns each core's port with it.
-    pub fn new(config: Config) -> io::Result<(Arc<Self>, Vec<Port>)> {
+    pub fn new(config: Config, entrance: Entrance) -> io::Result<(Arc<Self>, Vec<Port>)> {
         let wakers = (0..config.shards).map(|_| new_waker()).collect::<io::Result<Vec<_>>>()?;
         let desk = |&waker| Desk {
             waker,
@@ -112,6 +120,7 @@ impl Shared {
         let shared = Self {
             mesh: Arc::clone(ports[0].mesh()),
             desks,
+            entrance,
             status: Status::new(config.shards, clock.read().unix()),
             audience: Audience::default(),
             outlet: Outlet::default(),
@@ -194,6 +203,14 @@ impl Host for Shared {
         self.ring_all();
     }
 
+    fn users(&self) -> &Users {
+        &self.entrance.users
+    }
+
+    fn spread_new_rules(&self) {
+        (0..self.desks.len()).for_each(|core| self.post(core, Message::NewRules));
+    }
+
     fn now(&self) -> UnixMs {
         self.clock.read().unix()
     }
@@ -208,6 +225,12 @@ impl Host for Shared {
         if config.dir != current.dir {
             std::env::set_current_dir(&config.dir)
                 .map_err(|error| set_failure("dir", &error.to_string()))?;
+        }
+        let followed = self.entrance.reconfigure(current, &config);
+        followed.inspect_err(|_| _ = std::env::set_current_dir(&current.dir))?;
+        if config.requirepass != current.requirepass {
+            self.entrance.users.follow_requirepass(&config);
+            self.spread_new_rules();
         }
         log::set_level(config.loglevel);
         stats::configure(&config);

@@ -6,6 +6,7 @@ pub mod differential;
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod acl;
 mod bitmaps;
 mod command_table;
 mod debug;

@@ -8,7 +8,7 @@ mod value;
 use std::time::{Duration, Instant};
 
 pub use client::{Client, encode};
-pub use server::{Launch, Server};
+pub use server::{Launch, Server, reserve_port};
 pub use value::{Bytes, Value};
 
 /// How long a test waits for something that should be prompt. It only ends a test that hangs.

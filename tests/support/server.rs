@@ -105,7 +105,7 @@ impl Launch {
 
 /// A socket that is bound but does not listen keeps the kernel from giving its port to anyone
 /// else, while SO_REUSEADDR still lets the server listen there. So parallel tests cannot collide.
-fn reserve_port() -> (Socket, u16) {
+pub fn reserve_port() -> (Socket, u16) {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None).expect("a socket");
     socket.set_reuse_address(true).expect("SO_REUSEADDR");
     socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).expect("a free port");

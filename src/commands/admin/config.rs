@@ -40,6 +40,7 @@ fn get(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Rep
 fn set(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let (changes, []) = args.from(2).as_chunks() else { return Err(Error::SYNTAX) };
     client.host.reconfigure(client.config.with(changes, client.session.card.origin.is_local)?)?;
+    client.session.awaits_every_core |= changes.iter().any(|[name, _]| name.is("requirepass"));
     reply.ok();
     Ok(())
 }
@@ -47,7 +48,7 @@ fn set(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Rep
 fn rewrite(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     let path = client.config.file.as_deref();
     let path = path.ok_or(Error::Fixed("ERR The server is running without a config file"))?;
-    client.config.rewrite(path).map_err(|cause| {
+    client.config.rewrite(path, |saved| client.host.users().lines_for(saved)).map_err(|cause| {
         log::warning(format_args!("CONFIG REWRITE failed: {cause}"));
         format!("ERR Rewriting config file: {cause}")
     })?;

@@ -1,6 +1,7 @@
 //! CLIENT: naming, listing and ending connections.
 
 use super::tracking;
+use crate::acl::Users;
 use crate::base::UnixMs;
 use crate::commands::prelude::*;
 use crate::commands::table::quotable;
@@ -85,14 +86,14 @@ fn setinfo(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outco
     Ok(())
 }
 
-fn describe(card: &Card, now: UnixMs) -> String {
+pub fn describe(card: &Card, now: UnixMs) -> String {
     let (origin, profile) = (&card.origin, card.profile.lock().unwrap());
     let flags = [(waiters::of_client(origin.id).is_some(), 'b'), (origin.is_unix, 'U')];
     let flags: String =
         flags.into_iter().filter_map(|(holds, letter)| holds.then_some(letter)).collect();
     format!(
         "id={} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub=0 psub=0 ssub=0 multi=-1 watch=0 \
-         cmd={} user=default redir=-1 resp={} lib-name={} lib-ver={}\n",
+         cmd={} user={} redir=-1 resp={} lib-name={} lib-ver={}\n",
         origin.id,
         origin.address,
         origin.local_address,
@@ -103,6 +104,7 @@ fn describe(card: &Card, now: UnixMs) -> String {
         if flags.is_empty() { "N" } else { &flags },
         profile.db,
         card.last_command().map_or("NULL", |command| command.name),
+        String::from_utf8_lossy(&card.login.lock().unwrap().user().name),
         2 + u8::from(profile.resp3),
         profile.library_name,
         profile.library_version,
@@ -162,7 +164,7 @@ fn kill(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut R
         cards.first().ok_or(Error::Fixed("ERR No such client"))?;
         reply.ok();
     } else {
-        if keep_matching(&mut cards, args.from(2), db.now())? {
+        if keep_matching(&mut cards, args.from(2), client.host.users(), db.now())? {
             cards.retain(|card| card.owner.id != own_id);
         }
         reply.count(cards.len());
@@ -181,6 +183,7 @@ fn kill(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut R
 fn keep_matching(
     cards: &mut Vec<Arc<Card>>,
     filters: &[&[u8]],
+    users: &Users,
     now: UnixMs,
 ) -> Result<bool, Error> {
     let mut spares_caller = true;
@@ -204,7 +207,9 @@ fn keep_matching(
             b"type" => keep_of_type(cards, value)?,
             b"addr" => cards.retain(|card| card.origin.address.as_bytes() == value),
             b"laddr" => cards.retain(|card| card.origin.local_address.as_bytes() == value),
-            b"user" if value == b"default" => {}
+            b"user" if users.get(value).is_some() => {
+                cards.retain(|card| *card.login.lock().unwrap().user().name == *value);
+            }
             b"user" => {
                 return Err(Error::joined(&[
                     b"ERR No such user '",

@@ -1,7 +1,9 @@
 //! Opening, probing and ending a conversation.
 
 use super::clients::checked_name;
+use crate::acl::{Context, DEFAULT_USER, Login, Reason, Refusal};
 use crate::commands::Client;
+use crate::commands::acl::record_refusal;
 use crate::commands::keys::database_index;
 use crate::commands::prelude::*;
 use crate::commands::status::REDIS_VERSION;
@@ -48,23 +50,29 @@ fn select(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcom
     Ok(())
 }
 
-/// The one user is `default`, who takes any password.
-fn log_in(user: &[u8]) -> Outcome {
-    match user {
-        b"default" => Ok(()),
-        _ => Err(Error::Fixed("WRONGPASS invalid username-password pair or user is disabled.")),
-    }
+fn log_in(client: &mut Client<'_>, command: &[u8], [name, password]: [&[u8]; 2]) -> Outcome {
+    let Some(login) = Login::with_password(client.host.users(), name, password) else {
+        let refusal = Refusal::new(Reason::Auth, Context::TopLevel, command, name);
+        record_refusal(client.host, &client.session.card, refusal);
+        return Err(Error::Fixed("WRONGPASS invalid username-password pair or user is disabled."));
+    };
+    client.session.set_login(login);
+    Ok(())
 }
 
-fn auth(_: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    match args.from(1) {
-        [_] => Err(Error::Fixed(
-            "ERR AUTH <password> called without any password configured for the default user. \
-             Are you sure your configuration is correct?",
-        )),
-        [user, _] => log_in(user).map(|()| reply.ok()),
-        _ => Err(Error::SYNTAX),
-    }
+fn auth(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let credentials = match *args.from(1) {
+        [_] if client.host.users().default_user().takes_any_password() => {
+            return Err(Error::Fixed(
+                "ERR AUTH <password> called without any password configured for the default user. \
+                 Are you sure your configuration is correct?",
+            ));
+        }
+        [password] => [DEFAULT_USER, password],
+        [name, password] => [name, password],
+        _ => return Err(Error::SYNTAX),
+    };
+    log_in(client, args[0], credentials).map(|()| reply.ok())
 }
 
 fn hello(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
@@ -76,11 +84,11 @@ fn hello(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome
             return Err(Error::Fixed("ERR Protocol version is not an integer or out of range"));
         }
     };
-    let (mut user, mut name, mut words) = (None, None, args.get(2..).unwrap_or_default());
+    let (mut credentials, mut name, mut words) = (None, None, args.get(2..).unwrap_or_default());
     while let [option, rest @ ..] = words {
         words = match rest {
-            [login, _, rest @ ..] if option.is("auth") => {
-                user = Some(*login);
+            [user, password, rest @ ..] if option.is("auth") => {
+                credentials = Some([*user, *password]);
                 rest
             }
             [chosen, rest @ ..] if option.is("setname") => {
@@ -96,7 +104,14 @@ fn hello(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome
             }
         };
     }
-    user.map(log_in).transpose()?;
+    credentials.map(|credentials| log_in(client, args[0], credentials)).transpose()?;
+    if client.session.must_authenticate() {
+        return Err(Error::Fixed(
+            "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO \
+             <proto> AUTH <user> <pass> option can be used to authenticate the client and select the \
+             RESP protocol version at the same time",
+        ));
+    }
     if let Some(name) = name {
         client.session.card.profile.lock().unwrap().name = name;
     }

@@ -4,6 +4,8 @@ mod clients;
 mod handshake;
 mod tracking;
 
+pub use clients::describe as describe_client;
+
 use super::prelude::*;
 
 pub const COMMANDS: &[&[Command]] = &[handshake::COMMANDS, clients::COMMANDS];

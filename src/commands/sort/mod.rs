@@ -14,6 +14,7 @@ use crate::value::list::{End, Limit, List};
 use crate::value::set::{Element, Set};
 use crate::value::sorted_set::SortedSet;
 use options::Options;
+pub use options::first_pattern_option;
 use std::ops::Range;
 
 pub const COMMANDS: &[&[Command]] = &[&[

@@ -52,6 +52,18 @@ pub fn reads_other_keys(words: &[&[u8]]) -> bool {
     })
 }
 
+/// If this is a SORT, the name of its first option that takes the right to read every key.
+pub fn first_pattern_option(command: &Command, words: &[&[u8]]) -> Option<&'static str> {
+    if !matches!(command.name, "sort" | "sort_ro") {
+        return None;
+    }
+    clauses(words).find_map(|clause| match clause {
+        Clause::By(text) => matches!(Pattern::parse(text), Pattern::Key { .. }).then_some("BY"),
+        Clause::Get(_) => Some("GET"),
+        _ => None,
+    })
+}
+
 #[derive(Default)]
 pub struct Options<'a> {
     pub descending: bool,

@@ -3,14 +3,14 @@
 mod buffers;
 
 use super::sockets::Sockets;
-use super::{Driver, Event, Token};
+use super::{Event, Token, Transport};
 use buffers::Buffers;
 use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use rustix::net::Shutdown;
 use std::io;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 /// Rings count against the memlock limit. These take 40 KB, so 8 MB is enough for 200 cores.
@@ -96,11 +96,12 @@ impl Uring {
             return;
         }
         let fd = Fd(socket.fd.as_raw_fd());
-        let (wants_input, state) = (socket.wants_input(), &mut socket.state);
+        let (wants_input, has_output) = (socket.wants_input(), socket.has_output());
+        let state = &mut socket.state;
         let arms = wants_input && !state.receive;
         let cancels = !wants_input && state.receive && !state.cancel;
         (state.receive, state.cancel) = (state.receive | arms, state.cancel | cancels);
-        if !state.send && socket.outbox.len() > 0 {
+        if !state.send && has_output {
             state.send = true;
             self.has_new_sends = true;
             let bytes = socket.outbox.front();
@@ -139,7 +140,7 @@ fn check(entered: io::Result<usize>) {
     }
 }
 
-impl Driver for Uring {
+impl Transport for Uring {
     fn name(&self) -> &'static str {
         "io_uring"
     }
@@ -150,8 +151,16 @@ impl Driver for Uring {
         Ok(token)
     }
 
+    fn fd(&self, token: Token) -> BorrowedFd<'_> {
+        self.sockets.open[token as usize].fd.as_fd()
+    }
+
     fn set_paused(&mut self, token: Token, is_paused: bool) {
         self.sockets.mark_dirty(token).is_paused = is_paused;
+    }
+
+    fn set_corked(&mut self, token: Token, is_corked: bool) {
+        self.sockets.mark_dirty(token).is_corked = is_corked;
     }
 
     fn output(&mut self, token: Token) -> &mut Vec<u8> {

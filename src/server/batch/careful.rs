@@ -75,6 +75,7 @@ impl Router<'_, '_> {
 
     fn hosted_manner(&mut self) -> Manner {
         self.batch.may_push = true;
+        self.user = self.user.take().or_else(|| self.client.session.restricted_user());
         // Its own messages follow its replies, and must not follow those of its later commands.
         self.is_barrier |= self.client.session.is_subscribed;
         if self.manner == Manner::Plain { Manner::Hosted } else { self.manner }

@@ -197,8 +197,9 @@ impl<'a> Executor<'a> {
         self.set_cause(op);
         let args = Args::hashed(self.words(op), op.hash);
         let (db, reply, common) = (&mut self.db, &mut self.output.reply, self.common);
-        let card = common.runs[usize::from(op.run)].card.as_ref().expect("the router left it");
-        self.caller.on_behalf_of(card, op.manner == Manner::Tracked, |caller| {
+        let run = &common.runs[usize::from(op.run)];
+        let card = run.card.as_ref().expect("the router left it");
+        self.caller.on_behalf_of(card, &run.user, op.manner == Manner::Tracked, |caller| {
             let outcome = match op.command.run {
                 // One piece of a split command has a handler of its own.
                 Run::Data(_) => (op.handler)(db, &args, reply),

@@ -3,6 +3,7 @@
 
 mod careful;
 mod execute;
+mod guarded;
 mod merge;
 mod names;
 mod route;
@@ -13,6 +14,7 @@ pub use execute::execute;
 pub use names::Names;
 pub use withdraw::Withdrawn;
 
+use crate::acl::User;
 use crate::commands::stats::meter::Pace;
 use crate::commands::table::{Command, DataHandler};
 use crate::commands::transactions::Job;
@@ -124,6 +126,8 @@ pub struct Run {
     pub is_barrier: bool,
     /// Only if one of its operations is not plain.
     card: Option<Arc<Card>>,
+    /// Only if a script or a transaction must be held to their rules.
+    user: Option<Arc<User>>,
     is_listening: bool,
     is_repeatable: bool,
     has_ops: bool,

@@ -1,11 +1,21 @@
 //! A core's cache of command names as clients spell them, so that most lookups are two comparisons.
 
+use crate::commands::acl::permission::Simple;
 use crate::commands::table::{self, Command};
 
 /// A name of 3 to 16 bytes: its first and last bytes, which overlap to cover it, and its length.
-type Spelling = (u64, u64, usize);
+type Spelling = (u64, u64, u8);
 
-pub struct Names([Option<(Spelling, &'static Command)>; 128]);
+#[derive(Clone, Copy)]
+struct Entry {
+    first: u64,
+    last: u64,
+    len: u8,
+    command: &'static Command,
+    simple: Option<Simple>,
+}
+
+pub struct Names([Option<Entry>; 128]);
 
 #[inline(always)]
 fn spelling(name: &[u8]) -> Option<Spelling> {
@@ -20,7 +30,7 @@ fn spelling(name: &[u8]) -> Option<Spelling> {
         }
         _ => return None,
     };
-    Some((first, last, name.len()))
+    Some((first, last, name.len() as u8))
 }
 
 impl Default for Names {
@@ -33,17 +43,25 @@ impl Names {
     /// The command called `name`, unless it is unknown, has subcommands, or is too long to cache.
     #[inline(always)]
     pub fn find(&mut self, name: &[u8]) -> Option<&'static Command> {
-        let spelling = spelling(name)?;
-        let mixed = (spelling.0 ^ spelling.1.rotate_left(29)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        let entry = &mut self.0[(mixed >> 57) as usize];
-        match *entry {
-            Some((cached, command)) if cached == spelling => Some(command),
-            _ => {
-                std::hint::cold_path();
-                let command = table::find(name).filter(|command| command.subcommands.is_empty())?;
-                *entry = Some((spelling, command));
-                Some(command)
-            }
+        self.entry(name).map(|entry| entry.command)
+    }
+
+    /// As `find`, for a command that the access rules can check quickly.
+    #[inline(always)]
+    pub fn find_simple(&mut self, name: &[u8]) -> Option<(&'static Command, Simple)> {
+        self.entry(name).and_then(|entry| Some((entry.command, entry.simple?)))
+    }
+
+    #[inline(always)]
+    fn entry(&mut self, name: &[u8]) -> Option<&Entry> {
+        let (first, last, len) = spelling(name)?;
+        let mixed = (first ^ last.rotate_left(29)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let slot = &mut self.0[(mixed >> 57) as usize];
+        if slot.as_ref().is_none_or(|it| (it.first, it.last, it.len) != (first, last, len)) {
+            std::hint::cold_path();
+            let command = table::find(name).filter(|command| command.subcommands.is_empty())?;
+            *slot = Some(Entry { first, last, len, command, simple: Simple::of(command) });
         }
+        slot.as_ref()
     }
 }

@@ -3,13 +3,14 @@
 use super::merge::{Action, Source};
 use super::timing::Split;
 use super::{Batch, Manner, NO_COMMAND, Names, Op, Run, nothing};
+use crate::acl::User;
 use crate::base::log;
 use crate::commands::admission::{self, Restrictions};
 use crate::commands::stats::meter;
 use crate::commands::table::{self, Combine, Command, DataHandler, Route};
 use crate::commands::{Args, Client, Error, Outcome, Word};
 use crate::keyspace::{Key, ShardSet};
-use crate::resp::Reply;
+use crate::resp::{ProtocolError, Reply};
 use arrayvec::ArrayVec;
 use std::ops::Range;
 use std::sync::Arc;
@@ -41,8 +42,9 @@ pub(super) struct Router<'a, 'c> {
     pub is_repeatable: bool,
     pub has_changed_session: bool,
     /// Something has happened that the fast path does not look for.
-    is_interrupted: bool,
+    pub is_interrupted: bool,
     pub needs_card: bool,
+    pub user: Option<Arc<User>>,
 }
 
 /// The shards that a command needs, and the keys to prefetch for it.
@@ -101,10 +103,12 @@ impl Batch {
             has_changed_session: false,
             is_interrupted: false,
             needs_card: false,
+            user: None,
         };
         let (commands, last_command) = router.route_all(names);
         let Router { is_barrier, is_repeatable, needs_card, has_changed_session, .. } = router;
         *is_gathering = router.is_gathering;
+        let user = router.user;
         if has_changed_session {
             client.session.update_profile();
         }
@@ -113,6 +117,7 @@ impl Batch {
             self.common.runs.push(Run {
                 owner,
                 card: needs_card.then(|| Arc::clone(&client.session.card)),
+                user,
                 is_barrier,
                 is_listening,
                 is_repeatable: is_repeatable && !client.session.is_closing,
@@ -132,7 +137,16 @@ impl Router<'_, '_> {
     fn route_all(&mut self, names: &mut Names) -> (u64, Option<&'static Command>) {
         let longest_bulk = self.client.config.proto_max_bulk_len;
         let (mut commands, mut last_command) = (0, None);
-        while !(self.is_barrier || self.is_held_back || self.client.session.is_closing) {
+        while self.may_go_on() {
+            if !self.client.session.is_free() {
+                let mut last_guarded = last_command;
+                commands += self.route_guarded(names, &mut last_guarded);
+                last_command = last_guarded;
+                if !self.client.session.is_free() {
+                    break;
+                }
+                continue;
+            }
             let is_plain = self.client.session.is_plain() && self.restrictions.is_empty();
             self.is_interrupted = false;
             while !self.is_interrupted {
@@ -144,16 +158,24 @@ impl Router<'_, '_> {
                         self.is_interrupted = true;
                     }
                     Ok(None) => return (commands, last_command),
-                    Err(error) => {
-                        meter::rejected(None, &error.text());
-                        self.reply_now(|reply| reply.error(&error.text()));
-                        (self.client.session.is_closing, self.is_interrupted) = (true, true);
-                    }
+                    Err(error) => self.end_on(&error),
                 }
                 commands += 1;
             }
         }
         (commands - u64::from(self.is_held_back), last_command)
+    }
+
+    #[inline(always)]
+    pub fn may_go_on(&self) -> bool {
+        !(self.is_barrier || self.is_held_back || self.client.session.is_closing)
+    }
+
+    #[cold]
+    pub fn end_on(&mut self, error: &ProtocolError) {
+        meter::rejected(None, &error.text());
+        self.reply_now(|reply| reply.error(&error.text()));
+        (self.client.session.is_closing, self.is_interrupted) = (true, true);
     }
 
     #[inline(always)]
@@ -237,6 +259,8 @@ impl Router<'_, '_> {
         self.is_repeatable &=
             matches!(command.name, "ping" | "echo" | "script|kill" | "function|kill");
         self.has_changed_session |= command.name == "multi";
+        // A run's scripts and transactions all have one user.
+        self.is_barrier |= self.needs_card && matches!(command.name, "auth" | "hello" | "reset");
         let (outcome, nanos) = meter::time(|| handler(self.client, &Args::new(words), reply));
         let sender = (self.client.host.status(), self.client.session.card.owner.id);
         meter::record(command, nanos, words, sender);

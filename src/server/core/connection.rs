@@ -1,16 +1,19 @@
 //! A connection's state on its core, and its life from adoption to close.
 
 use super::Core;
+use crate::acl::Login;
 use crate::base::{UnixMs, log};
 use crate::commands::status::Counter;
 use crate::commands::{Card, Origin, Session};
+use crate::config::Config;
 use crate::keyspace::waiters::{Owner, Waiter};
-use crate::net::Token;
-use crate::resp::Inbox;
+use crate::net::{Stream, Token};
+use crate::resp::{Inbox, ProtocolError};
 use std::ops::{Index, IndexMut};
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+
+const MOST_UNSENT_TO_STRANGER: usize = 32 << 10;
 
 /// Whether a connection's next request may be parsed.
 pub enum Gate {
@@ -18,6 +21,8 @@ pub enum Gate {
     /// Not until the batch with its last command is finished.
     Barrier,
     Blocked(Arc<Waiter>),
+    /// Not until every core has seen the change that it made.
+    RollCall,
     /// Never. It is closed when no batch refers to it, and what it has not been sent is lost.
     Dropped,
 }
@@ -68,6 +73,15 @@ impl Connection {
     pub fn may_parse(&self) -> bool {
         matches!(self.gate, Gate::Open) && !self.session.is_closing
     }
+
+    /// The length of the first request in its inbox, once all of that is here.
+    #[inline]
+    pub fn first_len(&mut self, config: &Config) -> Result<Option<usize>, ProtocolError> {
+        if self.session.must_authenticate() {
+            self.inbox.check_unauthenticated()?;
+        }
+        self.inbox.first_len(config.proto_max_bulk_len)
+    }
 }
 
 #[derive(Default)]
@@ -106,8 +120,8 @@ impl IndexMut<Token> for Connections {
 }
 
 impl Core<'_> {
-    pub(super) fn adopt(&mut self, socket: OwnedFd, origin: Origin) {
-        let token = match self.driver.adopt(socket) {
+    pub(super) fn adopt(&mut self, stream: Stream, origin: Origin) {
+        let token = match self.driver.adopt(stream) {
             Ok(token) => token,
             Err(error) => {
                 self.status.connections.fetch_sub(1, Relaxed);
@@ -115,7 +129,8 @@ impl Core<'_> {
             }
         };
         log::verbose(format_args!("Accepted {}", origin.address));
-        let card = Arc::new(Card::new(origin, self.port.core(), token));
+        let login = Login::new(&self.shared.entrance.users);
+        let card = Arc::new(Card::new(origin, self.port.core(), token, login));
         self.shared.status.clients.lock().unwrap().insert(card.owner.id, Arc::clone(&card));
         let slots = &mut self.connections.0;
         slots.resize_with(slots.len().max(token as usize + 1), || None);
@@ -160,6 +175,17 @@ impl Core<'_> {
         self.drop_connection(token);
     }
 
+    /// After each reply to a connection that has not logged in, which must be reading them.
+    #[cold]
+    pub(super) fn go_on_with_stranger(&mut self, token: Token) {
+        if self.driver.unsent(token) > MOST_UNSENT_TO_STRANGER {
+            let limit = "the limit on replies before AUTH";
+            return self.drop_for_limit(token, limit, Counter::OutputLimitDisconnections);
+        }
+        self.connections[token].gate = Gate::Open;
+        self.regulate(token);
+    }
+
     fn close(&mut self, token: Token) {
         let mut connection = self.connections.0[token as usize].take().expect("an open connection");
         self.shared.status.clients.lock().unwrap().remove(&connection.session.card.owner.id);
@@ -181,6 +207,7 @@ impl Core<'_> {
         }
         match connection.gate {
             Gate::Blocked(_) | Gate::Dropped => self.drop_connection(token),
+            Gate::RollCall => {}
             _ if connection.runs > 0 || connection.is_runnable || connection.is_draining => {}
             _ => {
                 connection.is_draining = true;

@@ -30,7 +30,7 @@ pub struct Postponed {
     /// Each with the number of the batch that must be answered first.
     deliveries: VecDeque<(u64, Delivery)>,
     let_out_through: u64,
-    answered_through: u64,
+    pub answered_through: u64,
 }
 
 impl Core<'_> {
@@ -97,6 +97,9 @@ impl Core<'_> {
     #[inline]
     pub(super) fn note_answered(&mut self, number: u64) {
         self.postponed.answered_through = number;
+        if !self.errands.is_empty() {
+            self.run_errands();
+        }
         while let Some((_, delivery)) =
             self.postponed.deliveries.pop_front_if(|(after, _)| *after <= number)
         {

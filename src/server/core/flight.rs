@@ -266,6 +266,12 @@ impl Core<'_> {
                 connection.hearing = Hearing::of(&connection.session);
             }
             match connection.gate {
+                Gate::Barrier if is_barrier && connection.session.awaits_every_core => {
+                    self.begin_roll_call(token)
+                }
+                Gate::Barrier if is_barrier && connection.session.is_stranger => {
+                    self.go_on_with_stranger(token)
+                }
                 Gate::Barrier if is_barrier => {
                     connection.gate = Gate::Open;
                     self.regulate(token);

@@ -8,6 +8,7 @@ use super::connection::Gate;
 use crate::commands::Client;
 use crate::commands::status::Counter;
 use crate::net::{Event, Token};
+use crate::resp::LONGEST_UNAUTHENTICATED;
 
 /// How many of one connection's bytes are parsed in a turn.
 const SHARE: usize = 64 << 10;
@@ -81,7 +82,7 @@ impl Core<'_> {
     /// Routes some of the requests in the inbox, and says whether there were any that it could.
     pub(super) fn route_from_inbox(&mut self, token: Token) -> bool {
         let connection = &mut self.connections[token];
-        let first_len = match connection.inbox.first_len(self.config.proto_max_bulk_len) {
+        let first_len = match connection.first_len(&self.config) {
             Ok(None) => return false,
             _ if !connection.may_parse() => return false,
             Ok(Some(len)) => len,
@@ -123,8 +124,7 @@ impl Core<'_> {
         }
         let is_blocked = matches!(connection.gate, Gate::Blocked(_));
         let len = connection.inbox.len();
-        let has_request =
-            len > 0 && connection.inbox.first_len(self.config.proto_max_bulk_len) != Ok(None);
+        let has_request = len > 0 && connection.first_len(&self.config) != Ok(None);
         // A blocked client is still read, so that its disconnect is seen.
         let must_read = is_blocked || !has_request;
         if must_read && len > self.config.client_query_buffer_limit {
@@ -134,8 +134,9 @@ impl Core<'_> {
                 Counter::QueryLimitDisconnections,
             );
         }
-        let is_paused =
-            !must_read && len > if connection.is_paused { PAUSE_AT / 2 } else { PAUSE_AT };
+        let most =
+            if connection.session.must_authenticate() { LONGEST_UNAUTHENTICATED } else { PAUSE_AT };
+        let is_paused = !must_read && len > if connection.is_paused { most / 2 } else { most };
         if std::mem::replace(&mut connection.is_paused, is_paused) != is_paused {
             self.driver.set_paused(token, is_paused);
         }

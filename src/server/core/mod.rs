@@ -6,6 +6,7 @@ mod connection;
 mod delivery;
 mod flight;
 mod intake;
+mod rules;
 mod timers;
 
 use super::batch::{Batch, Chore, Names, Port};
@@ -22,6 +23,7 @@ use crate::net::{Driver, Token};
 use busy::BUSY_POLL;
 use connection::Connections;
 use delivery::{Ordered, Postponed};
+use rules::Errand;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,7 +33,7 @@ pub struct Core<'a> {
     shared: &'a Shared,
     status: &'a CoreStatus,
     port: &'a Port,
-    driver: Box<dyn Driver>,
+    driver: Driver,
     config: Arc<Config>,
     config_version: u64,
     /// As of the last time that it was needed.
@@ -59,6 +61,8 @@ pub struct Core<'a> {
     /// As of the last batch submitted.
     ordered: Ordered,
     postponed: Postponed,
+    /// Each with the number of the batch that must be answered first.
+    errands: VecDeque<(u64, Errand)>,
     /// Set during a turn that a busy script calls for.
     busy: Option<Restrictions>,
     /// The batch whose section is running, which is not among `flights`, and its first connection.
@@ -66,7 +70,7 @@ pub struct Core<'a> {
 }
 
 impl<'a> Core<'a> {
-    pub fn new(shared: &'a Shared, port: &'a Port, driver: Box<dyn Driver>) -> Self {
+    pub fn new(shared: &'a Shared, port: &'a Port, driver: Driver) -> Self {
         let (config_version, config) = (shared.config_version(), shared.config());
         Self {
             shared,
@@ -91,6 +95,7 @@ impl<'a> Core<'a> {
             is_work_heavy: false,
             ordered: Ordered::default(),
             postponed: Postponed::default(),
+            errands: VecDeque::new(),
             busy: None,
             in_section: None,
         }
@@ -162,7 +167,7 @@ impl<'a> Core<'a> {
     fn read_mail(&mut self) {
         for message in self.shared.desks[self.port.core()].take_mail() {
             match message {
-                Message::Adopt(socket, origin) => self.adopt(socket, origin),
+                Message::Adopt(stream, origin) => self.adopt(stream, origin),
                 Message::Deliver(delivery) => self.deliver_in_order(delivery),
                 Message::Answer(number) => self.let_out(number),
                 Message::ForgetWatch(watch) => {
@@ -181,7 +186,12 @@ impl<'a> Core<'a> {
                 Message::Disconnect(owner) if self.connections.has(owner) => {
                     self.drop_connection(owner.token)
                 }
-                Message::Disconnect(_) => {}
+                Message::NewRules => self.follow_new_rules(),
+                Message::RollCall(call) => self.add_errand(Errand::AnswerRollCall(call)),
+                Message::RollCalled(owner) if self.connections.has(owner) => {
+                    self.end_roll_call(owner.token)
+                }
+                Message::Disconnect(_) | Message::RollCalled(_) => {}
             }
         }
     }

@@ -1,5 +1,6 @@
-use super::{OK, assert_error};
-use crate::support::Launch;
+use super::{OK, assert_error, connect_as};
+use crate::support::{Client, Launch, Server, eventually, reserve_port};
+use std::net::{Ipv4Addr, SocketAddr};
 
 #[test]
 fn a_renamed_command_answers_only_to_its_new_name() {
@@ -23,6 +24,8 @@ fn a_renamed_command_answers_only_to_its_new_name() {
     client.expect_silence();
     server.connect().check("RPUSH jobs j", ":1\r\n");
     assert_eq!(client.read().texts(), ["jobs", "j"]);
+    // Rules use a command's own name.
+    assert_error(&connect_as(&server, "u", "+@all ~* -blpop").call("TAKE jobs 0"), &["NOPERM"]);
 }
 
 #[test]
@@ -35,4 +38,38 @@ fn a_bad_rename_stops_start_up_without_showing_the_new_name() {
         let log = Launch::minium(1).config(format!("rename-command {line}\n")).refusal();
         assert!(log.contains(cause) && !log.contains("hunter2"), "{log}");
     }
+}
+
+#[test]
+fn an_http_request_is_dropped_before_its_body_runs() {
+    for flags in [&[][..], &["--requirepass", "pw"]] {
+        let server = Server::with_flags(2, flags);
+        for start in ["POST / HTTP/1.1\r\n", "PUT / HTTP/1.1\r\nHost: x\r\n"] {
+            let mut client = server.connect();
+            client.send_raw(format!("{start}\r\nAUTH pw\r\nSET k v\r\n"));
+            client.read_until_closed();
+        }
+        let replies = server.connect().pipeline(&["AUTH default pw", "EXISTS k"]);
+        assert_eq!(replies[1].integer(), 0);
+    }
+}
+
+#[test]
+fn the_port_and_the_addresses_can_be_changed_while_it_serves() {
+    let (server, other) = (Server::with_shards(2), Server::with_shards(1));
+    let ((_reservation, port), mut admin) = (reserve_port(), server.connect());
+    let connect =
+        |last: u8| Client::connect(SocketAddr::from((Ipv4Addr::new(127, 0, 0, last), port)));
+
+    let taken = admin.call(&format!("CONFIG SET port {}", other.port()));
+    assert_error(&taken, &["Unable to listen on this port", "in use"]);
+    assert!(server.answers());
+
+    admin.check(&format!("CONFIG SET port {port}"), OK);
+    connect(1).unwrap().check("PING", "+PONG\r\n");
+    assert!(server.try_connect().is_err());
+    admin.check("CONFIG SET bind 127.0.0.2", OK);
+    connect(2).unwrap().check("PING", "+PONG\r\n");
+    assert!(connect(1).is_err());
+    eventually("only this client is left", || admin.info("connected_clients") == "1");
 }

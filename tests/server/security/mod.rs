@@ -1,10 +1,28 @@
 //! Passwords, access rules, TLS, and the other guards.
 
+mod certificates;
+mod changes;
+mod every_command;
+mod files;
 mod guards;
+mod passwords;
+mod rules;
+mod tls;
 
-use crate::support::Value;
+use crate::support::{Client, Server, Value};
 
 const OK: &str = "+OK\r\n";
+const NO_AUTH: &str = "-NOAUTH Authentication required.\r\n";
+const NO_KEY: &str = "-NOPERM No permissions to access a key\r\n";
+
+/// Makes a user with `rules` and the password `pw`, and logs in as them.
+#[track_caller]
+fn connect_as(server: &Server, name: &str, rules: &str) -> Client {
+    server.connect().check(&format!("ACL SETUSER {name} on >pw {rules}"), OK);
+    let mut client = server.connect();
+    client.check(&format!("AUTH {name} pw"), OK);
+    client
+}
 
 #[track_caller]
 fn assert_error(reply: &Value, pieces: &[&str]) {

@@ -1,6 +1,7 @@
 //! INFO's sections about clients and what they have done.
 
 use super::Report;
+use crate::acl::Reason;
 use crate::commands::Session;
 use crate::commands::stats::ledger;
 use crate::commands::stats::rates::Rate;
@@ -56,6 +57,15 @@ pub fn stats(report: &mut Report<'_>) {
     report.field("tracking_total_keys", readers::count_keys());
     report.field("tracking_total_items", readers::count_pairs());
     report.field("tracking_total_prefixes", audience.trackers().prefixes());
+    let refused = status.refusals.lock().unwrap().counts;
+    for (name, reason) in [
+        ("auth", Reason::Auth),
+        ("cmd", Reason::Command),
+        ("key", Reason::Key),
+        ("channel", Reason::Channel),
+    ] {
+        report.field(format_args!("acl_access_denied_{name}"), refused[reason as usize]);
+    }
     // minium never forks.
     report.field("total_forks", 0);
     report.field("latest_fork_usec", 0);

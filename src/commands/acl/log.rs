@@ -1,0 +1,54 @@
+//! ACL LOG: the latest refusals.
+
+use crate::acl::Refusal;
+use crate::commands::connection::describe_client;
+use crate::commands::prelude::*;
+use crate::commands::{Card, Client, Host};
+
+#[cold]
+pub fn record_refusal(host: &dyn Host, card: &Card, refusal: Refusal) {
+    let (client, most) = (describe_client(card, host.now()), host.config().acllog_max_len);
+    host.status().refusals.lock().unwrap().record(
+        refusal,
+        client.trim_end().into(),
+        host.now(),
+        most,
+    );
+}
+
+pub fn log(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let entries = &mut client.host.status().refusals.lock().unwrap().entries;
+    let wanted = match args.from(2) {
+        [] => 10,
+        [word] if word.is("reset") => {
+            entries.clear();
+            reply.ok();
+            return Ok(());
+        }
+        [count] => count.integer()?.try_into().unwrap_or(0),
+        _ => return Err(Error::subcommand_syntax(args)),
+    };
+    reply.array(entries.len().min(wanted));
+    for entry in entries.iter().take(wanted) {
+        let Refusal { reason, context, object, username } = &entry.refusal;
+        reply.map(10);
+        reply.text("count");
+        reply.count(entry.count);
+        ["reason", reason.name(), "context", context.name()]
+            .into_iter()
+            .for_each(|it| reply.text(it));
+        [&b"object"[..], object, b"username", username].into_iter().for_each(|it| reply.bulk(it));
+        reply.text("age-seconds");
+        reply.double((client.host.now() - entry.last_at) as f64 / 1000.0);
+        ["client-info", &entry.client].into_iter().for_each(|text| reply.text(text));
+        for (name, number) in [
+            ("entry-id", entry.id as i64),
+            ("timestamp-created", entry.first_at),
+            ("timestamp-last-updated", entry.last_at),
+        ] {
+            reply.text(name);
+            reply.integer(number);
+        }
+    }
+    Ok(())
+}

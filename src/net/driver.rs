@@ -1,0 +1,116 @@
+//! A core's sockets, whichever transport moves their bytes, and whether or not they are encrypted.
+
+use super::tls::Links;
+use super::{Event, Stream, Token, Transport, epoll, uring};
+use crate::config::IoDriver;
+use rustix::net::SendFlags;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+pub struct Driver {
+    transport: Box<dyn Transport>,
+    tls: Links,
+}
+
+impl Driver {
+    /// Starts a driver for the calling thread. `waker` is an eventfd that outlives it.
+    /// With `Auto`, the second value says why io_uring was passed over.
+    pub fn start(
+        choice: IoDriver,
+        waker: BorrowedFd<'static>,
+    ) -> io::Result<(Self, Option<io::Error>)> {
+        let on = |transport| Self { transport, tls: Links::default() };
+        let refusal = match choice {
+            IoDriver::Epoll => None,
+            IoDriver::IoUring | IoDriver::Auto => match uring::Uring::new(waker) {
+                Ok(uring) => return Ok((on(Box::new(uring)), None)),
+                Err(error) if matches!(choice, IoDriver::Auto) => Some(error),
+                Err(error) => {
+                    return Err(io::Error::other(format!("io_uring cannot start: {error}")));
+                }
+            },
+        };
+        let epoll = epoll::Epoll::new(waker)
+            .map_err(|error| io::Error::other(format!("epoll cannot start: {error}")))?;
+        Ok((on(Box::new(epoll)), refusal))
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.transport.name()
+    }
+
+    /// Starts receiving.
+    pub fn adopt(&mut self, stream: Stream) -> io::Result<Token> {
+        let token = self.transport.adopt(stream.socket.into())?;
+        if let Some(session) = stream.tls {
+            self.tls.insert(token, session);
+        }
+        Ok(token)
+    }
+
+    /// Stops or resumes receiving. Bytes already on their way may still be delivered.
+    pub fn set_paused(&mut self, token: Token, is_paused: bool) {
+        self.transport.set_paused(token, is_paused);
+    }
+
+    /// While a socket is corked, its output is kept and not sent.
+    pub fn set_corked(&mut self, token: Token, is_corked: bool) {
+        self.transport.set_corked(token, is_corked);
+    }
+
+    /// Where to append bytes for the peer. They are sent from the next `flush` on.
+    #[inline]
+    pub fn output(&mut self, token: Token) -> &mut Vec<u8> {
+        if self.tls.has(token) { self.tls.output(token) } else { self.transport.output(token) }
+    }
+
+    /// How many bytes of output the kernel has yet to take.
+    #[inline]
+    pub fn unsent(&self, token: Token) -> usize {
+        self.tls.unsent(token) + self.transport.unsent(token)
+    }
+
+    /// Drops any unsent output. No more events come for the token.
+    pub fn close(&mut self, token: Token) {
+        if self.tls.has(token) {
+            let farewell = self.tls.remove(token);
+            if self.transport.unsent(token) == 0 {
+                // A peer that has gone, or has stopped reading, does without.
+                _ = rustix::net::send(self.transport.fd(token), &farewell, SendFlags::NOSIGNAL);
+            }
+        }
+        self.transport.close(token);
+    }
+
+    /// Starts sending, without waiting for any socket. Returns whether the next `wait` has work
+    /// to do, and so must not sleep.
+    #[inline]
+    pub fn flush(&mut self) -> bool {
+        if self.tls.is_idle() {
+            self.transport.flush()
+        } else {
+            self.tls.flush(&mut *self.transport)
+        }
+    }
+
+    /// Waits until there are events, the waker is written to, or `timeout` has passed.
+    #[inline]
+    pub fn wait(&mut self, timeout: Option<Duration>) {
+        self.transport.wait(timeout);
+    }
+
+    /// The next event that `wait` gathered.
+    #[inline]
+    pub fn next_event(&mut self) -> Option<Event<'_>> {
+        if let Some(token) = self.tls.next_unreported() {
+            return Some(self.tls.receive(token, &[]));
+        }
+        match self.transport.next_event()? {
+            Event::Received(token, records) if self.tls.has(token) => {
+                Some(self.tls.receive(token, records))
+            }
+            event => Some(event),
+        }
+    }
+}

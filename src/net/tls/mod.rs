@@ -1,0 +1,22 @@
+//! TLS 1.2 and 1.3, by rustls.
+//!
+//! A connection's handshake runs on a thread of [`Handshakes`], and its core gets it only when that
+//! is over. From then on the core's driver passes its bytes through [`Links`]. Neither cares which
+//! end of the connection this server is.
+
+mod credentials;
+mod handshakes;
+mod links;
+mod resumption;
+mod settings;
+mod suites;
+
+pub use handshakes::Handshakes;
+pub(super) use links::Links;
+pub use rustls::{Connection as Session, ServerConfig as Settings};
+pub use settings::{Fault, server_settings};
+
+/// The session of a connection that this server has accepted.
+pub fn accept(settings: std::sync::Arc<Settings>) -> std::io::Result<Session> {
+    rustls::ServerConnection::new(settings).map(Session::Server).map_err(std::io::Error::other)
+}

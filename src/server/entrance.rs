@@ -1,0 +1,61 @@
+//! Where the server listens, and whom it lets in: the settings that act at the door.
+
+use crate::acl::Users;
+use crate::commands::table;
+use crate::config::{Config, set_failure};
+use crate::net::listener::Listeners;
+use crate::net::tls::{self, Fault};
+use std::sync::{Arc, Mutex};
+
+pub struct Entrance {
+    pub listeners: Listeners,
+    pub users: Users,
+    tls: Mutex<Option<Arc<tls::Settings>>>,
+}
+
+fn load_tls(config: &Config) -> Result<Option<Arc<tls::Settings>>, Fault> {
+    (config.tls_port != 0).then(|| tls::server_settings(config)).transpose()
+}
+
+impl Entrance {
+    /// Listens only once everything that guards the server is in place.
+    pub fn open(config: &Config) -> Result<Self, String> {
+        table::rename(&config.runtime.renames)?;
+        let users = Users::new(config, table::catalogue())?;
+        let tls =
+            load_tls(config).map_err(|fault| format!("{}: {}", fault.directive, fault.cause))?;
+        Ok(Self { listeners: Listeners::open(config)?, users, tls: Mutex::new(tls) })
+    }
+
+    pub fn tls(&self) -> Option<Arc<tls::Settings>> {
+        self.tls.lock().unwrap().clone()
+    }
+
+    /// Follows a CONFIG SET, or changes nothing and returns its error. Naming any `tls-` directive
+    /// reads the files again, so that a certificate can be renewed in place.
+    pub fn reconfigure(&self, old: &Config, new: &Config) -> Result<(), String> {
+        let named = &new.runtime.just_set;
+        let reloaded = named.iter().any(|name| name.starts_with("tls-")).then(|| load_tls(new));
+        let reloaded = reloaded.transpose().map_err(|Fault { directive, cause }| {
+            set_failure(directive, &format!("Unable to update TLS configuration: {cause}"))
+        })?;
+        // Held throughout, so that a connection to a new port finds its settings.
+        let tls = &mut *self.tls.lock().unwrap();
+        if let Some(name) =
+            named.iter().find(|name| ["bind", "port", "tls-port"].contains(&name.as_str()))
+        {
+            self.listeners.follow(new).map_err(|cause| {
+                let lost = self.listeners.follow(old).err().map(|cause| format!(". {cause}"));
+                let failure = match &**name {
+                    "bind" => "Failed to bind to specified addresses",
+                    _ => "Unable to listen on this port",
+                };
+                set_failure(name, &format!("{failure}. {cause}{}", lost.unwrap_or_default()))
+            })?;
+        }
+        if let Some(reloaded) = reloaded {
+            *tls = reloaded;
+        }
+        Ok(())
+    }
+}
