@@ -108,8 +108,13 @@ pub fn is_secret(directive: &[u8]) -> bool {
 
 pub(super) fn quotable(line: &[u8]) -> String {
     let line = String::from_utf8_lossy(line.trim_ascii()).replace(char::is_control, " ");
-    match line.split_once(' ') {
-        Some((name, _)) if is_secret(name.as_bytes()) => format!("{name} ..."),
+    // A directive that is mistyped, or joined to its value by `=`, still has a real password.
+    let looks_secret = |name: &str| {
+        let name = name.trim_start_matches('-').to_ascii_lowercase();
+        is_secret(name.as_bytes()) || name.contains("pass") || name.contains("masterauth")
+    };
+    match line.split_once([' ', '=', ':']) {
+        Some((name, _)) if looks_secret(name) => format!("{name} ..."),
         _ => line,
     }
 }

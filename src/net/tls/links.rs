@@ -14,6 +14,8 @@ struct Link {
     /// Not yet encrypted.
     outbox: Outbox,
     is_sending: bool,
+    /// Why it can encrypt no more: it was sent a bad record, or has worn out its key.
+    failure: Option<io::Error>,
 }
 
 #[derive(Default)]
@@ -32,7 +34,7 @@ impl Links {
     pub fn insert(&mut self, token: Token, mut session: Box<Session>) {
         session.set_buffer_limit(None);
         self.by_token.resize_with(self.by_token.len().max(token as usize + 1), || None);
-        let link = Link { session, outbox: Outbox::default(), is_sending: false };
+        let link = Link { session, outbox: Outbox::default(), is_sending: false, failure: None };
         self.by_token[token as usize] = Some(Box::new(link));
         self.unreported.push(token);
     }
@@ -81,9 +83,10 @@ impl Links {
         self.sending.retain(|&token| {
             let link = self.by_token[token as usize].as_mut().expect("a TLS connection");
             if transport.unsent(token) < WINDOW {
-                link.encrypt(transport.output(token), &mut self.spares);
+                link.failure = link.encrypt(transport.output(token), &mut self.spares).err();
+                self.unreported.extend(link.failure.is_some().then_some(token));
             }
-            link.is_sending = link.outbox.len() > 0;
+            link.is_sending = link.outbox.len() > 0 && link.failure.is_none();
             link.is_sending
         });
         transport.flush()
@@ -123,6 +126,7 @@ enum Flow {
 
 impl Link {
     fn decrypt(&mut self, mut records: &[u8], decrypted: &mut Vec<u8>) -> io::Result<Flow> {
+        self.failure.take().map_or(Ok(()), Err)?;
         loop {
             let mut reader = self.session.reader();
             match reader.fill_buf() {
@@ -142,13 +146,12 @@ impl Link {
         }
     }
 
-    fn encrypt(&mut self, records: &mut Vec<u8>, spares: &mut Spares) {
+    fn encrypt(&mut self, records: &mut Vec<u8>, spares: &mut Spares) -> io::Result<()> {
         let front = self.outbox.front();
-        let piece = &front[..front.len().min(WINDOW)];
-        self.session.writer().write_all(piece).expect("the session's buffer has no limit");
-        let len = piece.len();
+        let len = self.session.writer().write(&front[..front.len().min(WINDOW)])?;
         self.outbox.advance(len, spares);
         self.write_records(records);
+        Ok(())
     }
 
     fn write_records(&mut self, records: &mut Vec<u8>) {

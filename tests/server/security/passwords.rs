@@ -31,6 +31,24 @@ fn logging_in_and_out_takes_effect_in_its_place_in_a_pipeline() {
 }
 
 #[test]
+fn a_mistyped_password_directive_is_not_repeated() {
+    for line in [
+        "requirpass hunter2",
+        "requirepass=hunter2",
+        "requirepass:\thunter2",
+        "requirepass 'hunter2",
+    ] {
+        let in_file = Launch::minium(1).config(line).refusal();
+        let in_flag = Launch::minium(1).flags(&[&format!("--{line}")]).refusal();
+        assert!(
+            in_file.contains("line 1")
+                && ![&in_file, &in_flag].iter().any(|log| log.contains("hunter2")),
+            "{in_file}{in_flag}"
+        );
+    }
+}
+
+#[test]
 fn hello_changes_nothing_unless_it_logs_in() {
     let server = with_password(1).start();
     let mut client = server.connect();

@@ -105,6 +105,26 @@ fn records_may_arrive_a_byte_at_a_time_but_not_altered() {
 }
 
 #[test]
+fn a_bad_record_amid_replies_ends_only_its_own_connection() {
+    let site = Site::new();
+    site.on_both_drivers(|server| {
+        server.connect().call("SETRANGE k 2000000 v");
+        for _ in 0..20 {
+            let mut client = site.connect();
+            client.send(b"GET k\r\nGET k\r\n").unwrap();
+            client.0.read_exact(&mut [0; 1000]).unwrap();
+            let mut records = Vec::new();
+            client.session().writer().write_all(&b"INCR n\r\n".repeat(5000)).unwrap();
+            client.session().write_tls(&mut records).unwrap();
+            *records.last_mut().unwrap() ^= 1;
+            client.0.get_mut().sock.write_all(&records).unwrap();
+            _ = client.0.read_to_end(&mut Vec::new());
+        }
+        assert!(site.connect().is_served());
+    });
+}
+
+#[test]
 fn unsent_output_counts_towards_its_limit() {
     let site = Site::new();
     site.on_both_drivers(|server| {

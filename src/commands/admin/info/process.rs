@@ -20,7 +20,8 @@ pub fn server(report: &mut Report<'_>) {
     let supervisor = std::env::var_os("NOTIFY_SOCKET").map_or("no", |_| "systemd");
     report.field("process_supervised", supervisor);
     report.field("run_id", &report.status.run_id);
-    report.field("tcp_port", report.config.port);
+    let (port, tls_port) = (report.config.port, report.config.tls_port);
+    report.field("tcp_port", if port == 0 { tls_port } else { port });
     report.field("server_time_usec", now * 1000);
     report.field("uptime_in_seconds", uptime);
     report.field("uptime_in_days", uptime / 86_400);
