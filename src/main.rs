@@ -1,11 +1,11 @@
-use minium::base::{log, memory, stopwatch};
+use minium::base::{heap, log, stopwatch};
 use minium::commands::status::REDIS_VERSION;
 use minium::config::{Invocation, USAGE};
 use minium::server;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    memory::start_on_small_pages();
+    heap::configure();
     stopwatch::choose_source();
     let outcome = match Invocation::parse(std::env::args_os().skip(1)) {
         Ok(Invocation::Help) => return print(USAGE.trim_end()),

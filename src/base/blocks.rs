@@ -1,47 +1,101 @@
-//! Pools of equal-sized blocks taken straight from the kernel, for slab pages and table segments.
+//! Pools of equal-sized blocks taken straight from the kernel: slab pages, table segments, and the
+//! heap's larger allocations.
 //!
-//! Lookups land on these at random, so they sit on huge pages, where a miss in the cache is not
-//! also a miss in the TLB. The general allocator would also round their sizes up.
+//! Any free block can be handed back, whatever its neighbours hold. It first stays resident, or
+//! *warm*, until another thread calls `trim`, so that no core waits for the kernel to take it.
+//! Whoever takes a block counts the memory that it uses of it.
 
-use super::memory;
 use std::alloc::{Layout, handle_alloc_error};
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::ptr::{self, NonNull};
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
+use std::thread::{self, Thread};
 
-const PAGE: usize = 4096;
 const HUGE_PAGE: usize = 2 << 20;
 const REGION: usize = 32 * HUGE_PAGE;
-/// Freed blocks kept resident, so that a size that hovers does not call the kernel each time.
-const WARM_BLOCKS: usize = 32;
+/// What each pool keeps warm, so that a size that hovers does not call the kernel each time.
+const KEPT_WARM: usize = 128 << 10;
+const TRIMMED_AT_ONCE: usize = 1 << 20;
+/// The thread that trims is woken when this much more is warm than it left so.
+const TOO_WARM: usize = 8 << 20;
+
+/// The pools that have been used.
+static POOLS: Mutex<Vec<&Pool>> = Mutex::new(Vec::new());
+static WARM_BYTES: AtomicUsize = AtomicUsize::new(0);
+static ALARM_AT: AtomicUsize = AtomicUsize::new(usize::MAX);
+static TRIMMER: OnceLock<Thread> = OnceLock::new();
 
 /// Blocks are aligned to the largest power of two, up to 2 MB, that divides their size.
 pub struct Pool {
     block_size: usize,
+    /// How much of its first region stays on small pages. A small pool should not pay for a huge one.
+    small_pages: usize,
     stock: Mutex<Stock>,
 }
 
+/// The lowest free block is used first and the highest trimmed first, so that use stays dense.
+/// The sets' nodes are too small to come from a pool themselves.
 struct Stock {
-    warm: Vec<usize>,
-    cold: Vec<usize>,
-    untouched: std::ops::Range<usize>,
+    warm: BTreeSet<usize>,
+    cold: BTreeSet<usize>,
+    untouched: Range<usize>,
+}
+
+/// Hands warm blocks back to the kernel, calling `rest` after each megabyte. One thread calls this,
+/// and is unparked when there are many more.
+pub fn trim(mut rest: impl FnMut()) {
+    TRIMMER.get_or_init(thread::current);
+    ALARM_AT.store(usize::MAX, Relaxed);
+    let pools = POOLS.lock().unwrap().clone();
+    let mut since_rest = 0;
+    for pool in pools {
+        let blocks = pool.stock.lock().unwrap().warm.len();
+        for bytes in (0..blocks).map(|_| pool.trim()).take_while(|&bytes| bytes > 0) {
+            since_rest += bytes;
+            if since_rest >= TRIMMED_AT_ONCE {
+                since_rest = 0;
+                rest();
+            }
+        }
+    }
+    ALARM_AT.store(WARM_BYTES.load(Relaxed) + TOO_WARM, Relaxed);
+}
+
+/// The bytes that are free, and yet to be trimmed.
+pub fn warm_bytes() -> usize {
+    WARM_BYTES.load(Relaxed)
 }
 
 impl Pool {
+    /// For blocks that lookups land on at random. On huge pages, a miss in the cache is not also a
+    /// miss in the TLB.
     pub const fn new(block_size: usize) -> Self {
-        assert!(block_size >= 2 * PAGE && block_size <= HUGE_PAGE);
-        let stock = Stock { warm: Vec::new(), cold: Vec::new(), untouched: 0..0 };
-        Self { block_size, stock: Mutex::new(stock) }
+        Self::starting_on_small_pages(block_size, HUGE_PAGE)
     }
 
-    pub fn take(&self) -> NonNull<u8> {
-        memory::account(self.block_size as isize);
+    pub const fn starting_on_small_pages(block_size: usize, small_pages: usize) -> Self {
+        assert!(block_size <= TRIMMED_AT_ONCE && small_pages <= REGION);
+        let stock = Stock { warm: BTreeSet::new(), cold: BTreeSet::new(), untouched: 0..0 };
+        Self { block_size, small_pages, stock: Mutex::new(stock) }
+    }
+
+    pub fn take(&'static self) -> NonNull<u8> {
         let stock = &mut *self.stock.lock().unwrap();
-        let address = stock.warm.pop().or_else(|| stock.cold.pop()).unwrap_or_else(|| {
+        let warm =
+            stock.warm.pop_first().inspect(|_| _ = WARM_BYTES.fetch_sub(self.block_size, Relaxed));
+        let address = warm.or_else(|| self.take_cold(stock)).unwrap_or_else(|| {
             if stock.untouched.len() < self.block_size {
-                // A small server should not pay for a whole huge page.
-                let small_pages = if stock.untouched.end == 0 { HUGE_PAGE } else { 0 };
-                let start = map_region(small_pages);
+                let is_first = stock.untouched.end == 0;
+                if is_first {
+                    POOLS.lock().unwrap().push(self);
+                }
+                let start = map_region();
                 stock.untouched = start..start + REGION;
+                let small_pages = if is_first { self.small_pages } else { 0 };
+                advise(start..start + small_pages, libc::MADV_NOHUGEPAGE);
+                advise(start + small_pages..start + REGION, libc::MADV_HUGEPAGE);
             }
             stock.untouched.start += self.block_size;
             stock.untouched.start - self.block_size
@@ -49,41 +103,81 @@ impl Pool {
         NonNull::new(ptr::with_exposed_provenance_mut(address)).expect("mapped memory")
     }
 
+    /// A region goes back to huge pages with its last hole, unless little of it has ever been used.
+    fn take_cold(&self, stock: &mut Stock) -> Option<usize> {
+        let block = stock.cold.pop_first()?;
+        let region = region_of(block);
+        let is_small =
+            (region.start..region.start + self.small_pages).contains(&stock.untouched.start);
+        if stock.cold.range(region.clone()).next().is_none() {
+            let from = region.start + if is_small { self.small_pages } else { 0 };
+            advise(from..region.end, libc::MADV_HUGEPAGE);
+        }
+        Some(block)
+    }
+
     /// # Safety
     /// `block` came from this pool's `take`, and is not used again.
     pub unsafe fn give_back(&self, block: NonNull<u8>) {
-        memory::account(-(self.block_size as isize));
-        let address = block.addr().get();
-        {
-            let stock = &mut *self.stock.lock().unwrap();
-            if stock.warm.len() < WARM_BLOCKS {
-                return stock.warm.push(address);
-            }
+        let warm = WARM_BYTES.fetch_add(self.block_size, Relaxed);
+        self.stock.lock().unwrap().warm.insert(block.addr().get());
+        if warm > ALARM_AT.load(Relaxed) {
+            ALARM_AT.store(usize::MAX, Relaxed);
+            TRIMMER.get().inspect(|trimmer| trimmer.unpark());
+        }
+    }
+
+    /// Returns how many bytes it handed back.
+    fn trim(&self) -> usize {
+        let blocks = {
+            let warm = &mut self.stock.lock().unwrap().warm;
+            let spare = warm.len().saturating_sub(KEPT_WARM / self.block_size);
+            Vec::from_iter(
+                (0..spare.min(TRIMMED_AT_ONCE / self.block_size)).filter_map(|_| warm.pop_last()),
+            )
+        };
+        // The kernel would otherwise fill the holes again, to make huge pages of what is left.
+        for same in blocks.chunk_by(|high, low| region_of(*high) == region_of(*low)) {
+            advise(region_of(same[0]), libc::MADV_NOHUGEPAGE);
         }
         let page = rustix::param::page_size();
-        let (start, end) =
-            (address.next_multiple_of(page), (address + self.block_size) / page * page);
-        if start < end {
-            // SAFETY: these pages lie wholly inside the block, whose content is no longer wanted.
-            unsafe { libc::madvise(start as *mut _, end - start, libc::MADV_DONTNEED) };
+        for run in blocks.chunk_by(|high, low| low + self.block_size == *high) {
+            let start = run[run.len() - 1].next_multiple_of(page);
+            let len = ((run[0] + self.block_size) / page * page).saturating_sub(start);
+            // SAFETY: these pages lie wholly inside free blocks, which no one can take meanwhile.
+            unsafe { libc::madvise(start as *mut _, len, libc::MADV_DONTNEED) };
         }
-        self.stock.lock().unwrap().cold.push(address);
+        self.stock.lock().unwrap().cold.extend(&blocks);
+        WARM_BYTES.fetch_sub(blocks.len() * self.block_size, Relaxed);
+        blocks.len() * self.block_size
     }
 }
 
-/// Maps a region on a huge-page boundary, and asks for huge pages after its first `small_pages` bytes.
-fn map_region(small_pages: usize) -> usize {
+fn region_of(block: usize) -> Range<usize> {
+    let start = block / REGION * REGION;
+    start..start + REGION
+}
+
+/// `advice` is about huge pages.
+fn advise(range: Range<usize>, advice: libc::c_int) {
+    // SAFETY: such advice changes no content.
+    unsafe { libc::madvise(range.start as *mut _, range.len(), advice) };
+}
+
+/// Maps a region that is aligned to its size.
+fn map_region() -> usize {
     let access = libc::PROT_READ | libc::PROT_WRITE;
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
     // SAFETY: a new anonymous mapping overlaps nothing.
-    let mapped = unsafe { libc::mmap(ptr::null_mut(), REGION + HUGE_PAGE, access, flags, -1, 0) };
+    let mapped = unsafe { libc::mmap(ptr::null_mut(), 2 * REGION, access, flags, -1, 0) };
     if mapped == libc::MAP_FAILED {
         handle_alloc_error(Layout::new::<[u8; REGION]>());
     }
-    let start = mapped.expose_provenance().next_multiple_of(HUGE_PAGE);
-    // SAFETY: the range is inside the new mapping, and the advice changes no content.
+    let before = mapped.expose_provenance().next_multiple_of(REGION) - mapped.addr();
+    // SAFETY: both ranges are in the new mapping, and outside the region.
     unsafe {
-        libc::madvise((start + small_pages) as *mut _, REGION - small_pages, libc::MADV_HUGEPAGE)
-    };
-    start
+        libc::munmap(mapped, before);
+        libc::munmap(mapped.byte_add(before + REGION), REGION - before);
+    }
+    mapped.addr() + before
 }

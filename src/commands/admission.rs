@@ -4,6 +4,7 @@
 use super::acl::permission;
 use super::table::{Command, flags::COMMAND_FLAGS};
 use super::{Busy, Client, Error, Outcome, Word};
+use crate::keyspace::eviction;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 /// States of the server in which every command must be looked at. Each is a count or a bit.
@@ -83,6 +84,10 @@ pub fn check(
     if session.transaction.is_some() && is(const { COMMAND_FLAGS.parse("no_multi") }) {
         return Err(Error::Fixed("ERR Command not allowed inside a transaction"));
     }
+    // Outside a transaction, memory is checked where the command runs.
+    if session.transaction.is_some() && command.needs_memory() && eviction::is_full(client.config) {
+        return Err(Error::OUT_OF_MEMORY);
+    }
     if session.is_subscribed && !session.resp3 && !is_for_subscribers(command) {
         let allowed = "only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed";
         return Err(
@@ -106,9 +111,7 @@ fn is_for_subscribers(command: &Command) -> bool {
 pub fn refuse(client: &mut Client<'_>, command: &str, error: Error) -> Error {
     if command == "exec" {
         client.session.end_transaction(client.host);
-        let text = error.text(command);
-        let cause = text.strip_prefix(b"ERR ").unwrap_or(&text);
-        return Error::joined(&[b"EXECABORT Transaction discarded because of: ", cause]);
+        return super::transactions::aborted(&error);
     }
     if let Some(transaction) = &mut client.session.transaction {
         transaction.is_doomed = true;

@@ -1,5 +1,6 @@
 //! What a command knows of its connection, and how it reaches the server above.
 
+use super::client_memory::ClientMemory;
 use super::status::Status;
 use super::table::{self, Command};
 use super::{Busy, Session};
@@ -48,6 +49,7 @@ pub struct Card {
     pub owner: Owner,
     pub origin: Origin,
     pub profile: Mutex<Profile>,
+    pub memory: ClientMemory,
     pub login: Mutex<Login>,
     last_active: AtomicI64,
     /// The address of its table entry.
@@ -85,6 +87,7 @@ impl Card {
             owner,
             origin,
             profile: Mutex::default(),
+            memory: ClientMemory::default(),
             login: login.into(),
             last_active,
             last_command: 0.into(),

@@ -30,6 +30,8 @@ impl Error {
     pub const OUT_OF_RANGE: Error = Error::Fixed("ERR value is out of range");
     pub const OVERFLOW: Error = Error::Fixed("ERR increment or decrement would overflow");
     pub const NO_SUCH_KEY: Error = Error::Fixed("ERR no such key");
+    pub const OUT_OF_MEMORY: Error =
+        Error::Fixed("OOM command not allowed when used memory > 'maxmemory'.");
     pub const STRING_TOO_LONG: Error =
         Error::Fixed("ERR string exceeds maximum allowed size (proto-max-bulk-len)");
 

@@ -9,6 +9,7 @@ pub mod args;
 pub mod blocking;
 mod caller;
 mod client;
+pub mod client_memory;
 mod error;
 pub mod multi_pop;
 pub mod picks;

@@ -15,7 +15,7 @@ pub use invocation::{Invocation, USAGE};
 pub use runtime::{Rename, Runtime};
 pub use syntax::parse_size;
 pub use table::{Config, DIRECTIVES};
-pub use values::{IoDriver, KeyspaceEvents, OutputLimit};
+pub use values::{IoDriver, KeyspaceEvents, OutputLimit, Policy, Victims};
 
 use crate::base::glob;
 use std::collections::{BTreeMap, HashMap};

@@ -36,9 +36,7 @@ const FACILITIES: Choice<i32> = Choice(&[
     ("local6", libc::LOG_LOCAL6),
     ("local7", libc::LOG_LOCAL7),
 ]);
-const POLICIES: OneOf = OneOf(
-    "volatile-lru volatile-lfu volatile-random volatile-ttl allkeys-lru allkeys-lfu allkeys-random noeviction",
-);
+const POLICIES: Choice<Policy> = Choice(Policy::NAMES);
 
 directives! {
     Works {
@@ -99,6 +97,26 @@ directives! {
         latency_tracking: bool = "yes", YesNo;
         latency_tracking_info_percentiles: Vec<f64> = "50 99 99.9", Percentiles;
 
+        maxmemory: usize = "0", Size(0..=u64::MAX as i128);
+        maxmemory_clients: Allowance = "0", SizeOrPercent;
+        maxmemory_policy: Policy = "noeviction", POLICIES;
+        maxmemory_samples: usize = "5", Number(1..=64);
+        maxmemory_eviction_tenacity: usize = "10", Number(0..=100);
+        lfu_decay_time: usize = "1", COUNT;
+        lfu_log_factor: usize = "10", COUNT;
+        activedefrag: bool = "no", YesNo;
+        active_defrag_cycle_max: usize = "25", Number(1..=99);
+        active_defrag_cycle_min: usize = "1", Number(1..=99);
+        active_defrag_ignore_bytes: usize = "104857600", Size(1..=LONG);
+        active_defrag_max_scan_fields: usize = "1000", Number(1..=LONG);
+        active_defrag_threshold_lower: usize = "10", Number(0..=1000);
+        active_defrag_threshold_upper: usize = "100", Number(0..=1000);
+        lazyfree_lazy_eviction: bool = "yes", YesNo;
+        lazyfree_lazy_expire: bool = "yes", YesNo;
+        lazyfree_lazy_server_del: bool = "yes", YesNo;
+        lazyfree_lazy_user_del: bool = "yes", YesNo;
+        lazyfree_lazy_user_flush: bool = "yes", YesNo;
+
         hash_max_listpack_entries: usize = "512", LONG_COUNT, "hash-max-ziplist-entries";
         hash_max_listpack_value: usize = "64", SIZE, "hash-max-ziplist-value";
         list_max_listpack_size: i64 = "-2", Number(-INT - 1..=INT), "list-max-ziplist-size";
@@ -117,8 +135,6 @@ directives! {
         appendonly: bool = "no", YesNo;
         shutdown_on_sigint: Vec<&'static str> = "default", SomeOf("default save nosave now force");
         shutdown_on_sigterm: Vec<&'static str> = "default", SomeOf("default save nosave now force");
-        maxmemory: usize = "0", Size(0..=u64::MAX as i128);
-        maxmemory_clients: Allowance = "0", SizeOrPercent;
         replicaof: Vec<String> = "", List(host_and_port), AtStart, "slaveof";
         min_replicas_to_write: usize = "0", COUNT, "min-slaves-to-write";
         cluster_enabled: bool = "no", YesNo, AtStart;
@@ -127,20 +143,7 @@ directives! {
 
     Dormant {
         busy_reply_threshold: usize = "5000", LONG_COUNT, "lua-time-limit";
-        list_compress_depth: usize = "0", COUNT;
 
-        maxmemory_policy: &'static str = "noeviction", POLICIES;
-        maxmemory_samples: usize = "5", Number(1..=64);
-        maxmemory_eviction_tenacity: usize = "10", Number(0..=100);
-        lfu_decay_time: usize = "1", COUNT;
-        lfu_log_factor: usize = "10", COUNT;
-        activedefrag: bool = "no", YesNo;
-        active_defrag_cycle_max: usize = "25", Number(1..=99);
-        active_defrag_cycle_min: usize = "1", Number(1..=99);
-        active_defrag_ignore_bytes: usize = "104857600", Size(1..=LONG);
-        active_defrag_max_scan_fields: usize = "1000", Number(1..=LONG);
-        active_defrag_threshold_lower: usize = "10", Number(0..=1000);
-        active_defrag_threshold_upper: usize = "100", Number(0..=1000);
         oom_score_adj: &'static str = "no", OneOf("no yes relative absolute");
         oom_score_adj_values: Vec<String> = "0 200 800", List(three_scores);
 
@@ -225,12 +228,8 @@ directives! {
         active_expire_effort: usize = "1", Number(1..=10);
         max_new_connections_per_cycle: usize = "10", Number(1..=1000);
         max_new_tls_connections_per_cycle: usize = "1", Number(1..=1000);
-        lazyfree_lazy_eviction: bool = "no", YesNo;
-        lazyfree_lazy_expire: bool = "no", YesNo;
-        lazyfree_lazy_server_del: bool = "no", YesNo;
-        lazyfree_lazy_user_del: bool = "no", YesNo;
-        lazyfree_lazy_user_flush: bool = "no", YesNo;
         replica_lazy_flush: bool = "no", YesNo, "slave-lazy-flush";
+        list_compress_depth: usize = "0", COUNT;
         jemalloc_bg_thread: bool = "yes", YesNo;
         disable_thp: bool = "yes", YesNo, AtStart;
         supervised: &'static str = "no", OneOf("upstart systemd auto no"), AtStart;

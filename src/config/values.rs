@@ -26,6 +26,52 @@ impl Allowed {
     }
 }
 
+/// What `maxmemory-policy` evicts first.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Victims {
+    #[default]
+    None,
+    LeastRecent,
+    LeastFrequent,
+    Random,
+    SoonestToExpire,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Policy {
+    pub victims: Victims,
+    /// Only keys that have a deadline are evicted.
+    pub is_volatile: bool,
+}
+
+impl Policy {
+    pub(super) const NAMES: &[(&str, Self)] = &[
+        ("volatile-lru", Self { victims: Victims::LeastRecent, is_volatile: true }),
+        ("volatile-lfu", Self { victims: Victims::LeastFrequent, is_volatile: true }),
+        ("volatile-random", Self { victims: Victims::Random, is_volatile: true }),
+        ("volatile-ttl", Self { victims: Victims::SoonestToExpire, is_volatile: true }),
+        ("allkeys-lru", Self { victims: Victims::LeastRecent, is_volatile: false }),
+        ("allkeys-lfu", Self { victims: Victims::LeastFrequent, is_volatile: false }),
+        ("allkeys-random", Self { victims: Victims::Random, is_volatile: false }),
+        ("noeviction", Self { victims: Victims::None, is_volatile: false }),
+    ];
+
+    pub fn is_lru(self) -> bool {
+        self.victims == Victims::LeastRecent
+    }
+
+    pub fn is_lfu(self) -> bool {
+        self.victims == Victims::LeastFrequent
+    }
+}
+
+impl std::fmt::Display for Policy {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let named = Self::NAMES.iter().find(|(_, policy)| policy == self);
+        formatter.write_str(named.map_or("", |(name, _)| name))
+    }
+}
+
 /// Zero turns a limit off.
 #[derive(Clone, Copy, Default)]
 pub struct OutputLimit {

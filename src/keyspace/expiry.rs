@@ -5,6 +5,7 @@
 //! and each segment knows the earliest tick of its records. A sweep therefore skips segments with
 //! nothing due, and in the others touches only the records whose mark has come round.
 
+use super::reclaim::Cause;
 use super::record::Record;
 use super::table::{Table, rehash};
 use super::{Effects, Event};
@@ -105,7 +106,7 @@ impl Table {
                 break;
             }
         }
-        expired.into_iter().for_each(|record| self.discard(record));
+        expired.into_iter().for_each(|record| self.discard(record, Cause::Expiry));
         losses
     }
 }

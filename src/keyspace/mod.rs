@@ -1,8 +1,10 @@
 //! Keys and their values: storage, expiry, blocked clients, and the view that commands work through.
 
+mod access;
 mod db;
 mod effects;
 mod event;
+pub mod eviction;
 mod expiry;
 mod key;
 pub mod readers;
@@ -13,9 +15,11 @@ mod slab;
 mod slot;
 mod stored;
 mod table;
+pub mod upkeep;
 pub mod waiters;
 pub mod watch;
 
+pub use access::Access;
 pub use db::Db;
 pub use effects::{Effects, Notice, OwnedKey, Tally};
 pub use event::{Class, Event, Interest};

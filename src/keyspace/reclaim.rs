@@ -1,24 +1,56 @@
 //! Frees large values and whole tables on a thread of its own, so that no core stalls on them.
 
 use super::Table;
+use crate::config::Config;
 use crate::value::Value;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::mpsc::{Sender, channel};
 
 /// Freeing this many allocations on the spot is quicker than handing them over.
 const MOST_FREED_IN_PLACE: usize = 64;
 
+/// Why a value is freed, which says what setting may have it freed on the spot.
+#[derive(Clone, Copy)]
+pub enum Cause {
+    Eviction,
+    Expiry,
+    /// As a side effect, as when its key is overwritten.
+    Server,
+    Del,
+    Unlink,
+}
+
+/// Set for each cause whose `lazyfree-lazy-*` setting is off.
+static IS_EAGER: [AtomicBool; Cause::Unlink as usize + 1] = [const { AtomicBool::new(false) }; _];
+
 static PENDING: AtomicUsize = AtomicUsize::new(0);
+static PENDING_BYTES: AtomicUsize = AtomicUsize::new(0);
+static PENDING_TABLES: AtomicUsize = AtomicUsize::new(0);
 static FREED: AtomicUsize = AtomicUsize::new(0);
 
-static QUEUE: LazyLock<Sender<(Box<dyn Send>, usize)>> = LazyLock::new(|| {
-    let (sender, receiver) = channel();
+struct Garbage {
+    content: Box<dyn Send>,
+    objects: usize,
+    /// Unknown for a table.
+    bytes: Option<usize>,
+}
+
+impl Garbage {
+    fn weight(&self) -> (&'static AtomicUsize, usize) {
+        self.bytes.map_or((&PENDING_TABLES, 1), |bytes| (&PENDING_BYTES, bytes))
+    }
+}
+
+static QUEUE: LazyLock<Sender<Garbage>> = LazyLock::new(|| {
+    let (sender, receiver) = channel::<Garbage>();
     let work = move || {
-        for (garbage, objects) in receiver {
-            drop(garbage);
-            FREED.fetch_add(objects, Relaxed);
-            PENDING.fetch_sub(objects, Relaxed);
+        for garbage in receiver {
+            let (pending, weight) = garbage.weight();
+            drop(garbage.content);
+            pending.fetch_sub(weight, SeqCst);
+            FREED.fetch_add(garbage.objects, Relaxed);
+            PENDING.fetch_sub(garbage.objects, SeqCst);
         }
     };
     std::thread::Builder::new().name("reclaim".into()).spawn(work).expect("a thread can start");
@@ -26,13 +58,30 @@ static QUEUE: LazyLock<Sender<(Box<dyn Send>, usize)>> = LazyLock::new(|| {
 });
 
 /// Starts the thread. Called before cores are pinned, so that it does not inherit one's affinity.
-pub fn start() {
+pub fn start(config: &Config) {
+    configure(config);
     LazyLock::force(&QUEUE);
+}
+
+pub fn configure(config: &Config) {
+    for (cause, is_lazy) in [
+        (Cause::Eviction, config.lazyfree_lazy_eviction),
+        (Cause::Expiry, config.lazyfree_lazy_expire),
+        (Cause::Server, config.lazyfree_lazy_server_del),
+        (Cause::Del, config.lazyfree_lazy_user_del),
+    ] {
+        IS_EAGER[cause as usize].store(!is_lazy, Relaxed);
+    }
 }
 
 /// How many values wait to be freed, and how many have been since the count was reset.
 pub fn counts() -> (usize, usize) {
-    (PENDING.load(Relaxed), FREED.load(Relaxed))
+    (PENDING.load(SeqCst), FREED.load(Relaxed))
+}
+
+/// About how much the values that wait to be freed hold, if that is known.
+pub fn pending_bytes() -> Option<usize> {
+    (PENDING_TABLES.load(SeqCst) == 0).then(|| PENDING_BYTES.load(SeqCst))
 }
 
 pub fn reset_count() {
@@ -40,27 +89,34 @@ pub fn reset_count() {
 }
 
 #[inline]
-pub fn value(value: Value) {
-    part(value.allocations(), value);
+pub fn value(value: Value, cause: Cause) {
+    if value.allocations() > MOST_FREED_IN_PLACE && !IS_EAGER[cause as usize].load(Relaxed) {
+        hand_over(1, Some(value.heap_bytes()), Box::new(value));
+    }
 }
 
 /// Frees something that was taken out of a value, and owns about this many allocations.
-#[inline]
 pub fn part(allocations: usize, part: impl Send + 'static) {
     if allocations > MOST_FREED_IN_PLACE {
-        hand_over(Box::new(part), 1);
+        hand_over(1, Some(0), Box::new(part));
     }
 }
 
 pub(super) fn table(table: Table) {
     let keys = table.len();
-    if keys > 0 {
-        hand_over(Box::new(table), keys);
+    if keys > MOST_FREED_IN_PLACE {
+        hand_over(keys, None, Box::new(table));
+    } else if keys > 0 {
+        let bytes = table.records().iter().map(super::Record::footprint).sum();
+        hand_over(keys, Some(bytes), Box::new(table));
     }
 }
 
 #[cold]
-fn hand_over(garbage: Box<dyn Send>, objects: usize) {
-    PENDING.fetch_add(objects, Relaxed);
-    QUEUE.send((garbage, objects)).expect("the reclaim thread never ends");
+fn hand_over(objects: usize, bytes: Option<usize>, content: Box<dyn Send>) {
+    let garbage = Garbage { content, objects, bytes };
+    let (pending, weight) = garbage.weight();
+    pending.fetch_add(weight, SeqCst);
+    PENDING.fetch_add(objects, SeqCst);
+    QUEUE.send(garbage).expect("the reclaim thread never ends");
 }

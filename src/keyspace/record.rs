@@ -4,12 +4,13 @@
 //! 0         2         3        6                                       size - 8
 //! +---------+---------+--------+- - - - - -+-----+--------------+-----+- - - - - +
 //! | shape   | key_len | access | key_len   | key | string bytes | pad | deadline |
-//! | u16     | u8      | u24, s | u64       |     | or a `Value` |     | i64, ms  |
+//! | u16     | u8      | u24    | u64       |     | or a `Value` |     | i64, ms  |
 //! +---------+---------+--------+- - - - - -+-----+--------------+-----+- - - - - +
 //!                               if key_len is 255                      if EXPIRES
 //! ```
 //!
-//! `shape` holds the string's length in 11 bits, and three flags. A `Value` is aligned to 8, and
+//! `shape` holds the string's length in 11 bits, and flags. A longer string is `LONG`: its length is
+//! in units of 8 bytes, and its last byte says how many are padding. A `Value` is aligned to 8, and
 //! so is the size. A GET compares the key, checks the deadline and copies the string, and one
 //! prefetch covers all three. Keys that never expire pay nothing for a deadline; the price is
 //! that a record moves when it gains or loses one.
@@ -24,17 +25,19 @@ use crate::value::{Collection, Kind, Value};
 use std::ptr::NonNull;
 use std::slice;
 
+const LENGTH: u16 = (1 << 11) - 1;
+pub const LONGEST_SHORT: usize = LENGTH as usize;
 /// The longest string that is packed into its record.
-pub const LONGEST_PACKED: usize = (1 << 11) - 1;
+pub const LONGEST_PACKED: usize = LONGEST_SHORT * 8 - 1;
 const EXPIRES: u16 = 1 << 11;
 const HOLDS_VALUE: u16 = 1 << 12;
 /// The string was stored as text, so OBJECT ENCODING does not call it an integer.
 const TEXT: u16 = 1 << 13;
+const LONG: u16 = 1 << 14;
 
 const HEADER: usize = 6;
 const LONG_KEY: u8 = 255;
 const ADDRESS_BITS: u32 = 48;
-const ACCESS_MASK: u32 = (1 << 24) - 1;
 
 /// A command asked a key for a type that it does not hold.
 #[derive(Debug)]
@@ -62,23 +65,28 @@ const _: () = {
 };
 
 #[inline(always)]
+fn content_len(shape: u16) -> usize {
+    let length = usize::from(shape & LENGTH);
+    if shape & LONG == 0 { length } else { length * 8 }
+}
+
+#[inline(always)]
 fn size_for(key_end: usize, shape: u16) -> usize {
-    let content = if shape & HOLDS_VALUE == 0 {
-        usize::from(shape) & LONGEST_PACKED
-    } else {
-        size_of::<Value>()
-    };
+    let content = content_len(shape);
     (key_end + content).next_multiple_of(8) + if shape & EXPIRES == 0 { 0 } else { 8 }
 }
 
 #[inline(always)]
 fn shape_for(content: &Content<'_>, deadline: Option<UnixMs>) -> u16 {
     let shape = match content {
-        Content::Packed { bytes, is_text } => {
-            assert!(bytes.len() <= LONGEST_PACKED);
+        Content::Packed { bytes, is_text } if bytes.len() <= LONGEST_SHORT => {
             bytes.len() as u16 | if *is_text { TEXT } else { 0 }
         }
-        Content::Value(_) => HOLDS_VALUE,
+        Content::Packed { bytes, .. } => {
+            assert!(bytes.len() <= LONGEST_PACKED);
+            (bytes.len() / 8 + 1) as u16 | LONG
+        }
+        Content::Value(_) => size_of::<Value>() as u16 | HOLDS_VALUE,
     };
     shape | if deadline.is_some() { EXPIRES } else { 0 }
 }
@@ -90,7 +98,7 @@ impl Record {
         key: &[u8],
         content: Content<'_>,
         deadline: Option<UnixMs>,
-        now: UnixMs,
+        access: u32,
     ) -> Self {
         let is_long = key.len() >= usize::from(LONG_KEY);
         let key_start = if is_long { HEADER + 8 } else { HEADER };
@@ -100,16 +108,14 @@ impl Record {
         let mut record = Self(start);
         // SAFETY: the allocation has the size that this key and shape need.
         unsafe {
-            start.add(2).cast::<u32>().write_unaligned(
-                u32::from(if is_long { LONG_KEY } else { key.len() as u8 }).to_le(),
-            );
+            let key_len = if is_long { LONG_KEY } else { key.len() as u8 };
+            start.add(2).cast::<u32>().write_unaligned((u32::from(key_len) | access << 8).to_le());
             if is_long {
                 start.add(HEADER).cast::<usize>().write_unaligned(key.len());
             }
             bytes::copy_to(key, start.add(key_start).as_ptr());
             record.fill(key_end, shape, content, deadline);
         }
-        record.touch(now);
         record
     }
 
@@ -128,7 +134,13 @@ impl Record {
         unsafe {
             start.cast::<u16>().write(shape);
             match content {
-                Content::Packed { bytes, .. } => bytes::copy_to(bytes, start.add(key_end)),
+                Content::Packed { bytes, .. } => {
+                    bytes::copy_to(bytes, start.add(key_end));
+                    if bytes.len() > LONGEST_SHORT {
+                        let padded = content_len(shape);
+                        start.add(key_end + padded - 1).write((padded - bytes.len()) as u8);
+                    }
+                }
                 Content::Value(value) => {
                     start.add(key_end.next_multiple_of(8)).cast::<Value>().write(value)
                 }
@@ -272,33 +284,56 @@ impl Record {
 
     #[inline(always)]
     pub fn string(&self) -> Result<&[u8], WrongType> {
+        // SAFETY: `fill` wrote that many bytes after the key.
+        let packed =
+            |len| unsafe { slice::from_raw_parts(self.start().add(self.key_range().end), len) };
+        if self.shape() & (HOLDS_VALUE | LONG) == 0 {
+            return Ok(packed(usize::from(self.shape() & LENGTH)));
+        }
+        std::hint::cold_path();
         match self.value() {
             Some(Value::String(bytes)) => Ok(bytes),
             Some(_) => Err(WrongType),
             None => {
-                let len = usize::from(self.shape()) & LONGEST_PACKED;
-                // SAFETY: `fill` wrote that many bytes after the key.
-                Ok(unsafe { slice::from_raw_parts(self.start().add(self.key_range().end), len) })
+                let padded = content_len(self.shape());
+                Ok(packed(padded - usize::from(self.last_byte())))
             }
         }
     }
 
-    /// Records that the key was used.
+    /// Of a long string's padding.
+    fn last_byte(&self) -> u8 {
+        // SAFETY: `fill` wrote it.
+        unsafe { self.start().add(self.key_range().end + content_len(self.shape()) - 1).read() }
+    }
+
+    /// The 24 bits that say how the key has been used. `access` owns their meaning.
     #[inline(always)]
-    pub fn touch(&self, now: UnixMs) {
+    pub(super) fn access(&self) -> u32 {
+        // SAFETY: these four bytes are header.
+        u32::from_le(unsafe { self.start().add(2).cast::<u32>().read_unaligned() }) >> 8
+    }
+
+    #[inline(always)]
+    pub(super) fn set_access(&self, access: u32) {
         // SAFETY: these four bytes are header, which is never lent out, and a record is not `Sync`.
         unsafe {
             let word = self.start().add(2).cast::<u32>();
             let key_len = u32::from(word.cast::<u8>().read());
-            word.write_unaligned((key_len | access_clock(now) << 8).to_le());
+            word.write_unaligned((key_len | access << 8).to_le());
         }
     }
 
-    /// Seconds since the key was last used. It wraps after 194 days, as Redis's does.
-    pub fn idle_seconds(&self, now: UnixMs) -> u32 {
-        // SAFETY: these four bytes are header.
-        let word = u32::from_le(unsafe { self.start().add(2).cast::<u32>().read_unaligned() });
-        access_clock(now).wrapping_sub(word >> 8) & ACCESS_MASK
+    /// The owner of a record that the slab has moved.
+    ///
+    /// # Safety
+    /// A whole record is at `start`, and the result replaces the one that owned it.
+    pub(super) unsafe fn moved_to(start: NonNull<u8>) -> Self {
+        Self(start)
+    }
+
+    pub(super) fn is_at(&self, start: NonNull<u8>) -> bool {
+        self.start() == start.as_ptr()
     }
 
     #[inline(always)]
@@ -328,9 +363,4 @@ impl Record {
     pub fn footprint(&self) -> usize {
         slab::footprint(self.size()) + self.value().map_or(0, Value::heap_bytes)
     }
-}
-
-#[inline(always)]
-fn access_clock(now: UnixMs) -> u32 {
-    (now as u64 / 1000) as u32 & ACCESS_MASK
 }

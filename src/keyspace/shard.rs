@@ -1,6 +1,8 @@
 //! One core's share of every database.
 
+use super::eviction::Candidates;
 use super::readers::Readers;
+use super::upkeep::Progress;
 use super::waiters::Waiters;
 use super::watch::Watches;
 use super::{Effects, Key, Table};
@@ -19,6 +21,8 @@ pub struct Shard {
     pub(super) next_sweep: UnixMs,
     /// Sweeps take the databases in turn, so that a busy one cannot starve the rest.
     sweep_from: usize,
+    pub(super) candidates: Candidates,
+    pub(super) upkeep: Progress,
 }
 
 impl Shard {
@@ -32,6 +36,8 @@ impl Shard {
             readers: Readers::default(),
             next_sweep: UnixMs::MAX,
             sweep_from: 0,
+            candidates: Candidates::default(),
+            upkeep: Progress::default(),
         })
     }
 

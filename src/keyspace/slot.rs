@@ -1,8 +1,9 @@
 //! A key that has been looked up for writing, whether or not it exists.
 
-use super::Key;
+use super::reclaim::Cause;
 use super::record::{Content, Record, WrongType};
 use super::table::{Detached, Table};
+use super::{Access, Key};
 use crate::base::UnixMs;
 use crate::encoding::segmented::Place;
 use crate::value::{Collection, Value};
@@ -13,7 +14,7 @@ pub struct Slot<'a> {
     pub(super) next_sweep: &'a mut UnixMs,
     pub(super) key: Key<'a>,
     pub(super) place: Option<Place>,
-    pub(super) now: UnixMs,
+    pub(super) access: Access,
 }
 
 impl<'a> Slot<'a> {
@@ -76,8 +77,13 @@ impl<'a> Slot<'a> {
     /// Replaces whatever the key holds, and its deadline.
     #[inline(always)]
     pub fn set_string(&mut self, bytes: &[u8], deadline: Option<UnixMs>) {
-        self.place =
-            Some(self.table.store_string(self.place, self.key, (bytes, false), deadline, self.now));
+        self.place = Some(self.table.store_string(
+            self.place,
+            self.key,
+            (bytes, false),
+            deadline,
+            self.access,
+        ));
         if deadline.is_some() {
             self.plan_sweep();
         }
@@ -85,8 +91,13 @@ impl<'a> Slot<'a> {
 
     /// Like `set_string`, for a string whose encoding is not `int` even if it spells an integer.
     pub fn set_text(&mut self, bytes: &[u8], deadline: Option<UnixMs>) {
-        self.place =
-            Some(self.table.store_string(self.place, self.key, (bytes, true), deadline, self.now));
+        self.place = Some(self.table.store_string(
+            self.place,
+            self.key,
+            (bytes, true),
+            deadline,
+            self.access,
+        ));
         self.plan_sweep();
     }
 
@@ -97,7 +108,7 @@ impl<'a> Slot<'a> {
 
     fn store(&mut self, value: Value, deadline: Option<UnixMs>) -> Place {
         let place =
-            self.table.store(self.place, self.key, Content::Value(value), deadline, self.now);
+            self.table.store(self.place, self.key, Content::Value(value), deadline, self.access);
         self.plan_sweep();
         *self.place.insert(place)
     }
@@ -105,14 +116,14 @@ impl<'a> Slot<'a> {
     /// Replaces whatever the key holds with what another held.
     pub fn put(&mut self, detached: Detached, deadline: Option<UnixMs>) {
         self.place =
-            Some(self.table.store_detached(self.place, self.key, detached, deadline, self.now));
+            Some(self.table.store_detached(self.place, self.key, detached, deadline, self.access));
         self.plan_sweep();
     }
 
     /// Does nothing if the key does not exist.
     pub fn set_deadline(&mut self, deadline: Option<UnixMs>) {
         if let Some(place) = self.place {
-            self.table.set_deadline(place, self.key, deadline, self.now);
+            self.table.set_deadline(place, self.key, deadline, self.access);
             self.plan_sweep();
         }
     }
@@ -128,7 +139,12 @@ impl<'a> Slot<'a> {
     /// Removes the key, and says whether it existed.
     #[inline]
     pub fn remove(&mut self) -> bool {
-        self.place.take().map(|place| self.table.remove(place)).is_some()
+        self.remove_for(Cause::Server)
+    }
+
+    #[inline]
+    pub fn remove_for(&mut self, cause: Cause) -> bool {
+        self.place.take().map(|place| self.table.remove(place, cause)).is_some()
     }
 
     /// Removes the key, and returns its value and deadline.

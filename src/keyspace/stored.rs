@@ -16,7 +16,7 @@ impl Slot<'_> {
         value: Decoded<'_>,
         deadline: Option<UnixMs>,
         usage: Option<Usage>,
-        _config: &Config,
+        (config, now): (&Config, UnixMs),
     ) {
         match value {
             Decoded::String(text) if text.len() <= LONGEST_PACKED => {
@@ -26,8 +26,12 @@ impl Slot<'_> {
             Decoded::Value(value) => self.set(value, deadline),
             Decoded::Empty => _ = self.remove(),
         }
-        if let (Some(Usage::IdleSeconds(seconds)), Some(record)) = (usage, self.record()) {
-            record.touch(self.now - seconds.min((1 << 24) - 1) as i64 * 1000);
+        match (self.record(), usage, config.maxmemory_policy.is_lfu()) {
+            (Some(record), Some(Usage::IdleSeconds(idle)), false) => {
+                record.set_idle_seconds(idle, now)
+            }
+            (Some(record), Some(Usage::Frequency(count)), true) => record.set_frequency(count, now),
+            _ => {}
         }
     }
 }

@@ -1,9 +1,10 @@
 //! One database's keys on one shard: the index, and the slab that holds the records.
 
 use super::expiry::{self, Schedule};
-use super::record::{Content, LONGEST_PACKED, Record};
+use super::reclaim::{self, Cause};
+use super::record::{Content, LONGEST_PACKED, LONGEST_SHORT, Record};
 use super::slab::Slab;
-use super::{Key, reclaim};
+use super::{Access, Key};
 use crate::base::{UnixMs, bytes, hash::hash};
 use crate::encoding::segmented::{Place, Segmented};
 use crate::value::Value;
@@ -15,6 +16,8 @@ pub struct Table {
     pub(super) records: Segmented<Record>,
     pub(super) slab: Slab,
     pub(super) schedule: Schedule,
+    /// Where sampling for eviction goes on from.
+    pub(super) hand: Place,
 }
 
 /// A key's value, on its way to another key.
@@ -75,16 +78,10 @@ impl Table {
         key: Key<'_>,
         (bytes, is_text): (&[u8], bool),
         deadline: Option<UnixMs>,
-        now: UnixMs,
+        access: Access,
     ) -> Place {
-        if bytes.len() > LONGEST_PACKED {
-            return self.store(
-                place,
-                key,
-                Content::Value(Value::String(bytes.to_vec())),
-                deadline,
-                now,
-            );
+        if bytes.len() > LONGEST_SHORT {
+            return self.store_long_string(place, key, bytes, deadline, access);
         }
         if let Some(place) = place {
             let record = self.records.at_mut(place);
@@ -97,7 +94,24 @@ impl Table {
                 return place;
             }
         }
-        self.store(place, key, Content::Packed { bytes, is_text }, deadline, now)
+        self.store(place, key, Content::Packed { bytes, is_text }, deadline, access)
+    }
+
+    #[inline(never)]
+    fn store_long_string(
+        &mut self,
+        place: Option<Place>,
+        key: Key<'_>,
+        bytes: &[u8],
+        deadline: Option<UnixMs>,
+        access: Access,
+    ) -> Place {
+        let content = if bytes.len() > LONGEST_PACKED {
+            Content::Value(Value::String(bytes.to_vec()))
+        } else {
+            Content::Packed { bytes, is_text: false }
+        };
+        self.store(place, key, content, deadline, access)
     }
 
     /// Makes a record for `key`, in place of the one at `place` if there is one.
@@ -107,15 +121,16 @@ impl Table {
         key: Key<'_>,
         content: Content<'_>,
         deadline: Option<UnixMs>,
-        now: UnixMs,
+        access: Access,
     ) -> Place {
         let may_be_due = deadline.is_some() || matches!(content, Content::Value(_));
-        let record = Record::new(&mut self.slab, key.bytes, content, deadline, now);
+        let access = place.map_or(access.first, |place| self.records.at(place).access());
+        let record = Record::new(&mut self.slab, key.bytes, content, deadline, access);
         self.schedule.count(None, deadline);
         let place = match place {
             Some(place) => {
                 let old = std::mem::replace(self.records.at_mut(place), record);
-                self.discard(old);
+                self.discard(old, Cause::Server);
                 place
             }
             None => self.records.insert(key.hash, record, rehash),
@@ -132,13 +147,15 @@ impl Table {
         key: Key<'_>,
         detached: Detached,
         deadline: Option<UnixMs>,
-        now: UnixMs,
+        access: Access,
     ) -> Place {
         match detached {
             Detached::Packed { bytes, is_text } => {
-                self.store_string(place, key, (&bytes, is_text), deadline, now)
+                self.store_string(place, key, (&bytes, is_text), deadline, access)
             }
-            Detached::Value(value) => self.store(place, key, Content::Value(value), deadline, now),
+            Detached::Value(value) => {
+                self.store(place, key, Content::Value(value), deadline, access)
+            }
         }
     }
 
@@ -147,7 +164,7 @@ impl Table {
         place: Place,
         key: Key<'_>,
         deadline: Option<UnixMs>,
-        now: UnixMs,
+        access: Access,
     ) {
         let record = self.records.at_mut(place);
         let old_deadline = record.deadline();
@@ -156,7 +173,7 @@ impl Table {
             self.reschedule(place);
         } else if deadline != old_deadline {
             let detached = Self::detach(record);
-            self.store_detached(Some(place), key, detached, deadline, now);
+            self.store_detached(Some(place), key, detached, deadline, access);
         }
     }
 
@@ -170,13 +187,13 @@ impl Table {
 
     pub(super) fn take(&mut self, place: Place) -> Detached {
         let detached = Self::detach(self.records.at_mut(place));
-        self.remove(place);
+        self.remove(place, Cause::Server);
         detached
     }
 
-    pub(super) fn remove(&mut self, place: Place) {
+    pub(super) fn remove(&mut self, place: Place, cause: Cause) {
         let record = self.records.remove(place, rehash);
-        self.discard(record);
+        self.discard(record, cause);
     }
 
     /// Has active expiry visit the record at its next deadline, if it has one.
@@ -190,9 +207,9 @@ impl Table {
 
     /// `record` has just been taken out of `self.records`.
     #[inline]
-    pub(super) fn discard(&mut self, record: Record) {
+    pub(super) fn discard(&mut self, record: Record, cause: Cause) {
         if let Some(value) = self.free(record) {
-            reclaim::value(value);
+            reclaim::value(value, cause);
         }
     }
 

@@ -25,6 +25,8 @@ pub struct Watch {
 pub struct Keys {
     pub names: hashbrown::HashSet<OwnedKey>,
     pub shards: ShardSet,
+    /// About what the names take, here and on their shards.
+    pub bytes: usize,
 }
 
 impl Watch {
@@ -36,7 +38,9 @@ impl Watch {
     pub fn intend(&self, db: usize, name: &[u8], shards: usize) {
         let mut keys = self.keys();
         keys.shards.insert(Key::new(name).shard(shards));
-        keys.names.insert(OwnedKey { db, name: name.into() });
+        if keys.names.insert(OwnedKey { db, name: name.into() }) {
+            keys.bytes += 2 * (name.len() + size_of::<OwnedKey>()) + size_of::<Watchers>();
+        }
     }
 
     pub fn is_broken(&self) -> bool {

@@ -26,8 +26,17 @@ pub struct Channels {
     /// For each scope. A push shares its list of subscribers, which is copied only if it changes
     /// while the push is on its way.
     subscribers: [BTreeMap<Name, Arc<Vec<Owner>>>; 3],
-    by_client: HashMap<u64, (Owner, [BTreeSet<Name>; 3])>,
+    by_client: HashMap<u64, Subscriber>,
 }
+
+struct Subscriber {
+    owner: Owner,
+    names: [BTreeSet<Name>; 3],
+    bytes: usize,
+}
+
+/// About what a subscription takes, besides its name.
+const SUBSCRIPTION_BYTES: usize = 128;
 
 fn place(subscribers: &[Owner], owner: Owner) -> Result<usize, usize> {
     subscribers.binary_search_by_key(&(owner.core, owner.id), |other| (other.core, other.id))
@@ -49,18 +58,25 @@ impl Channels {
     }
 
     pub fn names_of(&self, client: u64, scope: Scope) -> impl Iterator<Item = &Name> {
-        self.by_client.get(&client).into_iter().flat_map(move |(_, names)| &names[scope as usize])
+        self.by_client.get(&client).into_iter().flat_map(move |own| &own.names[scope as usize])
     }
 
     /// How many subscriptions a client has in each scope.
     pub fn counts_of(&self, client: u64) -> [usize; 3] {
-        self.by_client.get(&client).map_or([0; 3], |(_, names)| names.each_ref().map(BTreeSet::len))
+        self.by_client.get(&client).map_or([0; 3], |own| own.names.each_ref().map(BTreeSet::len))
+    }
+
+    pub(super) fn bytes_of(&self, client: u64) -> usize {
+        self.by_client.get(&client).map_or(0, |own| own.bytes)
     }
 
     pub fn subscribe(&mut self, owner: Owner, scope: Scope, name: &[u8]) {
         let entry = self.subscribers[scope as usize].entry(name.into());
-        let (_, own) = self.by_client.entry(owner.id).or_insert((owner, Default::default()));
-        own[scope as usize].insert(Arc::clone(entry.key()));
+        let new = || Subscriber { owner, names: Default::default(), bytes: 0 };
+        let own = self.by_client.entry(owner.id).or_insert_with(new);
+        if own.names[scope as usize].insert(Arc::clone(entry.key())) {
+            own.bytes += name.len() + SUBSCRIPTION_BYTES;
+        }
         let owners = entry.or_default();
         if let Err(index) = place(owners, owner) {
             Arc::make_mut(owners).insert(index, owner);
@@ -68,16 +84,20 @@ impl Channels {
     }
 
     pub fn unsubscribe(&mut self, owner: Owner, scope: Scope, name: &[u8]) {
-        let Some((_, own)) = self.by_client.get_mut(&owner.id) else { return };
-        own[scope as usize].remove(name);
-        if own.iter().all(BTreeSet::is_empty) {
+        let Some(own) = self.by_client.get_mut(&owner.id) else { return };
+        if own.names[scope as usize].remove(name) {
+            own.bytes -= name.len() + SUBSCRIPTION_BYTES;
+        }
+        if own.names.iter().all(BTreeSet::is_empty) {
             self.by_client.remove(&owner.id);
         }
         self.strike_off(owner, scope, name);
     }
 
     pub(super) fn forget(&mut self, client: u64) {
-        let Some((owner, own)) = self.by_client.remove(&client) else { return };
+        let Some(Subscriber { owner, names: own, .. }) = self.by_client.remove(&client) else {
+            return;
+        };
         for (scope, names) in Scope::ALL.into_iter().zip(own) {
             names.iter().for_each(|name| self.strike_off(owner, scope, name));
         }

@@ -51,6 +51,15 @@ impl Audience {
         result
     }
 
+    /// About what a client's subscriptions and prefixes take.
+    pub fn bytes_of(&self, client: u64) -> usize {
+        const PREFIX_BYTES: usize = 96;
+        let of_prefixes = self.trackers().get(client).map_or(0, |tracker| {
+            tracker.prefixes.iter().map(|prefix| 2 * prefix.len() + PREFIX_BYTES).sum()
+        });
+        of_prefixes + self.channels().bytes_of(client)
+    }
+
     #[inline]
     pub fn has_subscribers(&self) -> bool {
         self.has_subscribers.load(SeqCst)

@@ -5,6 +5,7 @@ mod batch;
 mod clock;
 mod core;
 mod entrance;
+mod housekeeper;
 mod outlet;
 mod process;
 mod shared;
@@ -52,7 +53,7 @@ pub fn run(mut config: Config) -> Result<(), String> {
         .map_err(|error| format!("Could not catch signals: {error}"))?;
     let own_files = write_own_files(&config);
 
-    reclaim::start();
+    reclaim::start(&config);
     let served = start_cores(config, entrance).map(|shared| {
         log::notice(format_args!("Ready to accept connections"));
         notify_supervisor("READY=1");
@@ -134,6 +135,7 @@ fn start_cores(config: Config, entrance: Entrance) -> Result<Arc<Shared>, String
             }
         }
     }
+    housekeeper::start(&shared).map_err(|error| format!("Could not start: {error}"))?;
     Ok(shared)
 }
 

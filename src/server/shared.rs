@@ -233,6 +233,7 @@ impl Host for Shared {
             self.spread_new_rules();
         }
         log::set_level(config.loglevel);
+        crate::keyspace::reclaim::configure(&config);
         stats::configure(&config);
         *current = Arc::new(config);
         self.config_version.fetch_add(1, SeqCst);

@@ -41,6 +41,11 @@ impl List {
         }
     }
 
+    pub(super) fn relocate_piece(&mut self, cursor: &mut u64) -> Option<usize> {
+        let Form::Large(large) = &mut self.0 else { return None };
+        large.relocate_piece(cursor)
+    }
+
     pub fn allocations(&self) -> usize {
         match &self.0 {
             Form::Small(_) => 1,

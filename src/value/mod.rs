@@ -116,6 +116,19 @@ collections! {
 }
 
 impl Value {
+    /// For defragmenting a value that is too large to copy at one go. Moves the piece at `cursor`,
+    /// which starts at 0, to fresh memory, and returns the bytes copied, or `None` after the last.
+    pub fn relocate_piece(&mut self, cursor: &mut u64) -> Option<usize> {
+        match self {
+            Value::List(list) => list.relocate_piece(cursor),
+            Value::Hash(hash) => hash.relocate_piece(cursor),
+            Value::Set(set) => set.relocate_piece(cursor),
+            Value::SortedSet(set) => set.relocate_piece(cursor),
+            // These are a few long blocks, or blocks that are freed in the order that they were made.
+            Value::String(_) | Value::Bloom(_) | Value::Stream(_) => None,
+        }
+    }
+
     /// The earliest deadline of any part of the value.
     #[inline]
     pub fn next_field_deadline(&self) -> Option<UnixMs> {

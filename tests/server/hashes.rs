@@ -151,3 +151,28 @@ fn random_fields_come_with_their_own_values_and_repeat_only_when_asked() {
         }
     }
 }
+
+#[test]
+fn hrandfield_picks_live_fields_without_removing_every_lapsed_one_first() {
+    const FIELDS: usize = 5000;
+    let server = Server::with_flags(1, &["--enable-debug-command", "yes"]);
+    let mut client = server.connect();
+    client.check("DEBUG SET-ACTIVE-EXPIRE 0", "+OK\r\n");
+    for (live, keep) in [(0, ""), (3, "HPERSIST h"), (3, "HEXPIRE h 900"), (2500, "HPERSIST h")] {
+        let pairs: String = (0..FIELDS).map(|number| format!(" f{number} v")).collect();
+        let lapse = format!("HPEXPIRE h 1 FIELDS {FIELDS}{}", names(FIELDS));
+        let keep =
+            if live == 0 { "PING".into() } else { format!("{keep} FIELDS {live}{}", names(live)) };
+        client.pipeline(&["MULTI", "DEL h", &format!("HSET h{pairs}"), &lapse, &keep, "EXEC"]);
+        std::thread::sleep(std::time::Duration::from_millis(5));
+        assert_eq!(client.call("HRANDFIELD h").is_null(), live == 0);
+        for (count, expected) in [(5, live.min(5)), (-5, live.min(1) * 5), (4000, live)] {
+            let reply = client.call(&format!("HRANDFIELD h {count}"));
+            let picks = reply.texts();
+            assert_eq!(picks.len(), expected);
+            assert!(picks.iter().all(|name| name[1..].parse::<usize>().unwrap() < live));
+            assert!(count < 0 || BTreeSet::from_iter(&picks).len() == expected);
+        }
+        assert!(client.call("HLEN h").integer() > 4000);
+    }
+}

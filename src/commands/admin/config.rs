@@ -2,8 +2,9 @@
 
 use crate::base::log;
 use crate::commands::Client;
+use crate::commands::client_memory;
 use crate::commands::prelude::*;
-use crate::keyspace::reclaim;
+use crate::keyspace::eviction;
 
 const ADMIN: &str = "admin noscript loading stale";
 const ALL_NODES: &str = "request_policy:all_nodes response_policy:all_succeeded";
@@ -37,10 +38,14 @@ fn get(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Rep
     Ok(())
 }
 
-fn set(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn set(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let (changes, []) = args.from(2).as_chunks() else { return Err(Error::SYNTAX) };
     client.host.reconfigure(client.config.with(changes, client.session.card.origin.is_local)?)?;
     client.session.awaits_every_core |= changes.iter().any(|[name, _]| name.is("requirepass"));
+    // The very next write may need to know what every shard has to evict.
+    let config = client.host.config();
+    eviction::publish(&mut db.with_config(&config));
+    client_memory::enforce_limit(client.host, &config);
     reply.ok();
     Ok(())
 }
@@ -60,7 +65,7 @@ fn rewrite(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Re
 fn resetstat(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     client.host.status().cores[0].absorb(&mut db.effects.tally);
     client.host.status().reset();
-    reclaim::reset_count();
+    super::memory::reset_counts();
     reply.ok();
     Ok(())
 }

@@ -1,10 +1,13 @@
 //! Reading fields: by name, all at once, by cursor and at random.
 
-use super::{READS_VALUES, prefetch_field, remove_lapsed, with_hash};
+use super::{READS_VALUES, prefetch_field, with_hash};
+use crate::base::UnixMs;
 use crate::commands::picks::{Picks, Pool};
 use crate::commands::prelude::*;
 use crate::commands::scan::{self, ScanOptions, Scanned};
+use crate::config::Config;
 use crate::value::hash::{Field, Hash};
+use std::collections::HashSet;
 
 const INSPECTS: &[KeySpec] = &[KeySpec::at(1, "RO")];
 
@@ -172,19 +175,79 @@ impl<'a> Pool for &'a Hash {
     }
 }
 
+impl<'a> Pool for &[Field<'a>] {
+    type Element = Field<'a>;
+
+    fn size(self) -> usize {
+        self.len()
+    }
+
+    fn elements(self) -> impl Iterator<Item = Field<'a>> {
+        self.iter().copied()
+    }
+
+    fn draw(self) -> Field<'a> {
+        self[fastrand::usize(..self.len())]
+    }
+
+    /// One walk picks by position, and so keeps fields that are there twice.
+    fn draws_slowly(self) -> bool {
+        true
+    }
+
+    fn identity(field: Field<'a>) -> impl std::hash::Hash + Eq {
+        field.name
+    }
+}
+
 fn hrandfield(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let key = args.key(1);
     let picks = (args.len() > 2).then(|| Picks::parse_with(args.from(2), "withvalues"));
     let picks = picks.transpose()?;
-    // A fair choice needs every lapsed field out of the way.
-    remove_lapsed(db, key, usize::MAX);
-    match (db.get::<Hash>(key)?, picks) {
-        (hash, None) => reply.bulk_or_null(hash.map(|hash| hash.draw().name)),
-        (None, Some(_)) => reply.array(0),
-        (Some(hash), Some((picks, with_values))) => {
+    let (now, config) = (db.now(), db.config());
+    with_hash(db, key, |hash| match hash {
+        Some(hash) if !hash.has_lapsed_fields(now) => write_picks(hash, picks, config, reply),
+        Some(hash) => {
+            let wanted = picks.map_or(Picks::Repeated(1), |(picks, _)| picks);
+            match draw_live(hash, wanted, now) {
+                Some(drawn) => {
+                    let all =
+                        picks.map(|(_, with_values)| (Picks::Distinct(drawn.len()), with_values));
+                    write_picks(&drawn[..], all, config, reply)
+                }
+                None => write_picks(&hash.live_fields(now)[..], picks, config, reply),
+            }
+        }
+        None => write_picks(&[][..], picks, config, reply),
+    })
+}
+
+/// Draws until it has enough fields that have not lapsed, or gives up because too few are left.
+/// Removing the others first could take any time.
+fn draw_live(hash: &Hash, picks: Picks, now: UnixMs) -> Option<Vec<Field<'_>>> {
+    const DRAWS_PER_PICK: usize = 256;
+    let count = picks.among(usize::MAX);
+    let draws = count.checked_mul(DRAWS_PER_PICK).filter(|&draws| draws < hash.len())?;
+    let (mut seen, may_repeat) = (HashSet::new(), matches!(picks, Picks::Repeated(_)));
+    let live = (0..draws).map(|_| hash.draw()).filter(|field| field.is_live(now));
+    let drawn =
+        Vec::from_iter(live.filter(|field| may_repeat || seen.insert(field.name)).take(count));
+    (drawn.len() == count).then_some(drawn)
+}
+
+fn write_picks<'a>(
+    pool: impl Pool<Element = Field<'a>>,
+    picks: Option<(Picks, bool)>,
+    config: &Config,
+    reply: &mut Reply,
+) -> Outcome {
+    match (pool.size(), picks) {
+        (size, None) => reply.bulk_or_null((size > 0).then(|| pool.draw().name)),
+        (0, Some(_)) => reply.array(0),
+        (size, Some((picks, with_values))) => {
             let is_nested = with_values && reply.resp3;
-            reply.array(picks.among(hash.len()) * if with_values && !is_nested { 2 } else { 1 });
-            picks.write(hash, db.config(), reply, |reply, field| {
+            reply.array(picks.among(size) * if with_values && !is_nested { 2 } else { 1 });
+            picks.write(pool, config, reply, |reply, field| {
                 if is_nested {
                     reply.array(2);
                 }

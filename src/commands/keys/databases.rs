@@ -36,9 +36,15 @@ pub fn database_index(word: &[u8], config: &Config) -> Result<usize, Error> {
         .ok_or(NO_SUCH_DATABASE)
 }
 
-/// Whether `words` are SYNC, ASYNC or nothing. Either way, memory is freed on another thread.
+/// Whether `words` are SYNC, ASYNC or nothing.
 pub fn flush_mode(words: &[&[u8]]) -> Option<()> {
     (words.len() <= 1 && words.iter().all(|word| word.is("sync") || word.is("async"))).then_some(())
+}
+
+/// Whether a flush frees its memory on another thread.
+fn is_lazy(args: &Args<'_>, config: &Config) -> Result<bool, Error> {
+    flush_mode(args.from(1)).ok_or(Error::SYNTAX)?;
+    Ok(args.from(1).first().map_or(config.lazyfree_lazy_user_flush, |mode| mode.is("async")))
 }
 
 fn dbsize(db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
@@ -47,15 +53,14 @@ fn dbsize(db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn flushdb(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    flush_mode(args.from(1)).ok_or(Error::SYNTAX)?;
-    db.flush();
+    db.flush_freeing(is_lazy(args, db.config())?);
     reply.ok();
     Ok(())
 }
 
 fn flushall(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    flush_mode(args.from(1)).ok_or(Error::SYNTAX)?;
-    (0..db.config().databases).for_each(|index| db.other(index).flush());
+    let is_lazy = is_lazy(args, db.config())?;
+    (0..db.config().databases).for_each(|index| db.other(index).flush_freeing(is_lazy));
     reply.ok();
     Ok(())
 }

@@ -72,7 +72,7 @@ fn restore(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         db.delete(key);
     } else {
         let config = db.config();
-        db.slot(key).restore(value, deadline, options.usage, config);
+        db.slot(key).restore(value, deadline, options.usage, (config, now));
         db.changed(key, Event(Class::Generic, "restore"));
     }
     reply.ok();

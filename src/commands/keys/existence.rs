@@ -2,6 +2,7 @@
 
 use crate::commands::prelude::*;
 use crate::commands::table::{Combine, DataHandler};
+use crate::keyspace::reclaim::Cause;
 
 /// A command that counts the keys for which `each` writes a byte.
 macro_rules! counting {
@@ -15,8 +16,8 @@ macro_rules! counting {
 
 pub const COMMANDS: &[Command] = &[
     counting!("del", "write @keyspace", "RM delete", del).about("1.0.0", "Removes keys."),
-    counting!("unlink", "write fast @keyspace", "RM delete", del)
-        .about("4.0.0", "The same as DEL."),
+    counting!("unlink", "write fast @keyspace", "RM delete", unlink)
+        .about("4.0.0", "Removes keys, and always frees large values in the background."),
     counting!("exists", "readonly fast @keyspace", "RO", exists)
         .about("1.0.0", "Counts the keys that exist."),
     counting!("touch", "readonly fast @keyspace", "RO", touch)
@@ -43,7 +44,11 @@ fn count_if(counts: bool, reply: &mut Reply) -> Outcome {
 }
 
 fn del(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    count_if(db.delete(args.key(1)), reply)
+    count_if(db.delete_for(args.key(1), Cause::Del), reply)
+}
+
+fn unlink(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    count_if(db.delete_for(args.key(1), Cause::Unlink), reply)
 }
 
 fn exists(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {

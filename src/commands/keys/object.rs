@@ -44,14 +44,23 @@ fn encoding(_: &Db<'_>, record: &Record, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
-fn freq(_: &Db<'_>, _: &Record, _: &mut Reply) -> Outcome {
-    Err(Error::Fixed(
-        "ERR An LFU maxmemory policy is not selected, access frequency not tracked. Please note that when \
-         switching between policies at runtime LRU and LFU data will take some time to adjust.",
-    ))
+const AFTER_A_SWITCH: &str = "Please note that when switching between policies at runtime LRU and LFU \
+    data will take some time to adjust.";
+
+fn freq(db: &Db<'_>, record: &Record, reply: &mut Reply) -> Outcome {
+    if !db.config().maxmemory_policy.is_lfu() {
+        let cause = "An LFU maxmemory policy is not selected, access frequency not tracked.";
+        return Err(format!("ERR {cause} {AFTER_A_SWITCH}").into());
+    }
+    reply.integer(record.frequency(db.now(), db.config()).into());
+    Ok(())
 }
 
 fn idletime(db: &Db<'_>, record: &Record, reply: &mut Reply) -> Outcome {
+    if db.config().maxmemory_policy.is_lfu() {
+        let cause = "An LFU maxmemory policy is selected, idle time not tracked.";
+        return Err(format!("ERR {cause} {AFTER_A_SWITCH}").into());
+    }
     reply.integer(record.idle_seconds(db.now()).into());
     Ok(())
 }

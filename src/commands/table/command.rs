@@ -195,6 +195,11 @@ impl Command {
     }
 
     #[inline(always)]
+    pub fn needs_memory(&self) -> bool {
+        self.flags & const { COMMAND_FLAGS.parse("denyoom") } != 0
+    }
+
+    #[inline(always)]
     pub fn accepts(&self, words: usize) -> bool {
         if self.arity < 0 {
             words >= self.arity.unsigned_abs() as usize

@@ -8,6 +8,7 @@ pub use queue::Transaction;
 use super::prelude::*;
 use super::table::Run;
 use super::{Caller, Client};
+use crate::keyspace::eviction;
 use crate::keyspace::watch::Watch;
 use std::sync::Arc;
 
@@ -76,6 +77,13 @@ fn exec(client: &mut Client<'_>, _: &Args<'_>) -> Result<Job, Error> {
     Ok(Job::Exec(transaction, session.watch.take()))
 }
 
+/// The reply to an EXEC that was refused.
+pub fn aborted(cause: &Error) -> Error {
+    let text = cause.text("exec");
+    let cause = text.strip_prefix(b"ERR ").unwrap_or(&text);
+    Error::joined(&[b"EXECABORT Transaction discarded because of: ", cause])
+}
+
 impl Job {
     /// Whether it must run on its connection's core, before any later command is parsed.
     pub fn needs_session(&self) -> bool {
@@ -93,6 +101,12 @@ impl Job {
             Self::Watch(watch) => {
                 (1..args.len()).for_each(|position| db.watch(args.key(position), watch));
                 reply.ok();
+            }
+            Self::Exec(transaction, watch)
+                if transaction.needs_memory() && eviction::is_full(db.config()) =>
+            {
+                watch.iter().for_each(|watch| _ = db.end_watch(watch));
+                return Err(aborted(&Error::OUT_OF_MEMORY));
             }
             Self::Exec(_, Some(watch)) if !db.end_watch(watch) => reply.null_array(),
             Self::Exec(transaction, _) => {

@@ -1,7 +1,7 @@
 //! The commands between MULTI and EXEC.
 
 use crate::commands::Command;
-use crate::commands::table::Run;
+use crate::commands::table::{Run, flags::COMMAND_FLAGS};
 
 #[derive(Default)]
 pub struct Transaction {
@@ -35,6 +35,10 @@ impl Transaction {
     /// The bytes that it holds.
     pub fn size(&self) -> usize {
         self.bytes.len() + size_of_val(&self.word_ends[..]) + size_of_val(&self.commands[..])
+    }
+
+    pub fn needs_memory(&self) -> bool {
+        self.flags & const { COMMAND_FLAGS.parse("denyoom") } != 0
     }
 
     pub fn has(&self, test: impl Fn(Run) -> bool) -> bool {

@@ -15,7 +15,7 @@ mod member;
 mod tests;
 
 use super::segmented::{Place, Segmented};
-use crate::base::{UnixMs, bytes, hash::hash};
+use crate::base::{UnixMs, bytes, hash::hash, memory};
 pub use member::Member;
 
 #[derive(Default)]
@@ -128,11 +128,19 @@ impl Members {
         self.locate(hash(name), name).map(|place| self.take(place))
     }
 
-    /// Removes a member that has this deadline, and whose name has this hash.
+    fn locate_due(&self, deadline: UnixMs, hash: u64) -> Option<Place> {
+        self.table
+            .locate(hash, |member| member.deadline() == Some(deadline) && rehash(member) == hash)
+    }
+
+    /// A member that has this deadline, and whose name has this hash.
+    pub fn find_due(&self, deadline: UnixMs, hash: u64) -> Option<&Member> {
+        self.locate_due(deadline, hash).map(|place| self.table.at(place))
+    }
+
+    /// Removes the member that `find_due` finds.
     pub fn remove_due(&mut self, deadline: UnixMs, hash: u64) -> Option<Member> {
-        let is_match =
-            |member: &Member| member.deadline() == Some(deadline) && rehash(member) == hash;
-        self.table.locate(hash, is_match).map(|place| self.take(place))
+        self.locate_due(deadline, hash).map(|place| self.take(place))
     }
 
     /// Each member is equally likely.
@@ -152,6 +160,14 @@ impl Members {
     /// A scan from 0 to 0 visits exactly once each member that was present throughout.
     pub fn scan<'a>(&'a self, cursor: u64, count: usize, visit: impl FnMut(&'a Member)) -> u64 {
         u32::try_from(cursor).map_or(0, |from| self.table.scan(from, count, rehash, visit).into())
+    }
+
+    /// See `Value::relocate_piece`.
+    pub fn relocate_piece(&mut self, cursor: &mut u64) -> Option<usize> {
+        let place = self.table.first_from(Place::from_bits(*cursor))?;
+        *cursor = place.next().to_bits();
+        let member = self.table.at_mut(place);
+        Some(memory::relocate(member.heap_bytes(), member))
     }
 
     /// Starts loading what a lookup of `name` will need: its bucket in round 0, its bytes in round 1.

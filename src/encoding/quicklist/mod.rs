@@ -128,6 +128,13 @@ impl Quicklist {
         footprint(self.links.capacity() * size_of::<Link>()) + self.totals.heap_bytes
     }
 
+    /// See `Value::relocate_piece`.
+    pub fn relocate_piece(&mut self, cursor: &mut u64) -> Option<usize> {
+        let node = &mut self.links.get_mut(*cursor as usize)?.node;
+        *cursor += 1;
+        Some(crate::base::memory::relocate(node.heap_bytes(), node))
+    }
+
     #[inline]
     pub fn nodes(&self) -> Nodes<'_> {
         Nodes(self.links.iter())

@@ -29,6 +29,7 @@ unsafe impl Allocator for SegmentAllocator {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         assert!(layout.align() <= 64);
         if let Some(pool) = pool_for(layout.size()) {
+            memory::account(BLOCKS[pool] as isize);
             Ok(NonNull::slice_from_raw_parts(POOLS[pool].take(), layout.size()))
         } else {
             Global.allocate(layout)
@@ -39,6 +40,7 @@ unsafe impl Allocator for SegmentAllocator {
         // SAFETY: the caller passes the layout that `allocate` was given.
         unsafe {
             if let Some(pool) = pool_for(layout.size()) {
+                memory::account(-(BLOCKS[pool] as isize));
                 POOLS[pool].give_back(block)
             } else {
                 Global.deallocate(block, layout)

@@ -58,7 +58,7 @@ struct Segment<T> {
 }
 
 /// Where an element is, until the next insertion or removal.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Place {
     segment: u32,
     bucket: u32,

@@ -1,8 +1,54 @@
 //! Ways to visit a table's elements: all at once, by cursor, at random, and by due time.
 
-use super::{Buckets, Place, Segment, Segmented, position};
+use super::{Buckets, NEVER, Place, Segment, Segmented, position};
+
+impl Place {
+    /// Where a walk goes on from, after this place.
+    #[inline]
+    pub fn next(self) -> Self {
+        Self { bucket: self.bucket + 1, ..self }
+    }
+
+    pub fn to_bits(self) -> u64 {
+        u64::from(self.segment) << 32 | u64::from(self.bucket)
+    }
+
+    pub fn from_bits(bits: u64) -> Self {
+        Self { segment: (bits >> 32) as u32, bucket: bits as u32 }
+    }
+}
 
 impl<T> Segmented<T> {
+    /// The first element at `from` or after it, in the order of memory. Any place will do, but a
+    /// walk that spans changes to the table may miss or repeat elements.
+    #[inline]
+    pub fn first_from(&self, from: Place) -> Option<Place> {
+        self.first_in_segments(from, |_| true)
+    }
+
+    /// Like `first_from`, but passes over segments in which nothing is scheduled.
+    #[inline]
+    pub fn first_scheduled_from(&self, from: Place) -> Option<Place> {
+        self.first_in_segments(from, |segment| segment.due != NEVER)
+    }
+
+    #[inline(always)]
+    fn first_in_segments(
+        &self,
+        mut from: Place,
+        is_wanted: impl Fn(&Segment<T>) -> bool,
+    ) -> Option<Place> {
+        loop {
+            let segment = self.segments.get(from.segment as usize)?;
+            let end = if is_wanted(segment) { segment.buckets.num_buckets() as u32 } else { 0 };
+            let is_full = |&bucket: &u32| segment.buckets.get_bucket(bucket as usize).is_some();
+            if let Some(bucket) = (from.bucket..end).find(is_full) {
+                return Some(Place { bucket, ..from });
+            }
+            from = Place { segment: from.segment + 1, bucket: 0 };
+        }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &T> + Clone {
         self.segments.iter().flat_map(|segment| segment.buckets.iter())
     }

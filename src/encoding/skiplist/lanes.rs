@@ -55,6 +55,10 @@ impl Lanes {
         self.nodes.heap_bytes()
     }
 
+    pub fn relocate(&mut self, index: usize) -> Option<usize> {
+        self.nodes.relocate(index)
+    }
+
     pub fn node_count(&self) -> usize {
         self.nodes.count()
     }

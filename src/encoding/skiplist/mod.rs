@@ -73,6 +73,16 @@ impl Clone for Skiplist {
 }
 
 impl Skiplist {
+    /// See `Value::relocate_piece`.
+    pub fn relocate_piece(&mut self, cursor: &mut u64) -> Option<usize> {
+        let index = *cursor as usize;
+        *cursor += 1;
+        [self.roster.relocate(index), self.lanes.relocate(index)]
+            .into_iter()
+            .flatten()
+            .reduce(|a, b| a + b)
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.index.len()

@@ -152,6 +152,10 @@ impl Nodes {
             + self.upper_count * footprint(size_of::<Spans>())
     }
 
+    pub fn relocate(&mut self, index: usize) -> Option<usize> {
+        Some(crate::base::memory::relocate(size_of::<Node>(), self.table.get_mut(index)?))
+    }
+
     pub fn add(&mut self, node: Box<Node>) -> NodeId {
         self.upper_count += usize::from(!node.is_lowest());
         let id = self.vacant.pop().unwrap_or_else(|| {

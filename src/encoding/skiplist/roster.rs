@@ -1,7 +1,10 @@
 //! The members' names, numbered densely, and kept in pages so that growth never copies them all.
 
 use super::node::{NONE, NodeId};
-use crate::base::{memory::footprint, prefetch};
+use crate::base::{
+    memory::{footprint, relocate},
+    prefetch,
+};
 
 pub type MemberId = u32;
 
@@ -35,6 +38,15 @@ impl Roster {
 
     pub fn allocations(&self) -> usize {
         self.pages.len() + self.boxes
+    }
+
+    /// Moves a member's name to fresh memory.
+    pub fn relocate(&mut self, id: usize) -> Option<usize> {
+        let page = self.pages.get_mut(id / PAGE)?;
+        if let Member::Boxed { name, .. } = page.get_mut(id % PAGE)? {
+            return Some(relocate(name.len(), name));
+        }
+        Some(0)
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! Who hears of a change: blocked clients, WATCH, and those that the layers above tell by a push.
 
 use super::Db;
+use crate::keyspace::reclaim::Cause;
 use crate::keyspace::waiters::Waiter;
 use crate::keyspace::watch::Watch;
 use crate::keyspace::{Effects, Event, Key, Notice, OwnedKey, Shard, readers, reclaim};
@@ -46,9 +47,23 @@ impl Db<'_> {
 
     /// Deletes a key as DEL does, and says whether it existed.
     pub fn delete(&mut self, key: Key<'_>) -> bool {
-        let existed = self.slot(key).remove();
+        self.delete_for(key, Cause::Server)
+    }
+
+    pub fn delete_for(&mut self, key: Key<'_>, cause: Cause) -> bool {
+        let existed = self.slot(key).remove_for(cause);
         if existed {
             self.changed(key, Event::DEL);
+        }
+        existed
+    }
+
+    /// Says whether there was a key to evict, as one that has expired is not.
+    pub(in crate::keyspace) fn evict(&mut self, key: Key<'_>) -> bool {
+        let existed = self.slot(key).remove_for(Cause::Eviction);
+        if existed {
+            let position = self.position_of(key);
+            self.shards[position].announce_loss(self.index, key, Event::EVICTED, self.effects);
         }
         existed
     }
@@ -81,12 +96,19 @@ impl Db<'_> {
 
     /// Empties this database on every held shard.
     pub fn flush(&mut self) {
+        self.flush_freeing(true);
+    }
+
+    /// `flush`, with the memory freed on the spot unless `is_lazy`.
+    pub fn flush_freeing(&mut self, is_lazy: bool) {
         for shard in self.shards.iter_mut() {
             let table = std::mem::take(&mut shard.tables[self.index]);
             shard.watches.break_where(self.index, |key| table.find(key).is_some());
             shard.readers.clear();
             self.effects.tally.changes += table.len() as u64;
-            reclaim::table(table);
+            if is_lazy {
+                reclaim::table(table);
+            }
         }
         if self.effects.interest.tracks && !matches!(self.effects.notices[..], [.., Notice::Flush])
         {

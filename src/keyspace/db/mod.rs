@@ -2,9 +2,10 @@
 
 mod changes;
 
+use super::reclaim::Cause;
 use super::record::{Record, WrongType};
 use super::waiters::Waiters;
-use super::{Effects, Event, Interest, Key, OwnedKey, Shard, ShardSet, Slot, Table};
+use super::{Access, Effects, Event, Interest, Key, OwnedKey, Shard, ShardSet, Slot, Table};
 use crate::base::UnixMs;
 use crate::config::Config;
 use crate::value::Collection;
@@ -18,6 +19,8 @@ pub struct Db<'a> {
     pub is_in_script: bool,
     index: usize,
     now: UnixMs,
+    /// What reading or writing a key does to its idle time, or to its count.
+    pub access: Access,
 }
 
 impl<'a> Db<'a> {
@@ -28,7 +31,15 @@ impl<'a> Db<'a> {
         effects: &'a mut Effects,
         now: UnixMs,
     ) -> Self {
-        Self { shards, config, effects, is_in_script: false, index: 0, now }
+        Self {
+            shards,
+            config,
+            effects,
+            is_in_script: false,
+            index: 0,
+            now,
+            access: Access::new(config, now),
+        }
     }
 
     /// The time of the command, which stands still while it runs.
@@ -62,12 +73,13 @@ impl<'a> Db<'a> {
             is_in_script: self.is_in_script,
             index,
             now: self.now,
+            access: self.access,
         }
     }
 
     /// The same view, under newer settings.
     pub fn with_config<'s>(&'s mut self, config: &'s Config) -> Db<'s> {
-        Db { config, ..self.other(self.index) }
+        Db { config, access: self.access.under(config, self.now), ..self.other(self.index) }
     }
 
     /// Sets what is announced. Call it before any command, and when that may have changed.
@@ -85,6 +97,10 @@ impl<'a> Db<'a> {
 
     #[inline(always)]
     pub fn shards(&self) -> &[Box<Shard>] {
+        self.shards
+    }
+
+    pub(super) fn shards_mut(&mut self) -> &mut [Box<Shard>] {
         self.shards
     }
 
@@ -180,7 +196,7 @@ impl<'a> Db<'a> {
     /// Looks a key up for reading. Several keys can be borrowed at once.
     #[inline(always)]
     pub fn read(&self, key: Key<'_>) -> Option<&Record> {
-        self.inspect(key).inspect(|record| record.touch(self.now))
+        self.inspect(key).inspect(|record| record.touch(&self.access, self.config, self.now))
     }
 
     #[inline(always)]
@@ -201,10 +217,10 @@ impl<'a> Db<'a> {
         let mut place = table.locate(key);
         if let Some(found) = place {
             let record = table.records.at(found);
-            record.touch(self.now);
+            record.touch(&self.access, self.config, self.now);
             if record.has_expired(self.now) {
                 std::hint::cold_path();
-                table.remove(found);
+                table.remove(found, Cause::Expiry);
                 place = None;
                 self.effects.tally.expired_keys += 1;
                 shard.announce_loss(self.index, key, Event::EXPIRED, self.effects);
@@ -214,7 +230,7 @@ impl<'a> Db<'a> {
             note_absent(key, self.effects);
         }
         let Shard { tables, next_sweep, .. } = shard;
-        Slot { table: &mut tables[self.index], next_sweep, key, place, now: self.now }
+        Slot { table: &mut tables[self.index], next_sweep, key, place, access: self.access }
     }
 
     #[inline(always)]

@@ -43,7 +43,8 @@ pub struct Uring {
     waker: BorrowedFd<'static>,
     /// The buffer that the last event lent out.
     lent: Option<u16>,
-    ran_out_of_buffers: bool,
+    /// How many sockets have found no buffer since the last wait.
+    starved: usize,
     has_new_sends: bool,
 }
 
@@ -58,15 +59,8 @@ impl Uring {
         let ring = builder.build(SUBMISSIONS)?;
         let buffers = Buffers::register(&ring.submitter())?;
         let sockets = ManuallyDrop::default();
-        let mut driver = Self {
-            ring,
-            buffers,
-            sockets,
-            waker,
-            lent: None,
-            ran_out_of_buffers: false,
-            has_new_sends: false,
-        };
+        let mut driver =
+            Self { ring, buffers, sockets, waker, lent: None, starved: 0, has_new_sends: false };
         driver.watch_waker();
         driver.ring.submit()?;
         Ok(driver)
@@ -188,7 +182,8 @@ impl Transport for Uring {
     }
 
     fn wait(&mut self, timeout: Option<Duration>) {
-        if std::mem::take(&mut self.ran_out_of_buffers) {
+        // One socket alone, with a long request, would empty a ring of any size.
+        if std::mem::take(&mut self.starved) > 1 {
             self.buffers.grow();
         }
         check(match timeout {
@@ -236,7 +231,7 @@ impl Transport for Uring {
                             }));
                         }
                         (_, 0) => return Some(Event::Ended(token)),
-                        (_, libc::ENOBUFS) => self.ran_out_of_buffers = true,
+                        (_, libc::ENOBUFS) => self.starved += 1,
                         (_, libc::ECANCELED) => {}
                         _ => return Some(Event::Failed(token)),
                     }

@@ -8,7 +8,7 @@ use crate::commands::table::{Route, Run};
 use crate::commands::{Args, Caller, Error, Home, Host, Outcome, blocking};
 use crate::encoding::segmented::Segmented;
 use crate::keyspace::waiters::{self, Waiter};
-use crate::keyspace::{Db, Record, Shard};
+use crate::keyspace::{Db, Record, Shard, eviction, upkeep};
 use crate::resp::Mark;
 use crate::server::shared::Shared;
 use std::sync::Arc;
@@ -48,10 +48,13 @@ pub fn execute(
         output: &mut part.output,
         blocked: &mut part.blocked,
     };
-    if std::mem::take(&mut part.has_prefetchers) {
-        executor.run_all::<4>(&part.ops);
+    let has_prefetchers = std::mem::take(&mut part.has_prefetchers);
+    if config.maxmemory > 0 {
+        executor.run_limited(&part.ops, has_prefetchers);
+    } else if has_prefetchers {
+        executor.run_all::<4>(&part.ops, |_, _| true);
     } else {
-        executor.run_all::<2>(&part.ops);
+        executor.run_all::<2>(&part.ops, |_, _| true);
     }
     part.pace = meter::flush();
     if part.pace.nanos >= meter::LONG_NANOS {
@@ -63,6 +66,8 @@ pub fn execute(
 fn do_chore(chore: Chore, db: &mut Db<'_>, host: &dyn Host) {
     match chore {
         Chore::Sweep => spikes::watch("expire-cycle", || db.sweep()),
+        Chore::Evict => eviction::obey_order(db),
+        Chore::KeepUp => spikes::watch("active-defrag-cycle", || upkeep::run_slice(db)),
         Chore::ForgetWaiter(waiter) => db.forget_waiter(&waiter),
         Chore::ForgetWatch(watch) => db.forget_watch(&watch),
         Chore::Task(task) => task(host, db),
@@ -79,8 +84,49 @@ struct Executor<'a> {
 }
 
 impl<'a> Executor<'a> {
+    #[inline(never)]
+    fn run_limited(&mut self, ops: &[Op], has_prefetchers: bool) {
+        let guard = eviction::Guard::start();
+        let admits = |executor: &mut Self, op: &Op| {
+            let may_grow = op.command.needs_memory() || op.manner != Manner::Plain;
+            !may_grow || guard.has_room(executor.db.config()) || executor.make_room(op, &guard)
+        };
+        if has_prefetchers {
+            self.run_all::<4>(ops, admits)
+        } else {
+            self.run_all::<2>(ops, admits)
+        }
+        eviction::publish(&mut self.db);
+        upkeep::limit_slack(&mut self.db);
+    }
+
+    /// Says whether the command may run, and refuses it if not. Scripts and EXEC refuse for
+    /// themselves, and a split command was judged whole before it was split.
+    #[cold]
+    fn make_room(&mut self, op: &Op, guard: &eviction::Guard) -> bool {
+        let is_nesting = matches!(op.command.run, Run::Script(_) | Run::Prepared(_));
+        if self.is_piece(op) || !op.command.needs_memory() && !is_nesting {
+            return true;
+        }
+        let has_room = guard.make_room(&mut self.db);
+        if self.db.effects.unsettled.get() {
+            self.set_cause(op);
+            blocking::settle(&mut self.caller, &mut self.db);
+        }
+        if !has_room && !is_nesting {
+            let text = Error::OUT_OF_MEMORY.text(op.command.name);
+            meter::rejected(Some(op.command), &text);
+            self.output.reply.error(&text);
+        }
+        has_room || is_nesting
+    }
+
+    fn is_piece(&self, op: &Op) -> bool {
+        matches!(op.command.route, Route::Split { .. }) && !self.caller.pushes.cause.is_in_section
+    }
+
     /// Each operation goes through `STEPS` of prefetching, `LEAD` operations apart, and then runs.
-    fn run_all<const STEPS: usize>(&mut self, ops: &[Op]) {
+    fn run_all<const STEPS: usize>(&mut self, ops: &[Op], admits: impl Fn(&mut Self, &Op) -> bool) {
         let limit = match self.db.config().client_output_buffer_limit.normal.hard {
             0 => usize::MAX,
             limit => limit,
@@ -97,10 +143,8 @@ impl<'a> Executor<'a> {
                     self.prefetch(ahead, step);
                 }
             }
-            if meter::count_in_run(op.command) {
-                self.run(op)
-            } else {
-                self.meter_and_run(op)
+            if admits(self, op) {
+                if meter::count_in_run(op.command) { self.run(op) } else { self.meter_and_run(op) }
             }
             if self.db.effects.unsettled.get() {
                 self.set_cause(op);
@@ -171,8 +215,7 @@ impl<'a> Executor<'a> {
         if std::ptr::eq(command, &super::NO_COMMAND) {
             return;
         }
-        let is_piece =
-            matches!(command.route, Route::Split { .. }) && !self.caller.pushes.cause.is_in_section;
+        let is_piece = self.is_piece(op);
         let has_joined = (is_piece || meter::is_quick(command)) && meter::join_run(command);
         if has_joined || is_piece {
             return self.run(op);

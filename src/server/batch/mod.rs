@@ -77,6 +77,10 @@ static NO_COMMAND: Command = Command::new("", -1, "readonly", nothing);
 pub enum Chore {
     /// A slice of active expiry.
     Sweep,
+    /// A slice of eviction.
+    Evict,
+    /// A slice of compaction.
+    KeepUp,
     /// Take a waiter that has timed out or left off its keys.
     ForgetWaiter(Arc<Waiter>),
     ForgetWatch(Arc<Watch>),

@@ -9,7 +9,7 @@ use crate::commands::admission::{self, Restrictions};
 use crate::commands::stats::meter;
 use crate::commands::table::{self, Combine, Command, DataHandler, Route};
 use crate::commands::{Args, Client, Error, Outcome, Word};
-use crate::keyspace::{Key, ShardSet};
+use crate::keyspace::{Key, ShardSet, eviction};
 use crate::resp::{ProtocolError, Reply};
 use arrayvec::ArrayVec;
 use std::ops::Range;
@@ -229,6 +229,11 @@ impl Router<'_, '_> {
 
     #[inline(never)]
     fn dispatch_otherwise(&mut self, command: &'static Command, range: Range<usize>) {
+        // A command that may be refused for want of memory stays whole, so that one place decides.
+        self.is_gathering |= self.client.config.maxmemory > 0
+            && matches!(command.route, Route::Split { .. })
+            && command.needs_memory()
+            && eviction::is_full(self.client.config);
         match (command.run, command.route) {
             (table::Run::Data(_), Route::Split { step, each, combine }) if !self.is_gathering => {
                 return self.split(command, range, step, each, combine);

@@ -1,6 +1,7 @@
 //! A connection's state on its core, and its life from adoption to close.
 
 use super::Core;
+use super::holders::Listing;
 use crate::acl::Login;
 use crate::base::{UnixMs, log};
 use crate::commands::status::Counter;
@@ -63,6 +64,7 @@ pub struct Connection {
     /// The peer will send nothing more.
     pub has_ended: bool,
     pub is_draining: bool,
+    pub listing: Listing,
     pub over_soft_limit_since: Option<UnixMs>,
     /// The turn of its last input, and its unsent bytes, when it was last checked for idleness.
     pub progress_at_patrol: (u64, usize),
@@ -146,15 +148,18 @@ impl Core<'_> {
             is_paused: false,
             has_ended: false,
             is_draining: false,
+            listing: Listing::default(),
             over_soft_limit_since: None,
             progress_at_patrol: (0, 0),
         });
+        self.note_growth(token);
     }
 
     /// Closes a connection without sending it anything more.
     pub(super) fn drop_connection(&mut self, token: Token) {
         let connection = &mut self.connections[token];
         connection.inbox = Inbox::default();
+        connection.session.card.memory.retire();
         connection.session.is_closing = true;
         if let Gate::Blocked(waiter) = std::mem::replace(&mut connection.gate, Gate::Dropped) {
             self.abandon_wait(&waiter, Vec::new);
@@ -191,6 +196,7 @@ impl Core<'_> {
         self.shared.status.clients.lock().unwrap().remove(&connection.session.card.owner.id);
         self.shared.audience.part_with(connection.session.card.owner.id);
         connection.session.end_transaction(self.shared);
+        connection.session.card.memory.retire();
         self.status.connections.fetch_sub(1, Relaxed);
         self.driver.close(token);
         if connection.is_draining {

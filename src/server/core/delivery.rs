@@ -159,7 +159,11 @@ impl Core<'_> {
         };
         let null: &[u8] = if is_resp3 { b"_\r\n" } else { b"$-1\r\n" };
         let rest = if push.frame.is_empty() { null } else { &push.frame };
-        crate::base::bytes::append(self.driver.output(owner.token), [opening, rest]);
+        let output = self.driver.output(owner.token);
+        crate::base::bytes::append(output, [opening, rest]);
+        if output.len() > super::holders::NOTABLE_OUTPUT {
+            self.note_growth(owner.token);
+        }
         self.enforce_output_limit(owner.token);
         opening.len() + rest.len()
     }

@@ -1,8 +1,9 @@
 //! A batch's trip: out through the mesh, through its section, and back to its connections.
 
 use super::Core;
-use super::connection::{Gate, Hearing};
+use super::connection::{Connection, Gate, Hearing};
 use super::delivery::Ordered;
+use super::holders::NOTABLE_OUTPUT;
 use crate::commands::stats::meter;
 use crate::commands::status::Counter;
 use crate::keyspace::{Shard, ShardSet};
@@ -258,6 +259,11 @@ impl Core<'_> {
                 let before = output.len();
                 batch.take_replies(index, output);
                 sent += output.len() - before;
+                let Connection { session, listing, .. } = connection;
+                let has_state = !session.is_plain() || session.watch.is_some() || listing.has_state;
+                if output.len() > NOTABLE_OUTPUT || has_state {
+                    self.note_growth(token);
+                }
                 self.enforce_output_limit(token);
             }
             let connection = &mut self.connections[token];

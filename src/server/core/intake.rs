@@ -146,6 +146,9 @@ impl Core<'_> {
         {
             self.runnable.push_back(token);
         }
+        if len > 0 {
+            self.note_growth(token);
+        }
         self.close_if_over(token);
     }
 }

@@ -5,7 +5,9 @@ mod busy;
 mod connection;
 mod delivery;
 mod flight;
+mod holders;
 mod intake;
+mod memory;
 mod rules;
 mod timers;
 
@@ -47,6 +49,7 @@ pub struct Core<'a> {
     /// Connections to close once their output is sent.
     draining: Vec<Token>,
     timers: Timers,
+    holders: holders::Holders,
 
     /// The batch being filled, and how many came before it.
     filling: Box<Batch>,
@@ -88,6 +91,7 @@ impl<'a> Core<'a> {
             runnable: VecDeque::new(),
             draining: Vec::new(),
             timers: Timers::default(),
+            holders: Default::default(),
             batch_number: 1,
             flights: VecDeque::new(),
             spare_batches: Vec::new(),
@@ -136,6 +140,7 @@ impl<'a> Core<'a> {
             has_output = self.driver.flush();
         }
         self.close_drained();
+        self.tend_memory();
         let has_input = !(self.runnable.is_empty() && self.filling.is_empty()) && self.can_submit();
         let timeout =
             if has_output || has_input { Some(Duration::ZERO) } else { self.time_to_next_timer() };

@@ -3,6 +3,7 @@
 
 use super::Core;
 use super::connection::Gate;
+use super::holders::REVISIT_INTERVAL;
 use crate::base::{UnixMs, log};
 use crate::commands::blocking;
 use crate::keyspace::waiters::Waiter;
@@ -21,6 +22,7 @@ pub struct Timers {
     wait_deadlines: BTreeSet<(UnixMs, Token)>,
     last_patrol: UnixMs,
     pub is_sweeping: bool,
+    pub orders: super::memory::Orders,
     /// Some connection may be over its soft output limit.
     pub has_soft_overrun: bool,
 }
@@ -48,11 +50,21 @@ impl Core<'_> {
     }
 
     fn next_timer(&self) -> Option<UnixMs> {
-        Some(self.next_sweep().min(self.next_patrol()).min(self.next_timeout()))
-            .filter(|&due| due < UnixMs::MAX)
+        Some(
+            self.next_sweep()
+                .min(self.next_patrol())
+                .min(self.next_timeout())
+                .min(self.next_upkeep()),
+        )
+        .filter(|&due| due < UnixMs::MAX)
     }
 
     pub(super) fn time_to_next_timer(&self) -> Option<Duration> {
+        let revisit = self.holders.are_many().then_some(REVISIT_INTERVAL);
+        self.time_to_next_deadline().into_iter().chain(revisit).min()
+    }
+
+    fn time_to_next_deadline(&self) -> Option<Duration> {
         let millis = self.next_timer()?.saturating_sub(self.shared.clock.read().unix());
         Some(Duration::from_millis(millis.clamp(0, LONGEST_SLEEP) as u64))
     }
@@ -66,6 +78,9 @@ impl Core<'_> {
         if self.next_sweep() <= now {
             self.filling.part(self.port.core()).chores.push(Chore::Sweep);
             (self.filling.is_sweep, self.timers.is_sweeping) = (true, true);
+        }
+        if self.next_upkeep() <= now {
+            self.order_upkeep();
         }
         while self.next_timeout() <= now {
             let Some((_, token)) = self.timers.wait_deadlines.pop_first() else { break };
@@ -141,6 +156,7 @@ impl Core<'_> {
             self.cancel_timeout(&waiter);
             self.driver.output(token).extend_from_slice(&reply);
             self.status.add(crate::commands::status::Counter::BytesOut, reply.len() as u64);
+            self.note_growth(token);
             self.enforce_output_limit(token);
         }
         if self.connections.get_mut(token).is_some() {

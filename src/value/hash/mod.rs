@@ -87,6 +87,11 @@ impl Hash {
         }
     }
 
+    pub(super) fn relocate_piece(&mut self, cursor: &mut u64) -> Option<usize> {
+        let Encoding::Table(large) = &mut self.0 else { return None };
+        large.relocate_piece(cursor)
+    }
+
     pub fn allocations(&self) -> usize {
         if self.is_packed() { 1 } else { self.len() }
     }
@@ -135,6 +140,16 @@ impl Hash {
             (_, Some(timed)) => timed.next(),
             _ => members.as_mut()?.next().map(Field::from),
         })
+    }
+
+    /// The fields that have not lapsed, in any order.
+    pub fn live_fields(&self, now: UnixMs) -> Vec<Field<'_>> {
+        if let Encoding::Table(table) = &self.0
+            && let Some(fields) = table.live_by_index(now)
+        {
+            return fields.collect();
+        }
+        self.iter().filter(|field| field.is_live(now)).collect()
     }
 
     /// Visits about `count` fields from `cursor` on, or all of a listpack. Returns the next cursor.

@@ -45,6 +45,10 @@ impl Table {
             + self.deadlines.len() * BYTES_PER_DEADLINE
     }
 
+    pub fn relocate_piece(&mut self, cursor: &mut u64) -> Option<usize> {
+        self.members.relocate_piece(cursor)
+    }
+
     /// Returns the field's old deadline, if it was there.
     #[inline]
     pub fn put(&mut self, field: Field<'_>) -> Option<Option<UnixMs>> {
@@ -88,6 +92,15 @@ impl Table {
     #[inline]
     pub fn next_deadline(&self) -> Option<UnixMs> {
         self.deadlines.first_key_value().map(|(&(deadline, _), _)| deadline)
+    }
+
+    /// The fields that have not lapsed, found without passing the others, if all are in the index.
+    pub fn live_by_index(&self, now: UnixMs) -> Option<impl Iterator<Item = Field<'_>>> {
+        let field = |(&(deadline, hash), _)| {
+            self.members.find_due(deadline, hash).expect("an indexed field").into()
+        };
+        (self.deadlines.len() == self.members.len())
+            .then(|| self.deadlines.range((now, 0)..).map(field))
     }
 
     pub fn expire(&mut self, now: UnixMs, most: usize) -> usize {

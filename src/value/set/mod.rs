@@ -93,6 +93,11 @@ impl Set {
         }
     }
 
+    pub(super) fn relocate_piece(&mut self, cursor: &mut u64) -> Option<usize> {
+        let Form::Table(large) = &mut self.0 else { return None };
+        large.relocate_piece(cursor)
+    }
+
     pub fn allocations(&self) -> usize {
         if self.is_table() { self.len() } else { 1 }
     }

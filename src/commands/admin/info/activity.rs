@@ -23,6 +23,7 @@ pub fn clients(report: &mut Report<'_>) {
 }
 
 pub fn stats(report: &mut Report<'_>) {
+    super::memory::stats(report);
     let (status, audience) = (report.status, report.host.audience());
     let calls: u64 = ledger::commands(false).values().map(|usage| usage.calls).sum();
     report.field("total_commands_processed", calls);

@@ -1,18 +1,58 @@
-//! INFO's memory section.
+//! INFO's memory section, and its counts of eviction and defragmentation.
 
 use super::Report;
 use crate::base::memory;
-use crate::keyspace::reclaim;
+use crate::commands::admin::memory::Figures;
+use crate::keyspace::{eviction, reclaim, upkeep};
+use std::sync::atomic::Ordering::Relaxed;
 
 pub fn section(report: &mut Report<'_>) {
-    let (used, resident, (pending, freed)) =
-        (memory::used(), memory::resident(), reclaim::counts());
-    report.bytes("used_memory", used);
-    report.bytes("used_memory_rss", resident);
+    let figures = Figures::measure(report.db);
+    report.bytes("used_memory", figures.used);
+    report.bytes("used_memory_rss", figures.resident);
+    report.bytes("used_memory_peak", figures.peak);
+    report.field("used_memory_peak_perc", format_args!("{:.2}%", figures.peak_percent()));
+    report.field("used_memory_overhead", figures.overhead());
+    report.field("used_memory_startup", figures.at_start);
+    report.field("used_memory_dataset", figures.dataset());
+    report.field("used_memory_dataset_perc", format_args!("{:.2}%", figures.dataset_percent()));
+    report.field("allocator_allocated", figures.used);
+    report.field("allocator_active", figures.active());
+    report.field("allocator_resident", figures.resident_data);
+    report.bytes("total_system_memory", memory::of_the_machine());
     report.bytes("maxmemory", report.config.maxmemory);
     report.field("maxmemory_policy", report.config.maxmemory_policy);
-    report.field("mem_fragmentation_ratio", format_args!("{:.2}", resident as f64 / used as f64));
+    let names = ["allocator_frag", "allocator_rss", "rss_overhead", "mem_fragmentation"];
+    for (name, (ratio, bytes)) in names.into_iter().zip(figures.steps()) {
+        report.field(format_args!("{name}_ratio"), format_args!("{ratio:.2}"));
+        report.field(format_args!("{name}_bytes"), bytes);
+    }
+    report.field("mem_not_counted_for_evict", figures.used.saturating_sub(eviction::counted()));
+    // There is no replication or cluster to use any, and no table is ever held twice to rehash it.
+    for name in [
+        "mem_replication_backlog",
+        "mem_total_replication_buffers",
+        "mem_clients_slaves",
+        "mem_cluster_links",
+        "mem_overhead_db_hashtable_rehashing",
+    ] {
+        report.field(name, 0);
+    }
+    report.field("mem_clients_normal", figures.clients);
     report.field("mem_allocator", "mimalloc");
+    report.field("active_defrag_running", upkeep::compacting_percent());
+    let (pending, freed) = reclaim::counts();
     report.field("lazyfree_pending_objects", pending);
     report.field("lazyfreed_objects", freed);
+}
+
+pub fn stats(report: &mut Report<'_>) {
+    for (name, count) in crate::commands::admin::memory::COUNTS {
+        report.field(name, count.load(Relaxed));
+    }
+    for (name, spells) in crate::commands::admin::memory::SPELLS {
+        let (current, total) = spells.read();
+        report.field(format_args!("total_{name}_time"), total.as_millis());
+        report.field(format_args!("current_{name}_time"), current.as_millis());
+    }
 }

@@ -1,0 +1,262 @@
+#!/usr/bin/env python3
+"""Measure how minium and its peers live inside a memory limit, and print Markdown tables.
+
+It takes about five minutes, and needs two idle cores, taskset and 2 GB of memory.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+import resource
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from measure import (
+    MeasureError,
+    Row,
+    Server,
+    build,
+    find_peers,
+    output_of,
+    pinned,
+    prose,
+    running,
+    table,
+    two_cores,
+)
+
+MB = 1 << 20
+RESIDENT_LIMIT = 256 * MB
+# Each phase writes the limit's worth of values, with sizes in one of these ranges.
+PHASES = [
+    (100, 200),
+    (8000, 12_000),
+    (300, 500),
+    (1000, 1500),
+    (40_000, 80_000),
+    (50, 100),
+    (3000, 4000),
+    (600, 900),
+    (16_000, 24_000),
+    (150, 300),
+]
+KEPT_ONE_IN, RUNS_PER_PHASE = 32, 4
+
+ZIPF_LIMIT, ZIPF_KEYS, ZIPF_REQUESTS = 32 * MB, 1_000_000, 1_500_000
+ZIPF_SIZES = ("100", "64-1024")
+
+GROWN_KEYS, GROWTH_RATE = 10_000_000, 400_000
+EXPIRING_KEYS, EXPIRY_RATE, EXPIRY_SECONDS = 1_000_000, 50_000, 4
+IDLE_CONNECTIONS = 10_000
+
+
+@dataclass(frozen=True)
+class Lab:
+    """The command of each server, minium first, and of the generator."""
+
+    servers: dict[str, list[str]]
+    loadgen: list[str]
+
+    @contextmanager
+    def start(self, name: str, *flags: str | int) -> Iterator[Server]:
+        with running(name, [*self.servers[name], *map(str, flags)]) as server:
+            yield server
+
+    def load(self, server: Server, *words: str | int) -> Row:
+        command = [*self.loadgen, "-p", str(server.port), "--json", "-", *map(str, words)]
+        row: Row = json.loads(output_of(command))["results"][0]
+        return row
+
+    def rows(self, measure: Callable[[Lab, str], list[str]]) -> list[list[str]]:
+        return [[name, *measure(self, name)] for name in self.servers]
+
+
+def status_bytes(server: Server, field: str) -> int:
+    found = re.search(rf"{field}:\s+(\d+) kB", Path(f"/proc/{server.pid}/status").read_text())
+    if not found:
+        raise MeasureError(f"{server.name} has stopped")
+    return int(found[1]) << 10
+
+
+def key_count(server: Server) -> int:
+    with socket.create_connection(("127.0.0.1", server.port)) as link, link.makefile() as replies:
+        link.sendall(b"DBSIZE\r\n")
+        return int(replies.readline()[1:])
+
+
+def shifting_sizes(lab: Lab, name: str) -> list[str]:
+    with lab.start(name, "--maxmemory", RESIDENT_LIMIT, "--maxmemory-policy", "allkeys-lru") as one:
+        empty = status_bytes(one, "VmRSS")
+        keyspaces: list[int] = []
+        highest = 0
+        for phase, (least, most) in enumerate(PHASES):
+            requests = 2 * RESIDENT_LIMIT // (least + most)
+            keyspaces.append(4 * requests)
+            depth = max(1, min(32, 16_000 // most))
+            for run in range(RUNS_PER_PHASE):
+                flags = ["-c", 8, "-P", depth, "-d", f"{least}-{most}", "-r", keyspaces[-1]]
+                flags += ["-n", requests // RUNS_PER_PHASE, "--seed", run + 1]
+                lab.load(one, *map(str, flags), "SET", f"{phase}:__rand_int__", "__value__")
+                for earlier, keyspace in enumerate(keyspaces):
+                    kept = keyspace // KEPT_ONE_IN
+                    flags = ["-c", 1, "-P", 64, "-r", kept, "-n", kept]
+                    flags += ["--distribution", "sequential"]
+                    lab.load(one, *map(str, flags), "TOUCH", f"{earlier}:__rand_int__")
+            highest = max(highest, status_bytes(one, "VmRSS"))
+        figures = [status_bytes(one, "VmRSS"), highest, status_bytes(one, "VmHWM")]
+        return [f"{(resident - empty) / RESIDENT_LIMIT:.2f}" for resident in figures]
+
+
+def resident_section(lab: Lab) -> list[str]:
+    return [
+        "### Resident memory under a limit",
+        prose(
+            f"`maxmemory {RESIDENT_LIMIT // MB}mb` and `allkeys-lru`, with {len(PHASES)} times that "
+            f"written in {len(PHASES)} phases whose values range from {min(PHASES)[0]} to "
+            f"{max(PHASES)[1]:,} bytes. One key in {KEPT_ONE_IN} of every phase stays in use, and "
+            "pins its page. Each figure is resident memory, less the empty server's, over the limit."
+        ),
+        table(["", "At the end", "Worst end of a phase", "Peak"], lab.rows(shifting_sizes)),
+    ]
+
+
+def hit_ratio(lab: Lab, name: str, policy: str, sizes: str) -> str:
+    with lab.start(name, "--maxmemory", ZIPF_LIMIT, "--maxmemory-policy", policy) as server:
+        flags = ["-c", "8", "-P", "32", "-d", sizes, "-r", str(ZIPF_KEYS), "-n", str(ZIPF_REQUESTS)]
+        command = ["--distribution", "zipf", "SET", "key:__rand_int__", "__value__", "NX", "GET"]
+        lab.load(server, *flags, "--seed", 1, *command)
+        row = lab.load(server, *flags, "--seed", 2, *command)
+        return f"{1 - row['misses'] / row['answered']:.2%} ({key_count(server):,})"
+
+
+def hit_ratio_section(lab: Lab) -> list[str]:
+    rows = (
+        [f"{policy}, {sizes} bytes", *(hit_ratio(lab, name, policy, sizes) for name in lab.servers)]
+        for policy in ("allkeys-lru", "allkeys-lfu")
+        for sizes in ZIPF_SIZES
+    )
+    return [
+        "### Hit ratio",
+        prose(
+            f"`maxmemory {ZIPF_LIMIT // MB}mb`, and {ZIPF_KEYS:,} keys drawn by Zipf's law. Each "
+            "request is `SET key value NX GET`, which reads a key and stores it on a miss. "
+            f"{ZIPF_REQUESTS:,} requests are counted, after as many to warm up. In brackets are the "
+            "keys held."
+        ),
+        table(["", *lab.servers], rows),
+    ]
+
+
+def tail(row: Row) -> list[str]:
+    return [f"{row['latency_us'][rank] / 1000:.2f}" for rank in ("p50", "p99", "p99.9", "max")]
+
+
+def growth(lab: Lab, name: str) -> list[str]:
+    with lab.start(name) as server:
+        flags = ["-P", 16, "-d", 32, "-r", GROWN_KEYS, "-n", GROWN_KEYS, "--rate", GROWTH_RATE]
+        return tail(lab.load(server, *map(str, flags), "--distribution", "sequential", "-t", "set"))
+
+
+def mass_expiry(lab: Lab, name: str) -> list[str]:
+    with lab.start(name) as server, ThreadPoolExecutor() as pool:
+        deadline = time.time() + 4
+        flags = ["-P", "64", "-d", "32", "-r", str(EXPIRING_KEYS), "-n", str(EXPIRING_KEYS)]
+        command = ["SET", "key:__rand_int__", "__value__", "PXAT", str(int(deadline * 1000))]
+        lab.load(server, *flags, "--distribution", "sequential", *command)
+        if time.time() > deadline - 0.5:
+            raise MeasureError(f"{name} took too long to load the keys that were to expire")
+        time.sleep(deadline - 0.5 - time.time())
+        reads = ["--rate", EXPIRY_RATE, "--duration", EXPIRY_SECONDS, "GET", "absent"]
+        load = pool.submit(lab.load, server, *map(str, reads))
+        while key_count(server) > 0 and time.time() < deadline + 60:
+            time.sleep(0.1)
+        took = time.time() - deadline
+        return [*tail(load.result()), f"{took:.1f}"]
+
+
+def latency_section(lab: Lab) -> list[str]:
+    heading = ["", "p50", "p99", "p99.9", "max"]
+    return [
+        "### Latency while the keyspace grows",
+        prose(
+            f"Milliseconds, in an open loop of {GROWTH_RATE:,} SETs a second at pipeline 16, from "
+            f"no keys to {GROWN_KEYS:,}."
+        ),
+        table(heading, lab.rows(growth)),
+        "### Latency while keys expire",
+        prose(
+            f"Milliseconds, in an open loop of {EXPIRY_RATE:,} GETs a second for {EXPIRY_SECONDS} "
+            f"seconds. Half a second in, {EXPIRING_KEYS:,} other keys reach their deadline."
+        ),
+        table([*heading, "Seconds until all are gone"], lab.rows(mass_expiry)),
+    ]
+
+
+def idle_connections(lab: Lab, name: str) -> list[str]:
+    with lab.start(name, "--maxclients", IDLE_CONNECTIONS + 10) as server, ExitStack() as stack:
+        before = status_bytes(server, "VmRSS")
+        for _ in range(IDLE_CONNECTIONS):
+            link = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+            link.sendall(b"PING\r\n")
+            if link.recv(64) != b"+PONG\r\n":
+                raise MeasureError(f"{name} refused a connection")
+        time.sleep(4)  # The peers shrink the buffers of a connection that has been idle this long.
+        added = status_bytes(server, "VmRSS") - before
+        return [f"{added / MB:.1f}", f"{added // IDLE_CONNECTIONS:,}"]
+
+
+def idle_section(lab: Lab) -> list[str]:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard < IDLE_CONNECTIONS + 100:
+        raise MeasureError("the hard limit on open files is too low: raise it with 'ulimit -Hn'")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return [
+        "### Idle connections",
+        f"Resident memory added by {IDLE_CONNECTIONS:,} connections that have each sent one PING.",
+        table(["", "MB", "Bytes each"], lab.rows(idle_connections)),
+    ]
+
+
+SECTIONS = {
+    "resident": resident_section,
+    "hits": hit_ratio_section,
+    "latency": latency_section,
+    "idle": idle_section,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=SECTIONS, help="all, if none is named")
+    parser.add_argument("--peer", action="append", default=[], help="a Redis or Valkey server")
+    parser.add_argument("--alone", action="store_true", help="measure no peer")
+    parser.add_argument("--binaries", type=Path, help="a directory with minium and its generator")
+    options = parser.parse_args()
+    peers = {} if options.alone else find_peers(options.peer)
+    server_cpu, generator_cpu = two_cores()
+    binaries = (options.binaries or build()).absolute()
+    servers = {"minium": pinned(server_cpu, binaries / "minium", "--shards", "1")}
+    servers |= {name: pinned(server_cpu, program) for name, program in peers.items()}
+    lab = Lab(servers, pinned(generator_cpu, binaries / "minium-loadgen"))
+    for name in options.only or SECTIONS:
+        print(*SECTIONS[name](lab), sep="\n\n", end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    # Unwinding stops the servers.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        main()
+    except (MeasureError, OSError) as error:
+        sys.exit(f"measure_memory.py: {error}")
+    except KeyboardInterrupt:
+        sys.exit("measure_memory.py: interrupted")

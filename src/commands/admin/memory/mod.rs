@@ -1,0 +1,152 @@
+//! MEMORY: where the bytes go.
+
+mod doctor;
+mod figures;
+
+pub use figures::Figures;
+
+use crate::base::{heap, spells::Spells};
+use crate::commands::prelude::*;
+use crate::commands::{Client, client_memory};
+use crate::keyspace::{eviction, reclaim, upkeep};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+const REPORT_TIPS: &str =
+    "nondeterministic_output request_policy:all_shards response_policy:special";
+
+/// A key's bucket and control byte in its table.
+const INDEX_BYTES: usize = 9;
+
+pub const COMMANDS: &[Command] = &[Command::container(
+    "memory",
+    &[
+        Command::new("memory|usage", -3, "readonly", usage)
+            .keys(&[KeySpec::at(2, "RO")])
+            .about("4.0.0", "Counts the bytes that a key and its value take."),
+        Command::on_server("memory|stats", 2, "", stats)
+            .tips(REPORT_TIPS)
+            .about("4.0.0", "Breaks the server's memory down by use."),
+        Command::on_server("memory|doctor", 2, "", doctor)
+            .tips(REPORT_TIPS)
+            .about("4.0.0", "Looks for memory problems, and says what to do about them."),
+        Command::on_client("memory|malloc-stats", 2, "", malloc_stats)
+            .tips(REPORT_TIPS)
+            .about("4.0.0", "Gives the allocator's own statistics."),
+        Command::on_client("memory|purge", 2, "", purge)
+            .tips("request_policy:all_shards response_policy:all_succeeded")
+            .about("4.0.0", "Starts compacting memory and returning it to the system."),
+        Command::help("memory|help", "loading stale", "4.0.0"),
+    ],
+)
+.about("4.0.0", "Reports on memory.")];
+
+/// Under their names in INFO.
+pub static COUNTS: [(&str, &AtomicU64); 5] = [
+    ("evicted_clients", &client_memory::EVICTED_CLIENTS),
+    ("evicted_keys", &eviction::EVICTED_KEYS),
+    ("active_defrag_hits", &upkeep::MOVES),
+    ("active_defrag_key_hits", &upkeep::KEYS_MOVED),
+    ("active_defrag_key_misses", &upkeep::KEYS_LEFT),
+];
+pub static SPELLS: [(&str, &Spells); 2] =
+    [("eviction_exceeded", &eviction::OVER_THE_LIMIT), ("active_defrag", &upkeep::COMPACTING)];
+
+pub fn reset_counts() {
+    reclaim::reset_count();
+    COUNTS.iter().for_each(|(_, count)| count.store(0, Relaxed));
+    SPELLS.iter().for_each(|(_, spells)| spells.reset());
+}
+
+/// Values keep count of their memory, so SAMPLES is checked but not needed.
+fn usage(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    for option in args.from(3).chunks(2) {
+        if !matches!(option, [name, samples] if name.is("samples") && samples.integer()? >= 0) {
+            return Err(Error::SYNTAX);
+        }
+    }
+    match db.peek(args.key(2)) {
+        Some(record) => reply.count(record.footprint() + INDEX_BYTES),
+        None => reply.null(),
+    }
+    Ok(())
+}
+
+fn stats(_: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let figures = Figures::measure(db);
+    let (start, mut pairs) = (reply.mark(), 0);
+    let mut name = |reply: &mut Reply, name: &str| {
+        pairs += 1;
+        reply.text(name);
+    };
+    for (title, count) in [
+        ("peak.allocated", figures.peak),
+        ("total.allocated", figures.used),
+        ("startup.allocated", figures.at_start),
+        ("replication.backlog", 0),
+        ("clients.slaves", 0),
+        ("clients.normal", figures.clients),
+        ("cluster.links", 0),
+        ("overhead.db.hashtable.lut", figures.index_bytes()),
+        ("overhead.db.hashtable.rehashing", 0),
+        ("overhead.total", figures.overhead()),
+        ("db.dict.rehashing.count", 0),
+        ("keys.count", figures.keys),
+        (
+            "keys.bytes-per-key",
+            (figures.used - figures.at_start).checked_div(figures.keys).unwrap_or(0),
+        ),
+        ("dataset.bytes", figures.dataset()),
+        ("allocator.allocated", figures.used),
+        ("allocator.active", figures.active()),
+        ("allocator.resident", figures.resident_data),
+    ] {
+        name(reply, title);
+        reply.count(count);
+    }
+    for &(index, bytes) in &figures.indexes {
+        name(reply, &format!("db.{index}"));
+        reply.map(2);
+        reply.text("overhead.hashtable.main");
+        reply.count(bytes);
+        // Deadlines have no index of their own.
+        reply.text("overhead.hashtable.expires");
+        reply.count(0);
+    }
+    name(reply, "dataset.percentage");
+    reply.double(figures.dataset_percent());
+    name(reply, "peak.percentage");
+    reply.double(figures.peak_percent());
+    let steps = [
+        ("allocator-fragmentation", ".ratio"),
+        ("allocator-rss", ".ratio"),
+        ("rss-overhead", ".ratio"),
+        ("fragmentation", ""),
+    ];
+    for ((title, suffix), (ratio, bytes)) in steps.into_iter().zip(figures.steps()) {
+        name(reply, &format!("{title}{suffix}"));
+        reply.double(ratio);
+        name(reply, &format!("{title}.bytes"));
+        reply.integer(bytes);
+    }
+    reply.insert_at(start, |reply| reply.map(pairs));
+    Ok(())
+}
+
+fn doctor(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let status = client.host.status();
+    let report = doctor::report(&Figures::measure(db), status.connections(), client.config);
+    reply.verbatim(report.as_bytes());
+    Ok(())
+}
+
+fn malloc_stats(_: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let report = heap::report().ok_or(Error::Fixed("ERR The allocator gave no report"))?;
+    reply.verbatim(report.as_bytes());
+    Ok(())
+}
+
+fn purge(_: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    upkeep::IS_PURGE_WANTED.store(true, Relaxed);
+    reply.ok();
+    Ok(())
+}

@@ -1,0 +1,112 @@
+//! The memory that each connection holds, and all of them together.
+
+use super::status::Status;
+use super::{Card, Host};
+use crate::config::Config;
+use crate::keyspace::waiters::Owner;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+/// A lower `maxmemory-clients` would shut out the operator who came to raise it.
+const LEAST_LIMIT: usize = 128 << 10;
+
+static TOTAL: AtomicUsize = AtomicUsize::new(0);
+pub static EVICTED_CLIENTS: AtomicU64 = AtomicU64::new(0);
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Held {
+    /// Requests that are unfinished, or waiting their turn.
+    pub query: usize,
+    /// Replies that the socket has not taken.
+    pub output: usize,
+    /// The connection itself, and its transaction, watched keys, subscriptions and prefixes.
+    pub state: usize,
+}
+
+impl Held {
+    pub fn total(self) -> usize {
+        self.query + self.output + self.state
+    }
+}
+
+/// A connection's core keeps this current, except for replies that are short or sent at once.
+pub struct ClientMemory {
+    /// `None` once the connection is on its way out.
+    held: Mutex<Option<Held>>,
+    /// CLIENT NO-EVICT.
+    pub is_exempt: AtomicBool,
+}
+
+impl Default for ClientMemory {
+    fn default() -> Self {
+        Self { held: Mutex::new(Some(Held::default())), is_exempt: false.into() }
+    }
+}
+
+impl ClientMemory {
+    pub fn held(&self) -> Held {
+        self.held.lock().unwrap().unwrap_or_default()
+    }
+
+    /// Says whether that is more than before.
+    pub fn set(&self, new: Held) -> bool {
+        let Some(old) = &mut *self.held.lock().unwrap() else { return false };
+        let before = std::mem::replace(old, new).total();
+        if before != new.total() {
+            TOTAL.fetch_add(new.total().wrapping_sub(before), Relaxed);
+        }
+        new.total() > before
+    }
+
+    /// Takes the connection out of the total, for good.
+    pub fn retire(&self) {
+        TOTAL.fetch_sub(self.held.lock().unwrap().take().map_or(0, Held::total), Relaxed);
+    }
+}
+
+pub fn total() -> usize {
+    TOTAL.load(Relaxed)
+}
+
+fn limit(config: &Config) -> Option<usize> {
+    let allowance = config.maxmemory_clients;
+    let bytes = if allowance.is_percent {
+        config.maxmemory / 100 * allowance.amount
+    } else {
+        allowance.amount
+    };
+    (bytes > 0).then(|| bytes.max(LEAST_LIMIT))
+}
+
+/// Closes the largest connections until the rest are inside `maxmemory-clients`.
+pub fn enforce_limit(host: &dyn Host, config: &Config) {
+    if let Some(limit) = limit(config).filter(|&limit| total() > limit) {
+        for owner in choose_victims(host.status(), limit) {
+            crate::base::log::warning(format_args!(
+                "Closed client {}, the largest, to keep within maxmemory-clients",
+                owner.id
+            ));
+            EVICTED_CLIENTS.fetch_add(1, Relaxed);
+            host.disconnect(owner);
+        }
+    }
+}
+
+/// The registry stays locked, so that two cores do not each make the same room.
+fn choose_victims(status: &Status, limit: usize) -> Vec<Owner> {
+    let clients = status.clients.lock().unwrap();
+    let open = clients.values().filter(|card| !card.memory.is_exempt.load(Relaxed));
+    let mut by_size: Vec<(usize, &Card)> = open
+        .map(|card| (card.memory.held().total(), &**card))
+        .filter(|(size, _)| *size > 0)
+        .collect();
+    by_size.sort_unstable_by_key(|(size, _)| *size);
+    let mut victims = Vec::new();
+    while total() > limit
+        && let Some((_, card)) = by_size.pop()
+    {
+        card.memory.retire();
+        victims.push(card.owner);
+    }
+    victims
+}

@@ -1,0 +1,111 @@
+//! Compaction: a page is emptied by moving its records into the holes of others of their size.
+//!
+//! Each move fills a hole, so compaction never costs more than one move for each record freed.
+
+use super::classes::{COUNT, FIRST_RECORD, SMALL_PAGE, page_for, size_of_class};
+use super::{Page, Slab};
+use std::ptr::{self, NonNull};
+
+/// A record's old and new addresses. The old one must not be read.
+pub type Move = (NonNull<u8>, NonNull<u8>);
+
+impl Slab {
+    /// Frees one page, and lists the records that it moved to do so. Says whether any page could be
+    /// freed. Every pointer to a moved record must be updated before it is used again.
+    pub fn empty_a_page(&mut self, moves: &mut Vec<Move>) -> bool {
+        for _ in 0..COUNT {
+            let class = self.compacting;
+            if let Some(page) = self.page_to_empty(class) {
+                // SAFETY: `page_to_empty` has checked what `evacuate` needs.
+                unsafe { self.evacuate(page, class, moves) };
+                return true;
+            }
+            self.compacting = (class + 1) % COUNT;
+        }
+        false
+    }
+
+    /// The sparsest of the first pages on the list that have a page's worth of room between them.
+    fn page_to_empty(&self, class: usize) -> Option<*mut Page> {
+        let size = size_of_class(class);
+        let capacity = (page_for(size) - FIRST_RECORD) / size;
+        let (mut page, mut room) = (self.with_room[class], 0);
+        let mut sparsest = page;
+        // SAFETY: every listed page is live.
+        unsafe {
+            while room < capacity && !page.is_null() {
+                room += capacity - (*page).live;
+                if (*page).live < (*sparsest).live {
+                    sparsest = page;
+                }
+                page = (*page).next;
+            }
+        }
+        (room >= capacity).then_some(sparsest)
+    }
+
+    /// # Safety
+    /// `page` is on the list for `class`.
+    unsafe fn evacuate(&mut self, page: *mut Page, class: usize, moves: &mut Vec<Move>) {
+        let size = size_of_class(class);
+        let mut is_free = [false; SMALL_PAGE / 8];
+        // SAFETY: the page is live, a free record holds the address of the next, and every other
+        // record below `unused_from` is in use. Once unlinked, the page is not allocated from.
+        unsafe {
+            self.unlink(page, class);
+            let first = page.cast::<u8>().add(FIRST_RECORD);
+            let mut free = (*page).free;
+            while !free.is_null() {
+                is_free[(free.addr() - first.addr()) / size] = true;
+                free = free.cast::<*mut u8>().read();
+            }
+            let records = ((*page).unused_from - FIRST_RECORD) / size;
+            for index in (0..records).filter(|&index| !is_free[index]) {
+                let (old, new) = (first.add(index * size), self.take(class, size));
+                ptr::copy_nonoverlapping(old, new.as_ptr(), size);
+                moves.push((NonNull::new_unchecked(old), new));
+            }
+            self.release(page, class);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{LARGEST, footprint};
+    use super::*;
+
+    #[test]
+    fn compaction_keeps_every_record_and_leaves_less_than_a_page_of_each_size() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let (sizes, mut slab) = ([8, 64, 512, 520, 1800, 2728, LARGEST], Slab::default());
+        let mut records = std::collections::HashMap::new();
+        for number in 0..10_000u64 {
+            let size = sizes[random.usize(..sizes.len())];
+            let record = slab.allocate(size);
+            // SAFETY: the record has `size` bytes.
+            unsafe { record.add(size - 8).cast().write(number) };
+            records.insert(record, (size, number));
+        }
+        for (record, (size, _)) in records.extract_if(|_, _| random.u8(..8) != 0) {
+            // SAFETY: it was allocated above, with this size.
+            unsafe { slab.free(record, size) };
+        }
+        let mut moves = Vec::new();
+        while slab.empty_a_page(&mut moves) {
+            for (old, new) in moves.drain(..) {
+                let content = records.remove(&old).unwrap();
+                assert!(records.insert(new, content).is_none());
+            }
+        }
+        assert_eq!(slab.live_bytes, records.values().map(|&(size, _)| footprint(size)).sum());
+        assert!(slab.slack() < sizes.iter().map(|&size| page_for(size) * 3 / 2).sum());
+        for (record, (size, number)) in records {
+            // SAFETY: the record is live, and has `size` bytes.
+            unsafe {
+                assert_eq!(record.add(size - 8).cast::<u64>().read(), number);
+                slab.free(record, size);
+            }
+        }
+    }
+}

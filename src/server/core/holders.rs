@@ -1,0 +1,96 @@
+//! Measures the memory of connections that may be holding some, for CLIENT LIST and
+//! `maxmemory-clients`. One whose requests arrive whole and whose replies are short is never measured.
+
+use super::Core;
+use super::connection::Connection;
+use crate::commands::Card;
+use crate::commands::client_memory::{self, Held};
+use crate::net::Token;
+use std::collections::VecDeque;
+use std::time::Duration;
+
+/// Less unsent output than this is not worth measuring.
+pub const NOTABLE_OUTPUT: usize = 16 << 10;
+const MOST_REVISITED_IN_A_TURN: usize = 64;
+/// How long a core may sleep while it has more holders than one turn revisits.
+pub const REVISIT_INTERVAL: Duration = Duration::from_millis(10);
+const BYTES_PER_CONNECTION: usize = size_of::<Connection>() + size_of::<Card>();
+
+#[derive(Default)]
+pub struct Holders {
+    /// Connections whose memory may have grown in this turn.
+    grown: Vec<Token>,
+    /// Connections with buffers, which shrink without the core being told.
+    buffered: VecDeque<Token>,
+}
+
+/// A connection's places in `Holders`.
+#[derive(Default)]
+pub struct Listing {
+    has_grown: bool,
+    is_buffered: bool,
+    /// It had a transaction, a watch or a subscription when it was last measured.
+    pub has_state: bool,
+}
+
+impl Holders {
+    pub fn are_many(&self) -> bool {
+        self.buffered.len() > MOST_REVISITED_IN_A_TURN
+    }
+}
+
+impl Core<'_> {
+    #[inline(never)]
+    pub(super) fn note_growth(&mut self, token: Token) {
+        if !std::mem::replace(&mut self.connections[token].listing.has_grown, true) {
+            self.holders.grown.push(token);
+        }
+    }
+
+    #[inline]
+    pub(super) fn measure_holders(&mut self) {
+        if !(self.holders.grown.is_empty() && self.holders.buffered.is_empty()) {
+            self.measure_listed();
+        }
+    }
+
+    #[inline(never)]
+    fn measure_listed(&mut self) {
+        for _ in 0..self.holders.buffered.len().min(MOST_REVISITED_IN_A_TURN) {
+            let Some(token) = self.holders.buffered.pop_front() else { break };
+            // The token may have gone to another connection.
+            if let Some(connection) = self.connections.get_mut(token)
+                && std::mem::take(&mut connection.listing.is_buffered)
+            {
+                let state = connection.session.card.memory.held().state;
+                self.measure(token, state);
+            }
+        }
+        let mut has_grown = false;
+        while let Some(token) = self.holders.grown.pop() {
+            let Some(Connection { listing, session, .. }) = self.connections.get_mut(token) else {
+                continue;
+            };
+            let mut state = session.transaction.as_ref().map_or(0, |queued| queued.size())
+                + session.watch.as_ref().map_or(0, |watch| watch.keys().bytes);
+            if session.is_listening() {
+                state += self.shared.audience.bytes_of(session.card.owner.id);
+            }
+            (listing.has_grown, listing.has_state) = (false, state > 0);
+            has_grown |= self.measure(token, BYTES_PER_CONNECTION + state);
+        }
+        if has_grown {
+            client_memory::enforce_limit(self.shared, &self.config);
+        }
+    }
+
+    /// Says whether the connection holds more than before.
+    fn measure(&mut self, token: Token, state: usize) -> bool {
+        let connection = &mut self.connections[token];
+        let held = Held { query: connection.inbox.len(), output: self.driver.unsent(token), state };
+        if held.total() > state && !std::mem::replace(&mut connection.listing.is_buffered, true) {
+            self.holders.buffered.push_back(token);
+        }
+        connection.session.card.memory.set(held)
+    }
+}

@@ -1,0 +1,154 @@
+//! The thread that watches memory: it hands what is free back to the kernel, and decides when the
+//! shards should compact theirs. Its system calls are slow, which is why no core makes them.
+
+use super::shared::Shared;
+use crate::base::{blocks, heap, memory};
+use crate::config::Config;
+use crate::keyspace::eviction::{self, Standing};
+use crate::keyspace::upkeep;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::thread;
+use std::time::{Duration, Instant};
+
+const BUSY_TICK: Duration = Duration::from_millis(50);
+const IDLE_TICK: Duration = Duration::from_millis(500);
+/// How many ticks stay short after memory last moved.
+const BUSY_TICKS: u32 = 20;
+/// It may share a processor with a core, so it works in short steps.
+const PAUSE_BETWEEN_STEPS: Duration = Duration::from_micros(100);
+const TIME_TO_RELEASE: Duration = Duration::from_millis(5);
+const LONGEST_PATIENCE: Duration = Duration::from_secs(600);
+/// Less waste than this is not worth a system call.
+const LEAST_WASTE: usize = 4 << 20;
+/// Under `maxmemory`, compaction starts unasked once resident memory is this far over it.
+const OVER_LIMIT_PERCENT: usize = 8;
+
+struct Housekeeper {
+    shared: Arc<Shared>,
+    used: usize,
+    busy_ticks: u32,
+    is_in_pass: bool,
+    /// Since the cores last let go of their empty pages.
+    least_waste: usize,
+    /// What the last compaction could not get back. It is tried for again, after ever longer waits.
+    stubborn_waste: usize,
+    compacted_at: Instant,
+    patience: Duration,
+    aged_at: Instant,
+}
+
+pub fn start(shared: &Arc<Shared>) -> std::io::Result<()> {
+    memory::note_start();
+    let mut housekeeper = Housekeeper {
+        shared: Arc::clone(shared),
+        used: 0,
+        busy_ticks: 0,
+        is_in_pass: false,
+        least_waste: 0,
+        stubborn_waste: 0,
+        compacted_at: Instant::now(),
+        patience: Duration::ZERO,
+        aged_at: Instant::now(),
+    };
+    let work = move || {
+        loop {
+            thread::park_timeout(if housekeeper.busy_ticks > 0 { BUSY_TICK } else { IDLE_TICK });
+            housekeeper.tick();
+        }
+    };
+    thread::Builder::new().name("housekeeper".into()).spawn(work).map(drop)
+}
+
+impl Housekeeper {
+    fn tick(&mut self) {
+        let (config, used) = (self.shared.config(), memory::used());
+        let has_moved = std::mem::replace(&mut self.used, used) != used;
+        self.busy_ticks = if has_moved || self.is_in_pass {
+            BUSY_TICKS
+        } else {
+            self.busy_ticks.saturating_sub(1)
+        };
+        // Cores watch what they allocate themselves, but other threads allocate too.
+        if eviction::assess(&config) == Standing::Behind {
+            self.shared.mesh.ring(0);
+        }
+        let is_pass_over = self.is_in_pass && upkeep::is_pass_over(config.shards);
+        blocks::trim(|| thread::sleep(PAUSE_BETWEEN_STEPS));
+        let (waste, has_compacted) =
+            (cold_waste(), is_pass_over && upkeep::compacting_percent() > 0);
+        if has_compacted || waste > LEAST_WASTE.max(used / 32) {
+            heap::purge();
+            // Elsewhere, huge pages are worth more than the holes.
+            if has_compacted || config.maxmemory > 0 && cold_waste() + LEAST_WASTE < waste {
+                heap::keep_holes();
+            }
+        }
+        // Only its own core can free a page that another thread has emptied.
+        self.least_waste = self.least_waste.min(cold_waste());
+        if has_compacted || cold_waste() > self.least_waste + LEAST_WASTE.max(used / 16) {
+            upkeep::RELEASES.fetch_add(1, SeqCst);
+            self.ring_all(&config);
+            thread::sleep(TIME_TO_RELEASE);
+            heap::purge();
+            self.least_waste = cold_waste();
+        }
+        let waste = cold_waste();
+        self.is_in_pass &= !is_pass_over;
+        if has_compacted {
+            let is_stuck = waste.abs_diff(self.stubborn_waste) < waste / 16;
+            let longer = (self.patience * 4).clamp(IDLE_TICK, LONGEST_PATIENCE);
+            self.patience = if is_stuck { longer } else { Duration::ZERO };
+            (self.stubborn_waste, self.compacted_at) = (waste, Instant::now());
+        }
+        self.plan(&config, waste);
+    }
+
+    fn ring_all(&self, config: &Config) {
+        (0..config.shards).for_each(|core| self.shared.mesh.ring(core));
+    }
+
+    fn plan(&mut self, config: &Config, waste: usize) {
+        let wanted = effort_for(config, self.used, waste);
+        let running = if self.is_in_pass { upkeep::compacting_percent() } else { 0 };
+        let percent = if !self.is_in_pass && upkeep::IS_PURGE_WANTED.swap(false, Relaxed) {
+            Some(config.active_defrag_cycle_max)
+        } else if running > 0 {
+            // A pass frees most of its pages towards its end, so it is seen through.
+            wanted.max(Some(running))
+        } else {
+            let has_changed = waste.abs_diff(self.stubborn_waste) > self.stubborn_waste / 4;
+            wanted.filter(|_| has_changed || self.compacted_at.elapsed() >= self.patience)
+        };
+        upkeep::set_effort(percent.unwrap_or(config.active_defrag_cycle_min), percent.is_some());
+        let must_age = self.aged_at.elapsed().as_millis() >= upkeep::AGEING_INTERVAL as u128;
+        if !self.is_in_pass && (percent.is_some() || must_age) {
+            (self.is_in_pass, self.aged_at) = (true, Instant::now());
+            upkeep::begin_pass(config.shards);
+            self.ring_all(config);
+        }
+    }
+}
+
+/// The waste that trimming would not get back.
+fn cold_waste() -> usize {
+    memory::waste().saturating_sub(blocks::warm_bytes())
+}
+
+/// The share of each core that compaction should take, if there should be any.
+fn effort_for(config: &Config, used: usize, waste: usize) -> Option<usize> {
+    let (least, most) = (config.active_defrag_cycle_min, config.active_defrag_cycle_max);
+    let margin = (config.maxmemory / 100 * OVER_LIMIT_PERCENT).max(LEAST_WASTE);
+    if config.maxmemory > 0
+        && waste > margin
+        && used + waste > config.maxmemory.saturating_add(margin)
+    {
+        return Some(most);
+    }
+    let (lower, upper) =
+        (config.active_defrag_threshold_lower, config.active_defrag_threshold_upper);
+    let above_lower = (waste * 100 / used.max(1)).checked_sub(lower)?;
+    let extra = most.saturating_sub(least) * above_lower / upper.saturating_sub(lower).max(1);
+    (config.activedefrag && waste >= config.active_defrag_ignore_bytes)
+        .then_some((least + extra).min(most))
+}
