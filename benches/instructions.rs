@@ -48,6 +48,7 @@ const ROWS: &[(&str, &str)] = &[
     ("zrank", "ZRANK ranking member:#"),
     ("xadd", "XADD stream * field value:#"),
     ("pfadd", "PFADD visitors visitor:#"),
+    ("eval", "EVAL return(redis.call('INCRBY',KEYS[1],ARGV[1])) 1 counter:# 2"),
 ];
 
 fn send_all(client: &mut Client, request: &str) {

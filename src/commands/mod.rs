@@ -24,7 +24,6 @@ mod admin;
 mod bitmaps;
 mod bloom;
 mod connection;
-mod functions;
 mod geo;
 mod hashes;
 mod hyperloglog;
@@ -32,6 +31,7 @@ mod introspection;
 mod keys;
 mod lists;
 mod pubsub;
+mod scripts;
 mod sets;
 mod sort;
 mod sorted_sets;
@@ -73,6 +73,6 @@ static FAMILIES: &[(&str, &[&[Command]])] = &[
     ("server", admin::COMMANDS),
     ("server", acl::COMMANDS),
     ("server", introspection::COMMANDS),
-    ("scripting", functions::COMMANDS),
+    ("scripting", scripts::COMMANDS),
     ("bf", bloom::COMMANDS),
 ];

@@ -10,8 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
-/// The version of Redis whose behaviour minium has. Clients gate features on it.
-pub const REDIS_VERSION: &str = "7.4.0";
+pub use crate::base::REDIS_VERSION;
 
 #[derive(Clone, Copy)]
 pub enum Counter {

@@ -88,6 +88,7 @@ directives! {
         client_query_buffer_limit: usize = "1073741824", Size(1 << 20..=LONG);
         client_output_buffer_limit: OutputLimits =
             "normal 0 0 0 slave 268435456 67108864 60 pubsub 33554432 8388608 60", LimitsByClass;
+        busy_reply_threshold: usize = "5000", LONG_COUNT, "lua-time-limit";
         notify_keyspace_events: KeyspaceEvents = "", EventLetters;
         tracking_table_max_keys: usize = "1000000", LONG_COUNT;
 
@@ -142,7 +143,6 @@ directives! {
     }
 
     Dormant {
-        busy_reply_threshold: usize = "5000", LONG_COUNT, "lua-time-limit";
 
         oom_score_adj: &'static str = "no", OneOf("no yes relative absolute");
         oom_score_adj_values: Vec<String> = "0 200 800", List(three_scores);

@@ -17,6 +17,7 @@ mod hyperloglog;
 mod keyspace;
 mod lists;
 mod persistence;
+mod scripts;
 mod sets;
 mod sort;
 mod sorted_sets;

@@ -23,6 +23,7 @@ mod lists;
 mod memory;
 mod protocol;
 mod races;
+mod scripts;
 mod security;
 mod sets;
 mod sort;

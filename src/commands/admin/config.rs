@@ -66,6 +66,7 @@ fn resetstat(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut
     client.host.status().cores[0].absorb(&mut db.effects.tally);
     client.host.status().reset();
     super::memory::reset_counts();
+    crate::scripting::cache::reset_evictions();
     reply.ok();
     Ok(())
 }

@@ -46,7 +46,7 @@ fn what_may_not_be_a_declared_key_is_unknown() {
         "local k = KEYS[1] function k() end redis.call('get', k)",
         "local k = KEYS[1] local function f(k) redis.call('get', k) end",
         "local k = KEYS[1] for k in f do redis.call('get', k) end",
-        "local k = KEYS[1] repeat local k = 'x' until redis.call('get', k)",
+        "local k = KEYS[1] repeat local k = f() until redis.call('get', k)",
         "local k = 'x' .. 1 do local k = KEYS[1] end redis.call('get', k)",
         "local self = KEYS[1] function t:f() redis.call('get', self) end",
         "local arg = KEYS[1] local function f(...) redis.call('get', arg) end",

@@ -73,7 +73,7 @@ pub struct Command {
     normalisers: Vec<Normaliser>,
     tolerance: u64,
     pub(super) verbatim: bool,
-    pub(super) next: Option<Box<Command>>,
+    pub next: Option<Box<Command>>,
 }
 
 impl Command {

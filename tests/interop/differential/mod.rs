@@ -86,7 +86,7 @@ fn run_round(pair: &mut Pair, families: &[&Family], pick: &Picker) {
     pair.compare_data();
 }
 
-fn next_command(family: &Family, pick: &Picker) -> Command {
+pub fn next_command(family: &Family, pick: &Picker) -> Command {
     pick.home.set(family.prefix);
     // Every family meets missing keys, wrong types, deadlines and copies.
     match pick.below(200) {

@@ -88,7 +88,7 @@ impl Picker {
         self.several(count, || self.key())
     }
 
-    pub(super) fn is_key(&self, arg: &[u8]) -> bool {
+    pub fn is_key(&self, arg: &[u8]) -> bool {
         let number = |prefix: &&str| arg.strip_prefix(prefix.as_bytes())?.strip_prefix(b":");
         self.prefixes.iter().find_map(number).is_some()
     }

@@ -5,6 +5,7 @@ mod commands;
 mod memory;
 mod persistence;
 mod process;
+mod scripts;
 
 use crate::commands::prelude::*;
 use crate::commands::status::Status;
@@ -23,9 +24,15 @@ type Section = fn(&mut Report<'_>);
 const SECTIONS: &[(&str, Section)] = &[
     ("Server", process::server),
     ("Clients", activity::clients),
-    ("Memory", memory::section),
+    ("Memory", |report| {
+        memory::section(report);
+        scripts::memory(report);
+    }),
     ("Persistence", persistence::section),
-    ("Stats", activity::stats),
+    ("Stats", |report| {
+        activity::stats(report);
+        scripts::stats(report);
+    }),
     ("Replication", replication),
     ("CPU", process::cpu),
     ("Modules", |_| {}),

@@ -1,0 +1,184 @@
+//! A running script's side of the server: which commands it may call, and when it has run too long.
+
+use super::slow::Slow;
+use crate::base::log;
+use crate::commands::prelude::*;
+use crate::commands::stats::meter;
+use crate::commands::table::{self, flags::COMMAND_FLAGS};
+use crate::commands::{Busy, Caller};
+use crate::keyspace::eviction;
+use crate::scripting::{Dispatcher, Failure, Flags, Targets};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+const KILLED: &str = "ERR Script killed by user with SCRIPT KILL...";
+/// How often a slow script's core answers its sockets.
+const SERVING_INTERVAL: Duration = Duration::from_micros(500);
+
+/// A script or a function, and how it was called.
+pub struct Invocation<'a> {
+    pub kind: Busy,
+    pub name: &'a [u8],
+    /// `None` for a script with no `#!` line.
+    pub flags: Option<Flags>,
+    /// It was called by one of the `_RO` commands.
+    pub is_read_only: bool,
+    pub args: &'a Args<'a>,
+}
+
+struct Running<'a, 'c, 'd> {
+    invocation: &'a Invocation<'a>,
+    caller: &'a mut Caller<'c>,
+    db: &'a mut Db<'d>,
+    may_write: bool,
+    /// The server was full when it started.
+    lacks_memory: bool,
+    has_written: bool,
+    /// The first poll, which comes soon enough to spare short scripts a look at the clock.
+    started: Option<Instant>,
+    /// Once it is slow, with when its core last answered its sockets.
+    slow: Option<(Arc<Slow>, Instant)>,
+    /// The first reply to TIME, which stands still until the script is slow.
+    time: Vec<u8>,
+}
+
+impl Invocation<'_> {
+    /// Calls `run` with the script's dispatcher, unless its flags forbid it to start.
+    #[inline]
+    pub fn start(
+        &self,
+        caller: &mut Caller<'_>,
+        db: &mut Db<'_>,
+        run: impl FnOnce(&mut dyn Dispatcher) -> Result<(), Failure>,
+    ) -> Outcome {
+        let declares_writes = self.flags.map(|flags| !flags.has(Flags::NO_WRITES));
+        if self.is_read_only && declares_writes == Some(true) {
+            return Err(Error::Fixed(
+                "ERR Can not execute a script with write flag using *_ro command.",
+            ));
+        }
+        let allows_oom = self.flags.is_some_and(|flags| flags.has(Flags::ALLOW_OOM));
+        let lacks_memory = !allows_oom && eviction::is_full(db.config());
+        if lacks_memory && declares_writes == Some(true) {
+            return Err(Error::OUT_OF_MEMORY);
+        }
+        let selected = db.index();
+        db.is_in_script = true;
+        let outcome = run(&mut Running {
+            invocation: self,
+            caller,
+            db,
+            may_write: declares_writes.unwrap_or(!self.is_read_only),
+            lacks_memory,
+            has_written: false,
+            started: None,
+            slow: None,
+            time: Vec::new(),
+        });
+        db.is_in_script = false;
+        db.select(selected);
+        Ok(outcome?)
+    }
+}
+
+impl Running<'_, '_, '_> {
+    #[inline]
+    fn admit(&mut self, command: &'static Command, words: &[&[u8]]) -> Outcome {
+        if !command.accepts(words.len()) {
+            return Err(Error::Fixed("ERR Wrong number of args calling Redis command from script"));
+        }
+        if command.flags & const { COMMAND_FLAGS.parse("noscript") } != 0 {
+            return Err(Error::Fixed("ERR This Redis command is not allowed from script"));
+        }
+        let writes = command.flags & const { COMMAND_FLAGS.parse("write") } != 0;
+        if !self.may_write && (writes || matches!(command.name, "publish" | "spublish" | "pfcount"))
+        {
+            return Err(Error::Fixed("ERR Write commands are not allowed from read-only scripts."));
+        }
+        // Once it has written it is never refused memory, which would leave its work half done.
+        if writes && !self.has_written && self.caller.may_call(command, words) {
+            if self.lacks_memory && command.needs_memory() {
+                return Err(Error::OUT_OF_MEMORY);
+            }
+            if self.slow.as_ref().is_some_and(|(slow, _)| !slow.begin_write()) {
+                return Err(Error::Fixed(KILLED));
+            }
+            self.has_written = true;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn become_slow(&self, started: Instant) -> Arc<Slow> {
+        let &Invocation { kind, name, args, .. } = self.invocation;
+        log::warning(format_args!(
+            "Script {} has run for {} ms, so clients are now answered BUSY",
+            String::from_utf8_lossy(name),
+            started.elapsed().as_millis(),
+        ));
+        Slow::list(kind, name, args, started, self.has_written)
+    }
+}
+
+#[cold]
+fn refuse(command: Option<&'static Command>, error: &Error, reply: &mut Reply) {
+    meter::rejected(command, &error.text(""));
+    error.write("", reply);
+}
+
+impl Dispatcher for Running<'_, '_, '_> {
+    fn call(&mut self, words: &[&[u8]], reply: &mut Reply) {
+        let Ok(command) = table::resolve(words) else {
+            return refuse(
+                None,
+                &Error::Fixed("ERR Unknown Redis command called from script"),
+                reply,
+            );
+        };
+        if let Err(error) = self.admit(command, words) {
+            return refuse(Some(command), &error, reply);
+        }
+        self.caller.call(self.db, command, words, reply);
+        if command.name == "time" && self.slow.is_none() {
+            if self.time.is_empty() {
+                self.time.clone_from(&reply.bytes);
+            }
+            reply.bytes.clone_from(&self.time);
+        }
+    }
+
+    fn permits(&mut self, words: &[&[u8]]) -> Result<bool, &'static str> {
+        let command = table::resolve(words)
+            .map_err(|_| "ERR Invalid command passed to redis.acl_check_cmd()")?;
+        if !command.accepts(words.len()) {
+            return Err("ERR Wrong number of args for redis.acl_check_cmd()");
+        }
+        Ok(self.caller.may_call(command, words))
+    }
+
+    fn propagate_to(&mut self, _: Targets) {}
+
+    fn poll(&mut self) -> Result<(), &'static str> {
+        let now = Instant::now();
+        let started = *self.started.get_or_insert(now);
+        match &mut self.slow {
+            Some((_, served)) if now - *served < SERVING_INTERVAL => {}
+            Some((_, served)) => {
+                *served = now;
+                self.caller.serve_while_busy(self.invocation.kind);
+            }
+            None => {
+                let threshold = self.db.config().busy_reply_threshold as u64;
+                if threshold > 0 && now - started >= Duration::from_millis(threshold) {
+                    self.slow = Some((self.become_slow(started), now));
+                    self.caller.serve_while_busy(self.invocation.kind);
+                }
+            }
+        }
+        if self.slow.as_ref().is_some_and(|(slow, _)| slow.is_killed()) {
+            Err(KILLED)
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! EVAL and its variants, and SCRIPT.
+
+use super::confinement::stays_with_keys;
+use super::dispatch::Invocation;
+use super::{MAY_WRITE, READ_KEYS, READS, WRITTEN_KEYS, inputs, slow};
+use crate::base::hash::hash;
+use crate::commands::keys::flush_mode;
+use crate::commands::prelude::*;
+use crate::commands::{Busy, Caller, Client};
+use crate::scripting::cache::{self, By, Digest, Handle};
+
+const NO_SCRIPT: Error = Error::Fixed("NOSCRIPT No matching script. Please use EVAL.");
+const ALL_NODES: &str = "request_policy:all_nodes response_policy:all_succeeded";
+const BY_SOURCE: Route = Route::EverywhereIf(|words| may_roam(By::Source, words));
+const BY_DIGEST: Route = Route::EverywhereIf(|words| may_roam(By::Digest, words));
+
+pub const COMMANDS: &[Command] = &[
+    Command::script("eval", -3, MAY_WRITE, eval::<false>)
+        .keys(WRITTEN_KEYS)
+        .route(BY_SOURCE)
+        .about("2.6.0", "Runs a Lua script."),
+    Command::script("eval_ro", -3, READS, eval::<true>)
+        .keys(READ_KEYS)
+        .route(BY_SOURCE)
+        .about("7.0.0", "Runs a Lua script, which may not write."),
+    Command::script("evalsha", -3, MAY_WRITE, evalsha::<false>)
+        .keys(WRITTEN_KEYS)
+        .route(BY_DIGEST)
+        .about("2.6.0", "Runs a cached script."),
+    Command::script("evalsha_ro", -3, READS, evalsha::<true>)
+        .keys(READ_KEYS)
+        .route(BY_DIGEST)
+        .about("7.0.0", "Runs a cached script, which may not write."),
+    // Holding every shard gives these their place among the scripts that use the cache.
+    Command::container(
+        "script",
+        &[
+            Command::on_client("script|debug", 3, "noscript @scripting", debug)
+                .about("3.2.0", "Accepts NO. There is no debugger to turn on."),
+            Command::new("script|exists", -3, "noscript @scripting", exists)
+                .route(Route::Everywhere)
+                .tips("request_policy:all_shards response_policy:agg_logical_and")
+                .about("2.6.0", "Says which scripts are cached."),
+            Command::new("script|flush", -2, "noscript @scripting", flush)
+                .route(Route::Everywhere)
+                .tips(ALL_NODES)
+                .about("2.6.0", "Empties the script cache."),
+            Command::on_server("script|kill", 2, "noscript allow_busy @scripting", kill)
+                .tips("request_policy:all_shards response_policy:one_succeeded")
+                .about("2.6.0", "Stops a slow script that has not written."),
+            Command::new("script|load", 3, "noscript stale @scripting", load)
+                .route(Route::Everywhere)
+                .tips(ALL_NODES)
+                .about("2.6.0", "Caches a script without running it."),
+            Command::help("script|help", "loading stale @scripting", "5.0.0"),
+        ],
+    )
+    .about("2.6.0", "Manages the script cache."),
+];
+
+fn find(by: By, word: &[u8]) -> Option<Handle> {
+    cache::find(by, word, hash(word))
+}
+
+/// A script that is not cached yet may be by the time that it runs, and may then touch any key.
+fn may_roam(by: By, words: &[&[u8]]) -> bool {
+    find(by, words[1]).is_none_or(|script| !script.is_confined)
+}
+
+fn eval<const IS_READ_ONLY: bool>(
+    caller: &mut Caller<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    run(By::Source, IS_READ_ONLY, caller, db, args, reply)
+}
+
+fn evalsha<const IS_READ_ONLY: bool>(
+    caller: &mut Caller<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    if args[1].len() != size_of::<Digest>() {
+        return Err(NO_SCRIPT);
+    }
+    run(By::Digest, IS_READ_ONLY, caller, db, args, reply)
+}
+
+fn run(
+    by: By,
+    is_read_only: bool,
+    caller: &mut Caller<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    let inputs = inputs(args, args[2].integer()?)?;
+    let script = match cache::find(by, args[1], args.key(1).hash) {
+        Some(script) => script,
+        None if by == By::Digest => return Err(NO_SCRIPT),
+        None => cache::load(args[1], stays_with_keys).inspect(|_| cache::trim())?,
+    };
+    let (name, flags) = (&script.digest, script.flags);
+    Invocation { kind: Busy::Script, name, flags, is_read_only, args }.start(
+        caller,
+        db,
+        |dispatcher| cache::run(&script, inputs, dispatcher, reply),
+    )
+}
+
+fn load(_: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let script =
+        find(By::Source, args[2]).map_or_else(|| cache::load(args[2], stays_with_keys), Ok)?;
+    cache::pin(&script);
+    reply.bulk(&script.digest);
+    Ok(())
+}
+
+fn exists(_: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    reply.array(args.len() - 2);
+    args.from(2).iter().for_each(|digest| reply.flag(find(By::Digest, digest).is_some()));
+    Ok(())
+}
+
+fn flush(_: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    flush_mode(args.from(2))
+        .ok_or(Error::Fixed("ERR SCRIPT FLUSH only support SYNC|ASYNC option"))?;
+    cache::flush();
+    reply.ok();
+    Ok(())
+}
+
+fn kill(_: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    slow::kill(Busy::Script, reply)
+}
+
+fn debug(_: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    match args[2] {
+        mode if mode.is("no") => reply.ok(),
+        mode if mode.is("yes") || mode.is("sync") => {
+            return Err(Error::Fixed("ERR The Lua debugger is not supported"));
+        }
+        _ => return Err(Error::Fixed("ERR Use SCRIPT DEBUG YES/SYNC/NO")),
+    }
+    Ok(())
+}

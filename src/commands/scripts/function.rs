@@ -1,0 +1,170 @@
+//! FCALL and FUNCTION. All libraries share one interpreter, so a function holds every shard.
+
+use super::dispatch::Invocation;
+use super::{MAY_WRITE, READ_KEYS, READS, WRITTEN_KEYS, inputs, slow};
+use crate::base::{glob, integer};
+use crate::commands::keys::flush_mode;
+use crate::commands::prelude::*;
+use crate::commands::{Busy, Caller, Client};
+use crate::scripting::functions::{self, Function, Policy};
+
+const ALL_SHARDS: &str = "request_policy:all_shards response_policy:all_succeeded";
+
+pub const COMMANDS: &[Command] = &[
+    Command::script("fcall", -3, MAY_WRITE, fcall::<false>)
+        .keys(WRITTEN_KEYS)
+        .route(Route::Everywhere)
+        .about("7.0.0", "Calls a function."),
+    Command::script("fcall_ro", -3, READS, fcall::<true>)
+        .keys(READ_KEYS)
+        .route(Route::Everywhere)
+        .about("7.0.0", "Calls a function that is declared not to write."),
+    Command::container(
+        "function",
+        &[
+            Command::on_server("function|delete", 3, "write noscript @scripting", delete)
+                .tips(ALL_SHARDS)
+                .about("7.0.0", "Removes a library."),
+            Command::on_server("function|flush", -2, "write noscript @scripting", flush)
+                .tips(ALL_SHARDS)
+                .about("7.0.0", "Removes every library."),
+            Command::on_server("function|kill", 2, "noscript allow_busy @scripting", kill)
+                .tips("request_policy:all_shards response_policy:one_succeeded")
+                .about("7.0.0", "Stops a slow function that has not written."),
+            Command::on_server("function|list", -2, "noscript @scripting", list)
+                .tips("nondeterministic_output_order")
+                .about("7.0.0", "Describes the libraries and their functions."),
+            Command::on_server("function|load", -3, "write denyoom noscript @scripting", load)
+                .tips(ALL_SHARDS)
+                .about("7.0.0", "Adds or replaces a library."),
+            Command::on_server("function|stats", 2, "noscript allow_busy @scripting", stats)
+                .tips("nondeterministic_output request_policy:all_shards response_policy:special")
+                .about("7.0.0", "Counts the functions, and describes one that is slow."),
+            Command::help("function|help", "loading stale @scripting", "7.0.0"),
+        ],
+    )
+    .about("7.0.0", "Manages libraries of functions."),
+];
+
+fn fcall<const IS_READ_ONLY: bool>(
+    caller: &mut Caller<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    let function = functions::find(args[1]).ok_or(Error::Fixed("ERR Function not found"))?;
+    let key_count =
+        integer::parse(args[2]).ok_or(Error::Fixed("ERR Bad number of keys provided"))?;
+    let inputs = inputs(args, key_count)?;
+    let (name, flags) = (function.name.as_bytes(), Some(function.flags));
+    Invocation { kind: Busy::Function, name, flags, is_read_only: IS_READ_ONLY, args }.start(
+        caller,
+        db,
+        |dispatcher| functions::run(&function, inputs, dispatcher, reply),
+    )
+}
+
+fn load(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let (options, source) = args.from(2).split_at(args.len() - 3);
+    if let Some(unknown) = options.iter().find(|option| !option.is("replace")) {
+        return Err(Error::joined(&[b"ERR Unknown option given: ", unknown]));
+    }
+    let policy = if options.is_empty() { Policy::Append } else { Policy::Replace };
+    reply.text(&functions::load(source, policy)?[0]);
+    db.effects.tally.changes += 1;
+    Ok(())
+}
+
+fn delete(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    if !functions::delete(args[2]) {
+        return Err(Error::Fixed("ERR Library not found"));
+    }
+    db.effects.tally.changes += 1;
+    reply.ok();
+    Ok(())
+}
+
+fn flush(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    if args.len() > 3 {
+        return Err(Error::subcommand_syntax(args));
+    }
+    flush_mode(args.from(2))
+        .ok_or(Error::Fixed("ERR FUNCTION FLUSH only supports SYNC|ASYNC option"))?;
+    functions::flush();
+    db.effects.tally.changes += 1;
+    reply.ok();
+    Ok(())
+}
+
+fn kill(_: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    slow::kill(Busy::Function, reply)
+}
+
+fn list(_: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let (mut words, mut with_code, mut pattern) = (args.from(2).iter(), false, None);
+    while let Some(word) = words.next() {
+        if word.is("withcode") && !with_code {
+            with_code = true;
+        } else if word.is("libraryname") && pattern.is_none() {
+            let missing = Error::Fixed("ERR library name argument was not given");
+            pattern = Some(words.next().ok_or(missing)?);
+        } else {
+            return Err(Error::joined(&[b"ERR Unknown argument ", word]));
+        }
+    }
+    let mut libraries = functions::libraries();
+    libraries.retain(|(name, _)| {
+        pattern.is_none_or(|pattern| glob::matches_ignoring_case(pattern, name.as_bytes()))
+    });
+    reply.array(libraries.len());
+    for (name, library) in libraries {
+        reply.map(3 + usize::from(with_code));
+        ["library_name", &name, "engine", "LUA", "functions"]
+            .into_iter()
+            .for_each(|text| reply.text(text));
+        reply.array(library.functions.len());
+        library.functions.values().for_each(|function| describe(function, reply));
+        if with_code {
+            reply.text("library_code");
+            reply.bulk(&library.source);
+        }
+    }
+    Ok(())
+}
+
+fn describe(function: &Function, reply: &mut Reply) {
+    reply.map(3);
+    ["name", &function.name, "description"].into_iter().for_each(|text| reply.text(text));
+    reply.bulk_or_null(function.description.as_deref());
+    reply.text("flags");
+    reply.set(function.flags.names().count());
+    function.flags.names().for_each(|name| reply.simple(name));
+}
+
+fn stats(_: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    reply.map(2);
+    reply.text("running_script");
+    match slow::all().first() {
+        None => reply.null(),
+        Some(script) if script.kind == Busy::Script => return Err(script.kind.refusal()),
+        Some(function) => {
+            reply.map(3);
+            reply.text("name");
+            reply.bulk(&function.name);
+            reply.text("command");
+            reply.bulks(&function.command);
+            reply.text("duration_ms");
+            reply.integer(function.started.elapsed().as_millis() as i64);
+        }
+    }
+    let usage = functions::usage();
+    reply.text("engines");
+    reply.map(1);
+    reply.text("LUA");
+    reply.map(2);
+    reply.text("libraries_count");
+    reply.count(usage.libraries);
+    reply.text("functions_count");
+    reply.count(usage.functions);
+    Ok(())
+}

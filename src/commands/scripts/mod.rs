@@ -1,0 +1,33 @@
+//! EVAL, SCRIPT, FCALL and FUNCTION.
+
+mod confinement;
+mod dispatch;
+mod eval;
+mod function;
+mod slow;
+
+use super::prelude::*;
+use crate::scripting::{Failure, Inputs};
+
+pub const COMMANDS: &[&[Command]] = &[eval::COMMANDS, function::COMMANDS];
+
+const MAY_WRITE: &str = "noscript stale skip_monitor no_mandatory_keys @scripting";
+const READS: &str = "readonly noscript stale skip_monitor no_mandatory_keys @scripting";
+const WRITTEN_KEYS: &[KeySpec] = &[KeySpec::counted(2, "RW access update")];
+const READ_KEYS: &[KeySpec] = &[KeySpec::counted(2, "RO access")];
+
+/// Splits the words after the count of keys.
+#[inline]
+fn inputs<'a>(args: &Args<'a>, key_count: i64) -> Result<Inputs<'a>, Error> {
+    let key_count = usize::try_from(key_count)
+        .map_err(|_| Error::Fixed("ERR Number of keys can't be negative"))?;
+    let (keys, arguments) = (args.from(3).split_at_checked(key_count))
+        .ok_or(Error::Fixed("ERR Number of keys can't be greater than number of args"))?;
+    Ok(Inputs { keys, arguments })
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::Formatted(failure.text.into())
+    }
+}
