@@ -24,20 +24,28 @@ mod sorted_sets;
 mod streams;
 mod strings;
 mod tools;
+mod transactions;
+
+const FAMILIES: &[&differential::Family] = &[
+    &bitmaps::FAMILY,
+    &geo::FAMILY,
+    &hashes::FAMILY,
+    &hyperloglog::FAMILY,
+    &keyspace::FAMILY,
+    &lists::FAMILY,
+    &sets::FAMILY,
+    &sort::FAMILY,
+    &sorted_sets::FAMILY,
+    &streams::FAMILY,
+    &strings::FAMILY,
+];
 
 #[test]
 fn all_families_mixed_reply_as_redis_does() {
-    differential::run(&[
-        &bitmaps::FAMILY,
-        &geo::FAMILY,
-        &hashes::FAMILY,
-        &hyperloglog::FAMILY,
-        &keyspace::FAMILY,
-        &lists::FAMILY,
-        &sets::FAMILY,
-        &sort::FAMILY,
-        &sorted_sets::FAMILY,
-        &streams::FAMILY,
-        &strings::FAMILY,
-    ]);
+    differential::run(FAMILIES);
+}
+
+#[test]
+fn listeners_hear_of_every_command_what_they_do_from_redis() {
+    differential::run_overheard(FAMILIES);
 }

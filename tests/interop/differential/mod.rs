@@ -10,7 +10,7 @@ pub use pair::Pair;
 pub use picker::Picker;
 
 pub use crate::command;
-use crate::support::Client;
+use crate::support::{Client, Value};
 
 /// How far apart, in milliseconds, the two servers may run one command.
 pub const CLOCK_TOLERANCE_MS: u64 = 60_000;
@@ -66,19 +66,66 @@ pub fn fill(client: &mut Client, families: &[&Family], seed: u64) {
     }
 }
 
+/// Compares what other clients hear of each command: notifications of every class, and which keys
+/// it invalidates, which are also those whose WATCH it breaks.
+pub fn run_overheard(families: &[&Family]) {
+    let seed = seed();
+    let prefixes = families.iter().map(|family| family.prefix).chain(["string"]);
+    let pick = Picker::new(seed, prefixes.collect());
+    let mut pair = Pair::start(seed, 2, &[("notify-keyspace-events", "EAnm")]);
+    let mut bystanders = pair.bystanders();
+    for client in &mut bystanders {
+        client.pipeline(&["CLIENT TRACKING ON BCAST", "PSUBSCRIBE *"]);
+    }
+    for _ in 0..2 * commands_per_round() {
+        let commands = with_sequels(next_command(pick.one_of(families), &pick));
+        // The sequels of a random write do different things on the two servers.
+        let is_comparable = commands.len() == 1;
+        pair.compare(commands, |arg| pick.is_key(arg));
+        let heard = bystanders.each_mut().map(overheard);
+        if is_comparable {
+            pair.compare_aftermath(heard, |arg| pick.is_key(arg));
+        }
+    }
+}
+
+/// The events, and the invalidated keys, that have reached a client.
+fn overheard(client: &mut Client) -> (Vec<Vec<Value>>, Vec<Value>) {
+    let (mut events, mut stale) = (Vec::new(), Vec::new());
+    client.send(&["PING"]);
+    while let Value::Push(push) = client.read() {
+        match &push[..] {
+            [_, _, message @ ..] if !message.is_empty() => events.push(message.to_vec()),
+            [_, Value::Array(keys)] => stale.extend_from_slice(keys),
+            flush => stale.extend_from_slice(flush),
+        }
+    }
+    stale.sort();
+    (events, stale)
+}
+
+fn with_sequels(first: Command) -> Vec<Command> {
+    let mut commands = vec![first];
+    while let Some(next) = commands.last_mut().and_then(|last| last.next.take()) {
+        commands.push(*next);
+    }
+    commands
+}
+
 fn run_round(pair: &mut Pair, families: &[&Family], pick: &Picker) {
     let mut sent = 0;
     while sent < commands_per_round() {
         let mut pipeline = Vec::new();
         for _ in 0..pick.one_of(&[1, 1, 2, 5, 16, 40, 150]) {
-            let mut next = Some(next_command(pick.one_of(families), pick));
-            while let Some(mut command) = next {
-                next = command.next.take().map(|command| *command);
-                pipeline.push(command);
-            }
+            pipeline.extend(with_sequels(next_command(pick.one_of(families), pick)));
         }
         sent += pipeline.len() as u64;
-        pair.compare(pipeline, |arg| pick.is_key(arg));
+        // A transaction that a malformed command aborts shows little, and most long ones have one.
+        if pipeline.len() < 20 && pick.percent(20) {
+            pair.compare_transaction(pipeline, |arg| pick.is_key(arg));
+        } else {
+            pair.compare(pipeline, |arg| pick.is_key(arg));
+        }
         if pick.percent(10) {
             pair.compare_data();
         }

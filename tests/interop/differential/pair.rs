@@ -1,6 +1,7 @@
 //! A minium and a stock Redis that are kept in step.
 
-use std::fmt::Write;
+use std::fmt::{Debug, Write};
+use std::io;
 
 use super::{CLOCK_TOLERANCE_MS, Command, command};
 use crate::support::{Client, Server, Value, encode};
@@ -12,7 +13,7 @@ pub struct Pair {
     heading: String,
     /// Every command so far, with Redis's reply.
     history: Vec<(Command, Value)>,
-    _servers: [Server; 2],
+    servers: [Server; 2],
 }
 
 impl Pair {
@@ -24,7 +25,7 @@ impl Pair {
             theirs: connect(&servers[1]),
             heading: format!("MINIUM_SEED={seed}, RESP{protocol}, settings {settings:?}"),
             history: Vec::new(),
-            _servers: servers,
+            servers,
         };
         for &setting in settings {
             assert_eq!(pair.inspect(command!["CONFIG", "SET", setting], b""), Value::ok());
@@ -40,6 +41,44 @@ impl Pair {
             let reply = self.compare_reply(&command, &is_key);
             self.history.push((command, reply));
         }
+    }
+
+    /// Like `compare`, with the commands between MULTI and EXEC.
+    pub fn compare_transaction(&mut self, pipeline: Vec<Command>, is_key: impl Fn(&[u8]) -> bool) {
+        self.inspect(command!["MULTI"], b"");
+        self.send(&pipeline);
+        pipeline.iter().for_each(|command| drop(self.compare_reply(command, &is_key)));
+        let [ours, theirs] = [&mut self.ours, &mut self.theirs].map(|client| client.call("EXEC"));
+        if ours.is_error() || theirs.is_error() {
+            return assert_eq!(ours, theirs, "{}", self.heading);
+        }
+        assert_eq!([ours.items().len(), theirs.items().len()], [pipeline.len(); 2]);
+        for (command, (ours, theirs)) in
+            pipeline.into_iter().zip(ours.items().iter().zip(theirs.items()))
+        {
+            let reply = self.judge(&command, Ok(ours.clone()), Ok(theirs.clone()), &is_key);
+            self.history.push((command, reply));
+        }
+    }
+
+    /// A further connection to each server, ours first.
+    pub fn bystanders(&self) -> [Client; 2] {
+        self.servers.each_ref().map(Server::connect_resp3)
+    }
+
+    /// Fails, with the story of the last command, unless the two servers showed the same.
+    pub fn compare_aftermath<T: PartialEq + Debug>(
+        &self,
+        [ours, theirs]: [T; 2],
+        is_key: impl Fn(&[u8]) -> bool,
+    ) {
+        let (last, _) = self.history.last().expect("a command");
+        assert!(
+            ours == theirs,
+            "{}\n{}what followed differs\n  minium: {ours:?}\n  Redis:  {theirs:?}",
+            self.heading,
+            self.story_of(last, is_key),
+        );
     }
 
     /// Compares the type, encoding, content and deadline of every key in every database.
@@ -97,7 +136,18 @@ impl Pair {
     }
 
     fn compare_reply(&mut self, command: &Command, is_key: impl Fn(&[u8]) -> bool) -> Value {
-        match (self.ours.try_read(), self.theirs.try_read()) {
+        let (ours, theirs) = (self.ours.try_read(), self.theirs.try_read());
+        self.judge(command, ours, theirs, is_key)
+    }
+
+    fn judge(
+        &self,
+        command: &Command,
+        ours: io::Result<Value>,
+        theirs: io::Result<Value>,
+        is_key: impl Fn(&[u8]) -> bool,
+    ) -> Value {
+        match (ours, theirs) {
             (Ok(ours), Ok(theirs)) if command.accepts(&ours, &theirs) => theirs,
             (ours, theirs) => panic!(
                 "{}\n{}the replies differ to {command}\n  minium: {ours:?}\n  Redis:  {theirs:?}",
