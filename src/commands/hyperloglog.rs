@@ -122,7 +122,7 @@ fn pfdebug(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         return Err(Error::joined(&[b"ERR Unknown PFDEBUG subcommand '", action, b"'"]));
     }
     if converted {
-        db.changed(key, Event::UNANNOUNCED);
+        db.changed(key, Event::BOOKKEEPING);
     }
     Ok(())
 }

@@ -3,7 +3,6 @@
 use super::readers::ClientIds;
 use super::waiters::Waiter;
 use super::{Event, Interest, ShardSet};
-use hashbrown::HashSet;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -55,7 +54,7 @@ pub struct Effects {
     /// Keys that the command found missing, while that is announced.
     pub(super) missed: RefCell<Vec<OwnedKey>>,
     /// Keys that the command may be about to create, while that is announced.
-    pub absent: HashSet<Box<[u8]>>,
+    pub absent: Vec<OwnedKey>,
     /// Keys that a read found expired. They are removed once its command is over.
     pub(super) lapsed: RefCell<Vec<OwnedKey>>,
     /// Changed keys that clients are blocked on.

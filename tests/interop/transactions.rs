@@ -63,7 +63,7 @@ fn frames_of(client: &mut Client, lines: &[String]) -> Vec<Value> {
 #[test]
 fn modes_change_as_they_do_in_redis() {
     let seed = seed();
-    let pick = Picker::new(seed, Vec::new());
+    let pick = Picker::new(seed, vec!["key"]);
     let servers = [Server::with_shards(4), Server::redis()];
     for round in 0..commands_per_round() / 20 {
         let connect = if round % 2 == 0 { Server::connect } else { Server::connect_resp3 };

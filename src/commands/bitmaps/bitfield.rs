@@ -79,8 +79,9 @@ fn parse_field(db: &Db<'_>, kind: &[u8], offset: &[u8]) -> Result<Field, Error> 
 }
 
 impl Step {
-    /// Replies, and says whether the string changed. A field that it writes is inside the string.
-    fn run(&self, string: &mut [u8], reply: &mut Reply) -> bool {
+    /// Replies, and says whether it made a change, which any write to a string that `has_grown` is.
+    /// A field that it writes is inside the string.
+    fn run(&self, string: &mut [u8], has_grown: bool, reply: &mut Reply) -> bool {
         let old = self.field.read(string);
         let wanted = match self.action {
             Action::Get => old.into(),
@@ -95,7 +96,7 @@ impl Step {
             self.field.write(string, new);
         }
         reply.integer(if matches!(self.action, Action::Set(_)) { old } else { new });
-        new != old
+        new != old || has_grown && self.action != Action::Get
     }
 
     /// Redis takes some negative arguments of SET as too large, not too small: any for an unsigned
@@ -126,14 +127,16 @@ fn bitfield(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         return read_fields(db, key, &steps, reply);
     };
     let string = db.slot(key).into_editable_string()?;
-    let mut changed = len > string.len();
+    let (has_grown, mut changed) = (len > string.len(), false);
     value::lengthen(string, len);
     reply.array(steps.len());
     for step in &steps {
-        changed |= step.run(string, reply);
+        changed |= step.run(string, has_grown, reply);
     }
     if changed {
         db.changed(key, SETBIT);
+    } else if has_grown {
+        db.changed(key, Event::BOOKKEEPING);
     }
     Ok(())
 }

@@ -73,6 +73,7 @@ fn restore(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     } else {
         let config = db.config();
         db.slot(key).restore(value, deadline, options.usage, (config, now));
+        db.count_as_new(key);
         db.changed(key, Event(Class::Generic, "restore"));
     }
     reply.ok();

@@ -32,7 +32,10 @@ pub const COMMANDS: &[Command] = &[Command::container(
 type Describer = fn(&Db<'_>, &Record, &mut Reply) -> Outcome;
 
 fn describe(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply, describer: Describer) -> Outcome {
-    match db.inspect(args.key(2)) {
+    // Unlike other reads, it announces no miss.
+    let (record, tally) = (db.peek(args.key(2)), &db.effects.tally);
+    if record.is_some() { &tally.hits } else { &tally.misses }.update(|count| count + 1);
+    match record {
         Some(record) => describer(db, record, reply)?,
         None => reply.null(),
     }

@@ -68,15 +68,27 @@ impl Db<'_> {
         existed
     }
 
+    /// Has the key announced as new even if it has replaced another, as after RENAME.
+    #[inline]
+    pub fn count_as_new(&mut self, key: Key<'_>) {
+        if self.effects.is_observed {
+            note_absent(self.index, key, self.effects);
+        }
+    }
+
     #[cold]
     fn announce(&mut self, key: Key<'_>, event: &Event, wakes: bool) {
         // What the command's reads met comes before what it then did.
         self.settle_reads();
-        let is_new = self.effects.absent.remove(key.bytes) && self.peek(key).is_some();
-        let shard = &mut self.shards[self.position_of(key)];
-        if is_new {
-            shard.announce(self.index, key, Event::NEW, self.effects);
+        let mut absent = std::mem::take(&mut self.effects.absent);
+        absent.dedup();
+        for key in absent {
+            let name = Key::new(&key.name);
+            if self.other(key.db).table_of(name).find(name).is_some() {
+                self.effects.notices.push(Notice::Event(key, Event::NEW));
+            }
         }
+        let shard = &mut self.shards[self.position_of(key)];
         shard.announce(self.index, key, *event, self.effects);
         if wakes {
             shard.wake(self.index, key, self.effects);
@@ -86,9 +98,7 @@ impl Db<'_> {
     /// Removes the keys that reads have found expired, and announces their misses.
     pub fn settle_reads(&mut self) {
         for key in self.effects.lapsed.take() {
-            let name = Key::new(&key.name);
-            self.other(key.db).slot(name);
-            self.effects.absent.remove(name.bytes);
+            self.other(key.db).slot(Key::new(&key.name));
         }
         let missed = self.effects.missed.take().into_iter();
         self.effects.notices.extend(missed.map(|key| Notice::Event(key, Event::MISS)));
@@ -183,6 +193,14 @@ impl Db<'_> {
             }
             self.effects.unsettled.set(true);
         }
+    }
+}
+
+#[cold]
+pub(super) fn note_absent(db: usize, key: Key<'_>, effects: &mut Effects) {
+    if effects.interest.wants(Event::NEW) {
+        effects.absent.push(OwnedKey { db, name: key.bytes.into() });
+        effects.unsettled.set(true);
     }
 }
 

@@ -227,7 +227,7 @@ impl<'a> Db<'a> {
             }
         }
         if place.is_none() && self.effects.is_observed {
-            note_absent(key, self.effects);
+            changes::note_absent(self.index, key, self.effects);
         }
         let Shard { tables, next_sweep, .. } = shard;
         Slot { table: &mut tables[self.index], next_sweep, key, place, access: self.access }
@@ -239,13 +239,5 @@ impl<'a> Db<'a> {
         key: Key<'s>,
     ) -> Result<Option<&'s mut T>, WrongType> {
         self.slot(key).into_mut()
-    }
-}
-
-#[cold]
-fn note_absent(key: Key<'_>, effects: &mut Effects) {
-    if effects.interest.wants(Event::NEW) {
-        effects.absent.insert(key.bytes.into());
-        effects.unsettled.set(true);
     }
 }

@@ -216,6 +216,8 @@ impl Core<'_> {
             Gate::RollCall => {}
             _ if connection.runs > 0 || connection.is_runnable || connection.is_draining => {}
             _ => {
+                // Its peer may take the last reply as proof that it has gone.
+                self.shared.audience.part_with(connection.session.card.owner.id);
                 connection.is_draining = true;
                 self.draining.push(token);
             }

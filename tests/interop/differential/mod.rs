@@ -80,10 +80,14 @@ pub fn run_overheard(families: &[&Family]) {
     for _ in 0..2 * commands_per_round() {
         let commands = with_sequels(next_command(pick.one_of(families), &pick));
         // The sequels of a random write do different things on the two servers.
-        let is_comparable = commands.len() == 1;
+        let has_sequels = commands.len() > 1;
         pair.compare(commands, |arg| pick.is_key(arg));
         let heard = bystanders.each_mut().map(overheard);
-        if is_comparable {
+        let events = || heard.iter().flat_map(|(events, _)| events);
+        let has_expiry = events().any(|event| event[0].text().ends_with("expired"));
+        let only_misses = events().all(|event| event[0].text().ends_with("keymiss"));
+        let is_failed_lookup = pair.last_reply().is_error() && only_misses;
+        if !has_sequels && !has_expiry && !is_failed_lookup {
             pair.compare_aftermath(heard, |arg| pick.is_key(arg));
         }
     }

@@ -61,6 +61,10 @@ impl Pair {
         }
     }
 
+    pub fn last_reply(&self) -> &Value {
+        &self.history.last().expect("a command").1
+    }
+
     /// A further connection to each server, ours first.
     pub fn bystanders(&self) -> [Client; 2] {
         self.servers.each_ref().map(Server::connect_resp3)
