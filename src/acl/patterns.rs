@@ -66,6 +66,7 @@ impl KeyPattern {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn matches_in_full(&self, key: &[u8]) -> bool {
         match self.text.split_last() {
@@ -127,8 +128,13 @@ impl Keys {
 
     #[inline(always)]
     pub fn allow(&self, key: &[u8], needed: Access) -> bool {
-        self.patterns.iter().any(|pattern| pattern.access.covers(needed) && pattern.matches(key))
-            || self.are_all
+        // `any` would not be inlined, and this runs for every GET of a restricted user.
+        for pattern in &self.patterns {
+            if pattern.matches(key) && pattern.access.covers(needed) {
+                return true;
+            }
+        }
+        self.are_all
     }
 
     pub fn are_all(&self) -> bool {
