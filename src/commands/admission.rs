@@ -14,6 +14,8 @@ pub struct Restrictions(u64);
 impl Restrictions {
     const BUSY_SCRIPTS: Self = Self(0xFFFF);
     const BUSY_FUNCTIONS: Self = Self(0xFFFF << 16);
+    pub const MONITORED: Self = Self(1 << 48);
+    pub const PAUSED: Self = Self(1 << 49);
 
     #[inline(always)]
     pub fn is_empty(self) -> bool {
@@ -98,6 +100,12 @@ pub fn check(
     if restrictions.is_busy() && (!is(const { COMMAND_FLAGS.parse("allow_busy") }) || must_save()) {
         let is_script = restrictions.has(Restrictions::BUSY_SCRIPTS);
         return Err(if is_script { Busy::Script } else { Busy::Function }.refusal());
+    }
+    if session.is_monitor
+        && (is(const { COMMAND_FLAGS.parse("readonly") })
+            || super::pause::may_replicate(command, words))
+    {
+        return Err(Error::Fixed("ERR Replica can't interact with the keyspace"));
     }
     Ok(())
 }

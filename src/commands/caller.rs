@@ -2,6 +2,7 @@
 //! transaction or a script, and those that need more than their keys.
 
 use super::acl::permission::{self, Source};
+use super::admission::Restrictions;
 use super::stats::meter;
 use super::status::Status;
 use super::table::{Command, Run, flags::COMMAND_FLAGS};
@@ -145,8 +146,10 @@ impl<'a> Caller<'a> {
             return error.write(command.name, reply);
         }
         let start = reply.mark();
+        self.show_monitors(db, command, words, false);
         let (outcome, nanos) =
             meter::time(|| self.run(db, command, &Args::new(words), reply, as_client));
+        self.show_monitors(db, command, words, true);
         meter::record(command, nanos, words, (self.status, self.card().owner.id));
         if let Err(error) = outcome {
             reply.rewind(start);
@@ -159,6 +162,22 @@ impl<'a> Caller<'a> {
             }
         }
         self.finish(db, command, words);
+    }
+
+    /// Shows monitors a command that is about to run, if it is a script, or else one that has run.
+    #[inline(always)]
+    pub fn show_monitors(
+        &mut self,
+        db: &Db<'_>,
+        command: &Command,
+        words: &[&[u8]],
+        has_run: bool,
+    ) {
+        let is_script = matches!(command.run, Run::Script(_));
+        if is_script != has_run && self.status.restrictions.get().has(Restrictions::MONITORED) {
+            let client = matches!(self.source, Source::Exec).then(|| &**self.card());
+            self.status.show_monitors(command, words, (db.index(), client), self.pushes);
+        }
     }
 
     /// Calls a command's handler, whichever kind it is.
@@ -227,6 +246,9 @@ impl<'a> Caller<'a> {
     }
 
     pub fn announce(&mut self, db: &mut Db<'_>) {
+        if db.config().runtime.pause.is_on() {
+            db.spare_lapsed();
+        }
         db.settle_reads();
         db.effects.absent.clear();
         if !db.effects.notices.is_empty() {

@@ -74,6 +74,9 @@ pub struct Profile {
     pub library_version: String,
     pub db: usize,
     pub resp3: bool,
+    pub is_monitor: bool,
+    pub is_no_touch: bool,
+    pub is_postponed: bool,
     /// After MULTI, how many commands are queued, and their bytes.
     pub queued: Option<(usize, usize)>,
     pub watch: Option<Arc<Watch>>,

@@ -12,6 +12,7 @@ mod client;
 pub mod client_memory;
 mod error;
 pub mod multi_pop;
+pub mod pause;
 pub mod picks;
 pub mod scan;
 pub mod session;
@@ -38,6 +39,7 @@ mod sorted_sets;
 mod streams;
 mod strings;
 
+pub use admin::info_text;
 pub use args::{Args, Word};
 pub use caller::{Busy, Caller, Home};
 pub use client::{Card, Client, Host, Origin, Task};
@@ -73,6 +75,7 @@ static FAMILIES: &[(&str, &[&[Command]])] = &[
     ("server", admin::COMMANDS),
     ("server", acl::COMMANDS),
     ("server", introspection::COMMANDS),
+    ("server", &[connection::MONITOR]),
     ("scripting", scripts::COMMANDS),
     ("bf", bloom::COMMANDS),
 ];

@@ -18,6 +18,13 @@ pub struct Session {
     pub is_subscribed: bool,
     /// It stands in for the connection inside a script, and its changes go no further.
     is_detached: bool,
+    pub is_monitor: bool,
+    pub is_no_touch: bool,
+    /// Its next request waits for the end of a pause.
+    pub is_postponed: bool,
+    pub replies: Replies,
+    /// The last command's reply is not to be sent, even if it blocks and so has none yet.
+    pub is_reply_dropped: bool,
     pub tracking: Option<Tracking>,
     pub transaction: Option<Box<Transaction>>,
     pub watch: Option<Arc<Watch>>,
@@ -29,6 +36,14 @@ pub struct Session {
     pub is_stranger: bool,
     /// Its reply is held until every core has seen its change, and finished what it began before.
     pub awaits_every_core: bool,
+}
+
+/// CLIENT REPLY.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Replies {
+    On,
+    Off,
+    SkipNext,
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +74,11 @@ impl Session {
             is_closing: false,
             is_subscribed: false,
             is_detached: false,
+            is_monitor: false,
+            is_no_touch: false,
+            is_postponed: false,
+            replies: Replies::On,
+            is_reply_dropped: false,
             tracking: None,
             transaction: None,
             watch: None,
@@ -73,7 +93,10 @@ impl Session {
     /// Whether its commands can be routed with no check but their arity and the access rules.
     #[inline(always)]
     pub fn is_plain(&self) -> bool {
-        self.transaction.is_none() && !self.is_listening()
+        self.transaction.is_none()
+            && !self.is_listening()
+            && !self.is_no_touch
+            && self.replies == Replies::On
     }
 
     #[inline(always)]
@@ -107,7 +130,12 @@ impl Session {
     /// Whether it may be sent pushes, among which its replies must keep their place.
     #[inline(always)]
     pub fn is_listening(&self) -> bool {
-        self.is_subscribed || self.tracking.is_some()
+        self.is_subscribed || self.is_monitor || self.tracking.is_some()
+    }
+
+    /// Whether it has reason to be silent, and so is not closed as idle.
+    pub fn is_waiting(&self) -> bool {
+        self.is_subscribed || self.is_monitor || self.is_postponed
     }
 
     /// Whether the keys that its next command reads are to be remembered.
@@ -142,6 +170,12 @@ impl Session {
         self.update_profile();
     }
 
+    pub fn set_monitor(&mut self, host: &dyn Host, is_monitor: bool) {
+        if std::mem::replace(&mut self.is_monitor, is_monitor) != is_monitor {
+            host.status().set_monitor(self.card.owner, is_monitor);
+        }
+    }
+
     /// Lets other cores see the state, for CLIENT LIST.
     pub fn update_profile(&self) {
         if !self.is_detached {
@@ -153,6 +187,9 @@ impl Session {
             if change != 0 {
                 WATCHING.fetch_add(change, Relaxed);
             }
+            profile.is_monitor = self.is_monitor;
+            profile.is_no_touch = self.is_no_touch;
+            profile.is_postponed = self.is_postponed;
             profile.watch.clone_from(&self.watch);
         }
     }
@@ -176,6 +213,9 @@ impl Session {
     pub fn reset(&mut self, host: &dyn Host) {
         self.end_transaction(host);
         host.audience().forget(self.card.owner.id);
+        self.set_monitor(host, false);
+        (self.is_no_touch, self.replies) = (false, Replies::On);
+        self.card.memory.is_exempt.store(false, Relaxed);
         self.set_login(Login::new(host.users()));
         (self.db, self.resp3, self.is_subscribed, self.tracking) = (0, false, false, None);
         self.update_profile();

@@ -2,7 +2,7 @@
 
 use super::admission::SharedRestrictions;
 use super::client::Card;
-use super::stats::{ledger, rates::Rates};
+use super::stats::{ledger, monitors::Monitors, rates::Rates};
 use crate::acl::Refusals;
 use crate::base::UnixMs;
 use crate::keyspace::Tally;
@@ -34,6 +34,8 @@ pub enum Counter {
 pub struct CoreStatus {
     counters: [AtomicU64; Counter::Changes as usize + 1],
     pub connections: AtomicUsize,
+    /// Connections that wait for the end of a pause.
+    pub postponed: AtomicUsize,
     pub rates: Rates,
     pub io_driver: OnceLock<&'static str>,
 }
@@ -66,6 +68,7 @@ pub struct Status {
     pub run_id: String,
     pub cores: Box<[CoreStatus]>,
     pub restrictions: SharedRestrictions,
+    pub monitors: Monitors,
     pub clients: Mutex<BTreeMap<u64, Arc<Card>>>,
     pub refusals: Mutex<Refusals>,
 }
@@ -79,6 +82,7 @@ impl Status {
             run_id,
             cores,
             restrictions: Default::default(),
+            monitors: Monitors::default(),
             clients: Mutex::default(),
             refusals: Mutex::default(),
         }

@@ -12,7 +12,7 @@ mod values;
 pub use directive::{Change, Directive, Effect};
 pub use file::is_secret;
 pub use invocation::{Invocation, USAGE};
-pub use runtime::{Rename, Runtime};
+pub use runtime::{Pause, Rename, Runtime};
 pub use syntax::parse_size;
 pub use table::{Config, DIRECTIVES};
 pub use values::{IoDriver, KeyspaceEvents, OutputLimit, Policy, Victims};

@@ -1,11 +1,14 @@
 //! What no directive sets, but travels with the settings to every core and command.
 
+use crate::base::UnixMs;
+
 #[derive(Clone, Default)]
 pub struct Runtime {
     /// The working directory before any `dir`, from which the file's relative paths start.
     pub launch_dir: String,
     /// Expired keys stay until a command meets them.
     pub skips_active_expiry: bool,
+    pub pause: Pause,
     /// The words of each `user` line, from the name on.
     pub users: Vec<Vec<Vec<u8>>>,
     pub renames: Vec<Rename>,
@@ -18,4 +21,30 @@ pub struct Runtime {
 pub struct Rename {
     pub from: Vec<u8>,
     pub to: Vec<u8>,
+}
+
+/// CLIENT PAUSE. Each part holds until it is cleared, which is done soon after its deadline.
+#[derive(Clone, Copy, Default)]
+pub struct Pause {
+    pub writes_until: Option<UnixMs>,
+    pub all_until: Option<UnixMs>,
+}
+
+impl Pause {
+    /// While it is, the server itself must leave the data as it is, too.
+    #[inline]
+    pub fn is_on(self) -> bool {
+        self.writes_until.is_some() || self.all_until.is_some()
+    }
+
+    #[inline]
+    pub fn next_deadline(self) -> Option<UnixMs> {
+        self.writes_until.into_iter().chain(self.all_until).min()
+    }
+}
+
+impl Runtime {
+    pub fn suspends_sweeps(&self) -> bool {
+        self.skips_active_expiry || self.pause.is_on()
+    }
 }

@@ -42,6 +42,8 @@ directives! {
     Works {
         shards: usize = "1", Number(1..=256), AtStart;
         io_driver: IoDriver = "auto", DRIVERS, AtStart;
+        metrics_port: u16 = "0", PORT, AtStart;
+        metrics_bind: Vec<String> = "127.0.0.1 -::1", List(addresses), AtStart;
 
         bind: Vec<String> = "* -::*", List(addresses);
         port: u16 = "6379", PORT;

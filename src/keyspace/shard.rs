@@ -23,6 +23,8 @@ pub struct Shard {
     sweep_from: usize,
     pub(super) candidates: Candidates,
     pub(super) upkeep: Progress,
+    /// Active expiry is off.
+    pub(super) keeps_expired: bool,
 }
 
 impl Shard {
@@ -38,6 +40,7 @@ impl Shard {
             sweep_from: 0,
             candidates: Candidates::default(),
             upkeep: Progress::default(),
+            keeps_expired: false,
         })
     }
 
@@ -49,11 +52,14 @@ impl Shard {
 
     /// When `sweep` next has work.
     pub fn next_sweep(&self) -> UnixMs {
-        self.next_sweep
+        if self.keeps_expired { UnixMs::MAX } else { self.next_sweep }
     }
 
     /// Runs one slice of active expiry.
     pub(super) fn sweep(&mut self, now: UnixMs, effects: &mut Effects) {
+        if self.keeps_expired {
+            return;
+        }
         let mut budget = SWEEP_BUDGET;
         for _ in 0..self.tables.len() {
             let db = self.sweep_from;

@@ -98,6 +98,13 @@ impl Listeners {
     }
 }
 
+pub fn open_for_metrics(config: &Config) -> Result<Vec<Socket>, String> {
+    let port = config.metrics_port;
+    let hosts = config.metrics_bind.iter().filter(|_| port != 0);
+    let places = hosts.map(|host| Place::Tcp { host: host.clone(), port, is_tls: false });
+    places.filter_map(|place| open_at(&place, config).transpose()).collect()
+}
+
 /// `None` if the place is one that this machine lacks, and may lack.
 fn open_at(place: &Place, config: &Config) -> Result<Option<Socket>, String> {
     let backlog = i32::try_from(config.tcp_backlog).unwrap_or(i32::MAX);

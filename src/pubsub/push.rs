@@ -12,6 +12,8 @@ pub enum Kind {
     Invalidation,
     /// The frame is whole, and only for RESP3.
     Resp3,
+    /// The frame is whole, and only for a monitor.
+    Monitor,
 }
 
 /// Sorted by core, and then by id.

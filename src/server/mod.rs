@@ -6,6 +6,7 @@ mod clock;
 mod core;
 mod entrance;
 mod housekeeper;
+mod metrics;
 mod outlet;
 mod process;
 mod shared;
@@ -16,6 +17,7 @@ use crate::commands::Host;
 use crate::config::Config;
 use crate::keyspace::reclaim;
 use crate::net::Driver;
+use crate::net::listener;
 use crate::scripting;
 use batch::Port;
 use entrance::Entrance;
@@ -46,6 +48,7 @@ pub fn run(mut config: Config) -> Result<(), String> {
     config.warnings().iter().for_each(|warning| log::warning(format_args!("{warning}")));
     fit_maxclients(&mut config)?;
     let entrance = Entrance::open(&config)?;
+    let metrics_listeners = listener::open_for_metrics(&config)?;
     if config.daemonize {
         process::daemonize().map_err(|error| format!("Could not detach: {error}"))?;
     }
@@ -55,6 +58,7 @@ pub fn run(mut config: Config) -> Result<(), String> {
 
     reclaim::start(&config);
     let served = start_cores(config, entrance).map(|shared| {
+        metrics::start(&shared, metrics_listeners);
         log::notice(format_args!("Ready to accept connections"));
         notify_supervisor("READY=1");
         acceptor::run(&shared, &stop_signals);

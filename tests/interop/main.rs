@@ -16,6 +16,7 @@ mod hashes;
 mod hyperloglog;
 mod keyspace;
 mod lists;
+mod monitoring;
 mod persistence;
 mod scripts;
 mod sets;

@@ -21,6 +21,8 @@ mod lifecycle;
 mod limits;
 mod lists;
 mod memory;
+mod metrics;
+mod modes;
 mod protocol;
 mod pubsub;
 mod races;

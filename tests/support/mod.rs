@@ -2,12 +2,14 @@
 
 mod client;
 pub mod data;
+mod http;
 mod server;
 mod value;
 
 use std::time::{Duration, Instant};
 
 pub use client::{Client, encode};
+pub use http::{http_get, http_request};
 pub use server::{Launch, Server, reserve_port};
 pub use value::{Bytes, Value};
 

@@ -7,7 +7,7 @@ use crate::commands::{Card, Client, Host};
 
 #[cold]
 pub fn record_refusal(host: &dyn Host, card: &Card, refusal: Refusal) {
-    let (client, most) = (describe_client(card, host.now()), host.config().acllog_max_len);
+    let (client, most) = (describe_client(card, host, host.now()), host.config().acllog_max_len);
     host.status().refusals.lock().unwrap().record(
         refusal,
         client.trim_end().into(),

@@ -9,6 +9,8 @@ mod memory;
 mod modules;
 mod slowlog;
 
+pub use info::info_text;
+
 use super::prelude::*;
 use super::{Client, keys};
 use crate::base::log;

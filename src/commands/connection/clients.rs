@@ -1,11 +1,11 @@
 //! CLIENT: naming, listing and ending connections.
 
-use super::tracking;
-use crate::acl::Users;
+use super::listing::{describe, is_subscribed};
+use super::{modes, tracking};
 use crate::base::UnixMs;
 use crate::commands::prelude::*;
 use crate::commands::table::quotable;
-use crate::commands::{Card, Client, blocking};
+use crate::commands::{Card, Client, Host, blocking};
 use crate::keyspace::waiters;
 use std::sync::Arc;
 
@@ -35,6 +35,11 @@ pub const COMMANDS: &[Command] = &[Command::container(
             .about("2.4.0", "Closes the connections that match."),
         Command::on_server("client|unblock", -3, ADMIN, unblock)
             .about("5.0.0", "Ends another connection's wait."),
+        modes::REPLY,
+        modes::NO_EVICT,
+        modes::NO_TOUCH,
+        modes::PAUSE,
+        modes::UNPAUSE,
         tracking::TRACKING,
         tracking::CACHING,
         tracking::GETREDIR,
@@ -86,34 +91,9 @@ fn setinfo(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outco
     Ok(())
 }
 
-pub fn describe(card: &Card, now: UnixMs) -> String {
-    let (origin, profile) = (&card.origin, card.profile.lock().unwrap());
-    let flags = [(waiters::of_client(origin.id).is_some(), 'b'), (origin.is_unix, 'U')];
-    let flags: String =
-        flags.into_iter().filter_map(|(holds, letter)| holds.then_some(letter)).collect();
-    format!(
-        "id={} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub=0 psub=0 ssub=0 multi=-1 watch=0 \
-         cmd={} user={} redir=-1 resp={} lib-name={} lib-ver={}\n",
-        origin.id,
-        origin.address,
-        origin.local_address,
-        origin.fd,
-        profile.name,
-        (now - origin.connected_at) / 1000,
-        (now - card.last_active()) / 1000,
-        if flags.is_empty() { "N" } else { &flags },
-        profile.db,
-        card.last_command().map_or("NULL", |command| command.name),
-        String::from_utf8_lossy(&card.login.lock().unwrap().user().name),
-        2 + u8::from(profile.resp3),
-        profile.library_name,
-        profile.library_version,
-    )
-}
-
 fn info(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     client.session.card.set_last_active(db.now());
-    reply.verbatim(describe(&client.session.card, db.now()).as_bytes());
+    reply.verbatim(describe(&client.session.card, client.host, db.now()).as_bytes());
     Ok(())
 }
 
@@ -121,10 +101,11 @@ fn all_cards(client: &Client<'_>) -> Vec<Arc<Card>> {
     client.host.status().clients.lock().unwrap().values().cloned().collect()
 }
 
-fn keep_of_type(cards: &mut Vec<Arc<Card>>, name: &[u8]) -> Outcome {
+fn keep_of_type(cards: &mut Vec<Arc<Card>>, name: &[u8], host: &dyn Host) -> Outcome {
     match &name.to_ascii_lowercase()[..] {
-        b"normal" => {}
-        b"master" | b"replica" | b"slave" | b"pubsub" => cards.clear(),
+        b"normal" => cards.retain(|card| !is_subscribed(card, host)),
+        b"pubsub" => cards.retain(|card| is_subscribed(card, host)),
+        b"master" | b"replica" | b"slave" => cards.clear(),
         _ => {
             return Err(Error::joined(&[
                 b"ERR Unknown client type '",
@@ -141,7 +122,7 @@ fn list(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut R
     let mut cards = all_cards(client);
     match args.from(2) {
         [] => {}
-        [option, name] if option.is("type") => keep_of_type(&mut cards, name)?,
+        [option, name] if option.is("type") => keep_of_type(&mut cards, name, client.host)?,
         [option, ids @ ..] if option.is("id") && !ids.is_empty() => {
             let clients = client.host.status().clients.lock().unwrap();
             cards.clear();
@@ -152,8 +133,13 @@ fn list(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut R
         }
         _ => return Err(Error::SYNTAX),
     }
-    reply
-        .verbatim(cards.iter().map(|card| describe(card, db.now())).collect::<String>().as_bytes());
+    reply.verbatim(
+        cards
+            .iter()
+            .map(|card| describe(card, client.host, db.now()))
+            .collect::<String>()
+            .as_bytes(),
+    );
     Ok(())
 }
 
@@ -164,7 +150,7 @@ fn kill(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut R
         cards.first().ok_or(Error::Fixed("ERR No such client"))?;
         reply.ok();
     } else {
-        if keep_matching(&mut cards, args.from(2), client.host.users(), db.now())? {
+        if keep_matching(&mut cards, args.from(2), client.host, db.now())? {
             cards.retain(|card| card.owner.id != own_id);
         }
         reply.count(cards.len());
@@ -183,7 +169,7 @@ fn kill(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut R
 fn keep_matching(
     cards: &mut Vec<Arc<Card>>,
     filters: &[&[u8]],
-    users: &Users,
+    host: &dyn Host,
     now: UnixMs,
 ) -> Result<bool, Error> {
     let mut spares_caller = true;
@@ -204,10 +190,10 @@ fn keep_matching(
                 }
                 cards.retain(|card| (now - card.origin.connected_at) / 1000 >= age);
             }
-            b"type" => keep_of_type(cards, value)?,
+            b"type" => keep_of_type(cards, value, host)?,
             b"addr" => cards.retain(|card| card.origin.address.as_bytes() == value),
             b"laddr" => cards.retain(|card| card.origin.local_address.as_bytes() == value),
-            b"user" if users.get(value).is_some() => {
+            b"user" if host.users().get(value).is_some() => {
                 cards.retain(|card| *card.login.lock().unwrap().user().name == *value);
             }
             b"user" => {

@@ -2,9 +2,12 @@
 
 mod clients;
 mod handshake;
+mod listing;
+mod modes;
 mod tracking;
 
-pub use clients::describe as describe_client;
+pub use listing::describe as describe_client;
+pub use modes::MONITOR;
 
 use super::prelude::*;
 

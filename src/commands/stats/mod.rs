@@ -3,6 +3,7 @@
 
 pub mod ledger;
 pub mod meter;
+pub mod monitors;
 pub mod rates;
 pub mod secrets;
 pub mod slowlog;

@@ -90,6 +90,15 @@ impl<'a> Db<'a> {
             interest != Interest::default() || self.shards.iter().any(|shard| shard.is_observed());
     }
 
+    pub fn suspend_sweeps(&mut self, is_suspended: bool) {
+        self.shards.iter_mut().for_each(|shard| shard.keeps_expired = is_suspended);
+    }
+
+    /// Leaves the keys that reads have found expired where they are.
+    pub fn spare_lapsed(&mut self) {
+        self.effects.lapsed.take();
+    }
+
     /// Runs one slice of active expiry on each held shard.
     pub fn sweep(&mut self) {
         self.shards.iter_mut().for_each(|shard| shard.sweep(self.now, self.effects));

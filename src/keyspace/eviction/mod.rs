@@ -101,7 +101,9 @@ fn shortfall(config: &Config) -> usize {
 
 fn evict(db: &mut Db<'_>, cause: Cause) -> Standing {
     let config = db.config();
-    if config.maxmemory_policy.victims != Victims::None && limit::counted() > config.maxmemory {
+    let may_evict =
+        config.maxmemory_policy.victims != Victims::None && !config.runtime.pause.is_on();
+    if may_evict && limit::counted() > config.maxmemory {
         spikes::watch("eviction-cycle", || evict_for_a_slice(db, cause));
     }
     assess(config)

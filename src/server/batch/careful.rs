@@ -3,6 +3,7 @@
 
 use super::route::Router;
 use super::{Manner, Names, Op, nothing};
+use crate::commands::admission::Restrictions;
 use crate::commands::status::Counter;
 use crate::commands::table::{Command, Preparer, Run, ServerHandler};
 use crate::commands::transactions::{self, Job};
@@ -24,13 +25,23 @@ impl Router<'_, '_> {
         self.is_repeatable &= !was_in_transaction && self.client.session.tracking.is_none();
         if let Err(error) = admission::check(self.client, self.restrictions, command, words) {
             self.refuse(command.name, error);
+        } else if self.is_paused(command, words) {
+            self.client.session.is_postponed = true;
+            self.hold_back();
         } else if was_in_transaction && transactions::is_queued(command) {
             self.queue(command, range);
         } else {
-            self.manner =
-                if self.client.session.is_tracked() { Manner::Tracked } else { Manner::Plain };
-            self.needs_card |= self.manner == Manner::Tracked;
-            self.dispatch(command, range);
+            self.manner = match &self.client.session {
+                session if session.is_tracked() => Manner::Tracked,
+                session if session.is_no_touch => Manner::Hosted,
+                _ => Manner::Plain,
+            };
+            self.needs_card |= self.manner != Manner::Plain;
+            self.dispatch(command, range.clone());
+            if matches!(command.run, Run::Data(_) | Run::Client(_)) {
+                self.show_monitors(command, range);
+            }
+            self.batch.must_order |= self.restrictions.has(Restrictions::MONITORED);
             self.manner = Manner::Plain;
             if !self.is_held_back {
                 self.client.session.note_done(command);
@@ -125,7 +136,10 @@ impl Router<'_, '_> {
             match prepare(self.client, &Args::new(self.batch.common.requests.words(range.clone())))
             {
                 Ok(job) => job,
-                Err(error) => return self.fail(command, range, &error),
+                Err(error) => {
+                    self.show_monitors(command, range.clone());
+                    return self.fail(command, range, &error);
+                }
             };
         let op = Op { manner: self.hosted_manner(), ..self.whole(command, nothing, range) };
         let position = op.first_word;

@@ -242,7 +242,12 @@ impl<'a> Executor<'a> {
         let (db, reply, common) = (&mut self.db, &mut self.output.reply, self.common);
         let run = &common.runs[usize::from(op.run)];
         let card = run.card.as_ref().expect("the router left it");
+        let access = db.access;
+        if run.is_no_touch && op.command.name != "touch" {
+            db.access = access.untouched();
+        }
         self.caller.on_behalf_of(card, &run.user, op.manner == Manner::Tracked, |caller| {
+            caller.show_monitors(db, op.command, &args, false);
             let outcome = match op.command.run {
                 // One piece of a split command has a handler of its own.
                 Run::Data(_) => (op.handler)(db, &args, reply),
@@ -253,6 +258,11 @@ impl<'a> Executor<'a> {
                 }
                 _ => caller.run(db, op.command, &args, reply, true),
             };
+            // The router has shown those, since one may be in many pieces.
+            if !matches!(op.command.run, Run::Data(_)) {
+                caller.show_monitors(db, op.command, &args, true);
+            }
+            db.access = access;
             caller.finish(db, op.command, &args);
             outcome
         })

@@ -36,7 +36,7 @@ impl Router<'_, '_> {
                     }
                     Ok(Some(words)) => {
                         self.has_changed_session |= self.client.session.transaction.is_some();
-                        *last_command = self.route_carefully(words, names);
+                        *last_command = self.route_under_reply_mode(words, names);
                         self.is_interrupted = true;
                     }
                     Ok(None) => return commands,

@@ -14,6 +14,8 @@ pub enum Action {
     Copy,
     /// Count the source's bytes instead.
     Count,
+    /// Pass over them.
+    Drop,
     /// Reply with the count so far.
     Total,
 }
@@ -61,6 +63,16 @@ impl Plan {
         }
     }
 
+    /// Returns where the steps that are pushed from now on begin.
+    pub fn mark(&mut self) -> usize {
+        self.end_run()
+    }
+
+    pub fn drop_replies_since(&mut self, mark: usize) {
+        self.steps.extract_if(mark.., |step| step.action == Action::Total).for_each(drop);
+        self.steps[mark..].iter_mut().for_each(|step| step.action = Action::Drop);
+    }
+
     /// Returns where the run's steps end.
     pub fn end_run(&mut self) -> usize {
         self.run_start = self.steps.len();
@@ -95,7 +107,7 @@ impl Batch {
             let range = self.plan.taken[usize::from(source)]..from.ends[last as usize];
             if action == Action::Copy {
                 bytes::append(output, [&from.reply.bytes[range.clone()]]);
-            } else {
+            } else if action == Action::Count {
                 count += range.len();
             }
             self.plan.taken[usize::from(source)] = range.end;

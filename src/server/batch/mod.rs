@@ -5,6 +5,7 @@ mod careful;
 mod execute;
 mod guarded;
 mod merge;
+mod modes;
 mod names;
 mod route;
 mod timing;
@@ -133,6 +134,7 @@ pub struct Run {
     /// Only if a script or a transaction must be held to their rules.
     user: Option<Arc<User>>,
     is_listening: bool,
+    is_no_touch: bool,
     is_repeatable: bool,
     has_ops: bool,
     local_bytes: Range<usize>,

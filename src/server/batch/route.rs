@@ -6,6 +6,7 @@ use super::{Batch, Manner, NO_COMMAND, Names, Op, Run, nothing};
 use crate::acl::User;
 use crate::base::log;
 use crate::commands::admission::{self, Restrictions};
+use crate::commands::session::Replies;
 use crate::commands::stats::meter;
 use crate::commands::table::{self, Combine, Command, DataHandler, Route};
 use crate::commands::{Args, Client, Error, Outcome, Word};
@@ -87,6 +88,7 @@ impl Batch {
         is_gathering: &mut bool,
     ) -> Routed {
         let (owner, is_listening) = (client.session.card.owner, client.session.is_listening());
+        let is_no_touch = client.session.is_no_touch;
         let (shards, ops_before, local_start) =
             (self.parts.len(), self.op_count, self.local.reply.bytes.len());
         let mut router = Router {
@@ -120,6 +122,7 @@ impl Batch {
                 user,
                 is_barrier,
                 is_listening,
+                is_no_touch,
                 is_repeatable: is_repeatable && !client.session.is_closing,
                 has_ops: self.op_count > ops_before,
                 local_bytes: local_start..self.local.reply.bytes.len(),
@@ -154,7 +157,7 @@ impl Router<'_, '_> {
                     Ok(Some(words)) if is_plain => last_command = self.route(words, names),
                     Ok(Some(words)) => {
                         self.has_changed_session |= self.client.session.transaction.is_some();
-                        last_command = self.route_carefully(words, names);
+                        last_command = self.route_under_reply_mode(words, names);
                         self.is_interrupted = true;
                     }
                     Ok(None) => return (commands, last_command),
@@ -266,12 +269,17 @@ impl Router<'_, '_> {
         self.has_changed_session |= command.name == "multi";
         // A run's scripts and transactions all have one user.
         self.is_barrier |= self.needs_card && matches!(command.name, "auth" | "hello" | "reset");
+        let was_no_touch = self.client.session.is_no_touch;
         let (outcome, nanos) = meter::time(|| handler(self.client, &Args::new(words), reply));
+        // That is a property of a whole run.
+        self.is_barrier |= self.client.session.is_no_touch != was_no_touch;
         let sender = (self.client.host.status(), self.client.session.card.owner.id);
         meter::record(command, nanos, words, sender);
         if let Err(error) = outcome {
             reply.rewind(start);
             error.report(command, reply);
+        } else if self.client.session.replies != Replies::On && command.name == "client|reply" {
+            reply.rewind(start);
         }
         self.reply_now(|_| {});
     }

@@ -73,7 +73,7 @@ pub struct Connection {
 impl Connection {
     #[inline]
     pub fn may_parse(&self) -> bool {
-        matches!(self.gate, Gate::Open) && !self.session.is_closing
+        matches!(self.gate, Gate::Open) && !self.session.is_closing && !self.session.is_postponed
     }
 
     /// The length of the first request in its inbox, once all of that is here.
@@ -197,6 +197,10 @@ impl Core<'_> {
         self.shared.audience.part_with(connection.session.card.owner.id);
         connection.session.end_transaction(self.shared);
         connection.session.card.memory.retire();
+        connection.session.set_monitor(self.shared, false);
+        if connection.session.is_postponed {
+            self.forget_postponed(token);
+        }
         self.status.connections.fetch_sub(1, Relaxed);
         self.driver.close(token);
         if connection.is_draining {

@@ -155,6 +155,7 @@ impl Core<'_> {
                 b"*3\r\n$7\r\nmessage\r\n$20\r\n__redis__:invalidate\r\n"
             }
             (Kind::Resp3, Hearing::Resp3) => b"",
+            (Kind::Monitor, _) if connection.session.is_monitor => b"",
             _ => return 0,
         };
         let null: &[u8] = if is_resp3 { b"_\r\n" } else { b"$-1\r\n" };

@@ -279,7 +279,7 @@ impl Core<'_> {
                     self.go_on_with_stranger(token)
                 }
                 Gate::Barrier if is_barrier => {
-                    connection.gate = Gate::Open;
+                    (connection.gate, connection.session.is_reply_dropped) = (Gate::Open, false);
                     self.regulate(token);
                 }
                 Gate::Blocked(_) if is_barrier => self.finish_wait(token),

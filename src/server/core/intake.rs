@@ -85,6 +85,7 @@ impl Core<'_> {
         let first_len = match connection.first_len(&self.config) {
             Ok(None) => return false,
             _ if !connection.may_parse() => return false,
+            Ok(Some(len)) if len > self.config.client_query_buffer_limit => return false,
             Ok(Some(len)) => len,
             // The parser will meet the same error, and reply with it in its place.
             Err(_) => connection.inbox.len(),
@@ -114,6 +115,9 @@ impl Core<'_> {
             connection.session.card.set_last_command(command);
         }
         connection.runs += u32::from(routed.has_run);
+        if connection.session.is_postponed {
+            self.postpone(token);
+        }
     }
 
     /// Decides, from what is in a connection's inbox, whether it is runnable, read, or over.
@@ -124,10 +128,11 @@ impl Core<'_> {
         }
         let is_blocked = matches!(connection.gate, Gate::Blocked(_));
         let len = connection.inbox.len();
-        let has_request = len > 0 && connection.first_len(&self.config) != Ok(None);
+        let first_len = if len > 0 { connection.first_len(&self.config) } else { Ok(None) };
+        let (has_request, limit) = (first_len != Ok(None), self.config.client_query_buffer_limit);
         // A blocked client is still read, so that its disconnect is seen.
         let must_read = is_blocked || !has_request;
-        if must_read && len > self.config.client_query_buffer_limit {
+        if must_read && len > limit || first_len.is_ok_and(|first| first > Some(limit)) {
             return self.drop_for_limit(
                 token,
                 "client-query-buffer-limit",

@@ -35,6 +35,7 @@ impl Core<'_> {
     #[inline]
     fn order_eviction(&mut self) {
         if self.config.maxmemory > 0
+            && !self.config.runtime.pause.is_on()
             && self.is_answered(self.timers.orders.eviction)
             && eviction::standing(&self.config) == Standing::Behind
         {

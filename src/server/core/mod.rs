@@ -8,6 +8,7 @@ mod flight;
 mod holders;
 mod intake;
 mod memory;
+mod pause;
 mod rules;
 mod timers;
 
@@ -50,6 +51,7 @@ pub struct Core<'a> {
     draining: Vec<Token>,
     timers: Timers,
     holders: holders::Holders,
+    paused: pause::Paused,
 
     /// The batch being filled, and how many came before it.
     filling: Box<Batch>,
@@ -92,6 +94,7 @@ impl<'a> Core<'a> {
             draining: Vec::new(),
             timers: Timers::default(),
             holders: Default::default(),
+            paused: Default::default(),
             batch_number: 1,
             flights: VecDeque::new(),
             spare_batches: Vec::new(),
@@ -141,6 +144,7 @@ impl<'a> Core<'a> {
         }
         self.close_drained();
         self.tend_memory();
+        self.resume_postponed();
         let has_input = !(self.runnable.is_empty() && self.filling.is_empty()) && self.can_submit();
         let timeout =
             if has_output || has_input { Some(Duration::ZERO) } else { self.time_to_next_timer() };

@@ -54,7 +54,8 @@ impl Core<'_> {
             self.next_sweep()
                 .min(self.next_patrol())
                 .min(self.next_timeout())
-                .min(self.next_upkeep()),
+                .min(self.next_upkeep())
+                .min(self.next_pause_end()),
         )
         .filter(|&due| due < UnixMs::MAX)
     }
@@ -90,6 +91,9 @@ impl Core<'_> {
                 self.finish_wait(token);
             }
         }
+        if self.next_pause_end() <= now {
+            self.end_pause();
+        }
         if self.next_patrol() <= now {
             (self.timers.last_patrol, self.timers.has_soft_overrun) = (now, false);
             self.connections.tokens().into_iter().for_each(|token| self.patrol(token, now));
@@ -106,7 +110,7 @@ impl Core<'_> {
             card.set_last_active(now);
         }
         let is_idle = matches!(connection.gate, Gate::Open) && connection.runs == 0;
-        let timeout = if connection.session.is_subscribed { 0 } else { timeout };
+        let timeout = if connection.session.is_waiting() { 0 } else { timeout };
         if is_idle && timeout > 0 && (now - card.last_active()) / 1000 >= timeout {
             log::verbose(format_args!("Closed idle client {}", card.origin.address));
             self.drop_connection(token);
@@ -152,6 +156,8 @@ impl Core<'_> {
         {
             let waiter = Arc::clone(waiter);
             connection.gate = Gate::Open;
+            let is_dropped = std::mem::take(&mut connection.session.is_reply_dropped);
+            let reply = if is_dropped { Vec::new() } else { reply };
             connection.session.card.set_last_active(self.shared.clock.read().unix());
             self.cancel_timeout(&waiter);
             self.driver.output(token).extend_from_slice(&reply);

@@ -9,6 +9,7 @@ use crate::base::{float, log};
 use crate::commands::Client;
 use crate::commands::prelude::*;
 use crate::commands::table::ServerHandler;
+use crate::rdb::payload;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -33,6 +34,8 @@ const fn tool(
     Tool { usage, arguments, run, summary }
 }
 
+/// What DUMP adds to a value: its type, a version and a checksum.
+const DUMP_FRAMING: usize = 11;
 const ANY: RangeInclusive<usize> = 0..=usize::MAX;
 
 const TOOLS: &[Tool] = &[
@@ -43,6 +46,7 @@ const TOOLS: &[Tool] = &[
     tool("OBJECT <key>", 1..=1, object, "Tells how a value is stored, even if it has expired."),
     tool("POPULATE <count> [<prefix>] [<size>]", 1..=3, populate, "Makes numbered string keys."),
     tool("PROTOCOL <type>", 1..=1, protocol::sample, "Replies with a sample of a RESP type."),
+    tool("SET-ACTIVE-EXPIRE <0|1>", 1..=1, set_active_expire, "Stops or resumes active expiry."),
     tool("SLEEP <seconds>", 1..=1, sleep, "Holds every shard for that long."),
     tool("HELP", 0..=0, help, "Lists the subcommands."),
 ];
@@ -84,11 +88,14 @@ fn write_to_log(_: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut
 
 fn object(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let record = digest::stored(db, args.key(2)).ok_or(Error::NO_SUCH_KEY)?;
+    let payload =
+        payload::of_value(record.value(), record.string().unwrap_or_default(), db.config());
     let idle = record.idle_seconds(db.now());
     reply.simple(&format!(
-        "Value at:{:p} refcount:1 encoding:{} lru:{} lru_seconds_idle:{idle}",
+        "Value at:{:p} refcount:1 encoding:{} serializedlength:{} lru:{} lru_seconds_idle:{idle}",
         record.key().as_ptr(),
         record.encoding(),
+        payload.len() - DUMP_FRAMING,
         (db.now() / 1000 - i64::from(idle)) % (1 << 24),
     ));
     Ok(())
@@ -114,6 +121,20 @@ fn populate(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Re
             db.changed(key, Event::UNANNOUNCED);
         }
     }
+    reply.ok();
+    Ok(())
+}
+
+fn set_active_expire(
+    client: &mut Client<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    let mut config = client.config.clone();
+    config.runtime.skips_active_expiry = args[2].integer()? == 0;
+    db.suspend_sweeps(config.runtime.suspends_sweeps());
+    client.host.reconfigure(config)?;
     reply.ok();
     Ok(())
 }

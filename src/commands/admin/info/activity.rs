@@ -8,12 +8,14 @@ use crate::commands::stats::rates::Rate;
 use crate::commands::status::Counter;
 use crate::keyspace::{readers, waiters, watch};
 use crate::pubsub::Scope;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub fn clients(report: &mut Report<'_>) {
     let (status, audience) = (report.status, report.host.audience());
     report.field("connected_clients", status.connections());
     report.field("maxclients", report.config.maxclients);
-    report.field("blocked_clients", waiters::count());
+    let postponed: usize = status.cores.iter().map(|core| core.postponed.load(Relaxed)).sum();
+    report.field("blocked_clients", waiters::count() + postponed);
     report.field("tracking_clients", audience.trackers().clients());
     report.field("pubsub_clients", audience.channels().clients());
     report.field("watching_clients", Session::count_watching());

@@ -49,14 +49,15 @@ pub fn shards(report: &mut Report<'_>) {
     report.field("shards", report.config.shards);
     for (shard, core) in report.db.shards().iter().zip(&report.status.cores) {
         let keys: usize = shard.tables.iter().map(Table::len).sum();
+        let memory: usize = shard.tables.iter().map(Table::packed_bytes).sum();
         let (clients, commands) = (core.connections.load(Relaxed), core.get(Counter::Commands));
         let (pace, load) = (core.per_second(Rate::Commands), core.per_second(Rate::CpuNanos) / 1e9);
         let (cpu, driver) = (core.cpu_nanos() as f64 / 1e9, core.io_driver.get().unwrap_or(&""));
         report.field(
             format_args!("shard{}", shard.index),
             format_args!(
-                "keys={keys},clients={clients},commands={commands},ops_per_sec={pace:.0},\
-                 cpu={cpu:.6},load={load:.2},io_driver={driver}"
+                "keys={keys},memory={memory},clients={clients},commands={commands},\
+                 ops_per_sec={pace:.0},cpu={cpu:.6},load={load:.2},io_driver={driver}"
             ),
         );
     }

@@ -1,0 +1,57 @@
+//! A connection's line in CLIENT LIST and CLIENT INFO.
+
+use crate::base::UnixMs;
+use crate::commands::{Card, Host};
+use crate::keyspace::waiters;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub fn is_subscribed(card: &Card, host: &dyn Host) -> bool {
+    host.audience().channels().counts_of(card.owner.id) != [0; 3]
+}
+
+pub fn describe(card: &Card, host: &dyn Host, now: UnixMs) -> String {
+    let (origin, id) = (&card.origin, card.owner.id);
+    let [channels, patterns, sharded] = host.audience().channels().counts_of(id);
+    let trackers = host.audience().trackers();
+    let (tracker, profile) = (trackers.get(id), card.profile.lock().unwrap());
+    let held = card.memory.held();
+    let flags = [
+        (profile.is_monitor, 'O'),
+        (channels + patterns + sharded > 0, 'P'),
+        (profile.queued.is_some(), 'x'),
+        (profile.is_postponed || waiters::of_client(id).is_some(), 'b'),
+        (tracker.is_some(), 't'),
+        (tracker.is_some_and(|tracker| tracker.is_cut_off.load(Relaxed)), 'R'),
+        (tracker.is_some_and(|tracker| !tracker.prefixes.is_empty()), 'B'),
+        (profile.watch.as_ref().is_some_and(|watch| watch.is_broken()), 'd'),
+        (origin.is_unix, 'U'),
+        (card.memory.is_exempt.load(Relaxed), 'e'),
+        (profile.is_no_touch, 'T'),
+    ];
+    let flags: String = flags.iter().filter(|flag| flag.0).map(|flag| flag.1).collect();
+    let (queued, queued_bytes) =
+        profile.queued.map_or((-1, 0), |(count, bytes)| (count as i64, bytes));
+    format!(
+        "id={id} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub={channels} \
+         psub={patterns} ssub={sharded} multi={queued} watch={} qbuf={} multi-mem={queued_bytes} \
+         omem={} tot-mem={} cmd={} user={} redir={} resp={} lib-name={} lib-ver={}\n",
+        origin.address,
+        origin.local_address,
+        origin.fd,
+        profile.name,
+        (now - origin.connected_at) / 1000,
+        (now - card.last_active()) / 1000,
+        if flags.is_empty() { "N" } else { &flags },
+        profile.db,
+        profile.watch.as_ref().map_or(0, |watch| watch.keys().names.len()),
+        held.query,
+        held.output,
+        held.total(),
+        card.last_command().map_or("NULL", |command| command.name),
+        String::from_utf8_lossy(&card.login.lock().unwrap().user().name),
+        tracker.map_or(-1, |tracker| tracker.redirect.map_or(0, |target| target.id as i64)),
+        2 + u8::from(profile.resp3),
+        profile.library_name,
+        profile.library_version,
+    )
+}

@@ -1,0 +1,68 @@
+//! Stock monitoring tools work unchanged. `prometheus-redis-exporter` must be on PATH.
+
+use crate::support::{Launch, Server, eventually, http_get, reserve_port};
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+/// A tool that runs until the test is over.
+struct Running(Child);
+
+impl Running {
+    fn start(program: &str, args: &[&str]) -> Self {
+        let child =
+            Command::new(program).args(args).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
+        Self(child.unwrap_or_else(|error| panic!("cannot run {program}: {error}")))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+#[test]
+fn the_exporter_reads_minium_and_agrees_with_its_own_metrics() {
+    let ((_held, own_port), (_also_held, exporter_port)) = (reserve_port(), reserve_port());
+    let server = Launch::minium(4).flags(&["--metrics-port", &own_port.to_string()]).start();
+    server.connect().pipeline(&["MSET a 1 b 2", "EXPIRE a 900", "GET a", "LPOP a"]);
+    let [target, address] = [server.port(), exporter_port].map(|port| format!("127.0.0.1:{port}"));
+    let flags = ["-redis.addr", &target, "-web.listen-address", &address];
+    let _exporter = Running::start("prometheus-redis-exporter", &flags);
+    let mut theirs = String::new();
+    eventually("the exporter answers", || {
+        theirs = http_get(exporter_port, "/metrics");
+        !theirs.is_empty()
+    });
+    assert!(theirs.contains("\nredis_exporter_last_scrape_error{err=\"\"} 0\n"), "{theirs}");
+    let ours = http_get(own_port, "/metrics");
+    for line in [
+        "redis_up 1",
+        "redis_db_keys{db=\"db0\"} 2",
+        "redis_db_keys_expiring{db=\"db0\"} 1",
+        "redis_commands_total{cmd=\"get\"} 1",
+        "redis_commands_failed_calls_total{cmd=\"lpop\"} 1",
+        "redis_errors_total{err=\"WRONGTYPE\"} 1",
+    ] {
+        for page in [&theirs, &ours] {
+            assert!(page.lines().any(|found| found == line), "{line} in {page}");
+        }
+    }
+    // The exporter gives these only once there is such a thing.
+    let is_conditional = |line: &str| line.contains("_spike_") || line.contains("aof_current_size");
+    for line in ours.lines().filter(|line| line.starts_with("# TYPE redis_")) {
+        assert!(theirs.contains(line) || is_conditional(line), "the exporter has no {line}");
+    }
+}
+
+#[test]
+fn redis_cli_stat_shows_keys_memory_and_clients() {
+    let server = Server::with_shards(4);
+    server.connect().call("MSET a 1 b 2 c 3");
+    let port = server.port().to_string();
+    let mut cli = Running::start("stdbuf", &["-oL", "redis-cli", "-p", &port, "--stat"]);
+    let row = BufReader::new(cli.0.stdout.take().unwrap()).lines().nth(2).unwrap().unwrap();
+    let row: Vec<_> = row.split_whitespace().collect();
+    assert!(row[0] == "3" && row[1].ends_with(['K', 'M']) && row[3] == "0", "{row:?}");
+}
