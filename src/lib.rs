@@ -19,6 +19,8 @@ pub mod resp;
 
 pub mod keyspace;
 
+pub mod persistence;
+
 pub mod mesh;
 
 pub mod pubsub;

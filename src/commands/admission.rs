@@ -16,6 +16,9 @@ impl Restrictions {
     const BUSY_FUNCTIONS: Self = Self(0xFFFF << 16);
     pub const MONITORED: Self = Self(1 << 48);
     pub const PAUSED: Self = Self(1 << 49);
+    pub const LOADING: Self = Self(1 << 50);
+    /// A save, or a write to the append-only file, has failed.
+    pub const DISK_FAILED: Self = Self(1 << 51);
 
     #[inline(always)]
     pub fn is_empty(self) -> bool {
@@ -90,11 +93,21 @@ pub fn check(
     if session.transaction.is_some() && command.needs_memory() && eviction::is_full(client.config) {
         return Err(Error::OUT_OF_MEMORY);
     }
+    if restrictions.has(Restrictions::DISK_FAILED) {
+        let queued = session.transaction.as_ref().filter(|_| command.name == "exec");
+        let flags = queued.map_or(command.flags, |queued| queued.flags);
+        if flags & const { COMMAND_FLAGS.parse("write") } != 0 || command.name == "ping" {
+            super::durability::check_disk(client.host, client.config)?;
+        }
+    }
     if session.is_subscribed && !session.resp3 && !is_for_subscribers(command) {
         let allowed = "only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed";
         return Err(
             format!("ERR Can't execute '{}': {allowed} in this context", command.name).into()
         );
+    }
+    if restrictions.has(Restrictions::LOADING) && !is(const { COMMAND_FLAGS.parse("loading") }) {
+        return Err(Error::Fixed("LOADING Redis is loading the dataset in memory"));
     }
     let must_save = || command.name == "shutdown" && !words.iter().any(|word| word.is("nosave"));
     if restrictions.is_busy() && (!is(const { COMMAND_FLAGS.parse("allow_busy") }) || must_save()) {

@@ -3,7 +3,7 @@
 use super::stats::meter;
 use super::status::Status;
 use super::table::{self, Run};
-use super::{Args, Caller, Command, Error};
+use super::{Args, Caller, Command, Error, durability, journal};
 use crate::keyspace::waiters::{Manner, Owner, Wait, Waiter};
 use crate::keyspace::{Db, Key, OwnedKey, Record, ShardSet};
 use crate::resp::Reply;
@@ -87,7 +87,9 @@ fn run_again(caller: &mut Caller<'_>, db: &mut Db<'_>, waiter: &Waiter) -> Optio
         unreachable!("only data commands block");
     };
     let mut reply = Reply::new(waiter.manner.resp3);
-    let (outcome, nanos) = meter::time(|| handler(db, &Args::new(&words), &mut reply));
+    let (outcome, nanos) = journal::around(db, command, &words, &mut reply, |db, reply| {
+        meter::time(|| handler(db, &Args::new(&words), reply))
+    });
     caller.pushes.cause.client = waiter.owner.id;
     caller.announce(db);
     if waiter.manner.is_tracked {
@@ -112,6 +114,7 @@ pub fn give_up(waiter: &Waiter, error: Option<Error>, status: &Status) -> Vec<u8
     let mut reply = Reply::new(waiter.manner.resp3);
     match error {
         Some(error) => error.report(command, &mut reply),
+        None if command.name == "waitaof" => durability::write_synced_counts(status, &mut reply),
         None => reply.null_array(),
     }
     meter::record(command, 0, &words, (status, waiter.owner.id));

@@ -6,7 +6,7 @@ use super::admission::Restrictions;
 use super::stats::meter;
 use super::status::Status;
 use super::table::{Command, Run, flags::COMMAND_FLAGS};
-use super::{Args, Card, Client, Error, Host, Outcome, Session};
+use super::{Args, Card, Client, Error, Host, Outcome, Session, journal};
 use crate::acl::User;
 use crate::keyspace::{Db, Key};
 use crate::pubsub::Pushes;
@@ -147,8 +147,11 @@ impl<'a> Caller<'a> {
         }
         let start = reply.mark();
         self.show_monitors(db, command, words, false);
-        let (outcome, nanos) =
-            meter::time(|| self.run(db, command, &Args::new(words), reply, as_client));
+        let was_nested = std::mem::replace(&mut db.effects.is_nested, true);
+        let (outcome, nanos) = journal::around(db, command, words, reply, |db, reply| {
+            meter::time(|| self.run(db, command, &Args::new(words), reply, as_client))
+        });
+        db.effects.is_nested = was_nested;
         self.show_monitors(db, command, words, true);
         meter::record(command, nanos, words, (self.status, self.card().owner.id));
         if let Err(error) = outcome {

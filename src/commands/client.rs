@@ -82,6 +82,22 @@ pub struct Profile {
     pub watch: Option<Arc<Watch>>,
 }
 
+impl Origin {
+    /// For commands that the server runs itself.
+    pub fn nowhere(now: UnixMs) -> Self {
+        let (address, local_address) = Default::default();
+        Self {
+            id: 0,
+            fd: -1,
+            address,
+            local_address,
+            is_unix: false,
+            is_local: true,
+            connected_at: now,
+        }
+    }
+}
+
 impl Card {
     pub fn new(origin: Origin, core: usize, token: u32, login: Login) -> Self {
         let (owner, last_active) =

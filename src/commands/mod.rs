@@ -11,6 +11,7 @@ mod caller;
 mod client;
 pub mod client_memory;
 mod error;
+pub mod journal;
 pub mod multi_pop;
 pub mod pause;
 pub mod picks;
@@ -40,6 +41,8 @@ mod streams;
 mod strings;
 
 pub use admin::info_text;
+pub use admin::shutdown::Stop;
+pub use admin::{durability, saving};
 pub use args::{Args, Word};
 pub use caller::{Busy, Caller, Home};
 pub use client::{Card, Client, Host, Origin, Task};
@@ -61,6 +64,7 @@ static FAMILIES: &[(&str, &[&[Command]])] = &[
     ("string", strings::COMMANDS),
     ("generic", keys::COMMANDS),
     ("generic", sort::COMMANDS),
+    ("generic", &[durability::COMMANDS]),
     ("list", lists::COMMANDS),
     ("hash", hashes::COMMANDS),
     ("set", sets::COMMANDS),

@@ -6,6 +6,7 @@ use super::stats::{ledger, monitors::Monitors, rates::Rates};
 use crate::acl::Refusals;
 use crate::base::UnixMs;
 use crate::keyspace::Tally;
+use crate::persistence::Persistence;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -69,6 +70,7 @@ pub struct Status {
     pub cores: Box<[CoreStatus]>,
     pub restrictions: SharedRestrictions,
     pub monitors: Monitors,
+    pub persistence: Persistence,
     pub clients: Mutex<BTreeMap<u64, Arc<Card>>>,
     pub refusals: Mutex<Refusals>,
 }
@@ -83,6 +85,7 @@ impl Status {
             cores,
             restrictions: Default::default(),
             monitors: Monitors::default(),
+            persistence: Persistence::new(now),
             clients: Mutex::default(),
             refusals: Mutex::default(),
         }

@@ -62,6 +62,7 @@ impl Config {
                 Ok(())
             }
             ("user" | "rename-command", _) => Err("wrong number of arguments".into()),
+            ("save", _) => self.read_save_line(&arguments),
             (name, _) if RETIRED.contains(&name) => Ok(()),
             _ => find(name).ok_or("no such directive")?.apply(self, &arguments),
         }

@@ -5,6 +5,7 @@ mod file;
 mod invocation;
 mod rewrite;
 mod runtime;
+mod save_rules;
 mod syntax;
 mod table;
 mod values;

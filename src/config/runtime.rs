@@ -9,6 +9,7 @@ pub struct Runtime {
     /// Expired keys stay until a command meets them.
     pub skips_active_expiry: bool,
     pub pause: Pause,
+    pub(super) has_save_line: bool,
     /// The words of each `user` line, from the name on.
     pub users: Vec<Vec<Vec<u8>>>,
     pub renames: Vec<Rename>,

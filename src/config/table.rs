@@ -1,6 +1,7 @@
 //! Every directive, with its type, default and bounds.
 
 use super::directive::{Change, Directive, Effect, directives, is_list};
+use super::save_rules::{SaveRule, SaveRules};
 use super::syntax::*;
 use super::values::*;
 use crate::base::log::Level;
@@ -120,6 +121,26 @@ directives! {
         lazyfree_lazy_user_del: bool = "yes", YesNo;
         lazyfree_lazy_user_flush: bool = "yes", YesNo;
 
+        save: Vec<SaveRule> = "3600 1 300 100 60 10000", SaveRules;
+        dbfilename: String = "dump.rdb", Checked(file_name), Protected;
+        rdbchecksum: bool = "yes", YesNo, AtStart;
+        rdbcompression: bool = "yes", YesNo;
+        rdb_save_incremental_fsync: bool = "yes", YesNo;
+        stop_writes_on_bgsave_error: bool = "yes", YesNo;
+        shutdown_on_sigint: Vec<&'static str> = "default", SomeOf("default save nosave now force");
+        shutdown_on_sigterm: Vec<&'static str> = "default", SomeOf("default save nosave now force");
+        appendonly: bool = "no", YesNo;
+        appenddirname: String = "appendonlydir", Checked(file_name), AtStart;
+        appendfilename: String = "appendonly.aof", Checked(file_name), AtStart;
+        appendfsync: &'static str = "everysec", OneOf("everysec always no");
+        aof_load_truncated: bool = "yes", YesNo;
+        aof_rewrite_incremental_fsync: bool = "yes", YesNo;
+        aof_timestamp_enabled: bool = "no", YesNo;
+        aof_use_rdb_preamble: bool = "yes", YesNo;
+        auto_aof_rewrite_min_size: usize = "67108864", SIZE;
+        auto_aof_rewrite_percentage: usize = "100", COUNT;
+        no_appendfsync_on_rewrite: bool = "no", YesNo;
+
         hash_max_listpack_entries: usize = "512", LONG_COUNT, "hash-max-ziplist-entries";
         hash_max_listpack_value: usize = "64", SIZE, "hash-max-ziplist-value";
         list_max_listpack_size: i64 = "-2", Number(-INT - 1..=INT), "list-max-ziplist-size";
@@ -134,10 +155,6 @@ directives! {
     }
 
     Refused {
-        save: Vec<String> = "", List(save_rules);
-        appendonly: bool = "no", YesNo;
-        shutdown_on_sigint: Vec<&'static str> = "default", SomeOf("default save nosave now force");
-        shutdown_on_sigterm: Vec<&'static str> = "default", SomeOf("default save nosave now force");
         replicaof: Vec<String> = "", List(host_and_port), AtStart, "slaveof";
         min_replicas_to_write: usize = "0", COUNT, "min-slaves-to-write";
         cluster_enabled: bool = "no", YesNo, AtStart;
@@ -155,23 +172,7 @@ directives! {
         tls_cluster: bool = "no", YesNo;
         tls_replication: bool = "no", YesNo;
 
-        dbfilename: String = "dump.rdb", Checked(file_name), Protected;
-        rdbchecksum: bool = "yes", YesNo, AtStart;
-        rdbcompression: bool = "yes", YesNo;
         rdb_del_sync_files: bool = "no", YesNo;
-        rdb_save_incremental_fsync: bool = "yes", YesNo;
-        sanitize_dump_payload: &'static str = "no", OneOf("no yes clients");
-        stop_writes_on_bgsave_error: bool = "yes", YesNo;
-        appenddirname: String = "appendonlydir", Checked(file_name), AtStart;
-        appendfilename: String = "appendonly.aof", Checked(file_name), AtStart;
-        appendfsync: &'static str = "everysec", OneOf("everysec always no");
-        aof_load_truncated: bool = "yes", YesNo;
-        aof_rewrite_incremental_fsync: bool = "yes", YesNo;
-        aof_timestamp_enabled: bool = "no", YesNo;
-        aof_use_rdb_preamble: bool = "yes", YesNo;
-        auto_aof_rewrite_min_size: usize = "67108864", SIZE;
-        auto_aof_rewrite_percentage: usize = "100", COUNT;
-        no_appendfsync_on_rewrite: bool = "no", YesNo;
 
         bind_source_addr: String = "", Text;
         masterauth: Vec<u8> = "", Text;
@@ -218,6 +219,7 @@ directives! {
     }
 
     Meaningless {
+        sanitize_dump_payload: &'static str = "no", OneOf("no yes clients");
         io_threads: usize = "1", Number(1..=128), AtStart;
         io_threads_do_reads: bool = "no", YesNo, AtStart;
         server_cpulist: String = "", Text, AtStart, "server_cpulist";

@@ -212,11 +212,6 @@ pub fn addresses(addresses: &[String]) -> Result<(), Cause> {
     require(addresses.len() <= 16, "Too many bind addresses specified.")
 }
 
-pub fn save_rules(words: &[String]) -> Result<(), Cause> {
-    let are_counts = words.iter().all(|word| word.parse::<u64>().is_ok());
-    require(are_counts && words.len().is_multiple_of(2), "Invalid save parameters")
-}
-
 pub fn host_and_port(words: &[String]) -> Result<(), Cause> {
     let is_valid = matches!(words, [_, port] if port.parse::<u16>().is_ok());
     require(words.is_empty() || is_valid, "argument must be a host and a port")

@@ -1,5 +1,6 @@
 //! What a run of commands did besides reply, kept as data for whoever must act on it.
 
+use super::journal::Journal;
 use super::readers::ClientIds;
 use super::waiters::Waiter;
 use super::{Event, Interest, ShardSet};
@@ -46,6 +47,11 @@ pub struct Tally {
 pub struct Effects {
     pub tally: Tally,
     pub interest: Interest,
+    pub journal: Journal,
+    /// The command is one of a transaction's or a script's.
+    pub is_nested: bool,
+    /// How far `Db::now` is behind the clock, during a replay.
+    pub(super) time_set_back: i64,
     /// Whether anybody might need to hear of a change, so that one test in each write covers all.
     pub is_observed: bool,
     /// Whether any list below has anything, so that one test after each command covers all.

@@ -78,12 +78,14 @@ impl Table {
         if self.schedule.cursor == 0 { self.schedule.due.saturating_mul(1 << TICK_BITS) } else { 0 }
     }
 
-    /// Removes expired keys and hash fields, until `budget` is spent.
+    /// Removes expired keys and hash fields, until `budget` is spent. `before` sees each record
+    /// that is about to change.
     pub(super) fn sweep(
         &mut self,
         now: UnixMs,
         budget: &mut usize,
         effects: &mut Effects,
+        before: &mut dyn FnMut(&Record),
     ) -> Losses {
         let mut losses = Losses::new();
         if self.next_sweep() > now {
@@ -95,7 +97,15 @@ impl Table {
         let mut expired = Vec::new();
         while *budget > 0 {
             let visit = |buckets: &mut _, since| {
-                sweep_segment(buckets, since, now, budget, &mut expired, &mut losses, effects)
+                sweep_segment(
+                    buckets,
+                    (since, now),
+                    budget,
+                    &mut expired,
+                    &mut losses,
+                    effects,
+                    before,
+                )
             };
             let (due, cursor) =
                 self.records.sweep(self.schedule.cursor, now >> TICK_BITS, rehash, visit);
@@ -115,12 +125,12 @@ impl Table {
 /// No record is due before the tick `since`.
 fn sweep_segment(
     buckets: &mut Buckets<Record>,
-    since: i64,
-    now: UnixMs,
+    (since, now): (i64, UnixMs),
     budget: &mut usize,
     expired: &mut Vec<Record>,
     losses: &mut Losses,
     effects: &mut Effects,
+    before: &mut dyn FnMut(&Record),
 ) -> i64 {
     let since_on_wheel = since % WHEEL;
     let mut next_due = NEVER;
@@ -142,6 +152,7 @@ fn sweep_segment(
     for bucket in come_round {
         let Ok(mut entry) = buckets.get_bucket_entry(bucket) else { continue };
         let record = entry.get_mut();
+        before(record);
         let mut is_gone = record.has_expired(now);
         let mut events = [is_gone.then_some(Event::EXPIRED), None];
         effects.tally.expired_keys += u64::from(is_gone);
@@ -152,7 +163,7 @@ fn sweep_segment(
             is_gone = hash.is_empty();
             events = [(fields > 0).then_some(Event::FIELDS_EXPIRED), is_gone.then_some(Event::DEL)];
         }
-        if effects.is_observed {
+        if effects.is_observed || effects.journal.is_on {
             losses.extend(events.into_iter().flatten().map(|event| (record.key().into(), event)));
         }
         if is_gone {

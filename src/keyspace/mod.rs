@@ -1,16 +1,20 @@
 //! Keys and their values: storage, expiry, blocked clients, and the view that commands work through.
 
 mod access;
+mod capture;
 mod db;
 mod effects;
 mod event;
 pub mod eviction;
 mod expiry;
+pub mod journal;
 mod key;
 pub mod readers;
+pub mod rebuild;
 pub mod reclaim;
 mod record;
 mod shard;
+pub mod sink;
 mod slab;
 mod slot;
 mod stored;

@@ -34,6 +34,8 @@ const HOLDS_VALUE: u16 = 1 << 12;
 /// The string was stored as text, so OBJECT ENCODING does not call it an integer.
 const TEXT: u16 = 1 << 13;
 const LONG: u16 = 1 << 14;
+/// The snapshot that is under way has dealt with the key.
+const SAVED: u16 = 1 << 15;
 
 const HEADER: usize = 6;
 const LONG_KEY: u8 = 255;
@@ -339,6 +341,20 @@ impl Record {
     #[inline(always)]
     pub fn collection<T: Collection>(&self) -> Result<&T, WrongType> {
         self.value().and_then(T::of).ok_or(WrongType)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_saved(&self) -> bool {
+        self.shape() & SAVED != 0
+    }
+
+    /// A record that is already so is not written to, so that its cache line stays clean.
+    #[inline(always)]
+    pub(super) fn set_saved(&self, is_saved: bool) {
+        if self.is_saved() != is_saved {
+            // SAFETY: the shape is header, which is never lent out, and a record is not `Sync`.
+            unsafe { self.start().cast::<u16>().write(self.shape() ^ SAVED) };
+        }
     }
 
     pub(super) fn is_text(&self) -> bool {

@@ -1,5 +1,6 @@
 //! One core's share of every database.
 
+use super::capture::Capture;
 use super::eviction::Candidates;
 use super::readers::Readers;
 use super::upkeep::Progress;
@@ -17,6 +18,9 @@ pub struct Shard {
     pub waiters: Waiters,
     pub watches: Watches,
     pub(super) readers: Readers,
+    /// Its part in the snapshot that is under way.
+    pub(super) capture: Option<Box<Capture>>,
+    pub(super) is_journaled: bool,
     /// No table needs sweeping before this.
     pub(super) next_sweep: UnixMs,
     /// Sweeps take the databases in turn, so that a busy one cannot starve the rest.
@@ -36,6 +40,8 @@ impl Shard {
             waiters: Waiters::default(),
             watches: Watches::default(),
             readers: Readers::default(),
+            capture: None,
+            is_journaled: false,
             next_sweep: UnixMs::MAX,
             sweep_from: 0,
             candidates: Candidates::default(),
@@ -52,7 +58,8 @@ impl Shard {
 
     /// When `sweep` next has work.
     pub fn next_sweep(&self) -> UnixMs {
-        if self.keeps_expired { UnixMs::MAX } else { self.next_sweep }
+        let expiry = if self.keeps_expired { UnixMs::MAX } else { self.next_sweep };
+        self.capture.as_ref().map_or(expiry, |capture| capture.due.min(expiry))
     }
 
     /// Runs one slice of active expiry.
@@ -64,7 +71,11 @@ impl Shard {
         for _ in 0..self.tables.len() {
             let db = self.sweep_from;
             self.sweep_from = (db + 1) % self.tables.len();
-            for (name, event) in self.tables[db].sweep(now, &mut budget, effects) {
+            let Self { capture, tables, .. } = self;
+            capture.iter_mut().for_each(|capture| capture.flag_opened(tables));
+            let before =
+                &mut |record: &_| capture.iter_mut().for_each(|it| it.before_expiry(db, record));
+            for (name, event) in tables[db].sweep(now, &mut budget, effects, before) {
                 self.announce_loss(db, Key::new(&name), event, effects);
             }
             if budget == 0 {

@@ -1,12 +1,25 @@
 //! Between records and their stored form.
 
-use super::Slot;
 use super::record::LONGEST_PACKED;
+use super::{Record, Slot};
 use crate::base::UnixMs;
 use crate::config::Config;
-use crate::rdb::Decoded;
-use crate::rdb::file::Usage;
+use crate::rdb::file::{Head, Usage};
+use crate::rdb::{Decoded, tag_of};
 use crate::value::Value;
+
+impl Record {
+    /// All of its stored form but the value.
+    #[inline]
+    pub(super) fn stored_head(&self, now: UnixMs, config: &Config) -> Head<&[u8]> {
+        let usage = match config.maxmemory_policy {
+            policy if policy.is_lfu() => Some(Usage::Frequency(self.frequency(now, config))),
+            policy if policy.is_lru() => Some(Usage::IdleSeconds(self.idle_seconds(now).into())),
+            _ => None,
+        };
+        Head { deadline: self.deadline(), usage, tag: tag_of(self.value()), key: self.key() }
+    }
+}
 
 impl Slot<'_> {
     /// Replaces whatever the key holds with a value that was read back.

@@ -46,8 +46,7 @@ pub fn run(shared: &Arc<Shared>, stop_signals: &OwnedFd) {
             continue;
         }
         if !watched[0].revents().is_empty() {
-            log::warning(format_args!("Received a signal to stop"));
-            return shared.shut_down();
+            super::signals::stop_on(shared, stop_signals);
         }
         acceptor.accept_waiting();
     }

@@ -9,7 +9,11 @@ mod housekeeper;
 mod metrics;
 mod outlet;
 mod process;
+mod replay;
+mod rewrite;
 mod shared;
+mod signals;
+mod storage;
 
 use self::core::Core;
 use crate::base::log;
@@ -27,6 +31,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::thread;
+use storage::Storage;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -57,15 +62,18 @@ pub fn run(mut config: Config) -> Result<(), String> {
     let own_files = write_own_files(&config);
 
     reclaim::start(&config);
-    let served = start_cores(config, entrance).map(|shared| {
+    let served = start_cores(config, entrance).and_then(|shared| {
         metrics::start(&shared, metrics_listeners);
-        log::notice(format_args!("Ready to accept connections"));
-        notify_supervisor("READY=1");
+        let storage = Storage::start(&shared, || {
+            log::notice(format_args!("Ready to accept connections"));
+            notify_supervisor("READY=1");
+        });
+        let storage = storage.map_err(|error| format!("Could not start: {error}"))?;
         acceptor::run(&shared, &stop_signals);
         notify_supervisor("STOPPING=1");
         shared.entrance.listeners.close();
         shared.meet_to_stop();
-        log::warning(format_args!("minium has stopped"));
+        storage.finish(&shared).inspect(|()| log::warning(format_args!("minium has stopped")))
     });
     for path in own_files {
         _ = fs::remove_file(path);

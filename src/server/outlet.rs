@@ -4,11 +4,17 @@
 //! passes shard 0. When it is finished it hands in its mail, and that is posted once every earlier
 //! turn's has been. Its own replies wait for a message in that mail, so on each core they keep
 //! their place among the pushes.
+//!
+//! While there is an append-only file, every batch takes a turn, and its writes are appended in that
+//! order. Its mail is posted once they are written, or synced if it asks for that. All later mail
+//! waits behind it, so that nobody is shown what a crash could still undo.
 
 use super::shared::Message;
+use crate::base::UnixMs;
 use crate::keyspace::waiters::Owner;
+use crate::persistence::aof::{Entry, Log};
 use crate::pubsub::Push;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 
@@ -33,6 +39,29 @@ impl Bundle {
     }
 }
 
+/// What one batch has for the append-only file.
+#[derive(Default)]
+pub struct Writes {
+    pub entry: Entry,
+    /// What goes into the next file, if the batch began a rewrite or ended the journal.
+    pub next_page: Option<Entry>,
+    pub must_sync: bool,
+    /// The time, if the file is to note it.
+    pub stamp: Option<UnixMs>,
+}
+
+impl Writes {
+    /// Returns the position that must be synced before the batch is answered, or 0.
+    fn append_to(&self, log: &Log) -> u64 {
+        let mut end = log.append(&self.entry, self.stamp);
+        if let Some(entry) = &self.next_page {
+            log.turn_page();
+            end = log.append(entry, self.stamp);
+        }
+        if self.must_sync { end } else { 0 }
+    }
+}
+
 #[derive(Default)]
 pub struct Outlet {
     turns_drawn: AtomicU64,
@@ -43,7 +72,26 @@ pub struct Outlet {
 #[derive(Default)]
 struct Queue {
     next_turn: u64,
-    early: BTreeMap<u64, Mail>,
+    early: BTreeMap<u64, (Mail, Option<Writes>)>,
+    /// Each with the position in the log that it waits for.
+    unsynced: VecDeque<(u64, Mail)>,
+}
+
+impl Queue {
+    fn release(&mut self, log: &Log, mut post: impl FnMut(usize, Message)) {
+        let (has_failed, synced) = (log.has_failed(), log.synced());
+        let is_over = |(position, _): &mut (u64, Mail)| *position <= synced || has_failed;
+        while let Some((position, mail)) = self.unsynced.pop_front_if(is_over) {
+            for (core, message) in mail {
+                match message {
+                    Message::Answer(batch) if position > synced => {
+                        post(core, Message::Disown(batch))
+                    }
+                    _ => post(core, message),
+                }
+            }
+        }
+    }
 }
 
 impl Outlet {
@@ -52,18 +100,35 @@ impl Outlet {
         self.turns_drawn.fetch_add(1, SeqCst)
     }
 
-    pub fn hand_in(&self, turn: u64, mail: Mail, mut post: impl FnMut(usize, Message)) {
-        let Queue { next_turn, early } = &mut *self.queue.lock().unwrap();
-        if turn != *next_turn {
-            early.insert(turn, mail);
+    pub fn hand_in(
+        &self,
+        turn: u64,
+        (mail, writes): (Mail, Option<Writes>),
+        log: &Log,
+        post: impl FnMut(usize, Message),
+    ) {
+        let queue = &mut *self.queue.lock().unwrap();
+        if turn != queue.next_turn {
+            queue.early.insert(turn, (mail, writes));
             return;
         }
-        let mut due = Some(mail);
-        while let Some(mail) = due {
-            mail.into_iter().for_each(|(core, message)| post(core, message));
-            *next_turn += 1;
-            due = early.remove(next_turn);
+        let (mut due, mut sync_through) = (Some((mail, writes)), None);
+        while let Some((mail, writes)) = due {
+            let position = writes.map(|writes| writes.append_to(log));
+            sync_through = sync_through.max(position);
+            queue.unsynced.push_back((position.unwrap_or(0), mail));
+            queue.next_turn += 1;
+            due = queue.early.remove(&queue.next_turn);
         }
+        if let Some(position) = sync_through {
+            log.flush(position);
+        }
+        queue.release(log, post);
+    }
+
+    /// Posts the mail that no longer waits for the disk.
+    pub fn release(&self, log: &Log, post: impl FnMut(usize, Message)) {
+        self.queue.lock().unwrap().release(log, post);
     }
 
     pub fn is_backed_up(&self) -> bool {

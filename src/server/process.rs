@@ -10,13 +10,14 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-/// Turns SIGTERM and SIGINT into input on the returned descriptor, and ignores SIGHUP.
+/// Turns SIGTERM and SIGINT into input on the returned descriptor, and ignores SIGHUP and SIGXFSZ.
 /// Call it before any thread starts, so that all inherit the mask.
 pub fn catch_stop_signals() -> io::Result<OwnedFd> {
     let mut signals = MaybeUninit::uninit();
     // SAFETY: `sigemptyset` initialises the set before it is read, and the new descriptor is ours alone.
     unsafe {
         libc::signal(libc::SIGHUP, libc::SIG_IGN);
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
         libc::sigemptyset(signals.as_mut_ptr());
         for signal in [libc::SIGTERM, libc::SIGINT] {
             libc::sigaddset(signals.as_mut_ptr(), signal);

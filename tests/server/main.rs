@@ -4,15 +4,18 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod append_only;
 mod bitmaps;
 mod blocking;
 mod bloom;
 mod config_rewrite;
 mod connections;
+mod crashes;
 mod debug;
 mod dumping;
 mod eviction;
 mod expiry;
+mod fixtures;
 mod geo;
 mod hashes;
 mod hyperloglog;
@@ -30,6 +33,7 @@ mod scripts;
 mod security;
 mod serializability;
 mod sets;
+mod snapshots;
 mod sort;
 mod sorted_sets;
 mod statistics;

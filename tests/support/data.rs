@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Bytes, Client, Value};
+use super::{Bytes, Client, Value, eventually};
 
 /// In the year 2096.
 pub const FAR_FUTURE: i64 = 4_000_000_000_000;
@@ -107,6 +107,22 @@ impl Contents {
         Self(contents)
     }
 
+    /// Without what replaying commands does not bring back: when consumers were last seen, and
+    /// where a stream's nodes end.
+    pub fn as_replayed(client: &mut Client) -> Self {
+        let (mut contents, names) =
+            (Self::of(client), ["seen-time", "active-time", "radix-tree-keys"]);
+        contents.0.values_mut().for_each(|parts| blank_after(parts, &names));
+        contents
+    }
+
+    /// Without any time that depends on when the data was written.
+    pub fn without_times(client: &mut Client) -> Self {
+        let mut contents = Self::as_replayed(client);
+        contents.0.values_mut().for_each(|parts| blank_times(parts));
+        contents
+    }
+
     #[track_caller]
     pub fn assert_equals(&self, expected: &Self, context: &str) {
         assert!(!expected.0.is_empty(), "{context}: there is nothing to compare");
@@ -164,5 +180,41 @@ pub fn copy_by_dump(from: &mut Client, to: &mut Client) {
         let payload = from.call_args(&[b"DUMP", key]);
         let words = [b"RESTORE", key, deadline.as_bytes(), payload.bytes(), b"ABSTTL"];
         assert_eq!(to.call_args(&words), Value::ok(), "{}", key.escape_ascii());
+    }
+}
+
+pub fn write_library(client: &mut Client) {
+    let source = "#!lua name=sample\nredis.register_function('answer', function() return 42 end)";
+    assert_eq!(client.call_args(&["FUNCTION", "LOAD", source]).text(), "sample");
+}
+
+#[track_caller]
+pub fn assert_has_library(client: &mut Client) {
+    client.check("FCALL answer 0", ":42\r\n");
+}
+
+pub fn wait_for_rewrite(client: &mut Client) {
+    let fields = ["aof_rewrite_scheduled", "aof_rewrite_in_progress"];
+    eventually("the rewrite ends", || fields.iter().all(|field| client.info(field) == "0"));
+}
+
+/// Blanks the value after each of `names`, at any depth.
+fn blank_after(values: &mut [Value], names: &[&str]) {
+    for index in 0..values.len() {
+        if index > 0 && names.iter().any(|name| values[index - 1] == Value::bulk(name)) {
+            values[index] = Value::Null;
+        } else if let Some(items) = values[index].items_mut() {
+            blank_after(items, names);
+        }
+    }
+}
+
+/// Blanks every integer that could be a time since 2020 and before `FAR_FUTURE`.
+fn blank_times(values: &mut [Value]) {
+    for value in values {
+        match value {
+            Value::Integer(1_577_836_800_000..FAR_FUTURE) => *value = Value::Null,
+            _ => value.items_mut().into_iter().for_each(|items| blank_times(items)),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use socket2::{Domain, Socket, Type};
@@ -20,6 +20,7 @@ pub struct Launch {
     config: Option<Vec<u8>>,
     bind: &'static [&'static str],
     flags: Vec<String>,
+    files: Vec<(PathBuf, Vec<u8>)>,
 }
 
 impl Launch {
@@ -33,7 +34,14 @@ impl Launch {
     }
 
     fn of(program: &'static str) -> Self {
-        Self { program, wrapper: Vec::new(), config: None, bind: &["127.0.0.1"], flags: Vec::new() }
+        Self {
+            program,
+            wrapper: Vec::new(),
+            config: None,
+            bind: &["127.0.0.1"],
+            flags: Vec::new(),
+            files: Vec::new(),
+        }
     }
 
     pub fn flags(mut self, flags: &[&str]) -> Self {
@@ -45,6 +53,20 @@ impl Launch {
     pub fn config(mut self, content: impl AsRef<[u8]>) -> Self {
         self.config = Some(content.as_ref().to_vec());
         self
+    }
+
+    /// Puts a file in the server's directory before it starts.
+    pub fn file(mut self, path: impl Into<PathBuf>, content: impl AsRef<[u8]>) -> Self {
+        self.files.push((path.into(), content.as_ref().to_vec()));
+        self
+    }
+
+    /// Puts a copy of each file in `source` in a directory of the same name.
+    pub fn directory(self, source: &Path) -> Self {
+        let name = Path::new(source.file_name().expect("a name"));
+        fs::read_dir(source).expect("a directory").flatten().fold(self, |launch, entry| {
+            launch.file(name.join(entry.file_name()), fs::read(entry.path()).expect("a file"))
+        })
     }
 
     pub fn also_on_ipv6(mut self) -> Self {
@@ -67,11 +89,7 @@ impl Launch {
     #[track_caller]
     pub fn start(self) -> Server {
         let mut server = self.spawn();
-        eventually("the server answers", || {
-            let status = server.child.try_wait().expect("a child process");
-            assert_eq!(status, None, "the server stopped during start-up");
-            server.answers()
-        });
+        server.wait_until_ready();
         server
     }
 
@@ -88,6 +106,11 @@ impl Launch {
         let dir = TempDir::new().expect("a temporary directory");
         let (reservation, port) = reserve_port();
         let log = File::create(dir.path().join(LOG)).expect("a log file");
+        for (path, content) in self.files {
+            let path = dir.path().join(path);
+            fs::create_dir_all(path.parent().expect("a directory")).expect("a directory");
+            fs::write(path, content).expect("a file");
+        }
         let mut words = self.wrapper.iter().map(String::as_str).chain([self.program]);
         let mut command = Command::new(words.next().expect("a program"));
         command.args(words);
@@ -182,6 +205,42 @@ impl Server {
         })
     }
 
+    #[track_caller]
+    fn wait_until_ready(&mut self) {
+        eventually("the server answers", || {
+            let status = self.child.try_wait().expect("a child process");
+            assert_eq!(status, None, "the server stopped during start-up");
+            self.answers()
+        });
+        // Asking would show in the statistics, so only a server that has files to load is asked.
+        let has = |name| self.dir().join(name).exists();
+        if ["dump.rdb", "appendonlydir", "appendonly.aof"].into_iter().any(has) {
+            let mut client = self.connect();
+            eventually("the server has loaded", || {
+                !client.call("PING").text().starts_with("LOADING")
+            });
+        }
+    }
+
+    /// Ends the process with SIGKILL, if it is still there.
+    pub fn crash(&mut self) {
+        // Both fail only if the process has already gone.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
+    /// Starts a new process on the same port and directory, without waiting for anything.
+    pub fn crash_and_respawn(&mut self) {
+        self.crash();
+        self.child = self.command.spawn().expect("it has run before");
+    }
+
+    #[track_caller]
+    pub fn crash_and_restart(&mut self) {
+        self.crash_and_respawn();
+        self.wait_until_ready();
+    }
+
     pub fn signal(&self, signal: libc::c_int) {
         // SAFETY: `kill` takes no pointers.
         assert_eq!(unsafe { libc::kill(self.pid() as libc::pid_t, signal) }, 0);
@@ -196,9 +255,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // Both fail only if the process has already gone.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.crash();
         if std::thread::panicking() {
             eprintln!("--- {:?}\n{}", self.command, self.log());
         }

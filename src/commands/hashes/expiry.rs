@@ -18,12 +18,12 @@ const fn getter(name: &'static str, run: DataHandler, summary: &'static str) -> 
 pub const COMMANDS: &[Command] = &[
     setter(
         "hexpire",
-        |db, args, reply| expire(db, args, reply, Scale::new(db.now(), SECOND), "hexpire"),
+        |db, args, reply| expire(db, args, reply, Scale::new(db.wall_clock(), SECOND), "hexpire"),
         "Gives fields a number of seconds to live.",
     ),
     setter(
         "hpexpire",
-        |db, args, reply| expire(db, args, reply, Scale::new(db.now(), 1), "hpexpire"),
+        |db, args, reply| expire(db, args, reply, Scale::new(db.wall_clock(), 1), "hpexpire"),
         "Gives fields a number of milliseconds to live.",
     ),
     setter(

@@ -41,6 +41,9 @@ fn remove_lapsed(db: &mut Db<'_>, key: Key<'_>, most: usize) {
         let is_empty = hash.is_empty();
         db.effects.tally.expired_fields += removed as u64;
         db.shrank(key, Event::FIELDS_EXPIRED, is_empty);
+        if is_empty {
+            db.effects.journal.push_loss(db.index(), key.bytes);
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Whole databases.
 
 use crate::commands::prelude::*;
+use crate::commands::{Caller, saving};
 use crate::config::Config;
 use crate::keyspace::Table;
 
@@ -16,7 +17,7 @@ pub const COMMANDS: &[Command] = &[
         .route(Route::Everywhere)
         .tips(FLUSH_TIPS)
         .about("1.0.0", "Empties the current database."),
-    Command::new("flushall", -1, "write @keyspace @dangerous", flushall)
+    Command::on_host("flushall", -1, "write @keyspace @dangerous", flushall)
         .route(Route::Everywhere)
         .tips(FLUSH_TIPS)
         .about("1.0.0", "Empties every database."),
@@ -58,9 +59,15 @@ fn flushdb(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
-fn flushall(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn flushall(
+    caller: &mut Caller<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let is_lazy = is_lazy(args, db.config())?;
     (0..db.config().databases).for_each(|index| db.other(index).flush_freeing(is_lazy));
+    saving::forget_flushed(caller.host(), db);
     reply.ok();
     Ok(())
 }

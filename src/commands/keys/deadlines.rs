@@ -10,7 +10,7 @@ const MILLIS: i64 = 1;
 macro_rules! setter {
     ($name:literal, $unit:ident, from_now: $from_now:literal) => {
         Command::new($name, -3, "write fast @keyspace", |db, args, reply| {
-            expire(db, args, reply, $name, $unit, if $from_now { db.now() } else { 0 })
+            expire(db, args, reply, $name, $unit, if $from_now { db.wall_clock() } else { 0 })
         })
         .keys(&[KeySpec::at(1, "RW update")])
     };

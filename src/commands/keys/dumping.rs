@@ -61,7 +61,7 @@ fn restore(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         ..0 => return Err(Error::Fixed("ERR Invalid TTL value, must be >= 0")),
         0 => None,
         time if options.is_absolute => Some(time),
-        millis => Some(now.saturating_add(millis)),
+        millis => Some(db.wall_clock().saturating_add(millis)),
     };
     let payload = Payload::open(args[3])
         .ok_or(Error::Fixed("ERR DUMP payload version or checksum are wrong"))?;

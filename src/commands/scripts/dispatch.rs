@@ -5,7 +5,7 @@ use crate::base::log;
 use crate::commands::prelude::*;
 use crate::commands::stats::meter;
 use crate::commands::table::{self, flags::COMMAND_FLAGS};
-use crate::commands::{Busy, Caller};
+use crate::commands::{Busy, Caller, durability};
 use crate::keyspace::eviction;
 use crate::scripting::{Dispatcher, Failure, Flags, Targets};
 use std::sync::Arc;
@@ -76,6 +76,7 @@ impl Invocation<'_> {
             time: Vec::new(),
         });
         db.is_in_script = false;
+        db.effects.journal.is_muted = false;
         db.select(selected);
         Ok(outcome?)
     }
@@ -156,7 +157,9 @@ impl Dispatcher for Running<'_, '_, '_> {
         Ok(self.caller.may_call(command, words))
     }
 
-    fn propagate_to(&mut self, _: Targets) {}
+    fn propagate_to(&mut self, targets: Targets) {
+        self.db.effects.journal.is_muted = !targets.append_only_file;
+    }
 
     fn poll(&mut self) -> Result<(), &'static str> {
         let now = Instant::now();

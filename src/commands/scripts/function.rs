@@ -1,7 +1,7 @@
 //! FCALL and FUNCTION. All libraries share one interpreter, so a function holds every shard.
 
 use super::dispatch::Invocation;
-use super::{MAY_WRITE, READ_KEYS, READS, WRITTEN_KEYS, inputs, slow};
+use super::{MAY_WRITE, READ_KEYS, READS, WRITTEN_KEYS, dumping, inputs, slow};
 use crate::base::{glob, integer};
 use crate::commands::keys::flush_mode;
 use crate::commands::prelude::*;
@@ -25,6 +25,16 @@ pub const COMMANDS: &[Command] = &[
             Command::on_server("function|delete", 3, "write noscript @scripting", delete)
                 .tips(ALL_SHARDS)
                 .about("7.0.0", "Removes a library."),
+            Command::on_server("function|dump", 2, "noscript @scripting", dumping::dump)
+                .about("7.0.0", "Gives every library, in the form that FUNCTION RESTORE takes."),
+            Command::on_server(
+                "function|restore",
+                -3,
+                "write denyoom noscript @scripting",
+                dumping::restore,
+            )
+            .tips(ALL_SHARDS)
+            .about("7.0.0", "Adds the libraries that FUNCTION DUMP gave."),
             Command::on_server("function|flush", -2, "write noscript @scripting", flush)
                 .tips(ALL_SHARDS)
                 .about("7.0.0", "Removes every library."),

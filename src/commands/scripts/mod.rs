@@ -2,6 +2,7 @@
 
 mod confinement;
 mod dispatch;
+mod dumping;
 mod eval;
 mod function;
 mod slow;

@@ -188,7 +188,7 @@ impl Claim {
     ) -> Verdict {
         let Some(entry) = log.get(id) else {
             let was_pending = group.acknowledge(id);
-            visit.changed_group |= was_pending;
+            visit.touched.extend(was_pending.then_some(id));
             return if was_pending { Verdict::Vanished } else { Verdict::Left };
         };
         let count = match group.pending().get(&id) {
@@ -200,7 +200,7 @@ impl Claim {
         let time = self.delivery_time.unwrap_or(self.now);
         group.assign(id, Delivery { consumer: visit.consumer, time, count });
         group[visit.consumer].active_time = Some(self.now);
-        visit.changed_group = true;
+        visit.touched.push(id);
         if self.just_id {
             ids::reply(reply, id)
         } else {
@@ -211,7 +211,7 @@ impl Claim {
 }
 
 fn xclaim(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let (key, now) = (args.key(1), db.now());
+    let (key, now) = (args.key(1), db.wall_clock());
     let (group, log) = group_mut(db, key, args[2])?.ok_or_else(|| missing_group(args))?;
     let mut claim = Claim::new(args[4], "XCLAIM", now)?;
     let wanted: Ids = args.from(5).iter().map_while(|word| ids::exact(word).ok()).collect();
@@ -220,19 +220,19 @@ fn xclaim(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let mut visit = Visit::begin(group, args[3], now);
     if last_id > group.progress.last_id {
         group.progress.last_id = last_id;
-        visit.changed_group = true;
+        visit.has_advanced = true;
     }
     let start = reply.mark();
     let verdicts = wanted.into_iter().map(|id| claim.attempt(id, group, log, &mut visit, reply));
     let claimed = verdicts.filter(|verdict| *verdict == Verdict::Claimed).count();
     reply.insert_at(start, |reply| reply.array(claimed));
-    visit.end(db, key);
+    visit.end(db, key, args[2]);
     Ok(())
 }
 
 fn xautoclaim(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     const BAD_COUNT: Error = Error::Fixed("ERR COUNT must be > 0");
-    let (key, now) = (args.key(1), db.now());
+    let (key, now) = (args.key(1), db.wall_clock());
     let mut claim = Claim::new(args[4], "XAUTOCLAIM", now)?;
     let least = ids::interval_start(args[5])?;
     let (mut count, mut words) = (100, args.from(6).iter());
@@ -270,6 +270,6 @@ fn xautoclaim(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         reply.array(claimed);
     });
     reply_each(reply, vanished.into_iter(), ids::reply);
-    visit.end(db, key);
+    visit.end(db, key, args[2]);
     Ok(())
 }

@@ -123,7 +123,7 @@ fn destroy(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn create_consumer(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let now = db.now();
+    let now = db.wall_clock();
     let (_, created) = named_group(db, args)?.0.find_or_create_consumer(args[4], now);
     if created {
         db.changed_without_waking(args.key(2), CREATE_CONSUMER);

@@ -6,12 +6,13 @@ mod groups;
 mod ids;
 mod info;
 mod read;
+mod visit;
 mod write;
 
 use super::prelude::*;
 use super::table::quotable;
-use crate::base::UnixMs;
-use crate::value::stream::{ConsumerId, Entry, Group, Log, Stream};
+use crate::value::stream::{Entry, Group, Log, Stream};
+use visit::Visit;
 
 pub const COMMANDS: &[&[Command]] = &[
     write::COMMANDS,
@@ -64,30 +65,6 @@ fn group_mut<'a>(
 ) -> Result<Option<(&'a mut Group, &'a Log)>, Error> {
     db.inspect(key);
     Ok(db.get_mut::<Stream>(key)?.and_then(|stream| stream.group_mut(name)))
-}
-
-/// What a command that reads or claims on behalf of a consumer did to its group.
-struct Visit {
-    consumer: ConsumerId,
-    created_consumer: bool,
-    changed_group: bool,
-}
-
-impl Visit {
-    fn begin(group: &mut Group, name: &[u8], now: UnixMs) -> Self {
-        let (consumer, created_consumer) = group.find_or_create_consumer(name, now);
-        group[consumer].seen_time = now;
-        Self { consumer, created_consumer, changed_group: false }
-    }
-
-    fn end(self, db: &mut Db<'_>, key: Key<'_>) {
-        if self.created_consumer {
-            db.changed_without_waking(key, CREATE_CONSUMER);
-        }
-        if self.changed_group {
-            db.changed_without_waking(key, Event::BOOKKEEPING);
-        }
-    }
 }
 
 fn quoted(word: &[u8]) -> &[u8] {

@@ -197,7 +197,7 @@ fn read_for_group(
     options: &Options<'_>,
     reply: &mut Reply,
 ) -> Result<bool, Error> {
-    let now = db.now();
+    let now = db.wall_clock();
     let (group, log) =
         group_mut(db, key, reader.group)?.ok_or_else(|| missing_group(key, reader))?;
     let mut visit = Visit::begin(group, reader.consumer, now);
@@ -206,14 +206,14 @@ fn read_for_group(
         let pending: Ids = pending.take(options.count).copied().collect();
         reply.array(pending.len());
         for id in pending {
-            visit.changed_group |= deliver_again(group, log, id, now, reply);
+            visit.touched.extend(deliver_again(group, log, id, now, reply).then_some(id));
         }
     } else {
         let entries = group.deliver(log, options.expects_ack.then_some(visit.consumer), now);
-        visit.changed_group = reply_each(reply, entries.take(options.count), reply_entry) > 0;
+        visit.has_advanced = reply_each(reply, entries.take(options.count), reply_entry) > 0;
     }
-    let has_answer = visit.changed_group || after != UNDELIVERED;
-    visit.end(db, key);
+    let has_answer = visit.has_advanced || after != UNDELIVERED;
+    visit.end(db, key, reader.group);
     Ok(has_answer)
 }
 

@@ -114,7 +114,7 @@ fn xadd(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
             [id, rest @ ..] => break (NewId::parse(id)?, rest),
         };
     };
-    let (key, config, now) = (args.key(1), db.config(), db.now());
+    let (key, config, now) = (args.key(1), db.config(), db.wall_clock());
     let trim = options.trim(config)?;
     if words.is_empty() || !words.len().is_multiple_of(2) {
         return Err(Error::Arity);

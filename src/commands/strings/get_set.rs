@@ -124,8 +124,10 @@ fn set(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 #[inline(never)]
 fn set_with_options(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let (key, options) = (args.key(1), Options::parse(args.from(3), true)?);
-    let deadline =
-        options.expiry.map(|(unit, amount)| unit.deadline(amount, db.now(), "set")).transpose()?;
+    let deadline = options
+        .expiry
+        .map(|(unit, amount)| unit.deadline(amount, db.wall_clock(), "set"))
+        .transpose()?;
     if options.get {
         reply.bulk_or_null(db.string(key)?);
     }
@@ -165,7 +167,7 @@ fn setex(
     unit: Unit,
     command: &str,
 ) -> Outcome {
-    let (key, deadline) = (args.key(1), unit.deadline(args[2], db.now(), command)?);
+    let (key, deadline) = (args.key(1), unit.deadline(args[2], db.wall_clock(), command)?);
     db.slot(key).set_string(args[3], Some(deadline));
     db.changed(key, SET);
     db.changed(key, Event::EXPIRE);
@@ -191,8 +193,10 @@ fn getex(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         reply.null();
         return Ok(());
     };
-    let deadline =
-        options.expiry.map(|(unit, amount)| unit.deadline(amount, now, "getex")).transpose()?;
+    let deadline = options
+        .expiry
+        .map(|(unit, amount)| unit.deadline(amount, db.wall_clock(), "getex"))
+        .transpose()?;
     reply.bulk(string);
     let mut slot = db.slot(key);
     match deadline {

@@ -67,7 +67,7 @@ pub struct Place {
 /// Bends evenly spread hashes so that one end of the range is twice as dense as the other.
 /// Segments then fill at different times, and memory per element is the same at every size.
 #[inline(always)]
-fn position(hash: u64) -> u32 {
+pub fn position(hash: u64) -> u32 {
     let even = (hash >> 24) as u32;
     let bend = (u64::from(even) * u64::from(!even)) >> 32;
     even + ((bend * 11) >> 5) as u32

@@ -100,6 +100,16 @@ impl<T> Segmented<T> {
         }
     }
 
+    /// The elements from `cursor` to the end of its segment, and the next cursor, or 0 at the end.
+    pub fn rest_of_segment(&self, cursor: u32, hasher: impl Fn(&T) -> u64) -> (Vec<&T>, u32) {
+        let segment = &self.segments[self.index_at(cursor)];
+        let mut elements = Vec::from_iter(&segment.buckets);
+        if cursor != segment.start {
+            elements.retain(|element| position(hasher(element)) >= cursor);
+        }
+        (elements, segment.end() as u32)
+    }
+
     /// Each element is equally likely.
     pub fn random(&self) -> Option<Place> {
         if self.is_empty() {

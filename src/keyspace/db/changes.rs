@@ -112,10 +112,14 @@ impl Db<'_> {
     /// `flush`, with the memory freed on the spot unless `is_lazy`.
     pub fn flush_freeing(&mut self, is_lazy: bool) {
         for shard in self.shards.iter_mut() {
-            let table = std::mem::take(&mut shard.tables[self.index]);
+            let table = &shard.tables[self.index];
             shard.watches.break_where(self.index, |key| table.find(key).is_some());
             shard.readers.clear();
             self.effects.tally.changes += table.len() as u64;
+            if let Some(capture) = &mut shard.capture {
+                capture.before_flush(&mut shard.tables, self.index);
+            }
+            let table = std::mem::take(&mut shard.tables[self.index]);
             if is_lazy {
                 reclaim::table(table);
             }
@@ -130,11 +134,12 @@ impl Db<'_> {
     /// Exchanges two databases on every held shard. Blocked clients stay with their number.
     pub fn swap(&mut self, first: usize, second: usize) {
         for shard in self.shards.iter_mut().filter(|_| first != second) {
-            let Shard { tables, watches, .. } = &mut **shard;
+            let Shard { tables, watches, capture, .. } = &mut **shard;
             let exists =
                 |key: Key<'_>| [first, second].iter().any(|&db| tables[db].find(key).is_some());
             watches.break_where(first, exists);
             watches.break_where(second, exists);
+            capture.iter_mut().for_each(|capture| capture.before_swap(tables, first, second));
             tables.swap(first, second);
         }
         self.effects.tally.changes += 1;
@@ -230,6 +235,10 @@ impl Shard {
     /// Tells everyone that the server has itself removed a key: `Event::EXPIRED` or `EVICTED`.
     #[cold]
     pub fn announce_loss(&mut self, db: usize, key: Key<'_>, event: Event, effects: &mut Effects) {
+        // Fields that have expired are gone again as soon as a replay is over.
+        if event.1 != Event::FIELDS_EXPIRED.1 {
+            effects.journal.push_loss(db, key.bytes);
+        }
         if effects.is_observed {
             self.announce(db, key, event, effects);
             self.wake(db, key, effects);

@@ -1,6 +1,7 @@
 //! What a command sees: one database at one instant, over whichever shards are held for it.
 
 mod changes;
+mod storage;
 
 use super::reclaim::Cause;
 use super::record::{Record, WrongType};
@@ -86,6 +87,7 @@ impl<'a> Db<'a> {
     #[inline]
     pub fn observe(&mut self, interest: Interest) {
         self.effects.interest = interest;
+        self.effects.journal.is_on = self.shards.first().is_some_and(|shard| shard.is_journaled);
         self.effects.is_observed =
             interest != Interest::default() || self.shards.iter().any(|shard| shard.is_observed());
     }
@@ -99,8 +101,9 @@ impl<'a> Db<'a> {
         self.effects.lapsed.take();
     }
 
-    /// Runs one slice of active expiry on each held shard.
+    /// Runs one slice of active expiry, and of any snapshot, on each held shard.
     pub fn sweep(&mut self) {
+        self.shards.iter_mut().for_each(|shard| shard.advance_capture(self.now));
         self.shards.iter_mut().for_each(|shard| shard.sweep(self.now, self.effects));
     }
 
@@ -109,7 +112,7 @@ impl<'a> Db<'a> {
         self.shards
     }
 
-    pub(super) fn shards_mut(&mut self) -> &mut [Box<Shard>] {
+    pub fn shards_mut(&mut self) -> &mut [Box<Shard>] {
         self.shards
     }
 
@@ -222,6 +225,9 @@ impl<'a> Db<'a> {
     #[inline(always)]
     pub fn slot<'s>(&'s mut self, key: Key<'s>) -> Slot<'s> {
         let shard = &mut *self.shards[self.position_of(key)];
+        if let Some(capture) = &mut shard.capture {
+            capture.before_write(&shard.tables, self.index, key);
+        }
         let table = &mut shard.tables[self.index];
         let mut place = table.locate(key);
         if let Some(found) = place {

@@ -96,6 +96,7 @@ impl Router<'_, '_> {
         if !matches!(command.run, Run::Script(_)) || self.claim_batch() {
             let manner = self.hosted_manner();
             self.route_by_keys(Op { manner, ..self.whole(command, nothing, range) });
+            self.is_barrier |= command.may_block();
         }
     }
 

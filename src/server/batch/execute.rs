@@ -5,7 +5,7 @@ use crate::base::{UnixMs, spikes};
 use crate::commands::stats::meter;
 use crate::commands::status::Status;
 use crate::commands::table::{Route, Run};
-use crate::commands::{Args, Caller, Error, Home, Host, Outcome, blocking};
+use crate::commands::{Args, Caller, Error, Home, Host, Outcome, blocking, journal};
 use crate::encoding::segmented::Segmented;
 use crate::keyspace::waiters::{self, Waiter};
 use crate::keyspace::{Db, Record, Shard, eviction, upkeep};
@@ -51,10 +51,12 @@ pub fn execute(
     let has_prefetchers = std::mem::take(&mut part.has_prefetchers);
     if config.maxmemory > 0 {
         executor.run_limited(&part.ops, has_prefetchers);
+    } else if executor.db.effects.journal.is_on {
+        executor.run_all::<4, true>(&part.ops, |_, _| true);
     } else if has_prefetchers {
-        executor.run_all::<4>(&part.ops, |_, _| true);
+        executor.run_all::<4, false>(&part.ops, |_, _| true);
     } else {
-        executor.run_all::<2>(&part.ops, |_, _| true);
+        executor.run_all::<2, false>(&part.ops, |_, _| true);
     }
     part.pace = meter::flush();
     if part.pace.nanos >= meter::LONG_NANOS {
@@ -91,10 +93,12 @@ impl<'a> Executor<'a> {
             let may_grow = op.command.needs_memory() || op.manner != Manner::Plain;
             !may_grow || guard.has_room(executor.db.config()) || executor.make_room(op, &guard)
         };
-        if has_prefetchers {
-            self.run_all::<4>(ops, admits)
+        if self.db.effects.journal.is_on {
+            self.run_all::<4, true>(ops, admits)
+        } else if has_prefetchers {
+            self.run_all::<4, false>(ops, admits)
         } else {
-            self.run_all::<2>(ops, admits)
+            self.run_all::<2, false>(ops, admits)
         }
         eviction::publish(&mut self.db);
         upkeep::limit_slack(&mut self.db);
@@ -126,7 +130,11 @@ impl<'a> Executor<'a> {
     }
 
     /// Each operation goes through `STEPS` of prefetching, `LEAD` operations apart, and then runs.
-    fn run_all<const STEPS: usize>(&mut self, ops: &[Op], admits: impl Fn(&mut Self, &Op) -> bool) {
+    fn run_all<const STEPS: usize, const JOURNALS: bool>(
+        &mut self,
+        ops: &[Op],
+        admits: impl Fn(&mut Self, &Op) -> bool,
+    ) {
         let limit = match self.db.config().client_output_buffer_limit.normal.hard {
             0 => usize::MAX,
             limit => limit,
@@ -144,7 +152,17 @@ impl<'a> Executor<'a> {
                 }
             }
             if admits(self, op) {
-                if meter::count_in_run(op.command) { self.run(op) } else { self.meter_and_run(op) }
+                let (changes, start) =
+                    (self.db.effects.tally.changes, self.output.reply.bytes.len());
+                if meter::count_in_run(op.command) {
+                    self.run(op)
+                } else {
+                    self.meter_and_run(op)
+                }
+                if JOURNALS && self.db.effects.tally.changes != changes {
+                    let (words, reply) = (self.words(op), &self.output.reply.bytes[start..]);
+                    journal::record(&mut self.db, op.command, words, reply);
+                }
             }
             if self.db.effects.unsettled.get() {
                 self.set_cause(op);

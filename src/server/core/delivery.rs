@@ -20,7 +20,7 @@ pub enum Ordered {
     Listeners,
     /// Also those that may publish.
     Publishers,
-    /// Any command may cause a push.
+    /// Any command may cause a push, or be appended to the append-only file.
     All,
 }
 
@@ -37,7 +37,8 @@ impl Core<'_> {
     #[inline]
     pub(super) fn ordered_now(&self) -> Ordered {
         let audience = &self.shared.audience;
-        if audience.interest(&self.config) != Default::default() {
+        let has_journal = self.shared.status.persistence.aof.is_ordering();
+        if has_journal || audience.interest(&self.config) != Default::default() {
             Ordered::All
         } else if audience.has_subscribers() {
             Ordered::Publishers
@@ -73,7 +74,11 @@ impl Core<'_> {
             mail.extend(late);
             batch.stage = Stage::Held;
         }
-        shared.outlet.hand_in(turn, mail, |core, message| {
+        let (log, writes) = (&shared.status.persistence.aof.log, self.take_writes(batch));
+        shared.outlet.hand_in(turn, (mail, writes), log, |core, message| {
+            if log.has_failed() {
+                shared.restrict_writes();
+            }
             if core == own { shared.desks[own].put(message) } else { shared.post(core, message) }
         });
     }
@@ -109,7 +114,11 @@ impl Core<'_> {
 
     fn deliver(&mut self, delivery: Delivery) {
         match delivery {
-            Delivery::Served(owner) if self.connections.has(owner) => self.finish_wait(owner.token),
+            Delivery::Served(owner)
+                if self.connections.has(owner) && !self.shared.is_stopping() =>
+            {
+                self.finish_wait(owner.token)
+            }
             Delivery::Served(_) => {}
             Delivery::Pushes { bundle, is_late } => {
                 self.deliver_pushes(&bundle, is_late);

@@ -78,6 +78,9 @@ impl Core<'_> {
             batch.common.config = Some(Arc::clone(&self.config));
         }
         batch.common.clock_step = self.time.step;
+        // A second trip may be the first since the journal was turned on.
+        batch.must_order |=
+            self.shared.status.persistence.aof.is_ordering() && !batch.reserved.is_empty();
         if batch.must_order {
             batch.part(0).wants_turn = true;
         }
@@ -160,6 +163,10 @@ impl Core<'_> {
         }
         if self.flights.iter().any(|batch| batch.stage == Stage::Held) {
             self.read_mail();
+        }
+        // What has run since the last snapshot must not be acknowledged.
+        if self.shared.is_stopping() {
+            return;
         }
         let in_section = self.in_section.map_or(u64::MAX, |(number, _)| number);
         let is_due =

@@ -7,6 +7,7 @@ mod delivery;
 mod flight;
 mod holders;
 mod intake;
+mod journal;
 mod memory;
 mod pause;
 mod rules;
@@ -179,6 +180,7 @@ impl<'a> Core<'a> {
                 Message::Adopt(stream, origin) => self.adopt(stream, origin),
                 Message::Deliver(delivery) => self.deliver_in_order(delivery),
                 Message::Answer(number) => self.let_out(number),
+                Message::Disown(number) => self.disown(number),
                 Message::ForgetWatch(watch) => {
                     let shards = watch.keys().shards;
                     for shard in shards.iter() {

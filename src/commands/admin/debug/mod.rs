@@ -4,6 +4,7 @@
 
 mod digest;
 mod protocol;
+mod reload;
 
 use crate::base::{float, log};
 use crate::commands::Client;
@@ -46,6 +47,12 @@ const TOOLS: &[Tool] = &[
     tool("OBJECT <key>", 1..=1, object, "Tells how a value is stored, even if it has expired."),
     tool("POPULATE <count> [<prefix>] [<size>]", 1..=3, populate, "Makes numbered string keys."),
     tool("PROTOCOL <type>", 1..=1, protocol::sample, "Replies with a sample of a RESP type."),
+    tool(
+        "RELOAD [MERGE] [NOFLUSH] [NOSAVE]",
+        ANY,
+        reload::reload,
+        "Saves a snapshot and loads it.",
+    ),
     tool("SET-ACTIVE-EXPIRE <0|1>", 1..=1, set_active_expire, "Stops or resumes active expiry."),
     tool("SLEEP <seconds>", 1..=1, sleep, "Holds every shard for that long."),
     tool("HELP", 0..=0, help, "Lists the subcommands."),

@@ -1,0 +1,39 @@
+//! FUNCTION DUMP and FUNCTION RESTORE.
+
+use crate::commands::Client;
+use crate::commands::prelude::*;
+use crate::rdb::Fault;
+use crate::rdb::payload::{self, Payload};
+use crate::scripting::functions::{self, Policy};
+
+pub fn dump(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let libraries = functions::libraries();
+    let sources = Vec::from_iter(libraries.iter().map(|(_, library)| &library.source));
+    reply.bulk(&payload::of_libraries(&sources, client.config));
+    Ok(())
+}
+
+pub fn restore(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let policy = match args.from(3) {
+        [] => Policy::Append,
+        [word] if word.is("append") => Policy::Append,
+        [word] if word.is("replace") => Policy::Replace,
+        [word] if word.is("flush") => Policy::Flush,
+        [_] => {
+            return Err(Error::Fixed(
+                "ERR Wrong restore policy given, value should be either FLUSH, APPEND or REPLACE.",
+            ));
+        }
+        _ => return Err(Error::subcommand_syntax(args)),
+    };
+    let payload = Payload::open(args[2])
+        .ok_or(Error::Fixed("ERR DUMP payload version or checksum are wrong"))?;
+    let sources = payload.libraries().map_err(|fault| match fault {
+        Fault::UnknownType(_) => Error::Fixed("ERR given type is not a function"),
+        _ => Error::Fixed("ERR Failed loading library payload"),
+    })?;
+    functions::load(&sources, policy)?;
+    db.effects.tally.changes += 1;
+    reply.ok();
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! What snapshots, the journal and loading need of the shards.
+
+use super::Db;
+use crate::base::UnixMs;
+use crate::config::Config;
+use crate::keyspace::capture::Capture;
+use crate::keyspace::sink::Sink;
+use crate::keyspace::{Key, Record, Shard};
+use std::sync::Arc;
+
+impl Db<'_> {
+    /// A key's record, even if it has expired.
+    pub fn stored(&self, key: Key<'_>) -> Option<&Record> {
+        self.table_of(key).find(key)
+    }
+
+    /// Adds a client's write to the journal, as the words of `first` and then of `rest`.
+    #[inline]
+    pub fn record(&mut self, first: &[&[u8]], rest: &[&[u8]]) {
+        let journal = &mut self.effects.journal;
+        if journal.is_on && !journal.is_muted {
+            journal.push(self.index, first, rest);
+            journal.has_clients_writes = true;
+        }
+    }
+
+    /// Like `record`, for commands whose words are borrowed from `key`'s record.
+    pub fn record_from(
+        &mut self,
+        key: Key<'_>,
+        describe: impl FnOnce(&Record, &mut dyn FnMut(&[&[u8]])),
+    ) {
+        let table = &self.shards[self.position_of(key)].tables[self.index];
+        let journal = &mut self.effects.journal;
+        if let Some(record) = table.find(key).filter(|_| journal.is_on && !journal.is_muted) {
+            describe(record, &mut |words| {
+                journal.push(self.index, words, &[]);
+                journal.has_clients_writes = true;
+            });
+        }
+    }
+
+    /// From here on, writes go to the journal's next file, or nowhere. Every shard is held, and
+    /// nothing has been recorded yet.
+    pub fn turn_journal_page(&mut self, is_on: bool) {
+        self.shards.iter_mut().for_each(|shard| shard.is_journaled = is_on);
+        let journal = &mut self.effects.journal;
+        (journal.is_on, journal.turns_page) = (is_on, true);
+    }
+
+    /// Sets the time back to before every deadline. Replayed commands must find the keys that they
+    /// found when they first ran.
+    pub fn stop_expiry(&mut self) {
+        self.effects.time_set_back = std::mem::take(&mut self.now);
+    }
+
+    /// The time that new deadlines count from, and that streams are stamped with. It is `now`,
+    /// except after `stop_expiry`.
+    #[inline(always)]
+    pub fn wall_clock(&self) -> UnixMs {
+        self.now + self.effects.time_set_back
+    }
+}
+
+impl Shard {
+    /// Takes over the keys of a shard that was loaded apart.
+    pub fn adopt(&mut self, loaded: Shard, is_journaled: bool) {
+        self.tables = loaded.tables;
+        self.next_sweep = self.next_sweep.min(loaded.next_sweep);
+        self.is_journaled = is_journaled;
+    }
+
+    pub fn begin_capture(&mut self, sink: &Arc<Sink>, config: &Arc<Config>, now: UnixMs) {
+        let capture = Capture::new(&self.tables, Arc::clone(sink), Arc::clone(config), now);
+        assert!(self.capture.replace(Box::new(capture)).is_none(), "one snapshot at a time");
+    }
+
+    /// Writes one slice of the snapshot, if there is one and the disk has kept up.
+    pub(in crate::keyspace) fn advance_capture(&mut self, now: UnixMs) {
+        self.capture.take_if(|capture| !capture.rests(now) && capture.advance(&self.tables));
+    }
+
+    pub fn finish_capture(&mut self) {
+        if let Some(mut capture) = self.capture.take() {
+            while !capture.advance(&self.tables) {}
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! From a finished batch to the append-only file.
+
+use super::Core;
+use crate::server::batch::Batch;
+use crate::server::outlet::Writes;
+
+impl Core<'_> {
+    /// Takes what the batch's parts have recorded.
+    pub(super) fn take_writes(&self, batch: &mut Batch) -> Option<Writes> {
+        let persistence = &self.shared.status.persistence;
+        if !persistence.aof.is_ordering() {
+            return None;
+        }
+        let syncs_always = persistence.sync_policy(&self.config) == "always";
+        let stamp = self.config.aof_timestamp_enabled.then(|| self.time.unix());
+        let mut taken = None;
+        batch.for_each_part(|part| {
+            let journal = &mut part.effects.journal;
+            if journal.commands > 0 || journal.turns_page || journal.wants_sync {
+                let writes = taken.get_or_insert(Writes { stamp, ..Writes::default() });
+                let entry = match journal.turns_page {
+                    true => writes.next_page.insert(Default::default()),
+                    false => &mut writes.entry,
+                };
+                entry.add(journal);
+                writes.must_sync |=
+                    journal.wants_sync || syncs_always && journal.has_clients_writes;
+                journal.clear();
+            }
+        });
+        taken
+    }
+
+    /// The batch's writes were made, and could not be synced. No reply would be true, so its
+    /// connections are closed, as they would be by a crash.
+    pub(super) fn disown(&mut self, number: u64) {
+        let batch = self.flights.iter().find(|batch| batch.number == number);
+        let runs = &batch.expect("a held batch is in flight").common.runs;
+        for owner in Vec::from_iter(runs.iter().map(|run| run.owner)) {
+            if self.connections.has(owner) {
+                self.drop_connection(owner.token);
+            }
+        }
+        self.let_out(number);
+    }
+}

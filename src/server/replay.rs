@@ -1,0 +1,135 @@
+//! Loads an append-only file: its RDB base on all cores, and then its commands in order.
+
+use super::shared::Shared;
+use crate::acl::Login;
+use crate::base::log;
+use crate::commands::table::{self, Run, flags::COMMAND_FLAGS};
+use crate::commands::{Args, Caller, Card, Home, Host, Origin, Session, saving};
+use crate::config::Config;
+use crate::keyspace::{Db, Effects, Shard};
+use crate::persistence::aof::{self, Ending};
+use crate::pubsub::Pushes;
+use crate::resp::Reply;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// After this many, the errors of replayed commands are only counted.
+const MOST_ERRORS_LOGGED: u64 = 10;
+
+/// Stands where a connection's core would.
+struct Nobody;
+
+impl Home for Nobody {
+    fn session(&mut self, _: &Card) -> &mut Session {
+        unreachable!("a replayed command has no connection")
+    }
+
+    fn serve_while_busy(&mut self) {}
+}
+
+/// Loads `paths` in order into `shards`. Only the last that has anything in it may be cut off.
+pub fn load(shared: &Shared, paths: &[PathBuf], shards: &mut [Box<Shard>]) -> Result<(), String> {
+    let (mut config, persistence) = (Config::clone(&shared.config()), &shared.status.persistence);
+    // The limits may have been looser when the commands first ran.
+    (config.maxmemory, config.proto_max_bulk_len) = (0, config.proto_max_bulk_len.max(4 << 30));
+    let failure = |path: &Path, cause| format!("Could not load {}{cause}", path.display());
+    let size =
+        |path: &PathBuf| path.metadata().map_err(|error| failure(path, format!(": {error}")));
+    let sizes = paths.iter().map(|path| size(path).map(|about| about.len()));
+    let sizes = sizes.collect::<Result<Vec<_>, _>>()?;
+    persistence.state().load_size = sizes.iter().sum();
+    for (index, path) in paths.iter().enumerate() {
+        let ending = load_file(shared, &config, path, shards, sizes[..index].iter().sum());
+        let Ending::CutOff(whole) = ending.map_err(|cause| failure(path, cause))? else { continue };
+        let cut_off =
+            |why| failure(path, format!(", at offset {whole}: unexpected end of file, {why}"));
+        if sizes[index + 1..].iter().any(|&size| size > 0) {
+            return Err(cut_off("and later files go on from there"));
+        } else if !config.aof_load_truncated {
+            return Err(cut_off("and aof-load-truncated is no"));
+        }
+        let file = File::options().write(true).open(path);
+        let outcome = file.and_then(|file| file.set_len(whole).and_then(|()| file.sync_all()));
+        outcome.map_err(|error| failure(path, format!(": {error}")))?;
+        let (path, lost) = (path.display(), sizes[index].saturating_sub(whole));
+        log::warning(format_args!(
+            "Removed {lost} bytes of an unfinished write from the end of {path}"
+        ));
+    }
+    Ok(())
+}
+
+/// An error follows the file's name. `done` is the size of the files before it.
+fn load_file(
+    shared: &Shared,
+    config: &Config,
+    path: &Path,
+    shards: &mut [Box<Shard>],
+    done: u64,
+) -> Result<Ending, String> {
+    let unreadable = |error: std::io::Error| format!(": {error}");
+    let mut file = BufReader::new(File::open(path).map_err(unreadable)?);
+    let mut start = 0;
+    // A snapshot's name starts with REDIS or VALKEY, and a command with an asterisk.
+    if matches!(file.fill_buf().map_err(unreadable)?, [b'R' | b'V', ..]) {
+        let loaded =
+            shared.status.persistence.load_base(&mut file, shards, config, shared.now())?;
+        saving::install_libraries(&loaded.libraries, false)?;
+        start = file.seek(SeekFrom::Start(loaded.len)).map_err(unreadable)?;
+    } else if path.extension().is_some_and(|extension| extension == "rdb") {
+        return Err(", at offset 0: it is not an RDB file".into());
+    }
+
+    let card = Arc::new(Card::new(
+        Origin::nowhere(shared.now()),
+        0,
+        0,
+        Login::new(&shared.entrance.users),
+    ));
+    let (mut effects, mut pushes, mut nobody) = (Effects::default(), Pushes::default(), Nobody);
+    let mut db = Db::new(shards, config, &mut effects, shared.now());
+    db.stop_expiry();
+    let (mut caller, mut reply) =
+        (Caller::new(shared, &mut nobody, &mut pushes), Reply::new(false));
+    let mut errors = 0;
+    let outcome = aof::read_commands(file, start, |words, offset| {
+        shared.status.persistence.loaded_bytes.store(done + offset, Relaxed);
+        let Some(command) = resolve(words)? else { return Ok(()) };
+        reply.bytes.clear();
+        let outcome = caller.on_behalf_of(&card, &None, false, |caller| {
+            caller.run(&mut db, command, &Args::new(words), &mut reply, false)
+        });
+        let Err(error) = outcome else { return Ok(()) };
+        let cause = format!("{} failed: {}", command.name, error.text(command.name).escape_ascii());
+        // What follows a failed SELECT would go into the wrong database.
+        if command.name == "select" {
+            return Err(cause);
+        }
+        errors += 1;
+        if errors <= MOST_ERRORS_LOGGED {
+            log::warning(format_args!("In {}, at offset {offset}: {cause}", path.display()));
+        }
+        Ok(())
+    });
+    outcome.map_err(|(offset, cause)| format!(", at offset {offset}: {cause}"))
+}
+
+/// `None` for a command that cannot have changed any data.
+fn resolve(words: &[&[u8]]) -> Result<Option<&'static table::Command>, String> {
+    let name = || words[0][..words[0].len().min(64)].escape_ascii();
+    let command = table::find_original(words[0]).and_then(|command| match command.subcommands {
+        [] => Some(command),
+        _ => command.subcommand(words.get(1)?),
+    });
+    let command = command.ok_or_else(|| format!("minium has no command '{}'", name()))?;
+    if !command.accepts(words.len()) {
+        return Err(format!("'{}' has the wrong number of arguments", name()));
+    }
+    let matters = command.flags & const { COMMAND_FLAGS.parse("write") } != 0
+        || matches!(command.run, Run::Script(_))
+        || matches!(command.name, "select" | "pfcount" | "script|load" | "script|flush");
+    Ok(matters.then_some(command))
+}

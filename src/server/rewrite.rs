@@ -1,0 +1,149 @@
+//! Turns the append-only file on and off, and rewrites it. Each step leaves files that load.
+
+use super::shared::{Message, Shared};
+use crate::base::log;
+use crate::commands::{Host, saving};
+use crate::config::Config;
+use crate::persistence::aof::{Manifest, Part};
+use std::io::{self, ErrorKind::Interrupted};
+use std::sync::mpsc;
+
+pub struct Rewriter<'a> {
+    shared: &'a Shared,
+    /// The files, while every write is appended to them.
+    live: Option<Manifest>,
+    /// The increment that the log is writing to. It is not listed until there is a base for it.
+    current: Option<Part>,
+}
+
+impl<'a> Rewriter<'a> {
+    /// `live` is what was loaded, if the log has gone on with it.
+    pub fn new(shared: &'a Shared, live: Option<Manifest>) -> Self {
+        let current = live.as_ref().and_then(|manifest| manifest.increments.last().cloned());
+        Self { shared, live, current }
+    }
+
+    /// Does whatever the settings, the log's growth or BGREWRITEAOF call for.
+    pub fn catch_up(&mut self, config: &Config) {
+        let (shared, persistence) = (self.shared, &self.shared.status.persistence);
+        if !config.appendonly && persistence.aof.is_ordering() {
+            self.close();
+        }
+        if !persistence.aof.is_rewrite_due(config, shared.now()) || persistence.is_saving() {
+            return;
+        }
+        let started_at = shared.now();
+        persistence.aof.state().rewrite_started_at = Some(started_at);
+        let outcome = self.rewrite(config);
+        let state = &mut persistence.aof.state();
+        state.rewrite_started_at = None;
+        match outcome {
+            // A snapshot got in its way, so it is still due.
+            Err(error) if error.kind() == Interrupted => return,
+            Err(error) => {
+                log::warning(format_args!("Could not rewrite the append-only file: {error}"));
+                state.failures_in_a_row += 1;
+            }
+            Ok(()) => {
+                log::notice(format_args!("Background AOF rewrite finished successfully"));
+                state.failures_in_a_row = 0;
+            }
+        }
+        (state.is_requested, state.last_attempt) = (false, shared.now());
+        state.last_duration = Some(state.last_attempt - started_at);
+        state.rewrites += 1;
+    }
+
+    /// Writes a new base. With `appendonly`, the writes after its instant go to a new increment.
+    pub fn rewrite(&mut self, config: &Config) -> io::Result<()> {
+        let aof = &self.shared.status.persistence.aof;
+        let mut manifest = match &self.live {
+            Some(live) => live.clone(),
+            None => Manifest::read(config).map_err(io::Error::other)?,
+        };
+        manifest.create_directory()?;
+        let increment = if config.appendonly { Some(self.prepare(&mut manifest)?) } else { None };
+        let base = manifest.next_base(config.aof_use_rdb_preamble);
+        let (path, is_rdb) = (manifest.path_of(&base), config.aof_use_rdb_preamble);
+        let turns_page = increment.is_some();
+        let outcome = self.shared.hold_every_shard(move |host, db| {
+            let outcome = saving::begin_base(host, db, path, is_rdb);
+            if outcome.is_some() && turns_page {
+                db.turn_journal_page(true);
+            }
+            outcome
+        });
+        let outcome = outcome.ok_or(Interrupted)?;
+        let has_turned = !turns_page || aof.log.wait_for_page();
+        if has_turned {
+            self.move_on(&manifest, increment.clone());
+        }
+        outcome.recv().expect("the storage thread reports")?;
+        if !has_turned {
+            _ = std::fs::remove_file(manifest.path_of(&base));
+            return Err(io::Error::other("the old file could not be completed"));
+        }
+
+        let old = manifest.parts().filter(|&old| Some(old) != increment.as_ref()).cloned();
+        manifest.history.extend(Vec::from_iter(old));
+        (manifest.base, manifest.increments) = (Some(base), Vec::from_iter(increment));
+        manifest.write()?;
+        if turns_page {
+            aof.go_live(&manifest);
+            aof.log.trust_again();
+            self.live = Some(manifest);
+        }
+        Ok(())
+    }
+
+    /// Gets the next increment ready for the log to turn to.
+    fn prepare(&mut self, manifest: &mut Manifest) -> io::Result<Part> {
+        let aof = &self.shared.status.persistence.aof;
+        let current = self.current.as_ref().map_or(0, |current| current.sequence);
+        if self.live.is_some() {
+            // One that an earlier try listed and never used is made again.
+            manifest.increments.retain(|part| part.sequence <= current);
+        }
+        let (part, file) = manifest.create_increment(current)?;
+        if self.live.is_some() {
+            manifest.increments.push(part.clone());
+            manifest.write()?;
+            self.live = Some(manifest.clone());
+        }
+        if !aof.is_ordering() {
+            aof.set_ordering(true);
+            self.pass_every_core();
+        }
+        // The less there is to sync when the page turns, the shorter replies wait for it.
+        aof.log.catch_up(true);
+        aof.log.prepare_page(Some(file));
+        Ok(part)
+    }
+
+    /// Returns once each core has had a batch run which it sent after this call.
+    fn pass_every_core(&self) {
+        let (passed, all) = mpsc::channel::<()>();
+        for (core, passed) in std::iter::repeat_n(passed, self.shared.desks.len()).enumerate() {
+            self.shared.post(core, Message::Task(Box::new(move |_, _| drop(passed))));
+        }
+        _ = all.recv();
+    }
+
+    /// The log has left its increment. One that was never listed is of no use any more.
+    fn move_on(&mut self, manifest: &Manifest, next: Option<Part>) {
+        let left = std::mem::replace(&mut self.current, next);
+        if let Some(orphan) = left.filter(|left| !manifest.increments.contains(left)) {
+            _ = std::fs::remove_file(manifest.path_of(&orphan));
+        }
+    }
+
+    fn close(&mut self) {
+        let aof = &self.shared.status.persistence.aof;
+        aof.log.prepare_page(None);
+        self.shared.hold_every_shard(|_, db| db.turn_journal_page(false));
+        aof.log.wait_for_page();
+        aof.set_ordering(false);
+        aof.state().is_live = false;
+        (self.live, self.current) = (None, None);
+    }
+}

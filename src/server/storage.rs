@@ -1,0 +1,210 @@
+//! The threads that keep the data on disk.
+//!
+//! | Thread | Work |
+//! |---|---|
+//! | `storage` | Writes snapshots. It never waits for a core, so a core may wait for it |
+//! | `keeper` | Loads at start-up, and then applies the save rules and runs rewrites |
+//! | `journal` | Syncs the append-only file, and lets out the replies that waited for that |
+
+use super::replay;
+use super::rewrite::Rewriter;
+use super::shared::Shared;
+use crate::base::log;
+use crate::commands::admission::Restrictions;
+use crate::commands::status::Counter;
+use crate::commands::{Host, saving};
+use crate::config::Config;
+use crate::keyspace::{Db, Shard};
+use crate::persistence::aof::Manifest;
+use crate::persistence::{self, Disk};
+use crate::scripting;
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, Builder};
+use std::time::{Duration, Instant};
+
+const RULE_INTERVAL: Duration = Duration::from_millis(200);
+const SYNC_INTERVAL: Duration = Duration::from_secs(1);
+/// Clients are left in the listening queue for this long, so that a short load shows no -LOADING.
+const QUIET_LOAD: Duration = Duration::from_millis(500);
+
+/// Tells whether loading has failed.
+pub struct Storage(mpsc::Receiver<String>);
+
+impl Storage {
+    /// Call it before any client is accepted.
+    pub fn start(shared: &Arc<Shared>, on_ready: fn()) -> io::Result<Self> {
+        let spawn = |name: &str, work: Box<dyn FnOnce(&Shared) + Send>| {
+            let (shared, thread) = (Arc::clone(shared), Builder::new().name(name.into()));
+            // Replay runs scripts.
+            thread.stack_size(scripting::STACK_BYTES).spawn(move || work(&shared))
+        };
+        set_loading(&**shared, true);
+        spawn("storage", Box::new(write_snapshots))?;
+        spawn("journal", Box::new(sync_journal))?;
+        let ((failures, failure), (loaded, wait)) = (mpsc::channel(), mpsc::channel::<()>());
+        let keep = move |shared: &Shared| match load(shared) {
+            Ok(rewriter) => {
+                set_loading(shared, false);
+                on_ready();
+                drop(loaded);
+                keep(shared, rewriter);
+            }
+            Err(cause) => {
+                _ = failures.send(cause);
+                shared.shut_down();
+            }
+        };
+        let keeper = spawn("keeper", Box::new(keep))?;
+        shared.status.persistence.keeper.get_or_init(|| keeper.thread().clone());
+        _ = wait.recv_timeout(QUIET_LOAD);
+        Ok(Self(failure))
+    }
+
+    /// Call it when the cores have stopped.
+    pub fn finish(self, shared: &Shared) -> Result<(), String> {
+        shared.status.persistence.cancel();
+        shared.status.persistence.aof.log.catch_up(true);
+        self.0.try_recv().map_or(Ok(()), Err)
+    }
+}
+
+impl Shared {
+    /// Has a core run `work` holding every shard, and waits for the result. No core may call it.
+    pub(super) fn hold_every_shard<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&dyn Host, &mut Db<'_>) -> T + Send + 'static,
+    ) -> T {
+        let (sender, result) = mpsc::channel();
+        self.run_everywhere(Box::new(move |host, db| _ = sender.send(work(host, db))));
+        result.recv().expect("a task is run, unless the process ends first")
+    }
+
+    pub(super) fn restrict_writes(&self) {
+        self.status.restrictions.set(Restrictions::DISK_FAILED, true);
+    }
+}
+
+fn set_loading(host: &dyn Host, is_loading: bool) {
+    host.status().persistence.set_loading(is_loading);
+    host.status().restrictions.set(Restrictions::LOADING, is_loading);
+}
+
+/// Any doubt, such as a link to nowhere, is left for the load to report.
+fn is_present(path: &Path) -> bool {
+    !path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+}
+
+/// Builds the tables apart from the cores, which meanwhile answer -LOADING, and then swaps them in.
+fn load(shared: &Shared) -> Result<Rewriter<'_>, String> {
+    let (config, persistence, start) =
+        (shared.config(), &shared.status.persistence, Instant::now());
+    let mut shards = Vec::from_iter((0..config.shards).map(|at| Shard::new(at, config.databases)));
+    let manifest = config.appendonly.then(|| Manifest::read(&config)).transpose()?;
+    let mut manifest = manifest.filter(|manifest| manifest.parts().next().is_some());
+    let single_file = Some(Path::new(&config.dir).join(&config.appendfilename));
+    let single_file =
+        single_file.filter(|it| config.appendonly && manifest.is_none() && is_present(it));
+    let unwritable = |error| format!("Could not open the append-only file for writing: {error}");
+
+    if let Some(manifest) = &mut manifest {
+        let paths = Vec::from_iter(manifest.parts().map(|part| manifest.path_of(part)));
+        replay::load(shared, &paths, &mut shards)?;
+        resume_journal(shared, manifest).map_err(unwritable)?;
+    } else if single_file.is_some() {
+        replay::load(shared, single_file.as_slice(), &mut shards)?;
+    } else if is_present(&persistence::snapshot_path(&config)) {
+        let loaded = persistence.load(&mut shards, &config, shared.now(), false)?;
+        saving::install_libraries(&loaded.libraries, false)
+            .map_err(|cause| format!("Could not load {}{cause}", config.dbfilename))?;
+    } else if !config.appendonly {
+        return Ok(Rewriter::new(shared, None));
+    }
+
+    let keys: usize = shards.iter().flat_map(|shard| &shard.tables).map(|table| table.len()).sum();
+    let is_journaled = manifest.is_some();
+    shared.hold_every_shard(move |_, db| {
+        let pairs = db.shards_mut().iter_mut().zip(shards);
+        pairs.for_each(|(shard, loaded)| shard.adopt(*loaded, is_journaled));
+    });
+    let seconds = start.elapsed().as_secs_f64();
+    log::notice(format_args!("DB loaded from disk: {keys} keys in {seconds:.3} seconds"));
+
+    let mut rewriter = Rewriter::new(shared, manifest);
+    if config.appendonly && !is_journaled {
+        rewriter.rewrite(&config).map_err(unwritable)?;
+        // If it stays, it is still never read again, now that there is a manifest.
+        _ = single_file.map(std::fs::remove_file);
+    }
+    Ok(rewriter)
+}
+
+fn resume_journal(shared: &Shared, manifest: &mut Manifest) -> io::Result<()> {
+    let file = match manifest.increments.last() {
+        Some(last) => File::options().write(true).open(manifest.path_of(last))?,
+        None => {
+            let (part, file) = manifest.create_increment(0)?;
+            manifest.increments.push(part);
+            manifest.write()?;
+            file
+        }
+    };
+    // What a killed process wrote may not be on the disk yet, and clients are about to read it.
+    file.sync_data()?;
+    let (aof, len) = (&shared.status.persistence.aof, file.metadata()?.len());
+    aof.log.open(file, len);
+    aof.go_live(manifest);
+    aof.set_ordering(true);
+    Ok(())
+}
+
+fn is_save_due(host: &dyn Host, config: &Config) -> bool {
+    let status = host.status();
+    status.persistence.is_due(config, status.total(Counter::Changes), host.now())
+}
+
+fn keep(shared: &Shared, mut rewriter: Rewriter<'_>) {
+    while !shared.is_stopping() {
+        let config = shared.config();
+        if is_save_due(shared, &config) {
+            shared.hold_every_shard(|host, db| {
+                is_save_due(host, &host.config()) && saving::save_in_background(host, db)
+            });
+        }
+        rewriter.catch_up(&config);
+        thread::park_timeout(RULE_INTERVAL);
+    }
+}
+
+fn write_snapshots(shared: &Shared) {
+    let disk = Disk::default();
+    loop {
+        shared.status.persistence.write_next(&disk, || shared.now(), || shared.restrict_writes());
+    }
+}
+
+fn sync_journal(shared: &Shared) {
+    let (persistence, mut last_sync) = (&shared.status.persistence, Instant::now());
+    let (log, restrictions) = (&persistence.aof.log, &shared.status.restrictions);
+    loop {
+        let is_asked = log.wait_for_request(RULE_INTERVAL);
+        let is_due = last_sync.elapsed() + RULE_INTERVAL > SYNC_INTERVAL
+            && persistence.sync_policy(&shared.config()) != "no";
+        if is_asked || is_due {
+            last_sync = Instant::now();
+        }
+        log.catch_up(is_asked || is_due);
+        if log.has_failed() {
+            shared.restrict_writes();
+        } else if restrictions.get().has(Restrictions::DISK_FAILED) && !persistence.has_failed() {
+            // A failure is noted before it restricts, so the second look misses none.
+            restrictions.set(Restrictions::DISK_FAILED, false);
+            if log.has_failed() || persistence.has_failed() {
+                shared.restrict_writes();
+            }
+        }
+        shared.outlet.release(log, |core, message| shared.post(core, message));
+    }
+}

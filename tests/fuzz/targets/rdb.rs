@@ -1,0 +1,34 @@
+//! Any file is read or refused, and passing over a value ends just where building it does.
+
+#![no_main]
+
+use minium::config::Config;
+use minium::rdb::file::{Format, Item, read_item};
+use minium::rdb::{self, Input};
+use std::sync::LazyLock;
+
+static CONFIG: LazyLock<Config> = LazyLock::new(Config::default);
+
+fn read(input: &mut Input<'_>) -> rdb::Result<u64> {
+    let format = Format::read(input)?;
+    loop {
+        match read_item(input)? {
+            Item::Key(head) => {
+                let mut built = *input;
+                let skipped = format.skip_value(input, head.tag);
+                if rdb::decode(&mut built, head.tag, format.dialect, &CONFIG).is_ok() {
+                    assert_eq!((skipped, input.0.len()), (Ok(()), built.0.len()));
+                }
+                skipped?;
+            }
+            Item::End => return format.read_checksum(input),
+            _ => {}
+        }
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    if let Err(fault) = read(&mut Input(input)) {
+        assert!(!fault.to_string().is_empty());
+    }
+});

@@ -1,0 +1,35 @@
+//! A RESTORE payload is refused, or gives a value in proportion to it that can be dumped again.
+
+#![no_main]
+
+use minium::config::Config;
+use minium::rdb::Decoded;
+use minium::rdb::payload::{Payload, of_value, seal};
+use std::sync::LazyLock;
+
+/// LZF expands at most 88 times, and then a byte or two may stand for a member of a table.
+const MOST_BYTES_PER_BYTE: usize = 88 * 64;
+
+static CONFIGS: LazyLock<[Config; 2]> = LazyLock::new(|| {
+    let mut unpacked = Config::default();
+    unpacked.hash_max_listpack_entries = 1;
+    unpacked.set_max_listpack_entries = 1;
+    unpacked.set_max_intset_entries = 1;
+    unpacked.zset_max_listpack_entries = 1;
+    unpacked.list_max_listpack_size = 1;
+    [Config::default(), unpacked]
+});
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let [choices, body @ ..] = input else { return };
+    let config = &CONFIGS[usize::from(choices & 1)];
+    let sealed = seal(body.into(), if choices & 2 == 0 { 12 } else { 80 });
+    _ = Payload::open(&sealed).expect("it was just sealed").libraries();
+    let decoded = Payload::open(&sealed).expect("it was just sealed").value(config);
+    if let Ok(Decoded::Value(value)) = decoded {
+        assert!(value.heap_bytes() <= 4096 + body.len() * MOST_BYTES_PER_BYTE);
+        let again = of_value(Some(&value), &[], config);
+        let again = Payload::open(&again).expect("a good payload").value(config);
+        assert!(matches!(again, Ok(Decoded::Value(again)) if again.kind() == value.kind()));
+    }
+});

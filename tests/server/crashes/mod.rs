@@ -1,0 +1,150 @@
+//! Kills the server under transfers between shards, during saves and rewrites too.
+//! `MINIUM_SEED` replays a run's choices, and `MINIUM_KILLS` sets the length of each test.
+
+use crate::support::data::run;
+use crate::support::{Client, Launch, Server, Value, encode};
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+const ACCOUNTS: u32 = 16;
+const WRITERS: usize = 3;
+const TRANSFER: &str = "redis.call('decrby', KEYS[1], 7) redis.call('incrby', KEYS[2], 7) \
+    return redis.call('incr', KEYS[3])";
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().expect("a number"))
+}
+
+/// Returns how many transfers were acknowledged. Each also adds one to the writer's own counter.
+fn transfer_until_killed(mut client: Client, writer: usize, mut random: fastrand::Rng) -> i64 {
+    let counter = &format!("counter:{writer}");
+    let transfer = || {
+        let [from, to] = &[(); 2].map(|()| format!("account:{}", random.u32(..ACCOUNTS)));
+        let commands: &[&[&str]] = if random.bool() {
+            &[&["EVAL", TRANSFER, "3", from, to, counter]]
+        } else {
+            &[
+                &["MULTI"],
+                &["DECRBY", from, "7"],
+                &["INCRBY", to, "7"],
+                &["INCR", counter],
+                &["EXEC"],
+            ]
+        };
+        client
+            .try_send_raw(Vec::from_iter(commands.iter().flat_map(|words| encode(words))))
+            .ok()?;
+        commands.iter().try_for_each(|_| client.try_read().ok().map(|it| assert!(!it.is_error())))
+    };
+    std::iter::from_fn(transfer).count() as i64
+}
+
+fn read_all(server: &Server, prefix: &str, count: usize) -> Vec<i64> {
+    let keys = Vec::from_iter((0..count).map(|n| format!("{prefix}:{n}"))).join(" ");
+    let number = |value: &Value| if value.is_null() { 0 } else { value.text().parse().unwrap() };
+    server.connect().call(&format!("MGET {keys}")).items().iter().map(number).collect()
+}
+
+/// `after_kill` may take away what the crash would have lost. `keeps_all` says that nothing that
+/// was acknowledged may be.
+fn kill_repeatedly(launch: Launch, chores: &[&str], keeps_all: bool, after_kill: impl Fn(&Server)) {
+    let seed = setting("MINIUM_SEED").unwrap_or_else(|| fastrand::u64(..));
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut server = launch.flags(&["--save", ""]).start();
+    let client = &mut server.connect();
+    for batch in 0..10 {
+        let pairs = Vec::from_iter((0..500).map(|n| format!("filler:{batch}:{n} {n}")));
+        run(client, &format!("MSET {}", pairs.join(" ")));
+    }
+    run(client, "SAVE");
+    for kill in 0..setting("MINIUM_KILLS").unwrap_or(8) {
+        let before = read_all(&server, "counter", WRITERS);
+        let acknowledged = std::thread::scope(|scope| {
+            let writers: [_; WRITERS] = std::array::from_fn(|writer| {
+                let (client, random) = (server.connect(), random.fork());
+                scope.spawn(move || transfer_until_killed(client, writer, random))
+            });
+            for _ in 0..random.u32(1..4) {
+                server.connect().call(random.choice(chores).expect("a chore"));
+                std::thread::sleep(Duration::from_micros(random.u64(..40_000)));
+            }
+            server.crash();
+            writers.map(|writer| writer.join().unwrap())
+        });
+        after_kill(&server);
+        server.crash_and_restart();
+        let context = format!("MINIUM_SEED={seed}, kill {kill}");
+        let balances = read_all(&server, "account", ACCOUNTS as usize);
+        assert_eq!(balances.iter().sum::<i64>(), 0, "{context}: a transfer was torn");
+        assert_eq!(server.connect().call("KEYS filler:*").items().len(), 5000, "{context}");
+        for (writer, after) in read_all(&server, "counter", WRITERS).into_iter().enumerate() {
+            let least = if keeps_all { acknowledged[writer] } else { 0 };
+            let kept = after - before[writer];
+            assert!(
+                (least..=acknowledged[writer] + 1).contains(&kept),
+                "{context}: {kept} of {least}"
+            );
+        }
+    }
+    assert!(read_all(&server, "counter", WRITERS).iter().any(|&count| count > 0));
+}
+
+const CHORES: &[&str] = &["PING", "BGSAVE", "BGREWRITEAOF", "BGREWRITEAOF", "SAVE"];
+
+#[test]
+fn a_snapshot_never_holds_half_a_transfer() {
+    kill_repeatedly(Launch::minium(4), &["BGSAVE", "BGSAVE", "SAVE"], false, |_| {});
+}
+
+#[test]
+fn a_killed_process_loses_no_acknowledged_write() {
+    kill_repeatedly(Launch::minium(4).flags(&["--appendonly", "yes"]), CHORES, true, |_| {});
+}
+
+#[test]
+fn with_always_a_power_cut_loses_none_either() {
+    let (scratch, source) =
+        (tempfile::tempdir().unwrap(), "tests/server/crashes/simulated_disk.rs");
+    let (library, synced) = (scratch.path().join("disk.so"), scratch.path().join("synced"));
+    fs::create_dir(&synced).unwrap();
+    let mut rustc = Command::new("rustc");
+    rustc.args(["--edition=2024", "--crate-type=cdylib", source, "-o"]).arg(&library);
+    assert!(rustc.env("SYNCED", &synced).status().expect("rustc on PATH").success());
+    let launch = Launch::minium(4).flags(&["--appendonly", "yes", "--appendfsync", "always"]);
+    let launch = launch.under(&["env", &format!("LD_PRELOAD={}", library.display())]);
+    kill_repeatedly(launch, CHORES, true, |server| {
+        cut_power(&synced, &server.dir().join("appendonlydir"))
+    });
+}
+
+/// Puts `directory` back as it was when last synced, with each file cut to its last synced size.
+fn cut_power(synced: &Path, directory: &Path) {
+    let pair = |line: &str| {
+        let (inode, size) = line.split_once(' ').expect("two numbers");
+        (inode.parse().unwrap(), size.parse().unwrap())
+    };
+    let sizes: HashMap<u64, u64> =
+        fs::read_to_string(synced.join("sizes")).unwrap().lines().map(pair).collect();
+    let paths = |of: &Path| fs::read_dir(of).unwrap().map(|entry| entry.unwrap().path());
+    let is_listing = |path: &std::path::PathBuf| path.is_dir() && !path.ends_with("draft");
+    let listing = paths(synced).filter(is_listing).max().expect("a synced directory");
+    fs::remove_dir_all(directory).unwrap();
+    fs::rename(listing, directory).unwrap();
+    paths(synced).filter(|path| path.is_dir()).for_each(|path| fs::remove_dir_all(path).unwrap());
+
+    // What is left is on the disk, and is the next cut's starting point.
+    let (mut kept, start) = (String::new(), synced.join("listing-000000"));
+    fs::create_dir(&start).unwrap();
+    for path in paths(directory) {
+        let about = path.metadata().unwrap();
+        let size = sizes.get(&about.ino()).map_or(0, |&size| size.min(about.len()));
+        File::options().write(true).open(&path).unwrap().set_len(size).unwrap();
+        fs::hard_link(&path, start.join(path.file_name().unwrap())).unwrap();
+        kept += &format!("{} {size}\n", about.ino());
+    }
+    fs::write(synced.join("sizes"), kept).unwrap();
+}
