@@ -83,6 +83,11 @@ impl<'a> Caller<'a> {
         self.host
     }
 
+    #[inline]
+    pub fn restrictions(&self) -> Restrictions {
+        self.status.restrictions.get()
+    }
+
     pub fn card(&self) -> &'a Arc<Card> {
         self.card.expect("a request is running")
     }
@@ -177,7 +182,7 @@ impl<'a> Caller<'a> {
         has_run: bool,
     ) {
         let is_script = matches!(command.run, Run::Script(_));
-        if is_script != has_run && self.status.restrictions.get().has(Restrictions::MONITORED) {
+        if is_script != has_run && self.restrictions().has(Restrictions::MONITORED) {
             let client = matches!(self.source, Source::Exec).then(|| &**self.card());
             self.status.show_monitors(command, words, (db.index(), client), self.pushes);
         }

@@ -7,6 +7,7 @@ use crate::config::Config;
 use crate::rdb::payload;
 use crate::value::Value;
 use crate::value::stream::{Delivery, Group, Id, Stream};
+use std::collections::BTreeSet;
 
 const ELEMENTS_PER_COMMAND: usize = 64;
 /// About how much of a large value's memory one slice covers.
@@ -18,6 +19,8 @@ pub struct Rebuild {
     /// An index, an offset or a scan cursor.
     cursor: u64,
     next_entry: Id,
+    /// Pending entries that are gone from their stream. XCLAIM needs a stand-in for each.
+    gone: Vec<Id>,
 }
 
 /// Gathers elements into commands that all start alike.
@@ -66,7 +69,9 @@ pub fn id_text(id: Id) -> Vec<u8> {
 
 impl Rebuild {
     pub fn of(record: &Record) -> Self {
-        Self { slices: record.footprint().div_ceil(SLICE_BYTES), cursor: 0, next_entry: Id::ZERO }
+        let gone = record.collection().map_or(Vec::new(), pending_but_gone);
+        let slices = record.footprint().div_ceil(SLICE_BYTES);
+        Self { slices, cursor: 0, next_entry: Id::ZERO, gone }
     }
 
     /// Writes whole commands, and says whether they were the last.
@@ -139,7 +144,15 @@ impl Rebuild {
     ) -> bool {
         let log = stream.log();
         let mut entries = log.range(self.next_entry, Id::MAX);
+        let mut stand_in_before = |out: &mut Vec<u8>, bound: Option<Id>| {
+            let is_due = |id: &&Id| bound.is_none_or(|bound| **id < bound);
+            for &id in self.gone[self.cursor as usize..].iter().take_while(is_due) {
+                write_command(out, &[b"XADD", key, &id_text(id), b"", b""], &[]);
+                self.cursor += 1;
+            }
+        };
         for entry in entries.by_ref().take(count) {
+            stand_in_before(out, Some(entry.id));
             let words = Vec::from_iter(entry.fields().flat_map(|(name, value)| [name, value]));
             write_command(out, &[b"XADD", key, &id_text(entry.id)], &words);
         }
@@ -147,15 +160,12 @@ impl Rebuild {
             self.next_entry = next.id;
             return false;
         }
+        stand_in_before(out, None);
         if log.is_empty() {
             // Only a group can make an empty stream without giving it a last ID.
             write_command(out, &[b"XGROUP", b"CREATE", key, b"-", b"0", b"MKSTREAM"], &[]);
             write_command(out, &[b"XGROUP", b"DESTROY", key, b"-"], &[]);
         }
-        let (last, deleted) = (id_text(log.last_id), id_text(log.max_deleted_id));
-        let added = text(log.entries_added.clamp(log.len() as u64, i64::MAX as u64));
-        let counters: [&[u8]; _] = [b"ENTRIESADDED", &added, b"MAXDELETEDID", &deleted];
-        write_command(out, &[b"XSETID", key, &last], &counters);
         for (name, group) in stream.groups() {
             let mut write = |words: &[&[u8]]| write_command(out, words, &[]);
             write_progress(b"CREATE", key, name, group, &mut write);
@@ -166,8 +176,28 @@ impl Rebuild {
                 write_claim(key, name, group, (id, delivery), &mut write);
             }
         }
+        // Trimming, unlike XDEL, leaves no trace in the greatest deleted ID.
+        let first = log.first().map_or(Id::MAX, |entry| entry.id);
+        for &id in self.gone.iter().filter(|&&id| id > first) {
+            write_command(out, &[b"XDEL", key, &id_text(id)], &[]);
+        }
+        if !self.gone.is_empty() {
+            write_command(out, &[b"XTRIM", key, b"MAXLEN", &text(log.len())], &[]);
+        }
+        let (last, deleted) = (id_text(log.last_id), id_text(log.max_deleted_id));
+        let added = text(log.entries_added.clamp(log.len() as u64, i64::MAX as u64));
+        let counters: [&[u8]; _] = [b"ENTRIESADDED", &added, b"MAXDELETEDID", &deleted];
+        write_command(out, &[b"XSETID", key, &last], &counters);
         true
     }
+}
+
+/// In order of ID.
+fn pending_but_gone(stream: &Stream) -> Vec<Id> {
+    let log = stream.log();
+    let pending = stream.groups().flat_map(|(_, group)| group.pending().keys().copied());
+    let gone = pending.filter(|&id| id > Id::ZERO && id <= log.last_id && log.get(id).is_none());
+    BTreeSet::from_iter(gone).into_iter().collect()
 }
 
 /// The XGROUP `subcommand` that puts a group where it is.

@@ -2,6 +2,7 @@
 
 use super::slow::Slow;
 use crate::base::log;
+use crate::commands::admission::Restrictions;
 use crate::commands::prelude::*;
 use crate::commands::stats::meter;
 use crate::commands::table::{self, flags::COMMAND_FLAGS};
@@ -57,6 +58,9 @@ impl Invocation<'_> {
                 "ERR Can not execute a script with write flag using *_ro command.",
             ));
         }
+        if declares_writes == Some(true) {
+            check_disk(caller, db)?;
+        }
         let allows_oom = self.flags.is_some_and(|flags| flags.has(Flags::ALLOW_OOM));
         let lacks_memory = !allows_oom && eviction::is_full(db.config());
         if lacks_memory && declares_writes == Some(true) {
@@ -98,6 +102,7 @@ impl Running<'_, '_, '_> {
         }
         // Once it has written it is never refused memory, which would leave its work half done.
         if writes && !self.has_written && self.caller.may_call(command, words) {
+            check_disk(self.caller, self.db)?;
             if self.lacks_memory && command.needs_memory() {
                 return Err(Error::OUT_OF_MEMORY);
             }
@@ -119,6 +124,12 @@ impl Running<'_, '_, '_> {
         ));
         Slow::list(kind, name, args, started, self.has_written)
     }
+}
+
+#[inline]
+fn check_disk(caller: &Caller<'_>, db: &Db<'_>) -> Outcome {
+    let has_failed = caller.restrictions().has(Restrictions::DISK_FAILED);
+    if has_failed { durability::check_disk(caller.host(), db.config()) } else { Ok(()) }
 }
 
 #[cold]

@@ -119,6 +119,8 @@ fn evict_for_a_slice(db: &mut Db<'_>, cause: Cause) {
         (Cause::Write, [only]) if !board::is_turn_of(only.index, config, now) => 0,
         _ => usize::MAX,
     };
+    // A debt that outgrows what one slice pays back would otherwise never be caught up with.
+    let slices = if let Cause::Overdraft(bytes) = cause { 1 + (bytes >> 18).min(31) } else { 1 };
     loop {
         // What eviction itself allocates, such as notifications, must not call for more of it.
         wanted = wanted.min(shortfall(config));
@@ -127,7 +129,7 @@ fn evict_for_a_slice(db: &mut Db<'_>, cause: Cause) {
             break;
         };
         evict_from(db, shard, bar, &mut wanted);
-        if start.elapsed() > slice(config) {
+        if start.elapsed() > slice(config).saturating_mul(slices as u32) {
             break;
         }
     }

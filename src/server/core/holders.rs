@@ -56,6 +56,7 @@ impl Core<'_> {
 
     #[inline(never)]
     fn measure_listed(&mut self) {
+        let mut has_grown = false;
         for _ in 0..self.holders.buffered.len().min(MOST_REVISITED_IN_A_TURN) {
             let Some(token) = self.holders.buffered.pop_front() else { break };
             // The token may have gone to another connection.
@@ -63,10 +64,9 @@ impl Core<'_> {
                 && std::mem::take(&mut connection.listing.is_buffered)
             {
                 let state = connection.session.card.memory.held().state;
-                self.measure(token, state);
+                has_grown |= self.measure(token, state);
             }
         }
-        let mut has_grown = false;
         while let Some(token) = self.holders.grown.pop() {
             let Some(Connection { listing, session, .. }) = self.connections.get_mut(token) else {
                 continue;
