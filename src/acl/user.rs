@@ -100,15 +100,18 @@ impl User {
 
     /// This user after `words`, each a rule or a piece of a selector in parentheses.
     pub fn with(&self, words: &[impl AsRef<[u8]>], grammar: Grammar<'_>) -> Result<Self, BadRule> {
-        let (mut rights, mut position) = (self.rights.clone(), 0);
+        let (mut rules, mut position) = (Vec::new(), 0);
+        let bad = |rule: &[u8], position, cause| BadRule { rule: rule.to_vec(), position, cause };
         while let Some(first) = words.get(position).map(AsRef::as_ref) {
-            let bad = |rule: &[u8], cause| BadRule { rule: rule.to_vec(), position, cause };
             let pieces = words[position..].iter().map(AsRef::as_ref);
             let last = pieces.clone().position(|it| !first.starts_with(b"(") || it.ends_with(b")"));
-            let len = 1 + last.ok_or_else(|| bad(first, Cause::UnmatchedParenthesis))?;
-            let rule = pieces.take(len).collect::<Vec<_>>().join(&b' ');
-            rights.apply(&rule, grammar).map_err(|cause| bad(&rule, cause))?;
+            let len = 1 + last.ok_or_else(|| bad(first, position, Cause::UnmatchedParenthesis))?;
+            rules.push((position, pieces.take(len).collect::<Vec<_>>().join(&b' ')));
             position += len;
+        }
+        let mut rights = self.rights.clone();
+        for (position, rule) in rules {
+            rights.apply(&rule, grammar).map_err(|cause| bad(&rule, position, cause))?;
         }
         let is_unrestricted = rights.selectors().any(|selector| {
             let Selector { commands, keys, channels } = selector;

@@ -19,7 +19,10 @@ pub const COMMANDS: &[&[Command]] = &[&[
         subscribe(client, Pattern, args, reply)
     })
     .about("2.0.0", "Listens to the channels that match patterns."),
-    Command::on_server("ssubscribe", -2, SUBSCRIBES, |client, _, args, reply| {
+    Command::on_server("ssubscribe", -2, SUBSCRIBES, |client, db, args, reply| {
+        if db.effects.is_nested {
+            return Err(Error::Fixed("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client"));
+        }
         subscribe(client, Sharded, args, reply)
     })
     .keys(SHARDED_CHANNELS)

@@ -24,7 +24,7 @@ fn generate(pick: &Picker) -> Command {
         9..=10 => command!["HSET", format!("sort:h{}", id()), "f", element(pick)],
         11 => command!["DEL", format!("sort:{}{}", pick.one_of(&["w", "h"]), id())],
         12 => command!["SORT", "sort:missing", limit(pick), "GET", "#", "DESC", "BY", "sort:w*"],
-        13 => command!["SORT", pick.key_of("string")],
+        13 => command!["SET", "sort:text", "a"].then(command!["SORT", "sort:text"]),
         // After any float that was out of range, Redis's SORT fails until it has read a good one.
         // It also turns a sorted set into a skiplist, so it gets a copy.
         _ => command!["ZADD", "sort:missing", "XX", 0.5, "m"]

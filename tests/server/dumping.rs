@@ -123,7 +123,7 @@ fn a_payload_that_lies_is_refused_and_changes_nothing() {
 
 #[test]
 fn whatever_a_mutated_payload_restores_can_be_read_and_dumped() {
-    let seed = fastrand::u64(..);
+    let seed = crate::support::seed();
     println!("seed {seed}");
     let (server, mut random) = (Server::with_shards(1), fastrand::Rng::with_seed(seed));
     let client = &mut server.connect();

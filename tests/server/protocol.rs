@@ -66,7 +66,7 @@ fn a_malformed_request_is_answered_in_order_and_closes_its_connection_alone() {
 
 #[test]
 fn random_bytes_never_stop_the_server() {
-    let seed = fastrand::u64(..);
+    let seed = crate::support::seed();
     println!("seed {seed}");
     let mut random = fastrand::Rng::with_seed(seed);
     let valid = [encode(&["MSET", "a", "1", "b", "2"]), b"GET 'a'\r\n".to_vec()].concat().repeat(3);

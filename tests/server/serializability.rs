@@ -170,7 +170,8 @@ fn first_unorderable(nodes: usize, edges: &[(usize, usize)]) -> Option<usize> {
 
 #[test]
 fn concurrent_histories_are_strictly_serializable() {
-    let (server, seed, clock) = (Server::with_shards(4), fastrand::u64(..), &AtomicUsize::new(0));
+    let (server, seed, clock) =
+        (Server::with_shards(4), crate::support::seed(), &AtomicUsize::new(0));
     let histories: Vec<_> = std::thread::scope(|scope| {
         let start = |client| {
             let connection = server.connect();

@@ -83,7 +83,7 @@ fn values_larger_than_any_buffer_are_saved_whole() {
 #[test]
 fn a_background_save_is_one_instant_whatever_follows_it() {
     for shards in [1, 4] {
-        let (seed, server) = (fastrand::u64(..), Server::with_flags(shards, DEBUG));
+        let (seed, server) = (crate::support::seed(), Server::with_flags(shards, DEBUG));
         let (client, random) = (&mut server.connect(), &mut fastrand::Rng::with_seed(seed));
         for upheaval in ["PING", "SWAPDB 0 9", "FLUSHDB", "PING"] {
             client.pipeline(&["SELECT 9", "FLUSHDB", "SELECT 0", "FLUSHDB"]);

@@ -56,3 +56,13 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(5));
     }
 }
+
+pub fn number_from_environment(name: &str) -> Option<u64> {
+    let text = std::env::var(name).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+/// Every run tries the same cases, unless `MINIUM_SEED` asks for others.
+pub fn seed() -> u64 {
+    number_from_environment("MINIUM_SEED").unwrap_or(1)
+}

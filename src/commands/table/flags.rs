@@ -115,6 +115,10 @@ pub const fn with_implied_categories(mut flags: u64) -> u64 {
         }
         index += 1;
     }
+    // What a script reads is judged command by command.
+    if flags & const { COMMAND_FLAGS.parse("@scripting") } != 0 {
+        flags &= !const { COMMAND_FLAGS.parse("@read") };
+    }
     if flags & const { COMMAND_FLAGS.parse("fast") } == 0 {
         flags | const { COMMAND_FLAGS.parse("@slow") }
     } else {

@@ -1,5 +1,5 @@
 //! Sends the same random commands to minium and to stock Redis, and compares every reply and the
-//! data. `MINIUM_SEED` replays a run, and `MINIUM_COMMANDS` sets the length of each of its rounds.
+//! data. `MINIUM_SEED` picks other commands, and `MINIUM_COMMANDS` sets the length of each of its rounds.
 
 mod command;
 mod pair;
@@ -10,6 +10,8 @@ pub use pair::Pair;
 pub use picker::Picker;
 
 pub use crate::command;
+use crate::support::number_from_environment;
+pub use crate::support::seed;
 use crate::support::{Client, Value};
 
 /// How far apart, in milliseconds, the two servers may run one command.
@@ -25,15 +27,6 @@ pub struct Family {
     /// Each of these gets rounds of its own, after those on the default configuration.
     pub settings: &'static [Settings],
     pub generate: fn(&Picker) -> Command,
-}
-
-fn number_from_environment(name: &str) -> Option<u64> {
-    let text = std::env::var(name).ok()?;
-    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
-}
-
-pub fn seed() -> u64 {
-    number_from_environment("MINIUM_SEED").unwrap_or_else(|| fastrand::u64(..))
 }
 
 pub fn commands_per_round() -> u64 {

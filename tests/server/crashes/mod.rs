@@ -1,8 +1,8 @@
 //! Kills the server under transfers between shards, during saves and rewrites too.
-//! `MINIUM_SEED` replays a run's choices, and `MINIUM_KILLS` sets the length of each test.
+//! `MINIUM_SEED` picks other choices, and `MINIUM_KILLS` sets the length of each test.
 
 use crate::support::data::run;
-use crate::support::{Client, Launch, Server, Value, encode};
+use crate::support::{Client, Launch, Server, Value, encode, number_from_environment};
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -14,10 +14,6 @@ const ACCOUNTS: u32 = 16;
 const WRITERS: usize = 3;
 const TRANSFER: &str = "redis.call('decrby', KEYS[1], 7) redis.call('incrby', KEYS[2], 7) \
     return redis.call('incr', KEYS[3])";
-
-fn setting(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|text| text.parse().expect("a number"))
-}
 
 /// Returns how many transfers were acknowledged. Each also adds one to the writer's own counter.
 fn transfer_until_killed(mut client: Client, writer: usize, mut random: fastrand::Rng) -> i64 {
@@ -52,7 +48,7 @@ fn read_all(server: &Server, prefix: &str, count: usize) -> Vec<i64> {
 /// `after_kill` may take away what the crash would have lost. `keeps_all` says that nothing that
 /// was acknowledged may be.
 fn kill_repeatedly(launch: Launch, chores: &[&str], keeps_all: bool, after_kill: impl Fn(&Server)) {
-    let seed = setting("MINIUM_SEED").unwrap_or_else(|| fastrand::u64(..));
+    let seed = crate::support::seed();
     let mut random = fastrand::Rng::with_seed(seed);
     let mut server = launch.flags(&["--save", ""]).start();
     let client = &mut server.connect();
@@ -61,7 +57,7 @@ fn kill_repeatedly(launch: Launch, chores: &[&str], keeps_all: bool, after_kill:
         run(client, &format!("MSET {}", pairs.join(" ")));
     }
     run(client, "SAVE");
-    for kill in 0..setting("MINIUM_KILLS").unwrap_or(8) {
+    for kill in 0..number_from_environment("MINIUM_KILLS").unwrap_or(8) {
         let before = read_all(&server, "counter", WRITERS);
         let acknowledged = std::thread::scope(|scope| {
             let writers: [_; WRITERS] = std::array::from_fn(|writer| {
