@@ -1,5 +1,8 @@
 //! Redis's patterns: `*`, `?`, `[a-z]`, `[^a]` and `\` to escape.
 
+/// A pattern that needs more stars than this to match does not, as in Redis.
+const MOST_STARS: usize = 1000;
+
 pub fn matches(pattern: &[u8], text: &[u8]) -> bool {
     // As in Redis, not even a star matches the empty string.
     if text.is_empty() {
@@ -7,11 +10,15 @@ pub fn matches(pattern: &[u8], text: &[u8]) -> bool {
     }
     let (mut pattern, mut text) = (pattern, text);
     // Only the latest star ever needs to take more, so the work is never exponential.
-    let mut latest_star = None;
+    let (mut latest_star, mut stars) = (None, 0);
     loop {
         if let [b'*', rest @ ..] = pattern {
             if rest.is_empty() {
                 return true;
+            }
+            stars += usize::from(rest[0] != b'*');
+            if stars > MOST_STARS {
+                return false;
             }
             (pattern, latest_star) = (rest, Some((rest, text)));
         } else if let [byte, rest_of_text @ ..] = text
@@ -86,6 +93,8 @@ mod tests {
 
     #[test]
     fn many_stars_do_not_multiply_the_work() {
-        assert!(!matches(format!("{}b", "a*".repeat(5000)).as_bytes(), &[b'a'; 10_000]));
+        assert!(!matches(format!("{}b", "a*".repeat(900)).as_bytes(), &[b'a'; 10_000]));
+        assert!(matches("*?".repeat(1000).as_bytes(), &[b'a'; 10_000]));
+        assert!(!matches("*?".repeat(1001).as_bytes(), &[b'a'; 10_000]));
     }
 }

@@ -128,15 +128,15 @@ pub fn repeat_picks(
     mut pick: impl FnMut(&mut Reply),
 ) -> Outcome {
     let start: Mark = reply.mark();
-    let output_limit = config.client_output_buffer_limit.normal.hard;
-    if output_limit == 0 && count > MOST_REPEATED_PICKS {
+    let output_limit = config.client_output_buffer_limit.normal;
+    if output_limit.hard == 0 && count > MOST_REPEATED_PICKS {
         return Err(Error::OUT_OF_RANGE);
     }
     for _ in 0..count {
         pick(reply);
         match reply.len_since(start) {
             // The connection is about to be closed for this, so nobody will see the rest.
-            len if output_limit > 0 && len > output_limit => break,
+            len if len > output_limit.most_bytes() => break,
             len if len > LONGEST_REPEATED_REPLY => return Err(Error::OUT_OF_RANGE),
             _ => {}
         }

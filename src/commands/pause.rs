@@ -2,7 +2,7 @@
 
 use super::admission::Restrictions;
 use super::table::{Command, Run, flags::COMMAND_FLAGS};
-use super::{Host, Session};
+use super::{Host, Session, scripts};
 use crate::config::{Config, Pause};
 use crate::keyspace::Db;
 
@@ -16,10 +16,10 @@ pub fn holds_back(pause: Pause, session: &Session, command: &Command, words: &[&
 }
 
 /// Whether a replica could hear of the command.
-pub fn may_replicate(command: &Command, _words: &[&[u8]]) -> bool {
+pub fn may_replicate(command: &Command, words: &[&[u8]]) -> bool {
     command.flags & const { COMMAND_FLAGS.parse("write") } != 0
         || matches!(command.name, "pfcount" | "publish" | "spublish")
-        || matches!(command.run, Run::Script(_)) && !command.name.ends_with("_ro")
+        || matches!(command.run, Run::Script(_)) && scripts::may_write(command, words)
 }
 
 /// Changes the pause. `db` holds every shard.

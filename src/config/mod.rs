@@ -69,7 +69,7 @@ impl Config {
     /// These settings with the changes of a CONFIG SET, or its error.
     pub fn with(&self, changes: &[[&[u8]; 2]], is_local_client: bool) -> Result<Self, String> {
         let mut directives: Vec<&Directive> = Vec::new();
-        for [name, _] in changes {
+        for [name, value] in changes {
             let name_as_text = String::from_utf8_lossy(name);
             let unknown = || {
                 format!(
@@ -78,7 +78,9 @@ impl Config {
             };
             let directive = find(name).ok_or_else(unknown)?;
             let cause = match directive.change {
-                Change::AtStart => "can't set immutable config",
+                Change::AtStart if !self.is_own_and_equal(directive, value) => {
+                    "can't set immutable config"
+                }
                 Change::Protected if !self.enable_protected_configs.admits(is_local_client) => {
                     "can't set protected config"
                 }
@@ -101,6 +103,12 @@ impl Config {
             directive.apply(&mut config, &[value]).map_err(failure)?;
         }
         Ok(config)
+    }
+
+    /// Tools that write back all that CONFIG GET gave know to skip only Redis's fixed directives.
+    fn is_own_and_equal(&self, directive: &Directive, value: &[u8]) -> bool {
+        matches!(&*directive.name(), "shards" | "io-driver" | "metrics-port" | "metrics-bind")
+            && directive.value(self) == value
     }
 
     /// A line for each directive that was changed from its default to no effect.

@@ -80,6 +80,17 @@ pub struct OutputLimit {
     pub soft_seconds: usize,
 }
 
+impl OutputLimit {
+    /// As in Redis, this much of a connection's output never counts.
+    pub const FREE_BYTES: usize = 16 << 10;
+
+    /// How much output reaches the hard limit.
+    #[inline]
+    pub fn most_bytes(&self) -> usize {
+        if self.hard == 0 { usize::MAX } else { self.hard.saturating_add(Self::FREE_BYTES) }
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct OutputLimits {
     pub normal: OutputLimit,

@@ -54,6 +54,10 @@ pub fn of_script(source: &[u8]) -> Result<(Option<Flags>, &[u8]), Failure> {
     Ok((Some(flags), code))
 }
 
+pub fn flags_of_script(source: &[u8]) -> Option<Flags> {
+    of_script(source).ok()?.0
+}
+
 /// A library's name and its code.
 pub fn of_library(source: &[u8]) -> Result<(String, &[u8]), Failure> {
     if !source.starts_with(b"#!") {

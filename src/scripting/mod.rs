@@ -19,7 +19,7 @@ mod lua;
 pub mod reach;
 mod sandbox;
 
-pub use header::Flags;
+pub use header::{Flags, flags_of_script};
 
 use crate::resp::Reply;
 

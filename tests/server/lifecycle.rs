@@ -124,3 +124,10 @@ fn the_default_driver_is_io_uring_where_the_host_allows_it() {
     let expected = if host_allows_io_uring() { "io_uring" } else { "epoll" };
     assert_eq!(Server::with_shards(2).connect().info("multiplexing_api"), expected);
 }
+
+#[test]
+fn the_shard_count_can_be_set_only_to_what_it_is() {
+    let server = Server::with_shards(2);
+    server.connect().check("CONFIG SET shards 2", "+OK\r\n");
+    assert!(server.connect().call("CONFIG SET shards 3").text().contains("immutable"));
+}

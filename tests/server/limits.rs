@@ -127,3 +127,12 @@ fn the_usual_memlock_limit_is_enough() {
         |server| server.connect().check("MSET a 1 b 2 c 3", "+OK\r\n"),
     );
 }
+
+#[test]
+fn a_short_reply_never_counts_against_the_output_limit() {
+    let server = Server::with_shards(1);
+    let mut client = server.connect();
+    client.call_args(&["CONFIG", "SET", "client-output-buffer-limit", "normal 10 0 0"]);
+    client.pipeline(&["SADD set member", "SET k v"]);
+    assert_eq!(client.call("SRANDMEMBER set -1000").items().len(), 1000);
+}

@@ -111,6 +111,7 @@ fn a_write_pause_holds_back_writes_and_expiry_but_not_reads() {
         eventually("the key lapses", || admin.call("GET brief").is_null());
         writer.expect_silence();
         admin.check("DBSIZE", ":1\r\n");
+        assert_eq!(admin.call_args(&["EVAL", "#!lua flags=no-writes\nreturn 7", "0"]).integer(), 7);
         admin.check("CLIENT UNPAUSE", "+OK\r\n");
         writer.expect("+OK\r\n$1\r\nv\r\n");
         eventually("expiry resumes", || admin.info("expired_keys") == "1");

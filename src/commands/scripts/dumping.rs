@@ -32,7 +32,13 @@ pub fn restore(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut
         Fault::UnknownType(_) => Error::Fixed("ERR given type is not a function"),
         _ => Error::Fixed("ERR Failed loading library payload"),
     })?;
-    functions::load(&sources, policy)?;
+    // Unlike FUNCTION LOAD, this names a library that is in the way without quotes.
+    functions::load(&sources, policy).map_err(|mut failure| {
+        if failure.text.starts_with(b"ERR Library '") {
+            failure.text.retain(|&byte| byte != b'\'');
+        }
+        failure
+    })?;
     db.effects.tally.changes += 1;
     reply.ok();
     Ok(())

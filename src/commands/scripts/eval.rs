@@ -58,7 +58,7 @@ pub const COMMANDS: &[Command] = &[
     .about("2.6.0", "Manages the script cache."),
 ];
 
-fn find(by: By, word: &[u8]) -> Option<Handle> {
+pub(super) fn find(by: By, word: &[u8]) -> Option<Handle> {
     cache::find(by, word, hash(word))
 }
 

@@ -135,10 +135,7 @@ impl<'a> Executor<'a> {
         ops: &[Op],
         admits: impl Fn(&mut Self, &Op) -> bool,
     ) {
-        let limit = match self.db.config().client_output_buffer_limit.normal.hard {
-            0 => usize::MAX,
-            limit => limit,
-        };
+        let limit = self.db.config().client_output_buffer_limit.normal.most_bytes();
         self.output.ends.reserve(ops.len());
         if ops.len() > 1 {
             for step in 0..STEPS {

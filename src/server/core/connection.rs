@@ -6,7 +6,7 @@ use crate::acl::Login;
 use crate::base::{UnixMs, log};
 use crate::commands::status::Counter;
 use crate::commands::{Card, Origin, Session};
-use crate::config::Config;
+use crate::config::{Config, OutputLimit};
 use crate::keyspace::waiters::{Owner, Waiter};
 use crate::net::{Stream, Token};
 use crate::resp::{Inbox, ProtocolError};
@@ -247,7 +247,8 @@ impl Core<'_> {
         if limit.hard == 0 && limit.soft == 0 {
             return;
         }
-        let (unsent, now) = (self.driver.unsent(token), self.time.unix());
+        let unsent = self.driver.unsent(token).saturating_sub(OutputLimit::FREE_BYTES);
+        let now = self.time.unix();
         let since = &mut self.connections[token].over_soft_limit_since;
         *since = (limit.soft > 0 && unsent >= limit.soft).then(|| since.unwrap_or(now));
         self.timers.has_soft_overrun |= since.is_some();
