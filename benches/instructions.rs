@@ -2,16 +2,18 @@
 //! request bytes to reply bytes. Counts do not depend on how busy the machine is.
 //!
 //! ```text
-//! cargo bench --bench instructions                 fails on a rise of more than 3%
-//! cargo bench --bench instructions -- --update     rewrites benches/instructions.tsv
+//! cargo test --bench instructions                 fails on a rise of more than 3%
+//! cargo test --bench instructions -- --update     rewrites benches/instructions.tsv
 //! ```
+//!
+//! It builds the release server itself. `cargo bench` would optimise everything a second time.
 
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../tests/support/mod.rs"]
 mod support;
 
 use std::collections::HashMap;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use support::{Client, Launch};
 
 const BASELINE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/instructions.tsv");
@@ -60,6 +62,12 @@ fn send_all(client: &mut Client, request: &str) {
     }
 }
 
+fn build_release() -> &'static str {
+    let build = Command::new(env!("CARGO")).args(["build", "--release", "--workspace"]).status();
+    assert!(build.expect("cargo").success());
+    concat!(env!("CARGO_TARGET_TMPDIR"), "/../release/minium")
+}
+
 /// Instructions for each request of each row.
 fn measure() -> Vec<f64> {
     // Callgrind writes out its count, and starts again, whenever the server runs ECHO.
@@ -70,7 +78,8 @@ fn measure() -> Vec<f64> {
         "--dump-before=*handshake::echo*",
     ];
     // Valgrind cannot follow the kernel's writes to an io_uring.
-    let server = Launch::minium(1).under(&callgrind).flags(&["--io-driver", "epoll"]).start();
+    let flags = ["--shards", "1", "--io-driver", "epoll", "--save", ""];
+    let server = Launch::of(build_release()).under(&callgrind).flags(&flags).start();
     let (mut plain, mut guarded) = (server.connect(), server.connect());
     plain.check("ACL SETUSER app on >secret ~session:* ~key:* +@all -@dangerous", "+OK\r\n");
     guarded.check("AUTH app secret", "+OK\r\n");

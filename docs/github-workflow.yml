@@ -15,7 +15,7 @@ jobs:
       - uses: actions/checkout@v4
       - run: rustup update stable
       - run: sudo apt-get update && sudo apt-get install -y valgrind
-      - run: cargo bench --bench instructions
+      - run: cargo test --bench instructions
 
   # Throughput and latency. Runners differ, so the baseline is measured here, from the base commit.
   load:

@@ -33,7 +33,7 @@ impl Launch {
         Self::of("redis-server").flags(&["--save", ""])
     }
 
-    fn of(program: &'static str) -> Self {
+    pub fn of(program: &'static str) -> Self {
         Self {
             program,
             wrapper: Vec::new(),
