@@ -12,21 +12,30 @@ import os
 import platform
 import re
 import shutil
-import signal
-import socket
-import subprocess
 import sys
 import tempfile
-import textwrap
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-ROOT = Path(__file__).resolve().parent.parent
-BEGIN, END = "<!-- measured:begin -->", "<!-- measured:end -->"
+from lab import (
+    ROOT,
+    MeasureError,
+    Row,
+    Server,
+    around,
+    build,
+    find_peers,
+    output_of,
+    pinned,
+    prose,
+    rewrite,
+    run,
+    running,
+    table,
+    two_cores,
+)
 
 CLIENTS, KEYS, VALUE_BYTES = 50, 1_000_000, 32
 WORKLOAD = ["-c", str(CLIENTS), "-r", str(KEYS), "-d", str(VALUE_BYTES), "--seed", "1"]
@@ -36,13 +45,6 @@ LATENCY_PIPELINES = (1, 16)
 BUSY_SHARE = 0.8
 SWEEP_SHARES = (0.2, 0.5, 0.8, 1.0)
 WARMUP = "50ms"
-
-# One entry of "results" in minium-loadgen's JSON.
-Row = dict[str, Any]
-
-
-class MeasureError(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,6 @@ class Rounds:
 
     def __str__(self) -> str:
         return f"{self.count} rounds of {self.seconds:g} s"
-
-
-@dataclass(frozen=True)
-class Server:
-    name: str
-    port: int
-    pid: int
 
 
 @dataclass(frozen=True)
@@ -83,94 +78,6 @@ class Bench:
         if any(row["misses"] for row in rows):
             raise MeasureError("a server lost keys, so its figures would be those of misses")
         return rows
-
-
-def output_of(command: list[str], allowed: tuple[int, ...] = (0,)) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode not in allowed:
-        raise MeasureError(last_line(done.stderr) or f"{command[0]} exited with {done.returncode}")
-    return done.stdout
-
-
-def last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2]
-
-
-def pinned(cpu: int, *command: str | Path) -> list[str]:
-    return ["taskset", "-c", str(cpu), *map(str, command)]
-
-
-def two_cores() -> tuple[int, int]:
-    """Two of the CPUs that this process may use, which are not threads of one core."""
-    cores = {
-        Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list").read_text(): cpu
-        for cpu in sorted(os.sched_getaffinity(0))
-    }
-    if len(cores) < 2:
-        raise MeasureError("two cores are needed: one for the servers, one for the generator")
-    *_, for_servers, for_generator = cores.values()
-    return for_servers, for_generator
-
-
-def find_peers(given: list[str]) -> dict[str, Path]:
-    """The peers' programs, by name and version."""
-    peers: dict[str, Path] = {}
-    for program in given or filter(shutil.which, ["redis-server", "valkey-server"]):
-        path = shutil.which(program)
-        banner = path and re.match(r"(\w+) server v=(\S+)", output_of([path, "--version"]))
-        if not path or not banner:
-            raise MeasureError(f"{program} is not a Redis or Valkey server")
-        peers.setdefault(" ".join(banner.groups()), Path(path).absolute())
-    if not peers:
-        raise MeasureError("no redis-server or valkey-server is on PATH; name one with --peer")
-    return peers
-
-
-def build() -> Path:
-    """Builds minium and the generator, and returns their directory."""
-    cargo = ["cargo", "build", "--release", "--locked", "--workspace"]
-    if subprocess.run(cargo, cwd=ROOT, check=False).returncode:
-        raise MeasureError("the build failed")
-    metadata = ["cargo", "metadata", "--no-deps", "--format-version=1"]
-    layout = json.loads(output_of([*metadata, "--manifest-path", str(ROOT / "Cargo.toml")]))
-    return Path(layout["target_directory"]) / "release"
-
-
-@contextmanager
-def running(name: str, command: list[str]) -> Iterator[Server]:
-    with socket.socket() as reserved, tempfile.TemporaryDirectory() as directory:
-        # Bound and not listening, it keeps the port for a server that sets SO_REUSEADDR too.
-        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reserved.bind(("127.0.0.1", 0))
-        port = reserved.getsockname()[1]
-        command = [*command, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-        log = Path(directory, "log")
-        with log.open("w") as output:
-            process = subprocess.Popen(command, cwd=directory, stdout=output, stderr=output)
-        try:
-            deadline = time.monotonic() + 10
-            while not is_listening(port):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise MeasureError(f"{name} did not start: {last_line(log.read_text())}")
-                time.sleep(0.02)
-            yield Server(name, port, process.pid)
-        finally:
-            process.kill()
-            process.wait()
-
-
-def is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def table(heading: list[str], rows: Iterable[list[str]]) -> str:
-    lines = [heading, ["---"] + ["---:"] * (len(heading) - 1), *rows]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-
-
-def prose(text: str) -> str:
-    return textwrap.fill(text, 100, break_on_hyphens=False)
 
 
 def best_peer(rows: list[Row]) -> Row:
@@ -343,14 +250,6 @@ def measure(bench: Bench, redis_benchmark: str | None, plots: Path) -> list[str]
     return sections
 
 
-def around_figures(document: Path) -> tuple[str, str]:
-    before, _, rest = document.read_text(encoding="utf-8").partition(BEGIN)
-    _, found, after = rest.partition(END)
-    if not found:
-        raise MeasureError(f"{document} needs {BEGIN} and then {END}")
-    return before, after
-
-
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -382,7 +281,7 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     # Whatever can be refused is, before minutes are spent.
-    around_figures(options.document)
+    around(options.document, "measured")
     peers = find_peers(options.peer)
     server_cpu, generator_cpu = two_cores()
     binaries = (options.binaries or build()).absolute()
@@ -397,22 +296,12 @@ def main() -> None:
         bench = Bench(servers, pinned(generator_cpu, binaries / "minium-loadgen"), options.scale)
         sections = measure(bench, redis_benchmark, plots)
         sections += method_section(describe_stalls(server_cpu))
-        before, after = around_figures(options.document)
         docs = options.document.parent / "docs"
         docs.mkdir(exist_ok=True)
         for plot in plots.iterdir():
             shutil.copyfile(plot, docs / plot.name)
-        figures = "\n\n".join([BEGIN, *sections, END])
-        options.document.write_text(before + figures + after, encoding="utf-8")
-    print(f"Updated {options.document}", file=sys.stderr)
+        rewrite(options.document, "measured", sections)
 
 
 if __name__ == "__main__":
-    # Unwinding stops the servers.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        main()
-    except (MeasureError, OSError) as error:
-        sys.exit(f"measure.py: {error}")
-    except KeyboardInterrupt:
-        sys.exit("measure.py: interrupted")
+    run(main)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measure how minium and its peers live inside a memory limit, and print Markdown tables.
+"""Measure how minium and its peers live inside a memory limit, and rewrite that part of PERF.md.
 
 It takes about five minutes, and needs two idle cores, taskset and 2 GB of memory.
 """
@@ -10,9 +10,7 @@ import argparse
 import json
 import re
 import resource
-import signal
 import socket
-import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +18,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from measure import (
+from lab import (
+    DOCUMENT,
     MeasureError,
     Row,
     Server,
@@ -29,6 +28,8 @@ from measure import (
     output_of,
     pinned,
     prose,
+    rewrite,
+    run,
     running,
     table,
     two_cores,
@@ -102,9 +103,11 @@ def shifting_sizes(lab: Lab, name: str) -> list[str]:
             requests = 2 * RESIDENT_LIMIT // (least + most)
             keyspaces.append(4 * requests)
             depth = max(1, min(32, 16_000 // most))
-            for run in range(RUNS_PER_PHASE):
+            for seed in range(RUNS_PER_PHASE):
                 flags = ["-c", 8, "-P", depth, "-d", f"{least}-{most}", "-r", keyspaces[-1]]
-                flags += ["-n", requests // RUNS_PER_PHASE, "--seed", run + 1]
+                flags += ["-n", requests // RUNS_PER_PHASE, "--seed", seed + 1]
+                # A peer whose eviction falls behind refuses a few writes.
+                flags += [] if name == "minium" else ["--allow-errors"]
                 lab.load(one, *map(str, flags), "SET", f"{phase}:__rand_int__", "__value__")
                 for earlier, keyspace in enumerate(keyspaces):
                     kept = keyspace // KEPT_ONE_IN
@@ -248,15 +251,8 @@ def main() -> None:
     servers |= {name: pinned(server_cpu, program) for name, program in peers.items()}
     lab = Lab(servers, pinned(generator_cpu, binaries / "minium-loadgen"))
     for name in options.only or SECTIONS:
-        print(*SECTIONS[name](lab), sep="\n\n", end="\n\n", flush=True)
+        rewrite(DOCUMENT, name, SECTIONS[name](lab))
 
 
 if __name__ == "__main__":
-    # Unwinding stops the servers.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        main()
-    except (MeasureError, OSError) as error:
-        sys.exit(f"measure_memory.py: {error}")
-    except KeyboardInterrupt:
-        sys.exit("measure_memory.py: interrupted")
+    run(main)

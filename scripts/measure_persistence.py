@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measure saving and loading beside the peers, and print the figures as a Markdown table.
+"""Measure saving and loading beside the peers, and rewrite that part of PERF.md.
 
 Each server in turn is filled, saves in the foreground, saves in the background under uniform
 writes, and is restarted. None is pinned, and all have their default settings but for `save`.
@@ -9,10 +9,8 @@ from __future__ import annotations
 
 import argparse
 import json
-import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -20,7 +18,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from measure import MeasureError, build, find_peers, is_listening, last_line, output_of, table
+from lab import (
+    DOCUMENT,
+    MeasureError,
+    build,
+    find_peers,
+    is_listening,
+    last_line,
+    output_of,
+    prose,
+    rewrite,
+    run,
+    table,
+)
 
 POLL_SECONDS = 0.02
 LEAD_IN_SECONDS = 0.3
@@ -32,7 +42,10 @@ class Running:
     pid: int
 
     def call(self, command: str) -> str:
-        with socket.create_connection(("127.0.0.1", self.port)) as link, link.makefile("rb") as replies:
+        with (
+            socket.create_connection(("127.0.0.1", self.port)) as link,
+            link.makefile("rb") as replies,
+        ):
             link.sendall(f"{command}\r\n".encode())
             line = replies.readline().decode().rstrip()
             if line.startswith("-"):
@@ -136,15 +149,14 @@ def main() -> None:
         if name.startswith(options.only or "")
     ]
     heading = ["", "File, GB", "SAVE, s", "Load, s", "BGSAVE, s", "Memory, GB", "Peak / before"]
-    print(table([*heading, "p99, ms", "Worst, ms"], rows))
+    method = prose(
+        f"{options.keys:,} keys with values of {options.value_bytes} bytes. No server is pinned. "
+        f"During BGSAVE, {options.rate:,} SETs a second go to keys drawn evenly, in an open loop. "
+        "Memory is resident memory before it; a forked child's copied pages count towards the peak."
+    )
+    figures = table([*heading, "p99, ms", "Worst, ms"], rows)
+    rewrite(DOCUMENT, "snapshots", ["### Snapshots", method, figures])
 
 
 if __name__ == "__main__":
-    # Unwinding stops the servers.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        main()
-    except (MeasureError, OSError) as error:
-        sys.exit(f"measure_persistence.py: {error}")
-    except KeyboardInterrupt:
-        sys.exit("measure_persistence.py: interrupted")
+    run(main)

@@ -184,3 +184,19 @@ fn a_command_may_have_very_many_arguments() {
         client.check(&format!("DEL {}", keys.join(" ")), ":70000\r\n");
     });
 }
+
+#[test]
+fn many_unfinished_requests_do_not_stop_the_server() {
+    let server = Server::with_shards(1);
+    let request = crate::support::encode(&["SET", "key", &"v".repeat(40_000)]);
+    let (opening, rest) = request.split_at(15_000);
+    let mut clients = Vec::from_iter((0..20).map(|_| server.connect()));
+    for client in &mut clients {
+        client.try_send_raw(opening).unwrap();
+    }
+    clients[19].expect_silence();
+    for client in &mut clients {
+        client.try_send_raw(rest).unwrap();
+        client.expect("+OK\r\n");
+    }
+}

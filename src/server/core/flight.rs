@@ -61,6 +61,10 @@ impl Core<'_> {
             self.flights.push_back(batch);
             self.set_going(shards);
         } else {
+            // The beginnings of long requests can fill a batch without giving it anything to run.
+            if self.filling.is_empty() && self.filling.is_full() {
+                self.filling.clear();
+            }
             self.visit(self.port.core());
         }
         self.advance();
