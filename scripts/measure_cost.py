@@ -58,6 +58,7 @@ PARTS = {
         Case("GET over TLS, pipeline 1", "get", 30_000, pipeline=1, has_tls=True),
         Case("GET over TLS, pipeline 16", "get", 400_000, has_tls=True),
         Case("SET with `appendfsync everysec`, pipeline 16", "set", 500_000, flags=JOURNAL),
+        Case("SET with one replica, pipeline 16", "set", 500_000, has_replica=True),
     ],
     "sizes": [
         Case(f"{test.upper()} of {label}", test, requests, 1, value_bytes=size, keys=keys)

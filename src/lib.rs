@@ -21,6 +21,8 @@ pub mod keyspace;
 
 pub mod persistence;
 
+pub mod replication;
+
 pub mod mesh;
 
 pub mod pubsub;

@@ -37,3 +37,11 @@ pub fn prefetch<T>(address: *const T) {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly));
     }
 }
+
+/// Forty hexadecimal digits, as in the id of a run, a history or a node.
+pub fn random_id() -> String {
+    let bytes: [u8; 20] = ring::rand::generate(&ring::rand::SystemRandom::new())
+        .expect("the kernel has random bytes")
+        .expose();
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -2,9 +2,11 @@
 //! only. None of this is asked while the session is plain and the server has no restriction.
 
 use super::acl::permission;
-use super::table::{Command, flags::COMMAND_FLAGS};
-use super::{Busy, Client, Error, Outcome, Word};
+use super::table::{Command, Run, flags::COMMAND_FLAGS};
+use super::{Busy, Client, Error, Host, Outcome, Session, Word, durability, replication, scripts};
+use crate::config::Config;
 use crate::keyspace::eviction;
+use crate::scripting::Flags;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 /// States of the server in which every command must be looked at. Each is a count or a bit.
@@ -19,6 +21,10 @@ impl Restrictions {
     pub const LOADING: Self = Self(1 << 50);
     /// A save, or a write to the append-only file, has failed.
     pub const DISK_FAILED: Self = Self(1 << 51);
+    pub const READ_ONLY: Self = Self(1 << 52);
+    /// A replica has lost its primary, and is not to serve what it has.
+    pub const STALE: Self = Self(1 << 53);
+    pub const FEW_REPLICAS: Self = Self(1 << 54);
 
     #[inline(always)]
     pub fn is_empty(self) -> bool {
@@ -47,6 +53,10 @@ impl SharedRestrictions {
 
     /// For a restriction that is one bit.
     pub fn set(&self, restriction: Restrictions, holds: bool) {
+        // Every core reads this line, which a write would take from their caches.
+        if self.get().has(restriction) == holds {
+            return;
+        }
         if holds {
             self.0.fetch_or(restriction.0, SeqCst)
         } else {
@@ -93,18 +103,21 @@ pub fn check(
     if session.transaction.is_some() && command.needs_memory() && eviction::is_full(client.config) {
         return Err(Error::OUT_OF_MEMORY);
     }
-    if restrictions.has(Restrictions::DISK_FAILED) {
-        let queued = session.transaction.as_ref().filter(|_| command.name == "exec");
-        let flags = queued.map_or(command.flags, |queued| queued.flags);
-        if flags & const { COMMAND_FLAGS.parse("write") } != 0 || command.name == "ping" {
-            super::durability::check_disk(client.host, client.config)?;
-        }
+    let needs =
+        if restrictions.is_empty() { Needs::default() } else { Needs::of(session, command, words) };
+    if needs.writes {
+        check_write(client.host, client.config, restrictions)?;
+    } else if restrictions.has(Restrictions::DISK_FAILED) && command.name == "ping" {
+        durability::check_disk(client.host, client.config)?;
     }
     if session.is_subscribed && !session.resp3 && !is_for_subscribers(command) {
         let allowed = "only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed";
         return Err(
             format!("ERR Can't execute '{}': {allowed} in this context", command.name).into()
         );
+    }
+    if restrictions.has(Restrictions::STALE) && needs.fresh_data {
+        return Err(replication::STALE);
     }
     if restrictions.has(Restrictions::LOADING) && !is(const { COMMAND_FLAGS.parse("loading") }) {
         return Err(Error::Fixed("LOADING Redis is loading the dataset in memory"));
@@ -114,13 +127,54 @@ pub fn check(
         let is_script = restrictions.has(Restrictions::BUSY_SCRIPTS);
         return Err(if is_script { Busy::Script } else { Busy::Function }.refusal());
     }
-    if session.is_monitor
+    if (session.is_monitor || session.is_replica)
         && (is(const { COMMAND_FLAGS.parse("readonly") })
             || super::pause::may_replicate(command, words))
     {
         return Err(Error::Fixed("ERR Replica can't interact with the keyspace"));
     }
     Ok(())
+}
+
+/// What a command, or the transaction that it runs, is known to need of the server.
+#[derive(Default)]
+struct Needs {
+    writes: bool,
+    fresh_data: bool,
+}
+
+impl Needs {
+    #[inline]
+    fn of(session: &Session, command: &Command, words: &[&[u8]]) -> Self {
+        let mut needs = Self::default();
+        match &session.transaction {
+            Some(queued) if command.name == "exec" => {
+                queued.for_each(|it, words| needs.add(it, words))
+            }
+            _ => needs.add(command, words),
+        }
+        needs
+    }
+
+    #[inline]
+    fn add(&mut self, command: &Command, words: &[&[u8]]) {
+        self.writes |= command.flags & const { COMMAND_FLAGS.parse("write") } != 0;
+        self.fresh_data |= command.flags & const { COMMAND_FLAGS.parse("stale") } == 0;
+        if matches!(command.run, Run::Script(_)) {
+            let flags = scripts::declared_flags(command, words);
+            self.writes |= flags.is_some() && scripts::may_write(command, words);
+            self.fresh_data |= flags.is_none_or(|flags| !flags.has(Flags::ALLOW_STALE));
+        }
+    }
+}
+
+/// Fails if the disk, or the server's role, forbids writes.
+#[inline]
+pub fn check_write(host: &dyn Host, config: &Config, restrictions: Restrictions) -> Outcome {
+    if restrictions.has(Restrictions::DISK_FAILED) {
+        durability::check_disk(host, config)?;
+    }
+    replication::check_write(restrictions)
 }
 
 fn is_for_subscribers(command: &Command) -> bool {

@@ -1,10 +1,11 @@
 //! Queues commands that block, and runs them again when their keys have changed.
 
+use super::replication::waiting;
 use super::stats::meter;
 use super::status::Status;
 use super::table::{self, Run};
-use super::{Args, Caller, Command, Error, durability, journal};
-use crate::keyspace::waiters::{Manner, Owner, Wait, Waiter};
+use super::{Args, Caller, Command, Error, Host, journal};
+use crate::keyspace::waiters::{self, Manner, Owner, Wait, Waiter};
 use crate::keyspace::{Db, Key, OwnedKey, Record, ShardSet};
 use crate::resp::Reply;
 use crate::value::Kind;
@@ -114,10 +115,34 @@ pub fn give_up(waiter: &Waiter, error: Option<Error>, status: &Status) -> Vec<u8
     let mut reply = Reply::new(waiter.manner.resp3);
     match error {
         Some(error) => error.report(command, &mut reply),
-        None if command.name == "waitaof" => durability::write_synced_counts(status, &mut reply),
+        None if matches!(command.name, "wait" | "waitaof") => {
+            waiting::write_counts(status, Some(waiter), command.name == "waitaof", &mut reply)
+        }
         None => reply.null_array(),
     }
     meter::record(command, 0, &words, (status, waiter.owner.id));
     meter::flush();
     reply.bytes
+}
+
+/// Ends a wait from outside, and says whether it was still on. `db` holds every shard.
+pub fn interrupt(
+    host: &dyn Host,
+    db: &mut Db<'_>,
+    waiter: &Arc<Waiter>,
+    error: Option<Error>,
+) -> bool {
+    let Some(claim) = waiter.claim() else { return false };
+    claim.serve(give_up(waiter, error, host.status()));
+    dequeue(db, waiter);
+    db.effects.served.push(Arc::clone(waiter));
+    true
+}
+
+/// The server has become a replica, on which a waiter must take nothing.
+pub fn evict_all(host: &dyn Host, db: &mut Db<'_>) {
+    let text = "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)";
+    waiters::all()
+        .iter()
+        .for_each(|waiter| _ = interrupt(host, db, waiter, Some(Error::Fixed(text))));
 }

@@ -43,6 +43,8 @@ pub struct Caller<'a> {
     source: Source,
     /// The keys that it reads are remembered, for CLIENT TRACKING.
     pub is_tracked: bool,
+    /// It repeats what has happened elsewhere, and so is refused nothing.
+    is_replaying: bool,
     busy: Option<Busy>,
 }
 
@@ -58,6 +60,7 @@ impl<'a> Caller<'a> {
             user: None,
             source: Source::Exec,
             is_tracked: false,
+            is_replaying: false,
             busy: None,
         }
     }
@@ -77,6 +80,24 @@ impl<'a> Caller<'a> {
             self.host.set_busy(busy, false);
         }
         outcome
+    }
+
+    /// Runs commands that a primary, or an append-only file, has accepted already.
+    pub fn replaying(&mut self, card: &Arc<Card>, work: impl FnOnce(&mut Caller<'_>)) {
+        let mut caller =
+            Caller { is_replaying: true, ..Caller::new(self.host, self.home, self.pushes) };
+        _ = caller.on_behalf_of(card, &None, false, |caller| {
+            work(caller);
+            Ok(())
+        });
+    }
+
+    #[inline]
+    pub fn check_write(&self, db: &Db<'_>) -> Outcome {
+        if self.is_replaying {
+            return Ok(());
+        }
+        super::admission::check_write(self.host, db.config(), self.restrictions())
     }
 
     pub fn host(&self) -> &'a dyn Host {
@@ -254,9 +275,6 @@ impl<'a> Caller<'a> {
     }
 
     pub fn announce(&mut self, db: &mut Db<'_>) {
-        if db.config().runtime.pause.is_on() {
-            db.spare_lapsed();
-        }
         db.settle_reads();
         db.effects.absent.clear();
         if !db.effects.notices.is_empty() {

@@ -30,6 +30,8 @@ pub trait Host {
     /// Puts new settings into effect, or says why they cannot be.
     fn reconfigure(&self, config: Config) -> Result<(), String>;
     fn disconnect(&self, owner: Owner);
+    /// Tells a connection's core that its wait has been served.
+    fn tell_served(&self, owner: Owner);
     fn shut_down(&self);
     /// Has `core` take an ended watch off its keys.
     fn forget_watch(&self, core: usize, watch: Arc<Watch>);
@@ -67,8 +69,18 @@ pub struct Origin {
     pub connected_at: UnixMs,
 }
 
+/// What the other end of a connection is.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Role {
+    #[default]
+    Client,
+    Replica,
+    Primary,
+}
+
 #[derive(Default)]
 pub struct Profile {
+    pub role: Role,
     pub name: String,
     pub library_name: String,
     pub library_version: String,

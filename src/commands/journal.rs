@@ -21,7 +21,7 @@ pub fn around<T>(
 ) -> T {
     let (changes, start) = (db.effects.tally.changes, reply.bytes.len());
     let outcome = run(db, reply);
-    if db.effects.journal.is_on && db.effects.tally.changes != changes {
+    if db.effects.journal.is_on() && db.effects.tally.changes != changes {
         record(db, command, words, &reply.bytes[start..]);
     }
     outcome

@@ -8,13 +8,14 @@ pub mod admission;
 pub mod args;
 pub mod blocking;
 mod caller;
-mod client;
+pub mod client;
 pub mod client_memory;
 mod error;
 pub mod journal;
 pub mod multi_pop;
 pub mod pause;
 pub mod picks;
+pub mod replication;
 pub mod scan;
 pub mod session;
 pub mod stats;
@@ -41,8 +42,7 @@ mod streams;
 mod strings;
 
 pub use admin::info_text;
-pub use admin::shutdown::Stop;
-pub use admin::{durability, saving};
+pub use admin::{durability, saving, shutdown};
 pub use args::{Args, Word};
 pub use caller::{Busy, Caller, Home};
 pub use client::{Card, Client, Host, Origin, Task};
@@ -64,7 +64,7 @@ static FAMILIES: &[(&str, &[&[Command]])] = &[
     ("string", strings::COMMANDS),
     ("generic", keys::COMMANDS),
     ("generic", sort::COMMANDS),
-    ("generic", &[durability::COMMANDS]),
+    ("generic", &[replication::waiting::COMMANDS]),
     ("list", lists::COMMANDS),
     ("hash", hashes::COMMANDS),
     ("set", sets::COMMANDS),
@@ -78,6 +78,7 @@ static FAMILIES: &[(&str, &[&[Command]])] = &[
     ("connection", connection::COMMANDS),
     ("server", admin::COMMANDS),
     ("server", acl::COMMANDS),
+    ("server", replication::COMMANDS),
     ("server", introspection::COMMANDS),
     ("server", &[connection::MONITOR]),
     ("scripting", scripts::COMMANDS),

@@ -12,7 +12,7 @@ pub fn holds_back(pause: Pause, session: &Session, command: &Command, words: &[&
     if let Some(transaction) = session.transaction.as_ref().filter(|_| command.name == "exec") {
         transaction.for_each(|command, words| may_write |= may_replicate(command, words));
     }
-    pause.all_until.is_some() || pause.is_on() && may_write
+    !session.is_replica && (pause.all_until.is_some() || pause.is_on() && may_write)
 }
 
 /// Whether a replica could hear of the command.

@@ -40,12 +40,12 @@ pub const COMMANDS: &[&[Command]] = &[&[
     })
     .keys(SHARDED_CHANNELS)
     .about("7.0.0", "Stops listening to sharded channels."),
-    Command::on_host("publish", 3, PUBLISHES, |caller, _, args, reply| {
-        publish(caller, Channel, args, reply)
+    Command::on_host("publish", 3, PUBLISHES, |caller, db, args, reply| {
+        publish(caller, db, Channel, args, reply)
     })
     .about("2.0.0", "Sends a message to a channel's subscribers."),
-    Command::on_host("spublish", 3, PUBLISHES, |caller, _, args, reply| {
-        publish(caller, Sharded, args, reply)
+    Command::on_host("spublish", 3, PUBLISHES, |caller, db, args, reply| {
+        publish(caller, db, Sharded, args, reply)
     })
     .keys(&[KeySpec::at(1, "not_key")])
     .about("7.0.0", "Sends a message to a sharded channel's subscribers."),
@@ -119,7 +119,15 @@ fn unsubscribe(
     Ok(())
 }
 
-fn publish(caller: &mut Caller<'_>, scope: Scope, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn publish(
+    caller: &mut Caller<'_>,
+    db: &mut Db<'_>,
+    scope: Scope,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    let name: &[u8] = if scope == Sharded { b"SPUBLISH" } else { b"PUBLISH" };
+    db.record_for_replicas(&[name, args[1], args[2]]);
     reply.count(caller.host().audience().channels().publish(
         scope,
         args[1],

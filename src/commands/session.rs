@@ -1,9 +1,11 @@
 //! A connection's own state, which only its core touches.
 
+use super::client::Role;
 use super::transactions::Transaction;
 use super::{Card, Command, Host};
 use crate::acl::{Login, User};
 use crate::keyspace::watch::Watch;
+use crate::replication::Greeting;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
@@ -19,6 +21,9 @@ pub struct Session {
     /// It stands in for the connection inside a script, and its changes go no further.
     is_detached: bool,
     pub is_monitor: bool,
+    /// It has asked for the stream of writes.
+    pub is_replica: bool,
+    pub greeting: Option<Box<Greeting>>,
     pub is_no_touch: bool,
     /// Its next request waits for the end of a pause.
     pub is_postponed: bool,
@@ -75,6 +80,8 @@ impl Session {
             is_subscribed: false,
             is_detached: false,
             is_monitor: false,
+            is_replica: false,
+            greeting: None,
             is_no_touch: false,
             is_postponed: false,
             replies: Replies::On,
@@ -135,7 +142,7 @@ impl Session {
 
     /// Whether it has reason to be silent, and so is not closed as idle.
     pub fn is_waiting(&self) -> bool {
-        self.is_subscribed || self.is_monitor || self.is_postponed
+        self.is_subscribed || self.is_monitor || self.is_postponed || self.is_replica
     }
 
     /// Whether the keys that its next command reads are to be remembered.
@@ -187,6 +194,7 @@ impl Session {
             if change != 0 {
                 WATCHING.fetch_add(change, Relaxed);
             }
+            profile.role = if self.is_replica { Role::Replica } else { Role::Client };
             profile.is_monitor = self.is_monitor;
             profile.is_no_touch = self.is_no_touch;
             profile.is_postponed = self.is_postponed;

@@ -2,11 +2,14 @@
 
 use super::admission::SharedRestrictions;
 use super::client::Card;
+use super::shutdown::PendingStop;
 use super::stats::{ledger, monitors::Monitors, rates::Rates};
 use crate::acl::Refusals;
-use crate::base::UnixMs;
+use crate::base::{UnixMs, random_id};
+use crate::config::Config;
 use crate::keyspace::Tally;
 use crate::persistence::Persistence;
+use crate::replication::{Replication, Ring};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -71,24 +74,35 @@ pub struct Status {
     pub restrictions: SharedRestrictions,
     pub monitors: Monitors,
     pub persistence: Persistence,
+    pub replication: Replication,
+    pub pending_stop: Mutex<Option<PendingStop>>,
+    pub next_client_id: AtomicU64,
     pub clients: Mutex<BTreeMap<u64, Arc<Card>>>,
     pub refusals: Mutex<Refusals>,
 }
 
 impl Status {
-    pub fn new(cores: usize, now: UnixMs) -> Self {
-        let run_id = std::iter::repeat_with(|| fastrand::digit(16)).take(40).collect();
-        let cores = (0..cores).map(|_| CoreStatus::default()).collect();
+    pub fn new(config: &Arc<Config>, now: UnixMs, ring: Ring) -> Self {
+        let cores = (0..config.shards).map(|_| CoreStatus::default()).collect();
         Self {
             started_at: now,
-            run_id,
+            run_id: random_id(),
             cores,
             restrictions: Default::default(),
             monitors: Monitors::default(),
             persistence: Persistence::new(now),
+            replication: Replication::new(Arc::clone(config), ring),
+            pending_stop: Mutex::default(),
+            next_client_id: 1.into(),
             clients: Mutex::default(),
             refusals: Mutex::default(),
         }
+    }
+
+    /// Whether every batch must pass through the outlet, for its writes to be recorded.
+    #[inline]
+    pub fn is_ordering(&self) -> bool {
+        self.persistence.aof.is_ordering() || self.replication.is_ordering()
     }
 
     pub fn total(&self, counter: Counter) -> u64 {
@@ -105,6 +119,7 @@ impl Status {
         counters.for_each(|counter| counter.store(0, Relaxed));
         self.cores.iter().for_each(|core| core.rates.reset());
         ledger::reset();
+        self.replication.state().counts = Default::default();
         self.refusals.lock().unwrap().counts = Default::default();
     }
 }

@@ -60,6 +60,10 @@ impl Directive {
             [_, ..] if self.is_list => (self.read)(config, arguments)?,
             _ => return Err("wrong number of arguments".into()),
         }
+        // `replicaof no one` is how a file says that there is no primary.
+        if !config.is_replica() {
+            config.replicaof.clear();
+        }
         if self.effect == Effect::Refused && self.value(config) != self.default.as_bytes() {
             return Err(format!(
                 "minium does not have what {} asks for, and will not pretend to",

@@ -48,6 +48,22 @@ impl Default for Config {
 }
 
 impl Config {
+    #[inline]
+    pub fn is_replica(&self) -> bool {
+        self.primary().is_some()
+    }
+
+    #[inline]
+    pub fn primary(&self) -> Option<(&str, u16)> {
+        let [host, port] = &self.replicaof[..] else { return None };
+        Some((host, port.parse().ok()?))
+    }
+
+    /// A replica leaves eviction to its primary, unless it is told otherwise.
+    pub fn obeys_maxmemory(&self) -> bool {
+        !(self.replica_ignore_maxmemory && self.is_replica())
+    }
+
     /// The names that match any of `patterns`, with their values.
     pub fn get(&self, patterns: &[&[u8]]) -> BTreeMap<Vec<u8>, Vec<u8>> {
         let mut found = BTreeMap::new();

@@ -70,6 +70,9 @@ fn spell(word: &[u8]) -> String {
 impl Directive {
     fn line(&self, config: &Config) -> Vec<u8> {
         let value = self.value(config);
+        if self.field == "replicaof" && value.is_empty() {
+            return b"replicaof no one".into();
+        }
         let words = value.split(|&byte| self.is_list && byte == b' ').map(spell);
         [self.name()].into_iter().chain(words).collect::<Vec<_>>().join(" ").into()
     }

@@ -9,6 +9,8 @@ pub struct Runtime {
     /// Expired keys stay until a command meets them.
     pub skips_active_expiry: bool,
     pub pause: Pause,
+    /// Counts the times that the server was given another primary, or none.
+    pub role_epoch: u64,
     pub(super) has_save_line: bool,
     /// The words of each `user` line, from the name on.
     pub users: Vec<Vec<Vec<u8>>>,
@@ -29,13 +31,21 @@ pub struct Rename {
 pub struct Pause {
     pub writes_until: Option<UnixMs>,
     pub all_until: Option<UnixMs>,
+    /// Each of these pauses writes until replicas have caught up.
+    pub is_for_failover: bool,
+    pub is_for_shutdown: bool,
 }
 
 impl Pause {
     /// While it is, the server itself must leave the data as it is, too.
     #[inline]
     pub fn is_on(self) -> bool {
-        self.writes_until.is_some() || self.all_until.is_some()
+        self.writes_until.is_some() || self.all_until.is_some() || self.is_for_handover()
+    }
+
+    #[inline]
+    pub fn is_for_handover(self) -> bool {
+        self.is_for_failover || self.is_for_shutdown
     }
 
     #[inline]

@@ -68,6 +68,10 @@ directives! {
         tls_ca_cert_file: String = "", Text;
         tls_ca_cert_dir: String = "", Text;
         tls_auth_clients: &'static str = "yes", OneOf("no yes optional");
+        tls_client_cert_file: String = "", Text;
+        tls_client_key_file: String = "", Text;
+        tls_client_key_file_pass: Vec<u8> = "", Text;
+        tls_replication: bool = "no", YesNo;
         tls_protocols: String = "", Text;
         tls_ciphers: String = "", Text;
         tls_ciphersuites: String = "", Text;
@@ -141,42 +145,11 @@ directives! {
         auto_aof_rewrite_percentage: usize = "100", COUNT;
         no_appendfsync_on_rewrite: bool = "no", YesNo;
 
-        hash_max_listpack_entries: usize = "512", LONG_COUNT, "hash-max-ziplist-entries";
-        hash_max_listpack_value: usize = "64", SIZE, "hash-max-ziplist-value";
-        list_max_listpack_size: i64 = "-2", Number(-INT - 1..=INT), "list-max-ziplist-size";
-        set_max_intset_entries: usize = "512", LONG_COUNT;
-        set_max_listpack_entries: usize = "128", LONG_COUNT;
-        set_max_listpack_value: usize = "64", LONG_COUNT;
-        zset_max_listpack_entries: usize = "128", LONG_COUNT, "zset-max-ziplist-entries";
-        zset_max_listpack_value: usize = "64", SIZE, "zset-max-ziplist-value";
-        hll_sparse_max_bytes: usize = "3000", SIZE;
-        stream_node_max_bytes: usize = "4096", SIZE;
-        stream_node_max_entries: usize = "100", LONG_COUNT;
-    }
-
-    Refused {
         replicaof: Vec<String> = "", List(host_and_port), AtStart, "slaveof";
-        min_replicas_to_write: usize = "0", COUNT, "min-slaves-to-write";
-        cluster_enabled: bool = "no", YesNo, AtStart;
-        socket_mark_id: u32 = "0", Number(0..=u32::MAX as i128), AtStart;
-    }
-
-    Dormant {
-
-        oom_score_adj: &'static str = "no", OneOf("no yes relative absolute");
-        oom_score_adj_values: Vec<String> = "0 200 800", List(three_scores);
-
-        tls_client_cert_file: String = "", Text;
-        tls_client_key_file: String = "", Text;
-        tls_client_key_file_pass: Vec<u8> = "", Text;
-        tls_cluster: bool = "no", YesNo;
-        tls_replication: bool = "no", YesNo;
-
-        rdb_del_sync_files: bool = "no", YesNo;
-
         bind_source_addr: String = "", Text;
         masterauth: Vec<u8> = "", Text;
         masteruser: String = "", Text;
+        min_replicas_to_write: usize = "0", COUNT, "min-slaves-to-write";
         min_replicas_max_lag: usize = "10", COUNT, "min-slaves-max-lag";
         propagation_error_behavior: &'static str = "ignore", OneOf("ignore panic panic-on-replicas");
         repl_backlog_size: usize = "1048576", Size(1..=LONG);
@@ -196,7 +169,32 @@ directives! {
         replica_priority: usize = "100", COUNT, "slave-priority";
         replica_read_only: bool = "yes", YesNo, "slave-read-only";
         replica_serve_stale_data: bool = "yes", YesNo, "slave-serve-stale-data";
+        rdb_del_sync_files: bool = "no", YesNo;
         shutdown_timeout: usize = "10", COUNT;
+
+        hash_max_listpack_entries: usize = "512", LONG_COUNT, "hash-max-ziplist-entries";
+        hash_max_listpack_value: usize = "64", SIZE, "hash-max-ziplist-value";
+        list_max_listpack_size: i64 = "-2", Number(-INT - 1..=INT), "list-max-ziplist-size";
+        set_max_intset_entries: usize = "512", LONG_COUNT;
+        set_max_listpack_entries: usize = "128", LONG_COUNT;
+        set_max_listpack_value: usize = "64", LONG_COUNT;
+        zset_max_listpack_entries: usize = "128", LONG_COUNT, "zset-max-ziplist-entries";
+        zset_max_listpack_value: usize = "64", SIZE, "zset-max-ziplist-value";
+        hll_sparse_max_bytes: usize = "3000", SIZE;
+        stream_node_max_bytes: usize = "4096", SIZE;
+        stream_node_max_entries: usize = "100", LONG_COUNT;
+    }
+
+    Refused {
+        cluster_enabled: bool = "no", YesNo, AtStart;
+        socket_mark_id: u32 = "0", Number(0..=u32::MAX as i128), AtStart;
+    }
+
+    Dormant {
+        oom_score_adj: &'static str = "no", OneOf("no yes relative absolute");
+        oom_score_adj_values: Vec<String> = "0 200 800", List(three_scores);
+
+        tls_cluster: bool = "no", YesNo;
 
         cluster_allow_pubsubshard_when_down: bool = "yes", YesNo;
         cluster_allow_reads_when_down: bool = "no", YesNo;

@@ -224,7 +224,8 @@ pub fn addresses(addresses: &[String]) -> Result<(), Cause> {
 }
 
 pub fn host_and_port(words: &[String]) -> Result<(), Cause> {
-    let is_valid = matches!(words, [_, port] if port.parse::<u16>().is_ok());
+    let is_valid = matches!(words, [_, port] if port.parse::<u16>().is_ok())
+        || words.join(" ").eq_ignore_ascii_case("no one");
     require(words.is_empty() || is_valid, "argument must be a host and a port")
 }
 

@@ -202,7 +202,8 @@ impl Writer {
     /// Writes a record, unless its value is large: that is left to `write_slice`.
     #[inline]
     fn write(&mut self, db: usize, record: &Record) -> Option<Large> {
-        if self.sink.is_cancelled() || record.has_expired(self.instant) {
+        if self.sink.is_cancelled() || record.has_expired(self.instant) && !self.sink.keeps_expired
+        {
             return None;
         }
         if self.sink.takes_commands {

@@ -12,6 +12,10 @@ use super::{Effects, Event};
 use crate::base::UnixMs;
 use crate::encoding::segmented::{Buckets, NEVER};
 use crate::value::{Collection, Value, hash::Hash};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// Whether any hash has ever had a field with a deadline, which needs a later version of snapshot.
+pub static HAS_HAD_FIELD_DEADLINES: AtomicBool = AtomicBool::new(false);
 
 const TICK_BITS: u32 = 6;
 const WHEEL: i64 = u16::MAX as i64;
@@ -60,6 +64,9 @@ impl Schedule {
 #[inline]
 pub(super) fn mark(record: &mut Record) -> Option<i64> {
     let field_deadline = record.value().and_then(Value::next_field_deadline);
+    if field_deadline.is_some() && !HAS_HAD_FIELD_DEADLINES.load(Relaxed) {
+        HAS_HAD_FIELD_DEADLINES.store(true, Relaxed);
+    }
     let deadline = record.deadline().into_iter().chain(field_deadline).min();
     let due = deadline.map(|deadline| (deadline.max(0) >> TICK_BITS) + 1);
     record.set_mark(due.map_or(0, |due| (due as u64 % WHEEL as u64) as u16 + 1));
@@ -82,7 +89,7 @@ impl Table {
     /// that is about to change.
     pub(super) fn sweep(
         &mut self,
-        now: UnixMs,
+        (db, now): (usize, UnixMs),
         budget: &mut usize,
         effects: &mut Effects,
         before: &mut dyn FnMut(&Record),
@@ -99,7 +106,7 @@ impl Table {
             let visit = |buckets: &mut _, since| {
                 sweep_segment(
                     buckets,
-                    (since, now),
+                    (db, since, now),
                     budget,
                     &mut expired,
                     &mut losses,
@@ -125,7 +132,7 @@ impl Table {
 /// No record is due before the tick `since`.
 fn sweep_segment(
     buckets: &mut Buckets<Record>,
-    (since, now): (i64, UnixMs),
+    (db, since, now): (usize, i64, UnixMs),
     budget: &mut usize,
     expired: &mut Vec<Record>,
     losses: &mut Losses,
@@ -156,14 +163,17 @@ fn sweep_segment(
         let mut is_gone = record.has_expired(now);
         let mut events = [is_gone.then_some(Event::EXPIRED), None];
         effects.tally.expired_keys += u64::from(is_gone);
+        let key = (!is_gone && effects.journal.is_on()).then(|| record.key().to_vec());
         if !is_gone && let Some(hash) = record.value_mut().and_then(Hash::of_mut) {
-            let fields = hash.expire_fields(now, (*budget).max(1));
+            let fields = hash.expire_fields(now, (*budget).max(1), |field| {
+                key.iter().for_each(|key| effects.journal.push_field_loss(db, key, field));
+            });
             *budget = budget.saturating_sub(fields);
             effects.tally.expired_fields += fields as u64;
             is_gone = hash.is_empty();
             events = [(fields > 0).then_some(Event::FIELDS_EXPIRED), is_gone.then_some(Event::DEL)];
         }
-        if effects.is_observed || effects.journal.is_on {
+        if effects.is_observed || effects.journal.is_on() {
             losses.extend(events.into_iter().flatten().map(|event| (record.key().into(), event)));
         }
         if is_gone {

@@ -27,6 +27,7 @@ pub use access::Access;
 pub use db::Db;
 pub use effects::{Effects, Notice, OwnedKey, Tally};
 pub use event::{Class, Event, Interest};
+pub use expiry::HAS_HAD_FIELD_DEADLINES;
 pub use key::{Key, MOST_SHARDS, ShardSet};
 pub use record::{Record, WrongType};
 pub use shard::Shard;

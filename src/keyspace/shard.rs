@@ -2,6 +2,7 @@
 
 use super::capture::Capture;
 use super::eviction::Candidates;
+use super::journal::Targets;
 use super::readers::Readers;
 use super::upkeep::Progress;
 use super::waiters::Waiters;
@@ -20,7 +21,9 @@ pub struct Shard {
     pub(super) readers: Readers,
     /// Its part in the snapshot that is under way.
     pub(super) capture: Option<Box<Capture>>,
-    pub(super) is_journaled: bool,
+    pub(super) journaled: Targets,
+    /// Its keys are a primary's, which alone removes those that expire.
+    pub(super) is_following: bool,
     /// No table needs sweeping before this.
     pub(super) next_sweep: UnixMs,
     /// Sweeps take the databases in turn, so that a busy one cannot starve the rest.
@@ -41,7 +44,8 @@ impl Shard {
             watches: Watches::default(),
             readers: Readers::default(),
             capture: None,
-            is_journaled: false,
+            journaled: Targets::default(),
+            is_following: false,
             next_sweep: UnixMs::MAX,
             sweep_from: 0,
             candidates: Candidates::default(),
@@ -58,13 +62,14 @@ impl Shard {
 
     /// When `sweep` next has work.
     pub fn next_sweep(&self) -> UnixMs {
-        let expiry = if self.keeps_expired { UnixMs::MAX } else { self.next_sweep };
+        let expiry =
+            if self.keeps_expired || self.is_following { UnixMs::MAX } else { self.next_sweep };
         self.capture.as_ref().map_or(expiry, |capture| capture.due.min(expiry))
     }
 
     /// Runs one slice of active expiry.
     pub(super) fn sweep(&mut self, now: UnixMs, effects: &mut Effects) {
-        if self.keeps_expired {
+        if self.keeps_expired || self.is_following {
             return;
         }
         let mut budget = SWEEP_BUDGET;
@@ -75,7 +80,7 @@ impl Shard {
             capture.iter_mut().for_each(|capture| capture.flag_opened(tables));
             let before =
                 &mut |record: &_| capture.iter_mut().for_each(|it| it.before_expiry(db, record));
-            for (name, event) in tables[db].sweep(now, &mut budget, effects, before) {
+            for (name, event) in tables[db].sweep((db, now), &mut budget, effects, before) {
                 self.announce_loss(db, Key::new(&name), event, effects);
             }
             if budget == 0 {

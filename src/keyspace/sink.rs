@@ -34,6 +34,8 @@ impl Piece {
 pub struct Sink {
     /// Keys are written as commands, and not in the RDB format.
     pub takes_commands: bool,
+    /// Keys past their deadline are written too, since a stream of writes may still name them.
+    pub keeps_expired: bool,
     pieces: Mutex<VecDeque<Piece>>,
     /// Changed only under the lock.
     queued_bytes: AtomicUsize,
@@ -45,8 +47,8 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub fn new(takes_commands: bool) -> Self {
-        Self { takes_commands, ..Self::default() }
+    pub fn new(takes_commands: bool, keeps_expired: bool) -> Self {
+        Self { takes_commands, keeps_expired, ..Self::default() }
     }
 
     pub(super) fn send(&self, piece: Piece) {
@@ -71,6 +73,11 @@ impl Sink {
 
     pub(super) fn is_backed_up(&self) -> bool {
         self.queued_bytes.load(Relaxed) >= BACKED_UP
+    }
+
+    /// Whether its reader can take its time, without a core soon having to wait.
+    pub fn can_wait(&self) -> bool {
+        !self.is_cancelled() && self.queued_bytes.load(Relaxed) < BACKED_UP.midpoint(FULL)
     }
 
     pub(super) fn name_large_value(&self) -> u64 {

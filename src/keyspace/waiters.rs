@@ -26,6 +26,10 @@ pub fn count_keys(test: impl Fn(&Wait) -> bool) -> usize {
     keys.collect::<HashSet<_>>().len()
 }
 
+pub fn all() -> Vec<Arc<Waiter>> {
+    WAITING.lock().unwrap().values().cloned().collect()
+}
+
 pub fn of_client(id: u64) -> Option<Arc<Waiter>> {
     WAITING.lock().unwrap().get(&id).cloned()
 }
@@ -51,6 +55,13 @@ pub struct Wait {
     pub deadline: Option<UnixMs>,
     /// Words to replace before it is run again, such as XREAD's `$`.
     pub rewrites: Vec<(usize, Vec<u8>)>,
+}
+
+impl Wait {
+    /// For a command that something other than a key ends.
+    pub fn without_keys(deadline: Option<UnixMs>) -> Self {
+        Self { keys: 0..0, kind: Kind::String, minds_loss: false, deadline, rewrites: Vec::new() }
+    }
 }
 
 /// How a connection wants a command answered.

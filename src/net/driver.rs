@@ -59,6 +59,11 @@ impl Driver {
         self.transport.set_corked(token, is_corked);
     }
 
+    /// A Unix socket has no such option.
+    pub fn set_nodelay(&self, token: Token, sends_at_once: bool) {
+        _ = rustix::net::sockopt::set_tcp_nodelay(self.transport.fd(token), sends_at_once);
+    }
+
     /// Where to append bytes for the peer. They are sent from the next `flush` on.
     #[inline]
     pub fn output(&mut self, token: Token) -> &mut Vec<u8> {

@@ -1,5 +1,6 @@
 //! Sockets. Each core has one driver, which runs on io_uring or on epoll, and speaks TLS over either.
 
+pub mod dial;
 mod driver;
 mod epoll;
 pub mod listener;

@@ -35,6 +35,8 @@ pub struct Loaded {
     pub expired_keys: u64,
     /// The source of each library of functions.
     pub libraries: Vec<Vec<u8>>,
+    /// The notes about replication, each a name and a value.
+    pub notes: Vec<(Vec<u8>, Vec<u8>)>,
     /// Where the RDB data ended.
     pub len: u64,
 }
@@ -61,6 +63,8 @@ struct Hand {
     chunk: Arc<Vec<u8>>,
     chunk_offset: u64,
     format: Format,
+    /// Replicas are told of each expiry, so a file with a place in a stream loses no key unseen.
+    keeps_expired: bool,
     keys: Vec<Dealt>,
 }
 
@@ -136,7 +140,7 @@ impl Loader<'_> {
         };
         let value = rdb::decode(input, head.tag, hand.format.dialect, self.config);
         let value = value.map_err(failure)?;
-        if !self.keeps_expired && head.deadline.is_some_and(|deadline| deadline < self.now) {
+        if !hand.keeps_expired && head.deadline.is_some_and(|deadline| deadline < self.now) {
             loaded.expired_keys += 1;
         } else if !matches!(value, Decoded::Empty) {
             let mut slot = db.slot(Key { bytes: &head.key, hash: dealt.hash });
@@ -198,10 +202,11 @@ impl<'a> Dealer<'a> {
             };
             let chunk_offset = offset;
             offset += start as u64;
+            let keeps_expired = self.loader.keeps_expired || !self.loaded.notes.is_empty();
             for (worker, keys) in &mut self.workers {
                 let (chunk, keys) = (Arc::clone(&chunk), std::mem::take(keys));
                 // A worker that has stopped has an earlier failure to report.
-                let sent = worker.send(Hand { chunk, chunk_offset, format, keys });
+                let sent = worker.send(Hand { chunk, chunk_offset, format, keeps_expired, keys });
                 sent.map_err(|error| Failure::at(u64::MAX, error))?;
             }
             checksum.update(&chunk[..start]);
@@ -246,7 +251,10 @@ impl<'a> Dealer<'a> {
             Item::ModuleData(name) => {
                 log::warning(format_args!("Passing over the settings of the module type '{name}'"));
             }
-            Item::Remark => {}
+            Item::Note(name, value) if name.starts_with(b"repl-") => {
+                self.loaded.notes.push((name.into_vec(), value.into_vec()));
+            }
+            Item::Note(..) | Item::Remark => {}
             Item::End => return Err(Stop::End(format.read_checksum(input)?)),
         }
         Ok(chunk.len() - input.0.len())

@@ -11,6 +11,7 @@ mod workers;
 
 pub use disk::Disk;
 pub use load::{Loaded, Loader};
+pub use save::{Destination, Pipe};
 
 use crate::base::{UnixMs, log};
 use crate::config::Config;
@@ -77,6 +78,17 @@ pub enum Purpose {
         is_rdb: bool,
         outcome: Sender<io::Result<()>>,
     },
+    Replicas {
+        destination: Destination,
+        outcome: Sender<io::Result<()>>,
+    },
+}
+
+impl Purpose {
+    /// Whether clients see it as a BGSAVE.
+    pub fn is_bgsave(&self) -> bool {
+        matches!(self, Self::Background | Self::Replicas { .. })
+    }
 }
 
 impl Saving {
@@ -202,26 +214,32 @@ impl Persistence {
             tables.fold((0, 0), |all, table| (all.0 + table.len(), all.1 + table.deadlines().0))
         };
         let sizes = (0..config.databases).map(size).collect();
-        let (path, is_rdb, syncs_as_it_goes) = match &purpose {
+        let (destination, is_rdb, syncs_as_it_goes) = match &purpose {
             Purpose::Base { path, is_rdb, .. } => {
-                (path.clone(), *is_rdb, config.aof_rewrite_incremental_fsync)
+                (Destination::File(path.clone()), *is_rdb, config.aof_rewrite_incremental_fsync)
             }
-            _ => (snapshot_path(&config), true, config.rdb_save_incremental_fsync),
+            Purpose::Replicas { destination, .. } => {
+                (destination.clone(), true, config.rdb_save_incremental_fsync)
+            }
+            _ => {
+                (Destination::File(snapshot_path(&config)), true, config.rdb_save_incremental_fsync)
+            }
         };
-        let sink = Arc::new(Sink::new(!is_rdb));
+        let is_in_stream = notes.iter().any(|(name, _)| name.starts_with("repl-"));
+        let sink = Arc::new(Sink::new(!is_rdb, is_in_stream));
         db.shards_mut().iter_mut().for_each(|shard| shard.begin_capture(&sink, &config, instant));
         let snapshot = Arc::new(Snapshot {
             sink,
             config,
             instant,
-            path,
+            destination,
             syncs_as_it_goes,
             notes,
             libraries,
             sizes,
         });
         let state = &mut self.state();
-        state.is_scheduled &= matches!(purpose, Purpose::Base { .. });
+        state.is_scheduled &= matches!(purpose, Purpose::Base { .. } | Purpose::Replicas { .. });
         state.saving = Some(Saving { snapshot, changes, purpose });
         self.turned.notify_all();
     }
@@ -254,7 +272,9 @@ impl Persistence {
         self.turned.notify_all();
         self.wake_keeper();
         let is_in_background = match purpose {
-            Purpose::Base { outcome: report, .. } => return drop(report.send(outcome)),
+            Purpose::Base { outcome: report, .. } | Purpose::Replicas { outcome: report, .. } => {
+                return drop(report.send(outcome));
+            }
             other => matches!(other, Purpose::Background),
         };
         match &outcome {
@@ -267,7 +287,8 @@ impl Persistence {
                 log::notice(format_args!("Background saving was called off"));
             }
             Err(error) => {
-                log::warning(format_args!("Could not save {}: {error}", snapshot.path.display()));
+                let path = snapshot_path(&snapshot.config);
+                log::warning(format_args!("Could not save {}: {error}", path.display()));
                 if is_in_background {
                     self.has_failed.store(true, SeqCst);
                     on_failure();

@@ -3,24 +3,37 @@
 use super::disk::{Disk, Draft};
 use crate::base::{UnixMs, memory};
 use crate::config::Config;
-use crate::keyspace::journal;
 use crate::keyspace::sink::{Piece, Sink};
+use crate::keyspace::{HAS_HAD_FIELD_DEADLINES, journal};
 use crate::rdb::{self, Checksum, Output, file};
 use std::collections::HashMap;
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use tempfile::SpooledTempFile;
 
 /// A large value must be in one piece in the file. Past this size, it waits its turn on disk.
 const MOST_HELD_IN_MEMORY: usize = 8 << 20;
+
+/// Takes a snapshot's bytes as they come.
+pub trait Pipe: Send + Sync {
+    /// It may take its time for as long as `may_wait` says so.
+    fn send(&self, bytes: &[u8], may_wait: &dyn Fn() -> bool) -> io::Result<()>;
+}
+
+#[derive(Clone)]
+pub enum Destination {
+    File(PathBuf),
+    Pipe(Arc<dyn Pipe>),
+}
 
 /// A snapshot that the shards have begun.
 pub struct Snapshot {
     pub sink: Arc<Sink>,
     pub config: Arc<Config>,
     pub instant: UnixMs,
-    pub path: PathBuf,
+    pub destination: Destination,
     pub syncs_as_it_goes: bool,
     /// The name and value of each remark that opens the file.
     pub notes: Vec<(&'static str, String)>,
@@ -60,7 +73,10 @@ impl Snapshot {
     }
 
     fn directory(&self) -> &Path {
-        self.path.parent().expect("a path inside a directory")
+        match &self.destination {
+            Destination::File(path) => path.parent().expect("a path inside a directory"),
+            Destination::Pipe(_) => Path::new(&self.config.dir),
+        }
     }
 }
 
@@ -74,27 +90,54 @@ struct Assembly<'a> {
     large_values: HashMap<u64, SpooledTempFile>,
 }
 
-/// All that follows the header, whose version is known only at the end.
-struct Summed<'a>(Draft<'a>, Checksum);
+enum Medium<'a> {
+    /// With the name that it will have.
+    File(Draft<'a>, &'a Path),
+    /// With the version that it has announced.
+    Pipe(&'a dyn Pipe, &'a Sink, u16),
+}
+
+impl Medium<'_> {
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Self::File(draft, _) => draft.write_all(bytes),
+            Self::Pipe(pipe, sink, _) => pipe.send(bytes, &|| sink.can_wait()),
+        }
+    }
+
+    fn finish(self, opening: &[u8]) -> io::Result<()> {
+        if let Self::File(draft, path) = self { draft.publish(opening, path) } else { Ok(()) }
+    }
+}
+
+/// All that follows the header, whose version a file learns only at the end.
+struct Summed<'a>(Medium<'a>, Checksum);
 
 impl Write for Summed<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes).inspect(|&written| self.1.update(&bytes[..written]))
+        self.1.update(bytes);
+        self.0.write_all(bytes).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        Ok(())
     }
 }
 
 impl<'a> Assembly<'a> {
     fn start(snapshot: &'a Snapshot, disk: &'a Disk) -> io::Result<Self> {
         let (config, directory) = (&snapshot.config, snapshot.directory());
-        let path = snapshot.draft_path();
-        let mut draft = Draft::create(disk, path, snapshot.syncs_as_it_goes)?;
+        let version = rdb::VERSION + u16::from(HAS_HAD_FIELD_DEADLINES.load(Relaxed));
+        let mut medium = match &snapshot.destination {
+            Destination::File(path) => Medium::File(
+                Draft::create(disk, snapshot.draft_path(), snapshot.syncs_as_it_goes)?,
+                path,
+            ),
+            Destination::Pipe(pipe) => Medium::Pipe(&**pipe, &snapshot.sink, version),
+        };
         let (mut out, is_rdb) = (Output::new(config.rdbcompression), !snapshot.sink.takes_commands);
         if is_rdb {
-            draft.write_all(&file::header(rdb::VERSION))?;
+            medium.write_all(&file::header(version))?;
             snapshot.notes.iter().for_each(|(name, value)| file::write_note(&mut out, name, value));
             file::write_note(&mut out, "redis-bits", usize::BITS);
             file::write_note(&mut out, "ctime", snapshot.instant / 1000);
@@ -105,7 +148,7 @@ impl<'a> Assembly<'a> {
                 journal::write_command(&mut out.bytes, &[b"FUNCTION", b"LOAD", source], &[]);
             }
         }
-        let mut body = Summed(draft, Checksum::default());
+        let mut body = Summed(medium, Checksum::default());
         body.write_all(&out.bytes)?;
         let sizes = snapshot.sizes.iter().copied().map(Some).collect();
         Ok(Self { body, is_rdb, directory, selected: None, sizes, large_values: HashMap::new() })
@@ -147,12 +190,17 @@ impl<'a> Assembly<'a> {
 
     fn finish(mut self, version: u16, snapshot: &Snapshot) -> io::Result<()> {
         if !self.is_rdb {
-            return self.body.0.publish(&[], &snapshot.path);
+            return self.body.0.finish(&[]);
         }
         self.body.write_all(&[file::END])?;
-        let (Summed(mut draft, checksum), header) = (self.body, file::header(version));
+        let Summed(mut medium, checksum) = self.body;
+        let header = file::header(if let Medium::Pipe(.., announced) = medium {
+            announced
+        } else {
+            version
+        });
         let checksum = if snapshot.config.rdbchecksum { checksum.value_after(&header) } else { 0 };
-        draft.write_all(&checksum.to_le_bytes())?;
-        draft.publish(&header, &snapshot.path)
+        medium.write_all(&checksum.to_le_bytes())?;
+        medium.finish(&header)
     }
 }

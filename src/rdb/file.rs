@@ -46,6 +46,8 @@ pub enum Item<'a> {
     Library(Text<'a>),
     /// A module's own state, apart from any key, under the name of its type.
     ModuleData(String),
+    /// A name and a value, about the server that wrote the file.
+    Note(Text<'a>, Text<'a>),
     /// Something that has no bearing on the data.
     Remark,
     /// The checksum is left to be read.
@@ -97,7 +99,7 @@ pub fn read_item<'a>(input: &mut Input<'a>) -> Result<Item<'a>> {
             MODULE_DATA => {
                 break Item::ModuleData(bloom::module_type(bloom::skip_module_data(input)?).0);
             }
-            NOTE => break skip::pair(input).map(|()| Item::Remark)?,
+            NOTE => break Item::Note(input.string()?, input.string()?),
             SLOT_INFO => {
                 break input
                     .length()

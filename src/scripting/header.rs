@@ -11,6 +11,7 @@ impl Flags {
         ["no-writes", "allow-oom", "allow-stale", "no-cluster", "allow-cross-slot-keys"];
     pub const NO_WRITES: Self = Self(1 << 0);
     pub const ALLOW_OOM: Self = Self(1 << 1);
+    pub const ALLOW_STALE: Self = Self(1 << 2);
 
     pub fn has(self, flag: Self) -> bool {
         self.0 & flag.0 != 0

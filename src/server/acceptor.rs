@@ -28,7 +28,6 @@ const CORES_PER_HANDSHAKE_THREAD: usize = 2;
 
 struct Acceptor<'a> {
     shared: &'a Arc<Shared>,
-    next_id: u64,
     /// Started by the first TLS connection.
     handshakes: Option<Arc<Handshakes>>,
     /// Given up when descriptors run out, so that a client can still be told why it is turned away.
@@ -38,7 +37,7 @@ struct Acceptor<'a> {
 /// Returns when the server is to stop.
 pub fn run(shared: &Arc<Shared>, stop_signals: &OwnedFd) {
     let spare = File::open("/dev/null").ok();
-    let mut acceptor = Acceptor { shared, next_id: 1, handshakes: None, spare };
+    let mut acceptor = Acceptor { shared, handshakes: None, spare };
     let mut watched = [stop_signals.as_fd(), shared.main_waker, shared.entrance.listeners.as_fd()]
         .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
     while !shared.is_stopping() {
@@ -96,7 +95,7 @@ impl Acceptor<'_> {
             address.map_or_else(|| format!("{}:0", config.unixsocket), |a| a.to_string())
         };
         let origin = Origin {
-            id: self.next_id,
+            id: shared.status.next_client_id.fetch_add(1, Relaxed),
             fd: socket.as_raw_fd(),
             address: describe(peer),
             local_address: describe(local),
@@ -104,7 +103,6 @@ impl Acceptor<'_> {
             is_local: peer.is_none_or(|peer| peer.ip().to_canonical().is_loopback()),
             connected_at: shared.now(),
         };
-        self.next_id += 1;
         if is_tls {
             return self.begin_handshake(socket, origin);
         }

@@ -14,6 +14,7 @@ pub struct Entrance {
 }
 
 fn load_tls(config: &Config) -> Result<Option<Arc<tls::Settings>>, Fault> {
+    config.tls_replication.then(|| tls::client_settings(config)).transpose()?;
     (config.tls_port != 0).then(|| tls::server_settings(config)).transpose()
 }
 
@@ -22,8 +23,7 @@ impl Entrance {
     pub fn open(config: &Config) -> Result<Self, String> {
         table::rename(&config.runtime.renames)?;
         let users = Users::new(config, table::catalogue())?;
-        let tls =
-            load_tls(config).map_err(|fault| format!("{}: {}", fault.directive, fault.cause))?;
+        let tls = load_tls(config).map_err(|fault| fault.to_string())?;
         Ok(Self { listeners: Listeners::open(config)?, users, tls: Mutex::new(tls) })
     }
 

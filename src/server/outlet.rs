@@ -5,14 +5,16 @@
 //! turn's has been. Its own replies wait for a message in that mail, so on each core they keep
 //! their place among the pushes.
 //!
-//! While there is an append-only file, every batch takes a turn, and its writes are appended in that
+//! While there is an append-only file or a stream for replicas, every batch takes a turn, and its writes are appended in that
 //! order. Its mail is posted once they are written, or synced if it asks for that. All later mail
 //! waits behind it, so that nobody is shown what a crash could still undo.
 
 use super::shared::Message;
 use crate::base::UnixMs;
+use crate::commands::status::Status;
+use crate::keyspace::journal::Entry;
 use crate::keyspace::waiters::Owner;
-use crate::persistence::aof::{Entry, Log};
+use crate::persistence::aof::Log;
 use crate::pubsub::Push;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
@@ -39,9 +41,11 @@ impl Bundle {
     }
 }
 
-/// What one batch has for the append-only file.
+/// What one batch has for the append-only file and for replicas.
 #[derive(Default)]
 pub struct Writes {
+    pub for_replicas: Entry,
+    pub at_turn: Option<Box<dyn FnOnce() + Send>>,
     pub entry: Entry,
     /// What goes into the next file, if the batch began a rewrite or ended the journal.
     pub next_page: Option<Entry>,
@@ -52,12 +56,17 @@ pub struct Writes {
 
 impl Writes {
     /// Returns the position that must be synced before the batch is answered, or 0.
-    fn append_to(&self, log: &Log) -> u64 {
+    fn append_to(self, status: &Status) -> u64 {
+        let log = &status.persistence.aof.log;
+        if !self.for_replicas.is_empty() {
+            status.replication.state().append(&self.for_replicas);
+        }
         let mut end = log.append(&self.entry, self.stamp);
         if let Some(entry) = &self.next_page {
             log.turn_page();
             end = log.append(entry, self.stamp);
         }
+        self.at_turn.into_iter().for_each(|sequel| sequel());
         if self.must_sync { end } else { 0 }
     }
 }
@@ -104,17 +113,17 @@ impl Outlet {
         &self,
         turn: u64,
         (mail, writes): (Mail, Option<Writes>),
-        log: &Log,
+        status: &Status,
         post: impl FnMut(usize, Message),
     ) {
-        let queue = &mut *self.queue.lock().unwrap();
+        let (queue, log) = (&mut *self.queue.lock().unwrap(), &status.persistence.aof.log);
         if turn != queue.next_turn {
             queue.early.insert(turn, (mail, writes));
             return;
         }
         let (mut due, mut sync_through) = (Some((mail, writes)), None);
         while let Some((mail, writes)) = due {
-            let position = writes.map(|writes| writes.append_to(log));
+            let position = writes.map(|writes| writes.append_to(status));
             sync_through = sync_through.max(position);
             queue.unsynced.push_back((position.unwrap_or(0), mail));
             queue.next_turn += 1;

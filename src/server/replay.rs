@@ -97,10 +97,11 @@ fn load_file(
     let mut errors = 0;
     let outcome = aof::read_commands(file, start, |words, offset| {
         shared.status.persistence.loaded_bytes.store(done + offset, Relaxed);
-        let Some(command) = resolve(words)? else { return Ok(()) };
+        let Some(command) = resolve(words, false)? else { return Ok(()) };
         reply.bytes.clear();
-        let outcome = caller.on_behalf_of(&card, &None, false, |caller| {
-            caller.run(&mut db, command, &Args::new(words), &mut reply, false)
+        let mut outcome = Ok(());
+        caller.replaying(&card, |caller| {
+            outcome = caller.run(&mut db, command, &Args::new(words), &mut reply, false);
         });
         let Err(error) = outcome else { return Ok(()) };
         let cause = format!("{} failed: {}", command.name, error.text(command.name).escape_ascii());
@@ -117,8 +118,8 @@ fn load_file(
     outcome.map_err(|(offset, cause)| format!(", at offset {offset}: {cause}"))
 }
 
-/// `None` for a command that cannot have changed any data.
-fn resolve(words: &[&[u8]]) -> Result<Option<&'static table::Command>, String> {
+/// `None` for a command that cannot have changed any data, nor, if it `is_live`, reached a subscriber.
+pub fn resolve(words: &[&[u8]], is_live: bool) -> Result<Option<&'static table::Command>, String> {
     let name = || words[0][..words[0].len().min(64)].escape_ascii();
     let command = table::find_original(words[0]).and_then(|command| match command.subcommands {
         [] => Some(command),
@@ -130,6 +131,7 @@ fn resolve(words: &[&[u8]]) -> Result<Option<&'static table::Command>, String> {
     }
     let matters = command.flags & const { COMMAND_FLAGS.parse("write") } != 0
         || matches!(command.run, Run::Script(_))
-        || matches!(command.name, "select" | "pfcount" | "script|load" | "script|flush");
+        || matches!(command.name, "select" | "pfcount" | "script|load" | "script|flush")
+        || is_live && matches!(command.name, "publish" | "spublish");
     Ok(matters.then_some(command))
 }

@@ -1,12 +1,11 @@
 //! Turns the append-only file on and off, and rewrites it. Each step leaves files that load.
 
-use super::shared::{Message, Shared};
+use super::shared::Shared;
 use crate::base::log;
 use crate::commands::{Host, saving};
 use crate::config::Config;
 use crate::persistence::aof::{Manifest, Part};
 use std::io::{self, ErrorKind::Interrupted};
-use std::sync::mpsc;
 
 pub struct Rewriter<'a> {
     shared: &'a Shared,
@@ -26,9 +25,11 @@ impl<'a> Rewriter<'a> {
     /// Does whatever the settings, the log's growth or BGREWRITEAOF call for.
     pub fn catch_up(&mut self, config: &Config) {
         let (shared, persistence) = (self.shared, &self.shared.status.persistence);
-        if !config.appendonly && persistence.aof.is_ordering() {
+        let is_outdated = persistence.aof.state().is_outdated;
+        if (is_outdated || !config.appendonly) && persistence.aof.is_ordering() {
             self.close();
         }
+        persistence.aof.state().is_outdated &= !is_outdated;
         if !persistence.aof.is_rewrite_due(config, shared.now()) || persistence.is_saving() {
             return;
         }
@@ -67,6 +68,10 @@ impl<'a> Rewriter<'a> {
         let (path, is_rdb) = (manifest.path_of(&base), config.aof_use_rdb_preamble);
         let turns_page = increment.is_some();
         let outcome = self.shared.hold_every_shard(move |host, db| {
+            // The new increment is already listed after files that hold other data.
+            if host.status().persistence.aof.state().is_outdated {
+                return None;
+            }
             let outcome = saving::begin_base(host, db, path, is_rdb);
             if outcome.is_some() && turns_page {
                 db.turn_journal_page(true);
@@ -112,21 +117,12 @@ impl<'a> Rewriter<'a> {
         }
         if !aof.is_ordering() {
             aof.set_ordering(true);
-            self.pass_every_core();
+            self.shared.pass_every_core();
         }
         // The less there is to sync when the page turns, the shorter replies wait for it.
         aof.log.catch_up(true);
         aof.log.prepare_page(Some(file));
         Ok(part)
-    }
-
-    /// Returns once each core has had a batch run which it sent after this call.
-    fn pass_every_core(&self) {
-        let (passed, all) = mpsc::channel::<()>();
-        for (core, passed) in std::iter::repeat_n(passed, self.shared.desks.len()).enumerate() {
-            self.shared.post(core, Message::Task(Box::new(move |_, _| drop(passed))));
-        }
-        _ = all.recv();
     }
 
     /// The log has left its increment. One that was never listed is of no use any more.

@@ -2,14 +2,15 @@
 
 use super::batch::{Mesh, Port};
 use super::clock::Clock;
+use super::core::Solo;
 use super::entrance::Entrance;
 use super::outlet::{Bundle, Outlet};
 use super::process;
 use crate::acl::Users;
 use crate::base::{UnixMs, log};
-use crate::commands::stats;
 use crate::commands::status::Status;
 use crate::commands::{Busy, Host, Origin, Task};
+use crate::commands::{replication, stats};
 use crate::config::{Config, set_failure};
 use crate::keyspace::Shard;
 use crate::keyspace::waiters::Owner;
@@ -31,7 +32,7 @@ pub enum Message {
     Disown(u64),
     Disconnect(Owner),
     ForgetWatch(Arc<Watch>),
-    Task(Task),
+    Solo(Solo),
     NewRules,
     /// The connection waits for every core to let go of this.
     RollCall(Arc<Owner>),
@@ -119,16 +120,20 @@ impl Shared {
         let ports = Port::connect(shards, move |core| wake(wakers[core]));
         let clock = Clock::new();
         stats::configure(&config);
+        let (config, mesh) = (Arc::new(config), Arc::clone(ports[0].mesh()));
+        let status =
+            Status::new(&config, clock.read().unix(), Box::new(move |core| mesh.ring(core)));
+        replication::restrict(&status, clock.read().unix());
         let shared = Self {
             mesh: Arc::clone(ports[0].mesh()),
             desks,
             entrance,
-            status: Status::new(config.shards, clock.read().unix()),
+            status,
             audience: Audience::default(),
             outlet: Outlet::default(),
             stopped: Barrier::new(config.shards + 1),
             clock,
-            config: Mutex::new(Arc::new(config)),
+            config: Mutex::new(config),
             config_version: 0.into(),
             is_stopping: false.into(),
             main_waker: new_waker()?,
@@ -197,7 +202,7 @@ impl Host for Shared {
     }
 
     fn run_everywhere(&self, task: Task) {
-        self.post(0, Message::Task(task));
+        self.post(0, Message::Solo(Solo::Task(task)));
     }
 
     fn set_busy(&self, busy: Busy, has_begun: bool) {
@@ -217,7 +222,7 @@ impl Host for Shared {
         self.clock.read().unix()
     }
 
-    fn reconfigure(&self, config: Config) -> Result<(), String> {
+    fn reconfigure(&self, mut config: Config) -> Result<(), String> {
         let current = &mut *self.config.lock().unwrap();
         let most_clients = process::make_room_for_clients(&config);
         if config.maxclients != current.maxclients && most_clients < config.maxclients {
@@ -237,7 +242,10 @@ impl Host for Shared {
         log::set_level(config.loglevel);
         crate::keyspace::reclaim::configure(&config);
         stats::configure(&config);
+        config.runtime.just_set.clear();
         *current = Arc::new(config);
+        self.status.replication.configure(Arc::clone(current));
+        replication::restrict(&self.status, self.now());
         self.config_version.fetch_add(1, SeqCst);
         self.ring_all();
         Ok(())
@@ -246,7 +254,14 @@ impl Host for Shared {
     fn disconnect(&self, owner: Owner) {
         self.status.clients.lock().unwrap().remove(&owner.id);
         self.audience.part_with(owner.id);
-        self.post(owner.core, Message::Disconnect(owner));
+        match &mut self.status.replication.state().link {
+            link if link.connection.as_ref().is_some_and(|(_, id)| *id == owner.id) => link.cut(),
+            _ => self.post(owner.core, Message::Disconnect(owner)),
+        }
+    }
+
+    fn tell_served(&self, owner: Owner) {
+        self.post(owner.core, Message::Deliver(Delivery::Served(owner)));
     }
 
     fn shut_down(&self) {

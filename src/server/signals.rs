@@ -2,7 +2,8 @@
 
 use super::shared::Shared;
 use crate::base::log;
-use crate::commands::{Host, Stop};
+use crate::commands::Host;
+use crate::commands::shutdown::Stop;
 use std::os::fd::OwnedFd;
 
 /// Takes a signal from a descriptor that has one, and begins to stop as the settings say.
@@ -17,6 +18,6 @@ pub fn stop_on(shared: &Shared, signals: &OwnedFd) {
     if stop.is_immediate(shared) {
         shared.shut_down();
     } else {
-        shared.run_everywhere(Box::new(move |host, db| _ = stop.carry_out(host, db)));
+        shared.run_everywhere(Box::new(move |host, db| _ = stop.begin(host, db)));
     }
 }

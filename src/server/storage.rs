@@ -6,17 +6,19 @@
 //! | `keeper` | Loads at start-up, and then applies the save rules and runs rewrites |
 //! | `journal` | Syncs the append-only file, and lets out the replies that waited for that |
 
-use super::replay;
 use super::rewrite::Rewriter;
 use super::shared::Shared;
+use super::{replay, replication};
 use crate::base::log;
 use crate::commands::admission::Restrictions;
 use crate::commands::status::Counter;
 use crate::commands::{Host, saving};
 use crate::config::Config;
-use crate::keyspace::{Db, Shard};
+use crate::keyspace::Shard;
+use crate::keyspace::journal::Targets;
 use crate::persistence::aof::Manifest;
 use crate::persistence::{self, Disk};
+use crate::replication::Position;
 use crate::scripting;
 use std::fs::File;
 use std::io;
@@ -30,24 +32,29 @@ const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 /// Clients are left in the listening queue for this long, so that a short load shows no -LOADING.
 const QUIET_LOAD: Duration = Duration::from_millis(500);
 
+type Work = Box<dyn FnOnce(&Arc<Shared>) + Send>;
+
 /// Tells whether loading has failed.
 pub struct Storage(mpsc::Receiver<String>);
 
 impl Storage {
     /// Call it before any client is accepted.
     pub fn start(shared: &Arc<Shared>, on_ready: fn()) -> io::Result<Self> {
-        let spawn = |name: &str, work: Box<dyn FnOnce(&Shared) + Send>| {
+        let spawn = |name: &str, work: Work| {
             let (shared, thread) = (Arc::clone(shared), Builder::new().name(name.into()));
             // Replay runs scripts.
             thread.stack_size(scripting::STACK_BYTES).spawn(move || work(&shared))
         };
         set_loading(&**shared, true);
-        spawn("storage", Box::new(write_snapshots))?;
-        spawn("journal", Box::new(sync_journal))?;
+        spawn("storage", Box::new(|shared| write_snapshots(shared)))?;
+        spawn("journal", Box::new(|shared| sync_journal(shared)))?;
         let ((failures, failure), (loaded, wait)) = (mpsc::channel(), mpsc::channel::<()>());
-        let keep = move |shared: &Shared| match load(shared) {
+        let keep = move |shared: &Arc<Shared>| match load(shared).and_then(|rewriter| {
+            let started = replication::start(shared);
+            started.map(|()| rewriter).map_err(|error| format!("Could not start: {error}"))
+        }) {
             Ok(rewriter) => {
-                set_loading(shared, false);
+                set_loading(&**shared, false);
                 on_ready();
                 drop(loaded);
                 keep(shared, rewriter);
@@ -72,16 +79,6 @@ impl Storage {
 }
 
 impl Shared {
-    /// Has a core run `work` holding every shard, and waits for the result. No core may call it.
-    pub(super) fn hold_every_shard<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&dyn Host, &mut Db<'_>) -> T + Send + 'static,
-    ) -> T {
-        let (sender, result) = mpsc::channel();
-        self.run_everywhere(Box::new(move |host, db| _ = sender.send(work(host, db))));
-        result.recv().expect("a task is run, unless the process ends first")
-    }
-
     pub(super) fn restrict_writes(&self) {
         self.status.restrictions.set(Restrictions::DISK_FAILED, true);
     }
@@ -109,6 +106,7 @@ fn load(shared: &Shared) -> Result<Rewriter<'_>, String> {
         single_file.filter(|it| config.appendonly && manifest.is_none() && is_present(it));
     let unwritable = |error| format!("Could not open the append-only file for writing: {error}");
 
+    let mut position = None;
     if let Some(manifest) = &mut manifest {
         let paths = Vec::from_iter(manifest.parts().map(|part| manifest.path_of(part)));
         replay::load(shared, &paths, &mut shards)?;
@@ -119,15 +117,18 @@ fn load(shared: &Shared) -> Result<Rewriter<'_>, String> {
         let loaded = persistence.load(&mut shards, &config, shared.now(), false)?;
         saving::install_libraries(&loaded.libraries, false)
             .map_err(|cause| format!("Could not load {}{cause}", config.dbfilename))?;
+        position = Position::from_notes(&loaded.notes);
     } else if !config.appendonly {
+        replication::resume(shared, None);
         return Ok(Rewriter::new(shared, None));
     }
 
     let keys: usize = shards.iter().flat_map(|shard| &shard.tables).map(|table| table.len()).sum();
     let is_journaled = manifest.is_some();
+    replication::resume(shared, position);
     shared.hold_every_shard(move |_, db| {
-        let pairs = db.shards_mut().iter_mut().zip(shards);
-        pairs.for_each(|(shard, loaded)| shard.adopt(*loaded, is_journaled));
+        db.shards_mut().iter_mut().zip(shards).for_each(|(shard, loaded)| shard.adopt(*loaded));
+        db.set_journaled(Targets::FILE, is_journaled);
     });
     let seconds = start.elapsed().as_secs_f64();
     log::notice(format_args!("DB loaded from disk: {keys} keys in {seconds:.3} seconds"));

@@ -18,6 +18,7 @@ mod keyspace;
 mod lists;
 mod monitoring;
 mod persistence;
+mod replication;
 mod scripts;
 mod sets;
 mod sort;

@@ -102,12 +102,7 @@ fn a_bad_line_stops_start_up_with_its_file_and_line() {
 
 #[test]
 fn a_protection_that_the_server_lacks_is_refused_rather_than_ignored() {
-    let server = Server::with_shards(1);
-    for (name, value) in [("min-replicas-to-write", "1"), ("min-replicas-to-write", "1")] {
-        let log = Launch::minium(1).config(format!("{name} {value}\n")).refusal();
-        assert!(log.contains(name), "{log}");
-        assert!(server.connect().call_args(&["CONFIG", "SET", name, value]).is_error());
-    }
+    assert!(Launch::minium(1).config("socket-mark-id 7\n").refusal().contains("socket-mark-id"));
 }
 
 #[test]

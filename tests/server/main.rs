@@ -29,6 +29,7 @@ mod modes;
 mod protocol;
 mod pubsub;
 mod races;
+mod replication;
 mod scripts;
 mod security;
 mod serializability;

@@ -3,6 +3,7 @@
 mod client;
 pub mod data;
 mod http;
+pub mod replicas;
 mod server;
 mod value;
 

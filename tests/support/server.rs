@@ -93,6 +93,13 @@ impl Launch {
         server
     }
 
+    /// For a Sentinel, which has no QUIT.
+    pub fn start_bare(self) -> Server {
+        let server = self.spawn();
+        eventually("it listens", || server.try_connect().is_ok());
+        server
+    }
+
     /// Asserts that start-up fails, and returns what the server printed.
     #[track_caller]
     pub fn refusal(self) -> String {

@@ -4,7 +4,7 @@ use crate::base::log;
 use crate::commands::prelude::*;
 use crate::commands::status::{Counter, REDIS_VERSION};
 use crate::commands::{Client, Host};
-use crate::persistence::{Purpose, Setting};
+use crate::persistence::{Destination, Purpose, Setting};
 use crate::scripting::functions::{self, Policy};
 use std::io;
 use std::path::PathBuf;
@@ -26,9 +26,15 @@ pub const COMMANDS: &[Command] = &[
 
 fn setting(host: &dyn Host, db: &Db<'_>) -> Setting {
     let notes = [("redis-ver", REDIS_VERSION), ("minium-ver", env!("CARGO_PKG_VERSION"))];
+    let mut notes = Vec::from(notes.map(|(name, value)| (name, value.into())));
+    let state = host.status().replication.state();
+    // In the middle of a primary's transaction, the data is at no offset.
+    let position = state.position().filter(|_| !db.effects.is_nested);
+    notes.extend(position.into_iter().flat_map(|position| position.to_notes(&state.history.id)));
+    drop(state);
     Setting {
         config: host.config(),
-        notes: notes.map(|(name, value)| (name, value.into())).into(),
+        notes,
         libraries: functions::libraries().iter().map(|(_, it)| it.source.to_vec()).collect(),
         changes: host.status().total(Counter::Changes) + db.effects.tally.changes,
     }
@@ -63,6 +69,21 @@ pub fn begin_base(
     host.status().persistence.save_in_background(db, setting, purpose).then_some(receiver)
 }
 
+/// No snapshot may be under way.
+pub fn begin_for_replicas(
+    host: &dyn Host,
+    db: &mut Db<'_>,
+    destination: Destination,
+) -> Receiver<io::Result<()>> {
+    let (setting, (outcome, receiver)) = (setting(host, db), channel());
+    host.status().persistence.save_in_background(
+        db,
+        setting,
+        Purpose::Replicas { destination, outcome },
+    );
+    receiver
+}
+
 /// Adds the libraries of a file that was loaded. An error follows the file's name.
 pub fn install_libraries(sources: &[Vec<u8>], replaces: bool) -> Result<(), String> {
     if !sources.is_empty() {
@@ -91,7 +112,7 @@ pub fn forget_flushed(host: &dyn Host, db: &mut Db<'_>) {
 }
 
 fn save(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    if let Some(Purpose::Background) = client.host.status().persistence.purpose() {
+    if client.host.status().persistence.purpose().is_some_and(|purpose| purpose.is_bgsave()) {
         return Err(IN_PROGRESS);
     }
     save_now(client.host, db).then(|| reply.ok()).ok_or(Error::Fixed("ERR"))
@@ -103,7 +124,7 @@ fn bgsave(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut
     }
     let (persistence, must_wait) = (&client.host.status().persistence, db.effects.is_nested);
     match persistence.purpose() {
-        Some(Purpose::Background) => return Err(IN_PROGRESS),
+        Some(purpose) if purpose.is_bgsave() => return Err(IN_PROGRESS),
         Some(_) if args.len() == 1 && !must_wait => {
             return Err(Error::Fixed(
                 "ERR Another child process is active (AOF?): can't BGSAVE right now. Use BGSAVE \

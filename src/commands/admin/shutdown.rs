@@ -1,10 +1,14 @@
 //! SHUTDOWN, and what is saved on the way out.
 
 use super::saving::save_now;
-use crate::base::log;
+use crate::base::{UnixMs, log};
+use crate::commands::admission::Restrictions;
 use crate::commands::prelude::*;
-use crate::commands::{Client, Host};
+use crate::commands::{Client, Host, blocking, pause, table};
 use crate::config::Config;
+use crate::keyspace::waiters::{self, Wait};
+
+const FAILED: Error = Error::Fixed("ERR Errors trying to SHUTDOWN. Check logs.");
 
 pub const COMMANDS: &[Command] = &[Command::on_server(
     "shutdown",
@@ -20,6 +24,14 @@ pub struct Stop {
     saves: bool,
     /// Stop even if the save fails.
     is_forced: bool,
+    /// How long to wait for replicas to catch up.
+    patience_ms: i64,
+}
+
+/// A stop that waits, with writes paused, for the stream to settle and for replicas to catch up.
+pub struct PendingStop {
+    stop: Stop,
+    deadline: UnixMs,
 }
 
 impl Stop {
@@ -27,16 +39,38 @@ impl Stop {
         let is_wanted = has("save") || !has("nosave") && !config.save.is_empty();
         // Until the file is loaded, it is the only whole copy of the data.
         let saves = is_wanted && !host.status().persistence.is_loading();
-        Self { saves, is_forced: has("force") }
+        let patience_ms = if has("now") { 0 } else { config.shutdown_timeout as i64 * 1000 };
+        Self { saves, is_forced: has("force"), patience_ms }
     }
 
     /// Whether it can be carried out without the shards.
     pub fn is_immediate(self, host: &dyn Host) -> bool {
-        !self.saves && (self.is_forced || is_journal_complete(host))
+        !self.saves && (self.is_forced || is_journal_complete(host)) && !self.must_wait(host)
+    }
+
+    /// Only a snapshot of a settled stream can say where replicas are to go on from.
+    fn must_wait(self, host: &dyn Host) -> bool {
+        let (restrictions, state) =
+            (host.status().restrictions.get(), host.status().replication.state());
+        let has_cause = self.saves || self.patience_ms > 0 && !state.replicas.is_empty();
+        let is_free = !restrictions.is_busy() && !restrictions.has(Restrictions::LOADING);
+        has_cause && is_free && state.is_streaming && !state.config.is_replica()
+    }
+
+    /// Says whether the server is stopping, or `None` if `go_on` is to decide later.
+    pub fn begin(self, host: &dyn Host, db: &mut Db<'_>) -> Option<bool> {
+        if db.shards().is_empty() || !self.must_wait(host) {
+            return Some(self.carry_out(host, db));
+        }
+        host.status().replication.state().ask_for_acks();
+        let deadline = host.now() + self.patience_ms;
+        *host.status().pending_stop.lock().unwrap() = Some(PendingStop { stop: self, deadline });
+        pause::change(host, db, |pause| pause.is_for_shutdown = true);
+        None
     }
 
     /// Says whether the server is stopping.
-    pub fn carry_out(self, host: &dyn Host, db: &mut Db<'_>) -> bool {
+    fn carry_out(self, host: &dyn Host, db: &mut Db<'_>) -> bool {
         let is_saved = !self.saves || save_now(host, db);
         let may_stop = self.is_forced || is_saved && is_journal_complete(host);
         if may_stop {
@@ -48,15 +82,43 @@ impl Stop {
     }
 }
 
+/// Carries out a pending stop if its time has come. The stream has settled.
+pub fn go_on(host: &dyn Host, db: &mut Db<'_>, replicas_have_all: bool) {
+    let is_due = |pending: &mut PendingStop| replicas_have_all || host.now() >= pending.deadline;
+    let Some(pending) = host.status().pending_stop.lock().unwrap().take_if(is_due) else { return };
+    if !replicas_have_all {
+        log::warning(format_args!("Stopping, though a replica has not caught up"));
+    }
+    host.status().replication.state().is_settled = !db.is_following();
+    if !pending.stop.carry_out(host, db) {
+        call_off(host, db);
+    }
+}
+
+fn call_off(host: &dyn Host, db: &mut Db<'_>) {
+    host.status().replication.state().is_settled = false;
+    pause::change(host, db, |pause| pause.is_for_shutdown = false);
+    for waiter in waiters::all() {
+        if table::find(&waiter.words[0]).is_some_and(|command| command.name == "shutdown") {
+            blocking::interrupt(host, db, &waiter, Some(FAILED));
+        }
+    }
+}
+
 /// Whether a restart would find every write, if it is to come from the append-only file.
 fn is_journal_complete(host: &dyn Host) -> bool {
     let persistence = &host.status().persistence;
     !host.config().appendonly
         || persistence.is_loading()
-        || persistence.aof.state().is_live && !persistence.aof.log.has_failed()
+        || persistence.aof.state().is_whole() && !persistence.aof.log.has_failed()
 }
 
-fn shutdown(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, _: &mut Reply) -> Outcome {
+fn shutdown(
+    client: &mut Client<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let (words, options) = (args.from(1), ["save", "nosave", "now", "force", "abort"]);
     let has = |option: &str| words.iter().any(|word| word.is(option));
     let [save, nosave, now, force, abort] = options.map(has);
@@ -65,11 +127,19 @@ fn shutdown(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, _: &mut R
         return Err(Error::SYNTAX);
     }
     if abort {
-        return Err(Error::Fixed("ERR No shutdown in progress."));
+        let mut pending = client.host.status().pending_stop.lock().unwrap();
+        pending
+            .take_if(|_| !db.shards().is_empty())
+            .ok_or(Error::Fixed("ERR No shutdown in progress."))?;
+        drop(pending);
+        call_off(client.host, db);
+        reply.ok();
+        return Ok(());
     }
     log::warning(format_args!("A client asked the server to stop"));
-    if !Stop::new(client.host, client.config, has).carry_out(client.host, db) {
-        return Err(Error::Fixed("ERR Errors trying to SHUTDOWN. Check logs."));
+    let is_stopping = Stop::new(client.host, client.config, has).begin(client.host, db);
+    if !is_stopping.ok_or(Wait::without_keys(None))? {
+        return Err(FAILED);
     }
     client.session.is_closing = true;
     Ok(())

@@ -3,10 +3,11 @@
 use super::listing::{describe, is_subscribed};
 use super::{modes, tracking};
 use crate::base::UnixMs;
+use crate::commands::client::Role;
 use crate::commands::prelude::*;
-use crate::commands::table::quotable;
+use crate::commands::table::{self, quotable};
 use crate::commands::{Card, Client, Host, blocking};
-use crate::keyspace::waiters;
+use crate::keyspace::waiters::{self, Waiter};
 use std::sync::Arc;
 
 const OWN: &str = "noscript loading stale @connection";
@@ -102,10 +103,12 @@ fn all_cards(client: &Client<'_>) -> Vec<Arc<Card>> {
 }
 
 fn keep_of_type(cards: &mut Vec<Arc<Card>>, name: &[u8], host: &dyn Host) -> Outcome {
+    let is = |card: &Card, role| card.profile.lock().unwrap().role == role;
     match &name.to_ascii_lowercase()[..] {
-        b"normal" => cards.retain(|card| !is_subscribed(card, host)),
+        b"normal" => cards.retain(|card| is(card, Role::Client) && !is_subscribed(card, host)),
         b"pubsub" => cards.retain(|card| is_subscribed(card, host)),
-        b"master" | b"replica" | b"slave" => cards.clear(),
+        b"master" => cards.retain(|card| is(card, Role::Primary)),
+        b"replica" | b"slave" => cards.retain(|card| is(card, Role::Replica)),
         _ => {
             return Err(Error::joined(&[
                 b"ERR Unknown client type '",
@@ -223,13 +226,10 @@ fn unblock(
         _ => return Err(Error::subcommand_syntax(args)),
     };
     let waiter = waiters::of_client(args[2].integer()? as u64);
-    let claimed = waiter.as_ref().and_then(|waiter| Some((waiter, waiter.claim()?)));
-    reply.flag(claimed.is_some());
-    if let Some((waiter, claim)) = claimed {
-        let error = Error::Fixed("UNBLOCKED client unblocked via CLIENT UNBLOCK");
-        claim.serve(blocking::give_up(waiter, is_error.then_some(error), client.host.status()));
-        blocking::dequeue(db, waiter);
-        db.effects.served.push(Arc::clone(waiter));
-    }
+    let error = is_error.then_some(Error::Fixed("UNBLOCKED client unblocked via CLIENT UNBLOCK"));
+    // A SHUTDOWN has no reply to time out with.
+    let has_timeout = |it: &Arc<Waiter>| table::find(&it.words[0]).is_some_and(Command::may_block);
+    let waiter = waiter.filter(has_timeout);
+    reply.flag(waiter.is_some_and(|waiter| blocking::interrupt(client.host, db, &waiter, error)));
     Ok(())
 }

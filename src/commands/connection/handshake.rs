@@ -124,9 +124,8 @@ fn hello(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome
     reply.count(2 + usize::from(resp3));
     reply.text("id");
     reply.integer(client.session.card.owner.id as i64);
-    ["mode", "standalone", "role", "master", "modules"]
-        .into_iter()
-        .for_each(|text| reply.text(text));
+    let role = if client.config.is_replica() { "replica" } else { "master" };
+    ["mode", "standalone", "role", role, "modules"].into_iter().for_each(|text| reply.text(text));
     reply.array(0);
     Ok(())
 }

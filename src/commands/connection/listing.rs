@@ -1,6 +1,7 @@
 //! A connection's line in CLIENT LIST and CLIENT INFO.
 
 use crate::base::UnixMs;
+use crate::commands::client::Role;
 use crate::commands::{Card, Host};
 use crate::keyspace::waiters;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,6 +18,8 @@ pub fn describe(card: &Card, host: &dyn Host, now: UnixMs) -> String {
     let held = card.memory.held();
     let flags = [
         (profile.is_monitor, 'O'),
+        (profile.role == Role::Replica, 'S'),
+        (profile.role == Role::Primary, 'M'),
         (channels + patterns + sharded > 0, 'P'),
         (profile.queued.is_some(), 'x'),
         (profile.is_postponed || waiters::of_client(id).is_some(), 'b'),
@@ -25,7 +28,7 @@ pub fn describe(card: &Card, host: &dyn Host, now: UnixMs) -> String {
         (tracker.is_some_and(|tracker| !tracker.prefixes.is_empty()), 'B'),
         (profile.watch.as_ref().is_some_and(|watch| watch.is_broken()), 'd'),
         (origin.is_unix, 'U'),
-        (card.memory.is_exempt.load(Relaxed), 'e'),
+        (card.memory.is_exempt.load(Relaxed) && profile.role == Role::Client, 'e'),
         (profile.is_no_touch, 'T'),
     ];
     let flags: String = flags.iter().filter(|flag| flag.0).map(|flag| flag.1).collect();

@@ -4,7 +4,6 @@ use crate::commands::args::deadline_after_millis;
 use crate::commands::prelude::*;
 use crate::commands::session::Replies;
 use crate::commands::{Client, client_memory, pause};
-use crate::config::Pause;
 use std::sync::atomic::Ordering::Relaxed;
 
 const OWN: &str = "noscript loading stale @connection";
@@ -90,7 +89,7 @@ fn begin_pause(
 }
 
 fn end_pause(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    pause::change(client.host, db, |pause| *pause = Pause::default());
+    pause::change(client.host, db, |pause| (pause.writes_until, pause.all_until) = (None, None));
     reply.ok();
     Ok(())
 }

@@ -34,16 +34,18 @@ fn with_hash(
 
 #[cold]
 fn remove_lapsed(db: &mut Db<'_>, key: Key<'_>, most: usize) {
-    let now = db.now();
+    if !db.may_expire() {
+        return;
+    }
+    let (now, mut names) = (db.now(), Vec::new());
     if let Ok(Some(hash)) = db.get_mut::<Hash>(key)
-        && let removed @ 1.. = hash.expire_fields(now, most)
+        && let removed @ 1.. = hash.expire_fields(now, most, |name| names.push(name.to_vec()))
     {
         let is_empty = hash.is_empty();
         db.effects.tally.expired_fields += removed as u64;
         db.shrank(key, Event::FIELDS_EXPIRED, is_empty);
-        if is_empty {
-            db.effects.journal.push_loss(db.index(), key.bytes);
-        }
+        let index = db.index();
+        names.iter().for_each(|name| db.effects.journal.push_field_loss(index, key.bytes, name));
     }
 }
 

@@ -6,8 +6,8 @@ use crate::commands::admission::Restrictions;
 use crate::commands::prelude::*;
 use crate::commands::stats::meter;
 use crate::commands::table::{self, flags::COMMAND_FLAGS};
-use crate::commands::{Busy, Caller, durability};
-use crate::keyspace::eviction;
+use crate::commands::{Busy, Caller};
+use crate::keyspace::{eviction, journal};
 use crate::scripting::{Dispatcher, Failure, Flags, Targets};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -59,7 +59,7 @@ impl Invocation<'_> {
             ));
         }
         if declares_writes == Some(true) {
-            check_disk(caller, db)?;
+            caller.check_write(db)?;
         }
         let allows_oom = self.flags.is_some_and(|flags| flags.has(Flags::ALLOW_OOM));
         let lacks_memory = !allows_oom && eviction::is_full(db.config());
@@ -80,7 +80,7 @@ impl Invocation<'_> {
             time: Vec::new(),
         });
         db.is_in_script = false;
-        db.effects.journal.is_muted = false;
+        db.effects.journal.muted = Default::default();
         db.select(selected);
         Ok(outcome?)
     }
@@ -100,9 +100,14 @@ impl Running<'_, '_, '_> {
         {
             return Err(Error::Fixed("ERR Write commands are not allowed from read-only scripts."));
         }
+        if self.caller.restrictions().has(Restrictions::STALE)
+            && command.flags & const { COMMAND_FLAGS.parse("stale") } == 0
+        {
+            return Err(Error::Fixed("ERR Can not execute the command on a stale replica"));
+        }
         // Once it has written it is never refused memory, which would leave its work half done.
         if writes && !self.has_written && self.caller.may_call(command, words) {
-            check_disk(self.caller, self.db)?;
+            self.caller.check_write(self.db)?;
             if self.lacks_memory && command.needs_memory() {
                 return Err(Error::OUT_OF_MEMORY);
             }
@@ -124,12 +129,6 @@ impl Running<'_, '_, '_> {
         ));
         Slow::list(kind, name, args, started, self.has_written)
     }
-}
-
-#[inline]
-fn check_disk(caller: &Caller<'_>, db: &Db<'_>) -> Outcome {
-    let has_failed = caller.restrictions().has(Restrictions::DISK_FAILED);
-    if has_failed { durability::check_disk(caller.host(), db.config()) } else { Ok(()) }
 }
 
 #[cold]
@@ -169,7 +168,9 @@ impl Dispatcher for Running<'_, '_, '_> {
     }
 
     fn propagate_to(&mut self, targets: Targets) {
-        self.db.effects.journal.is_muted = !targets.append_only_file;
+        self.db.effects.journal.muted = journal::Targets::default()
+            .with(journal::Targets::FILE, !targets.append_only_file)
+            .with(journal::Targets::REPLICAS, !targets.replicas);
     }
 
     fn poll(&mut self) -> Result<(), &'static str> {

@@ -39,7 +39,7 @@ impl Visit {
         if self.has_advanced || !self.touched.is_empty() {
             db.changed_without_waking(key, Event::BOOKKEEPING);
         }
-        if db.effects.journal.is_on {
+        if db.effects.journal.is_on() {
             self.record(db, key, group);
         }
     }

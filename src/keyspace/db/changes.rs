@@ -131,6 +131,19 @@ impl Db<'_> {
         self.wake_all(self.index);
     }
 
+    /// Puts the keys of `loaded` in place of all that there are. Every shard is held.
+    pub fn replace_data(&mut self, loaded: Vec<Box<Shard>>) {
+        let databases = 0..self.config.databases;
+        databases.clone().for_each(|db| self.other(db).flush());
+        for (shard, loaded) in self.shards.iter_mut().zip(loaded) {
+            shard.adopt(*loaded);
+            let Shard { tables, watches, .. } = &mut **shard;
+            databases
+                .clone()
+                .for_each(|db| watches.break_where(db, |key| tables[db].find(key).is_some()));
+        }
+    }
+
     /// Exchanges two databases on every held shard. Blocked clients stay with their number.
     pub fn swap(&mut self, first: usize, second: usize) {
         for shard in self.shards.iter_mut().filter(|_| first != second) {
@@ -235,7 +248,7 @@ impl Shard {
     /// Tells everyone that the server has itself removed a key: `Event::EXPIRED` or `EVICTED`.
     #[cold]
     pub fn announce_loss(&mut self, db: usize, key: Key<'_>, event: Event, effects: &mut Effects) {
-        // Fields that have expired are gone again as soon as a replay is over.
+        // Expired fields have been recorded one by one.
         if event.1 != Event::FIELDS_EXPIRED.1 {
             effects.journal.push_loss(db, key.bytes);
         }

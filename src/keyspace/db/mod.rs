@@ -87,7 +87,8 @@ impl<'a> Db<'a> {
     #[inline]
     pub fn observe(&mut self, interest: Interest) {
         self.effects.interest = interest;
-        self.effects.journal.is_on = self.shards.first().is_some_and(|shard| shard.is_journaled);
+        self.effects.journal.on =
+            self.shards.first().map(|shard| shard.journaled).unwrap_or_default();
         self.effects.is_observed =
             interest != Interest::default() || self.shards.iter().any(|shard| shard.is_observed());
     }
@@ -96,9 +97,9 @@ impl<'a> Db<'a> {
         self.shards.iter_mut().for_each(|shard| shard.keeps_expired = is_suspended);
     }
 
-    /// Leaves the keys that reads have found expired where they are.
-    pub fn spare_lapsed(&mut self) {
-        self.effects.lapsed.take();
+    /// Whether reads remove the expired keys and fields that they meet, or only pass over them.
+    pub fn may_expire(&self) -> bool {
+        !self.is_following() && !self.config.runtime.pause.is_on()
     }
 
     /// Runs one slice of active expiry, and of any snapshot, on each held shard.
@@ -174,6 +175,9 @@ impl<'a> Db<'a> {
 
     #[cold]
     fn note_lapsed(&self, record: &Record) {
+        if !self.may_expire() {
+            return;
+        }
         self.effects
             .lapsed
             .borrow_mut()

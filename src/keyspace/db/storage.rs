@@ -4,6 +4,7 @@ use super::Db;
 use crate::base::UnixMs;
 use crate::config::Config;
 use crate::keyspace::capture::Capture;
+use crate::keyspace::journal::Targets;
 use crate::keyspace::sink::Sink;
 use crate::keyspace::{Key, Record, Shard};
 use std::sync::Arc;
@@ -18,10 +19,15 @@ impl Db<'_> {
     #[inline]
     pub fn record(&mut self, first: &[&[u8]], rest: &[&[u8]]) {
         let journal = &mut self.effects.journal;
-        if journal.is_on && !journal.is_muted {
-            journal.push(self.index, first, rest);
-            journal.has_clients_writes = true;
-        }
+        journal.push(journal.unmuted(), self.index, first, rest);
+        journal.has_clients_writes = true;
+    }
+
+    /// Like `record`, for a command that leaves nothing behind.
+    #[inline]
+    pub fn record_for_replicas(&mut self, words: &[&[u8]]) {
+        let journal = &mut self.effects.journal;
+        journal.push(journal.unmuted().with(Targets::FILE, false), self.index, words, &[]);
     }
 
     /// Like `record`, for commands whose words are borrowed from `key`'s record.
@@ -32,9 +38,9 @@ impl Db<'_> {
     ) {
         let table = &self.shards[self.position_of(key)].tables[self.index];
         let journal = &mut self.effects.journal;
-        if let Some(record) = table.find(key).filter(|_| journal.is_on && !journal.is_muted) {
+        if let Some(record) = table.find(key).filter(|_| journal.is_on()) {
             describe(record, &mut |words| {
-                journal.push(self.index, words, &[]);
+                journal.push(journal.unmuted(), self.index, words, &[]);
                 journal.has_clients_writes = true;
             });
         }
@@ -43,15 +49,38 @@ impl Db<'_> {
     /// From here on, writes go to the journal's next file, or nowhere. Every shard is held, and
     /// nothing has been recorded yet.
     pub fn turn_journal_page(&mut self, is_on: bool) {
-        self.shards.iter_mut().for_each(|shard| shard.is_journaled = is_on);
-        let journal = &mut self.effects.journal;
-        (journal.is_on, journal.turns_page) = (is_on, true);
+        self.set_journaled(Targets::FILE, is_on);
+        self.effects.journal.turns_page = true;
+    }
+
+    /// Every shard is held. Before a target is turned on, every batch must pass through the outlet.
+    pub fn set_journaled(&mut self, target: Targets, is_on: bool) {
+        let targets = self.shards[0].journaled.with(target, is_on);
+        self.shards.iter_mut().for_each(|shard| shard.journaled = targets);
+        self.effects.journal.on = targets;
+    }
+
+    /// Whether the data is a primary's.
+    pub fn is_following(&self) -> bool {
+        self.shards.first().is_some_and(|shard| shard.is_following)
+    }
+
+    pub fn set_following(&mut self, is_following: bool) {
+        self.shards.iter_mut().for_each(|shard| shard.is_following = is_following);
     }
 
     /// Sets the time back to before every deadline. Replayed commands must find the keys that they
     /// found when they first ran.
     pub fn stop_expiry(&mut self) {
         self.effects.time_set_back = std::mem::take(&mut self.now);
+    }
+
+    /// Calls `work` as after `stop_expiry`.
+    pub fn without_expiry(&mut self, work: impl FnOnce(&mut Db<'_>)) {
+        let mut view = self.other(self.index);
+        view.stop_expiry();
+        work(&mut view);
+        self.effects.time_set_back = 0;
     }
 
     /// The time that new deadlines count from, and that streams are stamped with. It is `now`,
@@ -64,10 +93,9 @@ impl Db<'_> {
 
 impl Shard {
     /// Takes over the keys of a shard that was loaded apart.
-    pub fn adopt(&mut self, loaded: Shard, is_journaled: bool) {
+    pub fn adopt(&mut self, loaded: Shard) {
         self.tables = loaded.tables;
         self.next_sweep = self.next_sweep.min(loaded.next_sweep);
-        self.is_journaled = is_journaled;
     }
 
     pub fn begin_capture(&mut self, sink: &Arc<Sink>, config: &Arc<Config>, now: UnixMs) {

@@ -8,7 +8,7 @@ use crate::base::memory;
 use crate::config::Config;
 use crate::keyspace::reclaim;
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 /// The most that a thread allocates between two measurements.
 const LARGEST_SHARE: usize = 64 << 10;
@@ -25,6 +25,9 @@ pub enum Standing {
 /// What the last assessment found, on any thread.
 static STANDING: AtomicU8 = AtomicU8::new(Standing::Within as u8);
 
+/// What is held for slow replicas.
+static EXEMPT: AtomicUsize = AtomicUsize::new(0);
+
 thread_local! {
     /// A limit, and how far this thread's tally may rise under it.
     static CEILING: Cell<(usize, isize)> = const { Cell::new((0, 0)) };
@@ -33,7 +36,12 @@ thread_local! {
 /// The memory that counts against the limit.
 pub fn counted() -> usize {
     // Nobody knows how much a flushed table holds until it is freed, so that must be waited for.
-    reclaim::pending_bytes().map_or(0, |pending| memory::used().saturating_sub(pending))
+    let pending = reclaim::pending_bytes();
+    pending.map_or(0, |pending| memory::used().saturating_sub(pending + EXEMPT.load(Relaxed)))
+}
+
+pub fn set_exempt(bytes: usize) {
+    EXEMPT.store(bytes, Relaxed);
 }
 
 #[inline]
@@ -67,6 +75,7 @@ pub fn assess(config: &Config) -> Standing {
     let (standing, share) = match config.maxmemory.checked_sub(counted()) {
         Some(room) => (Standing::Within, (room / config.shards).min(LARGEST_SHARE)),
         None if config.maxmemory == 0 => (Standing::Within, 0),
+        None if !config.obeys_maxmemory() => (Standing::Within, LARGEST_SHARE),
         None if board::has_victims(config) => (Standing::Behind, LARGEST_SHARE),
         None => (Standing::Full, 0),
     };

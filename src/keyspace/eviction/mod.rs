@@ -11,7 +11,7 @@ mod limit;
 
 pub use board::shards_to_ask;
 pub(super) use candidates::Candidates;
-pub use limit::{Standing, assess, counted, is_full, standing};
+pub use limit::{Standing, assess, counted, is_full, set_exempt, standing};
 
 use super::{Db, Key, Shard, ShardSet};
 use crate::base::{UnixMs, memory, spells::Spells, spikes};
@@ -101,8 +101,9 @@ fn shortfall(config: &Config) -> usize {
 
 fn evict(db: &mut Db<'_>, cause: Cause) -> Standing {
     let config = db.config();
-    let may_evict =
-        config.maxmemory_policy.victims != Victims::None && !config.runtime.pause.is_on();
+    let may_evict = config.maxmemory_policy.victims != Victims::None
+        && !config.runtime.pause.is_on()
+        && config.obeys_maxmemory();
     if may_evict && limit::counted() > config.maxmemory {
         spikes::watch("eviction-cycle", || evict_for_a_slice(db, cause));
     }

@@ -7,6 +7,7 @@
 mod credentials;
 mod handshakes;
 mod links;
+mod peers;
 mod resumption;
 mod settings;
 mod suites;
@@ -14,9 +15,18 @@ mod suites;
 pub use handshakes::Handshakes;
 pub(super) use links::Links;
 pub use rustls::{Connection as Session, ServerConfig as Settings};
-pub use settings::{Fault, server_settings};
+pub use settings::{Fault, client_settings, server_settings};
 
 /// The session of a connection that this server has accepted.
 pub fn accept(settings: std::sync::Arc<Settings>) -> std::io::Result<Session> {
     rustls::ServerConnection::new(settings).map(Session::Server).map_err(std::io::Error::other)
+}
+
+/// The session of a connection that this server opens to `host`.
+pub fn connect(
+    settings: std::sync::Arc<rustls::ClientConfig>,
+    host: &str,
+) -> std::io::Result<rustls::ClientConnection> {
+    let name = host.to_owned().try_into().map_err(std::io::Error::other)?;
+    rustls::ClientConnection::new(settings, name).map_err(std::io::Error::other)
 }

@@ -1,5 +1,6 @@
 //! From the `tls-*` directives to what rustls needs.
 
+use super::peers::AnyName;
 use super::{Settings, credentials, resumption, suites};
 use crate::config::Config;
 use rustls::crypto::CryptoProvider;
@@ -7,7 +8,7 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
-use rustls::{RootCertStore, SupportedProtocolVersion};
+use rustls::{ClientConfig, RootCertStore, SupportedProtocolVersion};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -27,11 +28,20 @@ impl Fault {
     }
 }
 
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.directive, self.cause)
+    }
+}
+
+/// A directive that names a file, and its value.
+type File<'a> = (&'static str, &'a str);
+
 /// Reads the files that `config` names. Sessions made under earlier settings cannot be resumed.
 pub fn server_settings(config: &Config) -> Result<Arc<Settings>, Fault> {
     let versions = versions(&config.tls_protocols)?;
     let provider = Arc::new(provider(config, &versions)?);
-    let identity = identity(config, &provider)?;
+    let identity = own_identity(config, &provider)?;
     let mut settings = Settings::builder_with_provider(Arc::clone(&provider))
         .with_protocol_versions(&versions)
         .map_err(|error| Fault::new("tls-protocols", error))?
@@ -44,6 +54,32 @@ pub fn server_settings(config: &Config) -> Result<Arc<Settings>, Fault> {
     } else {
         Arc::new(NoServerSessionStorage {})
     };
+    Ok(Arc::new(settings))
+}
+
+/// For connections to other servers. Without a certificate for that, it shows the server's own.
+pub fn client_settings(config: &Config) -> Result<Arc<ClientConfig>, Fault> {
+    let versions = versions(&config.tls_protocols)?;
+    let provider = Arc::new(provider(config, &versions)?);
+    let identity = if config.tls_client_cert_file.is_empty() {
+        own_identity(config, &provider)?
+    } else {
+        let certificate = ("tls-client-cert-file", &*config.tls_client_cert_file);
+        let key = ("tls-client-key-file", &*config.tls_client_key_file);
+        identity(certificate, key, &config.tls_client_key_file_pass, &provider)?
+    };
+    let verifier =
+        AnyName { roots: roots(config)?, algorithms: provider.signature_verification_algorithms };
+    if verifier.roots.is_empty() {
+        let cause = "it or tls-ca-cert-dir must be set, to connect to other servers";
+        return Err(Fault::new("tls-ca-cert-file", cause));
+    }
+    let settings = ClientConfig::builder_with_provider(provider)
+        .with_protocol_versions(&versions)
+        .map_err(|error| Fault::new("tls-protocols", error))?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
     Ok(Arc::new(settings))
 }
 
@@ -99,29 +135,34 @@ fn load<T>(
     read(Path::new(path)).map_err(|cause| Fault::in_file(directive, path, &cause))
 }
 
-fn identity(config: &Config, provider: &CryptoProvider) -> Result<CertifiedKey, Fault> {
-    let chain = load("tls-cert-file", &config.tls_cert_file, credentials::certificates)?;
-    let key = load("tls-key-file", &config.tls_key_file, |path| {
-        let key = credentials::private_key(path, &config.tls_key_file_pass)?;
+fn own_identity(config: &Config, provider: &CryptoProvider) -> Result<CertifiedKey, Fault> {
+    let (certificate, key) =
+        (("tls-cert-file", &*config.tls_cert_file), ("tls-key-file", &*config.tls_key_file));
+    identity(certificate, key, &config.tls_key_file_pass, provider)
+}
+
+fn identity(
+    certificate: File<'_>,
+    key: File<'_>,
+    passphrase: &[u8],
+    provider: &CryptoProvider,
+) -> Result<CertifiedKey, Fault> {
+    let chain = load(certificate.0, certificate.1, credentials::certificates)?;
+    let key = load(key.0, key.1, |path| {
+        let key = credentials::private_key(path, passphrase)?;
         let key = provider.key_provider.load_private_key(key).map_err(
             |_| "the key is damaged, or is not RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519",
         )?;
         // rustls would compare them too, but not in the version 1 certificates that OpenSSL makes.
         match key.public_key().and_then(|public| memchr::memmem::find(&chain[0], &public)) {
             Some(_) => Ok(key),
-            None => Err(format!(
-                "it is not the key of the first certificate in {}",
-                config.tls_cert_file
-            )),
+            None => Err(format!("it is not the key of the first certificate in {}", certificate.1)),
         }
     })?;
     Ok(CertifiedKey::new(chain, key))
 }
 
-fn client_verifier(
-    config: &Config,
-    provider: Arc<CryptoProvider>,
-) -> Result<Arc<dyn ClientCertVerifier>, Fault> {
+fn roots(config: &Config) -> Result<RootCertStore, Fault> {
     let mut roots = RootCertStore::empty();
     if !config.tls_ca_cert_file.is_empty() {
         let file = &config.tls_ca_cert_file;
@@ -135,8 +176,15 @@ fn client_verifier(
             credentials::certificates_in,
         )?);
     }
+    Ok(roots)
+}
+
+fn client_verifier(
+    config: &Config,
+    provider: Arc<CryptoProvider>,
+) -> Result<Arc<dyn ClientCertVerifier>, Fault> {
     // Clients are not told which authorities are trusted, as a whole directory's would not fit.
-    let builder = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider)
+    let builder = WebPkiClientVerifier::builder_with_provider(Arc::new(roots(config)?), provider)
         .clear_root_hint_subjects();
     let built = match config.tls_auth_clients {
         "no" => return Ok(WebPkiClientVerifier::no_client_auth()),

@@ -4,7 +4,7 @@
 //! writes its entry, and another thread syncs, so that one sync serves all who wait for it.
 
 use crate::base::{UnixMs, log, spikes};
-use crate::keyspace::journal::{Journal, write_command, write_select};
+use crate::keyspace::journal::Entry;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -13,27 +13,6 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 const BYTES_KEPT: usize = 1 << 20;
-
-/// All that one batch wrote. Its shards wrote at the same time, so only the whole of it is a state
-/// that the server had, and it is one transaction in the file.
-#[derive(Default)]
-pub struct Entry {
-    bytes: Vec<u8>,
-    databases: Option<(usize, usize)>,
-    commands: usize,
-}
-
-impl Entry {
-    pub fn add(&mut self, journal: &Journal) {
-        let Some((first, last)) = journal.databases else { return };
-        let (_, selected) = self.databases.get_or_insert((first, first));
-        if std::mem::replace(selected, last) != first {
-            write_select(&mut self.bytes, first);
-        }
-        self.bytes.extend_from_slice(&journal.bytes);
-        self.commands += journal.commands;
-    }
-}
 
 pub struct Sizes {
     /// To every file, since the server started.
@@ -81,7 +60,7 @@ impl Log {
     /// Returns the position after the entry. Call `flush` before anyone is told of it.
     pub fn append(&self, entry: &Entry, stamp: Option<UnixMs>) -> u64 {
         let state = &mut *self.state.lock().unwrap();
-        if let Some((first, last)) = entry.databases {
+        if !entry.is_empty() {
             let out = &mut state.pending;
             if let Some(second) =
                 stamp.map(|now| now / 1000).filter(|&it| it > state.stamped_second)
@@ -89,16 +68,7 @@ impl Log {
                 out.extend_from_slice(format!("#TS:{second}\r\n").as_bytes());
                 state.stamped_second = second;
             }
-            if state.selected.replace(last) != Some(first) {
-                write_select(out, first);
-            }
-            if entry.commands > 1 {
-                write_command(out, &[b"MULTI"], &[]);
-            }
-            out.extend_from_slice(&entry.bytes);
-            if entry.commands > 1 {
-                write_command(out, &[b"EXEC"], &[]);
-            }
+            entry.write(&mut state.selected, |bytes| out.extend_from_slice(bytes));
         }
         state.written + state.pending.len() as u64
     }

@@ -4,9 +4,9 @@ mod log;
 mod manifest;
 mod reader;
 
-pub use log::{Entry, Log};
+pub use log::Log;
 pub use manifest::{Manifest, Part};
-pub use reader::{Ending, read_commands};
+pub use reader::{Ending, read_commands, run_whole};
 
 use super::RETRY_DELAY_MS;
 use crate::base::UnixMs;
@@ -28,6 +28,8 @@ pub struct Aof {
 pub struct State {
     /// The files on disk hold all the data, and every write is appended to them.
     pub is_live: bool,
+    /// A full sync has replaced the data, and the files have yet to be closed.
+    pub is_outdated: bool,
     /// From BGREWRITEAOF until its rewrite is over.
     pub is_requested: bool,
     pub rewrite_started_at: Option<UnixMs>,
@@ -38,6 +40,12 @@ pub struct State {
     pub base_size: u64,
     /// The size of all the files, less what the log has written.
     size_offset: i64,
+}
+
+impl State {
+    pub fn is_whole(&self) -> bool {
+        self.is_live && !self.is_outdated
+    }
 }
 
 impl Aof {

@@ -45,8 +45,8 @@ pub fn read_commands(
     }
 }
 
-/// Returns how many of the bytes it has dealt with.
-fn run_whole(
+/// As `read_commands`, for bytes at hand. Returns how many of them it has dealt with.
+pub fn run_whole(
     bytes: &[u8],
     offset: u64,
     run: &mut impl FnMut(&[&[u8]], u64) -> Result<(), String>,

@@ -5,7 +5,7 @@ use crate::base::{UnixMs, spikes};
 use crate::commands::stats::meter;
 use crate::commands::status::Status;
 use crate::commands::table::{Route, Run};
-use crate::commands::{Args, Caller, Error, Home, Host, Outcome, blocking, journal};
+use crate::commands::{Args, Caller, Error, Home, Outcome, blocking, journal};
 use crate::encoding::segmented::Segmented;
 use crate::keyspace::waiters::{self, Waiter};
 use crate::keyspace::{Db, Record, Shard, eviction, upkeep};
@@ -32,7 +32,7 @@ pub fn execute(
     db.observe(shared.audience.interest(config));
     (part.pushes.cause.position, part.pushes.cause.client) = (0, 0);
     let mut caller = Caller::new(shared, home, &mut part.pushes);
-    part.chores.drain(..).for_each(|chore| do_chore(chore, &mut db, shared));
+    part.chores.drain(..).for_each(|chore| do_chore(chore, &mut db, &mut caller));
     if db.effects.unsettled.get() {
         blocking::settle(&mut caller, &mut db);
     }
@@ -51,7 +51,7 @@ pub fn execute(
     let has_prefetchers = std::mem::take(&mut part.has_prefetchers);
     if config.maxmemory > 0 {
         executor.run_limited(&part.ops, has_prefetchers);
-    } else if executor.db.effects.journal.is_on {
+    } else if executor.db.effects.journal.is_on() {
         executor.run_all::<4, true>(&part.ops, |_, _| true);
     } else if has_prefetchers {
         executor.run_all::<4, false>(&part.ops, |_, _| true);
@@ -65,14 +65,15 @@ pub fn execute(
 }
 
 #[inline(never)]
-fn do_chore(chore: Chore, db: &mut Db<'_>, host: &dyn Host) {
+fn do_chore(chore: Chore, db: &mut Db<'_>, caller: &mut Caller<'_>) {
     match chore {
         Chore::Sweep => spikes::watch("expire-cycle", || db.sweep()),
         Chore::Evict => eviction::obey_order(db),
         Chore::KeepUp => spikes::watch("active-defrag-cycle", || upkeep::run_slice(db)),
         Chore::ForgetWaiter(waiter) => db.forget_waiter(&waiter),
         Chore::ForgetWatch(watch) => db.forget_watch(&watch),
-        Chore::Task(task) => task(host, db),
+        Chore::Task(task) => task(caller.host(), db),
+        Chore::Apply(chunk) => chunk.apply(caller, db),
     }
 }
 
@@ -93,7 +94,7 @@ impl<'a> Executor<'a> {
             let may_grow = op.command.needs_memory() || op.manner != Manner::Plain;
             !may_grow || guard.has_room(executor.db.config()) || executor.make_room(op, &guard)
         };
-        if self.db.effects.journal.is_on {
+        if self.db.effects.journal.is_on() {
             self.run_all::<4, true>(ops, admits)
         } else if has_prefetchers {
             self.run_all::<4, false>(ops, admits)

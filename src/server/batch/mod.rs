@@ -27,6 +27,7 @@ use crate::keyspace::{Db, Effects, Shard, ShardSet};
 use crate::mesh::{self, Stop};
 use crate::pubsub::{Kind, Push, Pushes};
 use crate::resp::{Reply, Requests};
+use crate::server::replication::Chunk;
 use merge::{Plan, Source};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, RwLock};
@@ -87,6 +88,8 @@ pub enum Chore {
     ForgetWatch(Arc<Watch>),
     /// Only in a section that holds every shard.
     Task(Task),
+    /// This part's share of what the primary sent.
+    Apply(Arc<Chunk>),
 }
 
 /// Replies, back to back, and where each ends.

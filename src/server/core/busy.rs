@@ -49,6 +49,7 @@ impl Core<'_> {
                 None => {}
             }
         }
+        self.feed_replicas();
         self.driver.flush();
         self.close_drained();
         self.busy = None;

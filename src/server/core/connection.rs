@@ -95,8 +95,9 @@ impl Connections {
     }
 
     pub fn has(&self, owner: Owner) -> bool {
-        self.0[owner.token as usize]
-            .as_ref()
+        self.0
+            .get(owner.token as usize)
+            .and_then(Option::as_ref)
             .is_some_and(|connection| connection.session.card.owner.id == owner.id)
     }
 
@@ -198,6 +199,9 @@ impl Core<'_> {
         connection.session.end_transaction(self.shared);
         connection.session.card.memory.retire();
         connection.session.set_monitor(self.shared, false);
+        if connection.session.is_replica {
+            self.forget_replica(token, connection.session.card.owner.id);
+        }
         if connection.session.is_postponed {
             self.forget_postponed(token);
         }
@@ -244,7 +248,7 @@ impl Core<'_> {
         let limits = &self.config.client_output_buffer_limit;
         let is_subscribed = self.connections[token].session.is_subscribed;
         let limit = if is_subscribed { &limits.pubsub } else { &limits.normal };
-        if limit.hard == 0 && limit.soft == 0 {
+        if limit.hard == 0 && limit.soft == 0 || self.connections[token].session.is_replica {
             return;
         }
         let unsent = self.driver.unsent(token).saturating_sub(OutputLimit::FREE_BYTES);

@@ -20,7 +20,7 @@ pub enum Ordered {
     Listeners,
     /// Also those that may publish.
     Publishers,
-    /// Any command may cause a push, or be appended to the append-only file.
+    /// Any command may cause a push, or be journaled.
     All,
 }
 
@@ -37,7 +37,7 @@ impl Core<'_> {
     #[inline]
     pub(super) fn ordered_now(&self) -> Ordered {
         let audience = &self.shared.audience;
-        let has_journal = self.shared.status.persistence.aof.is_ordering();
+        let has_journal = self.shared.status.is_ordering();
         if has_journal || audience.interest(&self.config) != Default::default() {
             Ordered::All
         } else if audience.has_subscribers() {
@@ -75,7 +75,7 @@ impl Core<'_> {
             batch.stage = Stage::Held;
         }
         let (log, writes) = (&shared.status.persistence.aof.log, self.take_writes(batch));
-        shared.outlet.hand_in(turn, (mail, writes), log, |core, message| {
+        shared.outlet.hand_in(turn, (mail, writes), &shared.status, |core, message| {
             if log.has_failed() {
                 shared.restrict_writes();
             }

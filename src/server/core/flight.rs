@@ -83,8 +83,7 @@ impl Core<'_> {
         }
         batch.common.clock_step = self.time.step;
         // A second trip may be the first since the journal was turned on.
-        batch.must_order |=
-            self.shared.status.persistence.aof.is_ordering() && !batch.reserved.is_empty();
+        batch.must_order |= self.shared.status.is_ordering() && !batch.reserved.is_empty();
         if batch.must_order {
             batch.part(0).wants_turn = true;
         }
@@ -285,6 +284,9 @@ impl Core<'_> {
             match connection.gate {
                 Gate::Barrier if is_barrier && connection.session.awaits_every_core => {
                     self.begin_roll_call(token)
+                }
+                Gate::Barrier if is_barrier && connection.session.is_replica => {
+                    self.begin_feeding(token)
                 }
                 Gate::Barrier if is_barrier && connection.session.is_stranger => {
                     self.go_on_with_stranger(token)

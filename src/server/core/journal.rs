@@ -1,6 +1,7 @@
-//! From a finished batch to the append-only file.
+//! From a finished batch to the journal.
 
 use super::Core;
+use crate::keyspace::journal::Targets;
 use crate::server::batch::Batch;
 use crate::server::outlet::Writes;
 
@@ -8,21 +9,20 @@ impl Core<'_> {
     /// Takes what the batch's parts have recorded.
     pub(super) fn take_writes(&self, batch: &mut Batch) -> Option<Writes> {
         let persistence = &self.shared.status.persistence;
-        if !persistence.aof.is_ordering() {
-            return None;
-        }
         let syncs_always = persistence.sync_policy(&self.config) == "always";
         let stamp = self.config.aof_timestamp_enabled.then(|| self.time.unix());
         let mut taken = None;
         batch.for_each_part(|part| {
             let journal = &mut part.effects.journal;
-            if journal.commands > 0 || journal.turns_page || journal.wants_sync {
+            if !journal.is_blank() {
                 let writes = taken.get_or_insert(Writes { stamp, ..Writes::default() });
                 let entry = match journal.turns_page {
                     true => writes.next_page.insert(Default::default()),
                     false => &mut writes.entry,
                 };
-                entry.add(journal);
+                entry.add(journal, Targets::FILE);
+                writes.for_replicas.add(journal, Targets::REPLICAS);
+                writes.at_turn = writes.at_turn.take().or(journal.at_turn.take());
                 writes.must_sync |=
                     journal.wants_sync || syncs_always && journal.has_clients_writes;
                 journal.clear();

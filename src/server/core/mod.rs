@@ -10,8 +10,12 @@ mod intake;
 mod journal;
 mod memory;
 mod pause;
+mod replicas;
 mod rules;
+mod solo;
 mod timers;
+
+pub use solo::Solo;
 
 use super::batch::{Batch, Chore, Names, Port};
 use super::clock::Reading;
@@ -21,7 +25,6 @@ use crate::commands::admission::Restrictions;
 use crate::commands::stats::{meter, rates};
 use crate::commands::status::{CoreStatus, Counter};
 use crate::config::Config;
-use crate::keyspace::ShardSet;
 use crate::mesh::Stop;
 use crate::net::{Driver, Token};
 use busy::BUSY_POLL;
@@ -53,6 +56,8 @@ pub struct Core<'a> {
     timers: Timers,
     holders: holders::Holders,
     paused: pause::Paused,
+    replicas: Vec<replicas::Fed>,
+    solos: VecDeque<Solo>,
 
     /// The batch being filled, and how many came before it.
     filling: Box<Batch>,
@@ -96,6 +101,8 @@ impl<'a> Core<'a> {
             timers: Timers::default(),
             holders: Default::default(),
             paused: Default::default(),
+            replicas: Vec::new(),
+            solos: VecDeque::new(),
             batch_number: 1,
             flights: VecDeque::new(),
             spare_batches: Vec::new(),
@@ -139,6 +146,8 @@ impl<'a> Core<'a> {
         self.fire_timers();
         self.resume_runnable();
         self.dispatch();
+        self.dispatch_solos();
+        self.feed_replicas();
         let mut has_output = self.driver.flush();
         if !has_output && self.help_own_batches() {
             has_output = self.driver.flush();
@@ -146,7 +155,8 @@ impl<'a> Core<'a> {
         self.close_drained();
         self.tend_memory();
         self.resume_postponed();
-        let has_input = !(self.runnable.is_empty() && self.filling.is_empty()) && self.can_submit();
+        let is_idle = self.runnable.is_empty() && self.filling.is_empty() && self.solos.is_empty();
+        let has_input = !is_idle && self.can_submit() || self.can_feed_more();
         let timeout =
             if has_output || has_input { Some(Duration::ZERO) } else { self.time_to_next_timer() };
         if timeout != Some(Duration::ZERO) && self.port.try_sleep() {
@@ -190,10 +200,7 @@ impl<'a> Core<'a> {
                             .push(Chore::ForgetWatch(Arc::clone(&watch)));
                     }
                 }
-                Message::Task(task) => {
-                    self.filling.section.chores.push(Chore::Task(task));
-                    self.filling.reserved = ShardSet::all(self.config.shards);
-                }
+                Message::Solo(solo) => self.solos.push_back(solo),
                 Message::Disconnect(owner) if self.connections.has(owner) => {
                     self.drop_connection(owner.token)
                 }

@@ -6,6 +6,7 @@ use super::connection::Gate;
 use super::holders::REVISIT_INTERVAL;
 use crate::base::{UnixMs, log};
 use crate::commands::blocking;
+use crate::commands::replication::waiting;
 use crate::keyspace::waiters::Waiter;
 use crate::net::Token;
 use crate::server::batch::Chore;
@@ -128,6 +129,9 @@ impl Core<'_> {
             return self.abandon_wait(&waiter, Vec::new);
         }
         self.timers.wait_deadlines.extend(waiter.wait.deadline.map(|deadline| (deadline, token)));
+        if waiter.wait.keys.is_empty() {
+            waiting::begin(self.shared, &waiter);
+        }
         *gate = Gate::Blocked(waiter);
     }
 

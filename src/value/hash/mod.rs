@@ -277,12 +277,22 @@ impl Hash {
         !is_live(self.next_deadline(), now)
     }
 
-    /// Removes up to `most` lapsed fields, the earliest first, and says how many.
-    pub fn expire_fields(&mut self, now: UnixMs, most: usize) -> usize {
+    /// Removes up to `most` lapsed fields, the earliest first, and says how many. `before` is
+    /// shown each one's name.
+    pub fn expire_fields(
+        &mut self,
+        now: UnixMs,
+        most: usize,
+        mut before: impl FnMut(&[u8]),
+    ) -> usize {
         match &mut self.0 {
             Encoding::Pairs(_) => 0,
-            Encoding::Timed(timed) => timed.expire(now, most),
-            Encoding::Table(table) => table.expire(now, most),
+            Encoding::Timed(timed) => {
+                let lapsed = timed.iter().take(most).take_while(|field| !field.is_live(now));
+                lapsed.for_each(|field| before(field.name));
+                timed.expire(now, most)
+            }
+            Encoding::Table(table) => table.expire(now, most, before),
         }
     }
 }

@@ -103,13 +103,14 @@ impl Table {
             .then(|| self.deadlines.range((now, 0)..).map(field))
     }
 
-    pub fn expire(&mut self, now: UnixMs, most: usize) -> usize {
+    pub fn expire(&mut self, now: UnixMs, most: usize, mut before: impl FnMut(&[u8])) -> usize {
         let mut count = 0;
         while count < most
             && let Some((&(deadline, hash), _)) = self.deadlines.first_key_value()
             && deadline < now
         {
-            self.members.remove_due(deadline, hash).expect("an indexed field");
+            let member = self.members.remove_due(deadline, hash).expect("an indexed field");
+            before(Field::from(&member).name);
             self.unindex((deadline, hash));
             count += 1;
         }

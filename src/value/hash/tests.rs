@@ -34,7 +34,7 @@ fn a_hash_behaves_as_a_map_in_every_encoding() {
                 2 => {
                     let (before, most) = (model.len(), rng.usize(..4));
                     let lapsed = model.values().filter(|entry| !is_live(entry.1, now)).count();
-                    assert_eq!(hash.expire_fields(now, most), lapsed.min(most));
+                    assert_eq!(hash.expire_fields(now, most, |_| {}), lapsed.min(most));
                     let left = content(&hash);
                     model.retain(|name, entry| is_live(entry.1, now) || left.contains_key(name));
                     assert_eq!(model.len(), before - lapsed.min(most));

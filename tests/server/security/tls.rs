@@ -301,3 +301,20 @@ fn versions_suites_and_resumption_follow_their_directives() {
         }
     }
 }
+
+#[test]
+fn a_replica_follows_over_tls_only_a_primary_that_its_authority_knows() {
+    let (site, stranger) = (Site::new(), Site::new());
+    let primary = site.launch(2).prompt().start();
+    let follower = |of: &Site| {
+        Launch::minium(2).config(of.files() + "tls-replication yes").replica_of(site.port)
+    };
+    let misled = follower(&stranger).start();
+    eventually("it refuses", || misled.log().contains("invalid peer certificate"));
+    crate::support::data::write_sample(&mut primary.connect(), 8000);
+    let replica = follower(&site).start();
+    crate::support::replicas::wait_for_link(&mut replica.connect());
+    primary.connect().call(&format!("SET large {}", "v".repeat(3 << 20)));
+    crate::support::replicas::catch_up(&primary, &replica);
+    assert_eq!(replica.connect().call("DBSIZE"), primary.connect().call("DBSIZE"));
+}

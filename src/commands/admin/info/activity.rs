@@ -12,7 +12,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub fn clients(report: &mut Report<'_>) {
     let (status, audience) = (report.status, report.host.audience());
-    report.field("connected_clients", status.connections());
+    let replication = status.replication.state();
+    let connections = status.connections() + usize::from(replication.link.is_up());
+    report.field("connected_clients", connections.saturating_sub(replication.replicas.len()));
+    drop(replication);
     report.field("maxclients", report.config.maxclients);
     let postponed: usize = status.cores.iter().map(|core| core.postponed.load(Relaxed)).sum();
     report.field("blocked_clients", waiters::count() + postponed);

@@ -28,16 +28,9 @@ pub fn section(report: &mut Report<'_>) {
         report.field(format_args!("{name}_bytes"), bytes);
     }
     report.field("mem_not_counted_for_evict", figures.used.saturating_sub(eviction::counted()));
-    // There is no replication or cluster to use any, and no table is ever held twice to rehash it.
-    for name in [
-        "mem_replication_backlog",
-        "mem_total_replication_buffers",
-        "mem_clients_slaves",
-        "mem_cluster_links",
-        "mem_overhead_db_hashtable_rehashing",
-    ] {
-        report.field(name, 0);
-    }
+    report.field("mem_cluster_links", 0);
+    // No table is ever held twice to rehash it.
+    report.field("mem_overhead_db_hashtable_rehashing", 0);
     report.field("mem_clients_normal", figures.clients);
     report.field("mem_allocator", "mimalloc");
     report.field("active_defrag_running", upkeep::compacting_percent());

@@ -5,6 +5,7 @@ mod commands;
 mod memory;
 mod persistence;
 mod process;
+mod replication;
 mod scripts;
 
 use crate::commands::prelude::*;
@@ -26,14 +27,16 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Clients", activity::clients),
     ("Memory", |report| {
         memory::section(report);
+        replication::memory(report);
         scripts::memory(report);
     }),
     ("Persistence", persistence::section),
     ("Stats", |report| {
         activity::stats(report);
+        replication::stats(report);
         scripts::stats(report);
     }),
-    ("Replication", replication),
+    ("Replication", replication::section),
     ("CPU", process::cpu),
     ("Modules", |_| {}),
     ("Shards", process::shards),
@@ -102,15 +105,6 @@ pub fn info_text(host: &dyn Host, db: &mut Db<'_>, names: &[&[u8]]) -> String {
         section(&mut report);
     }
     report.text
-}
-
-fn replication(report: &mut Report<'_>) {
-    report.field("role", "master");
-    report.field("connected_slaves", 0);
-    report.field("master_failover_state", "no-failover");
-    report.field("master_replid", &report.status.run_id);
-    report.field("master_repl_offset", 0);
-    report.field("repl_backlog_active", 0);
 }
 
 fn keyspace(report: &mut Report<'_>) {

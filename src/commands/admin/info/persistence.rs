@@ -2,14 +2,13 @@
 
 use super::Report;
 use crate::commands::status::Counter;
-use crate::persistence::Purpose;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub fn section(report: &mut Report<'_>) {
     let (status, now) = (report.status, report.db.now());
     let (persistence, state) = (&status.persistence, status.persistence.state());
     let (written, total) = state.saving.as_ref().map_or((0, 0), |saving| saving.progress());
-    let saving = state.saving.as_ref().filter(|it| matches!(it.purpose, Purpose::Background));
+    let saving = state.saving.as_ref().filter(|it| it.purpose.is_bgsave());
     let changes = status.total(Counter::Changes) + report.db.effects.tally.changes;
     report.field("loading", u8::from(persistence.is_loading()));
     report.field("async_loading", 0);
@@ -42,7 +41,7 @@ fn append_only_file(report: &mut Report<'_>, is_saving: bool) {
     let (aof, is_on, now) =
         (&report.status.persistence.aof, report.config.appendonly, report.db.now());
     let (size, unwritten, state) = (aof.size(), aof.log.sizes().pending, aof.state());
-    let is_wanted = state.is_requested || is_on && !state.is_live;
+    let is_wanted = state.is_requested || is_on && !state.is_whole();
     let can_start = !is_saving && (state.is_requested || state.failures_in_a_row == 0);
     let is_running = state.rewrite_started_at.is_some() || is_wanted && can_start;
     report.field("aof_enabled", u8::from(is_on));

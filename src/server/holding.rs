@@ -1,0 +1,59 @@
+//! How threads other than the cores reach the data. No core may call any of these, as they wait.
+
+use super::core::Solo;
+use super::shared::{Message, Shared};
+use crate::commands::Host;
+use crate::keyspace::Db;
+use std::sync::{Arc, mpsc};
+
+impl Shared {
+    /// Has a core run `work` holding every shard, and waits for the result.
+    pub(super) fn hold_every_shard<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&dyn Host, &mut Db<'_>) -> T + Send + 'static,
+    ) -> T {
+        let (sender, result) = mpsc::channel();
+        self.run_everywhere(Box::new(move |host, db| _ = sender.send(work(host, db))));
+        result.recv().expect("a task is run, unless the process ends first")
+    }
+
+    /// Likewise. What `work` returns is called when the journal has reached that very instant.
+    pub(super) fn hold_in_turn<F: FnOnce(&Self) + Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&dyn Host, &mut Db<'_>) -> Option<F> + Send + 'static,
+    ) {
+        let ((sender, done), shared) = (mpsc::channel::<()>(), Arc::clone(self));
+        self.run_everywhere(Box::new(move |host, db| {
+            let Some(sequel) = work(host, db) else { return };
+            db.effects.journal.at_turn = Some(Box::new(move || {
+                sequel(&shared);
+                drop(sender);
+            }));
+        }));
+        _ = done.recv();
+    }
+
+    /// Returns once each core has had a batch run which it sent after this call.
+    pub(super) fn pass_every_core(&self) {
+        let (passed, all) = mpsc::channel::<()>();
+        for (core, passed) in std::iter::repeat_n(passed, self.desks.len()).enumerate() {
+            self.post(core, Message::Solo(Solo::Task(Box::new(move |_, _| drop(passed)))));
+        }
+        _ = all.recv();
+    }
+
+    /// With writes paused or refused, returns once those that were accepted before are in the stream.
+    pub(super) fn settle(self: &Arc<Self>) {
+        // A batch that serves a blocked client makes further trips. A writable replica never rests.
+        for _ in 0..MOST_SETTLING_ROUNDS {
+            let before = self.status.replication.state().last_write;
+            self.pass_every_core();
+            self.hold_in_turn(|_, _| Some(|_: &Self| {}));
+            if self.status.replication.state().last_write == before {
+                return;
+            }
+        }
+    }
+}
+
+const MOST_SETTLING_ROUNDS: usize = 16;

@@ -1,0 +1,264 @@
+//! A replica's side: greets the primary, syncs, and hands the stream to the cores in chunks.
+
+use super::chunk::{Chunk, Sent};
+use super::receive;
+use super::wire::{self, Reader, Wire, call, outdated, unexpected};
+use crate::acl::Login;
+use crate::base::log;
+use crate::commands::client::Role;
+use crate::commands::replication::{end_failover, restrict};
+use crate::commands::{Card, Host, Origin, durability};
+use crate::config::Config;
+use crate::net::dial::Channel;
+use crate::replication::link::Stage;
+use crate::replication::{History, Position, history};
+use crate::server::shared::Shared;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+const ACK_INTERVAL: Duration = Duration::from_secs(1);
+const READ_BYTES: usize = 64 << 10;
+
+/// A failure that trying again would only repeat.
+pub fn unusable(cause: impl ToString) -> io::Error {
+    io::Error::new(ErrorKind::Unsupported, cause.to_string())
+}
+
+/// Returns when the role has changed, or the link has stopped for good.
+pub fn run(shared: &Arc<Shared>, epoch: u64) {
+    let replication = &shared.status.replication;
+    while let Some(config) = replication.state_in(epoch).map(|state| Arc::clone(&state.config)) {
+        let (started, (host, port)) = (Instant::now(), config.primary().expect("it is a replica"));
+        let Err(error) =
+            Session::open(shared, epoch, &config).and_then(|mut it| it.follow(&config));
+        let Some(mut state) = replication.state_in(epoch) else { return };
+        let was_up = state.link.is_up();
+        if was_up {
+            state.link.down_since = Some(shared.now());
+        }
+        state.link.cut();
+        let has_stopped = error.kind() == ErrorKind::Unsupported;
+        state.link.stage =
+            if has_stopped { Stage::Stopped(error.to_string()) } else { Stage::Waiting };
+        drop(state);
+        restrict(&shared.status, shared.now());
+        if has_stopped {
+            return log::warning(format_args!(
+                "Replication from {host}:{port} has stopped until the next REPLICAOF: {error}"
+            ));
+        }
+        log::warning(format_args!("No link to the primary {host}:{port}: {error}"));
+        let delay = if was_up { wire::TICK } else { RETRY_DELAY };
+        std::thread::sleep(delay.saturating_sub(started.elapsed()));
+    }
+}
+
+struct Session<'a> {
+    shared: &'a Arc<Shared>,
+    epoch: u64,
+    reader: Reader<'a>,
+    card: Arc<Card>,
+    last_ack: (Instant, u64),
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        self.shared.status.clients.lock().unwrap().remove(&self.card.owner.id);
+    }
+}
+
+impl<'a> Session<'a> {
+    fn open(shared: &'a Arc<Shared>, epoch: u64, config: &Config) -> io::Result<Self> {
+        let replication = &shared.status.replication;
+        replication.state_in(epoch).ok_or_else(outdated)?.link.stage = Stage::Connecting;
+        let (primary, timeout) =
+            (config.primary().expect("it is a replica"), config.repl_timeout as u64);
+        let channel =
+            Channel::open(primary, config.tls_replication, config, Duration::from_secs(timeout))?;
+        let origin = Origin {
+            id: shared.status.next_client_id.fetch_add(1, Relaxed),
+            fd: channel.socket.as_raw_fd(),
+            address: channel.socket.peer_addr()?.to_string(),
+            local_address: channel.socket.local_addr()?.to_string(),
+            ..Origin::nowhere(shared.now())
+        };
+        let link = &mut replication.state_in(epoch).ok_or_else(outdated)?.link;
+        (link.stage, link.connection) =
+            (Stage::Greeting, Some((channel.socket.try_clone()?, origin.id)));
+        let card = Arc::new(Card::new(origin, 0, 0, Login::new(&shared.entrance.users)));
+        card.profile.lock().unwrap().role = Role::Primary;
+        let reader = Wire::new(shared, epoch, channel)?;
+        Ok(Self { shared, epoch, reader, card, last_ack: (Instant::now(), 0) })
+    }
+
+    fn follow(&mut self, config: &Config) -> io::Result<std::convert::Infallible> {
+        self.check_disk()?;
+        self.greet(config)?;
+        let position = self.sync()?;
+        self.shared
+            .status
+            .clients
+            .lock()
+            .unwrap()
+            .insert(self.card.owner.id, Arc::clone(&self.card));
+        self.shared.status.replication.state_in(self.epoch).ok_or_else(outdated)?.link.stage =
+            Stage::Up;
+        restrict(&self.shared.status, self.shared.now());
+        log::notice(format_args!("In step with the primary, at offset {}", position.offset));
+        self.stream(position)
+    }
+
+    fn greet(&mut self, config: &Config) -> io::Result<()> {
+        let reader = &mut self.reader;
+        let pong = call(reader, &[b"PING"])?;
+        if !["+", "-NOAUTH", "-NOPERM"].iter().any(|opening| pong.starts_with(opening)) {
+            return Err(unexpected("PING", &pong));
+        }
+        if !config.masterauth.is_empty() {
+            let user = Some(config.masteruser.as_bytes()).filter(|user| !user.is_empty());
+            let words = Vec::from_iter(
+                [&b"AUTH"[..]].into_iter().chain(user).chain([&config.masterauth[..]]),
+            );
+            // The error may quote the request.
+            let code = call(reader, &words)?.split(' ').next().map(String::from);
+            code.filter(|code| code != "+OK")
+                .map_or(Ok(()), |code| Err(unexpected("AUTH", &code)))?;
+        }
+        let own_port = if config.tls_replication && config.tls_port != 0 {
+            config.tls_port
+        } else {
+            config.port
+        };
+        let port = Some(config.replica_announce_port).filter(|&port| port != 0).unwrap_or(own_port);
+        // A primary may not know an option, and can do without it.
+        call(reader, &[b"REPLCONF", b"listening-port", port.to_string().as_bytes()])?;
+        if !config.replica_announce_ip.is_empty() {
+            call(reader, &[b"REPLCONF", b"ip-address", config.replica_announce_ip.as_bytes()])?;
+        }
+        call(reader, &[b"REPLCONF", b"capa", b"eof", b"capa", b"psync2"]).map(drop)
+    }
+
+    /// Returns where the stream begins.
+    fn sync(&mut self) -> io::Result<Position> {
+        let (replication, epoch) = (&self.shared.status.replication, self.epoch);
+        let state = replication.state_in(epoch).ok_or_else(outdated)?;
+        let (own_id, applied, hands_over) =
+            (state.history.id.clone(), state.applied, state.failover.is_some());
+        drop(state);
+        let (id, next) = applied.map_or(("?", -1), |it| (&own_id, it.offset as i64 + 1));
+        let next = next.to_string();
+        let words = [b"PSYNC", id.as_bytes(), next.as_bytes(), b"FAILOVER"];
+        let reply = call(&mut self.reader, &words[..3 + usize::from(hands_over)])?;
+        if hands_over {
+            let has_succeeded = reply.starts_with('+');
+            self.shared.hold_every_shard(move |host, db| {
+                if host.status().replication.epoch() == epoch {
+                    end_failover(host, db, has_succeeded);
+                }
+            });
+        }
+        let words = Vec::from_iter(reply.split(' '));
+        let id = words.get(1).and_then(|id| history::parse_id(id.as_bytes()));
+        let offset = words.get(2).and_then(|offset| offset.parse::<i64>().ok()?.try_into().ok());
+        let mut state = replication.state_in(epoch).ok_or_else(outdated)?;
+        match (words[0], id, offset, applied) {
+            ("+CONTINUE", id, _, Some(applied)) => {
+                if let Some(id) = id.filter(|id| *id != own_id) {
+                    state.history.branch(id, applied.offset);
+                    state.drop_replicas("the primary has a new id", |_| true);
+                }
+                Ok(applied)
+            }
+            ("+FULLRESYNC", Some(id), Some(offset), _) => {
+                (state.link.stage, state.link.transfer) = (Stage::Syncing, (0, None));
+                drop(state);
+                receive::snapshot(self.shared, &mut self.reader, id, offset)
+            }
+            _ => Err(unexpected("PSYNC", &reply)),
+        }
+    }
+
+    /// A replica cannot refuse a write, so it takes none while its disk is failing.
+    fn check_disk(&self) -> io::Result<()> {
+        let config = self.shared.config();
+        match durability::check_disk(&**self.shared, &config) {
+            Err(_) if !config.replica_ignore_disk_write_errors => {
+                Err(io::Error::other("the disk is failing; see replica-ignore-disk-write-errors"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// One chunk is read and parsed while the cores apply the one before.
+    fn stream(&mut self, mut position: Position) -> io::Result<std::convert::Infallible> {
+        self.reader.get_mut().is_patient = false;
+        self.acknowledge(true)?;
+        let (mut buffer, mut sent, mut next_look) = (Vec::new(), None::<Sent>, Instant::now());
+        let mut piece = vec![0; READ_BYTES];
+        let failure = loop {
+            match self.reader.read(&mut piece) {
+                Ok(len) => buffer.extend_from_slice(&piece[..len]),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => next_look = Instant::now(),
+                Err(error) => break error,
+            }
+            let start = Instant::now();
+            if start < next_look {
+                continue;
+            }
+            let (chunk, refusal) =
+                Chunk::take(&mut buffer, position, self.epoch, &self.card, &self.shared.config());
+            // Looking through a huge unfinished transaction after every read would take quadratic time.
+            if buffer.len() > 16 * READ_BYTES {
+                next_look = Instant::now() + 4 * start.elapsed();
+            }
+            self.await_chunk(sent.take())?;
+            let wants_ack = chunk.as_ref().is_some_and(|chunk| chunk.wants_ack);
+            if let Some(chunk) = chunk {
+                self.check_disk()?;
+                position = chunk.end;
+                sent = Some(chunk.send(self.shared));
+            }
+            if wants_ack || self.reader.buffer().is_empty() && buffer.is_empty() {
+                self.await_chunk(sent.take())?;
+            }
+            if let Some(error) = refusal.map(unusable).or_else(|| self.acknowledge(wants_ack).err())
+            {
+                break error;
+            }
+        };
+        self.await_chunk(sent).and(Err(failure))
+    }
+
+    /// After a command has failed, the data belongs to no history.
+    fn await_chunk(&self, sent: Option<Sent>) -> io::Result<()> {
+        let Some(fault) = sent.and_then(Sent::wait) else { return Ok(()) };
+        if let Some(mut state) = self.shared.status.replication.state_in(self.epoch) {
+            (state.history, state.applied) = (History::default(), None);
+            state.restart_stream(0, false);
+        }
+        Err(unusable(fault))
+    }
+
+    fn acknowledge(&mut self, is_asked: bool) -> io::Result<()> {
+        let (status, now) = (&self.shared.status, Instant::now());
+        let aof = &status.persistence.aof;
+        let is_logged = aof.state().is_whole();
+        let mut state = status.replication.state_in(self.epoch).ok_or_else(outdated)?;
+        let offset = state.backlog.end().to_string();
+        let synced = if is_logged { state.link.synced_offset(aof.log.synced()) } else { 0 };
+        drop(state);
+        let (last_time, last_synced) = self.last_ack;
+        if !is_asked && synced == last_synced && now - last_time < ACK_INTERVAL {
+            return Ok(());
+        }
+        self.last_ack = (now, synced);
+        self.card.set_last_active(self.shared.now());
+        let synced = synced.to_string();
+        let words = [b"REPLCONF", &b"ACK"[..], offset.as_bytes(), b"FACK", synced.as_bytes()];
+        self.reader.get_mut().send(&words[..if is_logged { 5 } else { 3 }])
+    }
+}

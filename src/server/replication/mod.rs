@@ -1,0 +1,211 @@
+//! The threads of replication. Cores only append to the stream, send it, and apply chunks of it.
+//!
+//! | Thread | Work |
+//! |---|---|
+//! | `replication` | Follows changes of role, starts the other two, and keeps every timer |
+//! | `full-sync` | Sees one snapshot on its way to the replicas that waited for it |
+//! | `link` | Talks to the primary. Each change of role starts a new one, and the old one gives up |
+
+mod chunk;
+mod full_sync;
+mod handover;
+mod link;
+mod receive;
+mod wire;
+
+pub use chunk::Chunk;
+
+use super::shared::Shared;
+use crate::base::{UnixMs, log, random_id};
+use crate::commands::replication::restrict;
+use crate::commands::{Host, blocking};
+use crate::keyspace::journal::Targets;
+use crate::replication::{History, Phase, Position};
+use crate::scripting;
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, Builder, JoinHandle};
+use std::time::Duration;
+
+const TICK: Duration = Duration::from_millis(100);
+
+struct Controller {
+    shared: Arc<Shared>,
+    /// The epoch that a link was last started for.
+    linked_in: Option<u64>,
+    full_sync: Option<JoinHandle<()>>,
+    last_ping: UnixMs,
+    last_second: UnixMs,
+    last_with_replicas: UnixMs,
+}
+
+/// Call it once the data is loaded, and before any client can write.
+pub fn start(shared: &Arc<Shared>) -> io::Result<()> {
+    let now = shared.now();
+    let controller = Controller {
+        shared: Arc::clone(shared),
+        linked_in: None,
+        full_sync: None,
+        last_ping: now,
+        last_second: now,
+        last_with_replicas: now,
+    };
+    let thread = Builder::new().name("replication".into()).spawn(|| controller.run())?;
+    shared.status.replication.controller.get_or_init(|| thread.thread().clone());
+    Ok(())
+}
+
+/// Takes up the role that the settings give, before the loaded keys are in place. `saved` is where
+/// their snapshot says that they stand.
+pub fn resume(shared: &Shared, saved: Option<(String, Position)>) {
+    let (replication, is_replica) = (&shared.status.replication, shared.config().is_replica());
+    let saved = saved.filter(|(_, position)| position.db < shared.config().databases);
+    if !is_replica && saved.is_none() {
+        return;
+    }
+    shared.order_for_replicas();
+    let is_streaming = saved.is_some();
+    if let Some((id, position)) = saved {
+        let state = &mut replication.state();
+        state.history = History { id, former: None };
+        state.restart_stream(position.offset, true);
+        if is_replica {
+            state.applied = Some(position);
+        } else {
+            state.history.branch(random_id(), position.offset);
+        }
+    }
+    shared.hold_every_shard(move |_, db| {
+        db.set_following(is_replica);
+        db.set_journaled(Targets::REPLICAS, is_streaming && !is_replica);
+    });
+}
+
+impl Shared {
+    /// Returns once every batch that may yet run passes through the outlet.
+    fn order_for_replicas(&self) {
+        if !self.status.replication.is_ordering() {
+            self.status.replication.set_ordering(true);
+            self.pass_every_core();
+        }
+    }
+}
+
+impl Controller {
+    fn run(mut self) {
+        while !self.shared.is_stopping() {
+            self.follow_role();
+            self.start_full_sync();
+            self.patrol();
+            handover::advance(&self.shared);
+            if self.release_if_unused() { thread::park() } else { thread::park_timeout(TICK) }
+        }
+    }
+
+    fn follow_role(&mut self) {
+        let (shared, config) = (Arc::clone(&self.shared), self.shared.config());
+        let epoch = config.runtime.role_epoch;
+        if !config.is_replica() || self.linked_in == Some(epoch) {
+            return;
+        }
+        shared.order_for_replicas();
+        shared.settle();
+        shared.hold_in_turn(move |host, db| {
+            if host.status().replication.epoch() != epoch || db.is_following() {
+                return None;
+            }
+            db.set_following(true);
+            db.set_journaled(Targets::REPLICAS, false);
+            blocking::evict_all(host, db);
+            Some(move |shared: &Shared| {
+                let state = &mut shared.status.replication.state();
+                let db = state.selected.take().unwrap_or(0);
+                // If it has become a primary again meanwhile, its history has simply gone on.
+                if state.is_streaming && state.config.is_replica() {
+                    state.applied = Some(Position { offset: state.backlog.end(), db });
+                }
+            })
+        });
+        let thread = Builder::new().name("link".into()).stack_size(scripting::STACK_BYTES);
+        match thread.spawn(move || link::run(&shared, epoch)) {
+            Ok(_) => self.linked_in = Some(epoch),
+            Err(error) => log::warning(format_args!("Could not start the link: {error}")),
+        }
+    }
+
+    fn start_full_sync(&mut self) {
+        self.full_sync.take_if(|thread| thread.is_finished());
+        if self.full_sync.is_none() && full_sync::is_due(&self.shared) {
+            self.shared.order_for_replicas();
+            let (shared, thread) =
+                (Arc::clone(&self.shared), Builder::new().name("full-sync".into()));
+            let started = thread.spawn(move || full_sync::run(&shared));
+            self.full_sync = started
+                .inspect_err(|error| log::warning(format_args!("Could not start a sync: {error}")))
+                .ok();
+        }
+    }
+
+    fn patrol(&mut self) {
+        let (status, now) = (&self.shared.status, self.shared.now());
+        let mut guard = status.replication.state();
+        let state = &mut *guard;
+        for index in 0..state.replicas.len() {
+            if let Some(cause) = state.replicas[index].overdue(&state.backlog, &state.config, now) {
+                state.drop_replica(index, cause);
+            }
+        }
+        if now.abs_diff(self.last_second) >= 1000 {
+            self.last_second = now;
+            // An empty line keeps a replica that waits for its snapshot from giving up.
+            let waiting = state
+                .replicas
+                .iter_mut()
+                .filter(|it| matches!(it.phase, Phase::Waiting | Phase::Saving));
+            waiting.for_each(|replica| replica.enqueue(Arc::new(*b"\n")));
+            state.spread();
+        }
+        if now.abs_diff(self.last_ping) / 1000 >= state.config.repl_ping_replica_period as u64 {
+            self.last_ping = now;
+            state.ping();
+        }
+        if !state.replicas.is_empty() || state.config.is_replica() {
+            self.last_with_replicas = now;
+        }
+        drop(guard);
+        restrict(status, now);
+    }
+
+    /// Ends a stream that no replica has come back for. Says whether there is nothing to keep time for.
+    fn release_if_unused(&mut self) -> bool {
+        let (replication, now) = (&self.shared.status.replication, self.shared.now());
+        let state = replication.state();
+        let (config, is_streaming) = (Arc::clone(&state.config), state.is_streaming);
+        let is_in_use =
+            !state.replicas.is_empty() || config.is_replica() || self.full_sync.is_some();
+        drop(state);
+        let ttl = config.repl_backlog_ttl as u64;
+        let is_kept = ttl == 0 || now.abs_diff(self.last_with_replicas) / 1000 < ttl;
+        if is_in_use || is_streaming && is_kept || config.runtime.pause.is_for_handover() {
+            return false;
+        }
+        if is_streaming {
+            self.shared.hold_in_turn(|host, db| {
+                let state = &mut host.status().replication.state();
+                if !state.replicas.is_empty() || state.config.is_replica() {
+                    return None;
+                }
+                (state.history, state.is_streaming) = (History::default(), false);
+                db.set_journaled(Targets::REPLICAS, false);
+                Some(|shared: &Shared| {
+                    let state = &mut shared.status.replication.state();
+                    let offset = state.backlog.end();
+                    state.restart_stream(offset, false);
+                })
+            });
+            return false;
+        }
+        replication.set_ordering(false);
+        true
+    }
+}

@@ -1,0 +1,136 @@
+//! Replication from and to stock Redis, and failover under its Sentinel.
+
+use crate::FAMILIES;
+use crate::differential::{self, seed};
+use crate::support::data::{Contents, run};
+use crate::support::replicas::{Relay, catch_up, wait_for_link};
+use crate::support::{Client, Launch, Server, Value, eventually, number_from_environment};
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+fn follow_random_commands(primary: Launch, replica: Launch) {
+    let primary = primary.prompt().flags(&["--repl-backlog-size", "64mb"]).start();
+    let relay = Relay::to(primary.port());
+    let (replica, mut random) =
+        (replica.replica_of(relay.port).start(), fastrand::Rng::with_seed(seed()));
+    for round in 0..6 {
+        // The first cut may come during the full sync.
+        relay.cut_after(random.usize(..30_000));
+        differential::fill(&mut primary.connect(), FAMILIES, seed() + round);
+        let client = &mut primary.connect();
+        run(client, &format!("SET filler {}", "v".repeat(30_000)));
+        catch_up(&primary, &replica);
+        let expected = Contents::as_replayed(client);
+        Contents::as_replayed(&mut replica.connect())
+            .assert_equals(&expected, &format!("MINIUM_SEED={}, round {round}", seed()));
+    }
+    assert!(primary.connect().info("sync_partial_ok").parse::<u32>().unwrap() >= 4);
+}
+
+#[test]
+fn minium_follows_minium_with_another_shard_count_over_a_failing_link() {
+    follow_random_commands(Launch::minium(4), Launch::minium(3));
+}
+
+#[test]
+fn minium_follows_redis_over_a_failing_link() {
+    follow_random_commands(Launch::redis(), Launch::minium(4));
+}
+
+#[test]
+fn redis_follows_minium_over_a_failing_link() {
+    let replica = Launch::redis().flags(&["--propagation-error-behavior", "panic"]);
+    follow_random_commands(Launch::minium(4), replica);
+}
+
+#[test]
+fn redis_cli_fetches_a_snapshot() {
+    let server = Launch::minium(4).prompt().start();
+    crate::support::data::write_sample(&mut server.connect(), 8000);
+    crate::support::data::write_library(&mut server.connect());
+    for (flag, has_keys) in [("--rdb", true), ("--functions-rdb", false)] {
+        let path = server.dir().join("fetched.rdb");
+        let mut command = Command::new("redis-cli");
+        command.args(["-p", &server.port().to_string(), flag]).arg(&path);
+        assert!(command.output().unwrap().status.success());
+        let copy = Launch::redis().file("dump.rdb", std::fs::read(path).unwrap()).start();
+        crate::support::data::assert_has_library(&mut copy.connect());
+        assert_eq!(copy.connect().call("DBSIZE") == server.connect().call("DBSIZE"), has_keys);
+    }
+}
+
+fn primary_port(sentinel: &Server) -> u16 {
+    sentinel.connect().call("SENTINEL GET-MASTER-ADDR-BY-NAME main").texts()[1].parse().unwrap()
+}
+
+/// Says whether both replicas have confirmed the write.
+fn write_confirmed(client: &mut Client, number: usize) -> std::io::Result<bool> {
+    client.try_send_raw(format!("SADD written {number}\r\nWAIT 2 200\r\n"))?;
+    Ok([client.try_read()?, client.try_read()?] == [Value::Integer(1), Value::Integer(2)])
+}
+
+/// `MINIUM_FAILOVERS` sets how many.
+#[test]
+fn sentinels_fail_over_under_load_and_no_confirmed_write_is_lost() {
+    let first = Launch::minium(2).config("").prompt().start();
+    let (port, following) = (first.port(), format!("replicaof 127.0.0.1 {}", first.port()));
+    let [second, third] =
+        [1, 4].map(|shards| Launch::minium(shards).config(&following).prompt().start());
+    let mut servers = [first, second, third];
+    servers[1..].iter().for_each(|replica| wait_for_link(&mut replica.connect()));
+    let settings = format!(
+        "sentinel monitor main 127.0.0.1 {port} 2\nsentinel down-after-milliseconds main 1000\n\
+         sentinel failover-timeout main 3000\nsentinel parallel-syncs main 2\n"
+    );
+    let sentinels = [(); 3].map(|()| Launch::of("redis-sentinel").config(&settings).start_bare());
+    let (is_over, count) = (AtomicBool::new(false), AtomicUsize::new(0));
+    let write = || {
+        let (mut confirmed, mut numbers) = (Vec::new(), 0..);
+        while !is_over.load(SeqCst) {
+            let address = std::net::SocketAddr::from(([127, 0, 0, 1], primary_port(&sentinels[0])));
+            if let Ok(mut client) = Client::connect(address) {
+                let is_confirmed = |number: &usize| {
+                    !is_over.load(SeqCst) && write_confirmed(&mut client, *number).unwrap_or(false)
+                };
+                confirmed.extend(
+                    numbers
+                        .by_ref()
+                        .take_while(is_confirmed)
+                        .inspect(|_| _ = count.fetch_add(1, SeqCst)),
+                );
+            }
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+        confirmed
+    };
+    let fail_over = |servers: &mut [Server; 3]| {
+        for _ in 0..number_from_environment("MINIUM_FAILOVERS").unwrap_or(2) {
+            let knows_all =
+                |it: &Server| it.connect().info("master0").ends_with("slaves=2,sentinels=3");
+            eventually("the sentinels know everyone", || sentinels.iter().all(knows_all));
+            let old = primary_port(&sentinels[0]);
+            let dead = servers.iter_mut().find(|server| server.port() == old).unwrap();
+            dead.crash();
+            eventually("there is a new primary", || {
+                sentinels.iter().all(|it| primary_port(it) != old)
+            });
+            dead.crash_and_restart();
+            eventually("the old one follows", || dead.connect().info("role") == "slave");
+            let before = count.load(SeqCst);
+            eventually("writes are confirmed again", || count.load(SeqCst) > before + 100);
+        }
+    };
+    let confirmed = std::thread::scope(|scope| {
+        let writer = scope.spawn(write);
+        let outcome = scope.spawn(|| fail_over(&mut servers)).join();
+        is_over.store(true, SeqCst);
+        outcome.and(writer.join()).unwrap()
+    });
+    for server in &servers {
+        let members = server.connect().call("SMEMBERS written");
+        let kept = std::collections::HashSet::<usize>::from_iter(
+            members.texts().iter().map(|it| it.parse().unwrap()),
+        );
+        assert!(confirmed.iter().all(|number| kept.contains(number)));
+    }
+}
