@@ -4,7 +4,6 @@ use super::ids::{self, NewId};
 use super::limit_from;
 use crate::base::UnixMs;
 use crate::commands::prelude::*;
-use crate::config::Config;
 use crate::value::stream::{Id, Keep, Limits, MOST_BYTES, Stream, Trim};
 use crate::value::{Collection, Value};
 
@@ -80,22 +79,23 @@ impl TrimOptions {
     }
 
     #[inline(always)]
-    fn trim(&self, config: &Config) -> Result<Trim, Error> {
+    fn trim(&self, db: &Db<'_>) -> Result<Trim, Error> {
         match (self.limit, self.is_approximate) {
             (Some(1..), _) if self.keep.is_none() => Err(Error::Fixed(
                 "ERR syntax error, LIMIT cannot be used without specifying a trimming strategy",
             )),
-            (Some(_), false) => Err(Error::Fixed(
+            // Redis leaves the LIMIT in when it records what `~` came to.
+            (Some(_), false) if !db.is_replaying() => Err(Error::Fixed(
                 "ERR syntax error, LIMIT cannot be used without the special ~ option",
             )),
             (Some(limit), true) => Ok(Trim::Nodes { most: limit_from(limit) }),
             (None, true) => Ok(Trim::Nodes {
-                most: match config.stream_node_max_entries {
+                most: match db.config().stream_node_max_entries {
                     0 => 10_000,
                     entries => 100 * entries.min(10_000),
                 },
             }),
-            (None, false) => Ok(Trim::Exact),
+            (_, false) => Ok(Trim::Exact),
         }
     }
 }
@@ -115,7 +115,7 @@ fn xadd(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         };
     };
     let (key, config, now) = (args.key(1), db.config(), db.wall_clock());
-    let trim = options.trim(config)?;
+    let trim = options.trim(db)?;
     if words.is_empty() || !words.len().is_multiple_of(2) {
         return Err(Error::Arity);
     } else if new_id == NewId::Exact(Id::ZERO) {
@@ -174,7 +174,7 @@ fn xtrim(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
             "ERR syntax error, XTRIM must be called with a trimming strategy",
         ));
     }
-    let (key, trim) = (args.key(1), options.trim(db.config())?);
+    let (key, trim) = (args.key(1), options.trim(db)?);
     let stream = db.get_mut::<Stream>(key)?;
     let trimmed =
         stream.zip(options.keep).map_or(0, |(stream, keep)| stream.log_mut().trim(keep, trim));

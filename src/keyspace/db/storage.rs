@@ -75,6 +75,10 @@ impl Db<'_> {
         self.effects.time_set_back = std::mem::take(&mut self.now);
     }
 
+    pub fn is_replaying(&self) -> bool {
+        self.effects.time_set_back != 0
+    }
+
     /// Calls `work` as after `stop_expiry`.
     pub fn without_expiry(&mut self, work: impl FnOnce(&mut Db<'_>)) {
         let mut view = self.other(self.index);
