@@ -23,6 +23,8 @@ pub mod persistence;
 
 pub mod replication;
 
+pub mod cluster;
+
 pub mod mesh;
 
 pub mod pubsub;

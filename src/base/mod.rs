@@ -10,6 +10,7 @@ pub mod heap;
 pub mod integer;
 pub mod log;
 pub mod memory;
+pub mod slots;
 pub mod spells;
 pub mod spikes;
 pub mod stopwatch;

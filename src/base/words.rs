@@ -84,6 +84,12 @@ pub fn quote(word: &[u8]) -> String {
     quoted + "\""
 }
 
+/// Whether a host's name can stand as it is in INFO, in a redirection and in any of our files.
+pub fn is_plain_name(name: &[u8]) -> bool {
+    name.len() < 256
+        && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b".-_:".contains(byte))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

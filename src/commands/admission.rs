@@ -2,6 +2,7 @@
 //! only. None of this is asked while the session is plain and the server has no restriction.
 
 use super::acl::permission;
+use super::cluster::redirection;
 use super::table::{Command, Run, flags::COMMAND_FLAGS};
 use super::{Busy, Client, Error, Host, Outcome, Session, Word, durability, replication, scripts};
 use crate::config::Config;
@@ -98,6 +99,10 @@ pub fn check(
     }
     if session.transaction.is_some() && is(const { COMMAND_FLAGS.parse("no_multi") }) {
         return Err(Error::Fixed("ERR Command not allowed inside a transaction"));
+    }
+    // It is checked again where it runs. This is for queueing, and to come before a replica's refusal.
+    if let Some(map) = &client.config.runtime.slot_map {
+        redirection::check(map, client.config, session.leave, None, |visit| visit(command, words))?;
     }
     // Outside a transaction, memory is checked where the command runs.
     if session.transaction.is_some() && command.needs_memory() && eviction::is_full(client.config) {

@@ -32,6 +32,10 @@ pub trait Host {
     fn disconnect(&self, owner: Owner);
     /// Tells a connection's core that its wait has been served.
     fn tell_served(&self, owner: Owner);
+    /// Sends each the push that says so, whose first byte is left to its protocol.
+    fn end_sharded_channels(&self, ended: Vec<(Owner, Vec<u8>)>);
+    /// The cluster's state machine has something to do.
+    fn wake_bus(&self);
     fn shut_down(&self);
     /// Has `core` take an ended watch off its keys.
     fn forget_watch(&self, core: usize, watch: Arc<Watch>);
@@ -64,6 +68,7 @@ pub struct Origin {
     pub address: String,
     pub local_address: String,
     pub is_unix: bool,
+    pub is_tls: bool,
     /// From a Unix socket or a loopback address.
     pub is_local: bool,
     pub connected_at: UnixMs,
@@ -87,6 +92,7 @@ pub struct Profile {
     pub db: usize,
     pub resp3: bool,
     pub is_monitor: bool,
+    pub reads_replica: bool,
     pub is_no_touch: bool,
     pub is_postponed: bool,
     /// After MULTI, how many commands are queued, and their bytes.
@@ -104,6 +110,7 @@ impl Origin {
             address,
             local_address,
             is_unix: false,
+            is_tls: false,
             is_local: true,
             connected_at: now,
         }

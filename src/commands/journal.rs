@@ -41,7 +41,7 @@ pub fn record(db: &mut Db<'_>, command: &Command, words: &[&[u8]], reply: &[u8])
         "set" => set(db, words[1], words[2]),
         "setex" | "psetex" => set(db, words[1], words[3]),
         "expire" | "pexpire" | "expireat" | "pexpireat" | "getex" => deadline(db, words[1]),
-        "restore" => restore(db, words),
+        "restore" | "restore-asking" => restore(db, words),
         "spop" => db.record(&[b"SREM", words[1]], &Vec::from_iter(strings_in(reply))),
         "sort" => sort(db, command, words),
         "xadd" => xadd(db, words, reply),

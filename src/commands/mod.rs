@@ -10,6 +10,7 @@ pub mod blocking;
 mod caller;
 pub mod client;
 pub mod client_memory;
+pub mod cluster;
 mod error;
 pub mod journal;
 pub mod multi_pop;
@@ -47,6 +48,7 @@ pub use args::{Args, Word};
 pub use caller::{Busy, Caller, Home};
 pub use client::{Card, Client, Host, Origin, Task};
 pub use error::{Error, Outcome};
+pub use keys::Migration;
 pub use session::Session;
 pub use table::Command;
 
@@ -81,6 +83,8 @@ static FAMILIES: &[(&str, &[&[Command]])] = &[
     ("server", replication::COMMANDS),
     ("server", introspection::COMMANDS),
     ("server", &[connection::MONITOR]),
+    ("server", &[keys::RESTORE_ASKING]),
+    ("cluster", cluster::COMMANDS),
     ("scripting", scripts::COMMANDS),
     ("bf", bloom::COMMANDS),
 ];

@@ -3,16 +3,32 @@
 use super::admission::Restrictions;
 use super::table::{Command, Run, flags::COMMAND_FLAGS};
 use super::{Host, Session, scripts};
-use crate::config::{Config, Pause};
+use crate::config::{Config, Pause, Runtime};
 use crate::keyspace::Db;
+use std::collections::HashSet;
+use std::sync::Arc;
 
-/// Whether `pause` holds a command back. A write waits even to be queued in a transaction.
-pub fn holds_back(pause: Pause, session: &Session, command: &Command, words: &[&[u8]]) -> bool {
-    let mut may_write = may_replicate(command, words);
+/// Whether a command must wait. During a pause, a write waits even to be queued in a transaction.
+pub fn holds_back(
+    runtime: &Runtime,
+    session: &Session,
+    command: &Command,
+    words: &[&[u8]],
+) -> bool {
+    let must_wait = |command: &Command, words: &[&[u8]]| {
+        let may_be_leaving = |leaving: &Arc<HashSet<Vec<u8>>>| {
+            let mut is_named = command.holds_every_shard(words);
+            command.for_each_key(words, |position| is_named |= leaving.contains(words[position]));
+            is_named
+        };
+        may_replicate(command, words)
+            && (runtime.pause.is_on() || runtime.leaving.as_ref().is_some_and(may_be_leaving))
+    };
+    let mut waits = runtime.pause.all_until.is_some() || must_wait(command, words);
     if let Some(transaction) = session.transaction.as_ref().filter(|_| command.name == "exec") {
-        transaction.for_each(|command, words| may_write |= may_replicate(command, words));
+        transaction.for_each(|command, words| waits |= must_wait(command, words));
     }
-    !session.is_replica && (pause.all_until.is_some() || pause.is_on() && may_write)
+    waits && !session.is_replica
 }
 
 /// Whether a replica could hear of the command.
@@ -24,9 +40,18 @@ pub fn may_replicate(command: &Command, words: &[&[u8]]) -> bool {
 
 /// Changes the pause. `db` holds every shard.
 pub fn change(host: &dyn Host, db: &mut Db<'_>, edit: impl FnOnce(&mut Pause)) {
+    change_runtime(host, db, |runtime| edit(&mut runtime.pause));
+}
+
+/// Holds back the writes to some keys, or lets them go on.
+pub fn hold_keys(host: &dyn Host, db: &mut Db<'_>, keys: Option<Arc<HashSet<Vec<u8>>>>) {
+    change_runtime(host, db, |runtime| runtime.leaving = keys);
+}
+
+fn change_runtime(host: &dyn Host, db: &mut Db<'_>, edit: impl FnOnce(&mut Runtime)) {
     let mut config = Config::clone(&host.config());
-    edit(&mut config.runtime.pause);
-    let is_on = config.runtime.pause.is_on();
+    edit(&mut config.runtime);
+    let is_on = config.runtime.pause.is_on() || config.runtime.leaving.is_some();
     db.suspend_sweeps(config.runtime.suspends_sweeps());
     host.reconfigure(config).expect("no directive has changed");
     host.status().restrictions.set(Restrictions::PAUSED, is_on);

@@ -3,6 +3,7 @@
 use super::prelude::*;
 use super::{Caller, Client};
 use crate::base::glob;
+use crate::cluster::wire::Publication;
 use crate::pubsub::Scope::{self, Channel, Pattern, Sharded};
 
 const SUBSCRIBES: &str = "pubsub noscript loading stale";
@@ -126,8 +127,17 @@ fn publish(
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
-    let name: &[u8] = if scope == Sharded { b"SPUBLISH" } else { b"PUBLISH" };
-    db.record_for_replicas(&[name, args[1], args[2]]);
+    if let Some(membership) = &caller.host().status().cluster {
+        let (is_sharded, channel, message) = (scope == Sharded, args[1].into(), args[2].into());
+        let mut waiting = membership.publications.lock().unwrap();
+        waiting.push(Publication { is_sharded, channel, message });
+        if waiting.len() == 1 {
+            caller.host().wake_bus();
+        }
+    } else {
+        let name: &[u8] = if scope == Sharded { b"SPUBLISH" } else { b"PUBLISH" };
+        db.record_for_replicas(&[name, args[1], args[2]]);
+    }
     reply.count(caller.host().audience().channels().publish(
         scope,
         args[1],

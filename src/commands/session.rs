@@ -1,6 +1,7 @@
 //! A connection's own state, which only its core touches.
 
 use super::client::Role;
+use super::cluster::redirection::Leave;
 use super::transactions::Transaction;
 use super::{Card, Command, Host};
 use crate::acl::{Login, User};
@@ -24,6 +25,7 @@ pub struct Session {
     /// It has asked for the stream of writes.
     pub is_replica: bool,
     pub greeting: Option<Box<Greeting>>,
+    pub leave: Leave,
     pub is_no_touch: bool,
     /// Its next request waits for the end of a pause.
     pub is_postponed: bool,
@@ -82,6 +84,7 @@ impl Session {
             is_monitor: false,
             is_replica: false,
             greeting: None,
+            leave: Leave { is_tls: card.origin.is_tls, ..Leave::default() },
             is_no_touch: false,
             is_postponed: false,
             replies: Replies::On,
@@ -103,6 +106,7 @@ impl Session {
         self.transaction.is_none()
             && !self.is_listening()
             && !self.is_no_touch
+            && !self.leave.is_asking
             && self.replies == Replies::On
     }
 
@@ -195,6 +199,7 @@ impl Session {
                 WATCHING.fetch_add(change, Relaxed);
             }
             profile.role = if self.is_replica { Role::Replica } else { Role::Client };
+            profile.reads_replica = self.leave.reads_replica;
             profile.is_monitor = self.is_monitor;
             profile.is_no_touch = self.is_no_touch;
             profile.is_postponed = self.is_postponed;
@@ -223,6 +228,7 @@ impl Session {
         host.audience().forget(self.card.owner.id);
         self.set_monitor(host, false);
         (self.is_no_touch, self.replies) = (false, Replies::On);
+        (self.leave.is_asking, self.leave.reads_replica) = (false, false);
         self.card.memory.is_exempt.store(false, Relaxed);
         self.set_login(Login::new(host.users()));
         (self.db, self.resp3, self.is_subscribed, self.tracking) = (0, false, false, None);

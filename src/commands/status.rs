@@ -2,6 +2,7 @@
 
 use super::admission::SharedRestrictions;
 use super::client::Card;
+use super::cluster::Membership;
 use super::shutdown::PendingStop;
 use super::stats::{ledger, monitors::Monitors, rates::Rates};
 use crate::acl::Refusals;
@@ -75,6 +76,7 @@ pub struct Status {
     pub monitors: Monitors,
     pub persistence: Persistence,
     pub replication: Replication,
+    pub cluster: Option<Membership>,
     pub pending_stop: Mutex<Option<PendingStop>>,
     pub next_client_id: AtomicU64,
     pub clients: Mutex<BTreeMap<u64, Arc<Card>>>,
@@ -92,6 +94,7 @@ impl Status {
             monitors: Monitors::default(),
             persistence: Persistence::new(now),
             replication: Replication::new(Arc::clone(config), ring),
+            cluster: None,
             pending_stop: Mutex::default(),
             next_client_id: 1.into(),
             clients: Mutex::default(),

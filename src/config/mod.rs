@@ -59,6 +59,12 @@ impl Config {
         Some((host, port.parse().ok()?))
     }
 
+    /// `None` if the client port is too high to have one 10,000 above it.
+    pub fn bus_port(&self) -> Option<u16> {
+        let port = if self.tls_cluster { self.tls_port } else { self.port };
+        Some(self.cluster_port).filter(|&port| port != 0).or(port.checked_add(10_000))
+    }
+
     /// A replica leaves eviction to its primary, unless it is told otherwise.
     pub fn obeys_maxmemory(&self) -> bool {
         !(self.replica_ignore_maxmemory && self.is_replica())

@@ -53,7 +53,10 @@ impl Config {
     }
 
     fn differences_from(&self, other: &Self) -> Vec<&'static Directive> {
-        DIRECTIVES.iter().filter(|entry| entry.value(other) != entry.value(self)).collect()
+        // A cluster node's role is in its own file.
+        let kept =
+            DIRECTIVES.iter().filter(|entry| !(self.cluster_enabled && entry.field == "replicaof"));
+        kept.filter(|entry| entry.value(other) != entry.value(self)).collect()
     }
 }
 

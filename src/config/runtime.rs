@@ -1,6 +1,9 @@
 //! What no directive sets, but travels with the settings to every core and command.
 
 use crate::base::UnixMs;
+use crate::base::slots::SlotMap;
+use std::collections::HashSet;
+use std::sync::Arc;
 
 #[derive(Clone, Default)]
 pub struct Runtime {
@@ -11,6 +14,10 @@ pub struct Runtime {
     pub pause: Pause,
     /// Counts the times that the server was given another primary, or none.
     pub role_epoch: u64,
+    /// Keys that MIGRATE is moving, to which writes must wait.
+    pub leaving: Option<Arc<HashSet<Vec<u8>>>>,
+    /// For the router. Commands go by their shards' copy, which changes at one ticket.
+    pub slot_map: Option<Arc<SlotMap>>,
     pub(super) has_save_line: bool,
     /// The words of each `user` line, from the name on.
     pub users: Vec<Vec<Vec<u8>>>,

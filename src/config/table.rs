@@ -172,6 +172,27 @@ directives! {
         rdb_del_sync_files: bool = "no", YesNo;
         shutdown_timeout: usize = "10", COUNT;
 
+        cluster_enabled: bool = "no", YesNo, AtStart;
+        tls_cluster: bool = "no", YesNo;
+        cluster_allow_pubsubshard_when_down: bool = "yes", YesNo;
+        cluster_allow_reads_when_down: bool = "no", YesNo;
+        cluster_allow_replica_migration: bool = "yes", YesNo;
+        cluster_announce_bus_port: u16 = "0", PORT;
+        cluster_announce_hostname: String = "", Checked(plain_name);
+        cluster_announce_human_nodename: String = "", Checked(plain_name);
+        cluster_announce_ip: String = "", Checked(plain_name);
+        cluster_announce_port: u16 = "0", PORT;
+        cluster_announce_tls_port: u16 = "0", PORT;
+        cluster_config_file: String = "nodes.conf", Text, AtStart;
+        cluster_link_sendbuf_limit: usize = "0", SIZE;
+        cluster_migration_barrier: usize = "1", COUNT;
+        cluster_node_timeout: usize = "15000", LONG_COUNT;
+        cluster_port: u16 = "0", PORT, AtStart;
+        cluster_preferred_endpoint_type: &'static str = "ip", OneOf("ip hostname unknown-endpoint");
+        cluster_replica_no_failover: bool = "no", YesNo, "cluster-slave-no-failover";
+        cluster_replica_validity_factor: usize = "10", COUNT, "cluster-slave-validity-factor";
+        cluster_require_full_coverage: bool = "yes", YesNo;
+
         hash_max_listpack_entries: usize = "512", LONG_COUNT, "hash-max-ziplist-entries";
         hash_max_listpack_value: usize = "64", SIZE, "hash-max-ziplist-value";
         list_max_listpack_size: i64 = "-2", Number(-INT - 1..=INT), "list-max-ziplist-size";
@@ -186,34 +207,12 @@ directives! {
     }
 
     Refused {
-        cluster_enabled: bool = "no", YesNo, AtStart;
         socket_mark_id: u32 = "0", Number(0..=u32::MAX as i128), AtStart;
     }
 
     Dormant {
         oom_score_adj: &'static str = "no", OneOf("no yes relative absolute");
         oom_score_adj_values: Vec<String> = "0 200 800", List(three_scores);
-
-        tls_cluster: bool = "no", YesNo;
-
-        cluster_allow_pubsubshard_when_down: bool = "yes", YesNo;
-        cluster_allow_reads_when_down: bool = "no", YesNo;
-        cluster_allow_replica_migration: bool = "yes", YesNo;
-        cluster_announce_bus_port: u16 = "0", PORT;
-        cluster_announce_hostname: String = "", Text;
-        cluster_announce_human_nodename: String = "", Text;
-        cluster_announce_ip: String = "", Text;
-        cluster_announce_port: u16 = "0", PORT;
-        cluster_announce_tls_port: u16 = "0", PORT;
-        cluster_config_file: String = "nodes.conf", Text, AtStart;
-        cluster_link_sendbuf_limit: usize = "0", SIZE;
-        cluster_migration_barrier: usize = "1", COUNT;
-        cluster_node_timeout: usize = "15000", LONG_COUNT;
-        cluster_port: u16 = "0", PORT, AtStart;
-        cluster_preferred_endpoint_type: &'static str = "ip", OneOf("ip hostname unknown-endpoint");
-        cluster_replica_no_failover: bool = "no", YesNo, "cluster-slave-no-failover";
-        cluster_replica_validity_factor: usize = "10", COUNT, "cluster-slave-validity-factor";
-        cluster_require_full_coverage: bool = "yes", YesNo;
     }
 
     Meaningless {

@@ -1,6 +1,7 @@
 //! Settings with a structure of their own.
 
 use super::syntax::{Cause, Syntax, parse_size};
+use crate::base::words::is_plain_name;
 use crate::base::{float, integer};
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -217,6 +218,10 @@ pub fn file_name(name: &str) -> Result<(), Cause> {
         !name.is_empty() && !name.contains(['/', '\\']),
         "argument can't be a path, just a filename",
     )
+}
+
+pub fn plain_name(name: &str) -> Result<(), Cause> {
+    require(is_plain_name(name.as_bytes()), "it may have only up to 255 letters, digits and .-_:")
 }
 
 pub fn addresses(addresses: &[String]) -> Result<(), Cause> {

@@ -123,6 +123,7 @@ impl Table {
                 break;
             }
         }
+        expired.iter().for_each(|record| self.by_slot.remove(record));
         expired.into_iter().for_each(|record| self.discard(record, Cause::Expiry));
         losses
     }

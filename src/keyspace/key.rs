@@ -1,6 +1,7 @@
 //! Keys, and which shard each belongs to.
 
 use crate::base::hash::hash;
+use crate::base::slots::hash_tag;
 
 pub const MOST_SHARDS: usize = 256;
 
@@ -31,11 +32,7 @@ impl<'a> Key<'a> {
 
     #[inline(never)]
     fn tag_hash(self) -> u64 {
-        let tag = memchr::memchr(b'{', self.bytes).and_then(|open| {
-            let rest = &self.bytes[open + 1..];
-            memchr::memchr(b'}', rest).map(|close| &rest[..close])
-        });
-        tag.filter(|tag| !tag.is_empty()).map_or(self.hash, hash)
+        hash_tag(self.bytes).map_or(self.hash, hash)
     }
 }
 

@@ -9,6 +9,8 @@ use super::waiters::Waiters;
 use super::watch::Watches;
 use super::{Effects, Key, Table};
 use crate::base::UnixMs;
+use crate::base::slots::SlotMap;
+use std::sync::Arc;
 
 /// How many keys one slice of active expiry removes: a few tenths of a millisecond's work.
 const SWEEP_BUDGET: usize = 4000;
@@ -24,6 +26,7 @@ pub struct Shard {
     pub(super) journaled: Targets,
     /// Its keys are a primary's, which alone removes those that expire.
     pub(super) is_following: bool,
+    pub(super) slot_map: Option<Arc<SlotMap>>,
     /// No table needs sweeping before this.
     pub(super) next_sweep: UnixMs,
     /// Sweeps take the databases in turn, so that a busy one cannot starve the rest.
@@ -46,6 +49,7 @@ impl Shard {
             capture: None,
             journaled: Targets::default(),
             is_following: false,
+            slot_map: None,
             next_sweep: UnixMs::MAX,
             sweep_from: 0,
             candidates: Candidates::default(),

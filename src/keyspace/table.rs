@@ -4,6 +4,7 @@ use super::expiry::{self, Schedule};
 use super::reclaim::{self, Cause};
 use super::record::{Content, LONGEST_PACKED, LONGEST_SHORT, Record};
 use super::slab::Slab;
+use super::slot_index::SlotIndex;
 use super::{Access, Key};
 use crate::base::{UnixMs, bytes, hash::hash};
 use crate::encoding::segmented::{Place, Segmented};
@@ -18,6 +19,7 @@ pub struct Table {
     pub(super) schedule: Schedule,
     /// Where sampling for eviction goes on from.
     pub(super) hand: Place,
+    pub(super) by_slot: SlotIndex,
 }
 
 /// A key's value, on its way to another key.
@@ -133,7 +135,10 @@ impl Table {
                 self.discard(old, Cause::Server);
                 place
             }
-            None => self.records.insert(key.hash, record, rehash),
+            None => {
+                self.by_slot.add(key);
+                self.records.insert(key.hash, record, rehash)
+            }
         };
         if may_be_due {
             self.reschedule(place);
@@ -193,6 +198,7 @@ impl Table {
 
     pub(super) fn remove(&mut self, place: Place, cause: Cause) {
         let record = self.records.remove(place, rehash);
+        self.by_slot.remove(&record);
         self.discard(record, cause);
     }
 

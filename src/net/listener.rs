@@ -99,9 +99,20 @@ impl Listeners {
 }
 
 pub fn open_for_metrics(config: &Config) -> Result<Vec<Socket>, String> {
-    let port = config.metrics_port;
-    let hosts = config.metrics_bind.iter().filter(|_| port != 0);
-    let places = hosts.map(|host| Place::Tcp { host: host.clone(), port, is_tls: false });
+    open_each(&config.metrics_bind, config.metrics_port, config)
+}
+
+pub fn open_for_bus(config: &Config) -> Result<Vec<Socket>, String> {
+    let port = config.bus_port().ok_or("The port is over 55535, so cluster-port must be set")?;
+    open_each(&config.bind, port, config)
+}
+
+fn open_each(hosts: &[String], port: u16, config: &Config) -> Result<Vec<Socket>, String> {
+    let places = hosts.iter().filter(|_| port != 0).map(|host| Place::Tcp {
+        host: host.clone(),
+        port,
+        is_tls: false,
+    });
     places.filter_map(|place| open_at(&place, config).transpose()).collect()
 }
 

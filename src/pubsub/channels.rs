@@ -94,6 +94,25 @@ impl Channels {
         self.strike_off(owner, scope, name);
     }
 
+    /// Ends the subscriptions to the sharded channels that are not `is_served`. Returns each
+    /// subscriber, with the frame that tells it so, less its first byte.
+    pub fn end_sharded(&mut self, is_served: impl Fn(&[u8]) -> bool) -> Vec<(Owner, Vec<u8>)> {
+        let gone =
+            self.subscribers[Scope::Sharded as usize].iter().filter(|(name, _)| !is_served(name));
+        let gone = Vec::from_iter(
+            gone.flat_map(|(name, owners)| owners.iter().map(|owner| (*owner, Arc::clone(name)))),
+        );
+        let end = |(owner, name): (Owner, Name)| {
+            self.unsubscribe(owner, Scope::Sharded, &name);
+            let mut frame = Reply::default();
+            frame.raw(b"3\r\n");
+            [b"sunsubscribe", &*name].into_iter().for_each(|word| frame.bulk(word));
+            frame.count(self.counts_of(owner.id)[Scope::Sharded as usize]);
+            (owner, frame.bytes)
+        };
+        gone.into_iter().map(end).collect()
+    }
+
     pub(super) fn forget(&mut self, client: u64) {
         let Some(Subscriber { owner, names: own, .. }) = self.by_client.remove(&client) else {
             return;

@@ -139,6 +139,7 @@ impl Replication {
         if self.epoch.swap(epoch, SeqCst) != epoch {
             std::mem::take(&mut state.link).cut();
         }
+        state.is_settled &= config.runtime.pause.is_for_handover();
         state.config = config;
         state.spread();
         self.wake_controller();

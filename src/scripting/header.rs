@@ -12,6 +12,8 @@ impl Flags {
     pub const NO_WRITES: Self = Self(1 << 0);
     pub const ALLOW_OOM: Self = Self(1 << 1);
     pub const ALLOW_STALE: Self = Self(1 << 2);
+    pub const NO_CLUSTER: Self = Self(1 << 3);
+    pub const ALLOW_CROSS_SLOT_KEYS: Self = Self(1 << 4);
 
     pub fn has(self, flag: Self) -> bool {
         self.0 & flag.0 != 0

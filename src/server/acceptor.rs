@@ -100,6 +100,7 @@ impl Acceptor<'_> {
             address: describe(peer),
             local_address: describe(local),
             is_unix: peer.is_none(),
+            is_tls,
             is_local: peer.is_none_or(|peer| peer.ip().to_canonical().is_loopback()),
             connected_at: shared.now(),
         };

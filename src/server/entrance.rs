@@ -10,12 +10,17 @@ use std::sync::{Arc, Mutex};
 pub struct Entrance {
     pub listeners: Listeners,
     pub users: Users,
-    tls: Mutex<Option<Arc<tls::Settings>>>,
+    tls: Mutex<Tls>,
 }
 
-fn load_tls(config: &Config) -> Result<Option<Arc<tls::Settings>>, Fault> {
-    config.tls_replication.then(|| tls::client_settings(config)).transpose()?;
-    (config.tls_port != 0).then(|| tls::server_settings(config)).transpose()
+/// For connections that come in, and for those that the cluster bus opens.
+type Tls = (Option<Arc<tls::Settings>>, Option<Arc<tls::ClientSettings>>);
+
+fn load_tls(config: &Config) -> Result<Tls, Fault> {
+    let server = (config.tls_port != 0 || config.tls_cluster).then(|| tls::server_settings(config));
+    let client =
+        (config.tls_replication || config.tls_cluster).then(|| tls::client_settings(config));
+    Ok((server.transpose()?, client.transpose()?))
 }
 
 impl Entrance {
@@ -28,7 +33,12 @@ impl Entrance {
     }
 
     pub fn tls(&self) -> Option<Arc<tls::Settings>> {
-        self.tls.lock().unwrap().clone()
+        self.tls.lock().unwrap().0.clone()
+    }
+
+    pub fn bus_tls(&self) -> Option<(Arc<tls::Settings>, Arc<tls::ClientSettings>)> {
+        let (server, client) = self.tls.lock().unwrap().clone();
+        server.zip(client)
     }
 
     /// Follows a CONFIG SET, or changes nothing and returns its error. Naming any `tls-` directive

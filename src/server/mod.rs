@@ -2,12 +2,14 @@
 
 mod acceptor;
 mod batch;
+mod bus;
 mod clock;
 mod core;
 mod entrance;
 mod holding;
 mod housekeeper;
 mod metrics;
+mod migrator;
 mod outlet;
 mod process;
 mod replay;
@@ -20,6 +22,7 @@ mod storage;
 use self::core::Core;
 use crate::base::log;
 use crate::commands::Host;
+use crate::commands::cluster::Membership;
 use crate::config::Config;
 use crate::keyspace::reclaim;
 use crate::net::Driver;
@@ -54,6 +57,9 @@ pub fn run(mut config: Config) -> Result<(), String> {
     log::notice(format_args!("minium {VERSION} is starting, with {} shards", config.shards));
     config.warnings().iter().for_each(|warning| log::warning(format_args!("{warning}")));
     fit_maxclients(&mut config)?;
+    let now = clock::Clock::new().read().unix();
+    let cluster = config.cluster_enabled.then(|| bus::prepare(&mut config, now)).transpose()?;
+    let (membership, bus_listeners) = cluster.unzip();
     let entrance = Entrance::open(&config)?;
     let metrics_listeners = listener::open_for_metrics(&config)?;
     if config.daemonize {
@@ -64,9 +70,9 @@ pub fn run(mut config: Config) -> Result<(), String> {
     let own_files = write_own_files(&config);
 
     reclaim::start(&config);
-    let served = start_cores(config, entrance).and_then(|shared| {
+    let served = start_cores(config, entrance, membership).and_then(|shared| {
         metrics::start(&shared, metrics_listeners);
-        let storage = Storage::start(&shared, || {
+        let storage = Storage::start(&shared, bus_listeners, || {
             log::notice(format_args!("Ready to accept connections"));
             notify_supervisor("READY=1");
         });
@@ -123,10 +129,14 @@ fn notify_supervisor(state: &str) {
 }
 
 /// Returns once every core has its driver.
-fn start_cores(config: Config, entrance: Entrance) -> Result<Arc<Shared>, String> {
+fn start_cores(
+    config: Config,
+    entrance: Entrance,
+    membership: Option<Membership>,
+) -> Result<Arc<Shared>, String> {
     let processors = process::processors_for(config.shards);
-    let (shared, ports) =
-        Shared::new(config, entrance).map_err(|error| format!("Could not start: {error}"))?;
+    let (shared, ports) = Shared::new(config, entrance, membership)
+        .map_err(|error| format!("Could not start: {error}"))?;
     let mut has_fallen_back = false;
     for port in ports {
         let (report, started) = mpsc::channel();

@@ -8,12 +8,13 @@ use super::outlet::{Bundle, Outlet};
 use super::process;
 use crate::acl::Users;
 use crate::base::{UnixMs, log};
+use crate::commands::cluster::Membership;
 use crate::commands::status::Status;
 use crate::commands::{Busy, Host, Origin, Task};
 use crate::commands::{replication, stats};
 use crate::config::{Config, set_failure};
 use crate::keyspace::Shard;
-use crate::keyspace::waiters::Owner;
+use crate::keyspace::waiters::{Owner, Waiter};
 use crate::keyspace::watch::Watch;
 use crate::net::Stream;
 use crate::pubsub::Audience;
@@ -21,7 +22,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Barrier, Mutex};
+use std::sync::{Arc, Barrier, Mutex, mpsc};
 
 pub enum Message {
     Adopt(Stream, Origin),
@@ -33,6 +34,8 @@ pub enum Message {
     Disconnect(Owner),
     ForgetWatch(Arc<Watch>),
     Solo(Solo),
+    /// The frame that ends its subscription to a sharded channel.
+    Unsubscribed(Owner, Vec<u8>),
     NewRules,
     /// The connection waits for every core to let go of this.
     RollCall(Arc<Owner>),
@@ -93,6 +96,9 @@ pub struct Shared {
     stopped: Barrier,
     /// Wakes the main thread.
     pub main_waker: BorrowedFd<'static>,
+    pub bus_waker: BorrowedFd<'static>,
+    /// Takes the waiters of MIGRATE.
+    pub migrator: mpsc::Sender<Arc<Waiter>>,
 }
 
 fn new_waker() -> io::Result<BorrowedFd<'static>> {
@@ -107,7 +113,11 @@ fn wake(waker: BorrowedFd<'_>) {
 
 impl Shared {
     /// Makes the shards and the mesh, and returns each core's port with it.
-    pub fn new(config: Config, entrance: Entrance) -> io::Result<(Arc<Self>, Vec<Port>)> {
+    pub fn new(
+        config: Config,
+        entrance: Entrance,
+        cluster: Option<Membership>,
+    ) -> io::Result<(Arc<Self>, Vec<Port>)> {
         let wakers = (0..config.shards).map(|_| new_waker()).collect::<io::Result<Vec<_>>>()?;
         let desk = |&waker| Desk {
             waker,
@@ -123,6 +133,7 @@ impl Shared {
         let (config, mesh) = (Arc::new(config), Arc::clone(ports[0].mesh()));
         let status =
             Status::new(&config, clock.read().unix(), Box::new(move |core| mesh.ring(core)));
+        let (status, (migrator, migrations)) = (Status { cluster, ..status }, mpsc::channel());
         replication::restrict(&status, clock.read().unix());
         let shared = Self {
             mesh: Arc::clone(ports[0].mesh()),
@@ -137,8 +148,14 @@ impl Shared {
             config_version: 0.into(),
             is_stopping: false.into(),
             main_waker: new_waker()?,
+            bus_waker: new_waker()?,
+            migrator,
         };
-        Ok((Arc::new(shared), ports))
+        let shared = Arc::new(shared);
+        let (own, thread) =
+            (Arc::clone(&shared), std::thread::Builder::new().name("migrator".into()));
+        thread.spawn(move || super::migrator::run(&own, &migrations))?;
+        Ok((shared, ports))
     }
 
     pub fn config(&self) -> Arc<Config> {
@@ -262,6 +279,16 @@ impl Host for Shared {
 
     fn tell_served(&self, owner: Owner) {
         self.post(owner.core, Message::Deliver(Delivery::Served(owner)));
+    }
+
+    fn end_sharded_channels(&self, ended: Vec<(Owner, Vec<u8>)>) {
+        ended
+            .into_iter()
+            .for_each(|(owner, frame)| self.post(owner.core, Message::Unsubscribed(owner, frame)));
+    }
+
+    fn wake_bus(&self) {
+        wake(self.bus_waker);
     }
 
     fn shut_down(&self) {

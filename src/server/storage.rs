@@ -8,7 +8,7 @@
 
 use super::rewrite::Rewriter;
 use super::shared::Shared;
-use super::{replay, replication};
+use super::{bus, replay, replication};
 use crate::base::log;
 use crate::commands::admission::Restrictions;
 use crate::commands::status::Counter;
@@ -20,6 +20,7 @@ use crate::persistence::aof::Manifest;
 use crate::persistence::{self, Disk};
 use crate::replication::Position;
 use crate::scripting;
+use socket2::Socket;
 use std::fs::File;
 use std::io;
 use std::path::Path;
@@ -39,7 +40,11 @@ pub struct Storage(mpsc::Receiver<String>);
 
 impl Storage {
     /// Call it before any client is accepted.
-    pub fn start(shared: &Arc<Shared>, on_ready: fn()) -> io::Result<Self> {
+    pub fn start(
+        shared: &Arc<Shared>,
+        bus_listeners: Option<Vec<Socket>>,
+        on_ready: fn(),
+    ) -> io::Result<Self> {
         let spawn = |name: &str, work: Work| {
             let (shared, thread) = (Arc::clone(shared), Builder::new().name(name.into()));
             // Replay runs scripts.
@@ -50,7 +55,8 @@ impl Storage {
         spawn("journal", Box::new(|shared| sync_journal(shared)))?;
         let ((failures, failure), (loaded, wait)) = (mpsc::channel(), mpsc::channel::<()>());
         let keep = move |shared: &Arc<Shared>| match load(shared).and_then(|rewriter| {
-            let started = replication::start(shared);
+            let joined = bus_listeners.map_or(Ok(()), |listeners| bus::start(shared, listeners));
+            let started = joined.and_then(|()| replication::start(shared));
             started.map(|()| rewriter).map_err(|error| format!("Could not start: {error}"))
         }) {
             Ok(rewriter) => {
@@ -73,6 +79,8 @@ impl Storage {
     /// Call it when the cores have stopped.
     pub fn finish(self, shared: &Shared) -> Result<(), String> {
         shared.status.persistence.cancel();
+        // The bus saves each change, and logs a failure. This is for one that it has not got to.
+        _ = shared.status.cluster.as_ref().map(|membership| membership.save());
         shared.status.persistence.aof.log.catch_up(true);
         self.0.try_recv().map_or(Ok(()), Err)
     }

@@ -8,6 +8,7 @@ pub mod support;
 
 mod acl;
 mod bitmaps;
+mod cluster;
 mod command_table;
 mod debug;
 mod floats;

@@ -8,6 +8,7 @@ mod append_only;
 mod bitmaps;
 mod blocking;
 mod bloom;
+mod cluster;
 mod config_rewrite;
 mod connections;
 mod crashes;

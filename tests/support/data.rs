@@ -128,7 +128,7 @@ impl Contents {
         assert!(!expected.0.is_empty(), "{context}: there is nothing to compare");
         for key in self.0.keys().chain(expected.0.keys()) {
             let (found, expected) = (self.0.get(key), expected.0.get(key));
-            let show = |content| format!("{:.2000}", format!("{content:?}"));
+            let show = |content| format!("{:.5000}", format!("{content:?}"));
             assert!(found == expected, "{context}: {key:?}\n{}\n{}", show(found), show(expected));
         }
     }

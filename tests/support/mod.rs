@@ -1,6 +1,7 @@
 //! What the black-box tests share: a server process, a blocking client and parsed replies.
 
 mod client;
+pub mod cluster;
 pub mod data;
 mod http;
 pub mod replicas;

@@ -89,14 +89,12 @@ pub fn go_on(host: &dyn Host, db: &mut Db<'_>, replicas_have_all: bool) {
     if !replicas_have_all {
         log::warning(format_args!("Stopping, though a replica has not caught up"));
     }
-    host.status().replication.state().is_settled = !db.is_following();
     if !pending.stop.carry_out(host, db) {
         call_off(host, db);
     }
 }
 
 fn call_off(host: &dyn Host, db: &mut Db<'_>) {
-    host.status().replication.state().is_settled = false;
     pause::change(host, db, |pause| pause.is_for_shutdown = false);
     for waiter in waiters::all() {
         if table::find(&waiter.words[0]).is_some_and(|command| command.name == "shutdown") {

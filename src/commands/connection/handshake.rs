@@ -4,7 +4,7 @@ use super::clients::checked_name;
 use crate::acl::{Context, DEFAULT_USER, Login, Reason, Refusal};
 use crate::commands::Client;
 use crate::commands::acl::record_refusal;
-use crate::commands::keys::database_index;
+use crate::commands::keys::{database_index, refuse_in_cluster};
 use crate::commands::prelude::*;
 use crate::commands::status::REDIS_VERSION;
 use crate::commands::table::quotable;
@@ -45,6 +45,9 @@ fn echo(_: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn select(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    if args[1].integer()? != 0 {
+        refuse_in_cluster("SELECT", client.config)?;
+    }
     client.session.select(database_index(args[1], client.config)?);
     reply.ok();
     Ok(())
@@ -125,7 +128,8 @@ fn hello(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome
     reply.text("id");
     reply.integer(client.session.card.owner.id as i64);
     let role = if client.config.is_replica() { "replica" } else { "master" };
-    ["mode", "standalone", "role", role, "modules"].into_iter().for_each(|text| reply.text(text));
+    let mode = if client.config.cluster_enabled { "cluster" } else { "standalone" };
+    ["mode", mode, "role", role, "modules"].into_iter().for_each(|text| reply.text(text));
     reply.array(0);
     Ok(())
 }

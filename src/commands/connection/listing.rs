@@ -28,6 +28,7 @@ pub fn describe(card: &Card, host: &dyn Host, now: UnixMs) -> String {
         (tracker.is_some_and(|tracker| !tracker.prefixes.is_empty()), 'B'),
         (profile.watch.as_ref().is_some_and(|watch| watch.is_broken()), 'd'),
         (origin.is_unix, 'U'),
+        (profile.reads_replica, 'r'),
         (card.memory.is_exempt.load(Relaxed) && profile.role == Role::Client, 'e'),
         (profile.is_no_touch, 'T'),
     ];

@@ -141,11 +141,13 @@ fn write_key_spec(spec: &KeySpec, reply: &mut Reply) {
             open(reply, "begin_search", "index", 1);
             numbers(reply, &[("index", index as isize)]);
         }
-        Begin::Keyword { keyword, from } => {
+        Begin::Keyword { keyword, .. } | Begin::LastKeyword(keyword) => {
             open(reply, "begin_search", "keyword", 2);
             reply.text("keyword");
             reply.text(&keyword.to_ascii_uppercase());
-            numbers(reply, &[("startfrom", from as isize)]);
+            let from =
+                if let Begin::Keyword { from, .. } = spec.begin { from as isize } else { -2 };
+            numbers(reply, &[("startfrom", from)]);
         }
         Begin::Unknown => open(reply, "begin_search", "unknown", 0),
     }

@@ -53,6 +53,7 @@ fn split_type(value: &str) -> (&str, &'static str, Option<usize>) {
         Some((name, "key")) => (name, "key", Some(0)),
         Some((name, "key2")) => (name, "key", Some(1)),
         Some((name, "key3")) => (name, "key", Some(2)),
+        Some((name, "string")) => (name, "string", None),
         Some((name, "int")) => (name, "integer", None),
         Some((name, "float")) => (name, "double", None),
         Some((name, "time")) => (name, "unix-time", None),
@@ -94,7 +95,7 @@ fn item(rest: &mut &'static str) -> Option<Argument> {
         let word =
             rest.trim_start().split([' ', ']', ')', '|']).next().filter(|w| !w.is_empty())?;
         skip(rest, word);
-        let (name, keyword) = (word.to_ascii_lowercase(), Some(word));
+        let (name, keyword) = (word.to_ascii_lowercase(), Some(word.trim_matches('"')));
         Argument { name, kind: "pure-token", keyword, ..Argument::default() }
     };
     if skip(rest, "...") {

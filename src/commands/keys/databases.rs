@@ -37,6 +37,15 @@ pub fn database_index(word: &[u8], config: &Config) -> Result<usize, Error> {
         .ok_or(NO_SUCH_DATABASE)
 }
 
+/// A cluster has one database.
+pub fn refuse_in_cluster(what: &str, config: &Config) -> Outcome {
+    if config.cluster_enabled {
+        Err(format!("ERR {what} is not allowed in cluster mode").into())
+    } else {
+        Ok(())
+    }
+}
+
 /// Whether `words` are SYNC, ASYNC or nothing.
 pub fn flush_mode(words: &[&[u8]]) -> Option<()> {
     (words.len() <= 1 && words.iter().all(|word| word.is("sync") || word.is("async"))).then_some(())
@@ -73,6 +82,7 @@ fn flushall(
 }
 
 fn swapdb(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    refuse_in_cluster("SWAPDB", db.config())?;
     small_integer(args[1]).map_err(|_| Error::Fixed("ERR invalid first DB index"))?;
     small_integer(args[2]).map_err(|_| Error::Fixed("ERR invalid second DB index"))?;
     db.swap(database_index(args[1], db.config())?, database_index(args[2], db.config())?);

@@ -16,6 +16,11 @@ pub const COMMANDS: &[Command] = &[
         .about("2.6.0", "Makes a key from what DUMP gave."),
 ];
 
+pub const RESTORE_ASKING: &[Command] =
+    &[Command::new("restore-asking", -4, "write denyoom asking @keyspace @dangerous", restore)
+        .keys(&[KeySpec::at(1, "OW update")])
+        .about("3.0.0", "RESTORE, for a slot that is being imported.")];
+
 fn dump(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let payload = db.read(args.key(1)).map(|record| {
         payload::of_value(record.value(), record.string().unwrap_or_default(), db.config())

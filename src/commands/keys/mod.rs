@@ -5,17 +5,21 @@ mod deadlines;
 mod dumping;
 mod existence;
 mod listing;
+mod migration;
 mod moving;
 mod object;
 
 use super::prelude::*;
 
-pub use databases::{database_index, flush_mode};
+pub use databases::{database_index, flush_mode, refuse_in_cluster};
+pub use dumping::RESTORE_ASKING;
+pub use migration::Migration;
 
 pub const COMMANDS: &[&[Command]] = &[
     existence::COMMANDS,
     moving::COMMANDS,
     dumping::COMMANDS,
+    migration::COMMANDS,
     deadlines::COMMANDS,
     listing::COMMANDS,
     object::COMMANDS,

@@ -77,6 +77,7 @@ fn copy(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn move_to_database(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    super::refuse_in_cluster("MOVE", db.config())?;
     let (key, target) = (args.key(1), database_index(args[2], db.config())?);
     if target == db.index() {
         return Err(SAME_KEY);

@@ -43,8 +43,7 @@ pub fn check_write(restrictions: Restrictions) -> Outcome {
 
 /// A host's name, which will stand in INFO and in the configuration file.
 fn host_name(word: &[u8]) -> Result<String, Error> {
-    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b".-_:%".contains(byte);
-    let is_valid = (1..256).contains(&word.len()) && word.iter().all(is_plain);
+    let is_valid = !word.is_empty() && crate::base::words::is_plain_name(word);
     is_valid
         .then(|| String::from_utf8_lossy(word).into())
         .ok_or(Error::Fixed("ERR Invalid host name"))

@@ -2,7 +2,9 @@
 
 use super::slow::Slow;
 use crate::base::log;
+use crate::base::slots::{Slot, slot_of};
 use crate::commands::admission::Restrictions;
+use crate::commands::cluster::redirection::{self, Leave};
 use crate::commands::prelude::*;
 use crate::commands::stats::meter;
 use crate::commands::table::{self, flags::COMMAND_FLAGS};
@@ -35,6 +37,8 @@ struct Running<'a, 'c, 'd> {
     /// The server was full when it started.
     lacks_memory: bool,
     has_written: bool,
+    /// In a cluster, the slot that its keys must be in.
+    slot: Option<Slot>,
     /// The first poll, which comes soon enough to spare short scripts a look at the clock.
     started: Option<Instant>,
     /// Once it is slow, with when its core last answered its sockets.
@@ -52,6 +56,13 @@ impl Invocation<'_> {
         db: &mut Db<'_>,
         run: impl FnOnce(&mut dyn Dispatcher) -> Result<(), Failure>,
     ) -> Outcome {
+        if db.config().cluster_enabled
+            && self.flags.is_some_and(|flags| flags.has(Flags::NO_CLUSTER))
+        {
+            return Err(Error::Fixed(
+                "ERR Can not run script on cluster, 'no-cluster' flag is set.",
+            ));
+        }
         let declares_writes = self.flags.map(|flags| !flags.has(Flags::NO_WRITES));
         if self.is_read_only && declares_writes == Some(true) {
             return Err(Error::Fixed(
@@ -75,6 +86,7 @@ impl Invocation<'_> {
             may_write: declares_writes.unwrap_or(!self.is_read_only),
             lacks_memory,
             has_written: false,
+            slot: None,
             started: None,
             slow: None,
             time: Vec::new(),
@@ -105,6 +117,9 @@ impl Running<'_, '_, '_> {
         {
             return Err(Error::Fixed("ERR Can not execute the command on a stale replica"));
         }
+        if self.db.config().cluster_enabled && !self.db.is_replaying() {
+            self.check_slot(command, words)?;
+        }
         // Once it has written it is never refused memory, which would leave its work half done.
         if writes && !self.has_written && self.caller.may_call(command, words) {
             self.caller.check_write(self.db)?;
@@ -117,6 +132,36 @@ impl Running<'_, '_, '_> {
             self.has_written = true;
         }
         Ok(())
+    }
+
+    /// A script cannot be redirected once it has begun.
+    #[inline(never)]
+    fn check_slot(&mut self, command: &'static Command, words: &[&[u8]]) -> Outcome {
+        let Some(map) = self.db.slot_map() else { return Ok(()) };
+        let leave = Leave { is_asking: true, reads_replica: true, is_tls: false };
+        let outcome = redirection::check(map, self.db.config(), leave, Some(self.db), |visit| {
+            visit(command, words)
+        });
+        let Invocation { flags, args, .. } = self.invocation;
+        let mut is_astray = false;
+        if flags.is_some_and(|flags| !flags.has(Flags::ALLOW_CROSS_SLOT_KEYS)) {
+            self.slot =
+                self.slot.or(args.get(3).filter(|_| args[2] != b"0").map(|key| slot_of(key)));
+            command.for_each_key(words, |at| {
+                is_astray |= *self.slot.get_or_insert(slot_of(words[at])) != slot_of(words[at])
+            });
+        }
+        let text = outcome.err().map(|error| error.text("").into_owned());
+        Err(Error::Fixed(match text.as_deref() {
+            None if !is_astray => return Ok(()),
+            Some(text) if text.starts_with(b"CLUSTERDOWN") => {
+                "ERR Script attempted to access keys while the cluster is down"
+            }
+            Some(text) if !text.starts_with(b"CROSSSLOT") => {
+                "ERR Script attempted to access a non local key in a cluster node"
+            }
+            _ => "ERR Script attempted to access keys that do not hash to the same slot",
+        }))
     }
 
     #[cold]

@@ -91,6 +91,9 @@ impl<'a> Source<'a> {
 
 fn sort(db: &mut Db<'_>, args: &Args<'_>, may_store: bool, reply: &mut Reply) -> Outcome {
     let mut options = Options::parse(args, may_store)?;
+    if db.config().cluster_enabled {
+        options::check_slots(args)?;
+    }
     let source = Source::of(db.read(args.key(1)))?;
     if options.unsorted && matches!(source, Source::Set(_)) {
         // A set has no order of its own to reverse, and what is stored must not depend on chance.

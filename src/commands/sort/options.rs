@@ -1,6 +1,7 @@
 //! SORT's words, read in one way for routing and for running.
 
 use super::pattern::Pattern;
+use crate::base::slots::{hash_tag, slot_of};
 use crate::commands::prelude::*;
 use std::ops::Range;
 
@@ -62,6 +63,22 @@ pub fn first_pattern_option(command: &Command, words: &[&[u8]]) -> Option<&'stat
         Clause::Get(_) => Some("GET"),
         _ => None,
     })
+}
+
+/// In a cluster, a pattern needs the sorted key's hash tag, before its `*`.
+pub fn check_slots(words: &[&[u8]]) -> Outcome {
+    let strays = |text: &[u8]| {
+        let fixed = text.split(|&byte| byte == b'*').next().unwrap_or_default();
+        let is_tagged = hash_tag(fixed).is_some() && slot_of(fixed) == slot_of(words[1]);
+        matches!(Pattern::parse(text), Pattern::Key { .. }) && !is_tagged
+    };
+    let option = clauses(words).find_map(|clause| match clause {
+        Clause::By(text) if strays(text) => Some("BY"),
+        Clause::Get(text) if strays(text) => Some("GET"),
+        _ => None,
+    });
+    let cause = "denied in Cluster mode when keys formed by the pattern may be in different slots.";
+    option.map_or(Ok(()), |option| Err(format!("ERR {option} option of SORT {cause}").into()))
 }
 
 #[derive(Default)]

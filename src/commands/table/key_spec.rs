@@ -18,6 +18,8 @@ pub enum Begin {
         keyword: &'static str,
         from: usize,
     },
+    /// After the last such keyword. Only the command's own finder places these.
+    LastKeyword(&'static str),
     Unknown,
 }
 
@@ -72,6 +74,10 @@ impl KeySpec {
         )
     }
 
+    pub const fn all_after_last(keyword: &'static str, flags: &str) -> Self {
+        Self::new(Begin::LastKeyword(keyword), Find::Range { last: -1, step: 1, limit: 0 }, flags)
+    }
+
     /// Keys that only the command's own finder can place.
     pub const fn unknown(flags: &str) -> Self {
         Self::new(Begin::Unknown, Find::Unknown, flags)
@@ -97,7 +103,7 @@ impl KeySpec {
                         .iter()
                         .position(|word| word.eq_ignore_ascii_case(keyword.as_bytes()))?
             }
-            Begin::Unknown => return None,
+            Begin::LastKeyword(_) | Begin::Unknown => return None,
         };
         match self.find {
             Find::Range { last: last @ 0.., step, .. } => {

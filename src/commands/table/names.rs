@@ -7,26 +7,8 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 use std::sync::{LazyLock, OnceLock};
 
-/// Commands of Redis 7.4 that this server may lack. Settings written for Redis can still name them.
-pub const FOREIGN: &[&str] = &[
-    "asking",
-    "cluster",
-    "failover",
-    "migrate",
-    "module",
-    "psync",
-    "readonly",
-    "readwrite",
-    "replconf",
-    "replicaof",
-    "restore-asking",
-    "role",
-    "sentinel",
-    "slaveof",
-    "sync",
-    "wait",
-    "waitaof",
-];
+/// Commands of Redis that this server lacks. Settings written for Redis can still name them.
+pub const FOREIGN: &[&str] = &["sentinel"];
 
 #[derive(Clone, Default)]
 struct Index {

@@ -8,8 +8,10 @@ use super::record::{Record, WrongType};
 use super::waiters::Waiters;
 use super::{Access, Effects, Event, Interest, Key, OwnedKey, Shard, ShardSet, Slot, Table};
 use crate::base::UnixMs;
+use crate::base::slots::SlotMap;
 use crate::config::Config;
 use crate::value::Collection;
+use std::sync::Arc;
 
 /// A handler may use only the keys that its table entry declares, since only their shards are held.
 pub struct Db<'a> {
@@ -91,6 +93,17 @@ impl<'a> Db<'a> {
             self.shards.first().map(|shard| shard.journaled).unwrap_or_default();
         self.effects.is_observed =
             interest != Interest::default() || self.shards.iter().any(|shard| shard.is_observed());
+    }
+
+    /// In a cluster, who serves each slot as of this command.
+    #[inline]
+    pub fn slot_map(&self) -> Option<&Arc<SlotMap>> {
+        self.shards.first()?.slot_map.as_ref()
+    }
+
+    /// Every shard is held.
+    pub fn set_slot_map(&mut self, map: &Arc<SlotMap>) {
+        self.shards.iter_mut().for_each(|shard| shard.slot_map = Some(Arc::clone(map)));
     }
 
     pub fn suspend_sweeps(&mut self, is_suspended: bool) {

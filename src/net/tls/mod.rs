@@ -14,7 +14,7 @@ mod suites;
 
 pub use handshakes::Handshakes;
 pub(super) use links::Links;
-pub use rustls::{Connection as Session, ServerConfig as Settings};
+pub use rustls::{ClientConfig as ClientSettings, Connection as Session, ServerConfig as Settings};
 pub use settings::{Fault, client_settings, server_settings};
 
 /// The session of a connection that this server has accepted.

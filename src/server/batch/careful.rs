@@ -49,6 +49,10 @@ impl Router<'_, '_> {
             // A listener's pushes must change protocol just where its replies do.
             self.is_barrier |= self.client.session.is_listening() && command.name == "hello";
         }
+        let session = &mut *self.client.session;
+        if session.transaction.is_none() && !self.is_held_back && command.name != "asking" {
+            self.is_barrier |= std::mem::take(&mut session.leave.is_asking);
+        }
         Some(command)
     }
 

@@ -1,7 +1,8 @@
 //! Runs a part's operations in order, with each lookup's cache misses started well ahead of it.
 
-use super::{Chore, Common, Manner, Op, Output, Part, timing};
+use super::{Chore, Common, Manner, Op, Output, Part, clustered, timing};
 use crate::base::{UnixMs, spikes};
+use crate::cluster::wire::Publication;
 use crate::commands::stats::meter;
 use crate::commands::status::Status;
 use crate::commands::table::{Route, Run};
@@ -9,6 +10,7 @@ use crate::commands::{Args, Caller, Error, Home, Outcome, blocking, journal};
 use crate::encoding::segmented::Segmented;
 use crate::keyspace::waiters::{self, Waiter};
 use crate::keyspace::{Db, Record, Shard, eviction, upkeep};
+use crate::pubsub::Scope;
 use crate::resp::Mark;
 use crate::server::shared::Shared;
 use std::sync::Arc;
@@ -49,9 +51,9 @@ pub fn execute(
         blocked: &mut part.blocked,
     };
     let has_prefetchers = std::mem::take(&mut part.has_prefetchers);
-    if config.maxmemory > 0 {
+    if config.maxmemory > 0 || config.cluster_enabled {
         executor.run_limited(&part.ops, has_prefetchers);
-    } else if executor.db.effects.journal.is_on() {
+    } else if executor.may_journal() {
         executor.run_all::<4, true>(&part.ops, |_, _| true);
     } else if has_prefetchers {
         executor.run_all::<4, false>(&part.ops, |_, _| true);
@@ -74,6 +76,13 @@ fn do_chore(chore: Chore, db: &mut Db<'_>, caller: &mut Caller<'_>) {
         Chore::ForgetWatch(watch) => db.forget_watch(&watch),
         Chore::Task(task) => task(caller.host(), db),
         Chore::Apply(chunk) => chunk.apply(caller, db),
+        Chore::Publish(publications) => {
+            let channels = caller.host().audience().channels();
+            for Publication { is_sharded, channel, message } in publications {
+                let scope = if is_sharded { Scope::Sharded } else { Scope::Channel };
+                channels.publish(scope, &channel, &message, caller.pushes);
+            }
+        }
     }
 }
 
@@ -90,19 +99,32 @@ impl<'a> Executor<'a> {
     #[inline(never)]
     fn run_limited(&mut self, ops: &[Op], has_prefetchers: bool) {
         let guard = eviction::Guard::start();
+        let config = self.db.config();
         let admits = |executor: &mut Self, op: &Op| {
             let may_grow = op.command.needs_memory() || op.manner != Manner::Plain;
-            !may_grow || guard.has_room(executor.db.config()) || executor.make_room(op, &guard)
+            !may_grow || guard.has_room(config) || executor.make_room(op, &guard)
         };
-        if self.db.effects.journal.is_on() {
+        if config.cluster_enabled {
+            self.run_all::<4, true>(ops, |executor, op| {
+                clustered::admits(op, executor.common, &mut executor.db, &mut executor.output.reply)
+                    && (config.maxmemory == 0 || admits(executor, op))
+            })
+        } else if self.may_journal() {
             self.run_all::<4, true>(ops, admits)
         } else if has_prefetchers {
             self.run_all::<4, false>(ops, admits)
         } else {
             self.run_all::<2, false>(ops, admits)
         }
-        eviction::publish(&mut self.db);
-        upkeep::limit_slack(&mut self.db);
+        if config.maxmemory > 0 {
+            eviction::publish(&mut self.db);
+            upkeep::limit_slack(&mut self.db);
+        }
+    }
+
+    /// A replica may be promoted between two operations of a section.
+    fn may_journal(&self) -> bool {
+        self.db.effects.journal.is_on() || self.db.is_following()
     }
 
     /// Says whether the command may run, and refuses it if not. Scripts and EXEC refuse for
@@ -127,7 +149,9 @@ impl<'a> Executor<'a> {
     }
 
     fn is_piece(&self, op: &Op) -> bool {
-        matches!(op.command.route, Route::Split { .. }) && !self.caller.pushes.cause.is_in_section
+        matches!(op.command.route, Route::Split { .. })
+            && !self.caller.pushes.cause.is_in_section
+            && !self.db.config().cluster_enabled
     }
 
     /// Each operation goes through `STEPS` of prefetching, `LEAD` operations apart, and then runs.
@@ -157,7 +181,10 @@ impl<'a> Executor<'a> {
                 } else {
                     self.meter_and_run(op)
                 }
-                if JOURNALS && self.db.effects.tally.changes != changes {
+                if JOURNALS
+                    && self.db.effects.tally.changes != changes
+                    && self.db.effects.journal.is_on()
+                {
                     let (words, reply) = (self.words(op), &self.output.reply.bytes[start..]);
                     journal::record(&mut self.db, op.command, words, reply);
                 }
@@ -267,11 +294,7 @@ impl<'a> Executor<'a> {
             let outcome = match op.command.run {
                 // One piece of a split command has a handler of its own.
                 Run::Data(_) => (op.handler)(db, &args, reply),
-                Run::Prepared(_) => {
-                    let index =
-                        common.jobs.partition_point(|(position, _)| *position < op.first_word);
-                    common.jobs[index].1.run(caller, db, &args, reply)
-                }
+                Run::Prepared(_) => common.job_of(op).run(caller, db, &args, reply),
                 _ => caller.run(db, op.command, &args, reply, true),
             };
             // The router has shown those, since one may be in many pieces.

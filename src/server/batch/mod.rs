@@ -2,6 +2,7 @@
 //! are put back in each connection's order.
 
 mod careful;
+mod clustered;
 mod execute;
 mod guarded;
 mod merge;
@@ -16,6 +17,8 @@ pub use names::Names;
 pub use withdraw::Withdrawn;
 
 use crate::acl::User;
+use crate::cluster::wire::Publication;
+use crate::commands::cluster::redirection::Leave;
 use crate::commands::stats::meter::Pace;
 use crate::commands::table::{Command, DataHandler};
 use crate::commands::transactions::Job;
@@ -90,6 +93,7 @@ pub enum Chore {
     Task(Task),
     /// This part's share of what the primary sent.
     Apply(Arc<Chunk>),
+    Publish(Vec<Publication>),
 }
 
 /// Replies, back to back, and where each ends.
@@ -138,6 +142,7 @@ pub struct Run {
     user: Option<Arc<User>>,
     is_listening: bool,
     is_no_touch: bool,
+    leave: Leave,
     is_repeatable: bool,
     has_ops: bool,
     local_bytes: Range<usize>,
@@ -153,6 +158,12 @@ pub struct Common {
     jobs: Vec<(u32, Job)>,
     pub config: Option<Arc<Config>>,
     pub clock_step: i64,
+}
+
+impl Common {
+    fn job_of(&self, op: &Op) -> &Job {
+        &self.jobs[self.jobs.partition_point(|(position, _)| *position < op.first_word)].1
+    }
 }
 
 /// A batch, as other cores see it. The locks are never contended: the mesh decides who goes when.

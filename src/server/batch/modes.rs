@@ -57,9 +57,13 @@ impl Router<'_, '_> {
     #[inline]
     pub(super) fn is_paused(&self, command: &Command, words: &[&[u8]]) -> bool {
         // The core's own copy of the settings may be from before the pause.
-        let pause = || self.client.host.config().runtime.pause;
         self.restrictions.has(Restrictions::PAUSED)
-            && pause::holds_back(pause(), self.client.session, command, words)
+            && pause::holds_back(
+                &self.client.host.config().runtime,
+                self.client.session,
+                command,
+                words,
+            )
     }
 
     /// For a command that has just been routed, and that no `Caller` will show.

@@ -88,7 +88,7 @@ impl Batch {
         is_gathering: &mut bool,
     ) -> Routed {
         let (owner, is_listening) = (client.session.card.owner, client.session.is_listening());
-        let is_no_touch = client.session.is_no_touch;
+        let (is_no_touch, leave) = (client.session.is_no_touch, client.session.leave);
         let (shards, ops_before, local_start) =
             (self.parts.len(), self.op_count, self.local.reply.bytes.len());
         let mut router = Router {
@@ -123,6 +123,7 @@ impl Batch {
                 is_barrier,
                 is_listening,
                 is_no_touch,
+                leave,
                 is_repeatable: is_repeatable && !client.session.is_closing,
                 has_ops: self.op_count > ops_before,
                 local_bytes: local_start..self.local.reply.bytes.len(),
@@ -238,7 +239,9 @@ impl Router<'_, '_> {
             && command.needs_memory()
             && eviction::is_full(self.client.config);
         match (command.run, command.route) {
-            (table::Run::Data(_), Route::Split { step, each, combine }) if !self.is_gathering => {
+            (table::Run::Data(_), Route::Split { step, each, combine })
+                if !self.is_gathering && !self.client.config.cluster_enabled =>
+            {
                 return self.split(command, range, step, each, combine);
             }
             (table::Run::Data(handler), _) => {
@@ -269,10 +272,10 @@ impl Router<'_, '_> {
         self.has_changed_session |= command.name == "multi";
         // A run's scripts and transactions all have one user.
         self.is_barrier |= self.needs_card && matches!(command.name, "auth" | "hello" | "reset");
-        let was_no_touch = self.client.session.is_no_touch;
+        let before = (self.client.session.is_no_touch, self.client.session.leave);
         let (outcome, nanos) = meter::time(|| handler(self.client, &Args::new(words), reply));
-        // That is a property of a whole run.
-        self.is_barrier |= self.client.session.is_no_touch != was_no_touch;
+        // Those are properties of a whole run.
+        self.is_barrier |= (self.client.session.is_no_touch, self.client.session.leave) != before;
         let sender = (self.client.host.status(), self.client.session.card.owner.id);
         meter::record(command, nanos, words, sender);
         if let Err(error) = outcome {

@@ -5,7 +5,7 @@ use super::connection::{Gate, Hearing};
 use crate::commands::status::Counter;
 use crate::keyspace::ShardSet;
 use crate::keyspace::waiters::Owner;
-use crate::pubsub::{Kind, Push};
+use crate::pubsub::{Kind, Push, Recipients};
 use crate::server::batch::{Batch, Stage};
 use crate::server::outlet::{Bundle, Mail};
 use crate::server::shared::{Delivery, Message};
@@ -144,6 +144,22 @@ impl Core<'_> {
             }
         }
         self.status.add(Counter::BytesOut, sent as u64);
+    }
+
+    /// The subscription is over already, and the connection has yet to hear so.
+    pub(super) fn unsubscribe(&mut self, owner: Owner, frame: Vec<u8>) {
+        if self.connections.has(owner) {
+            let (cause, to) = (Default::default(), Recipients::One(owner));
+            self.write_push(owner, &Push { cause, kind: Kind::Message, frame, to });
+        }
+        if self.connections.has(owner) {
+            let connection = &mut self.connections[owner.token];
+            connection.session.is_subscribed =
+                self.shared.audience.channels().counts_of(owner.id) != [0; 3];
+            if connection.runs == 0 {
+                connection.hearing = Hearing::of(&connection.session);
+            }
+        }
     }
 
     /// Returns how many bytes it wrote.

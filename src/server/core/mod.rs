@@ -204,6 +204,7 @@ impl<'a> Core<'a> {
                 Message::Disconnect(owner) if self.connections.has(owner) => {
                     self.drop_connection(owner.token)
                 }
+                Message::Unsubscribed(owner, frame) => self.unsubscribe(owner, frame),
                 Message::NewRules => self.follow_new_rules(),
                 Message::RollCall(call) => self.add_errand(Errand::AnswerRollCall(call)),
                 Message::RollCalled(owner) if self.connections.has(owner) => {

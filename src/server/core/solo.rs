@@ -1,6 +1,7 @@
 //! Work that has a batch to itself, so that no command can come between its parts and its section.
 
 use super::Core;
+use crate::cluster::wire::Publication;
 use crate::commands::Task;
 use crate::keyspace::ShardSet;
 use crate::server::batch::Chore;
@@ -10,6 +11,8 @@ use std::sync::Arc;
 pub enum Solo {
     Task(Task),
     Chunk(Arc<Chunk>),
+    /// From other nodes of the cluster.
+    Publish(Vec<Publication>),
 }
 
 impl Core<'_> {
@@ -21,6 +24,9 @@ impl Core<'_> {
                 Solo::Task(task) => {
                     batch.section.chores.push(Chore::Task(task));
                     batch.reserved = all;
+                }
+                Solo::Publish(publications) => {
+                    batch.part(0).chores.push(Chore::Publish(publications))
                 }
                 Solo::Chunk(chunk) => {
                     let chore = || Chore::Apply(Arc::clone(&chunk));

@@ -5,8 +5,8 @@ use super::Core;
 use super::connection::Gate;
 use super::holders::REVISIT_INTERVAL;
 use crate::base::{UnixMs, log};
-use crate::commands::blocking;
 use crate::commands::replication::waiting;
+use crate::commands::{blocking, table};
 use crate::keyspace::waiters::Waiter;
 use crate::net::Token;
 use crate::server::batch::Chore;
@@ -130,7 +130,12 @@ impl Core<'_> {
         }
         self.timers.wait_deadlines.extend(waiter.wait.deadline.map(|deadline| (deadline, token)));
         if waiter.wait.keys.is_empty() {
-            waiting::begin(self.shared, &waiter);
+            match table::find(&waiter.words[0]).map(|command| command.name) {
+                Some("migrate") => {
+                    self.shared.migrator.send(Arc::clone(&waiter)).expect("it never ends")
+                }
+                _ => waiting::begin(self.shared, &waiter),
+            }
         }
         *gate = Gate::Blocked(waiter);
     }

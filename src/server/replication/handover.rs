@@ -33,9 +33,12 @@ pub fn advance(shared: &Arc<Shared>) {
 
     shared.hold_every_shard(move |host, db| {
         // The pause may have been lifted and made again since the stream settled.
-        if host.status().replication.state().backlog.end() != offset {
+        let mut state = host.status().replication.state();
+        if state.backlog.end() != offset || !state.config.runtime.pause.is_for_handover() {
             return;
         }
+        state.is_settled = !db.is_following();
+        drop(state);
         shutdown::go_on(host, db, have_all);
         match next_step {
             Some(None) => end_failover(host, db, false),

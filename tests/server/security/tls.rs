@@ -318,3 +318,25 @@ fn a_replica_follows_over_tls_only_a_primary_that_its_authority_knows() {
     crate::support::replicas::catch_up(&primary, &replica);
     assert_eq!(replica.connect().call("DBSIZE"), primary.connect().call("DBSIZE"));
 }
+
+#[test]
+fn a_cluster_forms_and_moves_keys_over_tls() {
+    use crate::support::cluster::{Node, settle};
+    let (site, (_reservation, other_port)) = (Site::new(), reserve_port());
+    let launch = |port| {
+        Launch::minium(2).config(format!("{}tls-cluster yes\ntls-port {port}", site.files()))
+    };
+    let nodes = [site.port, other_port].map(|port| Node::start(launch(port)));
+    let [from, to] = &mut nodes.each_ref().map(|node| node.connect());
+    from.check("CLUSTER ADDSLOTSRANGE 0 16383", OK);
+    to.check(&format!("CLUSTER MEET 127.0.0.1 {} {}", site.port, nodes[0].bus_port), OK);
+    settle(&nodes);
+    to.check("GET b", format!("-MOVED 3300 {}\r\n", nodes[0].address()));
+    to.check(&format!("CLUSTER SETSLOT 3300 IMPORTING {}", nodes[0].id()), OK);
+    from.pipeline(&["SET b 1".into(), format!("CLUSTER SETSLOT 3300 MIGRATING {}", nodes[1].id())]);
+    from.check(&format!("MIGRATE 127.0.0.1 {other_port} b 0 5000"), OK);
+    assert_eq!(
+        site.connect().call(&["GET", "b"]).unwrap().text(),
+        format!("ASK 3300 127.0.0.1:{other_port}")
+    );
+}

@@ -28,7 +28,11 @@ pub fn section(report: &mut Report<'_>) {
         report.field(format_args!("{name}_bytes"), bytes);
     }
     report.field("mem_not_counted_for_evict", figures.used.saturating_sub(eviction::counted()));
-    report.field("mem_cluster_links", 0);
+    let links = report.status.cluster.as_ref().map(|membership| membership.links.lock().unwrap());
+    report.field(
+        "mem_cluster_links",
+        links.map_or(0, |links| links.values().map(|link| link.capacity).sum()),
+    );
     // No table is ever held twice to rehash it.
     report.field("mem_overhead_db_hashtable_rehashing", 0);
     report.field("mem_clients_normal", figures.clients);

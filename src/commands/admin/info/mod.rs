@@ -43,7 +43,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Commandstats", commands::calls),
     ("Errorstats", commands::errors),
     ("Latencystats", commands::percentiles),
-    ("Cluster", |report| report.field("cluster_enabled", 0)),
+    ("Cluster", |report| report.field("cluster_enabled", u8::from(report.config.cluster_enabled))),
     ("Keyspace", keyspace),
 ];
 

@@ -11,7 +11,8 @@ pub fn server(report: &mut Report<'_>) {
     let uptime = (now - report.status.started_at) / 1000;
     report.field("redis_version", REDIS_VERSION);
     report.field("minium_version", env!("CARGO_PKG_VERSION"));
-    report.field("redis_mode", "standalone");
+    report
+        .field("redis_mode", if report.config.cluster_enabled { "cluster" } else { "standalone" });
     let os = [system.sysname(), system.release(), system.machine()];
     report.field("os", os.map(|part| part.to_string_lossy()).join(" "));
     report.field("arch_bits", usize::BITS);
