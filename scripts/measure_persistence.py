@@ -113,7 +113,7 @@ def measure(command: list[str], loadgen: Path, options: argparse.Namespace) -> l
             start = time.monotonic()
             server.call("SAVE")
             save = time.monotonic() - start
-            load += ["--rate", str(options.rate)]
+            load += ["--rate", str(options.rate), "-P", "16"]
             background = under_writes(server, load, 1 + options.patience * save)
         start = time.monotonic()
         with serving(command, directory) as server:
@@ -151,7 +151,8 @@ def main() -> None:
     heading = ["", "File, GB", "SAVE, s", "Load, s", "BGSAVE, s", "Memory, GB", "Peak / before"]
     method = prose(
         f"{options.keys:,} keys with values of {options.value_bytes} bytes. No server is pinned. "
-        f"During BGSAVE, {options.rate:,} SETs a second go to keys drawn evenly, in an open loop. "
+        f"During BGSAVE, {options.rate:,} SETs a second go to keys drawn evenly, in an open loop "
+        "at pipeline 16. "
         "Memory is resident memory before it; a forked child's copied pages count towards the peak."
     )
     figures = table([*heading, "p99, ms", "Worst, ms"], rows)

@@ -25,7 +25,7 @@ fn the_directive_reference_is_current() {
         (
             Effect::Refused,
             "Refused",
-            "These ask for a protection that minium lacks. Only the default is accepted.",
+            "minium lacks what these ask for, so only the default is accepted.",
         ),
         (
             Effect::Dormant,
@@ -62,4 +62,26 @@ fn the_directive_reference_is_current() {
         }
     }
     assert_ends_with("configuration.md", &page);
+}
+
+#[test]
+fn the_command_reference_is_current() {
+    let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
+    for (group, command) in minium::commands::table::all() {
+        let members = std::iter::once(command).chain(command.subcommands);
+        let row = |it: &minium::commands::Command| {
+            format!("| {} | {} |\n", it.name.replace('|', " ").to_uppercase(), it.summary)
+        };
+        groups
+            .entry(group)
+            .or_default()
+            .extend(members.filter(|it| !it.name.ends_with("|help")).map(row));
+    }
+    let mut page = String::new();
+    for (group, mut rows) in groups {
+        rows.sort();
+        page +=
+            &format!("\n## {group}\n\n| Command | What it does |\n|---|---|\n{}", rows.concat());
+    }
+    assert_ends_with("commands.md", &page);
 }

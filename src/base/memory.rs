@@ -9,7 +9,7 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering::Relaxed};
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -58,6 +58,11 @@ pub fn used() -> usize {
         PEAK.fetch_max(used, Relaxed);
     }
     used
+}
+
+/// Whether any block too large for mimalloc's shared pages has been freed since the last call.
+pub fn take_has_freed_large() -> bool {
+    HAS_FREED_LARGE.swap(false, Relaxed)
 }
 
 /// The most that `used` has been seen to be.
@@ -152,6 +157,7 @@ const UNASSIGNED: usize = usize::MAX;
 static TALLIES: [Tally; SHARED_TALLY + 1] = [const { Tally(AtomicIsize::new(0)) }; _];
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
+static HAS_FREED_LARGE: AtomicBool = AtomicBool::new(false);
 static AT_START: OnceLock<(usize, usize)> = OnceLock::new();
 
 thread_local! {
@@ -231,6 +237,7 @@ unsafe fn allocate_large(layout: Layout, zeroed: bool) -> *mut u8 {
 /// As for `GlobalAlloc::dealloc`.
 #[inline(never)]
 unsafe fn free_large(block: *mut u8, layout: Layout) {
+    HAS_FREED_LARGE.store(true, Relaxed);
     // SAFETY: by the contract, the block came from the source that its layout picks.
     unsafe {
         if let Some(pool) = pool_for(layout) {

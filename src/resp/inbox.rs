@@ -9,6 +9,10 @@ const WINDOW: usize = 16 << 10;
 /// A request this long is handed over in its buffer, not copied.
 const LONG_REQUEST: usize = 64 << 10;
 
+/// Room is made for up to this many times as much as has arrived.
+const MOST_EXPECTED: usize = 64;
+const ROOM_FOR_OPTIONS: usize = 256;
+
 #[derive(Default)]
 pub struct Inbox {
     bytes: Vec<u8>,
@@ -60,11 +64,23 @@ impl Inbox {
         let Some((end, words_left)) = &mut self.checked else { return Ok(None) };
         while *words_left > 0 {
             let Some((_, rest)) = parse::bulk(&input[*end..], longest_bulk)? else {
+                let missing = parse::missing_of_bulk(&input[*end..]);
+                self.expect(missing);
                 return Ok(None);
             };
             (*end, *words_left) = (input.len() - rest.len(), *words_left - 1);
         }
         Ok(Some(*end))
+    }
+
+    /// Makes room for the rest of a long word at one go, since doubling would copy it all again. A
+    /// length alone must commit no memory, so that is only once a fair share of it has come.
+    fn expect(&mut self, missing: usize) {
+        if missing > self.bytes.capacity() - self.bytes.len()
+            && missing / MOST_EXPECTED < self.len()
+        {
+            self.bytes.reserve_exact(missing.max(self.len()) + ROOM_FOR_OPTIONS);
+        }
     }
 
     /// Loads at least the first request, of length `first_len`, into `requests`. Call `give_back`

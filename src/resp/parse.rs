@@ -108,6 +108,15 @@ pub fn bulk(input: &[u8], longest: usize) -> Parsed<'_, &[u8]> {
     Ok(rest.split_at_checked(len + 2).map(|(string, rest)| (&string[..len], rest)))
 }
 
+/// How many more bytes the unfinished string at the start of `input` needs, if its length has come.
+pub fn missing_of_bulk(input: &[u8]) -> usize {
+    let Ok(Some(([_, digits @ ..], rest))) = header_line(input, ProtocolError::LengthTooLong)
+    else {
+        return 0;
+    };
+    integer::parse(digits).map_or(0, |len| (len.max(0) as usize + 2).saturating_sub(rest.len()))
+}
+
 /// Reads the line of an inline request, without its ending.
 pub fn inline(input: &[u8]) -> Parsed<'_, &[u8]> {
     match memchr::memchr(b'\n', input) {

@@ -21,6 +21,9 @@ const TIME_TO_RELEASE: Duration = Duration::from_millis(5);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(600);
 /// Less waste than this is not worth a system call.
 const LEAST_WASTE: usize = 4 << 20;
+/// While large buffers come and go, this much stays resident for them. Faulting it in again would
+/// cost more than all the copying does.
+const MOST_KEPT_FOR_REUSE: usize = 128 << 20;
 /// Under `maxmemory`, compaction starts unasked once resident memory is this far over it.
 const OVER_LIMIT_PERCENT: usize = 8;
 
@@ -72,6 +75,12 @@ impl Housekeeper {
         // Cores watch what they allocate themselves, but other threads allocate too.
         if eviction::assess(&config) == Standing::Behind {
             self.shared.mesh.ring(0);
+        }
+        let is_left_alone =
+            config.maxmemory == 0 && !self.is_in_pass && memory::take_has_freed_large();
+        if is_left_alone && memory::waste() < MOST_KEPT_FOR_REUSE {
+            self.busy_ticks = BUSY_TICKS;
+            return self.plan(&config, 0);
         }
         let is_pass_over = self.is_in_pass && upkeep::is_pass_over(config.shards);
         blocks::trim(|| thread::sleep(PAUSE_BETWEEN_STEPS));

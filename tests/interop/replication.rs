@@ -8,11 +8,16 @@ use crate::support::{Client, Launch, Server, Value, eventually, number_from_envi
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-fn follow_random_commands(primary: Launch, replica: Launch) {
+/// The replica must equal its primary, or else the `witness`, which is a further replica.
+fn follow_random_commands(primary: Launch, replica: Launch, witness: Option<Launch>) {
     let primary = primary.prompt().flags(&["--repl-backlog-size", "64mb"]).start();
     let relay = Relay::to(primary.port());
     let (replica, mut random) =
         (replica.replica_of(relay.port).start(), fastrand::Rng::with_seed(seed()));
+    let witness = witness.map(|witness| witness.replica_of(primary.port()).start());
+    if let Some(witness) = &witness {
+        [witness, &replica].iter().for_each(|it| wait_for_link(&mut it.connect()));
+    }
     for round in 0..6 {
         // The first cut may come during the full sync.
         relay.cut_after(random.usize(..30_000));
@@ -20,7 +25,8 @@ fn follow_random_commands(primary: Launch, replica: Launch) {
         let client = &mut primary.connect();
         run(client, &format!("SET filler {}", "v".repeat(30_000)));
         catch_up(&primary, &replica);
-        let expected = Contents::as_replayed(client);
+        witness.iter().for_each(|witness| catch_up(&primary, witness));
+        let expected = Contents::as_replayed(&mut witness.as_ref().unwrap_or(&primary).connect());
         Contents::as_replayed(&mut replica.connect())
             .assert_equals(&expected, &format!("MINIUM_SEED={}, round {round}", seed()));
     }
@@ -29,18 +35,19 @@ fn follow_random_commands(primary: Launch, replica: Launch) {
 
 #[test]
 fn minium_follows_minium_with_another_shard_count_over_a_failing_link() {
-    follow_random_commands(Launch::minium(4), Launch::minium(3));
+    follow_random_commands(Launch::minium(4), Launch::minium(3), None);
 }
 
 #[test]
 fn minium_follows_redis_over_a_failing_link() {
-    follow_random_commands(Launch::redis(), Launch::minium(4));
+    // Redis tells no replica of a consumer that it made for a claim which took nothing.
+    follow_random_commands(Launch::redis(), Launch::minium(4), Some(Launch::redis()));
 }
 
 #[test]
 fn redis_follows_minium_over_a_failing_link() {
     let replica = Launch::redis().flags(&["--propagation-error-behavior", "panic"]);
-    follow_random_commands(Launch::minium(4), replica);
+    follow_random_commands(Launch::minium(4), replica, None);
 }
 
 #[test]

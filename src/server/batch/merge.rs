@@ -5,6 +5,9 @@ use crate::base::bytes;
 use crate::keyspace::ShardSet;
 use crate::resp::Reply;
 
+/// Replies of this size are handed to their connection in their buffer, if they have it to themselves.
+pub const LARGE_OUTPUT: usize = 32 << 10;
+
 /// A shard's index, or one of the two numbers after the last: the section, and local replies.
 pub type Source = u16;
 
@@ -105,7 +108,14 @@ impl Batch {
             }
             let from = self.output(source);
             let range = self.plan.taken[usize::from(source)]..from.ends[last as usize];
-            if action == Action::Copy {
+            let is_whole = range.len() >= LARGE_OUTPUT && range.len() == from.reply.bytes.len();
+            if action == Action::Copy
+                && is_whole
+                && output.is_empty()
+                && last as usize + 1 == from.ends.len()
+            {
+                std::mem::swap(output, &mut self.output_mut(source).reply.bytes);
+            } else if action == Action::Copy {
                 bytes::append(output, [&from.reply.bytes[range.clone()]]);
             } else if action == Action::Count {
                 count += range.len();

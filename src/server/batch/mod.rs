@@ -13,6 +13,7 @@ mod timing;
 mod withdraw;
 
 pub use execute::execute;
+pub use merge::LARGE_OUTPUT;
 pub use names::Names;
 pub use withdraw::Withdrawn;
 
@@ -255,6 +256,11 @@ impl Batch {
             || self.common.runs.len() >= MOST_RUNS
     }
 
+    /// It takes no more connections.
+    pub fn close(&mut self) {
+        self.is_closed = true;
+    }
+
     /// The batch's part for `shard`, which it will now stop at.
     #[inline(always)]
     pub fn part(&mut self, shard: usize) -> &mut Part {
@@ -340,6 +346,14 @@ impl Batch {
         (self.touched, self.reserved) = Default::default();
         (self.op_count, self.is_sweep) = Default::default();
         self.stage = Stage::Filling;
+    }
+
+    fn output_mut(&mut self, source: Source) -> &mut Output {
+        match self.parts.get_mut(usize::from(source)) {
+            Some(part) => &mut part.as_mut().expect("the part is back").output,
+            None if source == self.plan.section() => &mut self.section.output,
+            None => &mut self.local,
+        }
     }
 
     #[inline(always)]

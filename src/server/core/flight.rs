@@ -9,7 +9,7 @@ use crate::commands::status::Counter;
 use crate::keyspace::{Shard, ShardSet};
 use crate::mesh::{MOST_IN_FLIGHT, Ticket};
 use crate::pubsub::Pushes;
-use crate::server::batch::{Batch, Stage, Work, execute};
+use crate::server::batch::{Batch, LARGE_OUTPUT, Stage, Work, execute};
 use crate::server::clock::time_of;
 use crate::server::shared::{Delivery, Message};
 use std::sync::Arc;
@@ -299,6 +299,7 @@ impl Core<'_> {
                 _ => self.close_if_over(token),
             }
         }
+        self.has_large_replies = sent > LARGE_OUTPUT * batch.common.runs.len();
         self.status.add(Counter::BytesOut, sent as u64);
     }
 }

@@ -115,6 +115,9 @@ impl Core<'_> {
             connection.session.card.set_last_command(command);
         }
         connection.runs += u32::from(routed.has_run);
+        if self.has_large_replies && routed.has_run {
+            self.filling.close();
+        }
         if connection.session.is_postponed {
             self.postpone(token);
         }

@@ -69,6 +69,8 @@ pub struct Core<'a> {
     stops: Vec<Stop>,
     /// Whether this core's shard lately took so long that others' are worth waking their owners for.
     is_work_heavy: bool,
+    /// The last batch's replies were so large that each connection is best given a batch of its own.
+    has_large_replies: bool,
     /// As of the last batch submitted.
     ordered: Ordered,
     postponed: Postponed,
@@ -108,6 +110,7 @@ impl<'a> Core<'a> {
             spare_batches: Vec::new(),
             stops: Vec::new(),
             is_work_heavy: false,
+            has_large_replies: false,
             ordered: Ordered::default(),
             postponed: Postponed::default(),
             errands: VecDeque::new(),
