@@ -25,6 +25,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut manifest = Manifest::empty(&CONFIG);
     if manifest.parse(input).is_ok() {
         let directory = manifest.path().with_file_name("");
-        assert!(manifest.parts().all(|part| manifest.path_of(part).with_file_name("") == directory));
+        assert!(
+            manifest.parts().all(|part| manifest.path_of(part).with_file_name("") == directory)
+        );
     }
 });
