@@ -51,6 +51,8 @@ pub struct State {
     pub last_write: u64,
     last_asked: u64,
     pub replicas: Vec<Replica>,
+    /// The count by which writes are now allowed or refused.
+    pub good_replicas: Option<usize>,
     pub waits: Vec<AckWait>,
     pub link: Link,
     /// On a replica, where its data stands. It moves when a batch runs, ahead of the backlog.
@@ -100,6 +102,7 @@ impl Replication {
             last_asked: 0,
             replicas: Vec::new(),
             waits: Vec::new(),
+            good_replicas: None,
             link: Link::default(),
             applied: None,
             is_settled: false,

@@ -19,10 +19,10 @@ pub const STALE: Error = Error::Fixed(
 
 /// Brings the restrictions up to date with the settings, the link and the replicas.
 pub fn restrict(status: &Status, now: UnixMs) {
-    let state = status.replication.state();
+    let mut state = status.replication.state();
+    state.good_replicas = state.count_good_replicas(now);
     let (config, is_replica) = (&state.config, state.config.is_replica());
-    let has_few =
-        state.count_good_replicas(now).is_some_and(|it| it < config.min_replicas_to_write);
+    let has_few = state.good_replicas.is_some_and(|it| it < config.min_replicas_to_write);
     let is_stale = is_replica && !state.link.is_up() && !config.replica_serve_stale_data;
     status.restrictions.set(Restrictions::READ_ONLY, is_replica && config.replica_read_only);
     status.restrictions.set(Restrictions::FEW_REPLICAS, !is_replica && has_few);

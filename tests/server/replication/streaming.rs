@@ -114,6 +114,19 @@ fn writes_can_be_made_to_need_a_replica() {
 }
 
 #[test]
+fn writes_are_refused_as_soon_as_info_counts_too_few_replicas() {
+    let (primary, replica) = pair(2, 1);
+    let client = &mut primary.connect();
+    run(client, "CONFIG SET min-replicas-to-write 1 min-replicas-max-lag 1");
+    replica.signal(libc::SIGSTOP);
+    eventually("it lags", || client.info("min_slaves_good_slaves") == "0");
+    client.check("SET k v", "-NOREPLICAS Not enough good replicas to write.\r\n");
+    replica.signal(libc::SIGCONT);
+    eventually("it is back", || client.info("min_slaves_good_slaves") == "1");
+    client.check("SET k v", OK);
+}
+
+#[test]
 fn a_stalled_replica_is_dropped_at_its_limit_and_then_starts_afresh() {
     let (primary, replica) = pair(2, 1);
     let client = &mut primary.connect();

@@ -10,7 +10,7 @@ pub fn section(report: &mut Report<'_>) {
     link(report, &state);
     let replicas = state.replicas.iter().filter(|replica| replica.phase != Phase::Dropped);
     report.field("connected_slaves", replicas.clone().count());
-    if let Some(good) = state.count_good_replicas(now) {
+    if let Some(good) = state.good_replicas {
         report.field("min_slaves_good_slaves", good);
     }
     for (index, replica @ Replica { greeting, acked, .. }) in replicas.enumerate() {
