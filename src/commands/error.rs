@@ -14,6 +14,8 @@ pub enum Error {
     /// The whole text, starting with a code such as `ERR`.
     Fixed(&'static str),
     Formatted(Box<[u8]>),
+    /// A script passes on the error of a command that it called, which has been counted.
+    Relayed(Box<[u8]>),
     /// The wrong number of arguments, where arity alone cannot tell.
     Arity,
     /// Not a failure: a blocking command found nothing, changed nothing, and wants to wait.
@@ -57,7 +59,7 @@ impl Error {
     pub fn text(&self, command: &str) -> Cow<'_, [u8]> {
         match self {
             Self::Fixed(text) => text.as_bytes().into(),
-            Self::Formatted(text) => (&**text).into(),
+            Self::Formatted(text) | Self::Relayed(text) => (&**text).into(),
             Self::Arity => {
                 format!("ERR wrong number of arguments for '{command}' command").into_bytes().into()
             }
@@ -69,7 +71,7 @@ impl Error {
     #[cold]
     pub fn report(&self, command: &'static Command, reply: &mut Reply) {
         let text = self.text(command.name);
-        meter::failed(command, &text);
+        meter::failed(command, (!matches!(self, Self::Relayed(_))).then_some(&text));
         reply.error(&text);
     }
 

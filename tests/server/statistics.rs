@@ -94,6 +94,18 @@ fn errors_are_counted_by_code_and_by_command() {
 }
 
 #[test]
+fn an_error_that_a_script_passes_on_is_counted_once() {
+    at_1_and_4_shards(|server| {
+        let mut client = server.connect();
+        for script in ["redis.call('select', 99)", "return redis.pcall('get')", "error('own')"] {
+            assert!(client.call_args(&["EVAL", script, "0"]).is_error());
+        }
+        assert_eq!(usage(&mut client, "eval"), [3, 0, 3]);
+        assert_eq!(client.info("errorstat_ERR"), "count=3");
+    });
+}
+
+#[test]
 fn made_up_error_codes_are_bounded_and_stay_on_their_line() {
     let server = Server::with_flags(1, &["--enable-debug-command", "yes"]);
     let mut client = server.connect();

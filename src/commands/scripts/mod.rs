@@ -44,6 +44,7 @@ fn inputs<'a>(args: &Args<'a>, key_count: i64) -> Result<Inputs<'a>, Error> {
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        Self::Formatted(failure.text.into())
+        let text = failure.text.into();
+        if failure.is_from_command { Self::Relayed(text) } else { Self::Formatted(text) }
     }
 }

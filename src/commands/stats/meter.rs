@@ -250,12 +250,14 @@ pub fn note_slow(command: &Command, nanos: u64, words: &[&[u8]], sender: Sender<
     }
 }
 
-/// A command ran, and its reply is the error `text`.
+/// A command ran, and its reply is an error. `text` is absent if that error is already counted.
 #[cold]
-pub fn failed(command: &'static Command, text: &[u8]) {
+pub fn failed(command: &'static Command, text: Option<&[u8]>) {
     let mut ledger = METER.with(Meter::ledger);
     ledger.usage(command).failed += 1;
-    ledger.add_error(text);
+    if let Some(text) = text {
+        ledger.add_error(text);
+    }
 }
 
 /// A request got the error `text` instead of being run.

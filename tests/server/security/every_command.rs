@@ -12,6 +12,10 @@ const KEY: &str = "KEY";
 
 /// A request with the right number of words, and `KEY` in each kind of place where a key can stand.
 fn sample(command: &Command) -> Vec<&'static str> {
+    // Its two forms exclude each other. The shorter is tried by hand.
+    if command.name == "migrate" {
+        return vec!["migrate", "127.0.0.1", "0", "\"\"", "0", "1", "keys", KEY, KEY];
+    }
     let mut words: Vec<_> = command.name.split('|').collect();
     let mut put = |position: usize, these: &[&'static str]| {
         words.resize(words.len().max(position + these.len()), "1");
@@ -113,6 +117,7 @@ fn every_key_of_every_command_is_checked() {
                 checked += 1;
             }
         }
+        client.check("MIGRATE 127.0.0.1 0 theirs:key 0 1", NO_KEY);
         assert!(checked > 200, "{checked}");
         assert_eq!(admin.call("DBSIZE"), Value::Integer(0));
     });
