@@ -5,9 +5,9 @@
 //! turn's has been. Its own replies wait for a message in that mail, so on each core they keep
 //! their place among the pushes.
 //!
-//! While there is an append-only file or a stream for replicas, every batch takes a turn, and its writes are appended in that
-//! order. Its mail is posted once they are written, or synced if it asks for that. All later mail
-//! waits behind it, so that nobody is shown what a crash could still undo.
+//! While there is an append-only file or a stream for replicas, every batch takes a turn, and its
+//! writes are appended in that order. Its mail is posted once they are written, or synced if it asks
+//! for that. All later mail waits behind it, so that nobody is shown what a crash could still undo.
 
 use super::shared::Message;
 use crate::base::UnixMs;
