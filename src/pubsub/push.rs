@@ -10,6 +10,8 @@ pub enum Kind {
     Message,
     /// The frame is an array of keys, or empty for all keys.
     Invalidation,
+    /// Likewise, on another client's behalf. Only these can reach a subscriber in RESP2.
+    Redirected,
     /// The frame is whole, and only for RESP3.
     Resp3,
     /// The frame is whole, and only for a monitor.

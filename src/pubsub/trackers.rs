@@ -147,11 +147,8 @@ impl Trackers {
                 frame.integer(target.id as i64);
                 pushes.add(Kind::Resp3, frame.bytes, Recipients::One(tracker.owner));
             }
-            target => pushes.add(
-                Kind::Invalidation,
-                keys,
-                Recipients::One(target.unwrap_or(tracker.owner)),
-            ),
+            Some(target) => pushes.add(Kind::Redirected, keys, Recipients::One(target)),
+            None => pushes.add(Kind::Invalidation, keys, Recipients::One(tracker.owner)),
         }
     }
 }

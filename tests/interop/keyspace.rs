@@ -31,7 +31,8 @@ fn generate(pick: &Picker) -> Command {
         22 => command!["KEYS", pattern(pick)].unordered(),
         23 => scan(pick),
         24 => command!["RANDOMKEY"].shape_only(),
-        25 => command!["DBSIZE"],
+        // Redis counts a key that was set with a past deadline until something comes across it.
+        25 => command!["SCAN", 0, "COUNT", 100_000].shape_only().then(command!["DBSIZE"]),
         26 => match pick.below(3) {
             0 => command!["OBJECT", pick.word(&["IDLETIME", "REFCOUNT"]), key].shape_only(),
             _ => command!["OBJECT", pick.word(&["ENCODING", "ENCODING", "FREQ", "OTHER"]), key],

@@ -67,6 +67,16 @@ fn invalidations_go_to_the_connection_redirected_to_while_it_lasts() {
 }
 
 #[test]
+fn a_resp2_subscriber_gets_no_invalidations_of_its_own() {
+    at_1_and_4_shards(|server| {
+        let (mut client, mut writer) = (server.connect(), server.connect());
+        client.pipeline(&["CLIENT TRACKING ON BCAST", "SUBSCRIBE c"]);
+        writer.pipeline(&["SET a 1", "PUBLISH c x"]);
+        client.expect("*3\r\n$7\r\nmessage\r\n$1\r\nc\r\n$1\r\nx\r\n");
+    });
+}
+
+#[test]
 fn expiry_and_the_table_limit_invalidate_too() {
     at_1_and_4_shards(|server| {
         let (mut reader, mut other) = (tracker(server, "NOLOOP"), server.connect());

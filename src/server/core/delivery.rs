@@ -175,8 +175,10 @@ impl Core<'_> {
                     b"*"
                 }
             }
-            (Kind::Invalidation, Hearing::Resp3) => b">2\r\n$10\r\ninvalidate\r\n",
-            (Kind::Invalidation, Hearing::Subscribed) => {
+            (Kind::Invalidation | Kind::Redirected, Hearing::Resp3) => {
+                b">2\r\n$10\r\ninvalidate\r\n"
+            }
+            (Kind::Redirected, Hearing::Subscribed) => {
                 b"*3\r\n$7\r\nmessage\r\n$20\r\n__redis__:invalidate\r\n"
             }
             (Kind::Resp3, Hearing::Resp3) => b"",
