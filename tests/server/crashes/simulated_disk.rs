@@ -14,6 +14,8 @@ static LISTINGS: Mutex<u32> = Mutex::new(0);
 
 fn note(fd: i32) -> std::io::Result<()> {
     let (root, path) = (PathBuf::from(env!("SYNCED")), format!("/proc/self/fd/{fd}"));
+    // One sync at a time, or an earlier size could be noted after a later one.
+    let mut count = LISTINGS.lock().unwrap();
     let about = fs::metadata(&path)?;
     // What is written while the disk is at work is not covered.
     std::thread::sleep(Duration::from_micros(300));
@@ -21,7 +23,7 @@ fn note(fd: i32) -> std::io::Result<()> {
         let mut sizes = File::options().append(true).create(true).open(root.join("sizes"))?;
         sizes.write_all(format!("{} {}\n", about.ino(), about.len()).as_bytes())
     } else if fs::read_link(&path)?.ends_with("appendonlydir") {
-        let (mut count, draft) = (LISTINGS.lock().unwrap(), root.join("draft"));
+        let draft = root.join("draft");
         fs::create_dir(&draft)?;
         for entry in fs::read_dir(&path)?.flatten() {
             // It may have just been renamed or removed.
