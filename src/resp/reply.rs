@@ -114,6 +114,14 @@ impl Reply {
     #[inline(never)]
     fn long_bulk(&mut self, string: &[u8]) {
         self.long_header(b'$', string.len() as i64);
+        // A large value starts on a page, and so may land a few bytes past one. AMD's `rep movsb`
+        // crawls at that distance, and libc does not use it for pieces this short.
+        const PIECE: usize = 2048;
+        if string.len() > 8 * PIECE {
+            self.bytes.reserve(string.len() + 2);
+            string.chunks(PIECE).for_each(|piece| self.bytes.extend_from_slice(piece));
+            return self.bytes.extend_from_slice(b"\r\n");
+        }
         bytes::append(&mut self.bytes, [string, b"\r\n"]);
     }
 
