@@ -1,5 +1,8 @@
 //! The regression gate: instructions per command, counted by callgrind in the real server, from
-//! request bytes to reply bytes. Counts do not depend on how busy the machine is.
+//! request bytes to reply bytes.
+//!
+//! Work that the server does by the clock adds a little to a count, so a row's figure is its least
+//! over several servers.
 //!
 //! ```text
 //! cargo test --bench instructions                 fails on a rise of more than 3%
@@ -24,6 +27,7 @@ const MOST_CREEP: f64 = 1.10;
 /// A row with this after its name is sent by a user with a password and key patterns.
 const GUARDED: &str = "-acl";
 const MOST_GUARDED: f64 = 1.10;
+const MOST_SERVERS: usize = 5;
 const PIPELINE: usize = 64;
 const REQUESTS: usize = 200 * PIPELINE;
 
@@ -45,13 +49,17 @@ const ROWS: &[(&str, &str)] = &[
     ("hset-small", "HSET small-hash field:% value"),
     ("hget-small", "HGET small-hash field:%"),
     ("sadd", "SADD set member:#"),
-    ("zadd", "ZADD ranking # member:#"),
     ("zadd-small", "ZADD small-ranking # member:%"),
+    ("zadd", "ZADD ranking # member:#"),
     ("zrank", "ZRANK ranking member:#"),
     ("xadd", "XADD stream * field value:#"),
     ("pfadd", "PFADD visitors visitor:#"),
     ("eval", "EVAL return(redis.call('INCRBY',KEYS[1],ARGV[1])) 1 counter:# 2"),
 ];
+/// These rows start with no keys. Each works on one key, and whether that collided with another
+/// would depend on the server's random hash seed, and move the count by a tenth.
+const ALONE: &[&str] =
+    &["lpush", "hset", "hset-small", "sadd", "zadd-small", "zadd", "xadd", "pfadd"];
 
 fn send_all(client: &mut Client, request: &str) {
     for start in (0..REQUESTS).step_by(PIPELINE) {
@@ -68,8 +76,12 @@ fn build_release() -> &'static str {
     concat!(env!("CARGO_TARGET_TMPDIR"), "/../release/minium")
 }
 
-/// Instructions for each request of each row.
-fn measure() -> Vec<f64> {
+/// Instructions for each request, by row.
+type Counts = HashMap<&'static str, f64>;
+/// Each row's first and current baseline.
+type Baseline = HashMap<String, (f64, f64)>;
+
+fn measure(binary: &'static str) -> Counts {
     // Callgrind writes out its count, and starts again, whenever the server runs ECHO.
     let callgrind = [
         "valgrind",
@@ -79,11 +91,14 @@ fn measure() -> Vec<f64> {
     ];
     // Valgrind cannot follow the kernel's writes to an io_uring.
     let flags = ["--shards", "1", "--io-driver", "epoll", "--save", ""];
-    let server = Launch::of(build_release()).under(&callgrind).flags(&flags).start();
+    let server = Launch::of(binary).under(&callgrind).flags(&flags).start();
     let (mut plain, mut guarded) = (server.connect(), server.connect());
     plain.check("ACL SETUSER app on >secret ~session:* ~key:* +@all -@dangerous", "+OK\r\n");
     guarded.check("AUTH app secret", "+OK\r\n");
-    let count = |(index, (name, request)): (usize, &(&str, &str))| {
+    let count = |(index, (name, request)): (usize, &(&'static str, &str))| {
+        if ALONE.contains(name) {
+            plain.check("FLUSHALL", "+OK\r\n");
+        }
         let client = if name.ends_with(GUARDED) { &mut guarded } else { &mut plain };
         for _ in 0..2 {
             send_all(client, request);
@@ -93,13 +108,12 @@ fn measure() -> Vec<f64> {
             .expect("a dump");
         let total =
             dump.lines().find_map(|line| line.strip_prefix("totals: ")?.parse::<f64>().ok());
-        total.expect("a total") / REQUESTS as f64
+        (*name, total.expect("a total") / REQUESTS as f64)
     };
     ROWS.iter().enumerate().map(count).collect()
 }
 
-/// Each row's first and current baseline.
-fn read_baseline() -> HashMap<String, (f64, f64)> {
+fn read_baseline() -> Baseline {
     let row = |line: &str| {
         let mut fields = line.split('\t');
         Some((fields.next()?.into(), (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?)))
@@ -107,34 +121,55 @@ fn read_baseline() -> HashMap<String, (f64, f64)> {
     std::fs::read_to_string(BASELINE).expect("the baseline file").lines().filter_map(row).collect()
 }
 
+fn fault(name: &str, counts: &Counts, baseline: &Baseline, updates: bool) -> Option<&'static str> {
+    let (now, unguarded) = (counts[name], counts[name.trim_end_matches(GUARDED)]);
+    match baseline.get(name) {
+        Some((first, _)) if ["get", "set"].contains(&name) && now > first * MOST_CREEP => {
+            Some("over 10% above its first baseline")
+        }
+        _ if now > unguarded * MOST_GUARDED => Some("over 10% above the same with no rules"),
+        _ if updates => None,
+        None => Some("has no baseline"),
+        Some((_, current)) => (now > current * MOST_RISE).then_some("rose by over 3%"),
+    }
+}
+
 fn main() -> ExitCode {
     let (updates, baseline) = (std::env::args().any(|flag| flag == "--update"), read_baseline());
-    let (mut table, mut passes) = (format!("{HEADING}\n"), true);
-    println!("{:12}{:>10}{:>10}{:>9}", "command", "baseline", "now", "change");
-    let counts: HashMap<_, _> = ROWS.iter().map(|(name, _)| *name).zip(measure()).collect();
+    let passes = |counts: &Counts| {
+        ROWS.iter().all(|(name, _)| fault(name, counts, &baseline, updates).is_none())
+    };
+    let binary = build_release();
+    let (mut counts, mut servers) = (measure(binary), 1);
+    // More servers could only lower the counts, so a check ends as soon as it passes.
+    while servers < MOST_SERVERS && (updates || !passes(&counts)) {
+        for (name, count) in measure(binary) {
+            counts.entry(name).and_modify(|least| *least = least.min(count));
+        }
+        servers += 1;
+    }
+
+    let mut table = format!("{HEADING}\n");
+    println!(
+        "{:12}{:>10}{:>10}{:>9}  (least of {servers})",
+        "command", "baseline", "now", "change"
+    );
     for (name, _) in ROWS {
-        let (now, unguarded) = (counts[name], counts[name.trim_end_matches(GUARDED)]);
-        let known = baseline.get(*name);
-        let (first, current) = known.copied().unwrap_or((now, now));
-        let fault = match known {
-            _ if ["get", "set"].contains(name) && now > first * MOST_CREEP => {
-                "over 10% above its first baseline"
-            }
-            _ if now > unguarded * MOST_GUARDED => "over 10% above the same with no rules",
-            _ if updates => "",
-            None => "has no baseline",
-            Some(_) if now > current * MOST_RISE => "rose by over 3%",
-            Some(_) => "",
-        };
+        let now = counts[name];
+        let (first, current) = baseline.get(*name).copied().unwrap_or((now, now));
+        let (change, fault) = (now / current - 1.0, fault(name, &counts, &baseline, updates));
         println!(
-            "{name:12}{current:10.1}{now:10.1}{:+8.1}%  {fault}",
-            100.0 * (now / current - 1.0)
+            "{name:12}{current:10.1}{now:10.1}{:+8.1}%  {}",
+            100.0 * change,
+            fault.unwrap_or("")
         );
         table += &format!("{name}\t{first:.1}\t{now:.1}\n");
-        passes &= fault.is_empty();
     }
-    if updates && passes {
+    if !passes(&counts) {
+        return ExitCode::FAILURE;
+    }
+    if updates {
         std::fs::write(BASELINE, table).expect("a writable baseline");
     }
-    if passes { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    ExitCode::SUCCESS
 }
