@@ -1,6 +1,7 @@
 //! Small pieces that every layer uses.
 
 pub mod blocks;
+pub mod bulk;
 pub mod bytes;
 pub mod file;
 pub mod float;

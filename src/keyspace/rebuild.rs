@@ -92,7 +92,7 @@ impl Rebuild {
             done..end
         };
         match record.value() {
-            None | Some(Value::String(_)) => {
+            None | Some(Value::String(_) | Value::Bulk(_)) => {
                 let string = record.string().unwrap_or_default();
                 let name: &[u8] = if done == 0 { b"SET" } else { b"APPEND" };
                 write_command(out, &[name, key, &string[next_of(string.len())]], &[]);

@@ -294,8 +294,7 @@ impl Record {
         }
         std::hint::cold_path();
         match self.value() {
-            Some(Value::String(bytes)) => Ok(bytes),
-            Some(_) => Err(WrongType),
+            Some(value) => value.string().ok_or(WrongType),
             None => {
                 let padded = content_len(self.shape());
                 Ok(packed(padded - usize::from(self.last_byte())))

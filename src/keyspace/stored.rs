@@ -2,7 +2,7 @@
 
 use super::record::LONGEST_PACKED;
 use super::{Record, Slot};
-use crate::base::UnixMs;
+use crate::base::{UnixMs, bulk};
 use crate::config::Config;
 use crate::rdb::file::{Head, Usage};
 use crate::rdb::{Decoded, tag_of};
@@ -32,7 +32,9 @@ impl Slot<'_> {
         (config, now): (&Config, UnixMs),
     ) {
         match value {
-            Decoded::String(text) if text.len() <= LONGEST_PACKED => {
+            Decoded::String(text)
+                if text.len() <= LONGEST_PACKED || bulk::LENGTHS.contains(&text.len()) =>
+            {
                 self.set_string(&text, deadline)
             }
             Decoded::String(text) => self.set(Value::String(text.into_vec()), deadline),

@@ -6,6 +6,7 @@ use super::record::{Content, LONGEST_PACKED, LONGEST_SHORT, Record};
 use super::slab::Slab;
 use super::slot_index::SlotIndex;
 use super::{Access, Key};
+use crate::base::bulk::Bulk;
 use crate::base::{UnixMs, bytes, hash::hash};
 use crate::encoding::segmented::{Place, Segmented};
 use crate::value::Value;
@@ -109,7 +110,8 @@ impl Table {
         access: Access,
     ) -> Place {
         let content = if bytes.len() > LONGEST_PACKED {
-            Content::Value(Value::String(bytes.to_vec()))
+            let bulk = Bulk::copy_of(bytes);
+            Content::Value(bulk.map_or_else(|| Value::String(bytes.to_vec()), Value::Bulk))
         } else {
             Content::Packed { bytes, is_text: false }
         };

@@ -2,8 +2,10 @@
 
 use super::tls::Links;
 use super::{Event, Stream, Token, Transport, epoll, uring};
+use crate::base::bulk::Bulk;
 use crate::config::IoDriver;
-use rustix::net::SendFlags;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags};
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -54,6 +56,29 @@ impl Driver {
         self.transport.set_paused(token, is_paused);
     }
 
+    /// A direct socket gives `Readable` events in place of bytes, once those on their way have come.
+    /// An encrypted one never does.
+    pub fn set_direct(&mut self, token: Token, is_direct: bool) {
+        if !self.tls.has(token) {
+            self.transport.set_direct(token, is_direct);
+        }
+    }
+
+    /// After `Readable`, appends up to `most` bytes within the capacity of `bytes`, and counts them.
+    /// `None` if the connection is over, which is reported once it is no longer direct.
+    pub fn receive(&mut self, token: Token, bytes: &mut Vec<u8>, most: usize) -> Option<usize> {
+        let room = &mut bytes.spare_capacity_mut()[..most];
+        match rustix::net::recv(self.transport.fd(token), room, RecvFlags::DONTWAIT) {
+            Err(Errno::AGAIN | Errno::INTR) => Some(0),
+            Err(_) | Ok((_, 0)) => None,
+            Ok((_, len)) => {
+                // SAFETY: the kernel wrote that many bytes at the start of the spare capacity.
+                unsafe { bytes.set_len(bytes.len() + len) };
+                Some(len)
+            }
+        }
+    }
+
     /// While a socket is corked, its output is kept and not sent.
     pub fn set_corked(&mut self, token: Token, is_corked: bool) {
         self.transport.set_corked(token, is_corked);
@@ -68,6 +93,15 @@ impl Driver {
     #[inline]
     pub fn output(&mut self, token: Token) -> &mut Vec<u8> {
         if self.tls.has(token) { self.tls.output(token) } else { self.transport.output(token) }
+    }
+
+    /// Appends a bulk string to the output, to be sent from where it is.
+    pub fn lend(&mut self, token: Token, bulk: Bulk) {
+        if self.tls.has(token) {
+            self.tls.lend(token, bulk)
+        } else {
+            self.transport.lend(token, bulk)
+        }
     }
 
     /// How many bytes of output the kernel has yet to take.

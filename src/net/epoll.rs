@@ -3,6 +3,7 @@
 
 use super::sockets::Sockets;
 use super::{Event, Token, Transport};
+use crate::base::bulk::Bulk;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
@@ -93,12 +94,20 @@ impl Transport for Epoll {
         self.sockets.mark_dirty(token).is_paused = is_paused;
     }
 
+    fn set_direct(&mut self, token: Token, is_direct: bool) {
+        self.sockets.mark_dirty(token).is_direct = is_direct;
+    }
+
     fn set_corked(&mut self, token: Token, is_corked: bool) {
         self.sockets.mark_dirty(token).is_corked = is_corked;
     }
 
     fn output(&mut self, token: Token) -> &mut Vec<u8> {
         self.sockets.output(token)
+    }
+
+    fn lend(&mut self, token: Token, bulk: Bulk) {
+        self.sockets.mark_dirty(token).outbox.lend(bulk);
     }
 
     fn unsent(&self, token: Token) -> usize {
@@ -147,6 +156,9 @@ impl Transport for Epoll {
             let socket = &mut self.sockets.open[token as usize];
             if flags == EventFlags::OUT || !socket.wants_input() {
                 continue;
+            }
+            if socket.is_direct {
+                return Some(Event::Readable(token));
             }
             self.input.clear();
             match rustix::net::recv(&socket.fd, spare_capacity(&mut self.input), RecvFlags::empty())

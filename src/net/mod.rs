@@ -11,6 +11,7 @@ mod uring;
 
 pub use driver::Driver;
 
+use crate::base::bulk::Bulk;
 use outbox::Outbox;
 use std::io::{self, Write};
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -21,6 +22,8 @@ pub type Token = u32;
 
 pub enum Event<'a> {
     Received(Token, &'a [u8]),
+    /// A socket that is read directly has something for `Driver::receive`.
+    Readable(Token),
     /// The peer will send no more, but may still be reading.
     Ended(Token),
     Failed(Token),
@@ -52,8 +55,10 @@ pub(crate) trait Transport {
     fn adopt(&mut self, socket: OwnedFd) -> io::Result<Token>;
     fn fd(&self, token: Token) -> BorrowedFd<'_>;
     fn set_paused(&mut self, token: Token, is_paused: bool);
+    fn set_direct(&mut self, token: Token, is_direct: bool);
     fn set_corked(&mut self, token: Token, is_corked: bool);
     fn output(&mut self, token: Token) -> &mut Vec<u8>;
+    fn lend(&mut self, token: Token, bulk: Bulk);
     fn unsent(&self, token: Token) -> usize;
     fn close(&mut self, token: Token);
     fn flush(&mut self) -> bool;

@@ -1,6 +1,8 @@
 //! A socket's unsent output. An idle socket holds no buffer: they come from a pool, and go back.
 
+use crate::base::bulk::Bulk;
 use std::collections::VecDeque;
+use std::ops::Deref;
 
 /// Output is queued in pieces of about this size, so that a long backlog is never copied to grow.
 const PIECE: usize = 256 << 10;
@@ -29,12 +31,35 @@ impl Spares {
     }
 }
 
+enum Piece {
+    Own(Vec<u8>),
+    Lent(Bulk),
+}
+
+impl Default for Piece {
+    fn default() -> Self {
+        Self::Own(Vec::new())
+    }
+}
+
+impl Deref for Piece {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Own(bytes) => bytes,
+            Self::Lent(bulk) => bulk.framed(),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Outbox {
     /// The piece being sent. Its bytes stay where they are until `advance` has passed them all.
-    front: Vec<u8>,
+    front: Piece,
     sent: usize,
-    middle: VecDeque<Vec<u8>>,
+    middle: VecDeque<Piece>,
     middle_bytes: usize,
     back: Vec<u8>,
 }
@@ -48,8 +73,7 @@ impl Outbox {
     #[inline]
     pub fn back(&mut self, spares: &mut Spares) -> &mut Vec<u8> {
         if self.back.len() >= PIECE {
-            self.middle_bytes += self.back.len();
-            self.middle.push_back(std::mem::take(&mut self.back));
+            self.queue_back();
         }
         if self.back.capacity() == 0 {
             self.back = spares.take();
@@ -57,12 +81,25 @@ impl Outbox {
         &mut self.back
     }
 
+    fn queue_back(&mut self) {
+        self.middle_bytes += self.back.len();
+        self.middle.push_back(Piece::Own(std::mem::take(&mut self.back)));
+    }
+
+    pub fn lend(&mut self, bulk: Bulk) {
+        if !self.back.is_empty() {
+            self.queue_back();
+        }
+        self.middle_bytes += bulk.framed().len();
+        self.middle.push_back(Piece::Lent(bulk));
+    }
+
     /// The bytes to send next, which are empty if there are none.
     #[inline]
     pub fn front(&mut self) -> &[u8] {
         if self.front.is_empty() {
             let next = self.middle.pop_front().inspect(|piece| self.middle_bytes -= piece.len());
-            self.front = next.unwrap_or_else(|| std::mem::take(&mut self.back));
+            self.front = next.unwrap_or_else(|| Piece::Own(std::mem::take(&mut self.back)));
         }
         &self.front[self.sent..]
     }
@@ -72,7 +109,9 @@ impl Outbox {
         self.sent += sent;
         if self.sent == self.front.len() {
             self.sent = 0;
-            spares.give(std::mem::take(&mut self.front));
+            if let Piece::Own(buffer) = std::mem::take(&mut self.front) {
+                spares.give(buffer);
+            }
         }
     }
 }

@@ -11,6 +11,7 @@ pub struct Socket<State> {
     pub outbox: Outbox,
     pub is_paused: bool,
     pub is_corked: bool,
+    pub is_direct: bool,
     /// The peer has sent all that it will.
     pub has_ended: bool,
     pub state: State,
@@ -44,6 +45,7 @@ impl<State: Default> Sockets<State> {
             outbox,
             is_paused: false,
             is_corked: false,
+            is_direct: false,
             has_ended: false,
             state,
             is_dirty: false,

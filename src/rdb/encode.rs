@@ -14,7 +14,7 @@ const SLICE_BYTES: usize = 128 << 10;
 #[inline]
 pub fn tag_of(value: Option<&Value>) -> u8 {
     match value {
-        None | Some(Value::String(_)) => tag::STRING,
+        None | Some(Value::String(_) | Value::Bulk(_)) => tag::STRING,
         Some(Value::List(_)) => tag::LIST,
         Some(Value::Set(_)) => tag::SET,
         Some(Value::SortedSet(_)) => tag::ZSET,
@@ -29,7 +29,7 @@ pub fn tag_of(value: Option<&Value>) -> u8 {
 #[inline]
 pub fn encode(out: &mut Output, value: Option<&Value>, string: &[u8]) {
     match value {
-        None | Some(Value::String(_)) => out.string(string),
+        None | Some(Value::String(_) | Value::Bulk(_)) => out.string(string),
         Some(value) => {
             let mut whole = Slices { count: 1, ..Slices::default() };
             while !whole.write_next(out, value) {}
@@ -69,7 +69,8 @@ impl Slices {
         };
         let done = self.cursor as usize;
         match value {
-            Value::String(string) => {
+            Value::String(_) | Value::Bulk(_) => {
+                let string = value.string().unwrap_or_default();
                 let slice = &string[done..string.len().min(done + SLICE_BYTES)];
                 self.write_string_slice(out, slice, is_first);
                 self.advance(slice.len(), string.len())
@@ -127,9 +128,9 @@ impl Slices {
 
     /// Writes what belongs before the first slice, but is known only after the last.
     pub fn write_head(&self, out: &mut Output, value: &Value) {
-        match (value, self.compressed_len) {
-            (Value::String(string), Some(stored)) => out.compressed_head(stored, string.len()),
-            (Value::String(string), None) => out.count(string.len()),
+        match (value.string(), self.compressed_len) {
+            (Some(string), Some(stored)) => out.compressed_head(stored, string.len()),
+            (Some(string), None) => out.count(string.len()),
             _ => {}
         }
     }

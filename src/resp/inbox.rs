@@ -3,15 +3,18 @@
 
 use super::Requests;
 use super::parse::{self, ProtocolError};
+use crate::base::bulk;
 
 /// How much is handed over at once, unless one request is longer.
 const WINDOW: usize = 16 << 10;
 /// A request this long is handed over in its buffer, not copied.
-const LONG_REQUEST: usize = 64 << 10;
+const LONG_REQUEST: usize = *bulk::LENGTHS.start();
 
 /// Room is made for up to this many times as much as has arrived.
 const MOST_EXPECTED: usize = 64;
 const ROOM_FOR_OPTIONS: usize = 256;
+/// The least room for a read. What it brings is copied if it begins a long word.
+const FIRST_READ: usize = 4 << 10;
 
 #[derive(Default)]
 pub struct Inbox {
@@ -20,6 +23,8 @@ pub struct Inbox {
     /// How far the first request has been checked, and how many of its words lie beyond. A request
     /// that arrives in many pieces is thus read once, not once for each piece.
     checked: Option<(usize, usize)>,
+    /// How much of that request's unfinished word was yet to come, when it was last checked.
+    missing: usize,
 }
 
 impl Inbox {
@@ -35,11 +40,43 @@ impl Inbox {
 
     #[inline]
     pub fn push(&mut self, bytes: &[u8]) {
+        self.drop_taken();
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    fn drop_taken(&mut self) {
         if self.start > self.len() {
             self.bytes.drain(..self.start);
             self.start = 0;
         }
-        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Whether the last `first_len` found a word with much still to come.
+    #[inline]
+    pub fn awaits_long_word(&self) -> bool {
+        self.missing >= WINDOW
+    }
+
+    /// The buffer to append to, and how much to ask for, which it has room for. That ends soon after
+    /// a long word, so that its request has the buffer to itself.
+    pub fn room(&mut self) -> (&mut Vec<u8>, usize) {
+        self.drop_taken();
+        let spare = self.bytes.capacity() - self.bytes.len();
+        let len = if (1..=spare).contains(&self.missing) {
+            spare.min(self.missing + ROOM_FOR_OPTIONS)
+        } else {
+            (3 * self.len()).clamp(FIRST_READ, 4 * WINDOW)
+        };
+        self.bytes.reserve(len);
+        (&mut self.bytes, len)
+    }
+
+    /// An empty inbox keeps no room.
+    pub fn shed(&mut self) {
+        if self.is_empty() {
+            *self = Self::default();
+        }
     }
 
     /// Puts requests back, before those that are waiting.
@@ -54,6 +91,7 @@ impl Inbox {
     /// The length of the first request, once all of it is here.
     pub fn first_len(&mut self, longest_bulk: usize) -> Result<Option<usize>, ProtocolError> {
         let input = &self.bytes[self.start..];
+        self.missing = 0;
         if input.first() != Some(&b'*') {
             return Ok(parse::inline(input)?.map(|(_, rest)| input.len() - rest.len()));
         }
@@ -64,8 +102,8 @@ impl Inbox {
         let Some((end, words_left)) = &mut self.checked else { return Ok(None) };
         while *words_left > 0 {
             let Some((_, rest)) = parse::bulk(&input[*end..], longest_bulk)? else {
-                let missing = parse::missing_of_bulk(&input[*end..]);
-                self.expect(missing);
+                self.missing = parse::missing_of_bulk(&input[*end..]);
+                self.expect(self.missing);
                 return Ok(None);
             };
             (*end, *words_left) = (input.len() - rest.len(), *words_left - 1);
@@ -105,8 +143,6 @@ impl Inbox {
             Some(start) => self.start = start,
             None => self.bytes = [requests.unparsed(), &self.bytes].concat(),
         }
-        if self.is_empty() {
-            *self = Self::default();
-        }
+        self.shed();
     }
 }

@@ -7,5 +7,5 @@ mod requests;
 
 pub use inbox::Inbox;
 pub use parse::{LONGEST_UNAUTHENTICATED, ProtocolError, check_unauthenticated};
-pub use reply::{Mark, Reply};
+pub use reply::{Loan, Mark, Reply};
 pub use requests::Requests;

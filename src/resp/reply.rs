@@ -1,11 +1,23 @@
 //! Writes replies in RESP2 or RESP3, so that a handler states each reply once.
 
+use crate::base::bulk::Bulk;
 use crate::base::{bytes, float};
+use std::ops::Range;
 
 #[derive(Default)]
 pub struct Reply {
     pub bytes: Vec<u8>,
     pub resp3: bool,
+    /// Set only by a reader that knows of `loans`, for commands that never move what they wrote.
+    pub may_lend: bool,
+    pub loans: Vec<Loan>,
+}
+
+/// A bulk string that takes the place of one byte of a reply.
+#[derive(Clone)]
+pub struct Loan {
+    pub at: usize,
+    pub bulk: Bulk,
 }
 
 /// Where a header is still to go, for an aggregate whose length is not known in advance.
@@ -14,7 +26,7 @@ pub struct Mark(usize);
 
 impl Reply {
     pub fn new(resp3: bool) -> Self {
-        Self { bytes: Vec::new(), resp3 }
+        Self { resp3, ..Self::default() }
     }
 
     /// Bytes that are already RESP.
@@ -125,6 +137,23 @@ impl Reply {
         bytes::append(&mut self.bytes, [string, b"\r\n"]);
     }
 
+    /// Like `bulk`, with no copy if the reply's reader allows it.
+    #[inline(never)]
+    pub fn lend(&mut self, bulk: &Bulk) {
+        if self.may_lend {
+            self.loans.push(Loan { at: self.bytes.len(), bulk: bulk.clone() });
+            self.bytes.push(b'$');
+        } else {
+            self.bulk(bulk);
+        }
+    }
+
+    /// The loans that lie in a range of `bytes`.
+    pub fn loans_in(&self, range: &Range<usize>) -> &[Loan] {
+        let before = |end| self.loans.partition_point(|loan| loan.at < end);
+        &self.loans[before(range.start)..before(range.end)]
+    }
+
     pub fn text(&mut self, text: &str) {
         self.bulk(text.as_bytes());
     }
@@ -213,7 +242,12 @@ impl Reply {
 
     /// Discards what has been written since `mark`.
     pub fn rewind(&mut self, mark: Mark) {
-        self.bytes.truncate(mark.0);
+        self.truncate(mark.0);
+    }
+
+    pub fn truncate(&mut self, len: usize) {
+        self.bytes.truncate(len);
+        while self.loans.pop_if(|loan| loan.at >= len).is_some() {}
     }
 
     /// Puts what `write` writes at `mark`, before what was written since. Later marks go stale.

@@ -9,6 +9,7 @@
 use super::parse::{self, ProtocolError};
 use crate::base::words;
 use std::ops::Range;
+use std::sync::Arc;
 
 const BUFFER: usize = 128 << 10;
 const MOST_WORDS_KEPT: usize = 16 << 10;
@@ -25,6 +26,7 @@ pub struct Requests {
     /// Filled up to its capacity, and never past it.
     current: Vec<u8>,
     retired: Vec<Vec<u8>>,
+    adopted: Vec<Arc<Vec<u8>>>,
     len: usize,
 }
 
@@ -64,10 +66,16 @@ impl Requests {
     /// Makes `range` of `buffer` the next thing to parse, without copying it.
     pub(super) fn adopt(&mut self, buffer: Vec<u8>, range: Range<usize>) {
         self.len += range.len();
-        self.retired.push(buffer);
-        // SAFETY: a retired buffer is left alone until `clear`.
-        self.unparsed = unsafe { unbound(&self.retired[self.retired.len() - 1][range]) };
+        let buffer = Arc::new(buffer);
+        // SAFETY: nobody can change the buffer while `adopted` shares it, which is until `clear`.
+        self.unparsed = unsafe { unbound(&buffer[range]) };
         self.as_loaded = self.unparsed;
+        self.adopted.push(buffer);
+    }
+
+    /// The buffers that were handed over whole, each with one long request.
+    pub fn adopted(&self) -> &[Arc<Vec<u8>>] {
+        &self.adopted
     }
 
     /// What `next` has not consumed of the last thing loaded.
@@ -146,6 +154,7 @@ impl Requests {
         (self.unparsed, self.before_last, self.as_loaded) = (&[], &[], &[]);
         self.runs.clear();
         self.retired.clear();
+        self.adopted.clear();
         self.current.clear();
         self.current.shrink_to(BUFFER);
         self.len = 0;

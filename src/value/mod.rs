@@ -10,6 +10,7 @@ pub mod set;
 pub mod sorted_set;
 pub mod stream;
 
+use crate::base::bulk::Bulk;
 use crate::base::{UnixMs, memory};
 use bloom::Bloom;
 use hash::Hash;
@@ -32,6 +33,8 @@ macro_rules! collections {
         pub enum Value {
             /// A string that is long, or edited in place. Others are packed into their record.
             String(Vec<u8>),
+            /// A long string that has not been edited since it was stored.
+            Bulk(Bulk),
             $($type($type),)*
         }
 
@@ -54,7 +57,7 @@ macro_rules! collections {
         impl Value {
             pub fn kind(&self) -> Kind {
                 match self {
-                    Value::String(_) => Kind::String,
+                    Value::String(_) | Value::Bulk(_) => Kind::String,
                     $(Value::$type(_) => Kind::$type,)*
                 }
             }
@@ -62,7 +65,7 @@ macro_rules! collections {
             /// The name that OBJECT ENCODING gives.
             pub fn encoding(&self) -> &'static str {
                 match self {
-                    Value::String(_) => "raw",
+                    Value::String(_) | Value::Bulk(_) => "raw",
                     $(Value::$type(value) => value.encoding(),)*
                 }
             }
@@ -71,6 +74,7 @@ macro_rules! collections {
             pub fn heap_bytes(&self) -> usize {
                 match self {
                     Value::String(bytes) => memory::footprint(bytes.capacity()),
+                    Value::Bulk(bulk) => bulk.heap_bytes(),
                     $(Value::$type(value) => value.heap_bytes(),)*
                 }
             }
@@ -78,7 +82,7 @@ macro_rules! collections {
             /// About how many allocations dropping the value would free.
             pub fn allocations(&self) -> usize {
                 match self {
-                    Value::String(_) => 1,
+                    Value::String(_) | Value::Bulk(_) => 1,
                     $(Value::$type(value) => value.allocations(),)*
                 }
             }
@@ -116,6 +120,15 @@ collections! {
 }
 
 impl Value {
+    #[inline]
+    pub fn string(&self) -> Option<&[u8]> {
+        match self {
+            Value::String(string) => Some(string),
+            Value::Bulk(bulk) => Some(bulk),
+            _ => None,
+        }
+    }
+
     /// For defragmenting a value that is too large to copy at one go. Moves the piece at `cursor`,
     /// which starts at 0, to fresh memory, and returns the bytes copied, or `None` after the last.
     pub fn relocate_piece(&mut self, cursor: &mut u64) -> Option<usize> {
@@ -125,7 +138,7 @@ impl Value {
             Value::Set(set) => set.relocate_piece(cursor),
             Value::SortedSet(set) => set.relocate_piece(cursor),
             // These are a few long blocks, or blocks that are freed in the order that they were made.
-            Value::String(_) | Value::Bloom(_) | Value::Stream(_) => None,
+            Value::String(_) | Value::Bulk(_) | Value::Bloom(_) | Value::Stream(_) => None,
         }
     }
 

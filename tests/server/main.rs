@@ -24,6 +24,7 @@ mod keyspace;
 mod lifecycle;
 mod limits;
 mod lists;
+mod long_strings;
 mod memory;
 mod metrics;
 mod modes;

@@ -35,7 +35,7 @@ fn bit_offset(db: &Db<'_>, word: &[u8], unit: usize) -> Result<usize, Error> {
 }
 
 fn prefetch_bit(value: &Value, words: &[&[u8]], round: u8) {
-    if let (Value::String(string), [_, _, offset, ..], 0) = (value, words, round)
+    if let (Some(string), [_, _, offset, ..], 0) = (value.string(), words, round)
         && let Some(byte) = integer::parse(offset).and_then(|bit| string.get(bit as usize / 8))
     {
         prefetch(byte);

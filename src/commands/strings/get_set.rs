@@ -1,8 +1,10 @@
 //! Reading and replacing one whole string: GET, SET and their relatives.
 
 use super::SET;
-use crate::base::UnixMs;
+use crate::base::{UnixMs, bulk};
 use crate::commands::prelude::*;
+use crate::keyspace::Record;
+use crate::value::Value;
 
 pub const COMMANDS: &[Command] = &[
     Command::new("get", 2, "readonly fast @string", get)
@@ -35,9 +37,24 @@ pub const COMMANDS: &[Command] = &[
         .about("6.2.0", "Reads a string and changes its deadline."),
 ];
 
-pub fn get(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    reply.bulk_or_null(db.string(args.key(1))?);
+fn get(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    match db.read(args.key(1)) {
+        Some(record) => reply_with(record, record.string()?, reply),
+        None => reply.null(),
+    }
     Ok(())
+}
+
+/// Replies with a record's `string`, which is lent if it is long.
+#[inline(always)]
+pub fn reply_with(record: &Record, string: &[u8], reply: &mut Reply) {
+    if string.len() >= *bulk::LENGTHS.start()
+        && let Some(Value::Bulk(bulk)) = record.value()
+    {
+        std::hint::cold_path();
+        return reply.lend(bulk);
+    }
+    reply.bulk(string);
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -108,7 +125,8 @@ impl<'a> Options<'a> {
 /// Stores a string with no deadline, whatever the key held.
 #[inline(always)]
 pub fn store(db: &mut Db<'_>, key: Key<'_>, string: &[u8]) {
-    db.slot(key).set_string(string, None);
+    let requests = db.long_requests;
+    db.slot(key).set_word(string, None, requests);
     db.changed(key, SET);
 }
 
@@ -131,12 +149,14 @@ fn set_with_options(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outc
     if options.get {
         reply.bulk_or_null(db.string(key)?);
     }
+    let requests = db.long_requests;
     let mut slot = db.slot(key);
     let is_allowed = options.must_exist.is_none_or(|must_exist| must_exist == slot.exists());
     if is_allowed {
-        slot.set_string(
+        slot.set_word(
             args[2],
             if options.instead_of_expiry { slot.deadline() } else { deadline },
+            requests,
         );
         db.changed(key, SET);
         if deadline.is_some() {
@@ -168,7 +188,8 @@ fn setex(
     command: &str,
 ) -> Outcome {
     let (key, deadline) = (args.key(1), unit.deadline(args[2], db.wall_clock(), command)?);
-    db.slot(key).set_string(args[3], Some(deadline));
+    let requests = db.long_requests;
+    db.slot(key).set_word(args[3], Some(deadline), requests);
     db.changed(key, SET);
     db.changed(key, Event::EXPIRE);
     reply.ok();
@@ -176,13 +197,13 @@ fn setex(
 }
 
 fn getset(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    get(db, args, reply)?;
+    reply.bulk_or_null(db.string(args.key(1))?);
     store(db, args.key(1), args[2]);
     Ok(())
 }
 
 fn getdel(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    get(db, args, reply)?;
+    reply.bulk_or_null(db.string(args.key(1))?);
     db.delete(args.key(1));
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Several strings at once.
 
-use super::get_set::store;
+use super::get_set::{reply_with, store};
 use crate::commands::prelude::*;
 use crate::commands::table::Combine;
 
@@ -26,7 +26,10 @@ fn mget(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn mget_one(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    reply.bulk_or_null(db.string(args.key(1)).unwrap_or(None));
+    match db.read(args.key(1)).map(|record| (record, record.string())) {
+        Some((record, Ok(string))) => reply_with(record, string, reply),
+        _ => reply.null(),
+    }
     Ok(())
 }
 

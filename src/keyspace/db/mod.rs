@@ -20,6 +20,8 @@ pub struct Db<'a> {
     config: &'a Config,
     pub effects: &'a mut Effects,
     pub is_in_script: bool,
+    /// The buffers of requests so long that a key may take one over.
+    pub long_requests: &'a [Arc<Vec<u8>>],
     index: usize,
     now: UnixMs,
     /// What reading or writing a key does to its idle time, or to its count.
@@ -39,6 +41,7 @@ impl<'a> Db<'a> {
             config,
             effects,
             is_in_script: false,
+            long_requests: &[],
             index: 0,
             now,
             access: Access::new(config, now),
@@ -74,6 +77,7 @@ impl<'a> Db<'a> {
             config: self.config,
             effects: self.effects,
             is_in_script: self.is_in_script,
+            long_requests: self.long_requests,
             index,
             now: self.now,
             access: self.access,

@@ -1,6 +1,7 @@
 //! One core's TLS connections, between its transport, which moves records, and its clients.
 
 use super::Session;
+use crate::base::bulk::Bulk;
 use crate::base::log;
 use crate::net::outbox::{Outbox, Spares};
 use crate::net::{Event, Token, Transport};
@@ -66,11 +67,20 @@ impl Links {
     }
 
     pub fn output(&mut self, token: Token) -> &mut Vec<u8> {
+        let (outbox, spares) = self.start_sending(token);
+        outbox.back(spares)
+    }
+
+    pub fn lend(&mut self, token: Token, bulk: Bulk) {
+        self.start_sending(token).0.lend(bulk);
+    }
+
+    fn start_sending(&mut self, token: Token) -> (&mut Outbox, &mut Spares) {
         let link = self.by_token[token as usize].as_mut().expect("a TLS connection");
         if !std::mem::replace(&mut link.is_sending, true) {
             self.sending.push(token);
         }
-        link.outbox.back(&mut self.spares)
+        (&mut link.outbox, &mut self.spares)
     }
 
     #[inline]

@@ -4,6 +4,7 @@ mod buffers;
 
 use super::sockets::Sockets;
 use super::{Event, Token, Transport};
+use crate::base::bulk::Bulk;
 use buffers::Buffers;
 use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
@@ -29,6 +30,8 @@ const CANCEL: u64 = 3;
 #[derive(Default)]
 struct InFlight {
     receive: bool,
+    /// That receive is only a poll. It starts once the last has ended, so bytes stay in order.
+    is_poll: bool,
     cancel: bool,
     send: bool,
     /// The socket is kept, with its output and its token, until they have all completed.
@@ -91,9 +94,11 @@ impl Uring {
         }
         let fd = Fd(socket.fd.as_raw_fd());
         let (wants_input, has_output) = (socket.wants_input(), socket.has_output());
-        let state = &mut socket.state;
+        let (is_direct, state) = (socket.is_direct, &mut socket.state);
         let arms = wants_input && !state.receive;
-        let cancels = !wants_input && state.receive && !state.cancel;
+        let is_unwanted = !wants_input || state.is_poll != is_direct;
+        let cancels = is_unwanted && state.receive && !state.cancel;
+        state.is_poll = if arms { is_direct } else { state.is_poll };
         (state.receive, state.cancel) = (state.receive | arms, state.cancel | cancels);
         if !state.send && has_output {
             state.send = true;
@@ -102,7 +107,9 @@ impl Uring {
             let send = opcode::Send::new(fd, bytes.as_ptr(), bytes.len().min(LONGEST_SEND) as u32);
             self.push(send.flags(libc::MSG_NOSIGNAL).build(), token, SEND);
         }
-        if arms {
+        if arms && is_direct {
+            self.push(opcode::PollAdd::new(fd, libc::POLLIN as u32).build(), token, RECEIVE);
+        } else if arms {
             self.push(opcode::RecvMulti::new(fd, buffers::GROUP).build(), token, RECEIVE);
         } else if cancels {
             self.push(
@@ -153,12 +160,20 @@ impl Transport for Uring {
         self.sockets.mark_dirty(token).is_paused = is_paused;
     }
 
+    fn set_direct(&mut self, token: Token, is_direct: bool) {
+        self.sockets.mark_dirty(token).is_direct = is_direct;
+    }
+
     fn set_corked(&mut self, token: Token, is_corked: bool) {
         self.sockets.mark_dirty(token).is_corked = is_corked;
     }
 
     fn output(&mut self, token: Token) -> &mut Vec<u8> {
         self.sockets.output(token)
+    }
+
+    fn lend(&mut self, token: Token, bulk: Bulk) {
+        self.sockets.mark_dirty(token).outbox.lend(bulk);
     }
 
     fn unsent(&self, token: Token) -> usize {
@@ -230,6 +245,7 @@ impl Transport for Uring {
                                 self.buffers.received(id, result as usize)
                             }));
                         }
+                        (None, ..0) => return Some(Event::Readable(token)),
                         (_, 0) => return Some(Event::Ended(token)),
                         (_, libc::ENOBUFS) => self.starved += 1,
                         (_, libc::ECANCELED) => {}

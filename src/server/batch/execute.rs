@@ -31,6 +31,7 @@ pub fn execute(
     }
     let config = common.config.as_deref().expect("a submitted batch has its settings");
     let mut db = Db::new(shards, config, &mut part.effects, now);
+    (db.long_requests, part.output.reply.may_lend) = (common.requests.adopted(), true);
     db.observe(shared.audience.interest(config));
     (part.pushes.cause.position, part.pushes.cause.client) = (0, 0);
     let mut caller = Caller::new(shared, home, &mut part.pushes);
@@ -289,6 +290,7 @@ impl<'a> Executor<'a> {
         if run.is_no_touch && op.command.name != "touch" {
             db.access = access.untouched();
         }
+        reply.may_lend = false;
         self.caller.on_behalf_of(card, &run.user, op.manner == Manner::Tracked, |caller| {
             caller.show_monitors(db, op.command, &args, false);
             let outcome = match op.command.run {
@@ -301,7 +303,7 @@ impl<'a> Executor<'a> {
             if !matches!(op.command.run, Run::Data(_)) {
                 caller.show_monitors(db, op.command, &args, true);
             }
-            db.access = access;
+            (db.access, reply.may_lend) = (access, true);
             caller.finish(db, op.command, &args);
             outcome
         })
@@ -336,7 +338,7 @@ impl<'a> Executor<'a> {
         let (run_start, start) =
             (end_of(earlier.partition_point(|op| op.run < run)), end_of(earlier.len()));
         if start - run_start > limit {
-            self.output.reply.bytes.truncate(start);
+            self.output.reply.truncate(start);
         }
     }
 }

@@ -3,7 +3,8 @@
 use super::{Batch, OPS_KEPT};
 use crate::base::bytes;
 use crate::keyspace::ShardSet;
-use crate::resp::Reply;
+use crate::resp::{Loan, Reply};
+use std::ops::Range;
 
 /// Replies of this size are handed to their connection in their buffer, if they have it to themselves.
 pub const LARGE_OUTPUT: usize = 32 << 10;
@@ -92,8 +93,29 @@ impl Plan {
 }
 
 impl Batch {
-    /// Appends the replies of a run to `output`. Every run must be taken, in order.
+    /// Appends the replies of a run to `output`. Every run must be taken, in order. If any part has
+    /// loans, use `take_replies_and_loans`, unless the replies are to be dropped.
     pub fn take_replies(&mut self, run: usize, output: &mut Vec<u8>) {
+        self.merge(run, output, |_, _, _| {});
+    }
+
+    pub fn take_replies_and_loans(&mut self, run: usize) -> (Vec<u8>, Vec<Loan>) {
+        let (mut output, mut loans) = (Vec::new(), Vec::new());
+        self.merge(run, &mut output, |reply, range, to| {
+            let moved = |loan: &Loan| Loan { at: to + loan.at - range.start, ..loan.clone() };
+            loans.extend(reply.loans_in(range).iter().map(moved));
+        });
+        (output, loans)
+    }
+
+    /// `on_copy` is told of each range of a reply that is copied, and where in `output` it goes.
+    #[inline(always)]
+    fn merge(
+        &mut self,
+        run: usize,
+        output: &mut Vec<u8>,
+        mut on_copy: impl FnMut(&Reply, &Range<usize>, usize),
+    ) {
         let runs = &self.common.runs;
         let steps =
             run.checked_sub(1).map_or(0, |before| runs[before].end_step)..runs[run].end_step;
@@ -101,13 +123,16 @@ impl Batch {
         for index in steps {
             let Step { last, source, action } = self.plan.steps[index];
             if action == Action::Total {
-                let mut reply = Reply { bytes: std::mem::take(output), resp3: false };
+                let mut reply = Reply { bytes: std::mem::take(output), ..Reply::default() };
                 reply.count(std::mem::take(&mut count));
                 *output = reply.bytes;
                 continue;
             }
             let from = self.output(source);
             let range = self.plan.taken[usize::from(source)]..from.ends[last as usize];
+            if action == Action::Copy {
+                on_copy(&from.reply, &range, output.len());
+            }
             let is_whole = range.len() >= LARGE_OUTPUT && range.len() == from.reply.bytes.len();
             if action == Action::Copy
                 && is_whole

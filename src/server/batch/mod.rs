@@ -106,7 +106,7 @@ struct Output {
 
 impl Output {
     fn clear(&mut self) {
-        self.reply.bytes.clear();
+        self.reply.truncate(0);
         self.reply.bytes.shrink_to(OUTPUT_KEPT);
         self.ends.clear();
         self.ends.shrink_to(OPS_KEPT);
@@ -130,6 +130,12 @@ pub struct Part {
     pub effects: Effects,
     pub pushes: Pushes,
     pub blocked: Vec<Arc<Waiter>>,
+}
+
+impl Part {
+    pub fn has_loans(&self) -> bool {
+        !self.output.reply.loans.is_empty()
+    }
 }
 
 /// The commands that one connection put into a batch at one go.

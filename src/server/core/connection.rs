@@ -59,6 +59,8 @@ pub struct Connection {
     pub gathered_in: u64,
     /// The last turn in which it sent anything, and how many bytes.
     pub received: (u64, usize),
+    /// While this is above zero, it is read straight into its inbox.
+    pub direct_reads_left: u8,
     pub is_runnable: bool,
     pub is_paused: bool,
     /// The peer will send nothing more.
@@ -145,6 +147,7 @@ impl Core<'_> {
             runs: 0,
             gathered_in: 0,
             received: (0, 0),
+            direct_reads_left: 0,
             is_runnable: false,
             is_paused: false,
             has_ended: false,

@@ -8,7 +8,9 @@ use crate::commands::stats::meter;
 use crate::commands::status::Counter;
 use crate::keyspace::{Shard, ShardSet};
 use crate::mesh::{MOST_IN_FLIGHT, Ticket};
+use crate::net::Token;
 use crate::pubsub::Pushes;
+use crate::resp::Loan;
 use crate::server::batch::{Batch, LARGE_OUTPUT, Stage, Work, execute};
 use crate::server::clock::time_of;
 use crate::server::shared::{Delivery, Message};
@@ -246,8 +248,11 @@ impl Core<'_> {
 
     pub(super) fn answer(&mut self, batch: &mut Batch) {
         meter::flush();
-        let mut blocked = Vec::new();
-        batch.for_each_part(|part| blocked.append(&mut part.blocked));
+        let (mut blocked, mut has_loans) = (Vec::new(), false);
+        batch.for_each_part(|part| {
+            blocked.append(&mut part.blocked);
+            has_loans |= part.has_loans();
+        });
         blocked.into_iter().for_each(|waiter| self.begin_wait(waiter));
         if batch.is_sweep {
             self.timers.is_sweeping = false;
@@ -264,6 +269,8 @@ impl Core<'_> {
             connection.session.card.set_last_active(self.time.unix());
             if matches!(connection.gate, Gate::Dropped) {
                 batch.take_replies(index, &mut Vec::new());
+            } else if has_loans {
+                sent += self.send_with_loans(token, batch.take_replies_and_loans(index));
             } else {
                 let output = self.driver.output(token);
                 let before = output.len();
@@ -301,5 +308,25 @@ impl Core<'_> {
         }
         self.has_large_replies = sent > LARGE_OUTPUT * batch.common.runs.len();
         self.status.add(Counter::BytesOut, sent as u64);
+    }
+
+    /// Returns how many of the bytes were not lent. It counts the others itself.
+    #[inline(never)]
+    fn send_with_loans(&mut self, token: Token, (replies, loans): (Vec<u8>, Vec<Loan>)) -> usize {
+        let (copied, mut from) = (replies.len() - loans.len(), 0);
+        for Loan { at, bulk } in loans {
+            if at > from {
+                self.driver.output(token).extend_from_slice(&replies[from..at]);
+            }
+            self.status.add(Counter::BytesOut, bulk.framed().len() as u64);
+            self.driver.lend(token, bulk);
+            from = at + 1;
+        }
+        if replies.len() > from {
+            self.driver.output(token).extend_from_slice(&replies[from..]);
+        }
+        self.note_growth(token);
+        self.enforce_output_limit(token);
+        copied
     }
 }

@@ -35,6 +35,7 @@ impl Core<'_> {
                         if !rest.is_empty() {
                             self.connections[token].inbox.push(rest);
                             self.regulate(token);
+                            self.go_direct_if_long(token);
                         }
                     } else if !connection.session.is_closing {
                         connection.inbox.push(bytes);
@@ -42,11 +43,13 @@ impl Core<'_> {
                             self.route_from_inbox(token);
                         }
                         self.regulate(token);
+                        self.go_direct_if_long(token);
                     }
                     if self.filling.is_full() && self.busy.is_none() {
                         self.dispatch();
                     }
                 }
+                Event::Readable(token) => received += self.read_directly(token),
                 Event::Ended(token) => {
                     self.connections[token].has_ended = true;
                     self.close_if_over(token);

@@ -4,6 +4,7 @@
 mod busy;
 mod connection;
 mod delivery;
+mod direct;
 mod flight;
 mod holders;
 mod intake;

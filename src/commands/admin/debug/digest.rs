@@ -54,6 +54,7 @@ impl Digest {
     fn append_value(&mut self, value: &Value) {
         match value {
             Value::String(bytes) => self.append(bytes),
+            Value::Bulk(bulk) => self.append(bulk),
             Value::List(list) => list.iter().for_each(|element| self.append(element)),
             Value::Set(set) => set.for_each(|member| self.include(member)),
             Value::SortedSet(sorted_set) => {
