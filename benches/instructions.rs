@@ -1,8 +1,8 @@
 //! The regression gate: instructions per command, counted by callgrind in the real server, from
 //! request bytes to reply bytes.
 //!
-//! Work that the server does by the clock adds a little to a count, so a row's figure is its least
-//! over several servers.
+//! The speed of the machine must not matter. So only the core's thread is counted, without the
+//! search for slow commands that follows a slow batch, and a figure is its least over several servers.
 //!
 //! ```text
 //! cargo test --bench instructions                 fails on a rise of more than 3%
@@ -71,8 +71,8 @@ fn send_all(client: &mut Client, request: &str) {
 }
 
 fn build_release() -> &'static str {
-    let build = Command::new(env!("CARGO")).args(["build", "--release", "--workspace"]).status();
-    assert!(build.expect("cargo").success());
+    let arguments = ["build", "--release", "--workspace", "--bin", "minium"];
+    assert!(Command::new(env!("CARGO")).args(arguments).status().expect("cargo").success());
     concat!(env!("CARGO_TARGET_TMPDIR"), "/../release/minium")
 }
 
@@ -82,12 +82,15 @@ type Counts = HashMap<&'static str, f64>;
 type Baseline = HashMap<String, (f64, f64)>;
 
 fn measure(binary: &'static str) -> Counts {
-    // Callgrind writes out its count, and starts again, whenever the server runs ECHO.
+    // Callgrind writes out a thread's count, and starts again, whenever that thread runs ECHO.
     let callgrind = [
         "valgrind",
         "--tool=callgrind",
         "--callgrind-out-file=count",
+        "--separate-threads=yes",
         "--dump-before=*handshake::echo*",
+        "--toggle-collect=*timing::apportion",
+        "--collect-atstart=yes",
     ];
     // Valgrind cannot follow the kernel's writes to an io_uring.
     let flags = ["--shards", "1", "--io-driver", "epoll", "--save", ""];
@@ -104,8 +107,9 @@ fn measure(binary: &'static str) -> Counts {
             send_all(client, request);
             client.call("ECHO done");
         }
-        let dump = std::fs::read_to_string(server.dir().join(format!("count.{}", 2 * index + 2)))
-            .expect("a dump");
+        let pattern = format!("{}/count.{}-*", server.dir().display(), 2 * index + 2);
+        let path = glob::glob(&pattern).expect("a pattern").flatten().next().expect("a dump");
+        let dump = std::fs::read_to_string(path).expect("a readable dump");
         let total =
             dump.lines().find_map(|line| line.strip_prefix("totals: ")?.parse::<f64>().ok());
         (*name, total.expect("a total") / REQUESTS as f64)

@@ -5,10 +5,8 @@ use super::record::{Content, Record, WrongType};
 use super::table::{Detached, Table};
 use super::{Access, Key};
 use crate::base::UnixMs;
-use crate::base::bulk::Bulk;
 use crate::encoding::segmented::Place;
 use crate::value::{Collection, Value};
-use std::sync::Arc;
 
 /// Whoever changes anything through a slot must then call `Db::changed`.
 pub struct Slot<'a> {
@@ -93,18 +91,6 @@ impl<'a> Slot<'a> {
         if deadline.is_some() {
             self.plan_sweep();
         }
-    }
-
-    /// Like `set_string`, for a word of a request. It is not copied if it fills one of `requests`.
-    #[inline(always)]
-    pub fn set_word(&mut self, word: &[u8], deadline: Option<UnixMs>, requests: &[Arc<Vec<u8>>]) {
-        if !requests.is_empty() {
-            std::hint::cold_path();
-            if let Some(bulk) = requests.iter().find_map(|request| Bulk::within(request, word)) {
-                return self.set(Value::Bulk(bulk), deadline);
-            }
-        }
-        self.set_string(word, deadline);
     }
 
     /// Like `set_string`, for a string whose encoding is not `int` even if it spells an integer.

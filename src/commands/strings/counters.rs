@@ -40,8 +40,9 @@ fn decrby(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 fn add(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply, step: i64) -> Outcome {
     let key = args.key(1);
     let mut slot = db.slot(key);
-    let sum =
-        slot.string()?.map_or(Ok(0), Word::integer)?.checked_add(step).ok_or(Error::OVERFLOW)?;
+    let Some(sum) = slot.string()?.map_or(Ok(0), Word::integer)?.checked_add(step) else {
+        return Err(Error::OVERFLOW);
+    };
     let mut digits = itoa::Buffer::new();
     let digits = digits.format(sum).as_bytes();
     slot.set_string(digits, slot.deadline());

@@ -1,10 +1,12 @@
 //! Reading and replacing one whole string: GET, SET and their relatives.
 
 use super::SET;
-use crate::base::{UnixMs, bulk};
+use crate::base::UnixMs;
+use crate::base::bulk::{self, Bulk};
 use crate::commands::prelude::*;
-use crate::keyspace::Record;
+use crate::keyspace::{Record, Slot};
 use crate::value::Value;
+use std::sync::Arc;
 
 pub const COMMANDS: &[Command] = &[
     Command::new("get", 2, "readonly fast @string", get)
@@ -125,9 +127,31 @@ impl<'a> Options<'a> {
 /// Stores a string with no deadline, whatever the key held.
 #[inline(always)]
 pub fn store(db: &mut Db<'_>, key: Key<'_>, string: &[u8]) {
-    let requests = db.long_requests;
-    db.slot(key).set_word(string, None, requests);
+    if string.len() >= *bulk::LENGTHS.start() {
+        return store_long(db, key, string);
+    }
+    db.slot(key).set_string(string, None);
     db.changed(key, SET);
+}
+
+#[cold]
+#[inline(never)]
+fn store_long(db: &mut Db<'_>, key: Key<'_>, string: &[u8]) {
+    let requests = db.long_requests;
+    set_word(&mut db.slot(key), string, None, requests);
+    db.changed(key, SET);
+}
+
+/// Stores a word of a request. It is not copied if it fills one of `requests`.
+#[inline(always)]
+fn set_word(slot: &mut Slot<'_>, word: &[u8], deadline: Option<UnixMs>, requests: &[Arc<Vec<u8>>]) {
+    if word.len() >= *bulk::LENGTHS.start()
+        && let Some(bulk) = Bulk::within_any(requests, word)
+    {
+        std::hint::cold_path();
+        return slot.set(Value::Bulk(bulk), deadline);
+    }
+    slot.set_string(word, deadline);
 }
 
 fn set(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
@@ -153,11 +177,8 @@ fn set_with_options(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outc
     let mut slot = db.slot(key);
     let is_allowed = options.must_exist.is_none_or(|must_exist| must_exist == slot.exists());
     if is_allowed {
-        slot.set_word(
-            args[2],
-            if options.instead_of_expiry { slot.deadline() } else { deadline },
-            requests,
-        );
+        let kept = if options.instead_of_expiry { slot.deadline() } else { deadline };
+        set_word(&mut slot, args[2], kept, requests);
         db.changed(key, SET);
         if deadline.is_some() {
             db.changed(key, Event::EXPIRE);
@@ -189,7 +210,7 @@ fn setex(
 ) -> Outcome {
     let (key, deadline) = (args.key(1), unit.deadline(args[2], db.wall_clock(), command)?);
     let requests = db.long_requests;
-    db.slot(key).set_word(args[3], Some(deadline), requests);
+    set_word(&mut db.slot(key), args[3], Some(deadline), requests);
     db.changed(key, SET);
     db.changed(key, Event::EXPIRE);
     reply.ok();

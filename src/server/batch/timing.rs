@@ -41,6 +41,7 @@ impl Batch {
 /// Offers the commands of a run that took long to the slow log. Quick commands are slow mostly
 /// when their values are large, so each is charged by its bytes. `ends` is where each reply ends.
 #[cold]
+#[inline(never)]
 pub fn apportion(nanos: u64, ops: &[Op], ends: &[usize], common: &Common, status: &Status) {
     spikes::note("fast-command", Duration::from_nanos(nanos));
     let is_split = |op: &Op| matches!(op.command.route, Route::Split { .. });
