@@ -32,13 +32,8 @@ impl Bulk {
         })
     }
 
-    /// Shares the buffer that `string` lies in, if it is properly framed and little else is there.
-    #[inline(never)]
-    pub fn within_any(buffers: &[Arc<Vec<u8>>], string: &[u8]) -> Option<Self> {
-        buffers.iter().find_map(|buffer| Self::within(buffer, string))
-    }
-
-    fn within(buffer: &Arc<Vec<u8>>, string: &[u8]) -> Option<Self> {
+    /// Shares `buffer`, if `string` lies in it, properly framed, and little else does.
+    pub fn within(buffer: &Arc<Vec<u8>>, string: &[u8]) -> Option<Self> {
         let (start, len) = (buffer.element_offset(string.first()?)?, string.len());
         let is_fit = LENGTHS.contains(&len)
             && buffer.capacity() <= len + len / 32

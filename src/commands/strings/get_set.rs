@@ -138,20 +138,26 @@ pub fn store(db: &mut Db<'_>, key: Key<'_>, string: &[u8]) {
 #[inline(never)]
 fn store_long(db: &mut Db<'_>, key: Key<'_>, string: &[u8]) {
     let requests = db.long_requests;
-    set_word(&mut db.slot(key), string, None, requests);
+    set_long(db.slot(key), string, None, requests);
     db.changed(key, SET);
 }
 
-/// Stores a word of a request. It is not copied if it fills one of `requests`.
 #[inline(always)]
-fn set_word(slot: &mut Slot<'_>, word: &[u8], deadline: Option<UnixMs>, requests: &[Arc<Vec<u8>>]) {
-    if word.len() >= *bulk::LENGTHS.start()
-        && let Some(bulk) = Bulk::within_any(requests, word)
-    {
-        std::hint::cold_path();
-        return slot.set(Value::Bulk(bulk), deadline);
+fn set_word(mut slot: Slot<'_>, word: &[u8], deadline: Option<UnixMs>, requests: &[Arc<Vec<u8>>]) {
+    if word.len() >= *bulk::LENGTHS.start() {
+        return set_long(slot, word, deadline, requests);
     }
     slot.set_string(word, deadline);
+}
+
+/// The word is not copied if it fills one of `requests`.
+#[cold]
+#[inline(never)]
+fn set_long(mut slot: Slot<'_>, word: &[u8], deadline: Option<UnixMs>, requests: &[Arc<Vec<u8>>]) {
+    match requests.iter().find_map(|request| Bulk::within(request, word)) {
+        Some(bulk) => slot.set(Value::Bulk(bulk), deadline),
+        None => slot.set_string(word, deadline),
+    }
 }
 
 fn set(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
@@ -174,11 +180,11 @@ fn set_with_options(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outc
         reply.bulk_or_null(db.string(key)?);
     }
     let requests = db.long_requests;
-    let mut slot = db.slot(key);
+    let slot = db.slot(key);
     let is_allowed = options.must_exist.is_none_or(|must_exist| must_exist == slot.exists());
     if is_allowed {
         let kept = if options.instead_of_expiry { slot.deadline() } else { deadline };
-        set_word(&mut slot, args[2], kept, requests);
+        set_word(slot, args[2], kept, requests);
         db.changed(key, SET);
         if deadline.is_some() {
             db.changed(key, Event::EXPIRE);
@@ -210,7 +216,7 @@ fn setex(
 ) -> Outcome {
     let (key, deadline) = (args.key(1), unit.deadline(args[2], db.wall_clock(), command)?);
     let requests = db.long_requests;
-    set_word(&mut db.slot(key), args[3], Some(deadline), requests);
+    set_word(db.slot(key), args[3], Some(deadline), requests);
     db.changed(key, SET);
     db.changed(key, Event::EXPIRE);
     reply.ok();
