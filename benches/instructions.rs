@@ -71,8 +71,15 @@ fn send_all(client: &mut Client, request: &str) {
 }
 
 fn build_release() -> &'static str {
-    let arguments = ["build", "--release", "--workspace", "--bin", "minium"];
-    assert!(Command::new(env!("CARGO")).args(arguments).status().expect("cargo").success());
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--release", "--workspace", "--bin", "minium"]);
+    // ring watches the variables that Cargo set for this program, and would be built again.
+    for (name, _) in std::env::vars() {
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
+    assert!(cargo.status().expect("cargo").success());
     concat!(env!("CARGO_TARGET_TMPDIR"), "/../release/minium")
 }
 
