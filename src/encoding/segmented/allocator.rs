@@ -10,8 +10,8 @@ const fn block_size(element: usize) -> usize {
     SEGMENT_BUCKETS * (element + 1) + 64
 }
 
-const BLOCKS: [usize; 2] = [block_size(6), block_size(8)];
-static POOLS: [Pool; 2] = [Pool::new(BLOCKS[0]), Pool::new(BLOCKS[1])];
+const BLOCKS: [usize; 3] = [block_size(4), block_size(6), block_size(8)];
+static POOLS: [Pool; 3] = [Pool::new(BLOCKS[0]), Pool::new(BLOCKS[1]), Pool::new(BLOCKS[2])];
 
 #[derive(Clone, Copy, Default)]
 pub struct SegmentAllocator;

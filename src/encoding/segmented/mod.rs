@@ -14,7 +14,7 @@
 //! never changes, so a position is a scan cursor that survives both.
 //!
 //! The table does not know how to hash its elements: calls that may move them take a `hasher`.
-//! It is tuned for elements of six or eight bytes.
+//! It is tuned for elements of four, six or eight bytes.
 
 mod allocator;
 mod walk;

@@ -14,6 +14,8 @@ use std::ops::Range;
 const SPARSE: usize = SLOTS / 3;
 /// A merged node keeps some room, so that it does not split again at once.
 const MOST_MERGED: usize = SLOTS * 3 / 4;
+/// A full node passes members to a neighbour with no more than this, instead of splitting.
+const MOST_TO_SHARE: usize = SLOTS - 8;
 
 #[derive(Clone)]
 pub struct Lanes {
@@ -182,12 +184,11 @@ impl Lanes {
         roster.set_node(member, id);
         if node.len() == SLOTS {
             // Scores that only rise or only fall, such as times, leave full nodes behind them.
-            let kept = match slot {
-                0 if node.prev == NONE => 1,
-                _ if slot == SLOTS - 1 && node.next == NONE => slot,
-                _ => SLOTS / 2,
-            };
-            self.split(id, kept, roster);
+            match slot {
+                0 if node.prev == NONE => self.split(id, 1, roster),
+                _ if slot == SLOTS - 1 && node.next == NONE => self.split(id, slot, roster),
+                _ => self.relieve(id, roster),
+            }
         }
     }
 
@@ -218,6 +219,37 @@ impl Lanes {
         if node.len() <= SPARSE && self.height > 0 {
             self.mend(cursor.node, roster);
         }
+    }
+
+    /// Evens out a full node of the lowest lane with its emptier neighbour, or else splits it.
+    /// Splitting alone would leave a third of all slots empty.
+    #[cold]
+    fn relieve(&mut self, id: NodeId, roster: &mut Roster) {
+        if id == self.top {
+            return self.split(id, SLOTS / 2, roster);
+        }
+        let above = self.nodes[id].above;
+        let node = &self.nodes[above];
+        let (slot, spans) = (node.slot_of(id), node.spans());
+        let roomiest = [slot.wrapping_sub(1), slot + 1]
+            .into_iter()
+            .filter(|&other| other < node.len() && spans[other] as usize <= MOST_TO_SHARE)
+            .min_by_key(|&other| spans[other]);
+        let Some(other) = roomiest else { return self.split(id, SLOTS / 2, roster) };
+        let (first, second) = (slot.min(other), slot.max(other));
+        let (total, ids) = (spans[first] + spans[second], [node.links[first], node.links[second]]);
+        let [left, right] = self.nodes.pair_mut(ids);
+        let (old_len, len) = (left.len(), total as usize / 2);
+        left.share_with(right, len);
+        let moved =
+            if id == ids[0] { &right.links[..old_len - len] } else { &left.links[old_len..len] };
+        for &member in moved {
+            roster.set_node(member, if id == ids[0] { ids[1] } else { ids[0] });
+        }
+        let score = right.scores[0];
+        let node = &mut self.nodes[above];
+        node.scores[second] = score;
+        node.spans_mut()[first..=second].copy_from_slice(&[total / 2, total - total / 2]);
     }
 
     /// Moves all but the first `kept` slots to a new node, and promotes that to the lane above.

@@ -7,7 +7,7 @@
 //!                     ^
 //! roster   #0 [ node | "ann" ]  #1 [ node | "bob" ] ...  24 bytes each, short names inline
 //!                     ^
-//! index    [ hash | id ] ...                             a segmented table
+//! index    [ id ] ...                                    a segmented table
 //! ```
 //!
 //! The list is unrolled: a node holds up to 61 scores side by side, so a search reads a few runs of
@@ -35,39 +35,19 @@ use std::ops::Range;
 /// Scores are never NaN.
 #[derive(Default)]
 pub struct Skiplist {
-    index: Segmented<Indexed>,
+    index: Segmented<MemberId>,
     roster: Roster,
     lanes: Lanes,
 }
 
-/// It keeps its hash, so that the index can split a segment without reading any name.
-#[derive(Clone, Copy)]
-struct Indexed {
-    short_hash: u32,
-    id: MemberId,
-}
-
-impl Indexed {
-    #[inline(always)]
-    fn hash(&self) -> u64 {
-        widen(self.short_hash)
-    }
-}
-
 #[inline(always)]
-fn short_hash(member: &[u8]) -> u32 {
-    hash(member) as u32
-}
-
-/// Spreads a short hash over all the bits that the index uses.
-#[inline(always)]
-fn widen(short_hash: u32) -> u64 {
-    u64::from(short_hash).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+fn hasher(roster: &Roster) -> impl Fn(&MemberId) -> u64 {
+    |&id| hash(roster.name(id))
 }
 
 impl Clone for Skiplist {
     fn clone(&self) -> Self {
-        let index = self.index.clone_with(|&indexed| indexed, Indexed::hash);
+        let index = self.index.clone_with(|&id| id, hasher(&self.roster));
         Self { index, roster: self.roster.clone(), lanes: self.lanes.clone() }
     }
 }
@@ -104,51 +84,50 @@ impl Skiplist {
     /// Starts loading the index in round 0, and the member that it points to in round 1.
     #[inline]
     pub fn prefetch(&self, member: &[u8], round: u8) {
-        let hash = widen(short_hash(member));
+        let hash = hash(member);
         if round == 0 {
             self.index.prefetch(hash);
-        } else if let Some(indexed) = self.index.likely(hash) {
-            self.roster.prefetch(indexed.id);
+        } else if let Some(&id) = self.index.likely(hash) {
+            self.roster.prefetch(id);
         }
     }
 
     #[inline(always)]
-    fn find(&self, member: &[u8], short_hash: u32) -> Option<Cursor> {
-        let is_match = |indexed: &Indexed| bytes::equal(self.roster.name(indexed.id), member);
-        let indexed = self.index.find(widen(short_hash), is_match)?;
-        Some(self.lanes.cursor_of(indexed.id, &self.roster))
+    fn find(&self, member: &[u8], hash: u64) -> Option<Cursor> {
+        let &id = self.index.find(hash, |&id| bytes::equal(self.roster.name(id), member))?;
+        Some(self.lanes.cursor_of(id, &self.roster))
     }
 
     #[inline]
     pub fn score(&self, member: &[u8]) -> Option<f64> {
-        self.find(member, short_hash(member)).map(|cursor| self.lanes.entry(cursor).1)
+        self.find(member, hash(member)).map(|cursor| self.lanes.entry(cursor).1)
     }
 
     /// How many members come before this one, and its score.
     #[inline]
     pub fn rank(&self, member: &[u8]) -> Option<(usize, f64)> {
-        let cursor = self.find(member, short_hash(member))?;
+        let cursor = self.find(member, hash(member))?;
         Some((self.lanes.rank(cursor), self.lanes.entry(cursor).1))
     }
 
     /// Shows `decide` the member's score, if it has one, and stores the score that it returns.
     #[inline]
     pub fn update(&mut self, member: &[u8], decide: impl FnOnce(Option<f64>) -> Option<f64>) {
-        let short_hash = short_hash(member);
-        let found = self.find(member, short_hash);
+        let hash = hash(member);
+        let found = self.find(member, hash);
         match (found, decide(found.map(|cursor| self.lanes.entry(cursor).1))) {
             (_, None) => {}
             (Some(cursor), Some(score)) => self.lanes.rescore(cursor, score, &mut self.roster),
             (None, Some(score)) => {
                 let id = self.roster.push(member);
-                self.index.insert(widen(short_hash), Indexed { short_hash, id }, Indexed::hash);
+                self.index.insert(hash, id, hasher(&self.roster));
                 self.lanes.insert(id, score, &mut self.roster);
             }
         }
     }
 
     pub fn remove(&mut self, member: &[u8]) -> bool {
-        self.find(member, short_hash(member)).map(|cursor| self.remove_at(cursor)).is_some()
+        self.find(member, hash(member)).map(|cursor| self.remove_at(cursor)).is_some()
     }
 
     pub fn remove_range(&mut self, ranks: Range<usize>) {
@@ -161,17 +140,18 @@ impl Skiplist {
     fn remove_at(&mut self, cursor: Cursor) {
         let (id, last) = (self.lanes.entry(cursor).0, self.len() as MemberId - 1);
         self.lanes.remove(cursor, &mut self.roster);
-        self.index.remove(self.place_of(id), Indexed::hash);
+        self.index.remove(self.place_of(id), hasher(&self.roster));
         if id != last {
-            self.index.at_mut(self.place_of(last)).id = id;
+            *self.index.at_mut(self.place_of(last)) = id;
             self.lanes.set_id(self.lanes.cursor_of(last, &self.roster), id);
         }
         self.roster.swap_remove(id);
     }
 
     fn place_of(&self, id: MemberId) -> Place {
-        let hash = widen(short_hash(self.roster.name(id)));
-        self.index.locate(hash, |indexed| indexed.id == id).expect("an indexed member")
+        self.index
+            .locate(hash(self.roster.name(id)), |&other| other == id)
+            .expect("an indexed member")
     }
 
     /// How many members have a score that `is_before` holds for. It must hold for a prefix.
@@ -196,7 +176,7 @@ impl Skiplist {
 
     /// Visits about `count` members from `cursor` on, and returns the next cursor, or 0 at the end.
     pub fn scan(&self, cursor: u32, count: usize, mut visit: impl FnMut(&[u8], f64)) -> u32 {
-        self.index.scan(cursor, count, Indexed::hash, |&Indexed { id, .. }| {
+        self.index.scan(cursor, count, hasher(&self.roster), |&id| {
             visit(self.roster.name(id), self.lanes.entry(self.lanes.cursor_of(id, &self.roster)).1)
         })
     }

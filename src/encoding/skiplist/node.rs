@@ -16,7 +16,7 @@ use std::ops::{Index, IndexMut};
 pub type NodeId = u32;
 
 pub const NONE: u32 = u32::MAX;
-/// A node that fills its last slot is split at once.
+/// A node that fills its last slot is relieved at once.
 pub const SLOTS: usize = 62;
 
 type Spans = [u32; SLOTS];
@@ -130,6 +130,33 @@ impl Node {
         source.links[from].fill(NONE);
         (self.len, source.len) = (to.end as u32, start as u32);
     }
+
+    /// Moves slots between neighbours in the lowest lane, so that this, the left one, has `len`.
+    pub fn share_with(&mut self, right: &mut Node, len: usize) {
+        let lens = (self.len(), right.len());
+        move_boundary((&mut self.links, &mut right.links), lens, len);
+        move_boundary((&mut self.scores, &mut right.scores), lens, len);
+        let rest = lens.0 + lens.1 - len;
+        self.links[len..].fill(NONE);
+        right.links[rest..].fill(NONE);
+        (self.len, right.len) = (len as u32, rest as u32);
+    }
+}
+
+/// `lens` says how much of each array is in use, and `len` how much of the left one will be.
+fn move_boundary<T: Copy>(
+    (left, right): (&mut [T; SLOTS], &mut [T; SLOTS]),
+    (left_len, right_len): (usize, usize),
+    len: usize,
+) {
+    let moved = len.abs_diff(left_len);
+    if len < left_len {
+        right.copy_within(..right_len, moved);
+        right[..moved].copy_from_slice(&left[len..left_len]);
+    } else {
+        left[left_len..len].copy_from_slice(&right[..moved]);
+        right.copy_within(moved..right_len, 0);
+    }
 }
 
 /// Numbers take half the room of pointers, in nodes and in members.
@@ -164,6 +191,11 @@ impl Nodes {
         });
         self.table[id as usize] = Some(node);
         id
+    }
+
+    pub fn pair_mut(&mut self, ids: [NodeId; 2]) -> [&mut Node; 2] {
+        let pair = self.table.get_disjoint_mut(ids.map(|id| id as usize)).expect("two nodes");
+        pair.map(|node| node.as_deref_mut().expect("a live node"))
     }
 
     pub fn take(&mut self, id: NodeId) -> Box<Node> {

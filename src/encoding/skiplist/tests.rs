@@ -108,6 +108,14 @@ fn a_queue_keeps_its_order_and_its_nodes_full_in_either_direction() {
 }
 
 #[test]
+fn random_scores_fill_three_quarters_of_the_slots() {
+    let (rng, mut pair) = (&mut seeded(), Pair::default());
+    (0..20_000).for_each(|number| pair.set(name(number), rng.i32(..)));
+    pair.check(rng);
+    assert!(pair.list.lanes.node_count() * super::node::SLOTS * 3 / 4 < 20_000);
+}
+
+#[test]
 fn a_scan_visits_each_member_that_stays_while_others_come_and_go() {
     let rng = &mut seeded();
     let mut pair = Pair::default();
