@@ -11,9 +11,10 @@
 //!
 //! `shape` holds the string's length in 11 bits, and flags. A longer string is `LONG`: its length is
 //! in units of 8 bytes, and its last byte says how many are padding. A `Value` is aligned to 8, and
-//! so is the size. A GET compares the key, checks the deadline and copies the string, and one
-//! prefetch covers all three. Keys that never expire pay nothing for a deadline; the price is
-//! that a record moves when it gains or loses one.
+//! its length includes the gap before it, so its record's size is a multiple of 8 too. A GET compares
+//! the key, checks the deadline and copies the string, and one prefetch covers all three. Keys that
+//! never expire pay nothing for a deadline; the price is that a record moves when it gains or
+//! loses one.
 //!
 //! The table holds a `Record`, which is the address with a 16-bit `mark` above it.
 //!
@@ -75,11 +76,11 @@ fn content_len(shape: u16) -> usize {
 #[inline(always)]
 fn size_for(key_end: usize, shape: u16) -> usize {
     let content = content_len(shape);
-    (key_end + content).next_multiple_of(8) + if shape & EXPIRES == 0 { 0 } else { 8 }
+    (key_end + content).next_multiple_of(slab::STEP) + if shape & EXPIRES == 0 { 0 } else { 8 }
 }
 
 #[inline(always)]
-fn shape_for(content: &Content<'_>, deadline: Option<UnixMs>) -> u16 {
+fn shape_for(key_end: usize, content: &Content<'_>, deadline: Option<UnixMs>) -> u16 {
     let shape = match content {
         Content::Packed { bytes, is_text } if bytes.len() <= LONGEST_SHORT => {
             bytes.len() as u16 | if *is_text { TEXT } else { 0 }
@@ -88,7 +89,9 @@ fn shape_for(content: &Content<'_>, deadline: Option<UnixMs>) -> u16 {
             assert!(bytes.len() <= LONGEST_PACKED);
             (bytes.len() / 8 + 1) as u16 | LONG
         }
-        Content::Value(_) => size_of::<Value>() as u16 | HOLDS_VALUE,
+        Content::Value(_) => {
+            (key_end.next_multiple_of(8) - key_end + size_of::<Value>()) as u16 | HOLDS_VALUE
+        }
     };
     shape | if deadline.is_some() { EXPIRES } else { 0 }
 }
@@ -104,7 +107,8 @@ impl Record {
     ) -> Self {
         let is_long = key.len() >= usize::from(LONG_KEY);
         let key_start = if is_long { HEADER + 8 } else { HEADER };
-        let (key_end, shape) = (key_start + key.len(), shape_for(&content, deadline));
+        let key_end = key_start + key.len();
+        let shape = shape_for(key_end, &content, deadline);
         let start = slab.allocate(size_for(key_end, shape));
         assert!(start.addr().get() >> ADDRESS_BITS == 0);
         let mut record = Self(start);
@@ -132,7 +136,8 @@ impl Record {
         deadline: Option<UnixMs>,
     ) {
         let start = self.start();
-        // SAFETY: by the contract, every write is inside the allocation, which is aligned to 8.
+        // SAFETY: by the contract, every write is inside the allocation, which is aligned for its
+        // content.
         unsafe {
             start.cast::<u16>().write(shape);
             match content {
@@ -148,7 +153,7 @@ impl Record {
                 }
             }
             if let Some(deadline) = deadline {
-                start.add(size_for(key_end, shape) - 8).cast::<UnixMs>().write(deadline);
+                start.add(size_for(key_end, shape) - 8).cast::<UnixMs>().write_unaligned(deadline);
             }
         }
     }
@@ -162,8 +167,8 @@ impl Record {
         deadline: Option<UnixMs>,
     ) -> bool {
         let content = Content::Packed { bytes, is_text };
-        let (key_end, old, new) =
-            (self.key_range().end, self.shape(), shape_for(&content, deadline));
+        let key_end = self.key_range().end;
+        let (old, new) = (self.shape(), shape_for(key_end, &content, deadline));
         let fits = old & HOLDS_VALUE == 0 && size_for(key_end, old) == size_for(key_end, new);
         if fits {
             // SAFETY: the size was just checked, and there is no `Value` to drop.
@@ -177,7 +182,7 @@ impl Record {
         let expires = self.shape() & EXPIRES != 0;
         if expires {
             // SAFETY: a record that expires ends with its deadline.
-            unsafe { self.start().add(self.size() - 8).cast::<UnixMs>().write(deadline) };
+            unsafe { self.start().add(self.size() - 8).cast::<UnixMs>().write_unaligned(deadline) };
         }
         expires
     }
@@ -256,7 +261,8 @@ impl Record {
     #[inline(always)]
     pub fn deadline(&self) -> Option<UnixMs> {
         // SAFETY: a record that expires ends with its deadline.
-        let read = || unsafe { self.start().add(self.size() - 8).cast::<UnixMs>().read() };
+        let read =
+            || unsafe { self.start().add(self.size() - 8).cast::<UnixMs>().read_unaligned() };
         (self.shape() & EXPIRES != 0).then(read)
     }
 

@@ -57,7 +57,7 @@ impl Slab {
             let mut free = (*page).free;
             while !free.is_null() {
                 is_free[(free.addr() - first.addr()) / size] = true;
-                free = free.cast::<*mut u8>().read();
+                free = free.cast::<*mut u8>().read_unaligned();
             }
             let records = ((*page).unused_from - FIRST_RECORD) / size;
             for index in (0..records).filter(|&index| !is_free[index]) {
@@ -78,13 +78,15 @@ mod tests {
     #[test]
     fn compaction_keeps_every_record_and_leaves_less_than_a_page_of_each_size() {
         let mut random = fastrand::Rng::with_seed(7);
-        let (sizes, mut slab) = ([8, 64, 512, 520, 1800, 2728, LARGEST], Slab::default());
+        let (sizes, mut slab) =
+            ([8, 12, 64, 124, 132, 512, 516, 1800, 2728, LARGEST], Slab::default());
         let mut records = std::collections::HashMap::new();
         for number in 0..10_000u64 {
             let size = sizes[random.usize(..sizes.len())];
             let record = slab.allocate(size);
+            assert!(record.addr().get().is_multiple_of(1 << size.trailing_zeros().min(3)));
             // SAFETY: the record has `size` bytes.
-            unsafe { record.add(size - 8).cast().write(number) };
+            unsafe { record.add(size - 8).cast().write_unaligned(number) };
             records.insert(record, (size, number));
         }
         for (record, (size, _)) in records.extract_if(|_, _| random.u8(..8) != 0) {
@@ -103,7 +105,7 @@ mod tests {
         for (record, (size, number)) in records {
             // SAFETY: the record is live, and has `size` bytes.
             unsafe {
-                assert_eq!(record.add(size - 8).cast::<u64>().read(), number);
+                assert_eq!(record.add(size - 8).cast::<u64>().read_unaligned(), number);
                 slab.free(record, size);
             }
         }

@@ -18,10 +18,12 @@ mod classes;
 mod compact;
 
 use crate::base::{blocks::Pool, memory};
-use classes::{FIRST_RECORD, LARGE_PAGE, LARGEST, LARGEST_EXACT, SMALL_PAGE};
+use classes::{FIRST_RECORD, LARGE_PAGE, LARGEST, LARGEST_EXACT, SMALL_PAGE, SMALLEST};
 use classes::{class_of, page_for, size_of_class};
 use std::alloc::{self, Layout};
 use std::ptr::{self, NonNull};
+
+pub use classes::STEP;
 
 static SMALL_PAGES: Pool = Pool::new(SMALL_PAGE);
 static LARGE_PAGES: Pool = Pool::new(LARGE_PAGE);
@@ -81,10 +83,11 @@ impl Slab {
         self.page_bytes - self.live_bytes
     }
 
-    /// Returns uninitialised memory, aligned to 8. `size` is a positive multiple of 8.
+    /// Returns uninitialised memory. `size` is a multiple of `STEP`, and so is the address. If it is
+    /// a multiple of 8, so is the address.
     #[inline]
     pub fn allocate(&mut self, size: usize) -> NonNull<u8> {
-        assert!(size > 0 && size.is_multiple_of(8));
+        assert!(size >= SMALLEST && size.is_multiple_of(STEP));
         if size > LARGEST_EXACT {
             return self.allocate_large(size);
         }
@@ -124,7 +127,7 @@ impl Slab {
                 record = page.cast::<u8>().add((*page).unused_from);
                 (*page).unused_from += size;
             } else {
-                (*page).free = record.cast::<*mut u8>().read();
+                (*page).free = record.cast::<*mut u8>().read_unaligned();
             }
             (*page).live += 1;
             if (*page).is_full(size) {
@@ -173,7 +176,7 @@ impl Slab {
             if (*page).is_full(size) {
                 self.link(page, class);
             }
-            record.cast::<*mut u8>().write((*page).free);
+            record.cast::<*mut u8>().write_unaligned((*page).free);
             (*page).free = record;
             (*page).live -= 1;
             if (*page).live == 0 && !((*page).previous.is_null() && (*page).next.is_null()) {
