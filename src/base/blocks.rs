@@ -63,6 +63,12 @@ pub fn trim(mut rest: impl FnMut()) {
     ALARM_AT.store(WARM_BYTES.load(Relaxed) + TOO_WARM, Relaxed);
 }
 
+/// A pool's last huge page is resident as a whole. This leaves its unused blocks to `trim`.
+pub fn free_unused_ends() {
+    let pools = POOLS.lock().unwrap().clone();
+    pools.into_iter().for_each(Pool::free_unused_end);
+}
+
 /// The bytes that are free, and yet to be trimmed.
 pub fn warm_bytes() -> usize {
     WARM_BYTES.load(Relaxed)
@@ -107,13 +113,27 @@ impl Pool {
     fn take_cold(&self, stock: &mut Stock) -> Option<usize> {
         let block = stock.cold.pop_first()?;
         let region = region_of(block);
-        let is_small =
-            (region.start..region.start + self.small_pages).contains(&stock.untouched.start);
+        let is_small = self.is_early_in(&region, stock.untouched.start);
         if stock.cold.range(region.clone()).next().is_none() {
             let from = region.start + if is_small { self.small_pages } else { 0 };
             advise(from..region.end, libc::MADV_HUGEPAGE);
         }
         Some(block)
+    }
+
+    fn is_early_in(&self, region: &Range<usize>, address: usize) -> bool {
+        (region.start..region.start + self.small_pages).contains(&address)
+    }
+
+    fn free_unused_end(&self) {
+        let stock = &mut *self.stock.lock().unwrap();
+        let start = stock.untouched.start;
+        if !self.is_early_in(&region_of(start), start) {
+            let count = (start.next_multiple_of(HUGE_PAGE) - start) / self.block_size;
+            stock.untouched.start += count * self.block_size;
+            stock.warm.extend((start..stock.untouched.start).step_by(self.block_size));
+            WARM_BYTES.fetch_add(count * self.block_size, Relaxed);
+        }
     }
 
     /// # Safety
@@ -180,4 +200,32 @@ fn map_region() -> usize {
         libc::munmap(mapped.byte_add(before + REGION), REGION - before);
     }
     mapped.addr() + before
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn resident_bytes(range: Range<usize>) -> usize {
+        let page = rustix::param::page_size();
+        let mut pages = vec![0; range.len() / page];
+        // SAFETY: `pages` has a byte for each page of the range.
+        let result = unsafe { libc::mincore(range.start as _, range.len(), pages.as_mut_ptr()) };
+        assert_eq!(result, 0);
+        pages.iter().filter(|&&state| state & 1 != 0).count() * page
+    }
+
+    #[test]
+    fn the_unused_end_of_a_huge_page_is_handed_back_and_then_used_in_order() {
+        const BLOCK: usize = 64 << 10;
+        static POOL: Pool = Pool::starting_on_small_pages(BLOCK, 0);
+        let first = POOL.take();
+        // SAFETY: the whole huge page is mapped, and is this test's alone.
+        unsafe { first.write_bytes(1, HUGE_PAGE) };
+        POOL.free_unused_end();
+        while POOL.trim() > 0 {}
+        let start = first.addr().get();
+        assert_eq!(resident_bytes(start..start + HUGE_PAGE), BLOCK + KEPT_WARM);
+        assert!((1..100).all(|index| POOL.take().addr().get() == start + index * BLOCK));
+    }
 }

@@ -72,6 +72,9 @@ impl Housekeeper {
         } else {
             self.busy_ticks.saturating_sub(1)
         };
+        if self.busy_ticks == 1 {
+            blocks::free_unused_ends();
+        }
         // Cores watch what they allocate themselves, but other threads allocate too.
         if eviction::assess(&config) == Standing::Behind {
             self.shared.mesh.ring(0);
