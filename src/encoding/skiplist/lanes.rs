@@ -9,6 +9,7 @@
 use super::node::{NONE, Node, NodeId, Nodes, SLOTS};
 use super::roster::{MemberId, Roster};
 use std::ops::Range;
+use std::slice::SliceIndex;
 
 /// A node this small looks for a neighbour to merge with.
 const SPARSE: usize = SLOTS / 3;
@@ -241,12 +242,12 @@ impl Lanes {
         let [left, right] = self.nodes.pair_mut(ids);
         let (old_len, len) = (left.len(), total as usize / 2);
         left.share_with(right, len);
-        let moved =
-            if id == ids[0] { &right.links[..old_len - len] } else { &left.links[old_len..len] };
-        for &member in moved {
-            roster.set_node(member, if id == ids[0] { ids[1] } else { ids[0] });
-        }
         let score = right.scores[0];
+        if len < old_len {
+            self.adopt(ids[1], ..old_len - len, roster);
+        } else {
+            self.adopt(ids[0], old_len.., roster);
+        }
         let node = &mut self.nodes[above];
         node.scores[second] = score;
         node.spans_mut()[first..=second].copy_from_slice(&[total / 2, total - total / 2]);
@@ -271,7 +272,7 @@ impl Lanes {
         let right = self.nodes.add(right);
         self.join(id, right);
         self.join(right, next);
-        self.adopt(right, 0, roster);
+        self.adopt(right, .., roster);
 
         let node = &mut self.nodes[above];
         let slot = node.slot_of(id);
@@ -307,7 +308,7 @@ impl Lanes {
             let left = &mut self.nodes[gone.prev];
             let start = left.len();
             left.take_tail(&mut gone, 0);
-            self.adopt(gone.prev, start, roster);
+            self.adopt(gone.prev, start.., roster);
             let spans = self.nodes[above].spans_mut();
             spans[gone_slot - 1] += spans[gone_slot];
         }
@@ -328,7 +329,7 @@ impl Lanes {
         if self.height == 0 {
             // Starting afresh frees the table of nodes, which is as long as it ever was.
             *self = Self::of_one(self.nodes.take(self.top));
-            self.adopt(self.top, 0, roster);
+            self.adopt(self.top, .., roster);
         }
     }
 
@@ -341,11 +342,16 @@ impl Lanes {
         }
     }
 
-    /// Tells the members or nodes in the slots from `start` on that they are now under `id`.
-    fn adopt(&mut self, id: NodeId, start: usize, roster: &mut Roster) {
+    /// Tells the members or nodes in `slots` that they are now under `id`.
+    fn adopt(
+        &mut self,
+        id: NodeId,
+        slots: impl SliceIndex<[u32], Output = [u32]>,
+        roster: &mut Roster,
+    ) {
         let node = &self.nodes[id];
         let (links, len, is_lowest) = (node.links, node.len(), node.is_lowest());
-        for &link in &links[start..len] {
+        for &link in &links[..len][slots] {
             if is_lowest { roster.set_node(link, id) } else { self.nodes[link].above = id }
         }
     }
