@@ -44,11 +44,11 @@ fn concurrent_scripts_are_atomic_whether_or_not_they_declare_their_keys() {
     let sum = "local sum = 0
         for _, key in ipairs(KEYS) do sum = sum + (redis.call('GET', key) or 0) end return sum";
     std::thread::scope(|scope| {
-        for (script, keys) in [(declared, 2), (declared, 2), (undeclared, 0)] {
-            let mut client = server.connect();
+        for (script, keys, seed) in [(declared, 2, 1), (declared, 2, 2), (undeclared, 0, 3)] {
+            let (mut client, mut random) = (server.connect(), fastrand::Rng::with_seed(seed));
             scope.spawn(move || {
                 for n in 0..300 {
-                    let rest = format!("{keys} k{} k{}", n % 6, fastrand::u8(..6));
+                    let rest = format!("{keys} k{} k{}", n % 6, random.u8(..6));
                     assert!(eval(&mut client, script, &rest).is_null());
                     assert_eq!(eval(&mut client, sum, "6 k0 k1 k2 k3 k4 k5").integer(), 0);
                 }

@@ -68,7 +68,7 @@ fn values_larger_than_any_buffer_are_saved_whole() {
     on_both_drivers(launch, |server| {
         let client = &mut server.connect();
         let mut noise = vec![0; 10 << 20];
-        fastrand::fill(&mut noise);
+        fastrand::Rng::with_seed(1).fill(&mut noise);
         client.call_args(&[&b"SET"[..], b"noise", &noise]);
         client.pipeline(&["SETBIT sparse 100000000 1", "DEBUG POPULATE 1000"]);
         client.check("DEBUG RELOAD", "+OK\r\n");

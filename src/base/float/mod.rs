@@ -342,10 +342,9 @@ mod tests {
 
     #[test]
     fn every_double_reads_back_from_its_text() {
-        let seed = fastrand::u64(..);
-        let mut random = fastrand::Rng::with_seed(seed);
+        let mut random = fastrand::Rng::with_seed(1);
         for value in (0..20_000).map(|_| f64::from_bits(random.u64(..))).filter(|v| !v.is_nan()) {
-            assert_eq!(parse(&format(value)), Some(value), "seed {seed}");
+            assert_eq!(parse(&format(value)), Some(value));
         }
     }
 

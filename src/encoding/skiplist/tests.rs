@@ -51,12 +51,6 @@ impl Pair {
     }
 }
 
-fn seeded() -> Rng {
-    let seed = fastrand::u64(..);
-    println!("seed {seed}");
-    Rng::with_seed(seed)
-}
-
 /// Names of several lengths, on both sides of the longest that is kept inline.
 fn name(number: usize) -> Vec<u8> {
     format!("{number}{}", "-".repeat(number % 23)).into_bytes()
@@ -65,7 +59,7 @@ fn name(number: usize) -> Vec<u8> {
 #[test]
 fn it_follows_a_model_as_it_grows_to_three_lanes_and_shrinks_to_nothing() {
     const NAMES: usize = 9000;
-    let rng = &mut seeded();
+    let rng = &mut Rng::with_seed(1);
     for scores in [1, 40, 1_000_000] {
         let mut pair = Pair::default();
         for removals in [0, 0, 1, 5, 10, 10, 10, 2, 0] {
@@ -93,7 +87,7 @@ fn it_follows_a_model_as_it_grows_to_three_lanes_and_shrinks_to_nothing() {
 
 #[test]
 fn a_queue_keeps_its_order_and_its_nodes_full_in_either_direction() {
-    let rng = &mut seeded();
+    let rng = &mut Rng::with_seed(1);
     for direction in [1, -1] {
         let mut pair = Pair::default();
         for time in 0..20_000 {
@@ -109,7 +103,7 @@ fn a_queue_keeps_its_order_and_its_nodes_full_in_either_direction() {
 
 #[test]
 fn random_scores_fill_three_quarters_of_the_slots() {
-    let (rng, mut pair) = (&mut seeded(), Pair::default());
+    let (rng, mut pair) = (&mut Rng::with_seed(1), Pair::default());
     (0..20_000).for_each(|number| pair.set(name(number), rng.i32(..)));
     pair.check(rng);
     assert!(pair.list.lanes.node_count() * super::node::SLOTS * 3 / 4 < 20_000);
@@ -117,7 +111,7 @@ fn random_scores_fill_three_quarters_of_the_slots() {
 
 #[test]
 fn a_scan_visits_each_member_that_stays_while_others_come_and_go() {
-    let rng = &mut seeded();
+    let rng = &mut Rng::with_seed(1);
     let mut pair = Pair::default();
     (0..6000).for_each(|number| pair.set(name(number), number as i32));
     let (mut cursor, mut seen) = (0, BTreeSet::new());

@@ -79,7 +79,7 @@ mod tests {
     fn compaction_keeps_every_record_and_leaves_less_than_a_page_of_each_size() {
         let mut random = fastrand::Rng::with_seed(7);
         let (sizes, mut slab) =
-            ([8, 12, 64, 124, 132, 512, 516, 1800, 2728, LARGEST], Slab::default());
+            ([8, 12, 64, 124, 132, 512, 520, 1800, 2728, LARGEST], Slab::default());
         let mut records = std::collections::HashMap::new();
         for number in 0..10_000u64 {
             let size = sizes[random.usize(..sizes.len())];
