@@ -124,7 +124,7 @@ pub fn check(
     if restrictions.has(Restrictions::STALE) && needs.fresh_data {
         return Err(replication::STALE);
     }
-    if restrictions.has(Restrictions::LOADING) && !is(const { COMMAND_FLAGS.parse("loading") }) {
+    if restrictions.has(Restrictions::LOADING) && needs.loaded_data {
         return Err(Error::Fixed("LOADING Redis is loading the dataset in memory"));
     }
     let must_save = || command.name == "shutdown" && !words.iter().any(|word| word.is("nosave"));
@@ -146,6 +146,7 @@ pub fn check(
 struct Needs {
     writes: bool,
     fresh_data: bool,
+    loaded_data: bool,
 }
 
 impl Needs {
@@ -165,6 +166,7 @@ impl Needs {
     fn add(&mut self, command: &Command, words: &[&[u8]]) {
         self.writes |= command.flags & const { COMMAND_FLAGS.parse("write") } != 0;
         self.fresh_data |= command.flags & const { COMMAND_FLAGS.parse("stale") } == 0;
+        self.loaded_data |= command.flags & const { COMMAND_FLAGS.parse("loading") } == 0;
         if matches!(command.run, Run::Script(_)) {
             let flags = scripts::declared_flags(command, words);
             self.writes |= flags.is_some() && scripts::may_write(command, words);

@@ -5,6 +5,7 @@ use super::stats::meter;
 use super::status::Status;
 use super::table::{self, Run};
 use super::{Args, Caller, Command, Error, Host, journal};
+use crate::keyspace::wait_graph::Declaration;
 use crate::keyspace::waiters::{self, Manner, Owner, Wait, Waiter};
 use crate::keyspace::{Db, Key, OwnedKey, Record, ShardSet};
 use crate::resp::Reply;
@@ -19,12 +20,13 @@ pub fn enqueue(
     wait: Wait,
     manner: Manner,
     owner: Owner,
+    declaration: Option<Arc<Declaration>>,
 ) -> Arc<Waiter> {
     let mut shards = ShardSet::default();
     command.for_each_key(words, |position| {
         shards.insert(Key::new(words[position]).shard(db.config().shards))
     });
-    let waiter = Waiter::new(wait, words, db.index(), manner, shards, owner);
+    let waiter = Waiter::new(wait, words, db.index(), manner, shards, owner, declaration);
     waiter.keys().for_each(|key| db.waiters_of(Key::new(key)).add(key, &waiter));
     waiter
 }
@@ -61,29 +63,40 @@ fn serve_queue(caller: &mut Caller<'_>, db: &mut Db<'_>, key: &OwnedKey, kind: K
     let (name, mut turn) = (Key::new(&key.name), (kind, 0));
     while let Some(waiter) = db.waiters_of(name).next(key, turn) {
         turn = waiter.turn();
-        if kind_of(db, key) != Some(kind) && !waiter.wait.minds_loss {
+        let is_lost = kind_of(db, key) != Some(kind);
+        if is_lost && !waiter.wait.minds_loss {
             if kind == Kind::Stream { continue } else { return }
         }
         let Some(claim) = waiter.claim() else { continue };
-        if !waiter.shards.iter().all(|shard| db.holds(shard)) {
-            // Those behind it wait too, so that it keeps its place.
-            db.effects.wanted.add_all(waiter.shards);
-            // The next try starts from the oldest again, and must be able to get this far.
-            let held = db.held();
-            db.effects.wanted.add_all(held);
-            return db.effects.deferred.push(key.clone());
-        }
-        if let Some(reply) = run_again(caller, db, &waiter) {
+        let holds_all = waiter.shards.iter().all(|shard| db.holds(shard));
+        // Expiry and eviction hold only the key's shard, but that key alone makes the command fail.
+        assert!(holds_all || is_lost, "a write holds the shards of those that it feeds");
+        let words = if holds_all {
+            waiter.words.iter().map(Vec::as_slice).collect()
+        } else {
+            waiter.words_for_stream(&key.name)
+        };
+        if let Some(reply) = run_again(caller, db, &waiter, words) {
             claim.serve(reply);
-            dequeue(db, &waiter);
+            if holds_all {
+                dequeue(db, &waiter);
+            } else {
+                db.effects.still_queued.push(Arc::clone(&waiter));
+            }
             db.effects.served.push(Arc::clone(&waiter));
         }
     }
 }
 
 /// The reply, unless the command would block again.
-fn run_again(caller: &mut Caller<'_>, db: &mut Db<'_>, waiter: &Waiter) -> Option<Vec<u8>> {
-    let words: Vec<&[u8]> = waiter.words.iter().map(Vec::as_slice).collect();
+fn run_again(
+    caller: &mut Caller<'_>,
+    db: &mut Db<'_>,
+    waiter: &Waiter,
+    words: Vec<&[u8]>,
+) -> Option<Vec<u8>> {
+    let db = &mut db.other(waiter.db);
+    db.set_no_touch(waiter.manner.is_no_touch);
     let Some(command @ Command { run: Run::Data(handler), .. }) = table::find(words[0]) else {
         unreachable!("only data commands block");
     };

@@ -3,6 +3,7 @@
 
 use super::acl::permission::{self, Source};
 use super::admission::Restrictions;
+use super::cluster::redirection::Leave;
 use super::stats::meter;
 use super::status::Status;
 use super::table::{Command, Run, flags::COMMAND_FLAGS};
@@ -43,6 +44,8 @@ pub struct Caller<'a> {
     source: Source,
     /// The keys that it reads are remembered, for CLIENT TRACKING.
     pub is_tracked: bool,
+    /// The connection's, which a script's commands go by.
+    pub leave: Leave,
     /// It repeats what has happened elsewhere, and so is refused nothing.
     is_replaying: bool,
     busy: Option<Busy>,
@@ -60,6 +63,7 @@ impl<'a> Caller<'a> {
             user: None,
             source: Source::Exec,
             is_tracked: false,
+            leave: Leave::default(),
             is_replaying: false,
             busy: None,
         }
@@ -152,6 +156,7 @@ impl<'a> Caller<'a> {
     ) {
         let session = self.home.session(self.card());
         (self.is_tracked, self.user) = (session.is_tracked(), session.restricted_user());
+        db.set_no_touch(session.is_no_touch);
         self.nest(db, command, words, reply, true);
     }
 

@@ -3,7 +3,7 @@
 use super::journal::Journal;
 use super::readers::ClientIds;
 use super::waiters::Waiter;
-use super::{Event, Interest, ShardSet};
+use super::{Event, Interest};
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -65,10 +65,8 @@ pub struct Effects {
     pub(super) lapsed: RefCell<Vec<OwnedKey>>,
     /// Changed keys that clients are blocked on.
     pub ready: VecDeque<OwnedKey>,
-    /// Ready keys whose next waiter needs shards that were not held.
-    pub deferred: Vec<OwnedKey>,
-    /// The shards that `deferred` needs.
-    pub wanted: ShardSet,
+    /// Served waiters that are still queued on shards which were not held.
+    pub still_queued: Vec<Arc<Waiter>>,
     /// Waiters that now have their reply.
     pub served: Vec<Arc<Waiter>>,
 }

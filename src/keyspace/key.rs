@@ -50,7 +50,7 @@ fn may_have_tag(key: &[u8]) -> bool {
     }
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct ShardSet([u64; MOST_SHARDS / 64]);
 
 impl ShardSet {

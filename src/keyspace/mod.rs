@@ -21,6 +21,7 @@ mod slot_index;
 mod stored;
 mod table;
 pub mod upkeep;
+pub mod wait_graph;
 pub mod waiters;
 pub mod watch;
 

@@ -1,5 +1,6 @@
 //! Blocked clients, queued first come first served on each of their keys.
 
+use super::wait_graph::Declaration;
 use super::{OwnedKey, ShardSet};
 use crate::base::UnixMs;
 use crate::value::Kind;
@@ -70,6 +71,8 @@ pub struct Manner {
     pub resp3: bool,
     /// It caches what it reads.
     pub is_tracked: bool,
+    /// CLIENT NO-TOUCH is on.
+    pub is_no_touch: bool,
 }
 
 /// A blocked client's command.
@@ -86,7 +89,7 @@ pub struct Waiter {
 }
 
 enum State {
-    Waiting,
+    Waiting { _declaration: Option<Arc<Declaration>> },
     Served(Vec<u8>),
     Over,
 }
@@ -112,12 +115,14 @@ impl Waiter {
         manner: Manner,
         shards: ShardSet,
         owner: Owner,
+        declaration: Option<Arc<Declaration>>,
     ) -> Arc<Self> {
         let mut words: Vec<Vec<u8>> = words.iter().map(|word| word.to_vec()).collect();
         for (position, word) in wait.rewrites.drain(..) {
             words[position] = word;
         }
-        let (arrival, state) = (ARRIVALS.fetch_add(1, Relaxed), Mutex::new(State::Waiting));
+        let arrival = ARRIVALS.fetch_add(1, Relaxed);
+        let state = Mutex::new(State::Waiting { _declaration: declaration });
         let waiter = Arc::new(Self { wait, words, db, manner, shards, owner, arrival, state });
         WAITING.lock().unwrap().insert(owner.id, Arc::clone(&waiter));
         waiter
@@ -127,10 +132,17 @@ impl Waiter {
         self.words[self.wait.keys.clone()].iter().map(Vec::as_slice)
     }
 
+    /// The words of a wait on streams, as if it had named only `key`.
+    pub fn words_for_stream(&self, key: &[u8]) -> Vec<&[u8]> {
+        let index = self.keys().position(|own| own == key).expect("it waits on the key");
+        let Range { start, end } = self.wait.keys;
+        (0..start).chain([start + index, end + index]).map(|at| &self.words[at][..]).collect()
+    }
+
     /// `None` if the wait has already ended.
     pub fn claim(&self) -> Option<Claim<'_>> {
         let state = self.state.lock().unwrap();
-        matches!(*state, State::Waiting).then_some(Claim { state, client_id: self.owner.id })
+        matches!(*state, State::Waiting { .. }).then_some(Claim { state, client_id: self.owner.id })
     }
 
     /// The reply, once, if the wait has ended.

@@ -44,16 +44,8 @@ impl Shared {
 
     /// With writes paused or refused, returns once those that were accepted before are in the stream.
     pub(super) fn settle(self: &Arc<Self>) {
-        // A batch that serves a blocked client makes further trips. A writable replica never rests.
-        for _ in 0..MOST_SETTLING_ROUNDS {
-            let before = self.status.replication.state().last_write;
-            self.pass_every_core();
-            self.hold_in_turn(|_, _| Some(|_: &Self| {}));
-            if self.status.replication.state().last_write == before {
-                return;
-            }
-        }
+        // A batch makes all its writes at one ticket, those of the clients that it serves included.
+        self.pass_every_core();
+        self.hold_in_turn(|_, _| Some(|_: &Self| {}));
     }
 }
-
-const MOST_SETTLING_ROUNDS: usize = 16;

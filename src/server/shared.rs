@@ -14,6 +14,7 @@ use crate::commands::{Busy, Host, Origin, Task};
 use crate::commands::{replication, stats};
 use crate::config::{Config, set_failure};
 use crate::keyspace::Shard;
+use crate::keyspace::wait_graph::WaitGraph;
 use crate::keyspace::waiters::{Owner, Waiter};
 use crate::keyspace::watch::Watch;
 use crate::net::Stream;
@@ -89,6 +90,7 @@ pub struct Shared {
     pub entrance: Entrance,
     pub audience: Audience,
     pub outlet: Outlet,
+    pub wait_graph: Arc<WaitGraph>,
     pub clock: Clock,
     config: Mutex<Arc<Config>>,
     config_version: AtomicU64,
@@ -142,6 +144,7 @@ impl Shared {
             status,
             audience: Audience::default(),
             outlet: Outlet::default(),
+            wait_graph: WaitGraph::new(config.shards),
             stopped: Barrier::new(config.shards + 1),
             clock,
             config: Mutex::new(config),

@@ -7,21 +7,21 @@ use crate::support::{
 };
 
 /// So many keys that they all but certainly fall on several shards.
-const ELSEWHERE: &str = "a b c d e f g h i j k l";
+pub const ELSEWHERE: &str = "a b c d e f g h i j k l";
 
-fn blocked_clients(client: &mut Client) -> usize {
+pub fn blocked_clients(client: &mut Client) -> usize {
     client.info("blocked_clients").parse().unwrap()
 }
 
 /// Sends `lines`, one of which blocks, and returns once it has.
-fn block_on(server: &Server, client: &mut Client, lines: &[&str]) {
+pub fn block_on(server: &Server, client: &mut Client, lines: &[&str]) {
     let mut observer = server.connect();
     let before = blocked_clients(&mut observer);
     client.send(lines);
     eventually("the client blocks", || blocked_clients(&mut observer) > before);
 }
 
-fn blocked(server: &Server, line: &str) -> Client {
+pub fn blocked(server: &Server, line: &str) -> Client {
     let mut client = server.connect();
     block_on(server, &mut client, &[line]);
     client

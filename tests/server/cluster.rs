@@ -65,6 +65,36 @@ fn a_slot_moves_key_by_key_and_takes_its_waiters_and_subscribers_along() {
 }
 
 #[test]
+fn one_key_named_twice_is_one_key_while_its_slot_moves() {
+    let nodes = form([4, 4].map(Launch::minium), 2);
+    let [from, to] = &mut [0, 1].map(|at| nodes[at].connect());
+    to.check(&format!("CLUSTER SETSLOT 3300 IMPORTING {}", nodes[0].id()), OK);
+    from.check(&format!("CLUSTER SETSLOT 3300 MIGRATING {}", nodes[1].id()), OK);
+    let transaction = |first, second| vec!["MULTI", first, second, "EXEC"];
+    for (lines, is_one_key) in [
+        (transaction("INCR {b}1", "EXPIRE {b}1 60"), true),
+        (transaction("MSET {b}2 x {b}2 y", "GET {b}2"), true),
+        (vec!["MGET {b}3 {b}3 {b}3"], true),
+        (vec!["EVAL return(redis.call('incr',KEYS[2])) 2 {b}4 {b}4"], true),
+        (transaction("INCR {b}5", "INCR {b}6"), false),
+        (vec!["MGET {b}7 {b}8 {b}7"], false),
+    ] {
+        let refusal = from.pipeline(&lines).pop().unwrap();
+        assert!(refusal.text().starts_with("ASK 3300"), "{lines:?}: {refusal:?}");
+        let reply = to.pipeline(&[&["ASKING"], &lines[..]].concat()).pop().unwrap();
+        if is_one_key {
+            assert!(!reply.is_error(), "{lines:?}: {reply:?}");
+        } else {
+            assert!(reply.text().starts_with("TRYAGAIN"), "{lines:?}: {reply:?}");
+        }
+    }
+    // A script reaches the slot only if its connection may.
+    let script = "EVAL return(redis.call('get','{b}1')) 0";
+    assert!(to.call(script).text().contains("non local key"));
+    assert_eq!(to.pipeline(&["ASKING", script])[1], Value::bulk("1"));
+}
+
+#[test]
 fn messages_cross_the_bus_and_a_replica_serves_reads_when_asked() {
     let nodes = form([2, 2, 4].map(Launch::minium), 2);
     let [writer, far, replica] = &mut [0, 1, 2].map(|at| nodes[at].connect());

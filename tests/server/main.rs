@@ -7,6 +7,7 @@ pub mod support;
 mod append_only;
 mod bitmaps;
 mod blocking;
+mod blocking_order;
 mod bloom;
 mod cluster;
 mod config_rewrite;

@@ -171,6 +171,39 @@ fn a_no_touch_client_leaves_idle_times_alone() {
 }
 
 #[test]
+fn no_touch_follows_the_command_that_runs_and_its_own_client() {
+    let flags =
+        ["--maxmemory-policy", "allkeys-lfu", "--lfu-log-factor", "0", "--lfu-decay-time", "0"];
+    for shards in [1, 4] {
+        let server = Server::with_flags(shards, &flags);
+        let (mut client, mut other) = (server.connect(), server.connect());
+        let library =
+            "#!lua name=l\nredis.register_function('f', function(k) redis.call('touch', k[1]) end)";
+        client.call_args(&["FUNCTION", "LOAD", library]);
+        client.pipeline(&["RPUSH a 1", "CLIENT NO-TOUCH ON"]);
+        let uses = |client: &mut Client| client.call("OBJECT FREQ a").integer();
+        for (lines, expected) in [
+            (&["MULTI", "TOUCH a", "LLEN a", "EXEC"][..], 1),
+            (&["EVAL redis.call('touch',KEYS[1]);redis.call('llen',KEYS[1]) 1 a"], 1),
+            (&["FCALL f 1 a"], 1),
+            (
+                &["MULTI", "CLIENT NO-TOUCH OFF", "LLEN a", "CLIENT NO-TOUCH ON", "LLEN a", "EXEC"],
+                1,
+            ),
+        ] {
+            let before = uses(&mut client);
+            client.pipeline(lines);
+            assert_eq!(uses(&mut client) - before, expected, "{lines:?}");
+        }
+        let before = uses(&mut other);
+        crate::blocking::block_on(&server, &mut client, &["BLMOVE queue a LEFT LEFT 0"]);
+        other.call("RPUSH queue job");
+        client.expect("$3\r\njob\r\n");
+        assert_eq!(uses(&mut other), before);
+    }
+}
+
+#[test]
 fn the_client_list_shows_each_mode_and_filters_by_type() {
     at_1_and_4_shards(|server| {
         let (mut admin, _monitor) = (server.connect(), monitor(server));

@@ -31,8 +31,11 @@ struct Survey {
     writes: bool,
     is_asking: bool,
     is_migrate: bool,
-    present: usize,
-    missing: usize,
+    /// These four are found only for a slot that is moving.
+    first_key: Option<Box<[u8]>>,
+    has_other_keys: bool,
+    has_present: bool,
+    has_missing: bool,
 }
 
 /// Whether a command plainly is this node's to run.
@@ -74,14 +77,14 @@ pub fn check(
         let Endpoint { host, port, tls_port } = &map.endpoints[usize::from(node)];
         Err(format!("{kind} {slot} {host}:{}", if leave.is_tls { tls_port } else { port }).into())
     };
-    let (is_importing, is_partial) = (map.importing.contains(slot), survey.missing > 0);
+    let (is_importing, is_partial) = (map.importing.contains(slot), survey.has_missing);
     match map.migrating.get(&slot).filter(|_| owner == map.myself) {
         Some(_) if !is_partial || survey.is_migrate => Ok(()),
-        Some(_) if survey.present > 0 => Err(TRY_AGAIN),
+        Some(_) if survey.has_present => Err(TRY_AGAIN),
         Some(&destination) => redirect("ASK", destination),
         None if owner == map.myself || is_importing && survey.is_migrate => Ok(()),
         None if is_importing && (leave.is_asking || survey.is_asking) => {
-            if is_partial && survey.missing + survey.present > 1 { Err(TRY_AGAIN) } else { Ok(()) }
+            if is_partial && survey.has_other_keys { Err(TRY_AGAIN) } else { Ok(()) }
         }
         None if Some(owner) == map.my_primary
             && !survey.writes
@@ -109,17 +112,15 @@ impl Survey {
                 && scripts::may_write(command, words);
         self.is_asking |= is(const { COMMAND_FLAGS.parse("asking") });
         self.is_migrate |= command.name == "migrate";
-        let mut previous = None;
         let mut visit = |position: usize, is_key: bool| {
             let (name, slot) = (words[position], slot_of(words[position]));
             self.is_cross_slot |= *self.slot.get_or_insert(slot) != slot;
             self.names_keys |= is_key;
             let is_moving = map.importing.contains(slot) || map.migrating.contains_key(&slot);
-            if let Some(db) =
-                db.filter(|_| is_key && is_moving && previous.replace(name) != Some(name))
-            {
+            if let Some(db) = db.filter(|_| is_key && is_moving) {
+                self.has_other_keys |= **self.first_key.get_or_insert_with(|| name.into()) != *name;
                 let is_here = db.peek(Key::new(name)).is_some();
-                *(if is_here { &mut self.present } else { &mut self.missing }) += 1;
+                *(if is_here { &mut self.has_present } else { &mut self.has_missing }) = true;
             }
         };
         if command.has_keys() {

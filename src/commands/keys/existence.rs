@@ -56,6 +56,9 @@ fn exists(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn touch(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    // CLIENT NO-TOUCH does not apply to it.
+    let db = &mut db.other(db.index());
+    db.set_no_touch(false);
     count_if(db.read(args.key(1)).is_some(), reply)
 }
 

@@ -4,7 +4,7 @@ use super::slow::Slow;
 use crate::base::log;
 use crate::base::slots::{Slot, slot_of};
 use crate::commands::admission::Restrictions;
-use crate::commands::cluster::redirection::{self, Leave};
+use crate::commands::cluster::redirection;
 use crate::commands::prelude::*;
 use crate::commands::stats::meter;
 use crate::commands::table::{self, flags::COMMAND_FLAGS};
@@ -138,7 +138,7 @@ impl Running<'_, '_, '_> {
     #[inline(never)]
     fn check_slot(&mut self, command: &'static Command, words: &[&[u8]]) -> Outcome {
         let Some(map) = self.db.slot_map() else { return Ok(()) };
-        let leave = Leave { is_asking: true, reads_replica: true, is_tls: false };
+        let leave = self.caller.leave;
         let outcome = redirection::check(map, self.db.config(), leave, Some(self.db), |visit| {
             visit(command, words)
         });

@@ -89,6 +89,12 @@ impl<'a> Db<'a> {
         Db { config, access: self.access.under(config, self.now), ..self.other(self.index) }
     }
 
+    /// Whether using a key leaves its idle time, or its count, as it is.
+    pub fn set_no_touch(&mut self, is_no_touch: bool) {
+        let access = Access::new(self.config, self.now);
+        self.access = if is_no_touch { access.untouched() } else { access };
+    }
+
     /// Sets what is announced. Call it before any command, and when that may have changed.
     #[inline]
     pub fn observe(&mut self, interest: Interest) {

@@ -5,7 +5,7 @@ use crate::base::{UnixMs, spikes};
 use crate::cluster::wire::Publication;
 use crate::commands::stats::meter;
 use crate::commands::status::Status;
-use crate::commands::table::{Route, Run};
+use crate::commands::table::Run;
 use crate::commands::{Args, Caller, Error, Home, Outcome, blocking, journal};
 use crate::encoding::segmented::Segmented;
 use crate::keyspace::waiters::{self, Waiter};
@@ -37,6 +37,10 @@ pub fn execute(
     let mut caller = Caller::new(shared, home, &mut part.pushes);
     part.chores.drain(..).for_each(|chore| do_chore(chore, &mut db, &mut caller));
     if db.effects.unsettled.get() {
+        // A primary's writes have no client's commands beside them, and are seen whole or not at all.
+        if common.reserves_all && common.runs.is_empty() && !caller.pushes.cause.is_in_section {
+            part.fed_keys.append(&mut db.effects.ready);
+        }
         blocking::settle(&mut caller, &mut db);
     }
     if std::mem::replace(&mut part.has_run, true) {
@@ -133,7 +137,7 @@ impl<'a> Executor<'a> {
     #[cold]
     fn make_room(&mut self, op: &Op, guard: &eviction::Guard) -> bool {
         let is_nesting = matches!(op.command.run, Run::Script(_) | Run::Prepared(_));
-        if self.is_piece(op) || !op.command.needs_memory() && !is_nesting {
+        if op.is_piece() || !op.command.needs_memory() && !is_nesting {
             return true;
         }
         let has_room = guard.make_room(&mut self.db);
@@ -147,12 +151,6 @@ impl<'a> Executor<'a> {
             self.output.reply.error(&text);
         }
         has_room || is_nesting
-    }
-
-    fn is_piece(&self, op: &Op) -> bool {
-        matches!(op.command.route, Route::Split { .. })
-            && !self.caller.pushes.cause.is_in_section
-            && !self.db.config().cluster_enabled
     }
 
     /// Each operation goes through `STEPS` of prefetching, `LEAD` operations apart, and then runs.
@@ -259,7 +257,7 @@ impl<'a> Executor<'a> {
         if std::ptr::eq(command, &super::NO_COMMAND) {
             return;
         }
-        let is_piece = self.is_piece(op);
+        let is_piece = op.is_piece();
         let has_joined = (is_piece || meter::is_quick(command)) && meter::join_run(command);
         if has_joined || is_piece {
             return self.run(op);
@@ -287,10 +285,10 @@ impl<'a> Executor<'a> {
         let run = &common.runs[usize::from(op.run)];
         let card = run.card.as_ref().expect("the router left it");
         let access = db.access;
-        if run.is_no_touch && op.command.name != "touch" {
+        if run.is_no_touch {
             db.access = access.untouched();
         }
-        reply.may_lend = false;
+        (reply.may_lend, self.caller.leave) = (false, run.leave);
         self.caller.on_behalf_of(card, &run.user, op.manner == Manner::Tracked, |caller| {
             caller.show_monitors(db, op.command, &args, false);
             let outcome = match op.command.run {
@@ -313,16 +311,20 @@ impl<'a> Executor<'a> {
     fn fail(&mut self, op: &Op, start: Mark, error: Error) {
         self.output.reply.rewind(start);
         if let Error::Blocked(wait) = error {
-            let (owner, words) = (self.common.runs[usize::from(op.run)].owner, self.words(op));
-            let manner =
-                waiters::Manner { resp3: op.resp3, is_tracked: op.manner == Manner::Tracked };
+            let (run, words) = (&self.common.runs[usize::from(op.run)], self.words(op));
+            let manner = waiters::Manner {
+                resp3: op.resp3,
+                is_tracked: op.manner == Manner::Tracked,
+                is_no_touch: run.is_no_touch,
+            };
             self.blocked.push(blocking::enqueue(
                 &mut self.db,
                 op.command,
                 words,
                 *wait,
                 manner,
-                owner,
+                run.owner,
+                self.common.declaration_of(op),
             ));
         } else {
             error.report(op.command, &mut self.output.reply);

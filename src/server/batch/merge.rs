@@ -77,6 +77,17 @@ impl Plan {
         self.steps[mark..].iter_mut().for_each(|step| step.action = Action::Drop);
     }
 
+    /// Follows operations that have moved. `places` has, for each source but the local one, the new
+    /// source and index of each operation. With several shards, no step covers two replies.
+    pub fn redirect(&mut self, places: &[Vec<(Source, usize)>]) {
+        for step in self.steps.iter_mut().filter(|step| step.action != Action::Total) {
+            if let Some(places) = places.get(usize::from(step.source)) {
+                let (source, index) = places[step.last as usize];
+                (step.source, step.last) = (source, index as u32);
+            }
+        }
+    }
+
     /// Returns where the run's steps end.
     pub fn end_run(&mut self) -> usize {
         self.run_start = self.steps.len();

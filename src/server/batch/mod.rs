@@ -4,6 +4,7 @@
 mod careful;
 mod clustered;
 mod execute;
+mod feeders;
 mod guarded;
 mod merge;
 mod modes;
@@ -21,18 +22,20 @@ use crate::acl::User;
 use crate::cluster::wire::Publication;
 use crate::commands::cluster::redirection::Leave;
 use crate::commands::stats::meter::Pace;
-use crate::commands::table::{Command, DataHandler};
+use crate::commands::table::{Command, DataHandler, Route};
 use crate::commands::transactions::Job;
 use crate::commands::{Args, Card, Outcome, Task};
 use crate::config::Config;
+use crate::keyspace::wait_graph::Declaration;
 use crate::keyspace::waiters::{Owner, Waiter};
 use crate::keyspace::watch::Watch;
-use crate::keyspace::{Db, Effects, Shard, ShardSet};
+use crate::keyspace::{Db, Effects, OwnedKey, Shard, ShardSet};
 use crate::mesh::{self, Stop};
 use crate::pubsub::{Kind, Push, Pushes};
 use crate::resp::{Reply, Requests};
 use crate::server::replication::Chunk;
 use merge::{Plan, Source};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, RwLock};
 
@@ -48,6 +51,7 @@ pub type Port = mesh::Port<Box<Shard>, Work>;
 pub type Mesh = mesh::Mesh<Box<Shard>, Work>;
 
 /// One command, or one key of a split command.
+#[derive(Clone, Copy)]
 struct Op {
     handler: DataHandler,
     command: &'static Command,
@@ -60,6 +64,13 @@ struct Op {
     shard: u8,
     resp3: bool,
     manner: Manner,
+}
+
+impl Op {
+    /// Whether it is one key of a split command.
+    fn is_piece(&self) -> bool {
+        matches!(self.command.route, Route::Split { each, .. } if std::ptr::fn_addr_eq(each, self.handler))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -130,6 +141,8 @@ pub struct Part {
     pub effects: Effects,
     pub pushes: Pushes,
     pub blocked: Vec<Arc<Waiter>>,
+    /// Keys that its share of a primary's writes fed, while the section may hold more of those.
+    fed_keys: VecDeque<OwnedKey>,
 }
 
 impl Part {
@@ -163,11 +176,24 @@ pub struct Common {
     pub runs: Vec<Run>,
     /// Each with its operation's `first_word`.
     jobs: Vec<(u32, Job)>,
+    /// Likewise.
+    declarations: Vec<(u32, Arc<Declaration>)>,
     pub config: Option<Arc<Config>>,
     pub clock_step: i64,
+    /// The section will hold every shard.
+    reserves_all: bool,
 }
 
 impl Common {
+    fn client_of(&self, op: &Op) -> u64 {
+        self.runs[usize::from(op.run)].owner.id
+    }
+
+    fn declaration_of(&self, op: &Op) -> Option<Arc<Declaration>> {
+        let found = self.declarations.binary_search_by_key(&op.first_word, |(at, _)| *at);
+        found.ok().map(|index| Arc::clone(&self.declarations[index].1))
+    }
+
     fn job_of(&self, op: &Op) -> &Job {
         &self.jobs[self.jobs.partition_point(|(position, _)| *position < op.first_word)].1
     }
@@ -208,6 +234,8 @@ pub struct Batch {
     plan: Plan,
     op_count: usize,
     splits: Vec<timing::Split>,
+    /// Commands that may block, with their words, until they are declared.
+    blockers: Vec<(&'static Command, Range<usize>)>,
     /// It carries a slice of active expiry.
     pub is_sweep: bool,
     /// It takes no more connections.
@@ -241,6 +269,7 @@ impl Batch {
             plan: Plan::new(shards),
             op_count: 0,
             splits: Vec::new(),
+            blockers: Vec::new(),
             is_sweep: false,
             is_closed: false,
             must_order: false,
@@ -283,6 +312,7 @@ impl Batch {
 
     /// Lends the parts to the mesh, and lists their stops.
     pub fn depart(&mut self, stops: &mut Vec<Stop>) {
+        self.common.reserves_all = self.reserved.len() == self.parts.len();
         stops.clear();
         stops.extend(
             self.shards()
@@ -304,6 +334,15 @@ impl Batch {
             std::mem::swap(&mut self.parts[shard], &mut work.parts[shard].lock().unwrap());
         }
         self.stage = stage;
+    }
+
+    /// Hands the section the fed keys that the parts have left for it to serve.
+    pub fn pass_on_fed_keys(&mut self) {
+        let effects = &mut self.section.effects;
+        for part in self.parts.iter_mut().flatten().filter(|part| !part.fed_keys.is_empty()) {
+            effects.ready.append(&mut part.fed_keys);
+            effects.unsettled.set(true);
+        }
     }
 
     pub fn for_each_part(&mut self, mut visit: impl FnMut(&mut Part)) {
@@ -347,6 +386,8 @@ impl Batch {
         self.common.requests.clear();
         self.common.runs.clear();
         self.common.jobs.clear();
+        self.common.declarations.clear();
+        self.blockers.clear();
         self.withdrawn.clear();
         (self.is_closed, self.must_order, self.may_push) = Default::default();
         (self.touched, self.reserved) = Default::default();

@@ -245,6 +245,9 @@ impl Router<'_, '_> {
                 return self.split(command, range, step, each, combine);
             }
             (table::Run::Data(handler), _) => {
+                if command.may_block() && self.shards > 1 {
+                    self.batch.blockers.push((command, range.clone()));
+                }
                 self.route_by_keys(self.whole(command, handler, range));
                 self.is_barrier = command.may_block();
             }

@@ -47,9 +47,9 @@ impl Core<'_> {
         }
     }
 
-    /// Hands in the mail of a batch that drew `turn`. `is_last` unless it has another trip to make.
+    /// Hands in the mail of a batch that drew `turn`.
     #[cold]
-    pub(super) fn hand_in(&mut self, batch: &mut Batch, turn: u64, is_last: bool) {
+    pub(super) fn hand_in(&mut self, batch: &mut Batch, turn: u64) {
         let (shared, own) = (self.shared, self.port.core());
         let served = |owner: Owner| (owner.core, Message::Deliver(Delivery::Served(owner)));
         let mut mail: Mail = batch.served.drain(..).map(served).collect();
@@ -59,7 +59,7 @@ impl Core<'_> {
         }
         if !batch.pushes.list.is_empty() {
             let pushes = std::mem::take(&mut batch.pushes.list);
-            let late_from = if is_last { batch.first_late_pushes(&pushes) } else { Vec::new() };
+            let late_from = batch.first_late_pushes(&pushes);
             let cores: ShardSet = pushes.iter().flat_map(|push| push.to.cores()).collect();
             let bundle = Arc::new(Bundle { pushes, late_from });
             shared.outlet.note_sent(&bundle);
@@ -69,11 +69,9 @@ impl Core<'_> {
             mail.extend(cores.iter().map(|core| (core, deliver(false))));
             late = (!bundle.late_from.is_empty()).then(|| (own, deliver(true)));
         }
-        if is_last {
-            mail.push((own, Message::Answer(batch.number)));
-            mail.extend(late);
-            batch.stage = Stage::Held;
-        }
+        mail.push((own, Message::Answer(batch.number)));
+        mail.extend(late);
+        batch.stage = Stage::Held;
         let (log, writes) = (&shared.status.persistence.aof.log, self.take_writes(batch));
         shared.outlet.hand_in(turn, (mail, writes), &shared.status, |core, message| {
             if log.has_failed() {

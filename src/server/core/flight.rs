@@ -59,7 +59,7 @@ impl Core<'_> {
                 Ordered::Publishers => batch.may_push,
                 Ordered::All => !batch.shards().is_empty(),
             };
-            let shards = self.submit(&mut batch);
+            let shards = self.submit_first(&mut batch);
             self.flights.push_back(batch);
             self.set_going(shards);
         } else {
@@ -77,6 +77,17 @@ impl Core<'_> {
         port.visit(shard, &mut |work, shard, ticket| self.run_part(work, shard, ticket));
     }
 
+    /// `submit`, for the trip in which a batch's commands run.
+    fn submit_first(&mut self, batch: &mut Batch) -> ShardSet {
+        let graph = &self.shared.wait_graph;
+        batch.declare_waits(graph);
+        let _gate = (self.config.shards > 1).then(|| graph.enter_gate(self.port.core()));
+        if let Some(lookup) = graph.lookup() {
+            batch.reserve_for_waiters(lookup);
+        }
+        self.submit(batch)
+    }
+
     /// Queues a batch, and returns its shards for `set_going`.
     fn submit(&mut self, batch: &mut Batch) -> ShardSet {
         self.time = self.shared.clock.read();
@@ -84,7 +95,7 @@ impl Core<'_> {
             batch.common.config = Some(Arc::clone(&self.config));
         }
         batch.common.clock_step = self.time.step;
-        // A second trip may be the first since the journal was turned on.
+        // The journal may have been turned on since `dispatch` looked.
         batch.must_order |= self.shared.status.is_ordering() && !batch.reserved.is_empty();
         if batch.must_order {
             batch.part(0).wants_turn = true;
@@ -189,6 +200,9 @@ impl Core<'_> {
         self.in_section =
             Some((batch.number, batch.common.runs.first().map(|run| run.owner.token)));
         batch.section.pushes.cause.is_in_section = true;
+        if batch.common.runs.is_empty() {
+            batch.pass_on_fed_keys();
+        }
         // INFO counts the commands before it in its pipeline.
         batch.for_each_part(|part| self.status.absorb(&mut part.effects.tally));
         port.run_section(&batch.shared, |shards, ticket| {
@@ -201,12 +215,10 @@ impl Core<'_> {
     }
 
     /// Acts on what the parts did, and says whether the batch must make another trip before it is
-    /// answered: to serve a waiter whose keys span shards, or to get a turn for unforeseen pushes.
+    /// answered, to get a turn for unforeseen pushes.
     fn conclude(&mut self, batch: &mut Batch) -> bool {
-        let turn = self.collect_effects(batch);
-        let has_waiter = !batch.reserved.is_empty();
-        if let Some(turn) = turn {
-            self.hand_in(batch, turn, !has_waiter);
+        if let Some(turn) = self.collect_effects(batch) {
+            self.hand_in(batch, turn);
         } else if !batch.pushes.is_empty() {
             batch.must_order = true;
             return true;
@@ -214,12 +226,12 @@ impl Core<'_> {
         for owner in batch.served.drain(..) {
             self.shared.post(owner.core, Message::Deliver(Delivery::Served(owner)));
         }
-        has_waiter
+        false
     }
 
     /// Returns the turn that the batch drew.
     fn collect_effects(&mut self, batch: &mut Batch) -> Option<u64> {
-        let (mut deferred, mut wanted, mut turn) = (Vec::new(), ShardSet::default(), None);
+        let mut turn = None;
         let (mut pushes, mut served) = (Pushes::default(), Vec::new());
         batch.for_each_part(|part| {
             self.status.absorb(&mut part.effects.tally);
@@ -227,21 +239,13 @@ impl Core<'_> {
             if !part.effects.served.is_empty() || !part.pushes.is_empty() {
                 served.extend(part.effects.served.drain(..).map(|waiter| waiter.owner));
                 pushes.append(&mut part.pushes);
-            }
-            if !part.effects.deferred.is_empty() {
-                deferred.append(&mut part.effects.deferred);
-                wanted.add_all(std::mem::take(&mut part.effects.wanted));
+                part.effects.still_queued.drain(..).for_each(|waiter| self.forget_waiter(&waiter));
             }
         });
         if !served.is_empty() || !pushes.is_empty() {
             pushes.list.sort_by_key(|push| (push.cause.is_in_section, push.cause.position));
             batch.pushes.append(&mut pushes);
             batch.served.append(&mut served);
-        }
-        if !deferred.is_empty() {
-            batch.section.effects.ready.extend(deferred);
-            batch.section.effects.unsettled.set(true);
-            batch.reserved = wanted;
         }
         turn
     }

@@ -145,9 +145,14 @@ impl Core<'_> {
         self.cancel_timeout(waiter);
         if let Some(claim) = waiter.claim() {
             claim.serve(reply());
-            waiter.shards.iter().for_each(|shard| {
-                self.filling.part(shard).chores.push(Chore::ForgetWaiter(Arc::clone(waiter)))
-            });
+            self.forget_waiter(waiter);
+        }
+    }
+
+    /// Has a waiter whose wait is over taken off its keys.
+    pub(super) fn forget_waiter(&mut self, waiter: &Arc<Waiter>) {
+        for shard in waiter.shards.iter() {
+            self.filling.part(shard).chores.push(Chore::ForgetWaiter(Arc::clone(waiter)));
         }
     }
 
