@@ -17,6 +17,10 @@ pub static EVICTED_CLIENTS: AtomicU64 = AtomicU64::new(0);
 pub struct Held {
     /// Requests that are unfinished, or waiting their turn.
     pub query: usize,
+    /// Room for more of those, which no limit counts.
+    pub query_free: usize,
+    /// Its socket is not read until they have had it.
+    pub is_paused: bool,
     /// Replies that the socket has not taken.
     pub output: usize,
     /// The connection itself, and its transaction, watched keys, subscriptions and prefixes.

@@ -19,6 +19,11 @@ pub fn count() -> usize {
     WAITING.lock().unwrap().len()
 }
 
+/// How many of them have a timeout.
+pub fn count_timed() -> usize {
+    WAITING.lock().unwrap().values().filter(|waiter| waiter.wait.deadline.is_some()).count()
+}
+
 /// How many keys the blocked clients whose waits pass `test` are waiting on.
 pub fn count_keys(test: impl Fn(&Wait) -> bool) -> usize {
     let waiting = WAITING.lock().unwrap();

@@ -33,6 +33,10 @@ impl Inbox {
         self.bytes.len() - self.start
     }
 
+    pub fn spare_capacity(&self) -> usize {
+        self.bytes.capacity() - self.bytes.len()
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0

@@ -11,6 +11,7 @@ mod bitmaps;
 mod cluster;
 mod command_table;
 mod debug;
+mod field_names;
 mod floats;
 mod geo;
 mod hashes;

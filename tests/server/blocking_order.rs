@@ -7,7 +7,7 @@ use fastrand::Rng;
 use crate::blocking::{ELSEWHERE, blocked, blocked_clients};
 use crate::support::data::run;
 use crate::support::replicas::{catch_up, wait_for_link};
-use crate::support::{Client, Launch, Server, Value, eventually, seed};
+use crate::support::{Launch, Server, Value, eventually, seed};
 
 fn at_1_4_and_16_shards(test: impl Fn(&Server)) {
     [1, 4, 16].into_iter().for_each(|shards| test(&Server::with_shards(shards)));
@@ -122,6 +122,7 @@ fn a_group_s_reader_fails_as_soon_as_one_of_its_streams_is_lost() {
         feeder.pipeline(&Vec::from_iter(ELSEWHERE.split(' ').map(create)));
         for (loss, error) in [
             (&["DEL x y q z", &create("q"), "DEL q"][..], "NOGROUP No such key 'q'"),
+            (&["DEL q c", &create("c")], "NOGROUP No such key 'c'"),
             (&["MSET x 1 q 2 y 3", "DEL q"], "WRONGTYPE"),
             (&["PEXPIRE q 5"], "NOGROUP No such key 'q'"),
         ] {
@@ -190,53 +191,73 @@ fn pipelines_among_blocked_clients_are_answered_as_on_one_shard() {
     }
 }
 
-/// The worker blocks anew all the time, so feeds race with the very start of its waits.
+/// A wait on `queue` that spans shards.
+fn draw_wait(rng: &mut Rng, queue: &str) -> String {
+    match rng.bool() {
+        true => format!("BRPOPLPUSH {queue} done:{} 0", rng.u8(..8)),
+        false => format!("BRPOP {ELSEWHERE} {queue} 0"),
+    }
+}
+
 #[test]
-fn no_core_sees_a_job_in_its_queue_while_a_client_is_blocked_on_it() {
-    const JOBS: usize = 400;
-    let launch = || Launch::minium(4).prompt().flags(&["--appendonly", "yes"]);
-    let primary = launch().start();
+fn no_other_core_takes_a_blocked_client_s_job_and_the_log_and_replicas_agree() {
+    const JOBS: usize = 150;
+    let flags = ["--appendonly", "yes", "--appendfsync", "no"];
+    let mut primary = Launch::minium(4).prompt().flags(&flags).start();
     let replica = Launch::minium(4).replica_of(primary.port()).start();
     wait_for_link(&mut replica.connect());
     thread::scope(|scope| {
+        let (mut feeder, mut worker) = (primary.connect(), primary.connect());
+        let producer = scope.spawn(move || {
+            let mut rng = Rng::with_seed(seed());
+            for job in 0..JOBS {
+                worker.send(&[draw_wait(&mut rng, "q")]);
+                eventually("it blocks", || blocked_clients(&mut feeder) == 1);
+                feeder.send(&[format!("LPUSH q job{job}"), "LPUSH done:0 mark".into()]);
+                assert!(mentions(&worker.read(), &format!("job{job}")));
+                assert_eq!([feeder.read().integer(), feeder.read().integer().min(1)], [1, 1]);
+            }
+        });
+        let mut rivals = [(); 3].map(|()| primary.connect());
+        while !producer.is_finished() {
+            rivals.iter_mut().for_each(|it| it.send(&["LPOP q", "EXISTS q a b", "DEL q c d"]));
+            rivals.iter_mut().for_each(|it| it.expect("$-1\r\n:0\r\n:0\r\n"));
+        }
+    });
+    let lists = |server: &Server| {
+        let reads = (0..8).map(|list| format!("LRANGE done:{list} 0 -1")).chain(["DBSIZE".into()]);
+        server.connect().pipeline(&Vec::from_iter(reads))
+    };
+    catch_up(&primary, &replica);
+    let expected = lists(&primary);
+    assert_eq!(lists(&replica), expected);
+    primary.crash_and_restart();
+    assert_eq!(lists(&primary), expected);
+}
+
+/// A worker that had blocked before the job came has it. A later one finds it gone, and blocks.
+#[test]
+fn a_feed_that_races_with_the_start_of_a_wait_comes_wholly_before_or_after_it() {
+    let server = Server::with_shards(4);
+    thread::scope(|scope| {
         for pair in 0..3 {
-            let (mut worker, mut feeder) = (primary.connect(), primary.connect());
-            let id = worker.call("CLIENT ID").integer();
-            let name = move |job: usize| format!("{pair}:{job}");
+            let (mut worker, mut feeder) = (server.connect(), server.connect());
             scope.spawn(move || {
                 let mut rng = Rng::with_seed(seed() + pair);
-                for job in 0..JOBS {
-                    let (queue, done) = (name(job), format!("done:{}", name(job)));
-                    let wait = match rng.bool() {
-                        true => format!("BRPOPLPUSH {queue} {done} 0"),
-                        false => format!("BRPOP {ELSEWHERE} {queue} 0"),
-                    };
-                    worker.send(&[wait]);
+                for job in 0..400 {
+                    let queue = format!("{pair}:{job}");
+                    worker.send(&[draw_wait(&mut rng, &queue)]);
                     (0..rng.usize(..3)).for_each(|_| thread::yield_now());
-                    race_one_job(&mut feeder, &mut worker, id, &queue);
+                    let (push, pop) = (format!("LPUSH {queue} first"), format!("LPOP {queue}"));
+                    let is_served = feeder.pipeline(&[push, pop])[1].is_null();
+                    if !is_served {
+                        feeder.check(&format!("LPUSH {queue} second"), ":1\r\n");
+                    }
+                    assert!(mentions(&worker.read(), if is_served { "first" } else { "second" }));
                 }
             });
         }
     });
-    catch_up(&primary, &replica);
-    let keys = |server: &Server| {
-        let mut keys = server.connect().call("KEYS *").items().to_vec();
-        keys.sort();
-        keys
-    };
-    assert_eq!(keys(&primary), keys(&replica));
-}
-
-/// A worker that had blocked before the job came must have it. One that came later finds it, or
-/// finds it stolen and blocks.
-fn race_one_job(feeder: &mut Client, worker: &mut Client, id: i64, queue: &str) {
-    let (push, steal) = (format!("LPUSH {queue} job"), format!("LPOP {queue}"));
-    if feeder.pipeline(&[&push, &steal])[1].is_null() {
-        return assert!(mentions(&worker.read(), "job"));
-    }
-    let unblock = format!("CLIENT UNBLOCK {id}");
-    eventually("the late worker blocks", || feeder.call(&unblock).integer() == 1);
-    assert!(worker.read().is_null());
 }
 
 #[test]

@@ -204,6 +204,22 @@ fn no_touch_follows_the_command_that_runs_and_its_own_client() {
 }
 
 #[test]
+fn the_client_list_measures_a_connection_s_buffers() {
+    let server = Server::with_shards(4);
+    let (mut admin, mut slow) = (server.connect(), server.connect());
+    let list = format!("CLIENT LIST ID {}", slow.call("CLIENT ID").integer());
+    let mut field = |name: &str| {
+        let line = admin.call(&list);
+        line.text().split(' ').find_map(|it| it.strip_prefix(name)).unwrap().to_owned()
+    };
+    assert_eq!(["qbuf=", "qbuf-free=", "obl=", "events="].map(&mut field), ["0", "0", "0", "r"]);
+    slow.call("SETRANGE long 30000000 x");
+    slow.send_raw("GET long\r\nPIN");
+    eventually("its output backs up", || field("events=") == "rw" && field("qbuf=") == "3");
+    assert_ne!(field("obl="), "0");
+}
+
+#[test]
 fn the_client_list_shows_each_mode_and_filters_by_type() {
     at_1_and_4_shards(|server| {
         let (mut admin, _monitor) = (server.connect(), monitor(server));

@@ -35,10 +35,15 @@ pub fn describe(card: &Card, host: &dyn Host, now: UnixMs) -> String {
     let flags: String = flags.iter().filter(|flag| flag.0).map(|flag| flag.1).collect();
     let (queued, queued_bytes) =
         profile.queued.map_or((-1, 0), |(count, bytes)| (count as i64, bytes));
+    let output = held.output;
+    let (reads, writes) =
+        (if held.is_paused { "" } else { "r" }, if output > 0 { "w" } else { "" });
+    // Arguments are parsed in place, and a connection has no reply buffer while it has no output.
     format!(
         "id={id} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub={channels} \
-         psub={patterns} ssub={sharded} multi={queued} watch={} qbuf={} multi-mem={queued_bytes} \
-         omem={} tot-mem={} cmd={} user={} redir={} resp={} lib-name={} lib-ver={}\n",
+         psub={patterns} ssub={sharded} multi={queued} watch={} qbuf={} qbuf-free={} argv-mem=0 \
+         multi-mem={queued_bytes} rbs=0 rbp=0 obl={output} oll=0 omem={output} tot-mem={} \
+         events={reads}{writes} cmd={} user={} redir={} resp={} lib-name={} lib-ver={}\n",
         origin.address,
         origin.local_address,
         origin.fd,
@@ -49,7 +54,7 @@ pub fn describe(card: &Card, host: &dyn Host, now: UnixMs) -> String {
         profile.db,
         profile.watch.as_ref().map_or(0, |watch| watch.keys().names.len()),
         held.query,
-        held.output,
+        held.query_free,
         held.total(),
         card.last_command().map_or("NULL", |command| command.name),
         String::from_utf8_lossy(&card.login.lock().unwrap().user().name),

@@ -188,7 +188,7 @@ impl<'a> Executor<'a> {
                     journal::record(&mut self.db, op.command, words, reply);
                 }
             }
-            if self.db.effects.unsettled.get() {
+            if self.db.effects.unsettled.get() && !op.goes_on_in(ops.get(index + 1)) {
                 self.set_cause(op);
                 blocking::settle(&mut self.caller, &mut self.db);
             }

@@ -71,6 +71,12 @@ impl Op {
     fn is_piece(&self) -> bool {
         matches!(self.command.route, Route::Split { each, .. } if std::ptr::fn_addr_eq(each, self.handler))
     }
+
+    /// Whether `next` is the following piece of the same command. Those overlap by a word.
+    #[cold]
+    fn goes_on_in(&self, next: Option<&Self>) -> bool {
+        next.is_some_and(|next| next.is_piece() && next.first_word + 1 == self.end_word)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -87,7 +87,13 @@ impl Core<'_> {
     /// Says whether the connection holds more than before.
     fn measure(&mut self, token: Token, state: usize) -> bool {
         let connection = &mut self.connections[token];
-        let held = Held { query: connection.inbox.len(), output: self.driver.unsent(token), state };
+        let held = Held {
+            query: connection.inbox.len(),
+            query_free: connection.inbox.spare_capacity(),
+            is_paused: connection.is_paused,
+            output: self.driver.unsent(token),
+            state,
+        };
         if held.total() > state && !std::mem::replace(&mut connection.listing.is_buffered, true) {
             self.holders.buffered.push_back(token);
         }

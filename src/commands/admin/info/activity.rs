@@ -22,6 +22,7 @@ pub fn clients(report: &mut Report<'_>) {
     report.field("tracking_clients", audience.trackers().clients());
     report.field("pubsub_clients", audience.channels().clients());
     report.field("watching_clients", Session::count_watching());
+    report.field("clients_in_timeout_table", waiters::count_timed());
     report.field("total_watched_keys", watch::count_keys());
     report.field("total_blocking_keys", waiters::count_keys(|_| true));
     report.field("total_blocking_keys_on_nokey", waiters::count_keys(|wait| wait.minds_loss));

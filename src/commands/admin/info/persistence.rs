@@ -25,6 +25,18 @@ pub fn section(report: &mut Report<'_>) {
     report.field("rdb_last_load_keys_expired", state.keys_expired_on_load);
     report.field("rdb_last_load_keys_loaded", state.keys_loaded);
     append_only_file(report, saving.is_some());
+    // minium never forks, so no page is copied on write.
+    for name in [
+        "current_cow_peak",
+        "current_cow_size",
+        "current_cow_size_age",
+        "rdb_last_cow_size",
+        "aof_last_cow_size",
+        "module_fork_in_progress",
+        "module_fork_last_cow_size",
+    ] {
+        report.field(name, 0);
+    }
     if persistence.is_loading() {
         let (read, size) = (persistence.loaded_bytes.load(Relaxed), state.load_size);
         let elapsed = (now - status.started_at).max(0) as u64;

@@ -10,6 +10,9 @@ pub fn server(report: &mut Report<'_>) {
     let (system, now) = (rustix::system::uname(), report.db.now());
     let uptime = (now - report.status.started_at) / 1000;
     report.field("redis_version", REDIS_VERSION);
+    // As Redis reports a build that records no commit.
+    report.field("redis_git_sha1", "00000000");
+    report.field("redis_git_dirty", 0);
     report.field("minium_version", env!("CARGO_PKG_VERSION"));
     report
         .field("redis_mode", if report.config.cluster_enabled { "cluster" } else { "standalone" });
