@@ -27,6 +27,7 @@ mod sort;
 mod sorted_sets;
 mod streams;
 mod strings;
+mod tls;
 mod tools;
 mod transactions;
 

@@ -1,5 +1,6 @@
 //! What the black-box tests share: a server process, a blocking client and parsed replies.
 
+pub mod chains;
 mod client;
 pub mod cluster;
 pub mod data;

@@ -1,8 +1,8 @@
 //! Certificates and keys, from PEM files.
 
+use super::trust;
 use crate::base::file;
 use pkcs8::{EncryptedPrivateKeyInfoRef, SecretDocument};
-use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use std::path::Path;
@@ -27,8 +27,7 @@ pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Cause> 
         return Err("it holds no PEM certificate".into());
     }
     for certificate in &all {
-        // Unlike the parser for a peer's certificate, this one reads every version of X.509.
-        RootCertStore::empty().add(certificate.clone()).map_err(|_| "a certificate is damaged")?;
+        trust::parse(certificate).map_err(|_| "a certificate is damaged")?;
     }
     Ok(all)
 }

@@ -8,9 +8,11 @@ mod credentials;
 mod handshakes;
 mod links;
 mod peers;
+mod policy;
 mod resumption;
 mod settings;
 mod suites;
+mod trust;
 
 pub use handshakes::Handshakes;
 pub(super) use links::Links;

@@ -1,20 +1,68 @@
-//! Trusts another server whose certificate comes from one of our authorities, whatever name it has.
-//! Servers find each other by address, and Redis does not check names either.
+//! Trusts a client or another server whose certificate comes from one of our authorities, whatever
+//! name it has. Servers find each other by address, and Redis does not check names either.
 
+use super::policy::Role;
+use super::trust::{self, Authorities};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::verify_server_cert_signed_by_trust_anchor;
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
+use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
+use webpki::RawPublicKeyEntity;
 
 #[derive(Debug)]
-pub struct AnyName {
-    pub roots: RootCertStore,
+pub struct Verifier {
+    pub authorities: Authorities,
     pub algorithms: WebPkiSupportedAlgorithms,
+    /// Whether a client that shows no certificate is refused.
+    pub is_mandatory: bool,
 }
 
-impl ServerCertVerifier for AnyName {
+/// rustls is given the bare key, since it reads no certificate of version 1.
+fn public_key(certificate: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
+    Ok(trust::parse(certificate)?.public_key().raw.to_vec().into())
+}
+
+/// Both ends check the handshake's signature in the same way.
+macro_rules! handshake_signatures {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signed: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            let key = public_key(certificate)?;
+            let key =
+                RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
+            // In TLS 1.2 a scheme does not name its curve, so it stands for several algorithms.
+            let schemes = self.algorithms.mapping.iter().filter(|(it, _)| *it == signed.scheme);
+            schemes
+                .flat_map(|(_, algorithms)| *algorithms)
+                .any(|&algorithm| {
+                    key.verify_signature(algorithm, message, signed.signature()).is_ok()
+                })
+                .then(HandshakeSignatureValid::assertion)
+                .ok_or(CertificateError::BadSignature.into())
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signed: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            let key = public_key(certificate)?;
+            verify_tls13_signature_with_raw_key(message, &key, signed, &self.algorithms)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            self.algorithms.supported_schemes()
+        }
+    };
+}
+
+impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
@@ -23,36 +71,32 @@ impl ServerCertVerifier for AnyName {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let parsed = ParsedCertificate::try_from(certificate)?;
-        verify_server_cert_signed_by_trust_anchor(
-            &parsed,
-            &self.roots,
-            chain,
-            now,
-            self.algorithms.all,
-        )?;
+        self.authorities.verify(certificate, chain, Role::Server, now)?;
         Ok(ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    handshake_signatures!();
+}
+
+impl ClientCertVerifier for Verifier {
+    fn client_auth_mandatory(&self) -> bool {
+        self.is_mandatory
     }
 
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    /// Clients are not told which authorities are trusted, as a whole directory's would not fit.
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
     }
 
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
+    fn verify_client_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        self.authorities.verify(certificate, chain, Role::Client, now)?;
+        Ok(ClientCertVerified::assertion())
     }
+
+    handshake_signatures!();
 }

@@ -1,6 +1,7 @@
 //! From the `tls-*` directives to what rustls needs.
 
-use super::peers::AnyName;
+use super::peers::Verifier;
+use super::trust::Authorities;
 use super::{Settings, credentials, resumption, suites};
 use crate::config::Config;
 use rustls::crypto::CryptoProvider;
@@ -8,7 +9,7 @@ use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
-use rustls::{ClientConfig, RootCertStore, SupportedProtocolVersion};
+use rustls::{ClientConfig, SupportedProtocolVersion};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -41,11 +42,12 @@ type File<'a> = (&'static str, &'a str);
 pub fn server_settings(config: &Config) -> Result<Arc<Settings>, Fault> {
     let versions = versions(&config.tls_protocols)?;
     let provider = Arc::new(provider(config, &versions)?);
-    let identity = own_identity(config, &provider)?;
+    let authorities = authorities(config)?;
+    let identity = own_identity(config, &authorities, &provider)?;
     let mut settings = Settings::builder_with_provider(Arc::clone(&provider))
         .with_protocol_versions(&versions)
         .map_err(|error| Fault::new("tls-protocols", error))?
-        .with_client_cert_verifier(client_verifier(config, provider)?)
+        .with_client_cert_verifier(client_verifier(config, authorities, &provider)?)
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
     settings.ignore_client_order = config.tls_prefer_server_ciphers;
     settings.session_storage = if config.tls_session_caching {
@@ -61,19 +63,20 @@ pub fn server_settings(config: &Config) -> Result<Arc<Settings>, Fault> {
 pub fn client_settings(config: &Config) -> Result<Arc<ClientConfig>, Fault> {
     let versions = versions(&config.tls_protocols)?;
     let provider = Arc::new(provider(config, &versions)?);
+    let authorities = authorities(config)?;
     let identity = if config.tls_client_cert_file.is_empty() {
-        own_identity(config, &provider)?
+        own_identity(config, &authorities, &provider)?
     } else {
         let certificate = ("tls-client-cert-file", &*config.tls_client_cert_file);
         let key = ("tls-client-key-file", &*config.tls_client_key_file);
-        identity(certificate, key, &config.tls_client_key_file_pass, &provider)?
+        identity(certificate, key, &config.tls_client_key_file_pass, &authorities, &provider)?
     };
-    let verifier =
-        AnyName { roots: roots(config)?, algorithms: provider.signature_verification_algorithms };
-    if verifier.roots.is_empty() {
+    if authorities.is_empty() {
         let cause = "it or tls-ca-cert-dir must be set, to connect to other servers";
         return Err(Fault::new("tls-ca-cert-file", cause));
     }
+    let algorithms = provider.signature_verification_algorithms;
+    let verifier = Verifier { authorities, algorithms, is_mandatory: true };
     let settings = ClientConfig::builder_with_provider(provider)
         .with_protocol_versions(&versions)
         .map_err(|error| Fault::new("tls-protocols", error))?
@@ -135,19 +138,27 @@ fn load<T>(
     read(Path::new(path)).map_err(|cause| Fault::in_file(directive, path, &cause))
 }
 
-fn own_identity(config: &Config, provider: &CryptoProvider) -> Result<CertifiedKey, Fault> {
+fn own_identity(
+    config: &Config,
+    authorities: &Authorities,
+    provider: &CryptoProvider,
+) -> Result<CertifiedKey, Fault> {
     let (certificate, key) =
         (("tls-cert-file", &*config.tls_cert_file), ("tls-key-file", &*config.tls_key_file));
-    identity(certificate, key, &config.tls_key_file_pass, provider)
+    identity(certificate, key, &config.tls_key_file_pass, authorities, provider)
 }
 
 fn identity(
     certificate: File<'_>,
     key: File<'_>,
     passphrase: &[u8],
+    authorities: &Authorities,
     provider: &CryptoProvider,
 ) -> Result<CertifiedKey, Fault> {
-    let chain = load(certificate.0, certificate.1, credentials::certificates)?;
+    let mut chain = load(certificate.0, certificate.1, credentials::certificates)?;
+    if let [leaf] = &chain[..] {
+        chain.extend(authorities.intermediates_of(leaf));
+    }
     let key = load(key.0, key.1, |path| {
         let key = credentials::private_key(path, passphrase)?;
         let key = provider.key_provider.load_private_key(key).map_err(
@@ -162,35 +173,31 @@ fn identity(
     Ok(CertifiedKey::new(chain, key))
 }
 
-fn roots(config: &Config) -> Result<RootCertStore, Fault> {
-    let mut roots = RootCertStore::empty();
-    if !config.tls_ca_cert_file.is_empty() {
-        let file = &config.tls_ca_cert_file;
-        roots.add_parsable_certificates(load("tls-ca-cert-file", file, credentials::certificates)?);
+fn authorities(config: &Config) -> Result<Authorities, Fault> {
+    let mut authorities = Authorities::default();
+    let (file, dir) = (&config.tls_ca_cert_file, &config.tls_ca_cert_dir);
+    if !file.is_empty() {
+        authorities.add(load("tls-ca-cert-file", file, credentials::certificates)?);
     }
-    if !config.tls_ca_cert_dir.is_empty() {
-        let dir = &config.tls_ca_cert_dir;
-        roots.add_parsable_certificates(load(
-            "tls-ca-cert-dir",
-            dir,
-            credentials::certificates_in,
-        )?);
+    if !dir.is_empty() {
+        authorities.add(load("tls-ca-cert-dir", dir, credentials::certificates_in)?);
     }
-    Ok(roots)
+    Ok(authorities)
 }
 
 fn client_verifier(
     config: &Config,
-    provider: Arc<CryptoProvider>,
+    authorities: Authorities,
+    provider: &CryptoProvider,
 ) -> Result<Arc<dyn ClientCertVerifier>, Fault> {
-    // Clients are not told which authorities are trusted, as a whole directory's would not fit.
-    let builder = WebPkiClientVerifier::builder_with_provider(Arc::new(roots(config)?), provider)
-        .clear_root_hint_subjects();
-    let built = match config.tls_auth_clients {
-        "no" => return Ok(WebPkiClientVerifier::no_client_auth()),
-        "optional" => builder.allow_unauthenticated().build(),
-        _ => builder.build(),
-    };
-    let cause = "it or tls-ca-cert-dir must be set, unless tls-auth-clients is no";
-    built.map_err(|_| Fault::new("tls-ca-cert-file", cause))
+    if config.tls_auth_clients == "no" {
+        return Ok(WebPkiClientVerifier::no_client_auth());
+    }
+    if authorities.is_empty() {
+        let cause = "it or tls-ca-cert-dir must be set, unless tls-auth-clients is no";
+        return Err(Fault::new("tls-ca-cert-file", cause));
+    }
+    let algorithms = provider.signature_verification_algorithms;
+    let is_mandatory = config.tls_auth_clients != "optional";
+    Ok(Arc::new(Verifier { authorities, algorithms, is_mandatory }))
 }

@@ -8,6 +8,7 @@ mod guards;
 mod passwords;
 mod rules;
 mod tls;
+mod trust;
 
 use crate::support::{Client, Server, Value};
 
