@@ -33,6 +33,7 @@ fn serve(config: minium::config::Config) -> Result<(), String> {
     // A core that died alone would leave its shard, and in time every client, waiting for ever.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
+        minium::persistence::contain_panic(panic);
         report(panic);
         log::warning(format_args!("Stopping on a bug: {panic}"));
         std::process::abort();

@@ -42,7 +42,7 @@ pub fn copy_to_syslog(identity: CString, facility: i32) {
 }
 
 fn append_to(path: &Path) -> io::Result<File> {
-    File::options().create(true).append(true).open(path)
+    super::file::writing().append(true).open(path)
 }
 
 pub fn verbose(message: Arguments<'_>) {

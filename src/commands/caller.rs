@@ -32,6 +32,11 @@ pub enum Busy {
     Function,
 }
 
+pub struct FailedCall {
+    pub name: Vec<u8>,
+    pub error: Vec<u8>,
+}
+
 pub struct Caller<'a> {
     host: &'a dyn Host,
     status: &'a Status,
@@ -48,6 +53,8 @@ pub struct Caller<'a> {
     pub leave: Leave,
     /// It repeats what has happened elsewhere, and so is refused nothing.
     is_replaying: bool,
+    /// While it does, the error of each command that a script has called in vain.
+    pub failed_calls: Vec<FailedCall>,
     busy: Option<Busy>,
 }
 
@@ -65,6 +72,7 @@ impl<'a> Caller<'a> {
             is_tracked: false,
             leave: Leave::default(),
             is_replaying: false,
+            failed_calls: Vec::new(),
             busy: None,
         }
     }
@@ -102,6 +110,11 @@ impl<'a> Caller<'a> {
             return Ok(());
         }
         super::admission::check_write(self.host, db.config(), self.restrictions())
+    }
+
+    #[inline]
+    pub fn is_replaying(&self) -> bool {
+        self.is_replaying
     }
 
     pub fn host(&self) -> &'a dyn Host {

@@ -3,6 +3,7 @@
 use super::Table;
 use crate::config::Config;
 use crate::value::Value;
+use std::io;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::mpsc::{Sender, channel};
@@ -42,7 +43,7 @@ impl Garbage {
     }
 }
 
-static QUEUE: LazyLock<Sender<Garbage>> = LazyLock::new(|| {
+static QUEUE: LazyLock<io::Result<Sender<Garbage>>> = LazyLock::new(|| {
     let (sender, receiver) = channel::<Garbage>();
     let work = move || {
         for garbage in receiver {
@@ -53,14 +54,13 @@ static QUEUE: LazyLock<Sender<Garbage>> = LazyLock::new(|| {
             PENDING.fetch_sub(garbage.objects, SeqCst);
         }
     };
-    std::thread::Builder::new().name("reclaim".into()).spawn(work).expect("a thread can start");
-    sender
+    std::thread::Builder::new().name("reclaim".into()).spawn(work).map(|_| sender)
 });
 
 /// Starts the thread. Called before cores are pinned, so that it does not inherit one's affinity.
-pub fn start(config: &Config) {
+pub fn start(config: &Config) -> io::Result<()> {
     configure(config);
-    LazyLock::force(&QUEUE);
+    QUEUE.as_ref().map(drop).map_err(io::Error::other)
 }
 
 pub fn configure(config: &Config) {
@@ -118,5 +118,5 @@ fn hand_over(objects: usize, bytes: Option<usize>, content: Box<dyn Send>) {
     let (pending, weight) = garbage.weight();
     pending.fetch_add(weight, SeqCst);
     PENDING.fetch_add(objects, SeqCst);
-    QUEUE.send(garbage).expect("the reclaim thread never ends");
+    QUEUE.as_ref().expect("it has started").send(garbage).expect("the reclaim thread never ends");
 }

@@ -3,15 +3,15 @@
 //! It is written through glommio with direct I/O, so that a save does not push everything else out
 //! of the page cache. Where io_uring or `O_DIRECT` is refused, it is a plain file.
 
-use crate::base::log;
-use glommio_ng::io::{DmaFile, OpenOptions};
-use glommio_ng::{LocalExecutor, LocalExecutorBuilder};
+use super::direct::DirectIo;
+use crate::base::{file, log};
+use crate::config::{Config, IoDriver};
 use std::cell::OnceCell;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// A multiple of any device's block size.
 const BLOCK: usize = 2 << 20;
@@ -19,19 +19,25 @@ const BLOCK: usize = 2 << 20;
 const SYNC_INTERVAL: u64 = 4 << 20;
 
 /// The storage thread's means of direct I/O. It costs nothing until a file outgrows one block.
-#[derive(Default)]
-pub struct Disk(OnceCell<Option<LocalExecutor>>);
+pub struct Disk {
+    may_use_io_uring: bool,
+    direct: OnceCell<DirectIo>,
+}
 
 impl Disk {
-    fn executor(&self) -> Option<&LocalExecutor> {
-        let start = || {
-            let made = LocalExecutorBuilder::default().io_memory(0).ring_depth(8).make();
-            made.inspect_err(|error| {
-                log::notice(format_args!("Saving without direct I/O: {error}"))
-            })
-            .ok()
-        };
-        self.0.get_or_init(start).as_ref()
+    pub fn new(config: &Config) -> Self {
+        Self { may_use_io_uring: config.io_driver != IoDriver::Epoll, direct: OnceCell::new() }
+    }
+
+    /// If there is no thread for it, the next file tries again.
+    fn direct(&self) -> Option<&DirectIo> {
+        if self.may_use_io_uring && self.direct.get().is_none() {
+            match DirectIo::start() {
+                Ok(direct) => _ = self.direct.set(direct),
+                Err(error) => log::notice(format_args!("Saving without direct I/O: {error}")),
+            }
+        }
+        self.direct.get()
     }
 }
 
@@ -41,40 +47,34 @@ pub struct Draft<'a> {
     path: PathBuf,
     file: File,
     /// A second handle, opened for the first whole block.
-    direct: OnceCell<Option<(&'a LocalExecutor, DmaFile)>>,
+    direct: OnceCell<Option<&'a DirectIo>>,
     syncs_as_it_goes: bool,
-    block: Vec<u8>,
+    block: Arc<Vec<u8>>,
     written: u64,
 }
 
 impl<'a> Draft<'a> {
-    pub fn create(disk: &'a Disk, path: PathBuf, syncs_as_it_goes: bool) -> io::Result<Self> {
-        let (file, direct) = (File::create(&path)?, OnceCell::new());
-        Ok(Self { disk, path, file, direct, syncs_as_it_goes, block: Vec::new(), written: 0 })
-    }
-
-    fn open_direct(&self) -> Option<(&'a LocalExecutor, DmaFile)> {
-        // By descriptor, since glommio panics if the name is removed while it opens the file.
-        let path = format!("/proc/self/fd/{}", self.file.as_raw_fd());
-        let executor = self.disk.executor()?;
-        let file = executor.run(async { OpenOptions::new().write(true).dma_open(path).await });
-        Some((executor, file.ok()?))
+    /// It gets the owner and mode of `predecessor`.
+    pub fn create(
+        disk: &'a Disk,
+        path: PathBuf,
+        predecessor: &Path,
+        syncs_as_it_goes: bool,
+    ) -> io::Result<Self> {
+        let (file, direct) = (file::create_successor(&path, predecessor)?, OnceCell::new());
+        Ok(Self { disk, path, file, direct, syncs_as_it_goes, block: Arc::default(), written: 0 })
     }
 
     fn write_block(&mut self) -> io::Result<()> {
-        let mut done = 0;
-        if let Some((executor, file)) = self.direct.get_or_init(|| self.open_direct()) {
-            let write = async {
-                let mut buffer = file.alloc_dma_buffer(BLOCK);
-                buffer.as_bytes_mut().copy_from_slice(&self.block);
-                file.write_at(buffer, self.written).await
-            };
-            // The plain write below takes whatever is left, and meets any error that is real.
-            done = executor.run(write).unwrap_or(0);
-        }
+        let open = || self.disk.direct().filter(|direct| direct.open(&self.file));
+        let done = self
+            .direct
+            .get_or_init(open)
+            .map_or(0, |direct| direct.write(&self.block, self.written));
+        // The plain write takes whatever is left, and meets any error that is real.
         self.file.write_all_at(&self.block[done..], self.written + done as u64)?;
         self.written += BLOCK as u64;
-        self.block.clear();
+        Arc::make_mut(&mut self.block).clear();
         if done < BLOCK && self.syncs_as_it_goes && self.written.is_multiple_of(SYNC_INTERVAL) {
             self.file.sync_data()?;
         }
@@ -88,14 +88,14 @@ impl<'a> Draft<'a> {
         self.file.sync_all()?;
         fs::rename(&self.path, path)?;
         self.path.clear();
-        File::open(path.parent().expect("a path inside a directory"))?.sync_all()
+        file::sync_directory(path.parent().expect("a path inside a directory"))
     }
 }
 
 impl Write for Draft<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let taken = bytes.len().min(BLOCK - self.block.len());
-        self.block.extend_from_slice(&bytes[..taken]);
+        Arc::make_mut(&mut self.block).extend_from_slice(&bytes[..taken]);
         if self.block.len() == BLOCK {
             self.write_block()?;
         }
@@ -109,10 +109,8 @@ impl Write for Draft<'_> {
 
 impl Drop for Draft<'_> {
     fn drop(&mut self) {
-        // Nothing more can be done about a failure of either.
-        if let Some(Some((executor, file))) = self.direct.take() {
-            _ = executor.run(file.close());
-        }
+        self.direct.take().flatten().inspect(|direct| direct.close());
+        // Nothing more can be done about a failure.
         if !self.path.as_os_str().is_empty() {
             _ = fs::remove_file(&self.path);
         }

@@ -11,7 +11,7 @@ use std::fmt;
 use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::{SyncSender, channel, sync_channel};
 
 /// Small enough to be still in the cache when the workers get to it.
 const CHUNK_BYTES: usize = 512 << 10;
@@ -81,14 +81,21 @@ impl Loader<'_> {
     pub fn load(&self, source: impl Read, shards: &mut [Box<Shard>]) -> Result<Loaded, Failure> {
         let share = workers::share_of(shards.len());
         std::thread::scope(|scope| {
-            let (mut senders, mut builders) = (Vec::new(), Vec::new());
+            let (mut crew, mut builders) = (Vec::new(), Vec::new());
             for own in shards.chunks_mut(share) {
-                let (sender, hands) = sync_channel(CHUNKS_IN_FLIGHT);
-                let builder = workers::spawn(scope, move || self.build(own, hands));
-                builders.push(builder.map_err(|error| Failure::at(0, error))?);
-                senders.push(sender);
+                // A thread is given its shards only once it has started.
+                let ((give, given), (sender, hands)) = (channel(), sync_channel(CHUNKS_IN_FLIGHT));
+                let build = move || self.build(given.recv().expect("its shards"), hands);
+                crew.push(match workers::spawn(scope, build) {
+                    Ok(builder) => {
+                        give.send(own).expect("it waits for them");
+                        builders.push(builder);
+                        Worker::Thread(sender)
+                    }
+                    Err(_) => Worker::Dealer(own),
+                });
             }
-            let mut outcome = Dealer::new(self, senders, share).deal(source);
+            let mut outcome = Dealer::new(self, crew, share).deal(source);
             for builder in builders {
                 match (&mut outcome, builder.join().expect("no worker panics")) {
                     (Ok(all), Ok(own)) => {
@@ -104,7 +111,11 @@ impl Loader<'_> {
         })
     }
 
-    fn build(&self, shards: &mut [Box<Shard>], hands: Receiver<Hand>) -> Result<Loaded, Failure> {
+    fn build(
+        &self,
+        shards: &mut [Box<Shard>],
+        hands: impl IntoIterator<Item = Hand>,
+    ) -> Result<Loaded, Failure> {
         let (mut loaded, mut effects) = (Loaded::default(), Effects::default());
         for hand in hands {
             for (index, dealt) in hand.keys.iter().enumerate() {
@@ -154,9 +165,16 @@ impl Loader<'_> {
     }
 }
 
+/// Who builds the keys of a share of the shards.
+enum Worker<'a> {
+    Thread(SyncSender<Hand>),
+    /// No thread could start for these.
+    Dealer(&'a mut [Box<Shard>]),
+}
+
 struct Dealer<'a> {
     loader: &'a Loader<'a>,
-    workers: Vec<(SyncSender<Hand>, Vec<Dealt>)>,
+    workers: Vec<(Worker<'a>, Vec<Dealt>)>,
     /// The worker of each shard, and the shard's place among that worker's.
     homes: Vec<(usize, u32)>,
     db: u32,
@@ -178,8 +196,8 @@ impl From<Fault> for Stop {
 }
 
 impl<'a> Dealer<'a> {
-    fn new(loader: &'a Loader<'a>, senders: Vec<SyncSender<Hand>>, share: usize) -> Self {
-        let workers = senders.into_iter().map(|sender| (sender, Vec::new())).collect();
+    fn new(loader: &'a Loader<'a>, crew: Vec<Worker<'a>>, share: usize) -> Self {
+        let workers = crew.into_iter().map(|worker| (worker, Vec::new())).collect();
         let homes = (0..loader.config.shards).map(|shard| (shard / share, (shard % share) as u32));
         Self { loader, workers, homes: homes.collect(), db: 0, loaded: Loaded::default() }
     }
@@ -205,9 +223,18 @@ impl<'a> Dealer<'a> {
             let keeps_expired = self.loader.keeps_expired || !self.loaded.notes.is_empty();
             for (worker, keys) in &mut self.workers {
                 let (chunk, keys) = (Arc::clone(&chunk), std::mem::take(keys));
-                // A worker that has stopped has an earlier failure to report.
-                let sent = worker.send(Hand { chunk, chunk_offset, format, keeps_expired, keys });
-                sent.map_err(|error| Failure::at(u64::MAX, error))?;
+                let hand = Hand { chunk, chunk_offset, format, keeps_expired, keys };
+                match worker {
+                    // One that has stopped has an earlier failure to report.
+                    Worker::Thread(sender) => {
+                        sender.send(hand).map_err(|error| Failure::at(u64::MAX, error))?
+                    }
+                    Worker::Dealer(shards) => {
+                        let built = self.loader.build(shards, [hand])?;
+                        self.loaded.keys += built.keys;
+                        self.loaded.expired_keys += built.expired_keys;
+                    }
+                }
             }
             checksum.update(&chunk[..start]);
             match stop {

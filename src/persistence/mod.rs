@@ -4,11 +4,13 @@
 //! their keys into a sink, as `keyspace::capture` describes, and the storage thread files them.
 
 pub mod aof;
+mod direct;
 mod disk;
 mod load;
 mod save;
 mod workers;
 
+pub use direct::contain_panic;
 pub use disk::Disk;
 pub use load::{Loaded, Loader};
 pub use save::{Destination, Pipe};
@@ -75,6 +77,8 @@ pub enum Purpose {
     /// The base of the append-only file.
     Base {
         path: PathBuf,
+        /// The file whose owner and mode it takes.
+        predecessor: PathBuf,
         is_rdb: bool,
         outcome: Sender<io::Result<()>>,
     },
@@ -110,6 +114,8 @@ pub struct Setting {
     pub libraries: Vec<Vec<u8>>,
     /// How many changes there have been since the server started.
     pub changes: u64,
+    /// Keys past their deadline are written too.
+    pub keeps_expired: bool,
 }
 
 pub fn snapshot_path(config: &Config) -> PathBuf {
@@ -208,7 +214,8 @@ impl Persistence {
     }
 
     fn begin(&self, db: &mut Db<'_>, setting: Setting, purpose: Purpose) {
-        let (Setting { config, notes, libraries, changes }, instant) = (setting, db.now());
+        let (Setting { config, notes, libraries, changes, keeps_expired }, instant) =
+            (setting, db.now());
         let size = |index: usize| {
             let tables = db.shards().iter().map(|shard| &shard.tables[index]);
             tables.fold((0, 0), |all, table| (all.0 + table.len(), all.1 + table.deadlines().0))
@@ -226,13 +233,18 @@ impl Persistence {
             }
         };
         let is_in_stream = notes.iter().any(|(name, _)| name.starts_with("repl-"));
-        let sink = Arc::new(Sink::new(!is_rdb, is_in_stream));
+        let sink = Arc::new(Sink::new(!is_rdb, is_in_stream || keeps_expired));
+        let predecessor = match &purpose {
+            Purpose::Base { predecessor, .. } => predecessor.clone(),
+            _ => snapshot_path(&config),
+        };
         db.shards_mut().iter_mut().for_each(|shard| shard.begin_capture(&sink, &config, instant));
         let snapshot = Arc::new(Snapshot {
             sink,
             config,
             instant,
             destination,
+            predecessor,
             syncs_as_it_goes,
             notes,
             libraries,
@@ -267,7 +279,11 @@ impl Persistence {
         let state = self.turned.wait_while(self.state(), |state| state.saving.is_none()).unwrap();
         let Saving { snapshot, changes, purpose } = state.saving.clone().expect("one has begun");
         drop(state);
-        let (outcome, mut state, now) = (snapshot.write(disk), self.state(), now());
+        let outcome = snapshot.write(disk);
+        if outcome.is_ok() && matches!(purpose, Purpose::Foreground | Purpose::Background) {
+            self.aof.files().note_snapshot(&snapshot.config);
+        }
+        let (mut state, now) = (self.state(), now());
         state.saving = None;
         self.turned.notify_all();
         self.wake_keeper();
@@ -314,13 +330,14 @@ impl Persistence {
         config: &Config,
         now: UnixMs,
         merges: bool,
+        keeps_expired: bool,
     ) -> Result<Loaded, String> {
         let path = snapshot_path(config);
         let failure = |cause| format!("Could not load {}{cause}", path.display());
         let file = File::open(&path).map_err(|error| failure(format!(": {error}")))?;
         self.state().load_size = file.metadata().map_or(0, |about| about.len());
         let bytes_read = &self.loaded_bytes;
-        let loader = Loader { config, now, keeps_expired: false, merges, bytes_read };
+        let loader = Loader { config, now, keeps_expired, merges, bytes_read };
         self.run(&loader, file, shards).map_err(failure)
     }
 

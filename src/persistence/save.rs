@@ -34,6 +34,8 @@ pub struct Snapshot {
     pub config: Arc<Config>,
     pub instant: UnixMs,
     pub destination: Destination,
+    /// The file whose owner and mode a new one takes.
+    pub predecessor: PathBuf,
     pub syncs_as_it_goes: bool,
     /// The name and value of each remark that opens the file.
     pub notes: Vec<(&'static str, String)>,
@@ -130,7 +132,12 @@ impl<'a> Assembly<'a> {
         let version = rdb::VERSION + u16::from(HAS_HAD_FIELD_DEADLINES.load(Relaxed));
         let mut medium = match &snapshot.destination {
             Destination::File(path) => Medium::File(
-                Draft::create(disk, snapshot.draft_path(), snapshot.syncs_as_it_goes)?,
+                Draft::create(
+                    disk,
+                    snapshot.draft_path(),
+                    &snapshot.predecessor,
+                    snapshot.syncs_as_it_goes,
+                )?,
                 path,
             ),
             Destination::Pipe(pipe) => Medium::Pipe(&**pipe, &snapshot.sink, version),

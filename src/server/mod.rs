@@ -33,6 +33,7 @@ use entrance::Entrance;
 use shared::Shared;
 use std::ffi::CString;
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -69,20 +70,22 @@ pub fn run(mut config: Config) -> Result<(), String> {
         .map_err(|error| format!("Could not catch signals: {error}"))?;
     let own_files = write_own_files(&config);
 
-    reclaim::start(&config);
-    let served = start_cores(config, entrance, membership).and_then(|shared| {
-        metrics::start(&shared, metrics_listeners);
-        let storage = Storage::start(&shared, bus_listeners, || {
-            log::notice(format_args!("Ready to accept connections"));
-            notify_supervisor("READY=1");
+    let no_thread = |error| format!("Could not start: {error}");
+    let started = reclaim::start(&config).map_err(no_thread);
+    let served =
+        started.and_then(|()| start_cores(config, entrance, membership)).and_then(|shared| {
+            metrics::start(&shared, metrics_listeners).map_err(no_thread)?;
+            let storage = Storage::start(&shared, bus_listeners, || {
+                log::notice(format_args!("Ready to accept connections"));
+                notify_supervisor("READY=1");
+            });
+            let storage = storage.map_err(no_thread)?;
+            acceptor::run(&shared, &stop_signals);
+            notify_supervisor("STOPPING=1");
+            shared.entrance.listeners.close();
+            shared.meet_to_stop();
+            storage.finish(&shared).inspect(|()| log::warning(format_args!("minium has stopped")))
         });
-        let storage = storage.map_err(|error| format!("Could not start: {error}"))?;
-        acceptor::run(&shared, &stop_signals);
-        notify_supervisor("STOPPING=1");
-        shared.entrance.listeners.close();
-        shared.meet_to_stop();
-        storage.finish(&shared).inspect(|()| log::warning(format_args!("minium has stopped")))
-    });
     for path in own_files {
         _ = fs::remove_file(path);
     }
@@ -113,7 +116,10 @@ fn write_own_files(config: &Config) -> Vec<std::path::PathBuf> {
     let default = if config.daemonize { "/var/run/redis.pid" } else { "" };
     let pidfile = if config.pidfile.is_empty() { default } else { &config.pidfile };
     let is_written = !pidfile.is_empty()
-        && fs::write(pidfile, format!("{}\n", std::process::id()))
+        && crate::base::file::writing()
+            .truncate(true)
+            .open(pidfile)
+            .and_then(|mut file| writeln!(file, "{}", std::process::id()))
             .inspect_err(|error| {
                 log::warning(format_args!("Could not write pidfile {pidfile}: {error}"))
             })

@@ -9,7 +9,7 @@
 //! writes are appended in that order. Its mail is posted once they are written, or synced if it asks
 //! for that. All later mail waits behind it, so that nobody is shown what a crash could still undo.
 
-use super::shared::Message;
+use super::shared::{Delivery, Message};
 use crate::base::UnixMs;
 use crate::commands::status::Status;
 use crate::keyspace::journal::Entry;
@@ -49,14 +49,25 @@ pub struct Writes {
     pub entry: Entry,
     /// What goes into the next file, if the batch began a rewrite or ended the journal.
     pub next_page: Option<Entry>,
+    /// The batch's core and number.
+    pub batch: (usize, u64),
+    /// A client made some of them, and will take its reply to mean that they are in the file.
+    pub must_write: bool,
     pub must_sync: bool,
     /// The time, if the file is to note it.
     pub stamp: Option<UnixMs>,
 }
 
+/// The positions that the log must reach before a batch is answered, or 0.
+#[derive(Clone, Copy, Default)]
+struct Needs {
+    batch: (usize, u64),
+    written: u64,
+    synced: u64,
+}
+
 impl Writes {
-    /// Returns the position that must be synced before the batch is answered, or 0.
-    fn append_to(self, status: &Status) -> u64 {
+    fn append_to(self, status: &Status) -> Needs {
         let log = &status.persistence.aof.log;
         if !self.for_replicas.is_empty() {
             status.replication.state().append(&self.for_replicas);
@@ -67,7 +78,12 @@ impl Writes {
             end = log.append(entry, self.stamp);
         }
         self.at_turn.into_iter().for_each(|sequel| sequel());
-        if self.must_sync { end } else { 0 }
+        let end_if = |must| if must { end } else { 0 };
+        Needs {
+            batch: self.batch,
+            written: end_if(self.must_write),
+            synced: end_if(self.must_sync),
+        }
     }
 }
 
@@ -82,19 +98,30 @@ pub struct Outlet {
 struct Queue {
     next_turn: u64,
     early: BTreeMap<u64, (Mail, Option<Writes>)>,
-    /// Each with the position in the log that it waits for.
-    unsynced: VecDeque<(u64, Mail)>,
+    unsynced: VecDeque<(Needs, Mail)>,
+    /// Batches whose writes are not safe, until their answers come, which may take a further trip.
+    disowned: Vec<(usize, u64)>,
 }
 
 impl Queue {
+    /// All that was appended has been written, unless the log has failed.
     fn release(&mut self, log: &Log, mut post: impl FnMut(usize, Message)) {
         let (has_failed, synced) = (log.has_failed(), log.synced());
-        let is_over = |(position, _): &mut (u64, Mail)| *position <= synced || has_failed;
-        while let Some((position, mail)) = self.unsynced.pop_front_if(is_over) {
+        let is_over = |(needs, _): &mut (Needs, Mail)| needs.synced <= synced || has_failed;
+        while let Some((needs, mail)) = self.unsynced.pop_front_if(is_over) {
+            let is_unsafe = has_failed && (needs.synced > synced || needs.written > log.written());
+            if is_unsafe {
+                self.disowned.push(needs.batch);
+            }
             for (core, message) in mail {
                 match message {
-                    Message::Answer(batch) if position > synced => {
+                    Message::Answer(batch) if self.disowned.contains(&(core, batch)) => {
+                        self.disowned.retain(|&other| other != (core, batch));
                         post(core, Message::Disown(batch))
+                    }
+                    // A blocked client's pop is a write like any other.
+                    Message::Deliver(Delivery::Served(owner)) if is_unsafe => {
+                        post(core, Message::Disconnect(owner))
                     }
                     _ => post(core, message),
                 }
@@ -123,9 +150,9 @@ impl Outlet {
         }
         let (mut due, mut sync_through) = (Some((mail, writes)), None);
         while let Some((mail, writes)) = due {
-            let position = writes.map(|writes| writes.append_to(status));
-            sync_through = sync_through.max(position);
-            queue.unsynced.push_back((position.unwrap_or(0), mail));
+            let needs = writes.map(|writes| writes.append_to(status));
+            sync_through = sync_through.max(needs.map(|needs| needs.synced));
+            queue.unsynced.push_back((needs.unwrap_or_default(), mail));
             queue.next_turn += 1;
             due = queue.early.remove(&queue.next_turn);
         }

@@ -4,7 +4,7 @@ use super::shared::Shared;
 use crate::acl::Login;
 use crate::base::log;
 use crate::commands::table::{self, Run, flags::COMMAND_FLAGS};
-use crate::commands::{Args, Caller, Card, Home, Host, Origin, Session, saving};
+use crate::commands::{Args, Caller, Card, Command, Error, Home, Host, Origin, Session, saving};
 use crate::config::Config;
 use crate::keyspace::{Db, Effects, Shard};
 use crate::persistence::aof::{self, Ending};
@@ -16,8 +16,23 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// After this many, the errors of replayed commands are only counted.
-const MOST_ERRORS_LOGGED: u64 = 10;
+/// The starts of errors that come of the data alone, and so came when a script first ran, too.
+const DATA_ERRORS: &[&str] = &[
+    "WRONGTYPE",
+    "BUSYKEY",
+    "BUSYGROUP",
+    "NOGROUP",
+    "ERR no such key",
+    "ERR index out of range",
+    "ERR value is not",
+    "ERR hash value is not",
+    "ERR increment",
+    "ERR resulting score is not a number",
+    "ERR The ID specified in XADD is equal or smaller",
+    "ERR The XGROUP subcommand requires the key to exist",
+];
+/// RedisBloom logs an addition that it has refused.
+const FULL_FILTER: &[u8] = b"ERR non scaling filter is full";
 
 /// Stands where a connection's core would.
 struct Nobody;
@@ -94,28 +109,51 @@ fn load_file(
     db.stop_expiry();
     let (mut caller, mut reply) =
         (Caller::new(shared, &mut nobody, &mut pushes), Reply::new(false));
-    let mut errors = 0;
     let outcome = aof::read_commands(file, start, |words, offset| {
         shared.status.persistence.loaded_bytes.store(done + offset, Relaxed);
         let Some(command) = resolve(words, false)? else { return Ok(()) };
         reply.bytes.clear();
         let mut outcome = Ok(());
         caller.replaying(&card, |caller| {
-            outcome = caller.run(&mut db, command, &Args::new(words), &mut reply, false);
+            outcome = replay(caller, &mut db, command, words, &mut reply)
         });
-        let Err(error) = outcome else { return Ok(()) };
-        let cause = format!("{} failed: {}", command.name, error.text(command.name).escape_ascii());
-        // What follows a failed SELECT would go into the wrong database.
-        if command.name == "select" {
-            return Err(cause);
-        }
-        errors += 1;
-        if errors <= MOST_ERRORS_LOGGED {
-            log::warning(format_args!("In {}, at offset {offset}: {cause}", path.display()));
-        }
-        Ok(())
+        outcome
     });
     outcome.map_err(|(offset, cause)| format!(", at offset {offset}: {cause}"))
+}
+
+/// Fails if the command may have done less than it did when it was logged.
+fn replay(
+    caller: &mut Caller<'_>,
+    db: &mut Db<'_>,
+    command: &Command,
+    words: &[&[u8]],
+    reply: &mut Reply,
+) -> Result<(), String> {
+    let failure = |name: &[u8], error: &[u8]| {
+        let name = name[..name.len().min(64)].to_ascii_uppercase();
+        format!("{} failed: {}", name.escape_ascii(), error.escape_ascii())
+    };
+    let changes = db.effects.tally.changes;
+    let outcome = caller.run(db, command, &Args::new(words), reply, false);
+    // Even if the script caught the error.
+    let comes_of_data =
+        |error: &[u8]| DATA_ERRORS.iter().any(|it| error.starts_with(it.as_bytes()));
+    if let Some(call) = caller.failed_calls.iter().find(|call| !comes_of_data(&call.error)) {
+        let script = command.name.to_ascii_uppercase();
+        return Err(format!("in {script}, {}", failure(&call.name, &call.error)));
+    }
+    let error = match &outcome {
+        Ok(()) | Err(Error::Blocked(_)) => return Ok(()),
+        Err(error) => error.text(command.name),
+    };
+    // Redis 6 and earlier can log a script whole, and do so even if it fails after a write.
+    let had_written = matches!(command.run, Run::Script(_)) && db.effects.tally.changes != changes;
+    let cause = || failure(command.name.replace('|', " ").as_bytes(), &error);
+    if had_written {
+        log::warning(format_args!("Keeping the writes of a logged script, though {}", cause()));
+    }
+    if had_written || *error == *FULL_FILTER { Ok(()) } else { Err(cause()) }
 }
 
 /// `None` for a command that cannot have changed any data, nor, if it `is_live`, reached a subscriber.

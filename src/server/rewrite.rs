@@ -5,21 +5,20 @@ use crate::base::log;
 use crate::commands::{Host, saving};
 use crate::config::Config;
 use crate::persistence::aof::{Manifest, Part};
+use std::fs::File;
 use std::io::{self, ErrorKind::Interrupted};
 
 pub struct Rewriter<'a> {
     shared: &'a Shared,
-    /// The files, while every write is appended to them.
-    live: Option<Manifest>,
     /// The increment that the log is writing to. It is not listed until there is a base for it.
     current: Option<Part>,
 }
 
 impl<'a> Rewriter<'a> {
-    /// `live` is what was loaded, if the log has gone on with it.
-    pub fn new(shared: &'a Shared, live: Option<Manifest>) -> Self {
-        let current = live.as_ref().and_then(|manifest| manifest.increments.last().cloned());
-        Self { shared, live, current }
+    pub fn new(shared: &'a Shared) -> Self {
+        let files = shared.status.persistence.aof.files();
+        let current = files.live.as_ref().and_then(|live| live.increments.last().cloned());
+        Self { shared, current }
     }
 
     /// Does whatever the settings, the log's growth or BGREWRITEAOF call for.
@@ -39,7 +38,7 @@ impl<'a> Rewriter<'a> {
         let state = &mut persistence.aof.state();
         state.rewrite_started_at = None;
         match outcome {
-            // A snapshot got in its way, so it is still due.
+            // A snapshot or a move got in its way, so it is still due.
             Err(error) if error.kind() == Interrupted => return,
             Err(error) => {
                 log::warning(format_args!("Could not rewrite the append-only file: {error}"));
@@ -58,21 +57,32 @@ impl<'a> Rewriter<'a> {
     /// Writes a new base. With `appendonly`, the writes after its instant go to a new increment.
     pub fn rewrite(&mut self, config: &Config) -> io::Result<()> {
         let aof = &self.shared.status.persistence.aof;
-        let mut manifest = match &self.live {
-            Some(live) => live.clone(),
-            None => Manifest::read(config).map_err(io::Error::other)?,
-        };
-        manifest.create_directory()?;
-        let increment = if config.appendonly { Some(self.prepare(&mut manifest)?) } else { None };
+        let mut files = aof.files();
+        let mut manifest = match files.live.clone() {
+            // Its directory may have been removed, and the lock with it.
+            Some(mut live) => files.lock(&mut live).map(|()| live),
+            None => files.open(config),
+        }
+        .map_err(io::Error::other)?;
+        let next = config.appendonly.then(|| self.add_increment(&mut manifest, &mut files.live));
+        let (moves, dir) = (files.moves, config.dir.clone());
+        drop(files);
+        let increment = next.transpose()?.map(|(part, file)| {
+            self.prepare(file);
+            part
+        });
         let base = manifest.next_base(config.aof_use_rdb_preamble);
         let (path, is_rdb) = (manifest.path_of(&base), config.aof_use_rdb_preamble);
+        let predecessor = manifest.predecessor(manifest.base.as_ref());
         let turns_page = increment.is_some();
         let outcome = self.shared.hold_every_shard(move |host, db| {
+            let (aof, config) = (&host.status().persistence.aof, host.config());
             // The new increment is already listed after files that hold other data.
-            if host.status().persistence.aof.state().is_outdated {
+            let is_outdated = aof.state().is_outdated;
+            if is_outdated || aof.files().moves != moves || config.dir != dir {
                 return None;
             }
-            let outcome = saving::begin_base(host, db, path, is_rdb);
+            let outcome = saving::begin_base(host, db, path, predecessor, is_rdb);
             if outcome.is_some() && turns_page {
                 db.turn_journal_page(true);
             }
@@ -83,7 +93,18 @@ impl<'a> Rewriter<'a> {
         if has_turned {
             self.move_on(&manifest, increment.clone());
         }
-        outcome.recv().expect("the storage thread reports")?;
+        let outcome = outcome.recv().expect("the storage thread reports");
+        let mut files = aof.files();
+        // With no files to move, CONFIG SET has only taken the new directory's lock.
+        let is_left = files.live.is_none() && files.is_claimed_elsewhere(&manifest);
+        if files.moves != moves || is_left {
+            let unlisted = increment.iter().filter(|part| !manifest.increments.contains(part));
+            unlisted
+                .chain([&base])
+                .for_each(|part| _ = std::fs::remove_file(manifest.path_of(part)));
+            return Err(Interrupted.into());
+        }
+        outcome?;
         if !has_turned {
             _ = std::fs::remove_file(manifest.path_of(&base));
             return Err(io::Error::other("the old file could not be completed"));
@@ -96,25 +117,34 @@ impl<'a> Rewriter<'a> {
         if turns_page {
             aof.go_live(&manifest);
             aof.log.trust_again();
-            self.live = Some(manifest);
+            files.live = Some(manifest);
         }
         Ok(())
     }
 
-    /// Gets the next increment ready for the log to turn to.
-    fn prepare(&mut self, manifest: &mut Manifest) -> io::Result<Part> {
-        let aof = &self.shared.status.persistence.aof;
+    /// Makes the next increment, and lists it at once if there are `live` files.
+    fn add_increment(
+        &self,
+        manifest: &mut Manifest,
+        live: &mut Option<Manifest>,
+    ) -> io::Result<(Part, File)> {
         let current = self.current.as_ref().map_or(0, |current| current.sequence);
-        if self.live.is_some() {
+        if live.is_some() {
             // One that an earlier try listed and never used is made again.
             manifest.increments.retain(|part| part.sequence <= current);
         }
         let (part, file) = manifest.create_increment(current)?;
-        if self.live.is_some() {
+        if let Some(live) = live {
             manifest.increments.push(part.clone());
             manifest.write()?;
-            self.live = Some(manifest.clone());
+            live.clone_from(manifest);
         }
+        Ok((part, file))
+    }
+
+    /// Gets the log ready to turn to `file`.
+    fn prepare(&self, file: File) {
+        let aof = &self.shared.status.persistence.aof;
         if !aof.is_ordering() {
             aof.set_ordering(true);
             self.shared.pass_every_core();
@@ -122,7 +152,6 @@ impl<'a> Rewriter<'a> {
         // The less there is to sync when the page turns, the shorter replies wait for it.
         aof.log.catch_up(true);
         aof.log.prepare_page(Some(file));
-        Ok(part)
     }
 
     /// The log has left its increment. One that was never listed is of no use any more.
@@ -140,6 +169,6 @@ impl<'a> Rewriter<'a> {
         aof.log.wait_for_page();
         aof.set_ordering(false);
         aof.state().is_live = false;
-        (self.live, self.current) = (None, None);
+        (aof.files().live, self.current) = (None, None);
     }
 }

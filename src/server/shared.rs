@@ -30,7 +30,7 @@ pub enum Message {
     Deliver(Delivery),
     /// The outlet has let out the replies of the batch with this number.
     Answer(u64),
-    /// In place of `Answer`, for a batch whose writes could not be synced.
+    /// In place of `Answer`, for a batch whose writes could not be logged.
     Disown(u64),
     Disconnect(Owner),
     ForgetWatch(Arc<Watch>),

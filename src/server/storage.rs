@@ -9,19 +9,19 @@
 use super::rewrite::Rewriter;
 use super::shared::Shared;
 use super::{bus, replay, replication};
-use crate::base::log;
+use crate::base::{file, log};
 use crate::commands::admission::Restrictions;
 use crate::commands::status::Counter;
 use crate::commands::{Host, saving};
 use crate::config::Config;
 use crate::keyspace::Shard;
 use crate::keyspace::journal::Targets;
-use crate::persistence::aof::Manifest;
+use crate::persistence::aof::{Manifest, Provenance};
 use crate::persistence::{self, Disk};
 use crate::replication::Position;
-use crate::scripting;
+use crate::scripting::{self, functions};
 use socket2::Socket;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
@@ -107,31 +107,43 @@ fn load(shared: &Shared) -> Result<Rewriter<'_>, String> {
     let (config, persistence, start) =
         (shared.config(), &shared.status.persistence, Instant::now());
     let mut shards = Vec::from_iter((0..config.shards).map(|at| Shard::new(at, config.databases)));
-    let manifest = config.appendonly.then(|| Manifest::read(&config)).transpose()?;
-    let mut manifest = manifest.filter(|manifest| manifest.parts().next().is_some());
+    let locked = config.appendonly.then(|| persistence.aof.files().open(&config)).transpose()?;
+    let mut manifest = locked.clone().filter(|manifest| manifest.parts().next().is_some());
     let single_file = Some(Path::new(&config.dir).join(&config.appendfilename));
     let single_file =
         single_file.filter(|it| config.appendonly && manifest.is_none() && is_present(it));
     let unwritable = |error| format!("Could not open the append-only file for writing: {error}");
 
+    let paths = match &manifest {
+        Some(manifest) => Vec::from_iter(manifest.parts().map(|part| manifest.path_of(part))),
+        None => Vec::from_iter(single_file.clone()),
+    };
+    replay::load(shared, &paths, &mut shards)?;
+    let (snapshot, mut has_log) = (persistence::snapshot_path(&config), !paths.is_empty());
+    let lock = locked.as_ref().and_then(|locked| locked.lock.as_ref());
+    if let Some(lock) = lock.filter(|_| has_log && snapshot.is_file()) {
+        let is_empty = count_keys(&shards) == 0 && functions::libraries().is_empty();
+        match lock.provenance(&snapshot) {
+            Provenance::Known => {}
+            Provenance::Restored if is_empty => (manifest, has_log) = (None, false),
+            _ => keep_unloaded(&snapshot, &config)?,
+        }
+    }
+
     let mut position = None;
     if let Some(manifest) = &mut manifest {
-        let paths = Vec::from_iter(manifest.parts().map(|part| manifest.path_of(part)));
-        replay::load(shared, &paths, &mut shards)?;
         resume_journal(shared, manifest).map_err(unwritable)?;
-    } else if single_file.is_some() {
-        replay::load(shared, single_file.as_slice(), &mut shards)?;
-    } else if is_present(&persistence::snapshot_path(&config)) {
-        let loaded = persistence.load(&mut shards, &config, shared.now(), false)?;
+    } else if !has_log && is_present(&snapshot) {
+        let loaded = persistence.load(&mut shards, &config, shared.now(), false, false)?;
         saving::install_libraries(&loaded.libraries, false)
             .map_err(|cause| format!("Could not load {}{cause}", config.dbfilename))?;
         position = Position::from_notes(&loaded.notes);
     } else if !config.appendonly {
         replication::resume(shared, None);
-        return Ok(Rewriter::new(shared, None));
+        return Ok(Rewriter::new(shared));
     }
 
-    let keys: usize = shards.iter().flat_map(|shard| &shard.tables).map(|table| table.len()).sum();
+    let keys = count_keys(&shards);
     let is_journaled = manifest.is_some();
     replication::resume(shared, position);
     shared.hold_every_shard(move |_, db| {
@@ -141,13 +153,35 @@ fn load(shared: &Shared) -> Result<Rewriter<'_>, String> {
     let seconds = start.elapsed().as_secs_f64();
     log::notice(format_args!("DB loaded from disk: {keys} keys in {seconds:.3} seconds"));
 
-    let mut rewriter = Rewriter::new(shared, manifest);
+    persistence.aof.files().live = manifest;
+    let mut rewriter = Rewriter::new(shared);
     if config.appendonly && !is_journaled {
         rewriter.rewrite(&config).map_err(unwritable)?;
         // If it stays, it is still never read again, now that there is a manifest.
-        _ = single_file.map(std::fs::remove_file);
+        _ = single_file.map(fs::remove_file);
     }
+    locked.inspect(|locked| persistence.aof.files().claim(locked, &config));
     Ok(rewriter)
+}
+
+fn count_keys(shards: &[Box<Shard>]) -> usize {
+    shards.iter().flat_map(|shard| &shard.tables).map(|table| table.len()).sum()
+}
+
+/// The log wins over a snapshot, but this one may be a backup that the next save would destroy.
+fn keep_unloaded(snapshot: &Path, config: &Config) -> Result<(), String> {
+    let name = |number: u32| snapshot.with_added_extension(format!("unloaded-{number}"));
+    let spare = (1..).map(name).find(|path| !is_present(path)).expect("a free name");
+    let (from, to, directory) = (snapshot.display(), spare.display(), &config.appenddirname);
+    fs::hard_link(snapshot, &spare)
+        .or_else(|_| fs::rename(snapshot, &spare))
+        .and_then(|()| file::sync_directory(Path::new(&config.dir)))
+        .map_err(|error| format!("Could not keep {from} as {to}: {error}"))?;
+    log::warning(format_args!(
+        "{from} was not loaded, since the append-only file comes first, and is kept as {to}. To \
+         restore it, stop the server, move {directory} away, and see that it is {from} again"
+    ));
+    Ok(())
 }
 
 fn resume_journal(shared: &Shared, manifest: &mut Manifest) -> io::Result<()> {
@@ -188,7 +222,7 @@ fn keep(shared: &Shared, mut rewriter: Rewriter<'_>) {
 }
 
 fn write_snapshots(shared: &Shared) {
-    let disk = Disk::default();
+    let disk = Disk::new(&shared.config());
     loop {
         shared.status.persistence.write_next(&disk, || shared.now(), || shared.restrict_writes());
     }

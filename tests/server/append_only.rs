@@ -20,6 +20,7 @@ fn commands(lines: &[&str]) -> Vec<u8> {
 fn files(server: &Server) -> Vec<String> {
     let entries = fs::read_dir(server.dir().join("appendonlydir")).unwrap().flatten();
     let mut names = Vec::from_iter(entries.map(|entry| entry.file_name().into_string().unwrap()));
+    names.retain(|name| !name.ends_with(".lock"));
     names.sort();
     names
 }
@@ -276,7 +277,7 @@ fn a_full_disk_stops_writes_until_there_is_room() {
         limit(Some(50_000));
         let (mut writer, client) = (server.connect(), &mut server.connect());
         writer.send(&[format!("SET large {}", "v".repeat(60_000))]);
-        assert_eq!(writer.try_read().ok(), (fsync == "everysec").then(Value::ok));
+        assert_eq!(writer.try_read().ok(), None);
         for line in ["SET k v", "PING"] {
             assert!(client.call(line).text().starts_with("MISCONF Errors writing to the AOF"));
         }

@@ -41,6 +41,7 @@ mod snapshots;
 mod sort;
 mod sorted_sets;
 mod statistics;
+mod storage;
 mod streams;
 mod strings;
 mod tracking;

@@ -192,6 +192,13 @@ pub fn format(value: f64) -> impl Deref<Target = [u8]> {
     text
 }
 
+/// Like `format`, except that a round number may get an exponent, as in `1.7e+9`.
+pub fn format_as_float(value: f64) -> impl Deref<Target = [u8]> {
+    let mut text = Text::default();
+    format_in_full(value, &mut text);
+    text
+}
+
 fn format_in_full(value: f64, text: &mut Text) {
     if value.is_nan() {
         return text.push(b"nan");

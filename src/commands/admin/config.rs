@@ -1,5 +1,6 @@
 //! CONFIG: the settings, at run time.
 
+use super::relocation;
 use crate::base::log;
 use crate::commands::Client;
 use crate::commands::client_memory;
@@ -40,7 +41,15 @@ fn get(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Rep
 
 fn set(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let (changes, []) = args.from(2).as_chunks() else { return Err(Error::SYNTAX) };
-    client.host.reconfigure(client.config.with(changes, client.session.card.origin.is_local)?)?;
+    let (host, old) = (client.host, client.config);
+    let new = old.with(changes, client.session.card.origin.is_local)?;
+    relocation::follow(host, old, &new)?;
+    if let Err(refusal) = host.reconfigure(new.clone()) {
+        if let Err(error) = relocation::follow(host, &new, old) {
+            log::warning(format_args!("Could not move back: {}", error.text("").escape_ascii()));
+        }
+        return Err(refusal.into());
+    }
     client.session.awaits_every_core |= changes.iter().any(|[name, _]| name.is("requirepass"));
     // The very next write may need to know what every shard has to evict.
     let config = client.host.config();

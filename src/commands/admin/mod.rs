@@ -8,6 +8,7 @@ mod latency;
 mod lolwut;
 mod memory;
 mod modules;
+mod relocation;
 pub mod saving;
 pub mod shutdown;
 mod slowlog;

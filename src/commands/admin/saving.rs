@@ -37,12 +37,19 @@ fn setting(host: &dyn Host, db: &Db<'_>) -> Setting {
         notes,
         libraries: functions::libraries().iter().map(|(_, it)| it.source.to_vec()).collect(),
         changes: host.status().total(Counter::Changes) + db.effects.tally.changes,
+        keeps_expired: false,
     }
 }
 
 /// Says whether the snapshot is on disk. `db` holds every shard, here and below.
 pub fn save_now(host: &dyn Host, db: &mut Db<'_>) -> bool {
     let setting = setting(host, db);
+    host.status().persistence.save(db, setting)
+}
+
+/// Like `save_now`, with the keys that are past their deadline too.
+pub fn save_with_expired(host: &dyn Host, db: &mut Db<'_>) -> bool {
+    let setting = Setting { keeps_expired: true, ..setting(host, db) };
     host.status().persistence.save(db, setting)
 }
 
@@ -61,11 +68,12 @@ pub fn begin_base(
     host: &dyn Host,
     db: &mut Db<'_>,
     path: PathBuf,
+    predecessor: PathBuf,
     is_rdb: bool,
 ) -> Option<Receiver<io::Result<()>>> {
     let (mut setting, (outcome, receiver)) = (setting(host, db), channel());
     setting.notes.push(("aof-base", "1".into()));
-    let purpose = Purpose::Base { path, is_rdb, outcome };
+    let purpose = Purpose::Base { path, predecessor, is_rdb, outcome };
     host.status().persistence.save_in_background(db, setting, purpose).then_some(receiver)
 }
 

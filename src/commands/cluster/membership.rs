@@ -10,19 +10,45 @@ use crate::commands::{Host, blocking, pause, table};
 use crate::config::Config;
 use crate::keyspace::{Db, Key, waiters};
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 pub struct Membership {
     cluster: Mutex<Cluster>,
     /// Held while `nodes.conf` is written, so that an older text never replaces a newer.
-    path: Mutex<PathBuf>,
+    file: Mutex<NodesFile>,
     /// Clients' messages, on their way to the bus.
     pub publications: Mutex<Vec<Publication>>,
     pub links: Mutex<BTreeMap<LinkId, LinkFigures>>,
     pub overflowed_links: AtomicU64,
+}
+
+/// The place of `nodes.conf`, from which other nodes are kept away.
+pub struct NodesFile {
+    pub path: PathBuf,
+    lock: File,
+}
+
+impl NodesFile {
+    fn paths(config: &Config) -> (PathBuf, PathBuf) {
+        let path = Path::new(&config.dir).join(&config.cluster_config_file);
+        // The file itself is replaced at each save, which would lose a lock on it.
+        let lock_path = path.with_added_extension("lock");
+        (path, lock_path)
+    }
+
+    pub fn lock(config: &Config) -> Result<Self, String> {
+        let (path, lock_path) = Self::paths(config);
+        let lock = file::lock(&lock_path).map_err(|error| match error.kind() {
+            io::ErrorKind::WouldBlock => "another node is using it".into(),
+            _ => error.to_string(),
+        });
+        let lock = lock.map_err(|cause| format!("Could not use {}: {cause}", path.display()))?;
+        Ok(Self { path, lock })
+    }
 }
 
 pub struct LinkFigures {
@@ -32,9 +58,9 @@ pub struct LinkFigures {
 }
 
 impl Membership {
-    pub fn new(cluster: Cluster, path: PathBuf) -> Self {
+    pub fn new(cluster: Cluster, file: NodesFile) -> Self {
         let (publications, links, overflowed_links) = Default::default();
-        Self { cluster: cluster.into(), path: path.into(), publications, links, overflowed_links }
+        Self { cluster: cluster.into(), file: file.into(), publications, links, overflowed_links }
     }
 
     /// The state machine, told of the time, the settings and the data.
@@ -56,9 +82,30 @@ impl Membership {
     }
 
     pub fn save(&self) -> io::Result<()> {
-        let path = self.path.lock().unwrap();
+        let file = self.file.lock().unwrap();
         let text = self.cluster.lock().unwrap().to_file();
-        file::replace(&path, text.as_bytes())
+        file::replace_after(&file.path, &file.path, text.as_bytes())
+    }
+
+    /// Saves in the `dir` of `config` from now on, unless that or `move_rest` fails.
+    pub fn move_file(
+        &self,
+        config: &Config,
+        move_rest: impl FnOnce() -> Result<(), String>,
+    ) -> Result<(), String> {
+        let mut file = self.file.lock().unwrap();
+        let (path, lock_path) = NodesFile::paths(config);
+        if file::is_at(&file.lock, &lock_path) {
+            return move_rest().map(|()| file.path = path);
+        }
+        let new = NodesFile::lock(config)?;
+        let text = self.cluster.lock().unwrap().to_file();
+        file::replace_after(&file.path, &path, text.as_bytes())
+            .map_err(|error| format!("Could not use {}: {error}", path.display()))?;
+        // A second file with this node's name would let two nodes start under it.
+        move_rest().inspect_err(|_| _ = std::fs::remove_file(&path))?;
+        *file = new;
+        Ok(())
     }
 }
 

@@ -5,7 +5,7 @@ mod membership;
 pub mod redirection;
 mod reports;
 
-pub use membership::{LinkFigures, Membership, install, primary_address};
+pub use membership::{LinkFigures, Membership, NodesFile, install, primary_address};
 
 use super::Client;
 use super::prelude::*;

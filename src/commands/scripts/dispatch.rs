@@ -4,6 +4,7 @@ use super::slow::Slow;
 use crate::base::log;
 use crate::base::slots::{Slot, slot_of};
 use crate::commands::admission::Restrictions;
+use crate::commands::caller::FailedCall;
 use crate::commands::cluster::redirection;
 use crate::commands::prelude::*;
 use crate::commands::stats::meter;
@@ -114,6 +115,7 @@ impl Running<'_, '_, '_> {
         }
         if self.caller.restrictions().has(Restrictions::STALE)
             && command.flags & const { COMMAND_FLAGS.parse("stale") } == 0
+            && !self.caller.is_replaying()
         {
             return Err(Error::Fixed("ERR Can not execute the command on a stale replica"));
         }
@@ -182,8 +184,9 @@ fn refuse(command: Option<&'static Command>, error: &Error, reply: &mut Reply) {
     error.write("", reply);
 }
 
-impl Dispatcher for Running<'_, '_, '_> {
-    fn call(&mut self, words: &[&[u8]], reply: &mut Reply) {
+impl Running<'_, '_, '_> {
+    #[inline]
+    fn dispatch(&mut self, words: &[&[u8]], reply: &mut Reply) {
         let Ok(command) = table::resolve(words) else {
             return refuse(
                 None,
@@ -200,6 +203,18 @@ impl Dispatcher for Running<'_, '_, '_> {
                 self.time.clone_from(&reply.bytes);
             }
             reply.bytes.clone_from(&self.time);
+        }
+    }
+}
+
+impl Dispatcher for Running<'_, '_, '_> {
+    fn call(&mut self, words: &[&[u8]], reply: &mut Reply) {
+        self.dispatch(words, reply);
+        if self.caller.is_replaying()
+            && let Some(error) = reply.bytes.strip_prefix(b"-")
+        {
+            let (name, error) = (words[0].to_vec(), error.trim_ascii_end().to_vec());
+            self.caller.failed_calls.push(FailedCall { name, error });
         }
     }
 

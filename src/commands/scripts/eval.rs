@@ -100,6 +100,8 @@ fn run(
     let script = match cache::find(by, args[1], args.key(1).hash) {
         Some(script) => script,
         None if by == By::Digest => return Err(NO_SCRIPT),
+        // A log names a script by its digest however long ago it gave the source.
+        None if caller.is_replaying() => cache::load(args[1], stays_with_keys)?,
         None => cache::load(args[1], stays_with_keys).inspect(|_| cache::trim())?,
     };
     let (name, flags) = (&script.digest, script.flags);

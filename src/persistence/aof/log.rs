@@ -3,11 +3,12 @@
 //! Positions count every byte that was ever appended, across files. Whichever core lets a batch out
 //! writes its entry, and another thread syncs, so that one sync serves all who wait for it.
 
-use crate::base::{UnixMs, log, spikes};
+use crate::base::{UnixMs, file, log, spikes};
 use crate::keyspace::journal::Entry;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
@@ -146,6 +147,23 @@ impl Log {
         }
     }
 
+    /// Goes on in the synced copies that `copy` makes, each paired with the path of its original.
+    /// Nothing is written in between.
+    pub(super) fn switch_to_copies(
+        &self,
+        copy: impl FnOnce() -> io::Result<Vec<(PathBuf, File)>>,
+    ) -> io::Result<()> {
+        let state = &mut *self.state.lock().unwrap();
+        for (original, copy) in copy()? {
+            if state.file.as_ref().is_some_and(|it| file::is_at(it, &original)) {
+                state.file = Some(Arc::new(copy));
+            } else if state.next_file.as_ref().is_some_and(|it| file::is_at(it, &original)) {
+                state.next_file = Some(copy);
+            }
+        }
+        Ok(())
+    }
+
     /// Sets the file that `turn_page` goes on to. With none, it closes the log.
     pub fn prepare_page(&self, file: Option<File>) {
         let state = &mut self.state.lock().unwrap();
@@ -190,6 +208,10 @@ impl Log {
         let state = &mut self.state.lock().unwrap();
         state.sync_error = None;
         self.note_errors(state);
+    }
+
+    pub fn written(&self) -> u64 {
+        self.state.lock().unwrap().written
     }
 
     pub fn synced(&self) -> u64 {

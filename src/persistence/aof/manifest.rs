@@ -5,13 +5,15 @@
 //! file appendonly.aof.5.incr.aof seq 5 type i
 //! ```
 
-use crate::base::{integer, words};
+use super::Lock;
+use crate::base::{file, integer, words};
 use crate::config::Config;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 #[derive(Clone, PartialEq)]
 pub struct Part {
@@ -23,6 +25,7 @@ pub struct Part {
 pub struct Manifest {
     directory: PathBuf,
     stem: String,
+    pub lock: Option<Arc<Lock>>,
     pub base: Option<Part>,
     pub increments: Vec<Part>,
     /// Files that a rewrite has replaced, and that have yet to be removed.
@@ -33,11 +36,27 @@ impl Manifest {
     pub fn empty(config: &Config) -> Self {
         let directory = Path::new(&config.dir).join(&config.appenddirname);
         let stem = config.appendfilename.clone();
-        Self { directory, stem, base: None, increments: Vec::new(), history: Vec::new() }
+        Self {
+            directory,
+            stem,
+            lock: None,
+            base: None,
+            increments: Vec::new(),
+            history: Vec::new(),
+        }
     }
 
     pub fn path(&self) -> PathBuf {
         self.directory.join(format!("{}.manifest", self.stem))
+    }
+
+    pub(super) fn lock_path(&self) -> PathBuf {
+        self.directory.join(format!("{}.lock", self.stem))
+    }
+
+    /// The file whose owner and mode go to the successor of `part`.
+    pub fn predecessor(&self, part: Option<&Part>) -> PathBuf {
+        part.map_or_else(|| self.path(), |part| self.path_of(part))
     }
 
     pub fn path_of(&self, part: &Part) -> PathBuf {
@@ -49,17 +68,14 @@ impl Manifest {
         self.base.iter().chain(&self.increments)
     }
 
-    /// It has no parts if there is no such file.
-    pub fn read(config: &Config) -> Result<Self, String> {
-        let mut manifest = Self::empty(config);
-        let outcome = match fs::read(manifest.path()) {
-            Ok(text) => manifest.parse(&text),
+    /// It gets no parts if there is no such file.
+    pub(super) fn read(&mut self) -> Result<(), String> {
+        let outcome = match fs::read(self.path()) {
+            Ok(text) => self.parse(&text),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             Err(error) => Err(error.to_string()),
         };
-        outcome
-            .map_err(|cause| format!("Could not load {}: {cause}", manifest.path().display()))?;
-        Ok(manifest)
+        outcome.map_err(|cause| format!("Could not load {}: {cause}", self.path().display()))
     }
 
     pub fn parse(&mut self, text: &[u8]) -> Result<(), String> {
@@ -107,11 +123,11 @@ impl Manifest {
         self.unused(after, if is_rdb { "base.rdb" } else { "base.aof" })
     }
 
-    /// Makes an empty file, and the directory if need be. It is not listed yet.
+    /// Makes an empty file. It is not listed yet.
     pub fn create_increment(&self, after: u64) -> io::Result<(Part, File)> {
-        self.create_directory()?;
         let part = self.unused(after.max(self.last_sequence()), "incr.aof");
-        File::create(self.path_of(&part)).map(|file| (part, file))
+        let predecessor = self.predecessor(self.increments.last());
+        file::create_successor(&self.path_of(&part), &predecessor).map(|file| (part, file))
     }
 
     /// A manifest that was edited by hand may have names that do not follow their numbers.
@@ -123,16 +139,51 @@ impl Manifest {
         (after + 1..).map(part).find(is_free).expect("a free name")
     }
 
-    pub fn create_directory(&self) -> io::Result<()> {
-        if !self.directory.is_dir() {
-            fs::create_dir(&self.directory)?;
-            File::open(self.directory.join(".."))?.sync_all()?;
+    pub(super) fn create_directory(&self) -> io::Result<()> {
+        file::create_directory(&self.directory)
+    }
+
+    /// The same list, for the directory of `place`.
+    pub(super) fn listed_in(&self, place: &Self) -> Self {
+        let (base, increments) = (self.base.clone(), self.increments.clone());
+        Self { base, increments, history: Vec::new(), ..place.clone() }
+    }
+
+    /// Replaces the log of `target` with a copy of this one. Returns each part's path and its copy.
+    pub(super) fn copy_over(&self, target: &Self) -> io::Result<Vec<(PathBuf, File)>> {
+        let mut drafts = Vec::new();
+        for part in self.parts() {
+            let source = self.path_of(part);
+            let mut draft =
+                tempfile::Builder::new().prefix("temp-").make_in(&target.directory, |path| {
+                    file::open_successor(file::writing().create_new(true), path, &source)
+                })?;
+            io::copy(&mut File::open(&source)?, draft.as_file_mut())?;
+            draft.as_file().sync_all()?;
+            drafts.push((part, source, draft));
         }
-        Ok(())
+        if target.parts().next().is_some() {
+            // The copies may take its files' names, and no crash may leave a mixture listed.
+            fs::remove_file(target.path())?;
+            file::sync_directory(&target.directory)?;
+            let stale = target.parts().chain(&target.history);
+            stale.for_each(|part| _ = fs::remove_file(target.path_of(part)));
+        }
+        let mut copies = Vec::new();
+        for (part, source, draft) in drafts {
+            copies.push((source, draft.persist(target.path_of(part))?));
+        }
+        file::sync_directory(&target.directory)?;
+        self.listed_in(target).write_after(&self.path())?;
+        Ok(copies)
     }
 
     /// Replaces the file on disk in one step, and then removes the history.
     pub fn write(&mut self) -> io::Result<()> {
+        self.write_after(&self.path())
+    }
+
+    fn write_after(&mut self, predecessor: &Path) -> io::Result<()> {
         let mut text = Vec::new();
         let kinds = self.base.iter().map(|_| 'b').chain(std::iter::repeat('i'));
         for (part, kind) in self.parts().zip(kinds) {
@@ -141,11 +192,11 @@ impl Manifest {
             writeln!(text, "file {quote}{escaped}{quote} seq {} type {kind}", part.sequence)?;
         }
         let draft = self.directory.join(format!("temp-{}.manifest", self.stem));
-        let mut file = File::create(&draft)?;
+        let mut file = file::create_successor(&draft, predecessor)?;
         file.write_all(&text)?;
         file.sync_all()?;
         fs::rename(&draft, self.path())?;
-        File::open(&self.directory)?.sync_all()?;
+        file::sync_directory(&self.directory)?;
         for part in std::mem::take(&mut self.history) {
             // One that stays only takes up room.
             _ = fs::remove_file(self.path_of(&part));

@@ -1,9 +1,13 @@
 //! The append-only file: a base, which is a snapshot, and the writes since, in Redis 7's layout.
 
+mod files;
+mod lock;
 mod log;
 mod manifest;
 mod reader;
 
+pub use files::Files;
+pub use lock::{Lock, Provenance};
 pub use log::Log;
 pub use manifest::{Manifest, Part};
 pub use reader::{Ending, read_commands, run_whole};
@@ -21,6 +25,7 @@ const MOST_DOUBLINGS: u64 = 6;
 pub struct Aof {
     pub log: Log,
     state: Mutex<State>,
+    files: Mutex<Files>,
     is_ordering: AtomicBool,
 }
 
@@ -51,6 +56,15 @@ impl State {
 impl Aof {
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap()
+    }
+
+    pub fn files(&self) -> MutexGuard<'_, Files> {
+        self.files.lock().unwrap()
+    }
+
+    /// Locks the log that `config` wants, and moves any files there.
+    pub fn follow(&self, config: &Config) -> Result<(), String> {
+        self.files().follow(config, &self.log)
     }
 
     /// Whether every batch must pass through the outlet, which it must before any write is recorded.

@@ -7,7 +7,7 @@ use super::shared::{Message, Shared};
 use crate::base::{UnixMs, file, log};
 use crate::cluster::{Action, Arrival, Cluster, LinkId, TICK_MS};
 use crate::commands::Host;
-use crate::commands::cluster::{self, LinkFigures, Membership};
+use crate::commands::cluster::{self, LinkFigures, Membership, NodesFile};
 use crate::config::Config;
 use crate::keyspace::index_keys_by_slot;
 use crate::net::{dial, listener, tls};
@@ -15,10 +15,8 @@ use link::Link;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::Socket;
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::net::ToSocketAddrs;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -34,13 +32,10 @@ pub fn prepare(config: &mut Config, now: UnixMs) -> Result<(Membership, Vec<Sock
     }
     index_keys_by_slot();
     config.databases = 1;
-    let path = Path::new(&config.dir).join(&config.cluster_config_file);
+    let nodes_file = NodesFile::lock(config)?;
+    let path = nodes_file.path.clone();
     let failure =
         |cause: &dyn ToString| format!("Could not use {}: {}", path.display(), cause.to_string());
-    // The file itself is replaced at each save, which would lose a lock on it.
-    let lock = File::create(path.with_added_extension("lock")).map_err(|error| failure(&error))?;
-    lock.try_lock().map_err(|_| failure(&"another node is using it"))?;
-    std::mem::forget(lock);
     let text = match file::read_text(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         read => read.map_err(|error| failure(&error))?,
@@ -54,7 +49,7 @@ pub fn prepare(config: &mut Config, now: UnixMs) -> Result<(Membership, Vec<Sock
     config.replicaof = cluster::primary_address(&cluster)
         .map_or(Vec::new(), |(host, port)| vec![host, port.to_string()]);
     config.runtime.slot_map = Some(Arc::new(cluster.slot_map()));
-    let membership = Membership::new(cluster, path.clone());
+    let membership = Membership::new(cluster, nodes_file);
     membership.save().map_err(|error| failure(&error))?;
     Ok((membership, listeners))
 }

@@ -11,11 +11,11 @@ impl Core<'_> {
         let persistence = &self.shared.status.persistence;
         let syncs_always = persistence.sync_policy(&self.config) == "always";
         let stamp = self.config.aof_timestamp_enabled.then(|| self.time.unix());
-        let mut taken = None;
+        let (mut taken, id) = (None, (self.port.core(), batch.number));
         batch.for_each_part(|part| {
             let journal = &mut part.effects.journal;
             if !journal.is_blank() {
-                let writes = taken.get_or_insert(Writes { stamp, ..Writes::default() });
+                let writes = taken.get_or_insert(Writes { stamp, batch: id, ..Writes::default() });
                 let entry = match journal.turns_page {
                     true => writes.next_page.insert(Default::default()),
                     false => &mut writes.entry,
@@ -23,6 +23,7 @@ impl Core<'_> {
                 entry.add(journal, Targets::FILE);
                 writes.for_replicas.add(journal, Targets::REPLICAS);
                 writes.at_turn = writes.at_turn.take().or(journal.at_turn.take());
+                writes.must_write |= journal.has_clients_writes && journal.on.has(Targets::FILE);
                 writes.must_sync |=
                     journal.wants_sync || syncs_always && journal.has_clients_writes;
                 journal.clear();
@@ -31,7 +32,7 @@ impl Core<'_> {
         taken
     }
 
-    /// The batch's writes were made, and could not be synced. No reply would be true, so its
+    /// The batch's writes were made, and could not be logged. No reply would be true, so its
     /// connections are closed, as they would be by a crash.
     pub(super) fn disown(&mut self, number: u64) {
         let batch = self.flights.iter().find(|batch| batch.number == number);

@@ -15,13 +15,13 @@ use std::time::Duration;
 const PATIENCE: Duration = Duration::from_secs(1);
 const UNAVAILABLE: &str = "503 Service Unavailable";
 
-pub fn start(shared: &Arc<Shared>, listeners: Vec<Socket>) {
+pub fn start(shared: &Arc<Shared>, listeners: Vec<Socket>) -> std::io::Result<()> {
     if listeners.is_empty() {
-        return;
+        return Ok(());
     }
     let mut inquirer = Inquirer { shared: Arc::clone(shared), overdue: None };
     let serve = move || http::serve(&listeners, |path| inquirer.respond(path));
-    std::thread::Builder::new().name("metrics".into()).spawn(serve).expect("one more thread");
+    std::thread::Builder::new().name("metrics".into()).spawn(serve).map(drop)
 }
 
 struct Inquirer {

@@ -3,7 +3,7 @@
 
 use super::link::unusable;
 use super::wire::{Reader, outdated, read_line, unexpected};
-use crate::base::log;
+use crate::base::{file, log};
 use crate::commands::Host;
 use crate::config::Config;
 use crate::keyspace::Shard;
@@ -83,7 +83,12 @@ pub fn snapshot(
         _ => return Err(unexpected("PSYNC", &header)),
     };
     shared.status.replication.state_in(epoch).ok_or_else(outdated)?.link.transfer.1 = size;
-    let copy = keeps_file(&config).then(|| NamedTempFile::with_prefix_in("temp-", &config.dir));
+    let copy = keeps_file(&config).then(|| {
+        tempfile::Builder::new().prefix("temp-").make_in(&config.dir, |path| {
+            let predecessor = persistence::snapshot_path(&config);
+            file::open_successor(file::writing().create_new(true), path, &predecessor)
+        })
+    });
     let mut transfer = Transfer { reader, end, copy: copy.transpose()?, has_broken_off: false };
 
     let mut shards = Vec::from_iter((0..config.shards).map(|at| Shard::new(at, config.databases)));
@@ -122,10 +127,12 @@ pub fn snapshot(
     });
     outcome.try_recv().unwrap_or_else(|_| Err(outdated()))?;
     log::notice(format_args!("Loaded {} keys from the primary", loaded.keys));
-    if let Some(Err(error)) =
-        transfer.copy.map(|copy| copy.persist(persistence::snapshot_path(&config)))
-    {
-        log::warning(format_args!("Could not keep the primary's snapshot: {error}"));
+    match transfer.copy.map(|copy| copy.persist(persistence::snapshot_path(&config))) {
+        Some(Ok(_)) => shared.status.persistence.aof.files().note_snapshot(&config),
+        Some(Err(error)) => {
+            log::warning(format_args!("Could not keep the primary's snapshot: {error}"))
+        }
+        None => {}
     }
     Ok(position)
 }

@@ -59,7 +59,7 @@ impl Digest {
             Value::Set(set) => set.for_each(|member| self.include(member)),
             Value::SortedSet(sorted_set) => {
                 for (member, score) in sorted_set.iter() {
-                    self.include(&Self::of(&[member, &float::format(score)]).0);
+                    self.include(&Self::of(&[member, &float::format_as_float(score)]).0);
                 }
             }
             Value::Hash(hash) => {
@@ -80,9 +80,8 @@ impl Digest {
                     }
                 }
             }
-            Value::Bloom(bloom) => {
-                bloom.layers().iter().for_each(|layer| self.append(layer.bytes()))
-            }
+            // RedisBloom adds nothing of a filter's content.
+            Value::Bloom(_) => {}
         }
     }
 

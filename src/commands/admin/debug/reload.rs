@@ -19,7 +19,10 @@ pub fn reload(
             "ERR DEBUG RELOAD only supports the MERGE, NOFLUSH and NOSAVE options.",
         ));
     }
-    if !nosave && !saving::save_now(client.host, db) {
+    // Whoever follows the writes has these keys until told of their expiry, so they expire as usual.
+    let keeps_expired = db.effects.journal.is_on() || db.is_following();
+    let save = if keeps_expired { saving::save_with_expired } else { saving::save_now };
+    if !nosave && !save(client.host, db) {
         return Err(Error::Fixed("ERR"));
     }
     if !noflush {
@@ -29,7 +32,15 @@ pub fn reload(
         functions::flush();
     }
     let (persistence, now) = (&client.host.status().persistence, db.now());
-    let loaded = persistence.load(db.shards_mut(), client.config, now, merge);
+    let loaded = persistence.load(db.shards_mut(), client.config, now, merge, keeps_expired);
+    if nosave && client.config.appendonly {
+        // The log knows nothing of what was loaded.
+        persistence.aof.state().is_requested = true;
+        persistence.wake_keeper();
+    }
+    if keeps_expired && db.may_expire() {
+        (0..client.config.databases).for_each(|index| remove_expired(&mut db.other(index)));
+    }
     let outcome = loaded.and_then(|loaded| saving::install_libraries(&loaded.libraries, true));
     outcome.map_err(|cause| {
         log::warning(format_args!("{cause}"));
@@ -37,4 +48,13 @@ pub fn reload(
     })?;
     reply.ok();
     Ok(())
+}
+
+fn remove_expired(db: &mut Db<'_>) {
+    let records = db.tables().flat_map(|table| table.records().iter());
+    let expired = records.filter(|record| record.has_expired(db.now()));
+    for key in Vec::from_iter(expired.map(|record| record.key().to_vec())) {
+        // Looking for a key to write to is what removes it.
+        db.slot(Key::new(&key));
+    }
 }
