@@ -46,15 +46,23 @@ jobs:
       - name: Check against the base commit, and against a limit
         run: |
           read -ra workload <<< "$WORKLOAD"
-          loadgen() {
-            local status=0
-            taskset -c 1 target/release/minium-loadgen "$@" "${workload[@]}" || status=$?
-            if [ "$status" -ne 3 ]; then return "$status"; fi
-            echo "::warning::The runner was too noisy to say."
+          loadgen() { taskset -c 1 target/release/minium-loadgen "$@" "${workload[@]}"; }
+          against_base() {
+            loadgen -p 7001 -P 16 --json baseline.json &&
+              loadgen check -p 7002 -P 16 --baseline baseline.json --tolerance 10 --json results.json
           }
-          loadgen -p 7001 -P 16 --json baseline.json
-          loadgen check -p 7002 -P 16 --baseline baseline.json --tolerance 10 --json results.json
-          loadgen check -p 7002 --rate 20k --limit 'p99<1ms' --plot latency.svg
+          # Status 3 is "too noisy to say", which is no pass: it is measured again, and then fails.
+          until_clear() {
+            for _ in 1 2 3; do
+              local status=0
+              "$@" || status=$?
+              if [ "$status" -ne 3 ]; then return "$status"; fi
+            done
+            echo "::error::The runner was too noisy to say, three times."
+            return 3
+          }
+          until_clear against_base
+          until_clear loadgen check -p 7002 --rate 20k --limit 'p99<1ms' --plot latency.svg
 
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}

@@ -79,7 +79,7 @@ pub struct Check {
     #[arg(long, value_name = "FILE", required_unless_present = "limits")]
     pub baseline: Option<PathBuf>,
 
-    /// A limit to keep, such as 'p99<1ms' or 'rps>200k'. May be repeated
+    /// A limit to keep, such as 'p99<1ms', 'rps>200k' or 'misses<5%'. May be repeated
     #[arg(long = "limit", value_delimiter = ',', value_name = "LIMIT")]
     pub limits: Vec<Limit>,
 

@@ -31,7 +31,7 @@ impl Expect {
 pub struct Replies {
     /// Replies of the right type, misses included.
     pub answered: u64,
-    /// Nils and empty arrays.
+    /// Nils, and arrays with nothing else in them.
     pub misses: u64,
     /// Error replies, and replies of the wrong type.
     pub errors: u64,
@@ -123,6 +123,7 @@ impl Scanner {
                 && let Some(rest) = shape.pass(input)
             {
                 (input, self.elements) = (rest, self.elements - 1);
+                self.note_element(shape.nil);
             }
             return input;
         }
@@ -199,17 +200,26 @@ impl Scanner {
             b'|' => (0, 2 * length()? + u64::from(self.elements > 0)),
             _ => return Err(Fault::NotResp),
         };
+        // An aggregate is a miss until something turns up in it.
+        let empty = nil || matches!(marker, b'*' | b'~' | b'%');
         if self.elements == 0 {
-            let empty = nil || (matches!(marker, b'*' | b'~' | b'%') && children == 0);
             self.verdict = self.judge(marker, text, empty, totals)?;
             self.elements = 1;
         }
+        self.note_element(empty);
         self.elements = self.elements.saturating_add(children);
         self.payload = payload as usize;
         if payload == 0 {
             self.end_element(totals);
         }
         Ok(())
+    }
+
+    #[inline]
+    fn note_element(&mut self, empty: bool) {
+        if !empty && self.verdict == Verdict::Miss {
+            self.verdict = Verdict::Hit;
+        }
     }
 
     fn judge(
@@ -324,6 +334,8 @@ mod tests {
             ("_\r\n", Bulk, Miss),
             ("*-1\r\n", Array, Miss),
             ("*0\r\n", Array, Miss),
+            ("*3\r\n$-1\r\n_\r\n$-1\r\n", Array, Miss),
+            ("*3\r\n$-1\r\n$1\r\na\r\n$-1\r\n", Array, Hit),
             ("*4\r\n$1\r\na\r\n$-1\r\n*2\r\n:1\r\n*0\r\n$1\r\nb\r\n", Array, Hit),
             ("%1\r\n+k\r\n~2\r\n,1.5\r\n|1\r\n+a\r\n#t\r\n(12\r\n", Array, Hit),
             (">2\r\n+invalidate\r\n_\r\n|1\r\n+a\r\n:1\r\n:7\r\n", Integer, Hit),

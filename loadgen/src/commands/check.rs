@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Verdict;
 use super::bench::Bench;
+use super::shares::{self, Share};
 use crate::cli::{Check, Style};
 use crate::report::table::Table;
 use crate::report::{Metric, Report, Summary};
@@ -15,9 +16,9 @@ use crate::units::{Count, Time};
 use crate::workload::Workload;
 
 #[derive(Clone)]
-pub struct Limit {
-    metric: Metric,
-    bound: f64,
+pub enum Limit {
+    Speed(Metric, f64),
+    Share(Share, f64),
 }
 
 impl FromStr for Limit {
@@ -26,14 +27,25 @@ impl FromStr for Limit {
     fn from_str(text: &str) -> Result<Self, String> {
         let form = || {
             let names: Vec<_> = Metric::ALL[1..].iter().map(|metric| metric.name).collect();
-            format!("expected rps>N, or one of {} and then <TIME, as in p99<1ms", names.join(", "))
+            format!(
+                "expected rps>N, misses<N%, errors<N%, or one of {} and then <TIME, as in p99<1ms",
+                names.join(", ")
+            )
         };
         let (name, bound) = text.split_once(['<', '>']).ok_or_else(form)?;
+        let bound = bound.trim_start_matches('=').trim();
+        let is_named = |share: &Share| share.name().eq_ignore_ascii_case(name.trim());
+        if let Some(share) = Share::ALL.into_iter().find(is_named) {
+            let percent = bound.strip_suffix('%').and_then(|percent| percent.trim().parse().ok());
+            let percent = percent.filter(|n| (0.0..=100.0).contains(n) && text.contains('<'));
+            return percent
+                .map(|percent: f64| Self::Share(share, percent / 100.0))
+                .ok_or_else(form);
+        }
         let metric =
             Metric::ALL.into_iter().find(|metric| metric.name.eq_ignore_ascii_case(name.trim()));
         let metric =
             metric.filter(|metric| metric.is_latency() == text.contains('<')).ok_or_else(form)?;
-        let bound = bound.trim_start_matches('=').trim();
         let bound = match metric.is_latency() {
             true if bound.parse::<f64>().is_ok() => {
                 return Err("a latency needs a unit, as in p99<1ms".into());
@@ -41,7 +53,7 @@ impl FromStr for Limit {
             true => bound.parse::<Time>()?.0.as_secs_f64() * 1e6,
             false => bound.parse::<Count>()?.0 as f64,
         };
-        Ok(Self { metric, bound })
+        Ok(Self::Speed(metric, bound))
     }
 }
 
@@ -75,6 +87,16 @@ pub fn check(arguments: Check) -> Result<Verdict> {
             findings.extend(
                 rules.map(|(metric, change)| against_baseline(result, baseline, metric, change)),
             );
+        }
+        for share in Share::ALL {
+            let is_limited = |limit: &Limit| matches!(limit, Limit::Share(its, _) if *its == share);
+            let bound = match baselines.get(index) {
+                _ if limits.iter().any(is_limited) => continue,
+                Some(baseline) => share.bound_from(baseline, result),
+                None if share == Share::Misses && !bench.plan.is_prefilled => continue,
+                None => shares::DEFAULT_BOUND,
+            };
+            findings.push(against_limit(result, &Limit::Share(share, bound)));
         }
         // Latencies are then only lower bounds, and could pass a limit that they should not.
         if result.unsent > 0 {
@@ -141,7 +163,19 @@ fn allowed(metric: Metric, bound: f64) -> RangeInclusive<f64> {
     if metric.is_latency() { 0.0..=bound } else { bound..=f64::INFINITY }
 }
 
-fn against_limit(result: &Summary, &Limit { metric, bound }: &Limit) -> Finding {
+fn against_limit(result: &Summary, limit: &Limit) -> Finding {
+    match *limit {
+        Limit::Speed(metric, bound) => against_speed_limit(result, metric, bound),
+        Limit::Share(share, bound) => Finding {
+            test: result.label(),
+            rule: format!("{} at most {}", share.name(), shares::show(bound)),
+            measured: shares::show(share.of(result)),
+            verdict: share.verdict(result, bound),
+        },
+    }
+}
+
+fn against_speed_limit(result: &Summary, metric: Metric, bound: f64) -> Finding {
     let estimate = Estimate::of(&metric.samples(&result.rounds));
     Finding {
         test: result.label(),
@@ -177,7 +211,7 @@ mod tests {
     #[test]
     fn a_verdict_needs_the_whole_interval_on_one_side() {
         let verdict = |limit: &str, samples: &[f64]| {
-            let Limit { metric, bound } = limit.parse().unwrap();
+            let Ok(Limit::Speed(metric, bound)) = limit.parse() else { panic!("{limit}") };
             Verdict::of(Estimate::of(samples), &allowed(metric, bound))
         };
         assert_eq!(verdict("p99<1ms", &[900.0, 910.0, 905.0]), Verdict::Pass);
@@ -189,7 +223,9 @@ mod tests {
 
     #[test]
     fn unclear_limits_are_refused() {
-        for text in ["p99", "p99<1", "p99>1ms", "rps<5", "p42<1ms", "rps>fast"] {
+        for text in
+            ["p99", "p99<1", "p99>1ms", "rps<5", "p42<1ms", "rps>fast", "misses<1", "errors>1%"]
+        {
             assert!(text.parse::<Limit>().is_err(), "{text}");
         }
     }

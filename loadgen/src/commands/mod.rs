@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod crosscheck;
+mod shares;
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;

@@ -2,6 +2,7 @@
 
 mod builtin;
 mod numbers;
+mod prefill;
 mod requests;
 mod settings;
 
@@ -77,6 +78,7 @@ pub struct Workload {
 pub struct Plan {
     pub workloads: Vec<Workload>,
     pub seed: u64,
+    pub is_prefilled: bool,
 }
 
 impl Plan {
@@ -92,9 +94,7 @@ impl Plan {
             "a TTL applies to the SET test and to {TTL}, and this workload has neither"
         );
         if settings.prefill {
-            let prefill =
-                Workload::preparing(builtin::prefill(&load), load.keyspace.unwrap_or(1), load);
-            tests[0].preparation.push(prefill);
+            prefill::add_to(&mut tests, settings.commands.is_empty() && settings.words.is_empty())?;
         }
         let mut workloads = Vec::new();
         for mut test in tests {
@@ -105,7 +105,8 @@ impl Plan {
             }
             workloads.extend(settings.rate.is_empty().then_some(test));
         }
-        Ok(Self { workloads, seed: settings.seed.unwrap_or_else(|| fastrand::u32(..).into()) })
+        let seed = settings.seed.unwrap_or_else(|| fastrand::u32(..).into());
+        Ok(Self { workloads, seed, is_prefilled: settings.prefill })
     }
 }
 

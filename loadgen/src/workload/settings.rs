@@ -84,7 +84,7 @@ pub struct Settings {
     #[serde(deserialize_with = "one")]
     pub ttl: Option<Span>,
 
-    /// SET every key:__rand_int__ first, so that GET finds them
+    /// First store every key that the workload reads
     #[arg(long)]
     pub prefill: bool,
 

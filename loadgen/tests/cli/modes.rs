@@ -89,6 +89,38 @@ fn check_passes_fails_or_admits_noise_against_a_baseline() {
 }
 
 #[test]
+fn check_fails_a_server_that_is_fast_because_it_misses_or_errs() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("baseline.json");
+    let workload = "-t get -c 1 -n 50 --rounds 8 --allow-errors";
+    // Answers every nth GET with `reply`.
+    let every = |nth: usize, reply: &'static str| {
+        Mock::answering(move |request, count| match request[0] == "GET" && count % nth == 0 {
+            true => Some(reply.into()),
+            false => usual(request),
+        })
+    };
+    let (nil, error) = ("$-1\r\n", "-ERR no\r\n");
+    loadgen(&format!("{} {workload} --json {}", every(10, nil).flag(), path.display())).exits(0);
+    let saved = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    scale_rounds(&saved, &path, [1e-6, 1e-6]);
+    let baseline = &*format!("--baseline {}", path.display());
+    for (server, rules, status) in [
+        (every(10, nil), baseline, 0),
+        (every(1, nil), baseline, 1),
+        (every(3, nil), baseline, 1),
+        (every(10, error), baseline, 1),
+        (every(3, nil), &format!("{baseline} --limit misses<40%"), 0),
+        (every(1, nil), "--limit p99<1h --prefill", 1),
+        (every(10, nil), "--limit misses<5%", 1),
+        (every(10, error), "--limit p99<1h", 1),
+        (every(10, error), "--limit errors<20%", 0),
+    ] {
+        loadgen(&format!("check {} {workload} {rules}", server.flag())).exits(status);
+    }
+}
+
+#[test]
 fn check_refuses_a_baseline_that_does_not_fit() {
     let (server, directory) = (Mock::usual(), tempfile::tempdir().unwrap());
     let path = directory.path().join("baseline.json");

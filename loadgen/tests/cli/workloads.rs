@@ -74,6 +74,30 @@ fn a_prefill_sets_every_key_once_before_the_run() {
 }
 
 #[test]
+fn a_prefill_stores_what_the_workload_itself_reads() {
+    for (command, writes) in [
+        ("get s:__rand_int__", &["SET s:000000000000", "SET s:000000000001"][..]),
+        ("MGET a b", &["SET a", "SET b"]),
+        ("HGET u:__rand_int__ name", &["HSET u:000000000000 name", "HSET u:000000000001 name"]),
+        (
+            "ZRANK z m:__rand_int__ WITHSCORE",
+            &["ZADD z 0 m:000000000000", "ZADD z 0 m:000000000001"],
+        ),
+        ("-t lpop", &["RPUSH mylist", "RPUSH mylist", "SET key:0", "SET key:0"]),
+    ] {
+        let mut requests = sent(&format!("-c 1 -n 1 -r 2 --prefill {command}"));
+        requests.pop();
+        requests.sort();
+        assert_eq!(requests.len(), writes.len(), "{requests:?}");
+        for (request, write) in requests.iter().zip(writes) {
+            assert!(request.join(" ").starts_with(write), "{request:?} is not {write}");
+        }
+    }
+    loadgen(&format!("{} -r 9 --prefill HGET u:__rand_int__ f:__rand_int__", Mock::usual().flag()))
+        .refuses("cannot cover every combination");
+}
+
+#[test]
 fn a_warm_up_is_sent_and_not_counted() {
     let server = Mock::usual();
     let flags = format!("{} -t get -c 2 -n 10 --warmup 300ms --json -", server.flag());

@@ -99,9 +99,11 @@ impl Driver for Uring {
         let wanted = if timeout.is_zero() { 0 } else { immediate + 1 };
         let timeout = Timespec::from(timeout);
         let arguments = SubmitArgs::new().timespec(&timeout);
-        let flags = (EnterFlags::GETEVENTS | EnterFlags::EXT_ARG).bits();
+        let mut flags = EnterFlags::GETEVENTS | EnterFlags::EXT_ARG;
+        // Waiting for a server is not waiting for a disk.
+        flags.set(EnterFlags::NO_IOWAIT, self.ring.params().is_feature_no_iowait());
         // SAFETY: with EXT_ARG the kernel takes these arguments, which outlive the call.
-        match unsafe { self.ring.submitter().enter(last, wanted, flags, Some(&arguments)) } {
+        match unsafe { self.ring.submitter().enter(last, wanted, flags.bits(), Some(&arguments)) } {
             Err(error) if !matches!(error.raw_os_error(), Some(libc::ETIME | libc::EINTR)) => {
                 Err(error)
             }
