@@ -38,7 +38,8 @@ pub fn daemonize() -> io::Result<()> {
 
 /// Raises the limit on open files as far as `maxclients` needs, and returns how many clients fit.
 pub fn make_room_for_clients(config: &Config) -> usize {
-    let own = 32 + 2 * config.shards as u64;
+    // A core has a waker and a ring, and on older kernels two more descriptors to sleep on.
+    let own = 32 + 4 * config.shards as u64;
     let (wanted, limit) = (config.maxclients as u64 + own, getrlimit(Resource::Nofile));
     let hard = limit.maximum.unwrap_or(u64::MAX);
     if limit.current.is_some_and(|soft| soft < wanted) {

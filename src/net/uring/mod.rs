@@ -1,14 +1,16 @@
 //! The io_uring driver: a multishot receive for each socket, and one system call for each turn.
 
 mod buffers;
+mod sleep;
 
 use super::sockets::Sockets;
 use super::{Event, Token, Transport};
 use crate::base::bulk::Bulk;
 use buffers::Buffers;
-use io_uring::types::{Fd, SubmitArgs, Timespec};
+use io_uring::types::Fd;
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use rustix::net::Shutdown;
+use sleep::Sleeper;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -40,6 +42,7 @@ struct InFlight {
 
 pub struct Uring {
     ring: IoUring,
+    sleeper: Sleeper,
     buffers: Buffers,
     /// Never dropped, since the kernel may still be reading the output.
     sockets: ManuallyDrop<Sockets<InFlight>>,
@@ -61,9 +64,17 @@ impl Uring {
             .setup_cqsize(COMPLETIONS);
         let ring = builder.build(SUBMISSIONS)?;
         let buffers = Buffers::register(&ring.submitter())?;
-        let sockets = ManuallyDrop::default();
-        let mut driver =
-            Self { ring, buffers, sockets, waker, lent: None, starved: 0, has_new_sends: false };
+        let (sockets, sleeper) = (ManuallyDrop::default(), Sleeper::new(&ring, waker)?);
+        let mut driver = Self {
+            ring,
+            sleeper,
+            buffers,
+            sockets,
+            waker,
+            lent: None,
+            starved: 0,
+            has_new_sends: false,
+        };
         driver.watch_waker();
         driver.ring.submit()?;
         Ok(driver)
@@ -201,19 +212,13 @@ impl Transport for Uring {
         if std::mem::take(&mut self.starved) > 1 {
             self.buffers.grow();
         }
-        check(match timeout {
-            None => self.ring.submit_and_wait(1),
-            Some(Duration::ZERO) => {
-                let queued = self.ring.submission().len() as u32;
-                // SAFETY: no argument is passed. Deferred completions are posted only under GETEVENTS.
-                unsafe {
-                    self.ring.submitter().enter::<()>(queued, 0, EnterFlags::GETEVENTS.bits(), None)
-                }
-            }
-            Some(timeout) => {
-                let timeout = Timespec::from(timeout);
-                self.ring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&timeout))
-            }
+        if timeout != Some(Duration::ZERO) {
+            return self.sleeper.wait(&mut self.ring, timeout);
+        }
+        let queued = self.ring.submission().len() as u32;
+        // SAFETY: no argument is passed. Deferred completions are posted only under GETEVENTS.
+        check(unsafe {
+            self.ring.submitter().enter::<()>(queued, 0, EnterFlags::GETEVENTS.bits(), None)
         });
     }
 
