@@ -5,6 +5,7 @@
 //! *warm*, until another thread calls `trim`, so that no core waits for the kernel to take it.
 //! Whoever takes a block counts the memory that it uses of it.
 
+use super::sanitizer;
 use std::alloc::{Layout, handle_alloc_error};
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -106,6 +107,7 @@ impl Pool {
             stock.untouched.start += self.block_size;
             stock.untouched.start - self.block_size
         });
+        sanitizer::unpoison(ptr::without_provenance(address), self.block_size);
         NonNull::new(ptr::with_exposed_provenance_mut(address)).expect("mapped memory")
     }
 
@@ -139,6 +141,7 @@ impl Pool {
     /// # Safety
     /// `block` came from this pool's `take`, and is not used again.
     pub unsafe fn give_back(&self, block: NonNull<u8>) {
+        sanitizer::poison(block.as_ptr(), self.block_size);
         let warm = WARM_BYTES.fetch_add(self.block_size, Relaxed);
         self.stock.lock().unwrap().warm.insert(block.addr().get());
         if warm > ALARM_AT.load(Relaxed) {

@@ -4,7 +4,11 @@
 //! 4 MB, which one survivor keeps wholly resident, so they come from pools that return each block.
 
 use super::blocks::Pool;
+#[cfg(not(asan))]
 use mimalloc::MiMalloc;
+// AddressSanitizer watches only the C library's heap.
+#[cfg(asan)]
+use std::alloc::System as MiMalloc;
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
@@ -47,7 +51,8 @@ pub const fn footprint(size: usize) -> usize {
 
 fn pool_for(layout: Layout) -> Option<&'static Pool> {
     let is_pooled = layout.size() > LARGEST_SMALL && layout.size() <= LARGEST_POOLED;
-    (is_pooled && layout.align() <= PAGE).then(|| &POOLS[footprint(layout.size()) / PAGE])
+    (is_pooled && layout.align() <= PAGE && !cfg!(asan))
+        .then(|| &POOLS[footprint(layout.size()) / PAGE])
 }
 
 /// The bytes in use by the whole process.

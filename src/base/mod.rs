@@ -11,6 +11,7 @@ pub mod heap;
 pub mod integer;
 pub mod log;
 pub mod memory;
+pub mod sanitizer;
 pub mod slots;
 pub mod spells;
 pub mod spikes;

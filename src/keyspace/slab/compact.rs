@@ -4,6 +4,7 @@
 
 use super::classes::{COUNT, FIRST_RECORD, SMALL_PAGE, page_for, size_of_class};
 use super::{Page, Slab};
+use crate::base::sanitizer;
 use std::ptr::{self, NonNull};
 
 /// A record's old and new addresses. The old one must not be read.
@@ -57,6 +58,7 @@ impl Slab {
             let mut free = (*page).free;
             while !free.is_null() {
                 is_free[(free.addr() - first.addr()) / size] = true;
+                sanitizer::unpoison(free, size);
                 free = free.cast::<*mut u8>().read_unaligned();
             }
             let records = ((*page).unused_from - FIRST_RECORD) / size;

@@ -17,7 +17,7 @@
 mod classes;
 mod compact;
 
-use crate::base::{blocks::Pool, memory};
+use crate::base::{blocks::Pool, memory, sanitizer};
 use classes::{FIRST_RECORD, LARGE_PAGE, LARGEST, LARGEST_EXACT, SMALL_PAGE, SMALLEST};
 use classes::{class_of, page_for, size_of_class};
 use std::alloc::{self, Layout};
@@ -126,7 +126,9 @@ impl Slab {
             if record.is_null() {
                 record = page.cast::<u8>().add((*page).unused_from);
                 (*page).unused_from += size;
+                sanitizer::unpoison(record, size);
             } else {
+                sanitizer::unpoison(record, size);
                 (*page).free = record.cast::<*mut u8>().read_unaligned();
             }
             (*page).live += 1;
@@ -177,6 +179,7 @@ impl Slab {
                 self.link(page, class);
             }
             record.cast::<*mut u8>().write_unaligned((*page).free);
+            sanitizer::poison(record, size);
             (*page).free = record;
             (*page).live -= 1;
             if (*page).live == 0 && !((*page).previous.is_null() && (*page).next.is_null()) {
@@ -195,6 +198,7 @@ impl Slab {
         // SAFETY: the block is ours, aligned, and larger than a `Page`.
         unsafe {
             page.write(Page { free, unused_from: FIRST_RECORD, live: 0, previous, next });
+            sanitizer::poison(page.cast::<u8>().add(FIRST_RECORD), bytes - FIRST_RECORD);
             self.link(page, class);
         }
     }
@@ -250,6 +254,24 @@ impl Drop for Slab {
                     self.release(page, class);
                 }
             }
+        }
+    }
+}
+
+#[cfg(all(test, asan))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sanitizer_sees_the_ends_and_the_freeing_of_records() {
+        let mut slab = Slab::default();
+        for size in [64, 2 * LARGEST, 1 << 20] {
+            let record = slab.allocate(size);
+            let is_poisoned = |at| sanitizer::is_poisoned(record.as_ptr().wrapping_add(at));
+            assert_eq!([0, size - 1, size].map(is_poisoned), [false, false, true], "{size}");
+            // SAFETY: it was allocated above, with this size.
+            unsafe { slab.free(record, size) };
+            assert!(is_poisoned(0), "{size}");
         }
     }
 }
