@@ -1,7 +1,7 @@
 use minium::base::{heap, log, stopwatch};
 use minium::commands::status::REDIS_VERSION;
-use minium::config::{Invocation, USAGE};
-use minium::server;
+use minium::config::{Config, Invocation, USAGE};
+use minium::server::{self, Title};
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
@@ -12,7 +12,11 @@ fn main() -> ExitCode {
         Ok(Invocation::Version) => {
             return print(&format!("minium {} (Redis {REDIS_VERSION})", server::VERSION));
         }
-        Ok(Invocation::Serve(config)) => serve(*config),
+        Ok(Invocation::Check(config)) => check(&config),
+        Ok(Invocation::Serve(config, public_arguments)) => {
+            // SAFETY: no thread has started, and the arguments have been read.
+            serve(*config, unsafe { Title::take_over(&public_arguments) })
+        }
         Err(error) => Err(error.to_string()),
     };
     outcome.map_or_else(
@@ -29,7 +33,13 @@ fn print(text: &str) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn serve(config: minium::config::Config) -> Result<(), String> {
+fn check(config: &Config) -> Result<(), String> {
+    server::check(config)?.iter().for_each(|warning| eprintln!("minium: warning: {warning}"));
+    println!("The configuration is valid");
+    Ok(())
+}
+
+fn serve(config: Config, title: Title) -> Result<(), String> {
     // A core that died alone would leave its shard, and in time every client, waiting for ever.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -39,7 +49,7 @@ fn serve(config: minium::config::Config) -> Result<(), String> {
         std::process::abort();
     }));
     let has_logfile = !config.logfile.is_empty();
-    server::run(config).inspect_err(|cause| {
+    server::run(config, title).inspect_err(|cause| {
         if has_logfile {
             log::warning(format_args!("{cause}"));
         }

@@ -8,6 +8,7 @@ mod runtime;
 mod save_rules;
 mod syntax;
 mod table;
+mod title;
 mod values;
 
 pub use directive::{Change, Directive, Effect};
@@ -43,6 +44,7 @@ impl Default for Config {
         config.runtime.launch_dir = config.dir.clone();
         config.shards =
             std::thread::available_parallelism().map_or(1, |cores| cores.get().min(256));
+        config.runtime.default_shards = config.shards;
         config
     }
 }
@@ -117,6 +119,8 @@ impl Config {
             return Err(set_failure(&name_as_text, cause));
         }
         let mut config = self.clone();
+        let is_set = |old: &Directive| directives.iter().any(|new| std::ptr::eq(*new, old));
+        config.runtime.overruled.retain(|(directive, _)| !is_set(directive));
         config.runtime.just_set = directives.iter().map(|directive| directive.name()).collect();
         for (directive, [name, value]) in directives.iter().zip(changes) {
             let failure = |cause: String| {

@@ -1,5 +1,6 @@
 //! What no directive sets, but travels with the settings to every core and command.
 
+use super::Directive;
 use crate::base::UnixMs;
 use crate::base::slots::SlotMap;
 use std::collections::HashSet;
@@ -9,6 +10,10 @@ use std::sync::Arc;
 pub struct Runtime {
     /// The working directory before any `dir`, from which the file's relative paths start.
     pub launch_dir: String,
+    /// Counted at launch, since a pinned thread sees only its own processor.
+    pub(super) default_shards: usize,
+    /// What was asked for, where the server had to use another value.
+    pub(super) overruled: Vec<(&'static Directive, Vec<u8>)>,
     /// Expired keys stay until a command meets them.
     pub skips_active_expiry: bool,
     pub pause: Pause,

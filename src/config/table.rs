@@ -3,6 +3,7 @@
 use super::directive::{Change, Directive, Effect, directives, is_list};
 use super::save_rules::{SaveRule, SaveRules};
 use super::syntax::*;
+use super::title::title_template;
 use super::values::*;
 use crate::base::log::Level;
 
@@ -82,6 +83,8 @@ directives! {
 
         daemonize: bool = "no", YesNo, AtStart;
         pidfile: String = "", Text, AtStart;
+        set_proc_title: bool = "yes", YesNo, AtStart;
+        proc_title_template: String = "{title} {listen-addr} {server-mode}", Checked(title_template);
         dir: String = ".", Directory, Protected;
         loglevel: Level = "notice", LEVELS;
         logfile: String = "", Text, AtStart;
@@ -235,8 +238,6 @@ directives! {
         disable_thp: bool = "yes", YesNo, AtStart;
         supervised: &'static str = "no", OneOf("upstart systemd auto no"), AtStart;
         always_show_logo: bool = "no", YesNo, AtStart;
-        set_proc_title: bool = "yes", YesNo, AtStart;
-        proc_title_template: String = "{title} {listen-addr} {server-mode}", Text;
         locale_collate: String = "", Text;
         ignore_warnings: String = "", Text;
         crash_log_enabled: bool = "yes", YesNo;

@@ -14,6 +14,10 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::sync::Mutex;
 use std::time::Duration;
 
+const NOWHERE: &str =
+    "Nothing to listen on: see the port, tls-port, bind and unixsocket directives";
+const NO_BUS_PORT: &str = "The port is over 55535, so cluster-port must be set";
+
 /// Where the server listens.
 #[derive(Clone, PartialEq)]
 enum Place {
@@ -54,8 +58,7 @@ impl Listeners {
         let listeners = Self { epoll, open: Mutex::default() };
         listeners.follow(config)?;
         if listeners.open.lock().unwrap().is_empty() {
-            let hint = "see the port, tls-port, bind and unixsocket directives";
-            return Err(format!("Nothing to listen on: {hint}"));
+            return Err(NOWHERE.into());
         }
         Ok(listeners)
     }
@@ -103,8 +106,36 @@ pub fn open_for_metrics(config: &Config) -> Result<Vec<Socket>, String> {
 }
 
 pub fn open_for_bus(config: &Config) -> Result<Vec<Socket>, String> {
-    let port = config.bus_port().ok_or("The port is over 55535, so cluster-port must be set")?;
+    let port = config.bus_port().ok_or(NO_BUS_PORT)?;
     open_each(&config.bind, port, config)
+}
+
+/// Whether the addresses are this machine's. Ports are left alone: a running server may have them.
+pub fn check(config: &Config) -> Result<(), String> {
+    if places(config).is_empty() {
+        return Err(NOWHERE.into());
+    }
+    if config.cluster_enabled {
+        config.bus_port().ok_or(NO_BUS_PORT)?;
+    }
+    let lists = [
+        ("bind", &config.bind, config.port != 0 || config.tls_port != 0),
+        ("metrics-bind", &config.metrics_bind, config.metrics_port != 0),
+    ];
+    for (directive, hosts, _) in lists.into_iter().filter(|&(.., is_used)| is_used) {
+        for written in hosts {
+            let host = written.strip_prefix('-').unwrap_or(written);
+            if let Some(error) = bind_tcp(host, 0).err().filter(|it| !may_lack(written, it)) {
+                return Err(format!("{directive}: cannot listen on {host}: {error}"));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn may_lack(written_host: &str, error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::EAFNOSUPPORT)
+        || written_host.starts_with('-') && error.raw_os_error() == Some(libc::EADDRNOTAVAIL)
 }
 
 fn open_each(hosts: &[String], port: u16, config: &Config) -> Result<Vec<Socket>, String> {
@@ -125,10 +156,10 @@ fn open_at(place: &Place, config: &Config) -> Result<Option<Socket>, String> {
         return opened.map(Some).map_err(|error| format!("Could not listen on {path}: {error}"));
     };
     let host = written.strip_prefix('-').unwrap_or(written);
-    open_tcp(host, *port, backlog).map(Some).or_else(|error| {
+    let listen = |socket: Socket| socket.listen(backlog).map(|()| Some(socket));
+    bind_tcp(host, *port).and_then(listen).or_else(|error| {
         let failure = format!("Could not listen on {host}:{port}: {error}");
-        let is_optional = host != written && error.raw_os_error() == Some(libc::EADDRNOTAVAIL);
-        if !is_optional && error.raw_os_error() != Some(libc::EAFNOSUPPORT) {
+        if !may_lack(written, &error) {
             return Err(failure);
         }
         log::warning(format_args!("{failure}"));
@@ -136,7 +167,7 @@ fn open_at(place: &Place, config: &Config) -> Result<Option<Socket>, String> {
     })
 }
 
-fn open_tcp(host: &str, port: u16, backlog: i32) -> io::Result<Socket> {
+fn bind_tcp(host: &str, port: u16) -> io::Result<Socket> {
     let host = match host {
         "*" => "0.0.0.0",
         "::*" => "::",
@@ -152,7 +183,6 @@ fn open_tcp(host: &str, port: u16, backlog: i32) -> io::Result<Socket> {
         socket.set_only_v6(true)?;
     }
     socket.bind(&address.into())?;
-    socket.listen(backlog)?;
     Ok(socket)
 }
 

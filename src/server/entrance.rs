@@ -23,12 +23,17 @@ fn load_tls(config: &Config) -> Result<Tls, Fault> {
     Ok((server.transpose()?, client.transpose()?))
 }
 
+/// Reads everything that guards the server.
+pub fn load_guards(config: &Config) -> Result<(Users, Tls), String> {
+    table::rename(&config.runtime.renames)?;
+    let users = Users::new(config, table::catalogue())?;
+    Ok((users, load_tls(config).map_err(|fault| fault.to_string())?))
+}
+
 impl Entrance {
     /// Listens only once everything that guards the server is in place.
     pub fn open(config: &Config) -> Result<Self, String> {
-        table::rename(&config.runtime.renames)?;
-        let users = Users::new(config, table::catalogue())?;
-        let tls = load_tls(config).map_err(|fault| fault.to_string())?;
+        let (users, tls) = load_guards(config)?;
         Ok(Self { listeners: Listeners::open(config)?, users, tls: Mutex::new(tls) })
     }
 

@@ -3,6 +3,7 @@
 mod acceptor;
 mod batch;
 mod bus;
+mod check;
 mod clock;
 mod core;
 mod entrance;
@@ -18,6 +19,10 @@ mod rewrite;
 mod shared;
 mod signals;
 mod storage;
+mod title;
+
+pub use check::check;
+pub use title::Title;
 
 use self::core::Core;
 use crate::base::log;
@@ -42,9 +47,9 @@ use storage::Storage;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Serves until it is told to stop. An error says, in one line, why it could not start.
-pub fn run(mut config: Config) -> Result<(), String> {
-    std::env::set_current_dir(&config.dir)
-        .map_err(|error| format!("Could not enter dir {:?}: {error}", config.dir))?;
+pub fn run(mut config: Config, title: Title) -> Result<(), String> {
+    title.follow(&config);
+    enter_dir(&config)?;
     log::set_level(config.loglevel);
     if !config.logfile.is_empty() {
         let opened = log::open(Path::new(&config.logfile));
@@ -72,8 +77,8 @@ pub fn run(mut config: Config) -> Result<(), String> {
 
     let no_thread = |error| format!("Could not start: {error}");
     let started = reclaim::start(&config).map_err(no_thread);
-    let served =
-        started.and_then(|()| start_cores(config, entrance, membership)).and_then(|shared| {
+    let served = started.and_then(|()| start_cores(config, entrance, membership, title)).and_then(
+        |shared| {
             metrics::start(&shared, metrics_listeners).map_err(no_thread)?;
             let storage = Storage::start(&shared, bus_listeners, || {
                 log::notice(format_args!("Ready to accept connections"));
@@ -85,11 +90,17 @@ pub fn run(mut config: Config) -> Result<(), String> {
             shared.entrance.listeners.close();
             shared.meet_to_stop();
             storage.finish(&shared).inspect(|()| log::warning(format_args!("minium has stopped")))
-        });
+        },
+    );
     for path in own_files {
         _ = fs::remove_file(path);
     }
     served
+}
+
+fn enter_dir(config: &Config) -> Result<(), String> {
+    std::env::set_current_dir(&config.dir)
+        .map_err(|error| format!("Could not enter dir {:?}: {error}", config.dir))
 }
 
 fn fit_maxclients(config: &mut Config) -> Result<(), String> {
@@ -104,7 +115,7 @@ fn fit_maxclients(config: &mut Config) -> Result<(), String> {
             log::warning(format_args!(
                 "maxclients is cut to {most} by the limit on open files ('ulimit -n')"
             ));
-            config.maxclients = most;
+            config.overrule(|config| config.maxclients = most);
         }
         _ => {}
     }
@@ -139,9 +150,10 @@ fn start_cores(
     config: Config,
     entrance: Entrance,
     membership: Option<Membership>,
+    title: Title,
 ) -> Result<Arc<Shared>, String> {
     let processors = process::processors_for(config.shards);
-    let (shared, ports) = Shared::new(config, entrance, membership)
+    let (shared, ports) = Shared::new(config, entrance, membership, title)
         .map_err(|error| format!("Could not start: {error}"))?;
     let mut has_fallen_back = false;
     for port in ports {

@@ -5,7 +5,7 @@ use super::clock::Clock;
 use super::core::Solo;
 use super::entrance::Entrance;
 use super::outlet::{Bundle, Outlet};
-use super::process;
+use super::{Title, process};
 use crate::acl::Users;
 use crate::base::{UnixMs, log};
 use crate::commands::cluster::Membership;
@@ -92,6 +92,7 @@ pub struct Shared {
     pub outlet: Outlet,
     pub wait_graph: Arc<WaitGraph>,
     pub clock: Clock,
+    title: Title,
     config: Mutex<Arc<Config>>,
     config_version: AtomicU64,
     is_stopping: AtomicBool,
@@ -119,6 +120,7 @@ impl Shared {
         config: Config,
         entrance: Entrance,
         cluster: Option<Membership>,
+        title: Title,
     ) -> io::Result<(Arc<Self>, Vec<Port>)> {
         let wakers = (0..config.shards).map(|_| new_waker()).collect::<io::Result<Vec<_>>>()?;
         let desk = |&waker| Desk {
@@ -147,6 +149,7 @@ impl Shared {
             wait_graph: WaitGraph::new(config.shards),
             stopped: Barrier::new(config.shards + 1),
             clock,
+            title,
             config: Mutex::new(config),
             config_version: 0.into(),
             is_stopping: false.into(),
@@ -260,6 +263,7 @@ impl Host for Shared {
             self.spread_new_rules();
         }
         log::set_level(config.loglevel);
+        self.title.follow(&config);
         crate::keyspace::reclaim::configure(&config);
         stats::configure(&config);
         config.runtime.just_set.clear();

@@ -59,3 +59,19 @@ fn a_file_that_no_longer_reads_is_left_alone() {
     let error = "-ERR The server is running without a config file\r\n";
     Server::with_shards(1).connect().check("CONFIG REWRITE", error);
 }
+
+#[test]
+fn values_that_the_server_chose_are_not_written() {
+    let launch = || Launch::of(env!("CARGO_BIN_EXE_minium")).ulimit("-n 2000");
+    let bus_port = crate::support::reserve_port();
+    let cluster = format!("cluster-enabled yes\ncluster-port {}\n", bus_port.1);
+    // No privilege can raise the limit on open files this far.
+    let server = launch().config(cluster + "maxclients 4000000000\n").start();
+    let text = rewritten(&server, &["timeout", "5"]);
+    assert!(!text.contains("shards") && !text.contains("databases"), "{text}");
+    assert!(text.contains("maxclients 4000000000\n"), "{text}");
+    assert!(rewritten(&server, &["maxclients", "50"]).contains("maxclients 50\n"));
+
+    let server = launch().config("").flags(&["--shards", "13"]).start();
+    assert!(rewritten(&server, &["timeout", "5"]).contains("shards 13\n"));
+}

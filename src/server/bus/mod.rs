@@ -27,11 +27,9 @@ const LEAST_PATIENCE_MS: i64 = 60_000;
 
 /// Reads `nodes.conf`, opens the bus's port, and puts the node's role into `config`.
 pub fn prepare(config: &mut Config, now: UnixMs) -> Result<(Membership, Vec<Socket>), String> {
-    if config.is_replica() {
-        return Err("replicaof is not allowed with cluster-enabled: use CLUSTER REPLICATE".into());
-    }
+    check_settings(config)?;
     index_keys_by_slot();
-    config.databases = 1;
+    config.overrule(|config| config.databases = 1);
     let nodes_file = NodesFile::lock(config)?;
     let path = nodes_file.path.clone();
     let failure =
@@ -52,6 +50,13 @@ pub fn prepare(config: &mut Config, now: UnixMs) -> Result<(Membership, Vec<Sock
     let membership = Membership::new(cluster, nodes_file);
     membership.save().map_err(|error| failure(&error))?;
     Ok((membership, listeners))
+}
+
+pub fn check_settings(config: &Config) -> Result<(), String> {
+    if config.is_replica() {
+        return Err("replicaof is not allowed with cluster-enabled: use CLUSTER REPLICATE".into());
+    }
+    Ok(())
 }
 
 /// Call it once the data is loaded.
