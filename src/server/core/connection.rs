@@ -70,6 +70,8 @@ pub struct Connection {
     pub over_soft_limit_since: Option<UnixMs>,
     /// The turn of its last input, and its unsent bytes, when it was last checked for idleness.
     pub progress_at_patrol: (u64, usize),
+    /// Its wait was ended before the batch that began it was answered.
+    pub is_served_early: bool,
 }
 
 impl Connection {
@@ -155,6 +157,7 @@ impl Core<'_> {
             listing: Listing::default(),
             over_soft_limit_since: None,
             progress_at_patrol: (0, 0),
+            is_served_early: false,
         });
         self.note_growth(token);
     }

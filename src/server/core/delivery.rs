@@ -1,7 +1,7 @@
 //! Pushes: from a finished batch to the outlet, and from the mail to their connections.
 
 use super::Core;
-use super::connection::{Gate, Hearing};
+use super::connection::{Connection, Gate, Hearing};
 use crate::commands::status::Counter;
 use crate::keyspace::ShardSet;
 use crate::keyspace::waiters::Owner;
@@ -115,7 +115,10 @@ impl Core<'_> {
             Delivery::Served(owner)
                 if self.connections.has(owner) && !self.shared.is_stopping() =>
             {
-                self.finish_wait(owner.token)
+                match &mut self.connections[owner.token] {
+                    Connection { gate: Gate::Blocked(_), .. } => self.finish_wait(owner.token),
+                    connection => connection.is_served_early = true,
+                }
             }
             Delivery::Served(_) => {}
             Delivery::Pushes { bundle, is_late } => {

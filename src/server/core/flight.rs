@@ -306,7 +306,13 @@ impl Core<'_> {
                     (connection.gate, connection.session.is_reply_dropped) = (Gate::Open, false);
                     self.regulate(token);
                 }
-                Gate::Blocked(_) if is_barrier => self.finish_wait(token),
+                // A later batch may have served it already, with a write that is not yet logged.
+                Gate::Blocked(_) if is_barrier => {
+                    match std::mem::take(&mut connection.is_served_early) {
+                        true => self.finish_wait(token),
+                        false => self.regulate(token),
+                    }
+                }
                 _ => self.close_if_over(token),
             }
         }

@@ -113,13 +113,12 @@ impl Core<'_> {
         if let Err(error) =
             permission::enforce(self.shared, &session.card, user, Source::Client, command, &words)
         {
-            self.abandon_wait(waiter, || {
+            self.interrupt_wait(waiter, || {
                 let mut reply = Reply::default();
                 meter::rejected(Some(command), &error.text(command.name));
                 error.write(command.name, &mut reply);
                 reply.bytes
             });
-            self.finish_wait(waiter.owner.token);
         }
     }
 

@@ -88,8 +88,7 @@ impl Core<'_> {
             let Some((_, token)) = self.timers.wait_deadlines.pop_first() else { break };
             if let Gate::Blocked(waiter) = &self.connections[token].gate {
                 let (waiter, status) = (Arc::clone(waiter), &self.shared.status);
-                self.abandon_wait(&waiter, || blocking::give_up(&waiter, None, status));
-                self.finish_wait(token);
+                self.interrupt_wait(&waiter, || blocking::give_up(&waiter, None, status));
             }
         }
         if self.next_pause_end() <= now {
@@ -153,6 +152,18 @@ impl Core<'_> {
     pub(super) fn forget_waiter(&mut self, waiter: &Arc<Waiter>) {
         for shard in waiter.shards.iter() {
             self.filling.part(shard).chores.push(Chore::ForgetWaiter(Arc::clone(waiter)));
+        }
+    }
+
+    /// Like `abandon_wait`, and sends the reply. One that a key gave waits for its write to be logged.
+    pub(super) fn interrupt_wait(&mut self, waiter: &Arc<Waiter>, reply: impl FnOnce() -> Vec<u8>) {
+        let mut is_interrupted = false;
+        self.abandon_wait(waiter, || {
+            is_interrupted = true;
+            reply()
+        });
+        if is_interrupted {
+            self.finish_wait(waiter.owner.token);
         }
     }
 

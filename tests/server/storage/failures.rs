@@ -99,3 +99,20 @@ fn no_one_hears_of_a_write_that_is_not_in_the_log() {
         assert!(!other.try_read().is_ok_and(|counts| counts.items()[0].integer() == 1));
     }
 }
+
+#[test]
+fn a_timeout_does_not_let_out_a_pop_that_is_not_synced() {
+    let server = on_faulty_system(logging(4)).flags(&["--appendfsync", "always"]).start();
+    let [mut writer, mut waiter, mut witness] = [(); 3].map(|()| server.connect());
+    waiter.send(&["BLPOP jobs 2"]);
+    eventually("it waits", || writer.info("blocked_clients") == "1");
+    witness.send(&["BLPOP none 2.1"]);
+    eventually("both wait", || writer.info("blocked_clients") == "2");
+    let switch = server.dir().join("stalled-sync");
+    fs::write(&switch, "").unwrap();
+    writer.send(&["RPUSH jobs one"]);
+    witness.expect("*-1\r\n");
+    waiter.expect_silence();
+    fs::remove_file(switch).unwrap();
+    assert_eq!(waiter.read().texts(), ["jobs", "one"]);
+}

@@ -41,6 +41,14 @@ extern "C" fn fsync(fd: i32) -> i32 {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn fdatasync(fd: i32) -> i32 {
+    while Path::new("stalled-sync").exists() {
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    real!(c"fdatasync", fd: i32 => i32)
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn pthread_create(id: usize, options: usize, start: usize, input: usize) -> i32 {
     let name = std::fs::read_to_string("/proc/thread-self/comm").unwrap_or_default();
     if fails("no-threads", EAGAIN) || fails(&format!("no-threads-for-{}", name.trim()), EAGAIN) {
