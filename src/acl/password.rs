@@ -1,5 +1,6 @@
 //! Passwords, which are kept only as their SHA-256.
 
+use crate::base::hex;
 use ring::digest::{SHA256, digest};
 use ring::rand::{SecureRandom, SystemRandom};
 use subtle::{Choice, ConstantTimeEq};
@@ -9,7 +10,7 @@ pub struct Hash([u8; 64]);
 
 impl Hash {
     pub fn of(password: &[u8]) -> Self {
-        Self::parse(hex(digest(&SHA256, password).as_ref()).as_bytes()).expect("64 digits")
+        Self::parse(hex::encode(digest(&SHA256, password).as_ref()).as_bytes()).expect("64 digits")
     }
 
     /// From 64 hexadecimal digits in lower case.
@@ -28,14 +29,9 @@ impl Hash {
     }
 }
 
-fn hex(bytes: &[u8]) -> String {
-    let nibbles = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    nibbles.map(|nibble| char::from(b"0123456789abcdef"[usize::from(nibble)])).collect()
-}
-
 /// Digits from the operating system's generator, which are fit to be a password.
 pub fn random_hex(digits: usize) -> Option<String> {
     let mut bytes = vec![0; digits.div_ceil(2)];
     SystemRandom::new().fill(&mut bytes).ok()?;
-    Some(hex(&bytes)[..digits].into())
+    Some(hex::encode(&bytes)[..digits].into())
 }

@@ -8,10 +8,12 @@ pub mod float;
 pub mod glob;
 pub mod hash;
 pub mod heap;
+pub mod hex;
 pub mod integer;
 pub mod log;
 pub mod memory;
 pub mod sanitizer;
+pub mod sha1;
 pub mod slots;
 pub mod spells;
 pub mod spikes;
@@ -46,5 +48,5 @@ pub fn random_id() -> String {
     let bytes: [u8; 20] = ring::rand::generate(&ring::rand::SystemRandom::new())
         .expect("the kernel has random bytes")
         .expose();
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&bytes)
 }

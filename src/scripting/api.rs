@@ -1,10 +1,12 @@
 //! The `redis` table.
 
+use super::budget::Charge;
 use super::context::recycle;
-use super::formats::numbers;
+use super::convert;
+use super::digest::digest;
+use super::formats::{before_nul, numbers};
+use super::interface::{Purpose, Targets};
 use super::lua::{Lua, Raised, Returns, Type, native};
-use super::sandbox::Purpose;
-use super::{Targets, before_nul, convert};
 use crate::base::log::{self, Level};
 use crate::base::{REDIS_VERSION, float};
 use smallvec::SmallVec;
@@ -108,11 +110,14 @@ fn dispatch(lua: Lua<'_>) -> Returns {
     let reply = &mut *lua.context().reply.borrow_mut();
     with_words(lua, |words| lua.with_dispatcher(|dispatcher| dispatcher.call(words, reply)))?;
     lua.set_top(0);
-    let outcome = match convert::push_reply(lua, &reply.bytes, reply.resp3) {
-        None => Err(lua.raise_reply("ERR The command's reply is too large")),
-        Some(_) if reply.bytes.starts_with(b"-") => Err(Raised),
-        Some(_) => Ok(1),
-    };
+    let charge = Charge::for_buffer();
+    let outcome = lua.hold(&charge, reply.bytes.len()).and_then(|()| {
+        match convert::push_reply(lua, &reply.bytes, reply.resp3) {
+            None => Err(lua.raise_reply("ERR The command's reply is too large")),
+            Some(_) if reply.bytes.starts_with(b"-") => Err(Raised),
+            Some(_) => Ok(1),
+        }
+    });
     recycle(&mut reply.bytes);
     outcome
 }
@@ -124,7 +129,8 @@ fn call(lua: Lua<'_>) -> Returns {
 
 fn pcall(lua: Lua<'_>) -> Returns {
     lua.spend(COMMAND_WORK)?;
-    dispatch(lua).or(Ok(1))
+    // Only the command's error is a result. Running out of memory is the script's own.
+    dispatch(lua).or_else(|raised| if lua.type_of(-1) == Type::Table { Ok(1) } else { Err(raised) })
 }
 
 fn acl_check_cmd(lua: Lua<'_>) -> Returns {
@@ -162,7 +168,7 @@ fn sha1hex(lua: Lua<'_>) -> Returns {
     }
     let text = lua.bytes(1).unwrap_or_default();
     lua.spend(text.len())?;
-    lua.push_bytes(super::cache::digest(text));
+    lua.push_bytes(digest(text));
     Ok(1)
 }
 
@@ -209,6 +215,9 @@ fn write_log(lua: Lua<'_>) -> Returns {
     let &(_, level) = level.ok_or_else(|| lua.raise_reply("ERR Invalid log level."))?;
     lua.spend(COMMAND_WORK)?;
     let pieces: Vec<_> = (2..=lua.top()).filter_map(|position| lua.bytes(position)).collect();
+    // The line is joined, made text, and copied again as it is logged.
+    let charge = Charge::for_buffer();
+    lua.hold(&charge, 8 * pieces.iter().map(|piece| piece.len()).sum::<usize>())?;
     log::at(level, format_args!("{}", String::from_utf8_lossy(&pieces.join(&b' '))));
     Ok(0)
 }

@@ -23,12 +23,6 @@ impl<'a> Lua<'a> {
         Raised
     }
 
-    fn make_room_for_error(self) {
-        if !self.reserve(4) {
-            self.pop(4);
-        }
-    }
-
     /// Pushes `{[field] = text}`.
     #[inline]
     pub fn push_wrapped(self, field: &str, text: &[u8]) {

@@ -1,14 +1,17 @@
 //! The scripts that the server knows. There is one cache, under a lock. Each thread remembers what
 //! it has found there, so that running a known script takes neither the lock nor a SHA-1.
 
-use super::interpreter::{self, ARGV_NAME, CALLABLES, Interpreter, KEYS_NAME, REAL_GLOBALS};
-use super::library::cjson;
+use super::budget::{self, Shelf};
+use super::context::JsonSettings;
+use super::digest::digest;
+use super::header::{self, Flags};
+use super::interface::{Dispatcher, Failure, Inputs, Purpose};
+use super::interpreter::{
+    self, ARGV_NAME, CALLABLES, IDLE_HEAP, Interpreter, KEYS_NAME, REAL_GLOBALS,
+};
+use super::key_analysis::{self, Call};
 use super::lua::{Lua, Raised};
-use super::reach::{self, Call};
-use super::sandbox::Purpose;
-use super::{Dispatcher, Failure, Flags, Inputs, header};
 use crate::base::hash::hash;
-use crate::keyspace::reclaim;
 use crate::resp::Reply;
 use hashbrown::{HashMap, HashTable};
 use slab::Slab;
@@ -17,16 +20,14 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 
+pub use super::digest::Digest;
+
+/// More scripts than this are freed on another thread.
+const MAX_FREED_IN_PLACE: usize = 64;
+/// Compiled code, with the garbage that the collector allows beside it, may be this many times its source.
+const HEAP_PER_SOURCE_BYTE: usize = 16;
 /// How many scripts are kept that only EVAL brought. Those of SCRIPT LOAD stay until a flush.
-const MOST_EVICTABLE: usize = 500;
-
-/// A SHA-1 in lower-case hexadecimal.
-pub type Digest = [u8; 40];
-
-pub fn digest(source: &[u8]) -> Digest {
-    let (bytes, digits) = (sha1_smol::Sha1::from(source).digest().bytes(), b"0123456789abcdef");
-    std::array::from_fn(|index| digits[usize::from(bytes[index / 2] >> (4 - index % 2 * 4) & 15)])
-}
+const MAX_EVICTABLE: usize = 500;
 
 pub struct Script {
     pub digest: Digest,
@@ -61,7 +62,7 @@ struct Cache {
     evictable: Vec<usize>,
     source_bytes: usize,
     evictions: u64,
-    json: Arc<cjson::Settings>,
+    json: Arc<JsonSettings>,
 }
 
 static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
@@ -80,13 +81,17 @@ struct Memo {
 struct Runner {
     interpreter: Interpreter,
     /// The script that is compiled in each slot.
-    compiled: Vec<Weak<Script>>,
+    /// With the length of its source.
+    compiled: Vec<(Weak<Script>, usize)>,
+    source_bytes: usize,
     flushes: u64,
 }
 
 thread_local! {
     static MEMO: RefCell<Memo> = RefCell::default();
     static RUNNER: Cell<Option<Box<Runner>>> = const { Cell::new(None) };
+    /// Where the runner waits instead, if its heap has grown. Another is made if it has gone.
+    static SHELF: Shelf<Box<Runner>> = Shelf::new();
 }
 
 /// The cached script that `word`, whose hash is `word_hash`, names.
@@ -131,7 +136,8 @@ pub fn load(source: &[u8], stays_with_keys: fn(&Call<'_>) -> bool) -> Result<Han
     let (flags, code) = header::of_script(source)?;
     let mut runner = Runner::take();
     let loaded = compile(runner.interpreter.lua(), code).map(|()| {
-        let is_confined = reach::calls(code).is_some_and(|calls| calls.iter().all(stays_with_keys));
+        let is_confined =
+            key_analysis::calls(code).is_some_and(|calls| calls.iter().all(stays_with_keys));
         let script = CACHE.lock().unwrap().insert(Script {
             digest: digest(source),
             flags,
@@ -146,7 +152,7 @@ pub fn load(source: &[u8], stays_with_keys: fn(&Call<'_>) -> bool) -> Result<Han
         Rc::new(script)
     });
     runner.interpreter.tidy();
-    RUNNER.set(Some(runner));
+    runner.put_back();
     loaded
 }
 
@@ -160,7 +166,7 @@ pub fn pin(script: &Script) {
 /// Evicts the least recently used of the scripts that are not pinned, if there are too many.
 pub fn trim() {
     let cache = &mut *CACHE.lock().unwrap();
-    while cache.evictable.len() > MOST_EVICTABLE {
+    while cache.evictable.len() > MAX_EVICTABLE {
         let used_at = |&index: &usize| cache.scripts[cache.evictable[index]].used_at.load(Relaxed);
         let oldest = (0..cache.evictable.len()).min_by_key(used_at).expect("there are many");
         let script = cache.scripts.remove(cache.evictable.remove(oldest));
@@ -196,8 +202,10 @@ pub fn flush() {
     cache.evictions = old.evictions;
     FLUSHES.fetch_add(1, Relaxed);
     MEMO.take();
-    reclaim::part(old.scripts.len(), old);
-    if let Some(runner) = RUNNER.take() {
+    if old.scripts.len() > MAX_FREED_IN_PLACE {
+        budget::discard(old);
+    }
+    if let Some(runner) = RUNNER.take().or_else(|| SHELF.with(Shelf::take)) {
         runner.interpreter.retire();
     }
 }
@@ -215,7 +223,7 @@ pub fn usage() -> Usage {
     Usage {
         scripts,
         cache_bytes: cache.source_bytes + scripts * (size_of::<Script>() + size_of::<Digest>()),
-        heap_bytes: interpreter::heap_bytes(Purpose::Scripts),
+        heap_bytes: budget::heap_bytes(Purpose::Scripts),
         evictions: cache.evictions,
     }
 }
@@ -238,7 +246,7 @@ pub fn run(
     }
     let mut runner = Runner::take();
     let outcome = runner.run(script, inputs, dispatcher, reply);
-    RUNNER.set(Some(runner));
+    runner.put_back();
     outcome
 }
 
@@ -253,9 +261,19 @@ impl Runner {
     #[inline]
     fn take() -> Box<Self> {
         let flushes = FLUSHES.load(Relaxed);
-        match RUNNER.take() {
+        match RUNNER.take().or_else(|| SHELF.with(Shelf::take)) {
             Some(runner) if runner.flushes == flushes => runner,
             stale => Self::replace(stale, flushes),
+        }
+    }
+
+    #[inline]
+    fn put_back(self: Box<Self>) {
+        let allowed = IDLE_HEAP + HEAP_PER_SOURCE_BYTE * self.source_bytes.min(IDLE_HEAP);
+        if self.interpreter.lua().heap_bytes() <= allowed {
+            RUNNER.set(Some(self));
+        } else {
+            SHELF.with(|shelf| shelf.put(self));
         }
     }
 
@@ -266,14 +284,16 @@ impl Runner {
         }
         let json = Arc::clone(&CACHE.lock().unwrap().json);
         let interpreter = Interpreter::new(Purpose::Scripts, json);
-        Box::new(Self { interpreter, compiled: Vec::new(), flushes })
+        Box::new(Self { interpreter, compiled: Vec::new(), source_bytes: 0, flushes })
     }
 
     /// Pops the compiled form of `script` into its slot.
     fn keep(&mut self, script: &Arc<Script>) {
         self.interpreter.lua().set_element(CALLABLES, script.slot as i32 + 1);
-        self.compiled.resize(self.compiled.len().max(script.slot + 1), Weak::new());
-        self.compiled[script.slot] = Arc::downgrade(script);
+        self.compiled.resize(self.compiled.len().max(script.slot + 1), (Weak::new(), 0));
+        self.source_bytes += script.source.len();
+        self.source_bytes -= self.compiled[script.slot].1;
+        self.compiled[script.slot] = (Arc::downgrade(script), script.source.len());
     }
 
     #[inline]
@@ -284,8 +304,13 @@ impl Runner {
         dispatcher: &mut dyn Dispatcher,
         reply: &mut Reply,
     ) -> Result<(), Failure> {
-        if self.compiled.get(script.slot).is_none_or(|kept| kept.as_ptr() != Arc::as_ptr(script)) {
-            compile(self.interpreter.lua(), &script.source[script.code_start..])?;
+        if self
+            .compiled
+            .get(script.slot)
+            .is_none_or(|(kept, _)| kept.as_ptr() != Arc::as_ptr(script))
+        {
+            let compiled = compile(self.interpreter.lua(), &script.source[script.code_start..]);
+            compiled.inspect_err(|_| self.interpreter.tidy())?;
             self.keep(script);
         }
         let lua = self.interpreter.lua();

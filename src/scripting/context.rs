@@ -1,88 +1,67 @@
-//! What an interpreter's natives share, and how a running script is stopped.
+//! What an interpreter's natives share.
 
-use super::functions::registration::Registrations;
-use super::library::cjson;
-use super::lua::{Lua, Raised};
+use super::header::Flags;
 use crate::resp::Reply;
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicI32;
 
-/// How much a script does between polls, in instructions of Lua's or their like.
-pub const POLL_INTERVAL: i32 = 10_000;
-/// A heap under this size is collected less often than Lua would.
-pub const SMALL_HEAP: usize = 4 << 20;
 /// The most bytes that a buffer keeps between uses.
-const BUFFER_KEPT: usize = 64 << 10;
+pub const MAX_BUFFER_KEPT: usize = 64 << 10;
+/// In the order of `cjson::Setting`.
+pub const JSON_DEFAULTS: [i32; 9] = [0, 2, 10, 1000, 1000, 14, 1, 0, 1];
 
 #[derive(Default)]
 pub struct Context {
     /// Where `redis.call` has its reply written. Its protocol is the one set by `redis.setresp`.
     pub reply: RefCell<Reply>,
-    text: Cell<Vec<u8>>,
+    pub spare_buffer: Cell<Vec<u8>>,
     /// The error with which the script has been stopped.
     pub stopped: Cell<Option<&'static str>>,
     /// Where the error that ends the script was raised, as `source:line`.
     pub error_site: Cell<Option<Vec<u8>>>,
-    work: Cell<usize>,
+    pub work: Cell<usize>,
     pub has_tuned_collector: Cell<bool>,
     pub random: Cell<u64>,
-    pub json: Arc<cjson::Settings>,
+    pub json: Arc<JsonSettings>,
     /// `Some` while a library is being loaded.
     pub registrations: RefCell<Option<Registrations>>,
 }
 
 impl Context {
-    pub fn new(json: Arc<cjson::Settings>) -> Self {
+    pub fn new(json: Arc<JsonSettings>) -> Self {
         Self { json, random: fastrand::u64(..).into(), ..Self::default() }
-    }
-
-    /// Lends an empty buffer.
-    #[inline]
-    pub fn with_text<T>(&self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-        let mut text = self.text.take();
-        let result = write(&mut text);
-        recycle(&mut text);
-        self.text.set(text);
-        result
     }
 }
 
 #[inline]
 pub fn recycle(buffer: &mut Vec<u8>) {
     buffer.clear();
-    buffer.shrink_to(BUFFER_KEPT);
+    buffer.shrink_to(MAX_BUFFER_KEPT);
 }
 
-impl Lua<'_> {
-    /// Lets the server attend to its clients, and raises an error if the script is to stop.
-    pub fn poll(self) -> Result<(), Raised> {
-        self.pace_collector();
-        let stopped = &self.context().stopped;
-        let verdict = || self.with_dispatcher(|dispatcher| dispatcher.poll()).err();
-        let Some(error) = stopped.get().or_else(verdict) else { return Ok(()) };
-        stopped.set(Some(error));
-        // Whatever catches the error meets it again at its next instruction.
-        self.poll_every(1);
-        Err(self.raise_reply(error))
-    }
+/// The settings of the global `cjson`, which outlast a script and so are the same on every core.
+pub struct JsonSettings(pub [AtomicI32; JSON_DEFAULTS.len()]);
 
-    /// Says whether the heap is large.
-    pub fn pace_collector(self) -> bool {
-        let is_large = self.heap_bytes() >= SMALL_HEAP;
-        self.collect_at(if is_large { 200 } else { 400 });
-        is_large
+impl Default for JsonSettings {
+    fn default() -> Self {
+        Self(JSON_DEFAULTS.map(AtomicI32::new))
     }
+}
 
-    /// Counts work that the hook cannot see, since a native does it.
-    #[inline]
-    pub fn spend(self, instructions: usize) -> Result<(), Raised> {
-        let context = self.context();
-        let work = context.work.get() + instructions;
-        if work < POLL_INTERVAL as usize && context.stopped.get().is_none() {
-            context.work.set(work);
-            return Ok(());
-        }
-        context.work.set(0);
-        self.poll()
-    }
+/// The functions of the library that is being loaded, by name in lower case.
+pub struct Registrations {
+    pub functions: BTreeMap<String, Arc<Function>>,
+    pub slot: i32,
+    /// Of their names and descriptions.
+    pub text_bytes: usize,
+}
+
+pub struct Function {
+    pub name: String,
+    pub description: Option<Vec<u8>>,
+    pub flags: Flags,
+    pub(super) library_slot: i32,
+    pub(super) position: i32,
 }

@@ -1,15 +1,16 @@
 //! Replies to Lua values, and Lua values to replies.
 
-use super::formats::numbers;
+use super::budget::Charge;
+use super::formats::{before_nul, numbers};
+use super::interface::Failure;
 use super::lua::{Lua, Raised, Type};
-use super::{Failure, LONGEST_STRING, before_nul};
 use crate::base::integer;
 use crate::resp::Reply;
 
 /// Marks the table of an error that a command gave.
 const FROM_COMMAND: &str = "ignore_error_stats_update";
 /// A table that contains itself twice would reach the stack's limit along endless paths.
-const MOST_OVERFLOWS: usize = 16;
+const MAX_OVERFLOWS: usize = 16;
 
 /// Pushes the value of the reply at the start of `resp`, and returns the rest. `None` if the reply
 /// is cut short, as one past the output limit may be.
@@ -58,7 +59,7 @@ fn push_aggregate<'a>(
     mut rest: &'a [u8],
     resp3: bool,
 ) -> Option<&'a [u8]> {
-    if len > rest.len() || !lua.reserve(8) {
+    if len > rest.len() || !lua.reserve(8) || lua.is_exhausted() {
         return None;
     }
     if kind == b'*' {
@@ -66,7 +67,7 @@ fn push_aggregate<'a>(
         lua.push_table(if resp3 { 0 } else { len }, 0);
         for position in 1..=len {
             rest = push_reply(lua, rest, resp3)?;
-            lua.set_element(-2, position as i32);
+            lua.add_element(-2, position as i32);
         }
         return Some(rest);
     }
@@ -77,7 +78,7 @@ fn push_aggregate<'a>(
             b'~' => lua.push_boolean(true),
             _ => rest = push_reply(lua, rest, resp3)?,
         }
-        if lua.is_omitted(-2) { lua.pop(2) } else { lua.set(-3) }
+        if lua.is_omitted(-2) { lua.pop(2) } else { lua.add(-3) }
     }
     if kind == b'|' {
         // Scripts do not see attributes.
@@ -102,7 +103,7 @@ pub fn trim_line_breaks(mut text: &[u8]) -> &[u8] {
     text
 }
 
-/// A field of the table on top, if it is a string. The table keeps its bytes alive.
+/// A field of the table on top, if it is a string.
 fn text_field<'a>(lua: Lua<'a>, name: &str) -> Option<&'a [u8]> {
     let text = if lua.push_field(-1, name) == Type::String { lua.bytes(-1) } else { None };
     lua.pop(1);
@@ -120,22 +121,33 @@ pub fn failure(lua: Lua<'_>) -> Option<Failure> {
 /// Writes the value on top, and pops it.
 #[inline]
 pub fn write_result(lua: Lua<'_>, reply: &mut Reply) -> Result<(), Raised> {
-    let most_bytes = reply.bytes.len() + LONGEST_STRING;
-    Writer { lua, reply, most_bytes, overflows: 0 }.value()
+    Writer { lua, start: reply.bytes.len(), reply, charge: Charge::for_buffer(), overflows: 0 }
+        .value()
 }
 
 struct Writer<'a> {
     lua: Lua<'a>,
     reply: &'a mut Reply,
-    most_bytes: usize,
+    start: usize,
+    charge: Charge,
     overflows: usize,
 }
 
 impl Writer<'_> {
+    /// Counts what has been written, and `more`, towards the memory limit.
+    #[inline]
+    fn hold(&self, more: usize) -> Result<(), Raised> {
+        self.lua.hold(&self.charge, self.reply.bytes.len() - self.start + more)
+    }
+
     fn value(&mut self) -> Result<(), Raised> {
         let lua = self.lua;
         match lua.type_of(-1) {
-            Type::String => self.reply.bulk(lua.bytes(-1).unwrap_or_default()),
+            Type::String => {
+                let string = lua.bytes(-1).unwrap_or_default();
+                self.hold(string.len())?;
+                self.reply.bulk(string);
+            }
             Type::Number => self.reply.integer(numbers::truncate(lua.number(-1).unwrap_or(0.0))),
             Type::Boolean if lua.context().reply.borrow().resp3 => {
                 self.reply.boolean(lua.is_true(-1));
@@ -148,7 +160,8 @@ impl Writer<'_> {
             }
             _ => self.reply.null(),
         }
-        if self.reply.bytes.len() > self.most_bytes || self.overflows > MOST_OVERFLOWS {
+        self.hold(0)?;
+        if self.overflows > MAX_OVERFLOWS {
             return Err(lua.raise_reply("ERR The script's reply is too large"));
         }
         lua.pop(1);

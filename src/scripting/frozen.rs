@@ -1,7 +1,7 @@
 //! Read-only tables. Lua 5.1 has none, so a script is given an empty view that forwards reads to the
 //! real table, and the standard functions that bypass metatables are taught about views.
 
-use super::lua::{Lua, REGISTRY, Raised, Returns, Type, native, upvalue};
+use super::lua::{Lua, REGISTRY, Returns, Type, native, upvalue};
 
 /// The registry's table from each view to its real table.
 const REAL_TABLES: &str = "real tables";
@@ -67,8 +67,7 @@ fn push_real_table(lua: Lua<'_>) -> bool {
 #[inline]
 pub fn writing(lua: Lua<'_>) -> Returns {
     if push_real_table(lua) {
-        lua.push_bytes(READ_ONLY);
-        return Err(Raised);
+        return Err(lua.raise_bare(READ_ONLY));
     }
     lua.delegate()
 }

@@ -1,6 +1,6 @@
 //! The `#!` line of a script or a library, and the flags that scripts and functions declare.
 
-use super::Failure;
+use super::interface::Failure;
 use crate::base::words;
 
 #[derive(Clone, Copy, Default, PartialEq)]

@@ -1,14 +1,14 @@
 //! A sandboxed Lua state, and how one run in it begins and ends.
 
-use super::context::{Context, POLL_INTERVAL, SMALL_HEAP};
-use super::library::cjson;
-use super::lua::{Lua, Raised, Returns, State, Type, native};
-use super::sandbox::{self, Purpose};
-use super::{Dispatcher, Failure, before_nul, convert};
-use crate::keyspace::reclaim;
+use super::budget::{self, Heap};
+use super::context::{Context, JsonSettings};
+use super::formats::before_nul;
+use super::interface::{Dispatcher, Failure, Purpose};
+use super::lua::{Lua, NO_MEMORY, Raised, Returns, State, Type, native};
+use super::polling::{POLL_INTERVAL, SMALL_HEAP};
+use super::{convert, sandbox};
 use crate::resp::Reply;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 // What stays at the bottom of the main stack.
 pub const REAL_GLOBALS: i32 = 1;
@@ -19,36 +19,33 @@ pub const KEYS_NAME: i32 = 4;
 pub const ARGV_NAME: i32 = 5;
 const FIXED_VALUES: i32 = 5;
 
-/// The heap's figure in INFO lags by at most this much, so that runs seldom touch shared memory.
-const REPORTING_STEP: usize = 32 << 10;
-/// Weighs a heap for `reclaim`, so that one with little but the libraries is freed in place.
-const BYTES_PER_SLOW_FREE: usize = 8 << 10;
-
-static HEAP_BYTES: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; _];
-
-/// The memory of all the interpreters for one purpose.
-pub fn heap_bytes(purpose: Purpose) -> usize {
-    HEAP_BYTES[purpose as usize].load(Relaxed)
-}
+/// A heap under this size is not worth shrinking, or freeing on another thread.
+pub const IDLE_HEAP: usize = 1 << 20;
+/// A run that leaves this much more than the collector would allow is collected after at once. It has
+/// taken longer than that will, and the next script on any core may need the memory.
+const MAX_GARBAGE: usize = 16 << 20;
+/// The collector's pace is looked at again when the heap has changed by this much.
+const PACING_STEP: usize = 32 << 10;
 
 pub struct Interpreter {
     state: State,
-    purpose: Purpose,
-    reported_bytes: usize,
+    paced_bytes: usize,
+    /// The least that the heap has been since it was last collected in full.
+    live_bytes: usize,
 }
 
 impl Interpreter {
-    pub fn new(purpose: Purpose, json: Arc<cjson::Settings>) -> Self {
-        let state = State::new(Context::new(json));
-        let lua = state.lua();
-        sandbox::build(lua, purpose);
-        lua.push_native(native(note_error));
-        lua.push_table(0, 0);
-        lua.push_bytes("KEYS");
-        lua.push_bytes("ARGV");
-        assert_eq!(lua.top(), FIXED_VALUES);
-        lua.poll_every(POLL_INTERVAL);
-        let mut interpreter = Self { state, purpose, reported_bytes: 0 };
+    pub fn new(purpose: Purpose, json: Arc<JsonSettings>) -> Self {
+        let state = State::new(Context::new(json), Heap::new(purpose), |lua| {
+            sandbox::build(lua, purpose);
+            lua.push_native(native(note_error));
+            lua.push_table(0, 0);
+            lua.push_bytes("KEYS");
+            lua.push_bytes("ARGV");
+            assert_eq!(lua.top(), FIXED_VALUES);
+            lua.poll_every(POLL_INTERVAL);
+        });
+        let mut interpreter = Self { state, paced_bytes: 0, live_bytes: 0 };
         interpreter.tidy();
         interpreter
     }
@@ -67,9 +64,8 @@ impl Interpreter {
         dispatcher: &mut dyn Dispatcher,
         reply: &mut Reply,
     ) -> Result<(), Failure> {
-        let lua = self.lua();
-        lua.context().reply.borrow_mut().resp3 = false;
-        let outcome = self.state.lend(dispatcher, || {
+        self.lua().context().reply.borrow_mut().resp3 = false;
+        let outcome = self.state.lend(dispatcher, |lua| {
             lua.call(arguments, 1, ERROR_HANDLER).map_err(|Raised| located_failure(lua, name))?;
             // A stopped script may have got to its end, if it was stopped inside a coroutine.
             if let Some(error) = lua.context().stopped.get() {
@@ -88,9 +84,9 @@ impl Interpreter {
 
     /// Calls the function on top for its effects alone.
     pub fn run_quietly(&mut self, dispatcher: &mut dyn Dispatcher) -> Result<(), Failure> {
-        let lua = self.lua();
-        let outcome = self.state.lend(dispatcher, || lua.call(0, 0, 0));
-        let outcome = outcome.map_err(|Raised| raised_failure(lua));
+        let outcome = self
+            .state
+            .lend(dispatcher, |lua| lua.call(0, 0, 0).map_err(|Raised| raised_failure(lua)));
         self.tidy();
         outcome
     }
@@ -98,6 +94,7 @@ impl Interpreter {
     /// Leaves nothing of a run for the next one to notice.
     #[inline]
     pub fn tidy(&mut self) {
+        self.state.end_run();
         let (lua, context) = (self.lua(), self.lua().context());
         lua.set_top(FIXED_VALUES);
         if context.stopped.take().is_some() {
@@ -106,35 +103,33 @@ impl Interpreter {
         let bytes = self.lua().heap_bytes();
         if context.has_tuned_collector.take() {
             lua.restart_collector();
-        } else if bytes < SMALL_HEAP && bytes.abs_diff(self.reported_bytes) < REPORTING_STEP {
+        } else if bytes < SMALL_HEAP && bytes.abs_diff(self.paced_bytes) < PACING_STEP {
             return;
         }
         self.tend_heap();
     }
 
     /// Closes it, on another thread if that would take long.
-    pub fn retire(mut self) {
-        self.report(0);
-        reclaim::part(self.lua().heap_bytes() / BYTES_PER_SLOW_FREE, self);
+    pub fn retire(self) {
+        if self.lua().heap_bytes() > IDLE_HEAP {
+            budget::discard(self);
+        }
     }
 
     fn tend_heap(&mut self) {
-        if self.lua().pace_collector() {
+        let lua = self.state.lua();
+        let is_large = lua.pace_collector();
+        let allowed =
+            (2 * self.live_bytes + MAX_GARBAGE).min(self.live_bytes + budget::limit() / 4);
+        if lua.heap_bytes() > allowed {
+            lua.collect_all();
+            self.live_bytes = lua.heap_bytes();
+        } else if is_large {
             // Otherwise one run's garbage would stay until later runs had made as much again.
-            self.lua().collect(1);
+            lua.collect(1);
         }
-        self.report(self.lua().heap_bytes());
-    }
-
-    fn report(&mut self, bytes: usize) {
-        let change = bytes.wrapping_sub(std::mem::replace(&mut self.reported_bytes, bytes));
-        HEAP_BYTES[self.purpose as usize].fetch_add(change, Relaxed);
-    }
-}
-
-impl Drop for Interpreter {
-    fn drop(&mut self) {
-        self.report(0);
+        self.paced_bytes = lua.heap_bytes();
+        self.live_bytes = self.live_bytes.min(self.paced_bytes);
     }
 }
 
@@ -165,6 +160,12 @@ fn raised_failure(lua: Lua<'_>) -> Failure {
         Type::Boolean => &b"false"[..],
         other => lua.bytes(-1).unwrap_or(other.name().as_bytes()),
     };
+    if text == NO_MEMORY.as_bytes() {
+        let limit = budget::limit();
+        return format!("ERR {NO_MEMORY}: all scripts together may hold {limit} bytes")
+            .as_str()
+            .into();
+    }
     Failure::joined(&[b"ERR ", before_nul(text)])
 }
 

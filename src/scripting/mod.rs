@@ -6,78 +6,38 @@
 
 mod api;
 mod arguments;
+mod budget;
+mod buffer;
 pub mod cache;
 mod context;
 mod convert;
+mod digest;
 pub mod formats;
 mod frozen;
 pub mod functions;
 mod header;
+mod interface;
 mod interpreter;
+pub mod key_analysis;
 mod library;
 mod lua;
-pub mod reach;
+mod polling;
 mod sandbox;
 
+pub use budget::set_maxmemory;
 pub use header::{Flags, flags_of_script};
+pub use interface::{Dispatcher, Failure, Inputs, STACK_BYTES, Targets};
 
-use crate::resp::Reply;
-
-/// The stack that a thread needs to run scripts. Lua's C functions nest 200 deep, with an 8 KB buffer
-/// each, and the innermost may then follow tables 8,000 deep.
-pub const STACK_BYTES: usize = 32 << 20;
-
-/// The longest string or reply that a script can have built for it in one step.
-const LONGEST_STRING: usize = 1 << 30;
-
-/// The server, as a running script sees it.
-pub trait Dispatcher {
-    /// Runs a command, and writes its reply or its error.
-    fn call(&mut self, words: &[&[u8]], reply: &mut Reply);
-    /// Whether the script's user may run a command, or the error if there is no such command.
-    fn permits(&mut self, words: &[&[u8]]) -> Result<bool, &'static str>;
-    /// Says where the script's further writes are to be recorded.
-    fn propagate_to(&mut self, targets: Targets);
-    /// Called many times a millisecond while a script runs. An error stops the script.
-    fn poll(&mut self) -> Result<(), &'static str>;
+/// The bytes that all interpreters, the script cache and the libraries' sources hold. The heaps among
+/// them bypass the global allocator.
+pub fn held_bytes() -> usize {
+    let (scripts, functions) = (cache::usage(), functions::usage());
+    scripts.heap_bytes + scripts.cache_bytes + functions.heap_bytes + functions.catalogue_bytes
 }
 
-#[derive(Clone, Copy)]
-pub struct Targets {
-    pub append_only_file: bool,
-    pub replicas: bool,
-}
-
-/// What a script is called with.
-#[derive(Clone, Copy)]
-pub struct Inputs<'a> {
-    pub keys: &'a [&'a [u8]],
-    pub arguments: &'a [&'a [u8]],
-}
-
-/// An error to reply with.
-#[derive(Debug)]
-pub struct Failure {
-    /// It starts with its code, such as `ERR`.
-    pub text: Vec<u8>,
-    /// It is the error of a command that the script called, and was counted as that.
-    pub is_from_command: bool,
-}
-
-impl Failure {
-    #[cold]
-    fn joined(pieces: &[&[u8]]) -> Self {
-        Self { text: pieces.concat(), is_from_command: false }
+/// Gives back what a burst left in the heaps. A background thread calls it twice a second, or more.
+pub fn release_memory() {
+    if budget::sweep() {
+        functions::collect_garbage();
     }
-}
-
-impl From<&str> for Failure {
-    fn from(text: &str) -> Self {
-        Self::joined(&[text.as_bytes()])
-    }
-}
-
-/// As much of a string as C code sees.
-fn before_nul(string: &[u8]) -> &[u8] {
-    &string[..memchr::memchr(0, string).unwrap_or(string.len())]
 }

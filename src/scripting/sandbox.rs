@@ -1,14 +1,10 @@
 //! The globals that scripts see: nothing that reaches outside, and nothing that they can change.
 
+use super::formats::before_nul;
+use super::interface::Purpose;
 use super::library::{bit, cjson, cmsgpack, standard, structs};
 use super::lua::{GLOBALS, Lua, REGISTRY, Returns, Type, native};
 use super::{api, frozen};
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
-    Scripts,
-    Functions,
-}
 
 const REMOVED: [&str; 6] = ["dofile", "getfenv", "loadfile", "newproxy", "print", "setfenv"];
 const LIBRARIES: [&str; 10] =
@@ -69,7 +65,7 @@ pub fn refuse_unknown_names(lua: Lua<'_>) {
             return Err(lua.raise("The name of a global variable must be a string or number"));
         };
         let opening = b"Script attempted to access nonexistent global variable '";
-        Err(lua.raise([opening, super::before_nul(name), b"'"].concat()))
+        Err(lua.raise([opening, before_nul(name), b"'"].concat()))
     }
     lua.push_table(0, 1);
     lua.define(&[("__index", native(refuse))]);

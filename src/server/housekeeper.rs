@@ -57,6 +57,7 @@ pub fn start(shared: &Arc<Shared>) -> std::io::Result<()> {
     let work = move || {
         loop {
             thread::park_timeout(if housekeeper.busy_ticks > 0 { BUSY_TICK } else { IDLE_TICK });
+            crate::scripting::release_memory();
             housekeeper.tick();
         }
     };

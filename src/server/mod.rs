@@ -75,6 +75,7 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
         .map_err(|error| format!("Could not catch signals: {error}"))?;
     let own_files = write_own_files(&config);
 
+    scripting::set_maxmemory(config.maxmemory);
     let no_thread = |error| format!("Could not start: {error}");
     let started = reclaim::start(&config).map_err(no_thread);
     let served = started.and_then(|()| start_cores(config, entrance, membership, title)).and_then(

@@ -265,6 +265,7 @@ impl Host for Shared {
         log::set_level(config.loglevel);
         self.title.follow(&config);
         crate::keyspace::reclaim::configure(&config);
+        crate::scripting::set_maxmemory(config.maxmemory);
         stats::configure(&config);
         config.runtime.just_set.clear();
         *current = Arc::new(config);

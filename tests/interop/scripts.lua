@@ -204,3 +204,6 @@ return ('abc'):gsub('b', function() error('inside') end)
 return {('a.b'):find('.', 1, true), ('a\0b'):find('\0b'), ('abc'):find('', 9), ('abc'):find('c', -1)}
 return {('THE (quick (brown)) fox'):match('%f[%u]%u+%f[%U] (%b())')}
 return ('a'):match(('()'):rep(33))
+
+-- The order of keys up to 64 bytes, wherever they differ
+local t = {} for len = 30, 62 do t[('k'):rep(len / 2) .. len .. ('k'):rep(len / 2)] = len end return cjson.encode(t)

@@ -35,6 +35,7 @@ mod protocol;
 mod pubsub;
 mod races;
 mod replication;
+mod script_memory;
 mod scripts;
 mod security;
 mod serializability;

@@ -193,7 +193,7 @@ fn depth_and_size_past_the_limits_are_errors() {
         ("local function f() table.sort({1, 2}, f) end f()", "stack overflow"),
         ("local function f() error(select(2, load(f)), 0) end f()", "stack overflow"),
         ("string.find(('a'):rep(3e5), ('a?'):rep(3e5))", "pattern too complex"),
-        ("string.rep('abc', 2^30)", "too large"),
+        ("string.rep('abc', 2^30)", "memory"),
         ("table.insert({}, -2^31, 1)", "out of bounds"),
         ("cmsgpack.unpack(('\\145'):rep(1e6))", "stack overflow"),
         ("cmsgpack.unpack('\\221\\255\\255\\255\\255')", "Missing bytes"),

@@ -1,5 +1,6 @@
 //! Floating-point numbers as Redis reads and writes them.
 
+pub mod c;
 mod grisu;
 
 use std::fmt::Write;

@@ -1,8 +1,8 @@
 //! The two words that bound a range of ranks, scores or names.
 
-use super::c_floats::parse_leniently;
 use super::within;
 use crate::base::float;
+use crate::base::float::c::parse_leniently;
 use crate::commands::args::index_range;
 use crate::commands::prelude::*;
 use crate::value::sorted_set::SortedSet;

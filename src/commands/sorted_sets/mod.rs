@@ -2,7 +2,6 @@
 
 pub(super) mod add;
 mod algebra;
-mod c_floats;
 mod interval;
 mod members;
 mod pop;

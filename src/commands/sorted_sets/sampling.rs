@@ -1,8 +1,8 @@
 //! Reading members in no particular order: at random, or a page at a time.
 
-use super::c_floats::format_in_full;
 use super::{Listing, READ};
 use crate::base::float;
+use crate::base::float::c::format_in_full;
 use crate::commands::picks::{Picks, Pool};
 use crate::commands::prelude::*;
 use crate::commands::scan::{ScanOptions, Scanned, parse_cursor, write_page};

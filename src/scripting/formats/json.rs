@@ -1,6 +1,7 @@
 //! JSON, with the leniencies and the complaints of the `cjson` in Redis.
 
 use super::{Builder, DEEPEST, numbers};
+use crate::base::hex;
 
 #[derive(Clone, Copy)]
 pub struct Options {
@@ -235,9 +236,22 @@ fn unescape(text: &[u8]) -> Result<(char, usize), &'static str> {
     Ok((character, 2))
 }
 
+fn is_special(byte: &u8) -> bool {
+    matches!(byte, ..b' ' | b'"' | b'\\' | b'/' | 0x7f)
+}
+
+/// No less than `write_string` appends.
+#[inline]
+pub fn max_written_len(string: &[u8]) -> usize {
+    let escapes = match string.len() {
+        len @ ..4096 => len,
+        _ => string.iter().filter(|byte| is_special(byte)).count(),
+    };
+    string.len() + 5 * escapes + 2
+}
+
 /// Appends `string` in quotes. Bytes past ASCII are copied as they are.
 pub fn write_string(mut string: &[u8], text: &mut Vec<u8>) {
-    let is_special = |byte: &u8| matches!(byte, ..b' ' | b'"' | b'\\' | b'/' | 0x7f);
     text.push(b'"');
     while let Some(plain) = string.iter().position(is_special) {
         text.extend(&string[..plain]);
@@ -249,8 +263,8 @@ pub fn write_string(mut string: &[u8], text: &mut Vec<u8>) {
             b'\r' => text.extend(b"\\r"),
             b'\t' => text.extend(b"\\t"),
             byte => {
-                let digit = |digit: u8| b"0123456789abcdef"[usize::from(digit)];
-                text.extend([b'\\', b'u', b'0', b'0', digit(byte >> 4), digit(byte & 15)]);
+                text.extend(b"\\u00");
+                text.extend(hex::digits(byte));
             }
         }
         string = &string[plain + 1..];

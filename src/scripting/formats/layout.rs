@@ -1,7 +1,6 @@
 //! The format strings of `struct`, each of which lays out a C structure.
 
-use super::{Builder, numbers};
-use crate::scripting::before_nul;
+use super::{Builder, before_nul, numbers};
 
 const WIDEST_INTEGER: usize = 32;
 

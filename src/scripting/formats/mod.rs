@@ -27,3 +27,8 @@ pub trait Builder {
     /// Takes back the last value, if it is a number.
     fn take_number(&mut self) -> Option<f64>;
 }
+
+/// As much of a string as C code sees.
+pub(super) fn before_nul(string: &[u8]) -> &[u8] {
+    &string[..memchr::memchr(0, string).unwrap_or(string.len())]
+}

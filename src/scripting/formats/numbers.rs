@@ -1,5 +1,7 @@
 //! Numbers as C converts them, which is what scripts written for Redis rely on.
 
+use crate::base::float::c;
+
 /// A cast to `long long` on x86-64, where whatever does not fit becomes the least integer.
 #[inline]
 pub fn truncate(number: f64) -> i64 {
@@ -23,18 +25,7 @@ pub fn write(number: f64, precision: i32, text: &mut Vec<u8>) {
     {
         return text.extend(itoa::Buffer::new().format(whole).as_bytes());
     }
-    let mut buffer = [0u8; 32];
-    // SAFETY: the format takes an `int` and a `double`, and is told the size of the buffer.
-    let len = unsafe {
-        libc::snprintf(
-            buffer.as_mut_ptr().cast(),
-            buffer.len(),
-            c"%.*g".as_ptr(),
-            precision,
-            number,
-        )
-    };
-    text.extend(&buffer[..len as usize]);
+    text.extend(c::format(number, precision));
 }
 
 /// The number that `strtod` finds at the start of `text`, and how many bytes spell it.
@@ -47,8 +38,5 @@ pub fn read(text: &[u8]) -> Option<(f64, usize)> {
     if let Some(number) = str::from_utf8(word).ok().and_then(|word| word.parse().ok()) {
         return Some((number, word.len()));
     }
-    let (terminated, mut end) = ([word, b"\0"].concat(), std::ptr::null_mut());
-    // SAFETY: the string ends in NUL.
-    let number = unsafe { libc::strtod(terminated.as_ptr().cast(), &raw mut end) };
-    Some((number, end.addr() - terminated.as_ptr().addr())).filter(|&(_, len)| len > 0)
+    Some(c::parse_prefix(word)).filter(|&(_, len)| len > 0)
 }

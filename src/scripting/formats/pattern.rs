@@ -1,11 +1,11 @@
 //! Lua 5.1's string patterns. The stock matcher recurses without limit and cannot be interrupted,
 //! so one pattern could overflow the stack, or backtrack for ever beyond the reach of SCRIPT KILL.
 
-use crate::scripting::before_nul;
+use super::before_nul;
 use arrayvec::ArrayVec;
 use std::ops::Range;
 
-const MOST_CAPTURES: usize = 32;
+const MAX_CAPTURES: usize = 32;
 /// How many captures and repeated items a match may pass through.
 const DEEPEST: usize = 2000;
 const STEPS_BETWEEN_POLLS: usize = 20_000;
@@ -35,7 +35,7 @@ type Matched = Result<Option<usize>, Fault>;
 pub struct Matcher<'a, P> {
     subject: &'a [u8],
     pattern: &'a [u8],
-    spans: ArrayVec<Span, MOST_CAPTURES>,
+    spans: ArrayVec<Span, MAX_CAPTURES>,
     steps: usize,
     may_go_on: P,
 }

@@ -1,12 +1,12 @@
 //! Function libraries. They share one interpreter, since a library may keep state between calls.
 
-pub(super) mod registration;
+mod registration;
 
-use self::registration::Registrations;
-use super::interpreter::{self, CALLABLES, Interpreter, REAL_GLOBALS};
+use super::context::Registrations;
+use super::interface::{Dispatcher, Failure, Inputs, Purpose, Targets};
+use super::interpreter::{self, CALLABLES, IDLE_HEAP, Interpreter, REAL_GLOBALS};
 use super::lua::{GLOBALS, Lua, Type, native};
-use super::sandbox::{self, Purpose};
-use super::{Dispatcher, Failure, Flags, Inputs, Targets, api, frozen, header};
+use super::{api, budget, frozen, header, sandbox};
 use crate::resp::Reply;
 use hashbrown::{HashMap, HashSet};
 use smallvec::SmallVec;
@@ -14,7 +14,14 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
-const LONGEST_LOAD: Duration = Duration::from_millis(500);
+pub use super::context::Function;
+
+const MAX_LOAD_TIME: Duration = Duration::from_millis(500);
+/// How long one call of `collect_garbage` goes on while functions are being called, and otherwise.
+const BUSY_COLLECTION_TIME: Duration = Duration::from_millis(5);
+const IDLE_COLLECTION_TIME: Duration = Duration::from_millis(200);
+/// The cycle under way may have marked what has since become garbage, so it takes another.
+const CYCLES_TO_COLLECT_ALL: u8 = 2;
 
 pub struct Library {
     pub source: Box<[u8]>,
@@ -22,14 +29,6 @@ pub struct Library {
     pub functions: BTreeMap<String, Arc<Function>>,
     /// Where its functions' table is, among the interpreter's callables.
     slot: i32,
-}
-
-pub struct Function {
-    pub name: String,
-    pub description: Option<Vec<u8>>,
-    pub flags: Flags,
-    library_slot: i32,
-    position: i32,
 }
 
 /// What to do about the libraries that are already there.
@@ -51,6 +50,11 @@ struct Catalogue {
 struct Engine {
     interpreter: Interpreter,
     last_slot: i32,
+    /// Of the collector's, before no garbage can be left.
+    cycles_owed: u8,
+    /// The heap when the last of those ended.
+    collected_bytes: usize,
+    was_used: bool,
 }
 
 /// Held while a function runs or the libraries change, and taken before `CATALOGUE`.
@@ -108,9 +112,9 @@ pub fn load(sources: &[impl AsRef<[u8]>], policy: Policy) -> Result<Vec<String>,
 
 /// Says whether there was such a library.
 pub fn delete(name: &[u8]) -> bool {
-    let engine = ENGINE.lock().unwrap();
+    let mut engine = ENGINE.lock().unwrap();
     let library = CATALOGUE.lock().unwrap().remove(&String::from_utf8_lossy(name));
-    engine.as_ref().zip(library).map(|(engine, library)| engine.forget(library.slot)).is_some()
+    engine.as_mut().zip(library).map(|(engine, library)| engine.forget(library.slot)).is_some()
 }
 
 pub fn flush() {
@@ -118,6 +122,24 @@ pub fn flush() {
     *CATALOGUE.lock().unwrap() = Catalogue::default();
     if let Some(engine) = engine.take() {
         engine.interpreter.retire();
+    }
+}
+
+/// Collects for a while, in slices between which functions can run.
+pub(super) fn collect_garbage() {
+    let (started, mut allowed) = (Instant::now(), IDLE_COLLECTION_TIME);
+    while started.elapsed() < allowed {
+        let Ok(mut engine) = ENGINE.try_lock() else { return };
+        let Some(owing) = engine.as_mut() else { return };
+        if std::mem::take(&mut owing.was_used) {
+            (allowed, owing.cycles_owed) = (BUSY_COLLECTION_TIME, CYCLES_TO_COLLECT_ALL);
+        }
+        if !owing.collect_slice() {
+            return;
+        }
+        drop(engine);
+        // The lock is not fair, so a core that waits for it must be given time to wake.
+        std::thread::sleep(Duration::from_micros(50));
     }
 }
 
@@ -129,7 +151,8 @@ pub fn run(
     reply: &mut Reply,
 ) -> Result<(), Failure> {
     let mut engine = ENGINE.lock().unwrap();
-    let interpreter = &mut engine.as_mut().ok_or("ERR Function not found")?.interpreter;
+    let Engine { interpreter, was_used, .. } = engine.as_mut().ok_or("ERR Function not found")?;
+    *was_used = true;
     let lua = interpreter.lua();
     lua.push_element(CALLABLES, function.library_slot);
     if lua.type_of(-1) != Type::Table {
@@ -158,7 +181,7 @@ pub fn usage() -> Usage {
         catalogue_bytes: source_bytes
             + libraries.len() * size_of::<Library>()
             + functions.len() * size_of::<Function>(),
-        heap_bytes: interpreter::heap_bytes(Purpose::Functions),
+        heap_bytes: budget::heap_bytes(Purpose::Functions),
     }
 }
 
@@ -192,10 +215,31 @@ impl Catalogue {
 
 impl Engine {
     fn new() -> Self {
-        Self { interpreter: Interpreter::new(Purpose::Functions, Arc::default()), last_slot: 0 }
+        Self {
+            interpreter: Interpreter::new(Purpose::Functions, Arc::default()),
+            last_slot: 0,
+            cycles_owed: 0,
+            collected_bytes: 0,
+            was_used: false,
+        }
+    }
+
+    /// Says whether there was anything to do.
+    fn collect_slice(&mut self) -> bool {
+        let lua = self.interpreter.lua();
+        if self.cycles_owed == 0 || lua.heap_bytes() <= IDLE_HEAP {
+            return false;
+        }
+        if lua.collect(u8::MAX) {
+            // A cycle only halves the table of strings and the stacks, so it goes on while that helps.
+            let before = std::mem::replace(&mut self.collected_bytes, lua.heap_bytes());
+            self.cycles_owed -= u8::from(self.collected_bytes.abs_diff(before) < before / 16);
+        }
+        true
     }
 
     fn load(&mut self, source: &[u8], code: &[u8]) -> Result<Library, Failure> {
+        self.was_used = true;
         let lua = self.interpreter.lua();
         if lua.compile(code, b"@user_function").is_err() {
             let complaint = lua.bytes(-1).unwrap_or_default();
@@ -207,9 +251,11 @@ impl Engine {
         let slot = self.last_slot;
         lua.push_table(0, 0);
         lua.set_element(CALLABLES, slot);
-        lua.context()
-            .registrations
-            .replace(Some(Registrations { functions: BTreeMap::new(), slot }));
+        lua.context().registrations.replace(Some(Registrations {
+            functions: BTreeMap::new(),
+            slot,
+            text_bytes: 0,
+        }));
         push_globals_for_loading(lua);
         frozen::redirect(lua, GLOBALS);
 
@@ -227,7 +273,8 @@ impl Engine {
         Ok(Library { source: source.into(), functions, slot })
     }
 
-    fn forget(&self, slot: i32) {
+    fn forget(&mut self, slot: i32) {
+        self.was_used = true;
         self.interpreter.lua().push_nil();
         self.interpreter.lua().set_element(CALLABLES, slot);
     }
@@ -263,6 +310,6 @@ impl Dispatcher for Loading {
     fn propagate_to(&mut self, _: Targets) {}
 
     fn poll(&mut self) -> Result<(), &'static str> {
-        if self.0.elapsed() < LONGEST_LOAD { Ok(()) } else { Err("ERR FUNCTION LOAD timeout") }
+        if self.0.elapsed() < MAX_LOAD_TIME { Ok(()) } else { Err("ERR FUNCTION LOAD timeout") }
     }
 }

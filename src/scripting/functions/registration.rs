@@ -1,17 +1,11 @@
 //! `redis.register_function`.
 
-use super::Function;
+use crate::scripting::budget::Charge;
+use crate::scripting::context::{Function, Registrations};
+use crate::scripting::header::{self, Flags};
 use crate::scripting::lua::{Lua, Raised, Returns, Type, upvalue};
-use crate::scripting::{Flags, header};
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
-
-/// The functions of the library that is being loaded, by name in lower case.
-pub struct Registrations {
-    pub functions: BTreeMap<String, Arc<Function>>,
-    pub slot: i32,
-}
 
 #[derive(Default)]
 struct Declaration {
@@ -27,7 +21,7 @@ const CALLBACK: i32 = 2;
 pub fn register(lua: Lua<'_>) -> Returns {
     let refuse = |complaint: &str| -> Raised { lua.raise_reply(format!("ERR {complaint}")) };
     let mut registrations = lua.context().registrations.borrow_mut();
-    let Some(Registrations { functions, slot }) = &mut *registrations else {
+    let Some(Registrations { functions, slot, text_bytes }) = &mut *registrations else {
         return Err(refuse("redis.register_function can only be called on FUNCTION LOAD command"));
     };
     let declaration = match lua.top() {
@@ -41,6 +35,9 @@ pub fn register(lua: Lua<'_>) -> Returns {
     if lua.type_of(CALLBACK) != Type::Function {
         return Err(refuse("redis.register_function must get a callback argument"));
     }
+    // A name is kept as it is, and twice in lower case.
+    *text_bytes += 3 * name.len() + description.as_ref().map_or(0, Vec::len);
+    lua.hold(&Charge::for_buffer(), *text_bytes)?;
     let name = header::valid_name(&name).map_err(|error| lua.raise_reply(error))?;
     let position = functions.len() as i32 + 1;
     let Entry::Vacant(entry) = functions.entry(name.to_ascii_lowercase()) else {

@@ -1,11 +1,15 @@
 //! `cjson`: Lua values to and from JSON.
 
 use super::positions;
-use crate::scripting::formats::{json, numbers};
+use crate::scripting::budget::Charge;
+use crate::scripting::buffer::Buffer;
+use crate::scripting::context::{JSON_DEFAULTS, MAX_BUFFER_KEPT};
+use crate::scripting::formats::{before_nul, json, numbers};
 use crate::scripting::lua::{Lua, Native, Raised, Returns, Type, native, upvalue};
-use crate::scripting::{LONGEST_STRING, before_nul};
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
+/// The global `cjson` keeps its settings in the context. An instance from `cjson.new` keeps its own
+/// in a table, the upvalue of its functions.
 #[derive(Clone, Copy)]
 enum Setting {
     SparseConvert,
@@ -19,19 +23,11 @@ enum Setting {
     DecodeInvalid,
 }
 
-const DEFAULTS: [i32; 9] = [0, 2, 10, 1000, 1000, 14, 1, 0, 1];
 /// The values of a setting that is a switch. Only `EncodeInvalid` has the third.
 const CHOICES: [&str; 3] = ["off", "on", "null"];
 
-/// The settings of the global `cjson`, which outlast a script and so are the same on every core.
-/// An instance from `cjson.new` keeps its own in a table, the upvalue of its functions.
-pub struct Settings([AtomicI32; DEFAULTS.len()]);
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self(DEFAULTS.map(AtomicI32::new))
-    }
-}
+/// No number is written longer.
+const MAX_NUMBER_LEN: usize = 32;
 
 impl Setting {
     fn get(self, lua: Lua<'_>) -> i32 {
@@ -41,7 +37,7 @@ impl Setting {
         lua.push_element(upvalue(1), self as i32);
         let value = lua.number(-1);
         lua.pop(1);
-        value.map_or(DEFAULTS[self as usize], |value| value as i32)
+        value.map_or(JSON_DEFAULTS[self as usize], |value| value as i32)
     }
 
     fn set(self, lua: Lua<'_>, value: i32) {
@@ -131,7 +127,7 @@ fn instantiate(lua: Lua<'_>) {
             native(|lua| configure(lua, &[SparseConvert, SparseRatio, SparseSafe])),
         ),
     ];
-    lua.push_table(0, functions.len() + 3);
+    lua.push_table(0, functions.len() as u8 + 3);
     for (name, function) in functions {
         lua.push_copy(-2);
         lua.push_closure(function, 1);
@@ -156,6 +152,11 @@ fn decode(mut lua: Lua<'_>) -> Returns {
         deepest: Setting::DecodeDepth.get(lua) as usize,
         allows_invalid_numbers: Setting::DecodeInvalid.get(lua) != 0,
     };
+    // A string with escapes is put together outside the heap.
+    let charge = Charge::for_buffer();
+    if text.len() > MAX_BUFFER_KEPT && memchr::memchr(b'\\', text).is_some() {
+        lua.hold(&charge, text.len())?;
+    }
     json::decode(text, options, &mut lua).map_err(|complaint| lua.raise(complaint))?;
     Ok(1)
 }
@@ -163,16 +164,15 @@ fn decode(mut lua: Lua<'_>) -> Returns {
 fn encode(lua: Lua<'_>) -> Returns {
     expect_one_argument(lua)?;
     let (deepest, precision) = (Setting::EncodeDepth.get(lua), Setting::Precision.get(lua));
-    lua.context().with_text(|text| {
-        Encoder { lua, text, deepest, precision }.value(0)?;
-        lua.push_bytes(text);
-        Ok(1)
-    })
+    let mut encoder = Encoder { lua, text: lua.buffer(), deepest, precision };
+    encoder.value(0)?;
+    lua.push_bytes(&*encoder.text);
+    Ok(1)
 }
 
 struct Encoder<'a> {
     lua: Lua<'a>,
-    text: &'a mut Vec<u8>,
+    text: Buffer<'a>,
     deepest: i32,
     precision: i32,
 }
@@ -186,36 +186,35 @@ impl Encoder<'_> {
     fn value(&mut self, depth: i32) -> Result<(), Raised> {
         let lua = self.lua;
         match lua.type_of(-1) {
-            Type::String => self.string(-1),
+            Type::String => self.string(-1)?,
             Type::Number => self.number(-1)?,
-            Type::Boolean if lua.is_true(-1) => self.text.extend(b"true"),
-            Type::Boolean => self.text.extend(b"false"),
-            Type::Nil | Type::Null => self.text.extend(b"null"),
+            Type::Boolean if lua.is_true(-1) => self.text.extend(b"true")?,
+            Type::Boolean => self.text.extend(b"false")?,
+            Type::Nil | Type::Null => self.text.extend(b"null")?,
             Type::Table => self.table(depth + 1)?,
             other => return Err(self.refuse(other, "type not supported")),
-        }
-        if self.text.len() > LONGEST_STRING {
-            return Err(lua.raise("resulting string too large"));
         }
         lua.pop(1);
         Ok(())
     }
 
-    fn string(&mut self, index: i32) {
-        json::write_string(self.lua.bytes(index).unwrap_or_default(), self.text);
+    fn string(&mut self, index: i32) -> Result<(), Raised> {
+        let string = self.lua.bytes(index).unwrap_or_default();
+        json::write_string(string, self.text.room(json::max_written_len(string))?);
+        Ok(())
     }
 
     fn number(&mut self, index: i32) -> Result<(), Raised> {
         let number = self.lua.number(index).unwrap_or_default();
         if number.is_finite() {
-            numbers::write(number, self.precision, self.text);
+            numbers::write(number, self.precision, self.text.room(MAX_NUMBER_LEN)?);
             return Ok(());
         }
         match CHOICES[Setting::EncodeInvalid.get(self.lua) as usize] {
             "off" => return Err(self.refuse(Type::Number, "must not be NaN or Inf")),
-            "null" => self.text.extend(b"null"),
-            _ if number.is_nan() => self.text.extend(b"nan"),
-            _ => numbers::write(number, self.precision, self.text),
+            "null" => self.text.extend(b"null")?,
+            _ if number.is_nan() => self.text.extend(b"nan")?,
+            _ => numbers::write(number, self.precision, self.text.room(MAX_NUMBER_LEN)?),
         }
         Ok(())
     }
@@ -244,39 +243,39 @@ impl Encoder<'_> {
     }
 
     fn array(&mut self, len: usize, depth: i32) -> Result<(), Raised> {
-        self.text.push(b'[');
+        self.text.extend(b"[")?;
         for position in 1..=len {
             if position > 1 {
-                self.text.push(b',');
+                self.text.extend(b",")?;
             }
             self.lua.push_element(-1, position as i32);
             self.value(depth)?;
         }
-        self.text.push(b']');
+        self.text.extend(b"]")?;
         Ok(())
     }
 
     fn object(&mut self, depth: i32) -> Result<(), Raised> {
-        self.text.push(b'{');
+        self.text.extend(b"{")?;
         let start = self.text.len();
         self.lua.push_nil();
         while self.lua.next(-2) {
             if self.text.len() > start {
-                self.text.push(b',');
+                self.text.extend(b",")?;
             }
             match self.lua.type_of(-2) {
-                Type::String => self.string(-2),
+                Type::String => self.string(-2)?,
                 Type::Number => {
-                    self.text.push(b'"');
+                    self.text.extend(b"\"")?;
                     self.number(-2)?;
-                    self.text.push(b'"');
+                    self.text.extend(b"\"")?;
                 }
                 other => return Err(self.refuse(other, "table key must be a number or string")),
             }
-            self.text.push(b':');
+            self.text.extend(b":")?;
             self.value(depth)?;
         }
-        self.text.push(b'}');
+        self.text.extend(b"}")?;
         Ok(())
     }
 }

@@ -1,12 +1,14 @@
 //! `cmsgpack`: Lua values to and from MessagePack.
 
 use super::{NAN_KEY, NIL_KEY, positions};
-use crate::scripting::LONGEST_STRING;
+use crate::scripting::buffer::Buffer;
 use crate::scripting::formats::msgpack;
 use crate::scripting::lua::{Lua, Raised, Returns, Type, native};
 
 /// Tables nested deeper are packed as nil, which is also what ends a cycle.
 const DEEPEST: usize = 16;
+/// No number, and no header of a string or table, is written longer.
+const MAX_HEADER: usize = 9;
 
 pub fn push(lua: Lua<'_>) {
     lua.push_table(0, 6);
@@ -27,35 +29,38 @@ fn pack(lua: Lua<'_>) -> Returns {
     if !lua.reserve(3 * DEEPEST as i32 + 1) {
         return Err(lua.bad_argument(0, "Too many arguments for MessagePack pack."));
     }
-    lua.context().with_text(|packed| {
-        for position in 1..=lua.top() {
-            lua.push_copy(position);
-            pack_value(lua, packed, 0)?;
-        }
-        lua.push_bytes(packed);
-        Ok(1)
-    })
+    let mut packed = lua.buffer();
+    for position in 1..=lua.top() {
+        lua.push_copy(position);
+        pack_value(lua, &mut packed, 0)?;
+    }
+    lua.push_bytes(&*packed);
+    Ok(1)
 }
 
 /// Writes the value on top, and pops it.
-fn pack_value(lua: Lua<'_>, packed: &mut Vec<u8>, depth: usize) -> Result<(), Raised> {
+fn pack_value(lua: Lua<'_>, packed: &mut Buffer<'_>, depth: usize) -> Result<(), Raised> {
     match lua.type_of(-1) {
-        Type::String => msgpack::write_string(lua.bytes(-1).unwrap_or_default(), packed),
-        Type::Number => msgpack::write_number(lua.number(-1).unwrap_or_default(), packed),
-        Type::Boolean => packed.push(if lua.is_true(-1) { msgpack::TRUE } else { msgpack::FALSE }),
+        Type::String => {
+            let string = lua.bytes(-1).unwrap_or_default();
+            msgpack::write_string(string, packed.room(MAX_HEADER + string.len())?);
+        }
+        Type::Number => {
+            msgpack::write_number(lua.number(-1).unwrap_or_default(), packed.room(MAX_HEADER)?)
+        }
+        Type::Boolean => {
+            packed.extend(&[if lua.is_true(-1) { msgpack::TRUE } else { msgpack::FALSE }])?
+        }
         Type::Table if depth < DEEPEST => pack_table(lua, packed, depth + 1)?,
-        _ => packed.push(msgpack::NIL),
-    }
-    if packed.len() > LONGEST_STRING {
-        return Err(lua.raise("resulting string too large"));
+        _ => packed.extend(&[msgpack::NIL])?,
     }
     lua.pop(1);
     Ok(())
 }
 
-fn pack_table(lua: Lua<'_>, packed: &mut Vec<u8>, depth: usize) -> Result<(), Raised> {
+fn pack_table(lua: Lua<'_>, packed: &mut Buffer<'_>, depth: usize) -> Result<(), Raised> {
     if let Some((len, _)) = positions(lua).filter(|(count, greatest)| count == greatest) {
-        msgpack::write_array_header(len, packed);
+        msgpack::write_array_header(len, packed.room(MAX_HEADER)?);
         for position in 1..=len {
             lua.push_element(-1, position as i32);
             pack_value(lua, packed, depth)?;
@@ -68,7 +73,7 @@ fn pack_table(lua: Lua<'_>, packed: &mut Vec<u8>, depth: usize) -> Result<(), Ra
         lua.pop(1);
         len += 1;
     }
-    msgpack::write_map_header(len, packed);
+    msgpack::write_map_header(len, packed.room(MAX_HEADER)?);
     lua.push_nil();
     while lua.next(-2) {
         lua.push_copy(-2);
@@ -110,8 +115,7 @@ fn unpack(mut lua: Lua<'_>, limit: i32, offset: i32) -> Returns {
 fn raise(lua: Lua<'_>, complaint: &str) -> Raised {
     // These are the interpreter's own, and it names no line while a native is running.
     if [NIL_KEY, NAN_KEY].contains(&complaint) {
-        lua.push_bytes(complaint);
-        return Raised;
+        return lua.raise_bare(complaint);
     }
     lua.raise(complaint)
 }

@@ -18,7 +18,8 @@ const NAN_KEY: &str = "table index is NaN";
 impl Builder for Lua<'_> {
     #[inline]
     fn has_room(&mut self) -> bool {
-        self.reserve(3)
+        // One more is for `add_element`.
+        self.reserve(4) && !self.is_exhausted()
     }
 
     fn nil(&mut self) {
@@ -51,7 +52,7 @@ impl Builder for Lua<'_> {
 
     #[inline]
     fn end_element(&mut self, position: usize) {
-        self.set_element(-2, position as i32);
+        self.add_element(-2, position as i32);
     }
 
     #[inline]
@@ -61,7 +62,7 @@ impl Builder for Lua<'_> {
             Type::Number if Lua::number(*self, -2).is_some_and(f64::is_nan) => {
                 return Err(NAN_KEY);
             }
-            _ => self.set(-3),
+            _ => self.add(-3),
         }
         Ok(())
     }

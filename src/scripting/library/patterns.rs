@@ -1,8 +1,9 @@
 //! The functions of `string` that take a pattern.
 
+use crate::scripting::buffer::Buffer;
+use crate::scripting::formats::before_nul;
 use crate::scripting::formats::pattern::{Capture, Fault, Matcher};
 use crate::scripting::lua::{Lua, Raised, Returns, Type, native, upvalue};
-use crate::scripting::{LONGEST_STRING, before_nul};
 use std::ops::Range;
 
 /// Adds them to the table on top.
@@ -80,28 +81,25 @@ impl<'a, P: FnMut() -> bool> Search<'a, P> {
         &self,
         mut template: &[u8],
         (matched, whole): (&[u8], &Range<usize>),
-        text: &mut Vec<u8>,
+        text: &mut Buffer<'_>,
     ) -> Result<(), Raised> {
         while let Some(escape) = memchr::memchr(b'%', template) {
-            text.extend(&template[..escape]);
+            text.extend(&template[..escape])?;
             match template.get(escape + 1).copied().unwrap_or(0) {
-                b'0' => text.extend(matched),
+                b'0' => text.extend(matched)?,
                 digit @ b'1'..=b'9' => match self.capture(usize::from(digit - b'1'), whole)? {
-                    Capture::Text(capture) => text.extend(capture),
-                    Capture::Position(at) => text.extend(itoa::Buffer::new().format(at).as_bytes()),
+                    Capture::Text(capture) => text.extend(capture)?,
+                    Capture::Position(at) => {
+                        text.extend(itoa::Buffer::new().format(at).as_bytes())?
+                    }
                 },
-                other => text.push(other),
+                other => text.extend(&[other])?,
             }
-            limit(self.lua, text)?;
             template = template.get(escape + 2..).unwrap_or_default();
         }
-        text.extend(template);
+        text.extend(template)?;
         Ok(())
     }
-}
-
-fn limit(lua: Lua<'_>, text: &[u8]) -> Result<(), Raised> {
-    if text.len() > LONGEST_STRING { Err(lua.raise("resulting string too large")) } else { Ok(()) }
 }
 
 /// The subject, the pattern and the offset at which to start.
@@ -171,35 +169,33 @@ fn gsub(lua: Lua<'_>) -> Returns {
     }
     let mut search = search(lua, subject, pattern);
     let most = if search.is_anchored { most.min(1) } else { most };
-    lua.context().with_text(|text| {
-        let (mut count, mut copied, mut from) = (0, 0, 0);
-        while count < most
-            && let Some(whole) = search.next(from)?
-        {
-            let matched = &subject[whole.clone()];
-            text.extend(&subject[copied..whole.start]);
-            if let Some(template) = template {
-                search.expand(template, (matched, &whole), text)?;
+    let text = &mut lua.buffer();
+    let (mut count, mut copied, mut from) = (0, 0, 0);
+    while count < most
+        && let Some(whole) = search.next(from)?
+    {
+        let matched = &subject[whole.clone()];
+        text.extend(&subject[copied..whole.start])?;
+        if let Some(template) = template {
+            search.expand(template, (matched, &whole), text)?;
+        } else {
+            lua.push_copy(3);
+            if kind == Type::Function {
+                lua.call(search.push_captures_or_whole(&whole)?, 1, 0)?;
             } else {
-                lua.push_copy(3);
-                if kind == Type::Function {
-                    lua.call(search.push_captures_or_whole(&whole)?, 1, 0)?;
-                } else {
-                    search.push_captures(1, &whole)?;
-                    lua.index()?;
-                }
-                text.extend(if lua.is_true(-1) { replacement(lua)? } else { matched });
-                lua.pop(1);
+                search.push_captures(1, &whole)?;
+                lua.index()?;
             }
-            limit(lua, text)?;
-            lua.spend(10)?;
-            (count, copied, from) = (count + 1, whole.end, whole.end.max(whole.start + 1));
+            text.extend(if lua.is_true(-1) { replacement(lua)? } else { matched })?;
+            lua.pop(1);
         }
-        text.extend(&subject[copied..]);
-        lua.push_bytes(text);
-        lua.push_number(count);
-        Ok(2)
-    })
+        lua.spend(10)?;
+        (count, copied, from) = (count + 1, whole.end, whole.end.max(whole.start + 1));
+    }
+    text.extend(&subject[copied..])?;
+    lua.push_bytes(&**text);
+    lua.push_number(count);
+    Ok(2)
 }
 
 fn replacement(lua: Lua<'_>) -> Result<&[u8], Raised> {

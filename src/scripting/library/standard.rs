@@ -2,11 +2,12 @@
 //! script load bytecode, outlive a kill, or crash or stall the server.
 
 use super::{patterns, random};
+use crate::scripting::frozen;
 use crate::scripting::lua::{ALL_RESULTS, Lua, Native, Raised, Returns, Type, native, upvalue};
-use crate::scripting::{LONGEST_STRING, frozen};
+use rustix::time::{ClockId, clock_gettime};
 
 /// `table.insert` visits every position from the one given to the table's end.
-const LEAST_INSERT_POSITION: i32 = -1_000_000;
+const MIN_INSERT_POSITION: i32 = -1_000_000;
 
 /// Changes the globals, which are on top of the stack.
 pub fn amend(lua: Lua<'_>) {
@@ -72,8 +73,8 @@ fn loadstring(lua: Lua<'_>) -> Returns {
 
 fn load(lua: Lua<'_>) -> Returns {
     lua.expect(1, Type::Function)?;
-    let mut source = Vec::new();
-    while source.len() <= LONGEST_STRING {
+    let mut source = lua.buffer();
+    loop {
         lua.spend(10)?;
         lua.push_copy(1);
         if lua.call(0, 1, 0).is_err() {
@@ -81,7 +82,7 @@ fn load(lua: Lua<'_>) -> Returns {
         }
         match lua.bytes(-1) {
             Some([]) => break,
-            Some(piece) => source.extend(piece),
+            Some(piece) => source.extend(piece)?,
             None if lua.is_omitted(-1) => break,
             None => {
                 lua.raise("reader function must return a string");
@@ -164,7 +165,7 @@ fn collectgarbage(lua: Lua<'_>) -> Returns {
 }
 
 fn insert(lua: Lua<'_>) -> Returns {
-    if lua.top() == 3 && (lua.integer_argument(2)? as i32) < LEAST_INSERT_POSITION {
+    if lua.top() == 3 && (lua.integer_argument(2)? as i32) < MIN_INSERT_POSITION {
         return Err(lua.bad_argument(2, "position out of bounds"));
     }
     frozen::writing(lua)
@@ -173,19 +174,20 @@ fn insert(lua: Lua<'_>) -> Returns {
 fn rep(lua: Lua<'_>) -> Returns {
     let (piece, count) = (lua.bytes_argument(1)?, (lua.integer_argument(2)? as i32).max(0));
     let len = piece.len().saturating_mul(count as usize);
-    if len > LONGEST_STRING {
-        return Err(lua.raise("resulting string too large"));
-    }
     lua.spend(len / 16)?;
-    lua.push_bytes(piece.repeat(count as usize));
+    let mut buffer = lua.buffer();
+    let text = buffer.room(len)?;
+    text.extend(&piece[..piece.len().min(len)]);
+    while text.len() < len {
+        text.extend_from_within(..text.len().min(len - text.len()));
+    }
+    lua.push_bytes(text);
     Ok(1)
 }
 
 /// The thread's own time, since the process's would run faster than the clock on several cores.
 fn clock(lua: Lua<'_>) -> Returns {
-    let mut time = libc::timespec::default();
-    // SAFETY: the call only fills in `time`.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
+    let time = clock_gettime(ClockId::ThreadCPUTime);
     lua.push_number(time.tv_sec as f64 + (time.tv_nsec / 1000) as f64 / 1e6);
     Ok(1)
 }

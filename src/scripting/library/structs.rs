@@ -19,31 +19,32 @@ fn pack(lua: Lua<'_>) -> Returns {
     let mut fields = Fields::new(lua.bytes_argument(1)?);
     // A missing value is reported as nil.
     lua.push_nil();
-    lua.context().with_text(|packed| {
-        let mut position = 2;
-        while let Some(field) = fields.next(packed.len()).map_err(|fault| raise(lua, fault))? {
-            packed.resize(packed.len() + field.padding, 0);
-            match field.kind {
-                Kind::Filler => {
-                    packed.push(0);
-                    continue;
-                }
-                Kind::Signed | Kind::Unsigned | Kind::Float => {
-                    field.write_number(lua.number_argument(position)?, packed);
-                }
-                Kind::Characters | Kind::Terminated => {
-                    let string = lua.bytes_argument(position)?;
-                    let len = if field.size == 0 { string.len() } else { field.size };
-                    let too_short = || lua.bad_argument(position + 1, "string too short");
-                    packed.extend(string.get(..len).ok_or_else(too_short)?);
-                    packed.extend((field.kind == Kind::Terminated).then_some(0));
+    let mut packed = lua.buffer();
+    let mut position = 2;
+    while let Some(field) = fields.next(packed.len()).map_err(|fault| raise(lua, fault))? {
+        packed.room(field.padding)?.extend(std::iter::repeat_n(0, field.padding));
+        match field.kind {
+            Kind::Filler => {
+                packed.extend(&[0])?;
+                continue;
+            }
+            Kind::Signed | Kind::Unsigned | Kind::Float => {
+                field.write_number(lua.number_argument(position)?, packed.room(field.size.max(8))?);
+            }
+            Kind::Characters | Kind::Terminated => {
+                let string = lua.bytes_argument(position)?;
+                let len = if field.size == 0 { string.len() } else { field.size };
+                let too_short = || lua.bad_argument(position + 1, "string too short");
+                packed.extend(string.get(..len).ok_or_else(too_short)?)?;
+                if field.kind == Kind::Terminated {
+                    packed.extend(&[0])?;
                 }
             }
-            position += 1;
         }
-        lua.push_bytes(packed);
-        Ok(1)
-    })
+        position += 1;
+    }
+    lua.push_bytes(&*packed);
+    Ok(1)
 }
 
 fn unpack(mut lua: Lua<'_>) -> Returns {

@@ -2,12 +2,12 @@
 //! that a data set can be compared before and after it moves between the two.
 
 use crate::base::float;
+use crate::base::{hex, sha1};
 use crate::commands::Client;
 use crate::commands::prelude::*;
 use crate::keyspace::Record;
 use crate::value::stream::Id;
 use crate::value::{Kind, Value};
-use sha1_smol::Sha1;
 
 #[derive(Default)]
 struct Digest([u8; 20]);
@@ -15,14 +15,14 @@ struct Digest([u8; 20]);
 impl Digest {
     /// The order of these calls makes no difference.
     fn include(&mut self, bytes: &[u8]) {
-        let hash = Sha1::from(bytes).digest().bytes();
+        let hash = sha1::of(bytes);
         self.0.iter_mut().zip(hash).for_each(|(own, new)| *own ^= new);
     }
 
     /// The order of these calls matters.
     fn append(&mut self, bytes: &[u8]) {
         self.include(bytes);
-        self.0 = Sha1::from(self.0).digest().bytes();
+        self.0 = sha1::of(&self.0);
     }
 
     fn of(parts: &[&[u8]]) -> Self {
@@ -86,7 +86,7 @@ impl Digest {
     }
 
     fn write(&self, reply: &mut Reply) {
-        reply.simple(&self.0.map(|byte| format!("{byte:02x}")).concat());
+        reply.simple(&hex::encode(&self.0));
     }
 }
 

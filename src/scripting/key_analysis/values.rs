@@ -1,14 +1,4 @@
-//! Works out, from a script's source, every command that it can call and which of their words are
-//! keys from KEYS. A script that is shown to touch no other key needs only its own keys' shards.
-//!
-//! The check is conservative. It follows values through locals that are never assigned to, and gives
-//! up as soon as `redis`, `redis.call` or `KEYS` goes anywhere else, since it could then be called
-//! or changed unseen. It also gives up on `cjson`'s settings, which all cores share.
-
-mod grammar;
-#[cfg(test)]
-mod tests;
-mod tokens;
+//! What is known of a script's expressions and calls.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Word<'a> {
@@ -26,16 +16,9 @@ pub struct Call<'a> {
     pub rest: Option<Word<'a>>,
 }
 
-/// Every call in `code`, which must have compiled, or `None` if there may be others.
-pub fn calls(code: &[u8]) -> Option<Vec<Call<'_>>> {
-    // The first reading only finds out which locals are assigned to.
-    let assigned = grammar::read(code, Vec::new())?.assigned;
-    Some(grammar::read(code, assigned)?.calls)
-}
-
 /// What is known of an expression.
 #[derive(Clone, Copy, PartialEq)]
-enum Value<'a> {
+pub(super) enum Value<'a> {
     Single(Word<'a>),
     /// The results of a call, or `...`.
     Several(Word<'a>),
@@ -51,10 +34,10 @@ enum Value<'a> {
     KeysIterator,
 }
 
-const UNKNOWN: Value<'static> = Value::Single(Word::Unknown);
+pub(super) const UNKNOWN: Value<'static> = Value::Single(Word::Unknown);
 
 impl<'a> Value<'a> {
-    fn of_global(name: &[u8]) -> Option<Self> {
+    pub fn of_global(name: &[u8]) -> Option<Self> {
         Some(match name {
             b"KEYS" => Self::Keys,
             b"redis" => Self::Redis,
@@ -67,7 +50,7 @@ impl<'a> Value<'a> {
     }
 
     /// The value goes where it cannot be followed.
-    fn release(self) -> Option<Word<'a>> {
+    pub fn release(self) -> Option<Word<'a>> {
         match self {
             Self::Single(word) | Self::Several(word) => Some(word),
             Self::Unpack | Self::Iterate => Some(Word::Unknown),
@@ -76,7 +59,7 @@ impl<'a> Value<'a> {
     }
 
     /// The value where only one is taken.
-    fn first(self) -> Option<Self> {
+    pub fn first(self) -> Option<Self> {
         match self {
             Self::Several(word) => Some(Self::Single(word)),
             Self::KeysIterator => None,
@@ -84,7 +67,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    fn index(self, key: Self) -> Option<Self> {
+    pub fn index(self, key: Self) -> Option<Self> {
         match (self, key.release()?) {
             (Self::Keys, _) => Some(Self::Single(Word::Key)),
             (Self::Redis, Word::Literal(b"call" | b"pcall")) => Some(Self::Dispatch),
@@ -94,7 +77,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    fn call(self, arguments: &[Self], calls: &mut Vec<Call<'a>>) -> Option<Self> {
+    pub fn call(self, arguments: &[Self], calls: &mut Vec<Call<'a>>) -> Option<Self> {
         let (result, released) = match (self, arguments) {
             (Self::Unpack, [Self::Keys, bounds @ ..]) => (Self::Several(Word::Key), bounds),
             (Self::Iterate, [Self::Keys]) => return Some(Self::KeysIterator),

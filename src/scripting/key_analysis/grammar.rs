@@ -1,7 +1,7 @@
 //! Walks Lua 5.1's grammar, keeping track of locals. Every step gives `None` to give up.
 
 use super::tokens::{self, Token};
-use super::{Call, UNKNOWN, Value, Word};
+use super::values::{Call, UNKNOWN, Value, Word};
 use hashbrown::HashMap;
 
 const BINARY_OPERATORS: [&str; 15] =
