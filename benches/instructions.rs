@@ -1,15 +1,18 @@
 //! The regression gate: instructions per command, counted by callgrind in the real server, from
 //! request bytes to reply bytes.
 //!
-//! The speed of the machine must not matter. So only the core's thread is counted, without the
-//! search for slow commands that follows a slow batch, and a figure is its least over several servers.
+//! The speed of the machine must not matter. So the search for slow commands that follows a slow
+//! batch is left out, and a figure is its least over several servers. `ROWS` count one core's thread.
+//! `SETUPS` count every thread, and send only to a server that is asleep, so that the scheduler does
+//! not decide how many turns the work takes.
 //!
 //! ```text
 //! cargo test --bench instructions                 fails on a rise of more than 3%
 //! cargo test --bench instructions -- --update     rewrites benches/instructions.tsv
 //! ```
 //!
-//! It builds the release server itself. `cargo bench` would optimise everything a second time.
+//! It builds the release server itself, unless `MINIUM_SERVER` names one. `cargo bench` would optimise
+//! everything a second time.
 
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../tests/support/mod.rs"]
@@ -17,7 +20,9 @@ mod support;
 
 use std::collections::HashMap;
 use std::process::{Command, ExitCode};
-use support::{Client, Launch};
+use std::time::Duration;
+use support::replicas::wait_for_link;
+use support::{Client, Launch, PATIENCE, Server, encode};
 
 const BASELINE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/instructions.tsv");
 const HEADING: &str = "command\tfirst\tcurrent";
@@ -61,10 +66,72 @@ const ROWS: &[(&str, &str)] = &[
 const ALONE: &[&str] =
     &["lpush", "hset", "hset-small", "sadd", "zadd-small", "zadd", "xadd", "pfadd"];
 
+/// A server's settings, and the rows that are measured on it.
+struct Setup {
+    flags: &'static [&'static str],
+    rows: &'static [(&'static str, Load)],
+}
+
+#[derive(Clone, Copy)]
+enum Load {
+    /// Requests as in `ROWS`, with semicolons between them. Together they count as one.
+    Pipelined(&'static str),
+    /// A BLPOP that has to wait, and the RPUSH that serves it.
+    BlockingPop,
+    /// Pipelined to a primary, and counted on its replica.
+    Applied(&'static str),
+    /// Pipelined to a primary that has a replica.
+    Replicated(&'static str),
+}
+
+const SET: &str = "SET key:# 0123456789abcdef0123456789abcdef";
+const MULTI: &str = "MULTI;INCR counter:#;SET key:# value;EXEC";
+const SCRIPT: &str =
+    "EVAL return(redis.call('SET',KEYS[2],redis.call('INCR',KEYS[1]))) 2 counter:# key:#";
+
+const SETUPS: &[Setup] = &[
+    Setup {
+        flags: &["--shards", "1"],
+        rows: &[
+            ("multi", Load::Pipelined(MULTI)),
+            ("script", Load::Pipelined(SCRIPT)),
+            ("blpop", Load::BlockingPop),
+            ("set-primary", Load::Replicated(SET)),
+            ("set-replica", Load::Applied(SET)),
+        ],
+    },
+    Setup {
+        flags: &["--shards", "1", "--appendonly", "yes", "--auto-aof-rewrite-percentage", "0"],
+        rows: &[("set-aof", Load::Pipelined(SET))],
+    },
+    Setup {
+        flags: &["--shards", "4"],
+        rows: &[
+            ("set-4", Load::Pipelined(SET)),
+            ("get-4", Load::Pipelined("GET key:#")),
+            ("mget-4", Load::Pipelined("MGET key:# a:# b:# c:#")),
+            ("multi-4", Load::Pipelined(MULTI)),
+        ],
+    },
+];
+/// A row of `SETUPS` is the least of this many rounds, since timers add to some.
+const ROUNDS: usize = 12;
+/// The requests of a round, which go in one write. So many make waking a core a small part.
+const ROUND_REQUESTS: usize = 512;
+const WAITERS: usize = 64;
+
+fn numbered(request: &str, n: usize) -> String {
+    request.replace('#', &format!("{n:012}")).replace('%', &format!("{:02}", n % 100))
+}
+
+fn row_names() -> impl Iterator<Item = &'static str> {
+    let of_setups = SETUPS.iter().flat_map(|setup| setup.rows).map(|row| row.0);
+    ROWS.iter().map(|row| row.0).chain(of_setups)
+}
+
 fn send_all(client: &mut Client, request: &str) {
     for start in (0..REQUESTS).step_by(PIPELINE) {
-        let numbered =
-            |n| request.replace('#', &format!("{n:012}")).replace('%', &format!("{:02}", n % 100));
+        let numbered = |n| numbered(request, n);
         let replies = client.pipeline(&(start..start + PIPELINE).map(numbered).collect::<Vec<_>>());
         assert!(!replies.iter().any(|reply| reply.is_error()), "{request}: {replies:?}");
     }
@@ -88,20 +155,136 @@ type Counts = HashMap<&'static str, f64>;
 /// Each row's first and current baseline.
 type Baseline = HashMap<String, (f64, f64)>;
 
-fn measure(binary: &'static str) -> Counts {
-    // Callgrind writes out a thread's count, and starts again, whenever that thread runs ECHO.
+/// Callgrind writes out its count, and starts again, whenever the server runs ECHO.
+fn under_callgrind(binary: &'static str, options: &[&str]) -> Launch {
     let callgrind = [
         "valgrind",
         "--tool=callgrind",
         "--callgrind-out-file=count",
-        "--separate-threads=yes",
         "--dump-before=*handshake::echo*",
         "--toggle-collect=*timing::apportion",
-        "--collect-atstart=yes",
     ];
+    // This goes last, since each toggle turns it off.
+    let callgrind = [&callgrind, options, &["--collect-atstart=yes"]].concat();
     // Valgrind cannot follow the kernel's writes to an io_uring.
-    let flags = ["--shards", "1", "--io-driver", "epoll", "--save", ""];
-    let server = Launch::of(binary).under(&callgrind).flags(&flags).start();
+    Launch::of(binary).under(&callgrind).flags(&["--io-driver", "epoll", "--save", ""])
+}
+
+/// The instructions in the dump whose name matches.
+fn read_dump(server: &Server, name: &str) -> f64 {
+    let pattern = format!("{}/{name}", server.dir().display());
+    let path = glob::glob(&pattern).expect("a pattern").flatten().next().expect("a dump");
+    let dump = std::fs::read_to_string(path).expect("a readable dump");
+    assert!(!dump.contains("Housekeeper::"), "a --toggle-collect pattern no longer matches");
+    dump.lines().find_map(|line| line.strip_prefix("totals: ")?.parse().ok()).expect("a total")
+}
+
+/// A server whose threads are all counted.
+struct Counted {
+    server: Server,
+    client: Client,
+    dumps: usize,
+}
+
+impl Counted {
+    fn start(binary: &'static str, flags: &[&str]) -> Self {
+        // The clock decides how often these two run.
+        let left_out = [
+            "--toggle-collect=*housekeeper::start::{{closure}}",
+            "--toggle-collect=*meter::record_alone",
+        ];
+        let launch = under_callgrind(binary, &left_out).prompt().flags(flags);
+        // Whether a command is slow depends on the machine.
+        let server = launch.flags(&["--slowlog-log-slower-than", "1000000000"]).start();
+        let mut client = server.connect();
+        support::eventually("it has loaded", || !client.call("PING").is_error());
+        Self { server, client, dumps: 0 }
+    }
+
+    fn wait_until_asleep(&self) {
+        let is_asleep = || {
+            let threads = std::fs::read_dir(format!("/proc/{}/task", self.server.pid()));
+            threads.expect("a running server").flatten().all(|thread| {
+                let status = std::fs::read_to_string(thread.path().join("stat"));
+                !status.is_ok_and(|status| status.contains(") R "))
+            })
+        };
+        let deadline = std::time::Instant::now() + PATIENCE;
+        // Twice, since a thread may wake one that was already looked at.
+        while !(is_asleep() && is_asleep()) {
+            assert!(std::time::Instant::now() < deadline, "the server never sleeps");
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+
+    /// The instructions since the last call.
+    fn take_count(&mut self) -> f64 {
+        self.wait_until_asleep();
+        self.client.call("ECHO done");
+        self.wait_until_asleep();
+        self.dumps += 1;
+        read_dump(&self.server, &format!("count.{}", self.dumps))
+    }
+
+    fn pipeline(&mut self, requests: &str, times: usize) -> usize {
+        let all = (0..times).flat_map(|n| requests.split(';').map(move |one| numbered(one, n)));
+        let replies = self.client.pipeline(&all.collect::<Vec<_>>());
+        assert!(!replies.iter().any(|reply| reply.is_error()), "{requests}: {replies:?}");
+        times
+    }
+
+    fn block_and_serve(&mut self, waiters: &mut [Client]) -> usize {
+        for (n, waiter) in waiters.iter_mut().enumerate() {
+            waiter.send_raw(encode(&["BLPOP", &numbered("queue:#", n), "0"]));
+            self.wait_until_asleep();
+        }
+        self.pipeline("RPUSH queue:# job", waiters.len());
+        waiters.iter_mut().for_each(|waiter| assert_eq!(waiter.read().texts()[1], "job"));
+        waiters.len()
+    }
+}
+
+fn measure_setup(binary: &'static str, setup: &Setup) -> Counts {
+    let (mut main, mut replica) = (Counted::start(binary, setup.flags), None);
+    let count = |&(name, load): &(&'static str, Load)| {
+        let mut waiters = Vec::new();
+        match load {
+            Load::BlockingPop => waiters.resize_with(WAITERS, || main.server.connect()),
+            Load::Replicated(_) | Load::Applied(_) if replica.is_none() => {
+                let replica = replica.insert(Counted::start(binary, setup.flags));
+                let follow = format!("REPLICAOF 127.0.0.1 {}", main.server.port());
+                replica.client.check(&follow, "+OK\r\n");
+                wait_for_link(&mut replica.client);
+            }
+            _ => {}
+        }
+        let round = |_| {
+            let requests = match load {
+                Load::BlockingPop => main.block_and_serve(&mut waiters),
+                Load::Pipelined(requests)
+                | Load::Replicated(requests)
+                | Load::Applied(requests) => main.pipeline(requests, ROUND_REQUESTS),
+            };
+            let counts = (main.take_count(), replica.as_mut().map(Counted::take_count));
+            match (load, counts) {
+                (Load::Applied(_), (_, Some(count))) | (_, (count, _)) => count / requests as f64,
+            }
+        };
+        // The first round makes the keys and the buffers.
+        (name, (0..=ROUNDS).map(round).skip(1).fold(f64::INFINITY, f64::min))
+    };
+    setup.rows.iter().map(count).collect()
+}
+
+fn measure(binary: &'static str) -> Counts {
+    let mut counts = measure_rows(binary);
+    counts.extend(SETUPS.iter().flat_map(|setup| measure_setup(binary, setup)));
+    counts
+}
+
+fn measure_rows(binary: &'static str) -> Counts {
+    let server =
+        under_callgrind(binary, &["--separate-threads=yes"]).flags(&["--shards", "1"]).start();
     let (mut plain, mut guarded) = (server.connect(), server.connect());
     plain.check("ACL SETUSER app on >secret ~session:* ~key:* +@all -@dangerous", "+OK\r\n");
     guarded.check("AUTH app secret", "+OK\r\n");
@@ -114,12 +297,7 @@ fn measure(binary: &'static str) -> Counts {
             send_all(client, request);
             client.call("ECHO done");
         }
-        let pattern = format!("{}/count.{}-*", server.dir().display(), 2 * index + 2);
-        let path = glob::glob(&pattern).expect("a pattern").flatten().next().expect("a dump");
-        let dump = std::fs::read_to_string(path).expect("a readable dump");
-        let total =
-            dump.lines().find_map(|line| line.strip_prefix("totals: ")?.parse::<f64>().ok());
-        (*name, total.expect("a total") / REQUESTS as f64)
+        (*name, read_dump(&server, &format!("count.{}-*", 2 * index + 2)) / REQUESTS as f64)
     };
     ROWS.iter().enumerate().map(count).collect()
 }
@@ -147,10 +325,15 @@ fn fault(name: &str, counts: &Counts, baseline: &Baseline, updates: bool) -> Opt
 
 fn main() -> ExitCode {
     let (updates, baseline) = (std::env::args().any(|flag| flag == "--update"), read_baseline());
-    let passes = |counts: &Counts| {
-        ROWS.iter().all(|(name, _)| fault(name, counts, &baseline, updates).is_none())
+    let passes =
+        |counts: &Counts| row_names().all(|name| fault(name, counts, &baseline, updates).is_none());
+    let binary = match std::env::var("MINIUM_SERVER") {
+        // Each server runs in a directory of its own.
+        Ok(path) => {
+            std::fs::canonicalize(path).expect("MINIUM_SERVER").display().to_string().leak()
+        }
+        Err(_) => build_release(),
     };
-    let binary = build_release();
     let (mut counts, mut servers) = (measure(binary), 1);
     // More servers could only lower the counts, so a check ends as soon as it passes.
     while servers < MOST_SERVERS && (updates || !passes(&counts)) {
@@ -165,9 +348,9 @@ fn main() -> ExitCode {
         "{:12}{:>10}{:>10}{:>9}  (least of {servers})",
         "command", "baseline", "now", "change"
     );
-    for (name, _) in ROWS {
+    for name in row_names() {
         let now = counts[name];
-        let (first, current) = baseline.get(*name).copied().unwrap_or((now, now));
+        let (first, current) = baseline.get(name).copied().unwrap_or((now, now));
         let (change, fault) = (now / current - 1.0, fault(name, &counts, &baseline, updates));
         println!(
             "{name:12}{current:10.1}{now:10.1}{:+8.1}%  {}",
