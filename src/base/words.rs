@@ -90,6 +90,12 @@ pub fn is_plain_name(name: &[u8]) -> bool {
         && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b".-_:".contains(byte))
 }
 
+/// Whether Redis both accepts this as a node's name and can read it back from `nodes.conf`.
+pub fn is_node_name(name: &[u8]) -> bool {
+    name.iter()
+        .all(|byte| !byte.is_ascii_control() && !b" !\"#$%&'()*+,:;<=>?@[]^{|}~".contains(byte))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

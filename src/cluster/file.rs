@@ -6,7 +6,7 @@
 
 use super::{Address, Cluster, Health, Node, NodeId};
 use crate::base::slots::{SLOTS, Slot, SlotSet};
-use crate::base::words::is_plain_name;
+use crate::base::words::{is_node_name, is_plain_name};
 use std::collections::BTreeMap;
 
 impl Cluster {
@@ -83,8 +83,9 @@ impl Cluster {
             (BTreeMap::new(), None, SlotSet::default(), false);
         for (index, line) in text.lines().enumerate() {
             let failure = |cause: &str| format!("line {}: {cause}", index + 1);
-            match &Vec::from_iter(line.split_whitespace().take_while(|word| !word.starts_with('#')))
-                [..]
+            match &Vec::from_iter(
+                line.split_ascii_whitespace().take_while(|word| !word.starts_with('#')),
+            )[..]
             {
                 [] => {}
                 ["vars", "currentEpoch", current, "lastVoteEpoch", voted, ..] => {
@@ -172,7 +173,8 @@ impl Cluster {
         for field in fields {
             match field.split_once('=')? {
                 ("shard-id", shard) => node.shard = node_id(shard).ok()?,
-                ("nodename", name) => node.nickname = plain(name)?,
+                // Redis would refuse a file with any other, which Valkey and older versions allow.
+                ("nodename", name) if is_node_name(name.as_bytes()) => node.nickname = name.into(),
                 (name @ ("tcp-port" | "tls-port"), other) => {
                     let address = &mut node.address;
                     address.other_port = other.parse().ok()?;

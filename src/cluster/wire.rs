@@ -14,7 +14,7 @@
 
 use super::node::{Address, NodeId};
 use crate::base::slots::SlotSet;
-use crate::base::words::is_plain_name;
+use crate::base::words::{is_node_name, is_plain_name};
 
 const HEADER_LEN: usize = 2256;
 const GOSSIP_LEN: usize = 104;
@@ -168,10 +168,13 @@ impl<'a> Reader<'a> {
         NodeId::parse(self.bytes(40)?).ok_or(Malformed)
     }
 
-    /// Text that could not stand in `nodes.conf` is taken for none.
     fn text(&mut self, len: usize) -> Result<String, Malformed> {
-        let text =
-            self.bytes(len)?.split(|&byte| byte == 0).next().filter(|text| is_plain_name(text));
+        self.text_if(len, is_plain_name)
+    }
+
+    /// Text that could not stand in `nodes.conf` is taken for none.
+    fn text_if(&mut self, len: usize, is_valid: fn(&[u8]) -> bool) -> Result<String, Malformed> {
+        let text = self.bytes(len)?.split(|&byte| byte == 0).next().filter(|text| is_valid(text));
         Ok(String::from_utf8_lossy(text.unwrap_or_default()).into())
     }
 
@@ -191,7 +194,7 @@ impl<'a> Reader<'a> {
             let mut data = Reader(self.bytes(len)?);
             match kind {
                 0 => extras.hostname = data.text(len)?,
-                1 => extras.nickname = data.text(len)?,
+                1 => extras.nickname = data.text_if(len, is_node_name)?,
                 2 => extras.forgotten.push((data.id()?, data.u64()?)),
                 3 => extras.shard = Some(data.id()?),
                 _ => {}

@@ -19,6 +19,8 @@ pub struct Runtime {
     pub pause: Pause,
     /// Counts the times that the server was given another primary, or none.
     pub role_epoch: u64,
+    /// The `replicaof` that this server had when FAILOVER made it the primary, until it follows again.
+    pub retired_primary: Option<String>,
     /// Keys that MIGRATE is moving, to which writes must wait.
     pub leaving: Option<Arc<HashSet<Vec<u8>>>>,
     /// For the router. Commands go by their shards' copy, which changes at one ticket.

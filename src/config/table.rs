@@ -181,8 +181,8 @@ directives! {
         cluster_allow_reads_when_down: bool = "no", YesNo;
         cluster_allow_replica_migration: bool = "yes", YesNo;
         cluster_announce_bus_port: u16 = "0", PORT;
-        cluster_announce_hostname: String = "", Checked(plain_name);
-        cluster_announce_human_nodename: String = "", Checked(plain_name);
+        cluster_announce_hostname: String = "", Checked(host_name);
+        cluster_announce_human_nodename: String = "", Checked(node_name);
         cluster_announce_ip: String = "", Checked(plain_name);
         cluster_announce_port: u16 = "0", PORT;
         cluster_announce_tls_port: u16 = "0", PORT;

@@ -1,7 +1,7 @@
 //! Settings with a structure of their own.
 
 use super::syntax::{Cause, Syntax, parse_size};
-use crate::base::words::is_plain_name;
+use crate::base::words::{is_node_name, is_plain_name};
 use crate::base::{float, integer};
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -222,6 +222,16 @@ pub fn file_name(name: &str) -> Result<(), Cause> {
 
 pub fn plain_name(name: &str) -> Result<(), Cause> {
     require(is_plain_name(name.as_bytes()), "it may have only up to 255 letters, digits and .-_:")
+}
+
+pub fn node_name(name: &str) -> Result<(), Cause> {
+    require(is_node_name(name.as_bytes()), "Announced human node name contained invalid character")
+}
+
+pub fn host_name(name: &str) -> Result<(), Cause> {
+    require(name.len() < 256, "Hostnames must be less than 256 characters")?;
+    let is_valid = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+    require(is_valid, "Hostnames may only contain alphanumeric characters, hyphens or dots")
 }
 
 pub fn addresses(addresses: &[String]) -> Result<(), Cause> {

@@ -35,6 +35,11 @@ impl Event {
     pub const PERSIST: Event = Event(Class::Generic, "persist");
     pub const EXPIRED: Event = Event(Class::Expired, "expired");
     pub const FIELDS_EXPIRED: Event = Event(Class::Hash, "hexpired");
+    pub const FIELDS_EXPIRE: Event = Event(Class::Hash, "hexpire");
+    pub const RESTORE: Event = Event(Class::Generic, "restore");
+    pub const RENAME_TO: Event = Event(Class::Generic, "rename_to");
+    pub const COPY_TO: Event = Event(Class::Generic, "copy_to");
+    pub const MOVE_TO: Event = Event(Class::Generic, "move_to");
     pub const EVICTED: Event = Event(Class::Evicted, "evicted");
     pub const NEW: Event = Event(Class::New, "new");
     pub const MISS: Event = Event(Class::Miss, "keymiss");
@@ -44,6 +49,13 @@ impl Event {
     /// Whether it breaks a WATCH, and makes cached copies stale.
     pub fn changes_value(self) -> bool {
         !matches!(self.0, Class::StreamState | Class::Bookkeeping | Class::New | Class::Miss)
+    }
+
+    /// Whether the key has just been given another's value, with all its deadlines.
+    pub fn brings_whole_key(self) -> bool {
+        [Self::RESTORE, Self::RENAME_TO, Self::COPY_TO, Self::MOVE_TO]
+            .iter()
+            .any(|it| it.1 == self.1)
     }
 
     pub fn is_servers_doing(self) -> bool {

@@ -1,5 +1,6 @@
 //! The writes of one run of commands, as the commands that would repeat them.
 
+use super::aliases::Aliases;
 use crate::base::bytes;
 
 /// A buffer that one huge command has stretched is cut back to this size.
@@ -107,6 +108,8 @@ pub struct Entry {
     /// Of the first and the last command. The first has no SELECT before it.
     databases: Option<(usize, usize)>,
     commands: usize,
+    /// If any command is renamed: the new names, and where the entry is going.
+    aliases: Option<(&'static Aliases, Targets)>,
 }
 
 impl Entry {
@@ -124,7 +127,8 @@ impl Entry {
     }
 
     /// Adds what `journal` has for `target`.
-    pub fn add(&mut self, journal: &Journal, target: Targets) {
+    pub fn add(&mut self, journal: &Journal, target: Targets, aliases: Option<&'static Aliases>) {
+        self.aliases = aliases.map(|aliases| (aliases, target));
         for (targets, other) in journal.earlier.iter().chain([&journal.latest]) {
             if let Some((first, last)) = other.databases.filter(|_| targets.has(target)) {
                 self.select(first, last);
@@ -137,6 +141,10 @@ impl Entry {
     /// Writes it to a stream whose database is `selected`, as a transaction if it needs to be one.
     pub fn write(&self, selected: &mut Option<usize>, mut out: impl FnMut(&[u8])) {
         let Some((first, last)) = self.databases else { return };
+        let mut out = |requests: &[u8]| match self.aliases {
+            None => out(requests),
+            Some((aliases, target)) => aliases.apply(requests, target == Targets::FILE, &mut out),
+        };
         if selected.replace(last) != Some(first) {
             let mut select = Vec::new();
             write_select(&mut select, first);

@@ -1,6 +1,7 @@
 //! Keys and their values: storage, expiry, blocked clients, and the view that commands work through.
 
 mod access;
+pub mod aliases;
 mod capture;
 mod db;
 mod effects;
@@ -9,6 +10,7 @@ pub mod eviction;
 mod expiry;
 pub mod journal;
 mod key;
+mod own_deadlines;
 pub mod readers;
 pub mod rebuild;
 pub mod reclaim;

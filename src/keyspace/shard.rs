@@ -29,6 +29,8 @@ pub struct Shard {
     pub(super) slot_map: Option<Arc<SlotMap>>,
     /// No table needs sweeping before this.
     pub(super) next_sweep: UnixMs,
+    /// Likewise while it is following, when only the deadlines that clients set count.
+    pub(super) next_own_sweep: UnixMs,
     /// Sweeps take the databases in turn, so that a busy one cannot starve the rest.
     sweep_from: usize,
     pub(super) candidates: Candidates,
@@ -51,6 +53,7 @@ impl Shard {
             is_following: false,
             slot_map: None,
             next_sweep: UnixMs::MAX,
+            next_own_sweep: UnixMs::MAX,
             sweep_from: 0,
             candidates: Candidates::default(),
             upkeep: Progress::default(),
@@ -66,8 +69,8 @@ impl Shard {
 
     /// When `sweep` next has work.
     pub fn next_sweep(&self) -> UnixMs {
-        let expiry =
-            if self.keeps_expired || self.is_following { UnixMs::MAX } else { self.next_sweep };
+        let due = if self.is_following { self.next_own_sweep } else { self.next_sweep };
+        let expiry = if self.keeps_expired { UnixMs::MAX } else { due };
         self.capture.as_ref().map_or(expiry, |capture| capture.due.min(expiry))
     }
 

@@ -1,6 +1,7 @@
 //! One database's keys on one shard: the index, and the slab that holds the records.
 
 use super::expiry::{self, Schedule};
+use super::own_deadlines::OwnDeadlines;
 use super::reclaim::{self, Cause};
 use super::record::{Content, LONGEST_PACKED, LONGEST_SHORT, Record};
 use super::slab::Slab;
@@ -21,6 +22,7 @@ pub struct Table {
     /// Where sampling for eviction goes on from.
     pub(super) hand: Place,
     pub(super) by_slot: SlotIndex,
+    pub(super) own_deadlines: Option<Box<OwnDeadlines>>,
 }
 
 /// A key's value, on its way to another key.

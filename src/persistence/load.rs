@@ -37,6 +37,8 @@ pub struct Loaded {
     pub libraries: Vec<Vec<u8>>,
     /// The notes about replication, each a name and a value.
     pub notes: Vec<(Vec<u8>, Vec<u8>)>,
+    /// Whether minium wrote the file.
+    pub is_miniums: bool,
     /// Where the RDB data ended.
     pub len: u64,
 }
@@ -44,11 +46,17 @@ pub struct Loaded {
 pub struct Failure {
     offset: u64,
     cause: String,
+    /// The fault is the machine's and not the file's, so another try may succeed.
+    pub may_pass: bool,
 }
 
 impl Failure {
     fn at(offset: u64, cause: impl ToString) -> Self {
-        Self { offset, cause: cause.to_string() }
+        Self { offset, cause: cause.to_string(), may_pass: false }
+    }
+
+    fn of_system(offset: u64, error: io::Error) -> Self {
+        Self { may_pass: true, ..Self::at(offset, error) }
     }
 }
 
@@ -109,6 +117,11 @@ impl Loader<'_> {
             }
             outcome
         })
+    }
+
+    /// Reads the file through and builds no value. That finds an unknown type, and most damage.
+    pub fn check(&self, source: impl Read) -> Result<Loaded, Failure> {
+        Dealer::new(self, Vec::new(), 1).deal(source)
     }
 
     fn build(
@@ -206,7 +219,7 @@ impl<'a> Dealer<'a> {
         let (mut checksum, mut offset) = (Checksum::default(), 0);
         let mut read = |rest: &[u8], offset| {
             self.loader.bytes_read.store(offset, Relaxed);
-            next_chunk(&mut source, rest).map_err(|error| Failure::at(offset, error))
+            next_chunk(&mut source, rest).map_err(|error| Failure::of_system(offset, error))
         };
         let (mut chunk, mut is_last) = read(&[], 0)?;
         let format = Format::read(&mut Input(&chunk)).map_err(|fault| Failure::at(0, fault))?;
@@ -265,7 +278,9 @@ impl<'a> Dealer<'a> {
                 format.skip_value(input, head.tag)?;
                 let key = Key::new(&head.key);
                 let (worker, shard) = self.homes[key.shard(config.shards)];
-                self.workers[worker].1.push(Dealt { start, hash: key.hash, db: self.db, shard });
+                if let Some((_, keys)) = self.workers.get_mut(worker) {
+                    keys.push(Dealt { start, hash: key.hash, db: self.db, shard });
+                }
             }
             Item::Select(db) if db < config.databases as u64 => self.db = db as u32,
             Item::Select(db) => {
@@ -281,7 +296,8 @@ impl<'a> Dealer<'a> {
             Item::Note(name, value) if name.starts_with(b"repl-") => {
                 self.loaded.notes.push((name.into_vec(), value.into_vec()));
             }
-            Item::Note(..) | Item::Remark => {}
+            Item::Note(name, _) => self.loaded.is_miniums |= *name == *b"minium-ver",
+            Item::Remark => {}
             Item::End => return Err(Stop::End(format.read_checksum(input)?)),
         }
         Ok(chunk.len() - input.0.len())

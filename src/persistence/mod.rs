@@ -12,7 +12,7 @@ mod workers;
 
 pub use direct::contain_panic;
 pub use disk::Disk;
-pub use load::{Loaded, Loader};
+pub use load::{Failure, Loaded, Loader};
 pub use save::{Destination, Pipe};
 
 use crate::base::{UnixMs, log};
@@ -58,6 +58,9 @@ pub struct State {
     pub last_duration: Option<i64>,
     last_attempt: UnixMs,
     was_last_written: bool,
+    /// A replica has dropped its data to load its primary's. No snapshot may record that.
+    pub is_emptied: bool,
+    pub load_started_at: UnixMs,
     pub load_size: u64,
     pub keys_loaded: u64,
     pub keys_expired_on_load: u64,
@@ -126,7 +129,8 @@ impl Persistence {
     /// Call it from a thread that is not pinned.
     pub fn new(now: UnixMs) -> Self {
         workers::survey();
-        Self { state: Mutex::new(State { last_save: now, ..State::default() }), ..Self::default() }
+        let state = State { last_save: now, load_started_at: now, ..State::default() };
+        Self { state: Mutex::new(state), ..Self::default() }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -161,11 +165,18 @@ impl Persistence {
         let is_resting = self.has_failed() && now.abs_diff(state.last_attempt) < RETRY_DELAY_MS;
         let is_met =
             config.save.iter().any(|rule| unsaved >= rule.changes && seconds > rule.seconds);
+        // A replica takes no writes until a save succeeds, so it might never meet a rule.
+        let is_met = is_met || config.is_replica() && self.stops_writes(config);
         state.saving.is_none() && (state.is_scheduled || is_met && !is_resting)
     }
 
     pub fn is_saving(&self) -> bool {
         self.state().saving.is_some()
+    }
+
+    pub fn may_begin(&self) -> bool {
+        let state = self.state();
+        state.saving.is_none() && !state.is_emptied
     }
 
     /// The purpose of the snapshot that is under way.
@@ -181,7 +192,7 @@ impl Persistence {
 
     /// Begins a snapshot, unless one is under way. `db` holds every shard.
     pub fn save_in_background(&self, db: &mut Db<'_>, setting: Setting, purpose: Purpose) -> bool {
-        let is_free = !self.is_saving();
+        let is_free = self.may_begin();
         if is_free {
             self.begin(db, setting, purpose);
         }
@@ -191,8 +202,8 @@ impl Persistence {
     /// Saves on all cores, in place of any snapshot that is under way. `db` holds every shard.
     pub fn save(&self, db: &mut Db<'_>, setting: Setting) -> bool {
         self.abandon(db);
-        self.begin(db, setting, Purpose::Foreground);
-        self.complete(db).was_last_written
+        self.save_in_background(db, setting, Purpose::Foreground)
+            && self.complete(db).was_last_written
     }
 
     /// Ends any snapshot that is under way, and leaves the old file. `db` holds every shard.

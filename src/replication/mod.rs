@@ -233,8 +233,7 @@ impl State {
     pub fn drop_replica(&mut self, index: usize, cause: &str) {
         let replica = &mut self.replicas[index];
         if replica.phase != Phase::Dropped {
-            let Greeting { host, port, .. } = &replica.greeting;
-            log::warning(format_args!("Dropping the replica {host}:{port}, as {cause}"));
+            log::warning(format_args!("Dropping the replica {}, as {cause}", replica.greeting));
             replica.reset(Phase::Dropped);
             (self.ring)(replica.owner.core);
         }

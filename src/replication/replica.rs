@@ -1,10 +1,11 @@
 //! One replica, as its primary sees it.
 
 use super::Backlog;
-use crate::base::UnixMs;
+use crate::base::{UnixMs, log};
 use crate::config::Config;
 use crate::keyspace::waiters::Owner;
 use std::collections::VecDeque;
+use std::fmt;
 use std::sync::Arc;
 
 /// What a connection says of itself with REPLCONF, before it asks for the stream.
@@ -20,6 +21,13 @@ pub struct Greeting {
     pub wants_functions_only: bool,
     /// It asked with SYNC, and so acknowledges nothing.
     pub is_old: bool,
+}
+
+/// Its address, for the log.
+impl fmt::Display for Greeting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host.escape_debug(), self.port)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +57,8 @@ pub struct Replica {
     /// The next offset to send. The backlog keeps everything from there on.
     pub next: Option<u64>,
     pub acked: u64,
+    /// It has acknowledged the stream, and so has loaded any snapshot.
+    pub is_in_step: bool,
     /// How much it has in its append-only file, on disk.
     pub synced: u64,
     /// When it last spoke, or took more of its snapshot.
@@ -67,6 +77,7 @@ impl Replica {
             queued: 0,
             next,
             acked: 0,
+            is_in_step: false,
             synced: 0,
             last_heard: now,
             over_soft_limit_since: None,
@@ -75,6 +86,14 @@ impl Replica {
 
     pub fn is_online(&self) -> bool {
         matches!(self.phase, Phase::Loading | Phase::Online) && self.queue.is_empty()
+    }
+
+    /// Gives it up, and logs why unless it was over already.
+    pub fn lose(&mut self, cause: &str) {
+        if !matches!(self.phase, Phase::Dropped | Phase::Finished) {
+            log::warning(format_args!("Lost the replica {}, as {cause}", self.greeting));
+        }
+        self.reset(Phase::Dropped);
     }
 
     pub fn queued(&self) -> usize {

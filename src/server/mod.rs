@@ -63,6 +63,7 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     log::notice(format_args!("minium {VERSION} is starting, with {} shards", config.shards));
     config.warnings().iter().for_each(|warning| log::warning(format_args!("{warning}")));
     fit_maxclients(&mut config)?;
+    replication::promotion::recall(&mut config)?;
     let now = clock::Clock::new().read().unix();
     let cluster = config.cluster_enabled.then(|| bus::prepare(&mut config, now)).transpose()?;
     let (membership, bus_listeners) = cluster.unzip();

@@ -3,7 +3,7 @@
 use super::shared::Shared;
 use crate::acl::Login;
 use crate::base::log;
-use crate::commands::table::{self, Run, flags::COMMAND_FLAGS};
+use crate::commands::table::{self, Naming, Run, flags::COMMAND_FLAGS};
 use crate::commands::{Args, Caller, Card, Command, Error, Home, Host, Origin, Session, saving};
 use crate::config::Config;
 use crate::keyspace::{Db, Effects, Shard};
@@ -56,8 +56,9 @@ pub fn load(shared: &Shared, paths: &[PathBuf], shards: &mut [Box<Shard>]) -> Re
     let sizes = paths.iter().map(|path| size(path).map(|about| about.len()));
     let sizes = sizes.collect::<Result<Vec<_>, _>>()?;
     persistence.state().load_size = sizes.iter().sum();
+    let naming = &mut Naming::Own;
     for (index, path) in paths.iter().enumerate() {
-        let ending = load_file(shared, &config, path, shards, sizes[..index].iter().sum());
+        let ending = load_file(shared, &config, path, shards, sizes[..index].iter().sum(), naming);
         let Ending::CutOff(whole) = ending.map_err(|cause| failure(path, cause))? else { continue };
         let cut_off =
             |why| failure(path, format!(", at offset {whole}: unexpected end of file, {why}"));
@@ -84,6 +85,7 @@ fn load_file(
     path: &Path,
     shards: &mut [Box<Shard>],
     done: u64,
+    naming: &mut Naming,
 ) -> Result<Ending, String> {
     let unreadable = |error: std::io::Error| format!(": {error}");
     let mut file = BufReader::new(File::open(path).map_err(unreadable)?);
@@ -93,6 +95,7 @@ fn load_file(
         let loaded =
             shared.status.persistence.load_base(&mut file, shards, config, shared.now())?;
         saving::install_libraries(&loaded.libraries, false)?;
+        *naming = if loaded.is_miniums { Naming::Own } else { Naming::New };
         start = file.seek(SeekFrom::Start(loaded.len)).map_err(unreadable)?;
     } else if path.extension().is_some_and(|extension| extension == "rdb") {
         return Err(", at offset 0: it is not an RDB file".into());
@@ -111,7 +114,7 @@ fn load_file(
         (Caller::new(shared, &mut nobody, &mut pushes), Reply::new(false));
     let outcome = aof::read_commands(file, start, |words, offset| {
         shared.status.persistence.loaded_bytes.store(done + offset, Relaxed);
-        let Some(command) = resolve(words, false)? else { return Ok(()) };
+        let Some(command) = resolve(words, false, *naming)? else { return Ok(()) };
         reply.bytes.clear();
         let mut outcome = Ok(());
         caller.replaying(&card, |caller| {
@@ -157,9 +160,27 @@ fn replay(
 }
 
 /// `None` for a command that cannot have changed any data, nor, if it `is_live`, reached a subscriber.
-pub fn resolve(words: &[&[u8]], is_live: bool) -> Result<Option<&'static table::Command>, String> {
+pub fn resolve(words: &[&[u8]], is_live: bool, naming: Naming) -> Resolved {
+    let mut found = table::find_recorded(words[0], naming);
+    let likeliest = resolve_as(found.next(), words, is_live);
+    match likeliest {
+        Ok(Some(_)) => likeliest,
+        _ => match found.next().map(|other| resolve_as(Some(other), words, is_live)) {
+            Some(other @ Ok(Some(_))) => other,
+            _ => likeliest,
+        },
+    }
+}
+
+type Resolved = Result<Option<&'static table::Command>, String>;
+
+fn resolve_as(
+    command: Option<&'static table::Command>,
+    words: &[&[u8]],
+    is_live: bool,
+) -> Resolved {
     let name = || words[0][..words[0].len().min(64)].escape_ascii();
-    let command = table::find_original(words[0]).and_then(|command| match command.subcommands {
+    let command = command.and_then(|command| match command.subcommands {
         [] => Some(command),
         _ => command.subcommand(words.get(1)?),
     });

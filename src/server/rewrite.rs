@@ -29,7 +29,7 @@ impl<'a> Rewriter<'a> {
             self.close();
         }
         persistence.aof.state().is_outdated &= !is_outdated;
-        if !persistence.aof.is_rewrite_due(config, shared.now()) || persistence.is_saving() {
+        if !persistence.aof.is_rewrite_due(config, shared.now()) || !persistence.may_begin() {
             return;
         }
         let started_at = shared.now();

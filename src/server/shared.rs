@@ -23,7 +23,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Barrier, Mutex, mpsc};
+use std::sync::{Arc, Barrier, Mutex, OnceLock, mpsc};
 
 pub enum Message {
     Adopt(Stream, Origin),
@@ -96,6 +96,8 @@ pub struct Shared {
     config: Mutex<Arc<Config>>,
     config_version: AtomicU64,
     is_stopping: AtomicBool,
+    /// Why the server is stopping, if nobody asked it to.
+    pub failure: OnceLock<String>,
     stopped: Barrier,
     /// Wakes the main thread.
     pub main_waker: BorrowedFd<'static>,
@@ -153,6 +155,7 @@ impl Shared {
             config: Mutex::new(config),
             config_version: 0.into(),
             is_stopping: false.into(),
+            failure: OnceLock::new(),
             main_waker: new_waker()?,
             bus_waker: new_waker()?,
             migrator,
@@ -177,6 +180,12 @@ impl Shared {
     #[inline]
     pub fn is_stopping(&self) -> bool {
         self.is_stopping.load(SeqCst)
+    }
+
+    /// Stops the server, which then exits with a failure.
+    pub fn fail(&self, cause: String) {
+        self.failure.get_or_init(|| cause);
+        self.shut_down();
     }
 
     /// Returns when the main thread and every core have called it. Cores are not joined, since one
@@ -267,6 +276,7 @@ impl Host for Shared {
         crate::keyspace::reclaim::configure(&config);
         crate::scripting::set_maxmemory(config.maxmemory);
         stats::configure(&config);
+        super::replication::promotion::record(current, &config);
         config.runtime.just_set.clear();
         *current = Arc::new(config);
         self.status.replication.configure(Arc::clone(current));

@@ -79,10 +79,9 @@ impl Storage {
     /// Call it when the cores have stopped.
     pub fn finish(self, shared: &Shared) -> Result<(), String> {
         shared.status.persistence.cancel();
-        // The bus saves each change, and logs a failure. This is for one that it has not got to.
-        _ = shared.status.cluster.as_ref().map(|membership| membership.save());
+        let saved = bus::finish(shared);
         shared.status.persistence.aof.log.catch_up(true);
-        self.0.try_recv().map_or(Ok(()), Err)
+        self.0.try_recv().ok().or(shared.failure.get().cloned()).map_or(saved, Err)
     }
 }
 
@@ -92,7 +91,7 @@ impl Shared {
     }
 }
 
-fn set_loading(host: &dyn Host, is_loading: bool) {
+pub(super) fn set_loading(host: &dyn Host, is_loading: bool) {
     host.status().persistence.set_loading(is_loading);
     host.status().restrictions.set(Restrictions::LOADING, is_loading);
 }

@@ -2,11 +2,11 @@
 
 use crate::support::cluster::{ClusterClient, Node, form, settle};
 use crate::support::replicas::catch_up;
-use crate::support::{Launch, Value, eventually, number_from_environment};
+use crate::support::{Launch, Value, encode, eventually, number_from_environment};
 use std::process::Command;
 
 #[track_caller]
-fn admin(arguments: &str) -> String {
+pub fn admin(arguments: &str) -> String {
     let output = Command::new("redis-cli")
         .arg("--cluster")
         .args(arguments.split(' '))
@@ -19,7 +19,7 @@ fn admin(arguments: &str) -> String {
 }
 
 /// Counts up on many keys while `work` runs. Each reply must be the next number.
-fn under_writes(entry: &Node, counts: &mut [i64], work: impl FnOnce() + Send) {
+pub fn under_writes(entry: &Node, counts: &mut [i64], work: impl FnOnce() + Send) {
     let mut client = ClusterClient::new(entry);
     let mut count_up = |key: usize| {
         counts[key] += 1;
@@ -32,7 +32,7 @@ fn under_writes(entry: &Node, counts: &mut [i64], work: impl FnOnce() + Send) {
     (0..KEYS).for_each(count_up);
 }
 
-const KEYS: usize = 600;
+pub const KEYS: usize = 600;
 
 /// `MINIUM_SLOTS` sets how many slots are resharded.
 #[test]
@@ -106,4 +106,24 @@ fn in_a_mixed_cluster_slots_move_both_ways_and_each_kind_takes_over_from_the_oth
             .collect::<Vec<_>>()
     };
     assert_eq!(members(&nodes[0]), members(&nodes[1]));
+}
+
+#[test]
+fn names_have_the_characters_that_redis_accepts_and_can_read_back() {
+    let nodes = [Launch::minium(1), Launch::redis()].map(Node::start);
+    let mut clients = nodes.each_ref().map(|node| node.connect());
+    for (directive, breaks_the_file) in [("hostname", ""), ("human-nodename", " \"',=")] {
+        for letter in (' '..='~').chain(['\u{e9}']) {
+            let words =
+                ["CONFIG", "SET", &format!("cluster-announce-{directive}"), &format!("a{letter}")];
+            let [ours, theirs] = clients.each_mut().map(|client| {
+                client.send_raw(encode(&words));
+                client.read()
+            });
+            assert!(
+                if breaks_the_file.contains(letter) { ours.is_error() } else { ours == theirs },
+                "{words:?}"
+            );
+        }
+    }
 }

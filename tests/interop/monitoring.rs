@@ -1,6 +1,8 @@
 //! Stock monitoring tools work unchanged. `prometheus-redis-exporter` must be on PATH.
 
+use crate::support::cluster::form;
 use crate::support::{Launch, Server, eventually, http_get, reserve_port};
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
@@ -22,20 +24,50 @@ impl Drop for Running {
     }
 }
 
-#[test]
-fn the_exporter_reads_minium_and_agrees_with_its_own_metrics() {
-    let ((_held, own_port), (_also_held, exporter_port)) = (reserve_port(), reserve_port());
-    let server = Launch::minium(4).flags(&["--metrics-port", &own_port.to_string()]).start();
-    server.connect().pipeline(&["MSET a 1 b 2", "EXPIRE a 900", "GET a", "LPOP a"]);
-    let [target, address] = [server.port(), exporter_port].map(|port| format!("127.0.0.1:{port}"));
+/// The exporter's page for a server.
+fn export(server: &Server) -> String {
+    let (_held, port) = reserve_port();
+    let [target, address] = [server.port(), port].map(|port| format!("127.0.0.1:{port}"));
     let flags = ["-redis.addr", &target, "-web.listen-address", &address];
     let _exporter = Running::start("prometheus-redis-exporter", &flags);
-    let mut theirs = String::new();
+    let mut page = String::new();
     eventually("the exporter answers", || {
-        theirs = http_get(exporter_port, "/metrics");
-        !theirs.is_empty()
+        page = http_get(port, "/metrics");
+        !page.is_empty()
     });
-    assert!(theirs.contains("\nredis_exporter_last_scrape_error{err=\"\"} 0\n"), "{theirs}");
+    assert!(page.contains("\nredis_exporter_last_scrape_error{err=\"\"} 0\n"), "{page}");
+    page
+}
+
+#[test]
+fn metrics_of_replication_and_the_cluster_have_the_exporters_names_types_and_labels() {
+    let ports = [reserve_port(), reserve_port()];
+    let launch =
+        |(_, port): &(_, u16)| Launch::minium(2).flags(&["--metrics-port", &port.to_string()]);
+    for (node, (_, port)) in form(ports.iter().map(launch), 1).iter().zip(&ports) {
+        let [ours, theirs] = [http_get(*port, "/metrics"), export(node)].map(|page| {
+            let is_wanted = |line: &&str| {
+                ["redis_cluster", "redis_master", "redis_repl", "slave_"]
+                    .iter()
+                    .any(|it| line.contains(it))
+            };
+            let lines = page.lines().filter(|line| !line.starts_with("# HELP")).filter(is_wanted);
+            let series = |line: &'_ str| match line.starts_with('#') {
+                true => line.to_owned(),
+                false => line.rsplit_once(' ').unwrap().0.to_owned(),
+            };
+            BTreeSet::from_iter(lines.map(series))
+        });
+        assert!(ours.len() > 40 && ours.is_subset(&theirs), "{:?}", ours.difference(&theirs));
+    }
+}
+
+#[test]
+fn the_exporter_reads_minium_and_agrees_with_its_own_metrics() {
+    let (_held, own_port) = reserve_port();
+    let server = Launch::minium(4).flags(&["--metrics-port", &own_port.to_string()]).start();
+    server.connect().pipeline(&["MSET a 1 b 2", "EXPIRE a 900", "GET a", "LPOP a"]);
+    let theirs = export(&server);
     let ours = http_get(own_port, "/metrics");
     for line in [
         "redis_up 1",

@@ -274,3 +274,26 @@ fn a_silent_target_holds_up_only_the_writes_to_the_key_that_is_leaving() {
     assert!(mover.read().text().starts_with("IOERR"));
     writer.expect(":2\r\n");
 }
+
+#[test]
+fn a_node_that_cannot_save_its_file_exits_with_a_failure() {
+    let mut node = Node::start(Launch::minium(2));
+    let file = node.dir().join("nodes.conf");
+    std::fs::remove_file(&file).and_then(|()| std::fs::create_dir(&file)).unwrap();
+    node.connect().send(&["CLUSTER ADDSLOTS 1"]);
+    assert_eq!(node.server.wait_for_exit().code(), Some(1));
+    assert!(node.log().contains("cannot be saved"));
+}
+
+#[test]
+fn a_file_with_names_that_redis_refuses_opens_and_is_saved_without_them() {
+    let [me, other] = ["a", "b"].map(|digit| digit.repeat(40));
+    let file = format!(
+        "{me} :0@0,,tls-port=0,shard-id={me} myself,master - 0 0 0 connected\n\
+         {other} :0@0,old_host,nodename=rack:1,tls-port=0,shard-id={other} master,noaddr - 0 0 1 disconnected 5\n\
+         vars currentEpoch 1 lastVoteEpoch 0\n"
+    );
+    let node = Node::start(Launch::minium(1).file("nodes.conf", file));
+    assert!(node.id() == me && node.says("NODES", "old_host") && node.says("INFO", "assigned:1\r"));
+    assert!(!std::fs::read_to_string(node.dir().join("nodes.conf")).unwrap().contains("rack:1"));
+}

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
@@ -246,6 +247,31 @@ impl Server {
     pub fn crash_and_restart(&mut self) {
         self.crash_and_respawn();
         self.wait_until_ready();
+    }
+
+    /// Makes every later start that of minium, with the same port, directory, file and flags.
+    pub fn switch_to_minium(&mut self, shards: usize) {
+        self.switch_to(env!("CARGO_BIN_EXE_minium"), &["--shards", &shards.to_string()]);
+    }
+
+    /// Likewise for another program, with more flags and less any `--shards`.
+    pub fn switch_to(&mut self, program: &str, flags: &[&str]) {
+        let mut args = Vec::from_iter(self.command.get_args());
+        if let Some(at) = args.iter().position(|&arg| arg == "--shards") {
+            args.drain(at..at + 2);
+        }
+        let log = || File::options().append(true).open(self.dir().join(LOG)).expect("a log file");
+        let mut command = Command::new(program);
+        command.args(args).args(flags).current_dir(self.dir());
+        command.stdin(Stdio::null()).stdout(log()).stderr(log());
+        self.command = command;
+    }
+
+    /// Sets a soft limit of the running process, and returns the old one.
+    pub fn set_limit(&self, resource: Resource, soft: Option<u64>) -> Option<u64> {
+        let pid = Pid::from_raw(self.pid() as i32);
+        let limit = Rlimit { current: soft, maximum: getrlimit(resource).maximum };
+        prlimit(pid, resource, limit).expect("a limit can be lowered and raised again").current
     }
 
     pub fn signal(&self, signal: libc::c_int) {

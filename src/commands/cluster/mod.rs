@@ -6,6 +6,7 @@ pub mod redirection;
 mod reports;
 
 pub use membership::{LinkFigures, Membership, NodesFile, install, primary_address};
+pub use reports::info_text;
 
 use super::Client;
 use super::prelude::*;

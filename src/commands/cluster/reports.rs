@@ -1,16 +1,20 @@
 //! The subcommands of CLUSTER that only read.
 
-use super::{membership, parse_slot, refusal};
+use super::{Membership, membership, parse_slot, refusal};
 use crate::cluster::wire::TYPE_NAMES;
 use crate::cluster::{Cluster, Health, Node, NodeId};
-use crate::commands::Client;
 use crate::commands::prelude::*;
+use crate::commands::{Client, Host};
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub fn info(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let membership = membership(client)?;
-    let cluster = membership.lock(client.host);
+    reply.verbatim(info_text(membership(client)?, client.host).as_bytes());
+    Ok(())
+}
+
+pub fn info_text(membership: &Membership, host: &dyn Host) -> String {
+    let cluster = membership.lock(host);
     let slots = |test: fn(&Node) -> bool| {
         cluster.nodes().filter(|it| test(it)).map(|it| it.slots.len()).sum::<usize>()
     };
@@ -34,8 +38,7 @@ pub fn info(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut R
         "total_cluster_links_buffer_limit_exceeded:{}\r\n",
         membership.overflowed_links.load(Relaxed)
     );
-    reply.verbatim(text.as_bytes());
-    Ok(())
+    text
 }
 
 pub fn nodes(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {

@@ -160,7 +160,7 @@ fn expire(
             }
             Some(_) => {
                 hash.set_deadline(name, Some(deadline));
-                event = Some(Event(Class::Hash, "hexpire"));
+                event = Some(Event::FIELDS_EXPIRE);
                 CHANGED
             }
         });

@@ -79,7 +79,7 @@ fn restore(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         let config = db.config();
         db.slot(key).restore(value, deadline, options.usage, (config, now));
         db.count_as_new(key);
-        db.changed(key, Event(Class::Generic, "restore"));
+        db.changed(key, Event::RESTORE);
     }
     reply.ok();
     Ok(())

@@ -44,7 +44,7 @@ fn try_rename(db: &mut Db<'_>, from: Key<'_>, to: Key<'_>, replaces: bool) -> Re
     db.slot(to).put(value, deadline);
     db.count_as_new(to);
     db.changed(from, Event(Class::Generic, "rename_from"));
-    db.changed(to, Event(Class::Generic, "rename_to"));
+    db.changed(to, Event::RENAME_TO);
     Ok(true)
 }
 
@@ -71,7 +71,7 @@ fn copy(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         let db = &mut db.other(target);
         db.slot(to).put(value, deadline);
         db.count_as_new(to);
-        db.changed(to, Event(Class::Generic, "copy_to"));
+        db.changed(to, Event::COPY_TO);
     }
     Ok(())
 }
@@ -87,7 +87,7 @@ fn move_to_database(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outc
     if let Some((value, deadline)) = taken {
         db.other(target).slot(key).put(value, deadline);
         db.changed(key, Event(Class::Generic, "move_from"));
-        db.other(target).changed(key, Event(Class::Generic, "move_to"));
+        db.other(target).changed(key, Event::MOVE_TO);
     }
     Ok(())
 }

@@ -25,6 +25,20 @@ pub const COMMANDS: &[Command] = &[
 /// `db` holds every shard. A server stops following at once, but starts only when every core has
 /// finished the writes that it had accepted.
 pub fn set_primary(host: &dyn Host, db: &mut Db<'_>, primary: Option<(String, u16)>) {
+    change_role(host, db, primary, None);
+}
+
+/// At the primary's own request, which is now to follow this server.
+pub(super) fn take_over_from_primary(host: &dyn Host, db: &mut Db<'_>) {
+    change_role(host, db, None, Some(host.config().replicaof.join(" ")));
+}
+
+fn change_role(
+    host: &dyn Host,
+    db: &mut Db<'_>,
+    primary: Option<(String, u16)>,
+    retired_primary: Option<String>,
+) {
     if primary.is_none() && db.is_following() {
         let mut state = host.status().replication.state();
         if let Some(applied) = state.applied.take() {
@@ -41,6 +55,7 @@ pub fn set_primary(host: &dyn Host, db: &mut Db<'_>, primary: Option<(String, u1
     let mut config = Config::clone(&host.config());
     config.replicaof = primary.map_or(Vec::new(), |(name, port)| vec![name, port.to_string()]);
     config.runtime.role_epoch += 1;
+    config.runtime.retired_primary = retired_primary;
     host.reconfigure(config).expect("nothing that can fail has changed");
 }
 

@@ -1,6 +1,7 @@
 //! What a replica sends its primary: REPLCONF, and PSYNC or SYNC.
 
-use super::{host_name, restrict, set_primary, waiting};
+use super::roles::take_over_from_primary;
+use super::{host_name, restrict, waiting};
 use crate::base::log;
 use crate::commands::Client;
 use crate::commands::prelude::*;
@@ -67,6 +68,10 @@ fn acknowledge(client: &Client<'_>, acked: &[u8], synced: Option<&[u8]>) {
     if replica.phase == Phase::Loading {
         replica.phase = Phase::Online;
     }
+    if replica.is_online() && !std::mem::replace(&mut replica.is_in_step, true) {
+        let Replica { greeting, acked, .. } = replica;
+        log::notice(format_args!("The replica {greeting} is in sync, at offset {acked}"));
+    }
     drop(state);
     restrict(status, now);
     waiting::serve_satisfied(client.host);
@@ -84,7 +89,7 @@ fn take_over(client: &Client<'_>, db: &mut Db<'_>, id: &[u8]) -> Outcome {
     {
         return Err(Error::Fixed("ERR PSYNC FAILOVER replid must match my replid."));
     }
-    set_primary(client.host, db, None);
+    take_over_from_primary(client.host, db);
     Ok(())
 }
 
@@ -117,10 +122,22 @@ fn sync(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut R
 
     // A replica names the next byte that it wants, counting from 1.
     let offset = asked.and_then(|next| u64::try_from(next).ok()?.checked_sub(1));
-    let offset = offset.filter(|&offset| {
-        let is_kept = (state.backlog.start()..=state.backlog.end()).contains(&offset);
-        state.is_streaming && is_kept && state.history.continues(args[1], offset)
-    });
+    let offset = match offset {
+        None => Err("it has nothing to go on from"),
+        Some(offset) if !state.is_streaming || !state.history.continues(args[1], offset) => {
+            Err("its data is of another history")
+        }
+        Some(offset) if !(state.backlog.start()..=state.backlog.end()).contains(&offset) => {
+            Err("the backlog does not reach its offset; see repl-backlog-size")
+        }
+        Some(offset) => Ok(offset),
+    };
+    let answer = match offset {
+        Ok(offset) => format!("a partial sync, from offset {offset}"),
+        Err(cause) => format!("a full sync, as {cause}"),
+    };
+    log::notice(format_args!("The replica {greeting} asks to sync, and gets {answer}"));
+    let offset = offset.ok();
     if offset.is_some() {
         state.counts.partial_syncs += 1;
         let id = if greeting.takes_new_id { &state.history.id } else { "" };
@@ -129,8 +146,6 @@ fn sync(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut R
         state.counts.full_syncs += 1;
         state.counts.refused_partial_syncs += u64::from(asked.is_some() && args[1] != b"?");
     }
-    let kind = if offset.is_some() { "partial" } else { "full" };
-    log::notice(format_args!("The replica {}:{} gets a {kind} sync", greeting.host, greeting.port));
     state.replicas.push(Replica::new(card.owner, greeting, offset, db.now()));
     drop(state);
     client.session.is_replica = true;

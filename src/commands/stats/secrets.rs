@@ -10,14 +10,13 @@ const REDACTED: &[u8] = b"(redacted)";
 pub fn concealed<'a>(words: &'a [&'a [u8]]) -> impl Iterator<Item = &'a [u8]> {
     let name = words.first().map_or(&[][..], |name| own_name(name));
     let word = move |position| match position {
-        0 => name,
-        _ if is_secret(name, words, position) => REDACTED,
+        1.. if is_secret(name, words, position) => REDACTED,
         _ => words[position],
     };
     (0..words.len()).map(word)
 }
 
-/// What `rename-command` calls a command is a secret too, and must not hide which command it is.
+/// What `rename-command` calls a command must not hide which command it is.
 fn own_name(name: &[u8]) -> &[u8] {
     let renamed = table::find(name).filter(|command| !name.is(command.name));
     renamed.map_or(name, |command| command.name.as_bytes())

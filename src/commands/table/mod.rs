@@ -10,7 +10,7 @@ pub use command::{
     ClientHandler, Combine, Command, DataHandler, HostedHandler, Preparer, Route, Run,
     ServerHandler,
 };
-pub use names::{find, find_original, is_offered, rename};
+pub use names::{Naming, aliases, find, find_original, find_recorded, is_offered, rename};
 pub use numbers::catalogue;
 
 use super::{Error, FAMILIES};

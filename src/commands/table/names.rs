@@ -1,8 +1,9 @@
 //! Lookup by name: the names that clients use, which `rename-command` may change, and the commands'
-//! own, which rules and the server's own records use.
+//! own, which rules and statistics use.
 
 use super::{Command, all};
 use crate::config::Rename;
+use crate::keyspace::aliases::{Aliases, OWN_NAME_MARK};
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 use std::sync::{LazyLock, OnceLock};
@@ -21,7 +22,7 @@ static ORIGINAL: LazyLock<Index> = LazyLock::new(|| {
     all().for_each(|(_, command)| index.insert(command.name.into(), command));
     index
 });
-static RENAMED: OnceLock<Index> = OnceLock::new();
+static RENAMED: OnceLock<(Index, Aliases)> = OnceLock::new();
 
 impl Index {
     fn insert(&mut self, name: Vec<u8>, command: &'static Command) {
@@ -41,7 +42,7 @@ impl Index {
 
 /// The top-level command that clients call `name`, in any letter case.
 pub fn find(name: &[u8]) -> Option<&'static Command> {
-    RENAMED.get().unwrap_or_else(|| &ORIGINAL).find(name)
+    RENAMED.get().map_or_else(|| &*ORIGINAL, |(index, _)| index).find(name)
 }
 
 /// As `find`, whatever has been renamed or removed.
@@ -49,9 +50,36 @@ pub fn find_original(name: &[u8]) -> Option<&'static Command> {
     ORIGINAL.find(name)
 }
 
+/// What a recorded name means if it is one command's own name and another's new one.
+#[derive(Clone, Copy)]
+pub enum Naming {
+    /// As in minium's files, where each new name comes with the own one.
+    Own,
+    /// As in a stream and in Redis's files. Redis records a command as it was typed, unless it
+    /// rewrites it into another: that one has its own name, as MULTI, EXEC and SELECT always do.
+    New,
+}
+
+/// The commands that a name in a stream or a file may stand for, the likelier first.
+pub fn find_recorded(name: &[u8], naming: Naming) -> impl Iterator<Item = &'static Command> {
+    let found = match (name.strip_prefix(OWN_NAME_MARK), naming) {
+        (Some(own), _) => [find_original(own), None],
+        _ if aliases().is_none() => [find_original(name), None],
+        (None, Naming::Own) => [find_original(name), find(name)],
+        (None, Naming::New) => [find(name), find_original(name)],
+    };
+    found.into_iter().flatten()
+}
+
+/// `None` unless a command has been renamed or removed.
+#[inline]
+pub fn aliases() -> Option<&'static Aliases> {
+    RENAMED.get().map(|(_, aliases)| aliases).filter(|aliases| !aliases.0.is_empty())
+}
+
 /// Whether clients have some name for a top-level command.
 pub fn is_offered(command: &Command) -> bool {
-    RENAMED.get().is_none_or(|index| index.by_name.values().any(|it| it.name == command.name))
+    RENAMED.get().is_none_or(|(index, _)| index.by_name.values().any(|it| it.name == command.name))
 }
 
 /// Applies the `rename-command` lines, in order. Call it once, before any client is served.
@@ -71,5 +99,12 @@ pub fn rename(renames: &[Rename]) -> Result<(), String> {
             Some(command) => index.insert(to, command),
         }
     }
-    RENAMED.set(index).map_err(|_| "Commands have already been renamed".into())
+    let new_name = |own: &str| {
+        let found = index.by_name.iter().find(|(_, command)| command.name == own);
+        found.map(|(name, _)| name.clone())
+    };
+    let is_kept = |own: &str| index.find(own.as_bytes()).is_some_and(|it| it.name == own);
+    let changed = all().map(|(_, command)| command.name).filter(|own| !is_kept(own));
+    let aliases = Aliases(changed.map(|own| (own, new_name(own))).collect());
+    RENAMED.set((index, aliases)).map_err(|_| "Commands have already been renamed".into())
 }

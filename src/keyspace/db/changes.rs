@@ -225,6 +225,9 @@ pub(super) fn note_absent(db: usize, key: Key<'_>, effects: &mut Effects) {
 impl Shard {
     /// Tells all but blocked clients of an event.
     pub fn announce(&mut self, db: usize, key: Key<'_>, event: Event, effects: &mut Effects) {
+        if self.is_following {
+            self.note_own_deadlines(db, key, event, effects);
+        }
         if event.changes_value() {
             self.watches.break_key(db, key.bytes);
             let readers = self.readers.take(key);

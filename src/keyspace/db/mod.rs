@@ -1,6 +1,7 @@
 //! What a command sees: one database at one instant, over whichever shards are held for it.
 
 mod changes;
+mod own_expiry;
 mod storage;
 
 use super::reclaim::Cause;
@@ -101,8 +102,9 @@ impl<'a> Db<'a> {
         self.effects.interest = interest;
         self.effects.journal.on =
             self.shards.first().map(|shard| shard.journaled).unwrap_or_default();
-        self.effects.is_observed =
-            interest != Interest::default() || self.shards.iter().any(|shard| shard.is_observed());
+        self.effects.is_observed = interest != Interest::default()
+            || !self.config.replica_read_only && self.is_following()
+            || self.shards.iter().any(|shard| shard.is_observed());
     }
 
     /// In a cluster, who serves each slot as of this command.
@@ -129,6 +131,12 @@ impl<'a> Db<'a> {
     pub fn sweep(&mut self) {
         self.shards.iter_mut().for_each(|shard| shard.advance_capture(self.now));
         self.shards.iter_mut().for_each(|shard| shard.sweep(self.now, self.effects));
+        for position in 0..self.shards.len() {
+            let shard = &self.shards[position];
+            if shard.is_following && !shard.keeps_expired && shard.next_own_sweep <= self.now {
+                self.sweep_own(position);
+            }
+        }
     }
 
     #[inline(always)]

@@ -67,6 +67,8 @@ impl Db<'_> {
 
     pub fn set_following(&mut self, is_following: bool) {
         self.shards.iter_mut().for_each(|shard| shard.is_following = is_following);
+        let tables = self.shards.iter_mut().flat_map(|shard| &mut shard.tables);
+        tables.for_each(|table| table.own_deadlines = None);
     }
 
     /// Sets the time back to before every deadline. Replayed commands must find the keys that they

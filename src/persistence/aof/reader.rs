@@ -1,6 +1,7 @@
 //! Reads the commands of an append-only file, and hands over a transaction only once it is whole.
 
 use crate::base::integer;
+use crate::keyspace::aliases::OWN_NAME_MARK;
 use std::io::{self, Read};
 use std::ops::Range;
 
@@ -36,7 +37,7 @@ pub fn read_commands(
         let wanted = buffer.len().max(CHUNK_BYTES);
         let read = (&mut source).take(wanted as u64).read_to_end(&mut buffer);
         let is_last = read.map_err(|error: io::Error| (offset, error.to_string()))? < wanted;
-        let used = run_whole(&buffer, offset, &mut run)?;
+        let used = run_whole(&buffer, offset, [b"multi", b"exec"], &mut run)?;
         buffer.drain(..used);
         offset += used as u64;
         if is_last {
@@ -45,10 +46,12 @@ pub fn read_commands(
     }
 }
 
-/// As `read_commands`, for bytes at hand. Returns how many of them it has dealt with.
+/// As `read_commands`, for bytes at hand. Returns how many of them it has dealt with. `multi`
+/// and `exec` are further names for those two.
 pub fn run_whole(
     bytes: &[u8],
     offset: u64,
+    [multi, exec]: [&[u8]; 2],
     run: &mut impl FnMut(&[&[u8]], u64) -> Result<(), String>,
 ) -> Result<usize, Damage> {
     let (mut rest, mut used, mut is_in_transaction) = (bytes, 0, false);
@@ -60,8 +63,12 @@ pub fn run_whole(
             Err(Stop::Short) => return Ok(used),
             Err(Stop::Malformed) => return Err((at, "a command is malformed".into())),
         }
-        let is = |name: &[u8]| matches!(words[first..], [word] if word.eq_ignore_ascii_case(name));
-        match (is(b"multi"), is(b"exec")) {
+        let is = |names: [&[u8]; 2]| {
+            let [word] = words[first..] else { return false };
+            let word = word.strip_prefix(OWN_NAME_MARK).unwrap_or(word);
+            names.iter().any(|name| word.eq_ignore_ascii_case(name))
+        };
+        match (is([b"multi", multi]), is([b"exec", exec])) {
             (true, _) if is_in_transaction => return Err((at, "a MULTI is inside another".into())),
             (_, true) if !is_in_transaction => return Err((at, "an EXEC has no MULTI".into())),
             (true, _) | (_, true) => is_in_transaction = !is_in_transaction,
@@ -78,11 +85,17 @@ pub fn run_whole(
     }
 }
 
-/// A line that starts with `#` is a remark, and has no words.
+/// A line that starts with `#` is a remark, and has no words. One that gives the next command's own
+/// name becomes that command's first word.
 fn read_command<'a>(rest: &mut &'a [u8], words: &mut Vec<&'a [u8]>) -> Result<(), Stop> {
+    let (first, mut own_name) = (words.len(), None);
     if rest.starts_with(b"#") {
-        *rest = &rest[memchr::memchr(b'\n', rest).ok_or(Stop::Short)? + 1..];
-        return Ok(());
+        let end = memchr::memchr(b'\n', rest).ok_or(Stop::Short)?;
+        own_name = Some(rest[..end].trim_ascii_end()).filter(|it| it.starts_with(OWN_NAME_MARK));
+        *rest = &rest[end + 1..];
+        if own_name.is_none() {
+            return Ok(());
+        }
     }
     let count @ 1.. = read_count(rest, b'*')? else { return Err(Stop::Malformed) };
     for _ in 0..count {
@@ -90,6 +103,7 @@ fn read_command<'a>(rest: &mut &'a [u8], words: &mut Vec<&'a [u8]>) -> Result<()
         let line = rest.split_off(..len + 2).ok_or(Stop::Short)?;
         words.push(line.strip_suffix(b"\r\n").ok_or(Stop::Malformed)?);
     }
+    words[first] = own_name.unwrap_or(words[first]);
     Ok(())
 }
 

@@ -110,6 +110,14 @@ pub fn load(sources: &[impl AsRef<[u8]>], policy: Policy) -> Result<Vec<String>,
     Ok(names)
 }
 
+const LOAD_TIMEOUT: &str = "ERR FUNCTION LOAD timeout";
+
+/// Whether a load failed for want of time or memory, so that another try may succeed.
+pub fn may_pass(failure: &Failure) -> bool {
+    let says = |text: &&str| memchr::memmem::find(&failure.text, text.as_bytes()).is_some();
+    [LOAD_TIMEOUT, "not enough memory"].iter().any(says)
+}
+
 /// Says whether there was such a library.
 pub fn delete(name: &[u8]) -> bool {
     let mut engine = ENGINE.lock().unwrap();
@@ -310,6 +318,6 @@ impl Dispatcher for Loading {
     fn propagate_to(&mut self, _: Targets) {}
 
     fn poll(&mut self) -> Result<(), &'static str> {
-        if self.0.elapsed() < MAX_LOAD_TIME { Ok(()) } else { Err("ERR FUNCTION LOAD timeout") }
+        if self.0.elapsed() < MAX_LOAD_TIME { Ok(()) } else { Err(LOAD_TIMEOUT) }
     }
 }

@@ -78,6 +78,17 @@ pub fn start(shared: &Arc<Shared>, listeners: Vec<Socket>) -> io::Result<()> {
     std::thread::Builder::new().name("bus".into()).spawn(run).map(drop)
 }
 
+/// Saves a change that the bus has not got to. Call it when the cores have stopped.
+pub fn finish(shared: &Shared) -> Result<(), String> {
+    let Some(membership) = &shared.status.cluster else { return Ok(()) };
+    let has_changed = membership.lock(shared).must_save;
+    membership.save().or_else(|error| if has_changed { Err(unsaved(&error)) } else { Ok(()) })
+}
+
+fn unsaved(error: &io::Error) -> String {
+    format!("Stopping, as the cluster's file cannot be saved: {error}")
+}
+
 struct Bus<'a> {
     shared: &'a Shared,
     membership: &'a Membership,
@@ -233,8 +244,7 @@ impl Bus<'_> {
         drop(cluster);
         if must_save && let Err(error) = self.membership.save() {
             // A node that forgot its vote could give it twice.
-            log::warning(format_args!("Stopping, as the cluster's file cannot be saved: {error}"));
-            return self.shared.shut_down();
+            return self.shared.fail(unsaved(&error));
         }
         if has_news {
             self.shared.run_everywhere(Box::new(cluster::install));

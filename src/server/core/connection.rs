@@ -206,7 +206,7 @@ impl Core<'_> {
         connection.session.card.memory.retire();
         connection.session.set_monitor(self.shared, false);
         if connection.session.is_replica {
-            self.forget_replica(token, connection.session.card.owner.id);
+            self.forget_replica(token, &connection);
         }
         if connection.session.is_postponed {
             self.forget_postponed(token);

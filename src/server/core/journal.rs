@@ -1,6 +1,7 @@
 //! From a finished batch to the journal.
 
 use super::Core;
+use crate::commands::table;
 use crate::keyspace::journal::Targets;
 use crate::server::batch::Batch;
 use crate::server::outlet::Writes;
@@ -20,8 +21,8 @@ impl Core<'_> {
                     true => writes.next_page.insert(Default::default()),
                     false => &mut writes.entry,
                 };
-                entry.add(journal, Targets::FILE);
-                writes.for_replicas.add(journal, Targets::REPLICAS);
+                entry.add(journal, Targets::FILE, table::aliases());
+                writes.for_replicas.add(journal, Targets::REPLICAS, table::aliases());
                 writes.at_turn = writes.at_turn.take().or(journal.at_turn.take());
                 writes.must_write |= journal.has_clients_writes && journal.on.has(Targets::FILE);
                 writes.must_sync |=

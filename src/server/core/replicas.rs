@@ -1,7 +1,7 @@
 //! Sends the replicas on this core their snapshots and the stream, as fast as their sockets take them.
 
 use super::Core;
-use super::connection::Gate;
+use super::connection::{Connection, Gate};
 use crate::commands::replication::restrict;
 use crate::commands::session::Replies;
 use crate::net::Token;
@@ -16,6 +16,13 @@ pub struct Fed {
     /// The last turn in which it sent anything.
     heard_in: u64,
     has_more: bool,
+}
+
+fn cause_of_end(connection: &Connection) -> &'static str {
+    match connection.has_ended {
+        true => "it closed the connection",
+        false => "its connection was reset or killed",
+    }
 }
 
 impl Core<'_> {
@@ -34,10 +41,13 @@ impl Core<'_> {
 
     /// For a replica's connection that is closing.
     #[cold]
-    pub(super) fn forget_replica(&mut self, token: Token, id: u64) {
+    pub(super) fn forget_replica(&mut self, token: Token, connection: &Connection) {
+        let id = connection.session.card.owner.id;
         self.replicas.retain(|fed| fed.token != token);
         let mut state = self.shared.status.replication.state();
-        state.replicas.retain(|replica| replica.owner.id != id);
+        for mut replica in state.replicas.extract_if(.., |replica| replica.owner.id == id) {
+            replica.lose(cause_of_end(connection));
+        }
         state.trim();
         drop(state);
         restrict(&self.shared.status, self.time.unix());
@@ -70,7 +80,7 @@ impl Core<'_> {
                 replica.last_heard = now;
             }
             if connection.session.is_closing || connection.has_ended {
-                replica.reset(Phase::Dropped);
+                replica.lose(cause_of_end(connection));
             }
             let room = WINDOW.saturating_sub(self.driver.unsent(fed.token));
             fed.has_more = replica.feed(&state.backlog, (room, now), |bytes| {

@@ -5,7 +5,7 @@
 use crate::base::spikes;
 use crate::commands::stats::ledger::{self, Usage};
 use crate::commands::stats::slowlog;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 
 /// A field of INFO, its metric after `redis_`, and what that means.
@@ -42,7 +42,46 @@ const GAUGES: &[Row] = &[
     ("pubsub_channels", "pubsub_channels", "Channels with a subscriber."),
     ("pubsub_patterns", "pubsub_patterns", "Patterns with a subscriber."),
     ("connected_slaves", "connected_slaves", "Connected replicas."),
+    ("master_repl_offset", "master_repl_offset", "Where the replication stream ends."),
+    ("second_repl_offset", "second_repl_offset", "Where the former history ends, or -1."),
+    ("repl_backlog_active", "repl_backlog_is_active", "1 while there is a backlog."),
+    ("repl_backlog_size", "replication_backlog_bytes", "The size that the backlog may have."),
+    ("repl_backlog_first_byte_offset", "repl_backlog_first_byte_offset", "Where the backlog begins."),
+    ("repl_backlog_histlen", "repl_backlog_history_bytes", "How much the backlog holds."),
+    ("mem_clients_slaves", "mem_clients_slaves", "Memory that slow replicas hold."),
+    ("sync_full", "replica_resyncs_full", "Full syncs given."),
+    ("sync_partial_ok", "replica_partial_resync_accepted", "Partial syncs given."),
+    ("sync_partial_err", "replica_partial_resync_denied", "Partial syncs refused."),
+    ("slave_priority", "slave_priority", "The replica's priority for Sentinel."),
     ("cluster_enabled", "cluster_enabled", "1 in cluster mode."),
+    ("cluster_connections", "cluster_connections", "Open links of the bus."),
+    ("cluster_state", "cluster_state", "1 while the cluster is up."),
+    ("cluster_slots_assigned", "cluster_slots_assigned", "Slots that have an owner."),
+    ("cluster_slots_ok", "cluster_slots_ok", "Slots whose owner answers."),
+    ("cluster_slots_pfail", "cluster_slots_pfail", "Slots whose owner does not answer this node."),
+    ("cluster_slots_fail", "cluster_slots_fail", "Slots whose owner has failed."),
+    ("cluster_known_nodes", "cluster_known_nodes", "Nodes that this one knows of."),
+    ("cluster_size", "cluster_size", "Primaries with slots."),
+    ("cluster_current_epoch", "cluster_current_epoch", "The cluster's epoch."),
+    ("cluster_my_epoch", "cluster_my_epoch", "The epoch of this node's slots."),
+    ("cluster_stats_messages_sent", "cluster_messages_sent_total", "Messages sent on the bus."),
+    ("cluster_stats_messages_received", "cluster_messages_received_total", "Messages received on the bus."),
+];
+
+/// A replica's, labelled with its primary.
+#[rustfmt::skip]
+const LINK_GAUGES: &[Row] = &[
+    ("master_link_status", "master_link_up", "1 while the link to the primary is up."),
+    ("master_last_io_seconds_ago", "master_last_io_seconds_ago", "The primary's silence, or -1."),
+    ("master_sync_in_progress", "master_sync_in_progress", "1 during a full sync."),
+    ("slave_repl_offset", "slave_repl_offset", "How much of the stream is applied."),
+];
+
+/// For each replica, from the keys of INFO's lines such as `slave0:ip=`.
+#[rustfmt::skip]
+const REPLICA_GAUGES: &[Row] = &[
+    ("offset", "connected_slave_offset_bytes", "How much of the stream a replica has confirmed."),
+    ("lag", "connected_slave_lag_seconds", "Time since a replica last spoke."),
 ];
 
 #[rustfmt::skip]
@@ -98,10 +137,11 @@ impl Page {
         self.text += &format!("# HELP {metric} {help}\n# TYPE {metric} {kind}\n");
     }
 
-    /// No label needs escaping: the only text of a client's is an error code, which is tamed.
     fn sample(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) {
+        let escape =
+            |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
         let labels: Vec<_> =
-            labels.iter().map(|(name, text)| format!("{name}=\"{text}\"")).collect();
+            labels.iter().map(|(name, text)| format!("{name}=\"{}\"", escape(text))).collect();
         let (open, close) = if labels.is_empty() { ("", "") } else { ("{", "}") };
         self.text += &format!("{}{suffix}{open}{}{close} {value}\n", self.metric, labels.join(","));
     }
@@ -110,7 +150,10 @@ impl Page {
 pub fn render(info: &str) -> String {
     let lines: Vec<_> = info.lines().filter_map(|line| line.split_once(':')).collect();
     let mut page = Page::default();
-    write_fields(&lines.iter().copied().collect(), &mut page);
+    let fields = lines.iter().copied().collect();
+    write_fields(&fields, &mut page);
+    write_link(&fields, &mut page);
+    write_replicas(&lines, &mut page);
     write_numbered(&lines, &mut page);
     write_commands(&mut page);
     write_incidents(&mut page);
@@ -122,18 +165,57 @@ fn write_fields(fields: &HashMap<&str, &str>, page: &mut Page) {
     page.sample("", &[], 1);
     page.begin("redis_instance_info", "gauge", "Facts about the server, as labels.");
     page.sample("", &IDENTITY.map(|name| (name, *fields.get(name).unwrap_or(&""))), 1);
-    for (kind, rows) in [("gauge", GAUGES), ("counter", COUNTERS)] {
-        for (field, metric, help) in rows {
-            let value = match fields.get(field) {
-                None => continue,
-                Some(&"ok") => "1",
-                Some(&"err") => "0",
-                Some(number) => number,
-            };
-            page.begin(&format!("redis_{metric}"), kind, help);
-            page.sample("", &[], value);
+    write_rows(fields, ("gauge", GAUGES), &[], page);
+    write_rows(fields, ("counter", COUNTERS), &[], page);
+}
+
+fn write_rows(
+    fields: &HashMap<&str, &str>,
+    (kind, rows): (&str, &[Row]),
+    labels: &[(&str, &str)],
+    page: &mut Page,
+) {
+    for (field, metric, help) in rows {
+        let value = match fields.get(field) {
+            None => continue,
+            Some(&("ok" | "up")) => "1",
+            Some(&("err" | "down" | "fail")) => "0",
+            Some(number) => number,
+        };
+        page.begin(&format!("redis_{metric}"), kind, help);
+        page.sample("", labels, value);
+    }
+}
+
+fn write_link(fields: &HashMap<&str, &str>, page: &mut Page) {
+    let Some(read_only) = fields.get("slave_read_only") else { return };
+    let [host, port] = ["master_host", "master_port"].map(|name| (name, fields[name]));
+    write_rows(fields, ("gauge", LINK_GAUGES), &[host, port], page);
+    page.begin("redis_slave_info", "gauge", "Facts about the replica, as labels.");
+    page.sample("", &[host, port, ("read_only", read_only)], 1);
+}
+
+fn write_replicas(lines: &[(&str, &str)], page: &mut Page) {
+    let is_replica =
+        |name: &str| name.strip_prefix("slave").is_some_and(|it| it.parse::<u32>().is_ok());
+    let labels = |pairs| {
+        [("slave_ip", "ip"), ("slave_port", "port"), ("slave_state", "state")]
+            .map(|(label, key)| (label, value_in(pairs, key).unwrap_or_default()))
+    };
+    // Prometheus refuses a page that repeats a series, as a replica that has just reconnected would.
+    let replicas = lines.iter().filter(|(name, _)| is_replica(name));
+    let replicas = BTreeMap::from_iter(replicas.map(|&(_, pairs)| (labels(pairs), pairs)));
+    for (key, metric, help) in REPLICA_GAUGES.iter().filter(|_| !replicas.is_empty()) {
+        page.begin(&format!("redis_{metric}"), "gauge", help);
+        for (labels, pairs) in &replicas {
+            page.sample("", labels, value_in(pairs, key).unwrap_or("0"));
         }
     }
+}
+
+/// `pairs` is like `a=1,b=2`.
+fn value_in<'a>(pairs: &'a str, key: &str) -> Option<&'a str> {
+    pairs.split(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
 }
 
 fn write_numbered(lines: &[(&str, &str)], page: &mut Page) {
@@ -141,8 +223,7 @@ fn write_numbered(lines: &[(&str, &str)], page: &mut Page) {
         page.begin(metric, kind, help);
         for (name, pairs) in lines {
             if let Some(number) = name.strip_prefix(prefix)
-                && let Some(value) =
-                    pairs.split(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
+                && let Some(value) = value_in(pairs, key)
             {
                 page.sample("", &[(prefix, if prefix == "db" { name } else { number })], value);
             }

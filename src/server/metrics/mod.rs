@@ -1,10 +1,11 @@
-//! Prometheus metrics and a health check, over HTTP, on a thread and a port of their own.
+//! Prometheus metrics and health checks, over HTTP, on a thread and a port of their own.
 
 mod exposition;
 mod http;
 
 use super::shared::Shared;
-use crate::commands::{Host, info_text};
+use crate::commands::{Host, cluster, durability, info_text};
+use crate::keyspace::Db;
 use http::Response;
 use socket2::Socket;
 use std::sync::Arc;
@@ -14,6 +15,10 @@ use std::time::Duration;
 /// A server whose shards take longer than this to come together is not healthy.
 const PATIENCE: Duration = Duration::from_secs(1);
 const UNAVAILABLE: &str = "503 Service Unavailable";
+const OK: &str = "ok";
+
+/// Runs with every shard held, so an answer also shows that they all work.
+type Inquiry = fn(&dyn Host, &mut Db<'_>) -> String;
 
 pub fn start(shared: &Arc<Shared>, listeners: Vec<Socket>) -> std::io::Result<()> {
     if listeners.is_empty() {
@@ -32,32 +37,56 @@ struct Inquirer {
 
 impl Inquirer {
     fn respond(&mut self, path: &str) -> Response {
-        let is_scrape = match path {
-            "/metrics" => true,
-            "/health" => false,
-            _ => return Response::plain("404 Not Found", "try /metrics or /health"),
+        let inquiry: Inquiry = match path {
+            "/metrics" => figures,
+            "/health" => |host, _| health(host).into(),
+            "/ready" => |host, _| readiness(host).into(),
+            _ => return Response::plain("404 Not Found", "try /metrics, /health or /ready"),
         };
-        match self.info(if is_scrape { "default" } else { "persistence" }) {
+        match self.ask(inquiry) {
             None => Response::plain(UNAVAILABLE, "busy"),
-            Some(info) if is_scrape => Response::metrics(exposition::render(&info)),
-            Some(info) if info.lines().any(|line| line == "loading:1") => {
-                Response::plain(UNAVAILABLE, "loading")
-            }
-            Some(_) => Response::plain("200 OK", "ok"),
+            Some(info) if path == "/metrics" => Response::metrics(exposition::render(&info)),
+            Some(answer) if answer == OK => Response::plain("200 OK", OK),
+            Some(trouble) => Response::plain(UNAVAILABLE, &trouble),
         }
     }
 
-    fn info(&mut self, section: &'static str) -> Option<String> {
+    fn ask(&mut self, inquiry: Inquiry) -> Option<String> {
         let is_unanswered = |answer: &Receiver<_>| answer.try_recv() == Err(TryRecvError::Empty);
         if self.overdue.as_ref().is_some_and(is_unanswered) {
             return None;
         }
         let (sender, answer) = mpsc::channel();
-        self.shared.run_everywhere(Box::new(move |host, db| {
-            _ = sender.send(info_text(host, db, &[section.as_bytes()]));
-        }));
-        let info = answer.recv_timeout(PATIENCE).ok();
-        self.overdue = info.is_none().then_some(answer);
-        info
+        self.shared.run_everywhere(Box::new(move |host, db| _ = sender.send(inquiry(host, db))));
+        let text = answer.recv_timeout(PATIENCE).ok();
+        self.overdue = text.is_none().then_some(answer);
+        text
+    }
+}
+
+/// INFO, and CLUSTER INFO if there is a cluster.
+fn figures(host: &dyn Host, db: &mut Db<'_>) -> String {
+    let mut text = info_text(host, db, &[b"default"]);
+    text.extend(host.status().cluster.iter().map(|it| cluster::info_text(it, host)));
+    text
+}
+
+fn health(host: &dyn Host) -> &'static str {
+    if host.status().persistence.is_loading() { "loading" } else { OK }
+}
+
+/// Whether clients should be sent here.
+fn readiness(host: &dyn Host) -> &'static str {
+    let (status, config) = (host.status(), host.config());
+    if status.persistence.is_loading() {
+        "loading"
+    } else if durability::check_disk(host, &config).is_err() {
+        "disk failing"
+    } else if config.is_replica() && !status.replication.state().link.is_up() {
+        "link down"
+    } else if status.cluster.as_ref().is_some_and(|it| !it.lock(host).is_up()) {
+        "cluster down"
+    } else {
+        OK
     }
 }

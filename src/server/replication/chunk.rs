@@ -1,7 +1,7 @@
 //! A stretch of the primary's stream that ends between transactions. It is applied as one batch, so
 //! its shards work at the same time, and readers see all of it or none.
 
-use crate::commands::table::Run;
+use crate::commands::table::{self, Naming, Run};
 use crate::commands::{Caller, Card, Command, Word};
 use crate::config::Config;
 use crate::keyspace::{Db, Key, ShardSet};
@@ -64,6 +64,8 @@ impl Chunk {
     ) -> (Option<Self>, Option<String>) {
         let mut refusal = None;
         let mut len = buffer.len();
+        let brackets = ["multi", "exec"]
+            .map(|own| table::aliases().map_or(own.as_bytes(), |it| it.name_for(own)));
         loop {
             let mut chunk = Self {
                 epoch,
@@ -78,7 +80,7 @@ impl Chunk {
                 fault: OnceLock::new(),
             };
             let origin = buffer.as_ptr().addr();
-            match aof::run_whole(&buffer[..len], 0, &mut |words, _| {
+            match aof::run_whole(&buffer[..len], 0, brackets, &mut |words, _| {
                 chunk.add(words, origin, config)
             }) {
                 Ok(0) => return (None, refusal),
@@ -100,7 +102,7 @@ impl Chunk {
     /// `origin` is the address of the bytes that `words` are slices of.
     fn add(&mut self, words: &[&[u8]], origin: usize, config: &Config) -> Result<(), String> {
         self.wants_ack |= words[0].is("replconf");
-        let Some(command) = replay::resolve(words, true)? else { return Ok(()) };
+        let Some(command) = replay::resolve(words, true, Naming::New)? else { return Ok(()) };
         if command.name == "select" {
             let db = words[1].integer_in(0..=config.databases as i64 - 1);
             self.end.db =

@@ -74,8 +74,9 @@ impl Party {
     }
 
     fn send_file(&self, path: &Path) -> io::Result<()> {
-        let mut file = File::open(path)?;
+        let opened = File::open(path);
         fs::remove_file(path)?;
+        let mut file = opened?;
         let (header, now) = (format!("${}\r\n", file.metadata()?.len()), self.shared.now());
         self.for_each(|replica| {
             (replica.phase, replica.last_heard) = (Phase::Sending, now);
@@ -90,6 +91,10 @@ impl Party {
 
     fn finish(&self) {
         self.for_each(|replica| {
+            log::notice(format_args!(
+                "The snapshot for the replica {} is complete",
+                replica.greeting
+            ));
             self.end_mark.iter().for_each(|mark| replica.enqueue(mark.as_bytes().into()));
             replica.phase = match self.end_mark {
                 _ if replica.greeting.wants_snapshot_only => Phase::Finished,
@@ -125,10 +130,10 @@ fn begin(
     db: &mut Db<'_>,
     path: PathBuf,
 ) -> Option<(Arc<Party>, Receiver<io::Result<()>>)> {
-    let is_saving = shared.status.persistence.is_saving();
+    let may_begin = shared.status.persistence.may_begin();
     let mut state = shared.status.replication.state();
     let has_data = if state.config.is_replica() { state.link.is_up() } else { !db.is_following() };
-    if is_saving || !has_data {
+    if !may_begin || !has_data {
         return None;
     }
     if !state.is_streaming {
@@ -164,10 +169,7 @@ pub fn run(shared: &Arc<Shared>) {
         outcome = outcome.and_then(|()| party.send_file(&path));
     }
     match outcome {
-        Ok(()) => {
-            party.finish();
-            log::notice(format_args!("A snapshot is on its way to {} replicas", party.ids.len()));
-        }
+        Ok(()) => party.finish(),
         Err(error) => {
             let (mut state, cause) =
                 (shared.status.replication.state(), format!("its snapshot failed: {error}"));

@@ -2,7 +2,7 @@
 
 use super::chunk::{Chunk, Sent};
 use super::receive;
-use super::wire::{self, Reader, Wire, call, outdated, unexpected};
+use super::wire::{self, RETRY_DELAY, Reader, Wire, call, outdated, unexpected};
 use crate::acl::Login;
 use crate::base::log;
 use crate::commands::client::Role;
@@ -13,25 +13,46 @@ use crate::net::dial::Channel;
 use crate::replication::link::Stage;
 use crate::replication::{History, Position, history};
 use crate::server::shared::Shared;
+use std::fmt;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-const RETRY_DELAY: Duration = Duration::from_secs(1);
 const ACK_INTERVAL: Duration = Duration::from_secs(1);
+const LOADING_POLL: Duration = Duration::from_millis(5);
 const READ_BYTES: usize = 64 << 10;
 
-/// A failure that trying again would only repeat.
-pub fn unusable(cause: impl ToString) -> io::Error {
-    io::Error::new(ErrorKind::Unsupported, cause.to_string())
+/// A failure that trying again would only repeat. No error of the system's is taken for one.
+#[derive(Debug)]
+struct Unusable(String);
+
+impl fmt::Display for Unusable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unusable {}
+
+pub fn unusable(cause: String) -> io::Error {
+    io::Error::other(Unusable(cause))
+}
+
+pub fn is_unusable(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|inner| inner.is::<Unusable>())
 }
 
 /// Returns when the role has changed, or the link has stopped for good.
 pub fn run(shared: &Arc<Shared>, epoch: u64) {
     let replication = &shared.status.replication;
     while let Some(config) = replication.state_in(epoch).map(|state| Arc::clone(&state.config)) {
+        // Start-up may not be quite over, or the link of an earlier role may be loading a file.
+        if shared.status.persistence.is_loading() {
+            std::thread::sleep(LOADING_POLL);
+            continue;
+        }
         let (started, (host, port)) = (Instant::now(), config.primary().expect("it is a replica"));
         let Err(error) =
             Session::open(shared, epoch, &config).and_then(|mut it| it.follow(&config));
@@ -41,7 +62,7 @@ pub fn run(shared: &Arc<Shared>, epoch: u64) {
             state.link.down_since = Some(shared.now());
         }
         state.link.cut();
-        let has_stopped = error.kind() == ErrorKind::Unsupported;
+        let has_stopped = is_unusable(&error);
         state.link.stage =
             if has_stopped { Stage::Stopped(error.to_string()) } else { Stage::Waiting };
         drop(state);

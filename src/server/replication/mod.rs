@@ -10,7 +10,9 @@ mod chunk;
 mod full_sync;
 mod handover;
 mod link;
+pub mod promotion;
 mod receive;
+mod transfer;
 mod wire;
 
 pub use chunk::Chunk;
@@ -34,6 +36,8 @@ struct Controller {
     /// The epoch that a link was last started for.
     linked_in: Option<u64>,
     full_sync: Option<JoinHandle<()>>,
+    /// The last thread could not start. Each tick tries again, and only the first failure is logged.
+    lacks_threads: bool,
     last_ping: UnixMs,
     last_second: UnixMs,
     last_with_replicas: UnixMs,
@@ -46,6 +50,7 @@ pub fn start(shared: &Arc<Shared>) -> io::Result<()> {
         shared: Arc::clone(shared),
         linked_in: None,
         full_sync: None,
+        lacks_threads: false,
         last_ping: now,
         last_second: now,
         last_with_replicas: now,
@@ -127,10 +132,22 @@ impl Controller {
             })
         });
         let thread = Builder::new().name("link".into()).stack_size(scripting::STACK_BYTES);
-        match thread.spawn(move || link::run(&shared, epoch)) {
-            Ok(_) => self.linked_in = Some(epoch),
-            Err(error) => log::warning(format_args!("Could not start the link: {error}")),
+        if self.spawn(thread, move || link::run(&shared, epoch)).is_some() {
+            self.linked_in = Some(epoch);
         }
+    }
+
+    fn spawn(
+        &mut self,
+        thread: Builder,
+        work: impl FnOnce() + Send + 'static,
+    ) -> Option<JoinHandle<()>> {
+        let started = thread.spawn(work);
+        let is_known = std::mem::replace(&mut self.lacks_threads, started.is_err());
+        if !is_known && let Err(error) = &started {
+            log::warning(format_args!("Replication waits until a thread can start: {error}"));
+        }
+        started.ok()
     }
 
     fn start_full_sync(&mut self) {
@@ -139,10 +156,7 @@ impl Controller {
             self.shared.order_for_replicas();
             let (shared, thread) =
                 (Arc::clone(&self.shared), Builder::new().name("full-sync".into()));
-            let started = thread.spawn(move || full_sync::run(&shared));
-            self.full_sync = started
-                .inspect_err(|error| log::warning(format_args!("Could not start a sync: {error}")))
-                .ok();
+            self.full_sync = self.spawn(thread, move || full_sync::run(&shared));
         }
     }
 

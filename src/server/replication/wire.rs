@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 /// How long a read waits before the link sees to its other duties.
 pub const TICK: Duration = Duration::from_millis(100);
+pub const RETRY_DELAY: Duration = Duration::from_secs(1);
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_millis(500);
 const LONGEST_LINE: u64 = 64 << 10;
 
 pub struct Wire<'a> {
@@ -37,6 +39,16 @@ impl<'a> Wire<'a> {
         let mut request = Vec::new();
         write_command(&mut request, words, &[]);
         self.channel.write_all(&request).and_then(|()| self.channel.flush())
+    }
+
+    /// For a replica that is not reading: tells the primary that it is still there, and does not
+    /// count the time as the primary's silence.
+    pub fn keep_alive(&mut self) {
+        if self.last_heard.elapsed() >= KEEP_ALIVE_INTERVAL {
+            self.last_heard = Instant::now();
+            // The next read finds out if the connection has gone.
+            _ = self.channel.write_all(b"\n").and_then(|()| self.channel.flush());
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! minium as the primary and as the replica of another.
 
 mod handover;
+mod reloading;
 mod streaming;
 mod syncing;
 

@@ -177,3 +177,45 @@ fn a_replica_stops_and_says_so_at_what_it_cannot_apply() {
         assert_eq!(client.call("KEYS *").texts(), ["a"]);
     }
 }
+
+#[test]
+fn a_writable_replica_frees_what_its_own_clients_gave_a_deadline_and_nothing_else() {
+    for shards in [1, 4, 16] {
+        let (primary, replica) = pair(2, shards);
+        let (writer, client) = (&mut primary.connect(), &mut replica.connect());
+        run(client, "CONFIG SET replica-read-only no");
+        run(client, "SET taken 1 PX 600000");
+        writer.pipeline(&[
+            "MULTI",
+            "SET theirs 1 PX 1",
+            "SET taken 2 PX 1",
+            "HSET their-hash a 1 b 2",
+            "HPEXPIRE their-hash 1 FIELDS 1 a",
+            "CLIENT PAUSE 600000 WRITE",
+            "EXEC",
+        ]);
+        catch_up(&primary, &replica);
+        let own = (0..1500).map(|at| format!("SET own{at} 1 PX 30"));
+        client.pipeline(&Vec::from_iter(own));
+        client.pipeline(&[
+            "MULTI",
+            "SET kept 1 PX 30",
+            "PERSIST kept",
+            "SET first 1 PX 30",
+            "RENAME first second",
+            "COPY second third DB 1",
+            "SWAPDB 1 2",
+            "HSET part a 1 b 2 c 3",
+            "HPEXPIRE part 30 FIELDS 1 a",
+            "HPEXPIRE part 60 FIELDS 1 b",
+            "HSET whole a 1",
+            "HPEXPIRE whole 30 FIELDS 1 a",
+            "EXEC",
+        ]);
+        eventually("its own have gone", || {
+            let sizes = client.pipeline(&["DBSIZE", "HLEN part"]);
+            sizes == [5, 1].map(Value::Integer) && client.info("expired_keys") == "1502"
+        });
+        client.check("HLEN their-hash", ":2\r\n");
+    }
+}

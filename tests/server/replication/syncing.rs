@@ -42,12 +42,14 @@ fn a_full_sync_that_breaks_off_leaves_the_old_data_whole() {
     run(client, &format!("REPLICAOF 127.0.0.1 {}", relay.port));
     eventually("it breaks off", || replica.log().contains("could not be loaded"));
     // It tries again after a second, so one reply must show both.
-    let replies = client.pipeline(&["MULTI", "KEYS *", "DBSIZE", "EXEC"]);
-    let size = replies[3].items()[1].integer();
-    assert!(
-        replies[3].items()[0].texts() == ["old"]
-            || size == primary.connect().call("DBSIZE").integer()
-    );
+    eventually("it is not loading", || {
+        let reply = client.pipeline(&["MULTI", "KEYS *", "DBSIZE", "EXEC"]).remove(3);
+        !reply.is_error() && {
+            let is_new = reply.items()[1] == primary.connect().call("DBSIZE");
+            assert!(is_new || reply.items()[0].texts() == ["old"]);
+            true
+        }
+    });
     assert_equal(&primary, &replica);
     assert_eq!(syncs(&primary), [2, 0]);
 }
@@ -167,4 +169,21 @@ fn config_rewrite_records_each_change_of_role() {
         server.crash_and_restart();
         assert_eq!(server.connect().call("ROLE").items()[0].text(), role);
     }
+}
+
+#[test]
+fn a_primary_logs_each_sync_and_each_loss_with_its_cause() {
+    let (primary, replica) = pair(2, 1);
+    let expect = |text: &str| {
+        let text = text.replace('@', &format!("127.0.0.1:{}", replica.port()));
+        eventually(&text, || primary.log().contains(&text));
+    };
+    expect("The replica @ asks to sync, and gets a full sync, as it has nothing to go on from");
+    expect("The replica @ is in sync");
+    run(&mut primary.connect(), "CLIENT KILL TYPE replica");
+    expect("Lost the replica @, as its connection was reset or killed");
+    expect("The replica @ asks to sync, and gets a partial sync");
+    catch_up(&primary, &replica);
+    run(&mut replica.connect(), "REPLICAOF NO ONE");
+    expect("Lost the replica @, as it closed the connection");
 }

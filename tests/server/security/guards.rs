@@ -1,5 +1,6 @@
 use super::{OK, assert_error, connect_as};
-use crate::support::{Client, Launch, Server, eventually, reserve_port};
+use crate::support::data::run;
+use crate::support::{Client, Launch, Server, encode, eventually, reserve_port};
 use std::net::{Ipv4Addr, SocketAddr};
 
 #[test]
@@ -72,4 +73,33 @@ fn the_port_and_the_addresses_can_be_changed_while_it_serves() {
     connect(2).unwrap().check("PING", "+PONG\r\n");
     assert!(connect(1).is_err());
     eventually("only this client is left", || admin.info("connected_clients") == "1");
+}
+
+#[test]
+fn a_log_loads_whatever_commands_were_called_when_it_was_written() {
+    let swapped =
+        "rename-command lpush tmp\nrename-command rpush lpush\nrename-command tmp rpush\n";
+    // As version 0.1.0 wrote it, with own names alone.
+    let launch = Launch::minium(4).flags(&["--appendonly", "yes"]);
+    let mut server =
+        launch.config(swapped).file("appendonly.aof", encode(&["rpush", "l", "a", "b"])).start();
+    run(&mut server.connect(), "lpush l c");
+    for (config, request) in
+        [("", "rpush l d"), ("rename-command rpush add", "add l e"), (swapped, "lpush l f")]
+    {
+        std::fs::write(server.dir().join("test.conf"), config).unwrap();
+        server.crash_and_restart();
+        run(&mut server.connect(), request);
+    }
+    assert_eq!(server.connect().call("LRANGE l 0 -1").texts(), ["a", "b", "c", "d", "e", "f"]);
+}
+
+#[test]
+fn the_slow_log_shows_a_renamed_command_as_it_was_sent_but_for_passwords() {
+    let config = "rename-command config knobs\nslowlog-log-slower-than 0\n";
+    let server = Launch::minium(2).config(config).start();
+    let client = &mut server.connect();
+    run(client, "knobs SET masterauth hunter2");
+    let entries = client.call("SLOWLOG GET 1");
+    assert_eq!(entries.items()[0].items()[3].texts(), ["knobs", "SET", "masterauth", "(redacted)"]);
 }

@@ -39,8 +39,8 @@ pub fn section(report: &mut Report<'_>) {
     }
     if persistence.is_loading() {
         let (read, size) = (persistence.loaded_bytes.load(Relaxed), state.load_size);
-        let elapsed = (now - status.started_at).max(0) as u64;
-        report.field("loading_start_time", status.started_at / 1000);
+        let elapsed = (now - state.load_started_at).max(0) as u64;
+        report.field("loading_start_time", state.load_started_at / 1000);
         report.field("loading_total_bytes", size);
         report.field("loading_loaded_bytes", read);
         report.field("loading_loaded_perc", percent(read, size));
