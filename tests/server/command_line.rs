@@ -71,7 +71,7 @@ fn the_title_follows_its_template() {
         (" {{a} {port} {config-file} {server-mode}", format!("{{a}} {port} -")),
     ] {
         let reply = server.connect().call_args(&["CONFIG", "SET", "proc-title-template", template]);
-        assert_eq!((reply.text(), shown(&server)), ("OK".into(), title));
+        assert_eq!((reply.text(), shown(&server)), ("OK", title));
     }
     assert!(server.connect().call("CONFIG SET proc-title-template {title").is_error());
 }
