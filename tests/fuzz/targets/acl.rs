@@ -19,8 +19,10 @@ fn rights(user: &User, probe: &[u8], grammar: Grammar<'_>) -> Vec<bool> {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let grammar =
-        Grammar { catalogue: table::catalogue(), grants_all_channels: input.len() % 2 == 0 };
+    let grammar = Grammar {
+        catalogue: table::catalogue(),
+        grants_all_channels: input.len().is_multiple_of(2),
+    };
     _ = Declarations::parse(input, "input", grammar);
 
     let words: Vec<&[u8]> = input.split(|&byte| byte == b'\n').collect();
