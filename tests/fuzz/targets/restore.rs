@@ -11,12 +11,14 @@ use std::sync::LazyLock;
 const MOST_BYTES_PER_BYTE: usize = 88 * 64;
 
 static CONFIGS: LazyLock<[Config; 2]> = LazyLock::new(|| {
-    let mut unpacked = Config::default();
-    unpacked.hash_max_listpack_entries = 1;
-    unpacked.set_max_listpack_entries = 1;
-    unpacked.set_max_intset_entries = 1;
-    unpacked.zset_max_listpack_entries = 1;
-    unpacked.list_max_listpack_size = 1;
+    let unpacked = Config {
+        hash_max_listpack_entries: 1,
+        set_max_listpack_entries: 1,
+        set_max_intset_entries: 1,
+        zset_max_listpack_entries: 1,
+        list_max_listpack_size: 1,
+        ..Config::default()
+    };
     [Config::default(), unpacked]
 });
 
