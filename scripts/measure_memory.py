@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure how minium and its peers live inside a memory limit, and rewrite that part of PERF.md.
 
-It takes about five minutes, and needs two idle cores, taskset and 2 GB of memory.
+It takes about eight minutes, and needs two idle cores, taskset and 2 GB of memory.
 """
 
 from __future__ import annotations
@@ -52,6 +52,9 @@ PHASES = [
 ]
 KEPT_ONE_IN, RUNS_PER_PHASE = 32, 4
 
+CACHE_SIZES = "100-900"
+BURST = ["-c", "200", "-P", "16", "-d", "4000", "-r", "200", "-n", "60000"]
+
 ZIPF_LIMIT, ZIPF_KEYS, ZIPF_REQUESTS = 32 * MB, 1_000_000, 1_500_000
 ZIPF_SIZES = ("100", "64-1024")
 
@@ -88,10 +91,30 @@ def status_bytes(server: Server, field: str) -> int:
     return int(found[1]) << 10
 
 
+def ask(server: Server, command: str) -> str:
+    """The reply to a command that gives a number, a status or one string."""
+    with socket.create_connection(("127.0.0.1", server.port)) as link, link.makefile("rb") as wire:
+        link.sendall(f"{command}\r\n".encode())
+        line = wire.readline().decode().strip()
+        if line.startswith("-"):
+            raise MeasureError(f"{server.name} answered {command} with {line}")
+        return wire.read(int(line[1:])).decode() if line.startswith("$") else line[1:]
+
+
 def key_count(server: Server) -> int:
-    with socket.create_connection(("127.0.0.1", server.port)) as link, link.makefile() as replies:
-        link.sendall(b"DBSIZE\r\n")
-        return int(replies.readline()[1:])
+    return int(ask(server, "DBSIZE"))
+
+
+def info(server: Server, field: str) -> str:
+    return ask(server, "INFO").partition(f"\n{field}:")[2].partition("\r")[0]
+
+
+def wait_for(server: Server, **fields: str) -> None:
+    deadline = time.monotonic() + 120
+    while any(info(server, field) != value for field, value in fields.items()):
+        if time.monotonic() > deadline:
+            raise MeasureError(f"{server.name} never showed {fields}")
+        time.sleep(0.1)
 
 
 def shifting_sizes(lab: Lab, name: str) -> list[str]:
@@ -129,6 +152,57 @@ def resident_section(lab: Lab) -> list[str]:
             "pins its page. Each figure is resident memory, less the empty server's, over the limit."
         ),
         table(["", "At the end", "Worst end of a phase", "Peak"], lab.rows(shifting_sizes)),
+    ]
+
+
+def disturbed_cache(lab: Lab, name: str, shards: int | None) -> list[str]:
+    limit: list[str | int] = ["--maxmemory", RESIDENT_LIMIT, "--maxmemory-policy", "allkeys-lru"]
+    flags = [*limit, "--repl-diskless-sync-delay", 0, *(["--shards", shards] if shards else [])]
+    errors = [] if shards else ["--allow-errors"]
+    with lab.start(name, *flags) as one:
+        empty = int(info(one, "used_memory"))
+        fill = ["-c", "8", "-P", "16", "-d", CACHE_SIZES, "-r", "1000000000", "-n", "1200000"]
+        lab.load(one, *fill, *errors, "SET", "key:__rand_int__", "__value__")
+        counts = [key_count(one)]
+        for command in (["SET", "hot:__rand_int__", "__value__"], ["GET", "hot:__rand_int__"]):
+            lab.load(one, *BURST, *errors, *command)
+        counts.append(key_count(one))
+        ask(one, "BGSAVE")
+        wait_for(one, rdb_bgsave_in_progress="0")
+        counts.append(key_count(one))
+        ask(one, "CONFIG SET appendonly yes")
+        wait_for(one, aof_rewrite_in_progress="0", aof_rewrite_scheduled="0")
+        counts.append(key_count(one))
+        with lab.start(name, "--replicaof", "127.0.0.1", one.port) as replica:
+            wait_for(replica, master_link_status="up")
+            counts.append(key_count(one))
+        peak = status_bytes(one, "VmHWM")
+        ask(one, "FLUSHALL")
+        time.sleep(10)
+        left = int(info(one, "used_memory")) - empty
+    return [
+        f"{name}, {shards}" if shards else name,
+        f"{counts[0]:,}",
+        *(f"{count / counts[0]:.1%}" for count in counts[1:]),
+        f"{peak / RESIDENT_LIMIT:.2f}" if shards else "",
+        f"{left / MB:.1f}",
+    ]
+
+
+def working_section(lab: Lab) -> list[str]:
+    rows = [disturbed_cache(lab, "minium", shards) for shards in (1, 4, 16, 64)]
+    rows += [disturbed_cache(lab, name, None) for name in lab.servers if name != "minium"]
+    events = ["After a burst", "BGSAVE", "Rewrite", "Full sync"]
+    return [
+        "### Keys kept by a full cache",
+        prose(
+            f"`maxmemory {RESIDENT_LIMIT // MB}mb` and `allkeys-lru`, filled with values of "
+            f"{CACHE_SIZES} bytes. The burst is 200 connections that pipeline 16 requests for 200 "
+            "values of 4,000 bytes. The peak is of all resident memory, over the limit; the peers' "
+            "would leave out their forks. The last column is the growth of `used_memory`, 10 s after "
+            "FLUSHALL."
+        ),
+        table(["Server, shards", "Keys", *events, "Peak", "MB left"], rows),
     ]
 
 
@@ -231,6 +305,7 @@ def idle_section(lab: Lab) -> list[str]:
 
 SECTIONS = {
     "resident": resident_section,
+    "working": working_section,
     "hits": hit_ratio_section,
     "latency": latency_section,
     "idle": idle_section,

@@ -1,11 +1,10 @@
-use minium::base::{heap, log, stopwatch};
+use minium::base::{log, stopwatch};
 use minium::commands::status::REDIS_VERSION;
 use minium::config::{Config, Invocation, USAGE};
 use minium::server::{self, Title};
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    heap::configure();
     stopwatch::choose_source();
     let outcome = match Invocation::parse(std::env::args_os().skip(1)) {
         Ok(Invocation::Help) => return print(USAGE.trim_end()),

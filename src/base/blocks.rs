@@ -7,7 +7,7 @@
 
 use super::sanitizer;
 use std::alloc::{Layout, handle_alloc_error};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -15,7 +15,9 @@ use std::sync::{Mutex, OnceLock};
 use std::thread::{self, Thread};
 
 const HUGE_PAGE: usize = 2 << 20;
-const REGION: usize = 32 * HUGE_PAGE;
+/// Each region of a pool is as large as those before it together, up to this. What is mapped counts
+/// against `ulimit -d`, used or not.
+const MAX_REGION: usize = 32 * HUGE_PAGE;
 /// What each pool keeps warm, so that a size that hovers does not call the kernel each time.
 const KEPT_WARM: usize = 128 << 10;
 const TRIMMED_AT_ONCE: usize = 1 << 20;
@@ -31,7 +33,7 @@ static TRIMMER: OnceLock<Thread> = OnceLock::new();
 /// Blocks are aligned to the largest power of two, up to 2 MB, that divides their size.
 pub struct Pool {
     block_size: usize,
-    /// How much of its first region stays on small pages. A small pool should not pay for a huge one.
+    /// How much of it stays on small pages. A small pool should not pay for a huge one.
     small_pages: usize,
     stock: Mutex<Stock>,
 }
@@ -42,6 +44,21 @@ struct Stock {
     warm: BTreeSet<usize>,
     cold: BTreeSet<usize>,
     untouched: Range<usize>,
+    /// By start.
+    regions: BTreeMap<usize, Region>,
+    mapped: usize,
+}
+
+#[derive(Clone)]
+struct Region {
+    range: Range<usize>,
+    is_on_small_pages: bool,
+}
+
+impl Stock {
+    fn region_of(&self, block: usize) -> Region {
+        self.regions.range(..=block).next_back().expect("a block of this pool").1.clone()
+    }
 }
 
 /// Hands warm blocks back to the kernel, calling `rest` after each megabyte. One thread calls this,
@@ -83,8 +100,14 @@ impl Pool {
     }
 
     pub const fn starting_on_small_pages(block_size: usize, small_pages: usize) -> Self {
-        assert!(block_size <= TRIMMED_AT_ONCE && small_pages <= REGION);
-        let stock = Stock { warm: BTreeSet::new(), cold: BTreeSet::new(), untouched: 0..0 };
+        assert!(block_size <= TRIMMED_AT_ONCE);
+        let stock = Stock {
+            warm: BTreeSet::new(),
+            cold: BTreeSet::new(),
+            untouched: 0..0,
+            regions: BTreeMap::new(),
+            mapped: 0,
+        };
         Self { block_size, small_pages, stock: Mutex::new(stock) }
     }
 
@@ -92,17 +115,9 @@ impl Pool {
         let stock = &mut *self.stock.lock().unwrap();
         let warm =
             stock.warm.pop_first().inspect(|_| _ = WARM_BYTES.fetch_sub(self.block_size, Relaxed));
-        let address = warm.or_else(|| self.take_cold(stock)).unwrap_or_else(|| {
+        let address = warm.or_else(|| Self::take_cold(stock)).unwrap_or_else(|| {
             if stock.untouched.len() < self.block_size {
-                let is_first = stock.untouched.end == 0;
-                if is_first {
-                    POOLS.lock().unwrap().push(self);
-                }
-                let start = map_region();
-                stock.untouched = start..start + REGION;
-                let small_pages = if is_first { self.small_pages } else { 0 };
-                advise(start..start + small_pages, libc::MADV_NOHUGEPAGE);
-                advise(start + small_pages..start + REGION, libc::MADV_HUGEPAGE);
+                self.add_region(stock);
             }
             stock.untouched.start += self.block_size;
             stock.untouched.start - self.block_size
@@ -111,26 +126,32 @@ impl Pool {
         NonNull::new(ptr::with_exposed_provenance_mut(address)).expect("mapped memory")
     }
 
-    /// A region goes back to huge pages with its last hole, unless little of it has ever been used.
-    fn take_cold(&self, stock: &mut Stock) -> Option<usize> {
-        let block = stock.cold.pop_first()?;
-        let region = region_of(block);
-        let is_small = self.is_early_in(&region, stock.untouched.start);
-        if stock.cold.range(region.clone()).next().is_none() {
-            let from = region.start + if is_small { self.small_pages } else { 0 };
-            advise(from..region.end, libc::MADV_HUGEPAGE);
+    fn add_region(&'static self, stock: &mut Stock) {
+        if stock.mapped == 0 {
+            POOLS.lock().unwrap().push(self);
         }
-        Some(block)
+        let range = map_region(stock.mapped.clamp(HUGE_PAGE, MAX_REGION));
+        let is_on_small_pages = stock.mapped < self.small_pages;
+        let advice = if is_on_small_pages { libc::MADV_NOHUGEPAGE } else { libc::MADV_HUGEPAGE };
+        advise(range.clone(), advice);
+        (stock.mapped, stock.untouched) = (stock.mapped + range.len(), range.clone());
+        stock.regions.insert(range.start, Region { range, is_on_small_pages });
     }
 
-    fn is_early_in(&self, region: &Range<usize>, address: usize) -> bool {
-        (region.start..region.start + self.small_pages).contains(&address)
+    /// A region that was on huge pages goes back to them with its last hole.
+    fn take_cold(stock: &mut Stock) -> Option<usize> {
+        let block = stock.cold.pop_first()?;
+        let Region { range, is_on_small_pages } = stock.region_of(block);
+        if !is_on_small_pages && stock.cold.range(range.clone()).next().is_none() {
+            advise(range, libc::MADV_HUGEPAGE);
+        }
+        Some(block)
     }
 
     fn free_unused_end(&self) {
         let stock = &mut *self.stock.lock().unwrap();
         let start = stock.untouched.start;
-        if !self.is_early_in(&region_of(start), start) {
+        if !stock.region_of(start - 1).is_on_small_pages {
             let count = (start.next_multiple_of(HUGE_PAGE) - start) / self.block_size;
             stock.untouched.start += count * self.block_size;
             stock.warm.extend((start..stock.untouched.start).step_by(self.block_size));
@@ -152,17 +173,15 @@ impl Pool {
 
     /// Returns how many bytes it handed back.
     fn trim(&self) -> usize {
-        let blocks = {
-            let warm = &mut self.stock.lock().unwrap().warm;
-            let spare = warm.len().saturating_sub(KEPT_WARM / self.block_size);
-            Vec::from_iter(
-                (0..spare.min(TRIMMED_AT_ONCE / self.block_size)).filter_map(|_| warm.pop_last()),
-            )
-        };
+        let mut stock = self.stock.lock().unwrap();
+        let spare = stock.warm.len().saturating_sub(KEPT_WARM / self.block_size);
+        let count = spare.min(TRIMMED_AT_ONCE / self.block_size);
+        let blocks = Vec::from_iter((0..count).filter_map(|_| stock.warm.pop_last()));
+        let mut regions = Vec::from_iter(blocks.iter().map(|&block| stock.region_of(block).range));
+        drop(stock);
+        regions.dedup();
         // The kernel would otherwise fill the holes again, to make huge pages of what is left.
-        for same in blocks.chunk_by(|high, low| region_of(*high) == region_of(*low)) {
-            advise(region_of(same[0]), libc::MADV_NOHUGEPAGE);
-        }
+        regions.into_iter().for_each(|region| advise(region, libc::MADV_NOHUGEPAGE));
         let page = rustix::param::page_size();
         for run in blocks.chunk_by(|high, low| low + self.block_size == *high) {
             let start = run[run.len() - 1].next_multiple_of(page);
@@ -176,33 +195,28 @@ impl Pool {
     }
 }
 
-fn region_of(block: usize) -> Range<usize> {
-    let start = block / REGION * REGION;
-    start..start + REGION
-}
-
 /// `advice` is about huge pages.
 fn advise(range: Range<usize>, advice: libc::c_int) {
     // SAFETY: such advice changes no content.
     unsafe { libc::madvise(range.start as *mut _, range.len(), advice) };
 }
 
-/// Maps a region that is aligned to its size.
-fn map_region() -> usize {
+/// Maps `size` bytes that start on a huge page.
+fn map_region(size: usize) -> Range<usize> {
     let access = libc::PROT_READ | libc::PROT_WRITE;
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
     // SAFETY: a new anonymous mapping overlaps nothing.
-    let mapped = unsafe { libc::mmap(ptr::null_mut(), 2 * REGION, access, flags, -1, 0) };
+    let mapped = unsafe { libc::mmap(ptr::null_mut(), size + HUGE_PAGE, access, flags, -1, 0) };
     if mapped == libc::MAP_FAILED {
-        handle_alloc_error(Layout::new::<[u8; REGION]>());
+        handle_alloc_error(Layout::array::<u8>(size).expect("a region's size"));
     }
-    let before = mapped.expose_provenance().next_multiple_of(REGION) - mapped.addr();
+    let before = mapped.expose_provenance().next_multiple_of(HUGE_PAGE) - mapped.addr();
     // SAFETY: both ranges are in the new mapping, and outside the region.
     unsafe {
         libc::munmap(mapped, before);
-        libc::munmap(mapped.byte_add(before + REGION), REGION - before);
+        libc::munmap(mapped.byte_add(before + size), HUGE_PAGE - before);
     }
-    mapped.addr() + before
+    mapped.addr() + before..mapped.addr() + before + size
 }
 
 #[cfg(test)]
@@ -229,6 +243,8 @@ mod tests {
         while POOL.trim() > 0 {}
         let start = first.addr().get();
         assert_eq!(resident_bytes(start..start + HUGE_PAGE), BLOCK + KEPT_WARM);
-        assert!((1..100).all(|index| POOL.take().addr().get() == start + index * BLOCK));
+        assert!(
+            (1..HUGE_PAGE / BLOCK).all(|index| POOL.take().addr().get() == start + index * BLOCK)
+        );
     }
 }

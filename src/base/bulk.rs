@@ -39,7 +39,10 @@ impl Bulk {
             && buffer.capacity() <= len + len / 32
             && buffer[..start].ends_with(length_line(len).as_bytes())
             && buffer.get(start + len..)?.starts_with(b"\r\n");
-        is_fit.then(|| Self { buffer: Arc::clone(buffer), start: start as u32, len: len as u32 })
+        is_fit.then(|| {
+            memory::count_as_data(buffer);
+            Self { buffer: Arc::clone(buffer), start: start as u32, len: len as u32 }
+        })
     }
 
     /// The string as a RESP reply.

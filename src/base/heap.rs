@@ -3,16 +3,36 @@
 use mimalloc::sys;
 use std::ops::Range;
 
-/// Call it first.
-pub fn configure() {
-    const SMALL_START: usize = 16 << 20;
-    const PURGED_KILOBYTES: libc::c_long = 64;
-    // By default only whole huge pages are given back, and one survivor keeps each.
-    mimalloc::option_set(sys::mi_option_arena_purge_min_size, PURGED_KILOBYTES);
-    // Huge pages pay off for a large heap, but make each first, nearly empty, size class resident.
-    let probe = std::hint::black_box(Box::new(0u8));
-    let start = (&raw const *probe).addr().next_multiple_of(2 << 20);
-    use_small_pages(start..start + SMALL_START);
+/// What is mapped counts against `ulimit -d`, and mimalloc's default is 1 GB. Later arenas are larger.
+const FIRST_ARENA: usize = 64 << 20;
+
+/// The first arena is mapped before `main`, so this comes before the other initialisers.
+#[used]
+// SAFETY: the section holds pointers to functions, which may ignore their arguments.
+#[unsafe(link_section = ".init_array.00099")]
+static SET_OPTIONS: extern "C" fn() = {
+    extern "C" fn set_options() {
+        mimalloc::option_set(sys::mi_option_arena_reserve, (FIRST_ARENA >> 10) as libc::c_long);
+        // By default only whole huge pages are given back, and one survivor keeps each.
+        mimalloc::option_set(sys::mi_option_arena_purge_min_size, 64);
+    }
+    set_options
+};
+
+/// Huge pages pay off for a large heap, but would make each thread's first, nearly empty, page of
+/// every size class resident. So the heap starts on small pages. Call it before the threads start.
+pub fn prepare_for(threads: usize) {
+    let small_start = (12 + 4 * threads) << 20;
+    if small_start <= FIRST_ARENA / 2 {
+        let probe = std::hint::black_box(Box::new(0u8));
+        let start = (&raw const *probe).addr().next_multiple_of(2 << 20);
+        return use_small_pages(start..start + small_start);
+    }
+    if small_start > FIRST_ARENA {
+        // SAFETY: it takes no pointers. If it fails, arenas are mapped as they are needed.
+        unsafe { sys::mi_reserve_os_memory(small_start - FIRST_ARENA, true, false) };
+    }
+    keep_holes();
 }
 
 fn use_small_pages(range: Range<usize>) {

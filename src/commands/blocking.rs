@@ -5,6 +5,7 @@ use super::stats::meter;
 use super::status::Status;
 use super::table::{self, Run};
 use super::{Args, Caller, Command, Error, Host, journal};
+use crate::base::memory::Account;
 use crate::keyspace::wait_graph::Declaration;
 use crate::keyspace::waiters::{self, Manner, Owner, Wait, Waiter};
 use crate::keyspace::{Db, Key, OwnedKey, Record, ShardSet};
@@ -22,6 +23,7 @@ pub fn enqueue(
     owner: Owner,
     declaration: Option<Arc<Declaration>>,
 ) -> Arc<Waiter> {
+    let _account = Account::Clients.enter();
     let mut shards = ShardSet::default();
     command.for_each_key(words, |position| {
         shards.insert(Key::new(words[position]).shard(db.config().shards))

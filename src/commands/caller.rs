@@ -4,11 +4,13 @@
 use super::acl::permission::{self, Source};
 use super::admission::Restrictions;
 use super::cluster::redirection::Leave;
+use super::output_limits::{self, ReplyCharges};
 use super::stats::meter;
 use super::status::Status;
-use super::table::{Command, Run, flags::COMMAND_FLAGS};
+use super::table::{Command, Run};
 use super::{Args, Card, Client, Error, Host, Outcome, Session, journal};
 use crate::acl::User;
+use crate::config::Config;
 use crate::keyspace::{Db, Key};
 use crate::pubsub::Pushes;
 use crate::resp::Reply;
@@ -56,6 +58,7 @@ pub struct Caller<'a> {
     /// While it does, the error of each command that a script has called in vain.
     pub failed_calls: Vec<FailedCall>,
     busy: Option<Busy>,
+    charges: ReplyCharges,
 }
 
 impl<'a> Caller<'a> {
@@ -74,6 +77,7 @@ impl<'a> Caller<'a> {
             is_replaying: false,
             failed_calls: Vec::new(),
             busy: None,
+            charges: ReplyCharges::default(),
         }
     }
 
@@ -290,6 +294,16 @@ impl<'a> Caller<'a> {
         if self.is_tracked {
             self.add_reader(db, command, words, self.card().owner.id);
         }
+        if self.pushes.uncounted_bytes > output_limits::PUSH_STEP {
+            output_limits::check_pushes(self.host, db.config(), self.pushes);
+        }
+    }
+
+    /// Charges `client` for the reply that begins at `start`, or drops that if it has been closed.
+    pub fn charge_reply(&mut self, config: &Config, client: u64, reply: &mut Reply, start: usize) {
+        if !self.is_replaying {
+            self.charges.charge((self.host, config), client, reply, start);
+        }
     }
 
     pub fn announce(&mut self, db: &mut Db<'_>) {
@@ -301,9 +315,8 @@ impl<'a> Caller<'a> {
     }
 
     pub fn add_reader(&mut self, db: &mut Db<'_>, command: &Command, words: &[&[u8]], client: u64) {
-        let is_read = command.flags & const { COMMAND_FLAGS.parse("readonly") } != 0;
         // A script's reads are noted one by one.
-        if is_read && matches!(command.run, Run::Data(_)) {
+        if command.is_read_only() {
             command
                 .for_each_key(words, |position| db.add_reader(Key::new(words[position]), client));
             limit_readers(db, db.config().tracking_table_max_keys);

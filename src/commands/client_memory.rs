@@ -2,6 +2,7 @@
 
 use super::status::Status;
 use super::{Card, Host};
+use crate::base::log;
 use crate::config::Config;
 use crate::keyspace::waiters::Owner;
 use std::sync::Mutex;
@@ -23,13 +24,15 @@ pub struct Held {
     pub is_paused: bool,
     /// Replies that the socket has not taken.
     pub output: usize,
+    /// Long replies of a batch that is still running.
+    pub unfinished: usize,
     /// The connection itself, and its transaction, watched keys, subscriptions and prefixes.
     pub state: usize,
 }
 
 impl Held {
     pub fn total(self) -> usize {
-        self.query + self.output + self.state
+        self.query + self.output + self.unfinished + self.state
     }
 }
 
@@ -52,9 +55,22 @@ impl ClientMemory {
         self.held.lock().unwrap().unwrap_or_default()
     }
 
-    /// Says whether that is more than before.
+    /// Sets all but what is unfinished, and says whether that is more than before.
     pub fn set(&self, new: Held) -> bool {
+        self.update(|old| Held { unfinished: old.unfinished, ..new })
+    }
+
+    pub fn add_unfinished(&self, bytes: usize) {
+        self.update(|old| Held { unfinished: old.unfinished + bytes, ..old });
+    }
+
+    pub fn clear_unfinished(&self) {
+        self.update(|old| Held { unfinished: 0, ..old });
+    }
+
+    fn update(&self, change: impl FnOnce(Held) -> Held) -> bool {
         let Some(old) = &mut *self.held.lock().unwrap() else { return false };
+        let new = change(*old);
         let before = std::mem::replace(old, new).total();
         if before != new.total() {
             TOTAL.fetch_add(new.total().wrapping_sub(before), Relaxed);
@@ -62,9 +78,14 @@ impl ClientMemory {
         new.total() > before
     }
 
-    /// Takes the connection out of the total, for good.
-    pub fn retire(&self) {
-        TOTAL.fetch_sub(self.held.lock().unwrap().take().map_or(0, Held::total), Relaxed);
+    /// Takes the connection out of the total, for good. Says whether it was still in it.
+    pub fn retire(&self) -> bool {
+        let held = self.held.lock().unwrap().take();
+        held.inspect(|held| _ = TOTAL.fetch_sub(held.total(), Relaxed)).is_some()
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.held.lock().unwrap().is_none()
     }
 }
 
@@ -72,7 +93,7 @@ pub fn total() -> usize {
     TOTAL.load(Relaxed)
 }
 
-fn limit(config: &Config) -> Option<usize> {
+pub fn limit(config: &Config) -> Option<usize> {
     let allowance = config.maxmemory_clients;
     let bytes = if allowance.is_percent {
         config.maxmemory / 100 * allowance.amount
@@ -85,15 +106,15 @@ fn limit(config: &Config) -> Option<usize> {
 /// Closes the largest connections until the rest are inside `maxmemory-clients`.
 pub fn enforce_limit(host: &dyn Host, config: &Config) {
     if let Some(limit) = limit(config).filter(|&limit| total() > limit) {
-        for owner in choose_victims(host.status(), limit) {
-            crate::base::log::warning(format_args!(
-                "Closed client {}, the largest, to keep within maxmemory-clients",
-                owner.id
-            ));
-            EVICTED_CLIENTS.fetch_add(1, Relaxed);
-            host.disconnect(owner);
-        }
+        choose_victims(host.status(), limit).into_iter().for_each(|owner| evict(host, owner));
     }
+}
+
+pub fn evict(host: &dyn Host, owner: Owner) {
+    let id = owner.id;
+    log::warning(format_args!("Closed client {id}, the largest, to keep within maxmemory-clients"));
+    EVICTED_CLIENTS.fetch_add(1, Relaxed);
+    host.disconnect(owner);
 }
 
 /// The registry stays locked, so that two cores do not each make the same room.

@@ -14,6 +14,7 @@ pub mod cluster;
 mod error;
 pub mod journal;
 pub mod multi_pop;
+pub mod output_limits;
 pub mod pause;
 pub mod picks;
 pub mod replication;

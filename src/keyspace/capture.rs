@@ -6,11 +6,13 @@
 //!
 //! Invariant: only records ahead of a cursor are flagged, so a finished walk leaves no trace.
 
+use super::flushed::FlushedTable;
 use super::rebuild::Rebuild;
 use super::sink::{Piece, Sink};
 use super::table::rehash;
-use super::{Key, Record, Table, reclaim};
+use super::{Key, Record, Table};
 use crate::base::UnixMs;
+use crate::base::memory::Account;
 use crate::config::Config;
 use crate::encoding::segmented::position;
 use crate::rdb::{self, Output, Slices, file};
@@ -20,7 +22,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// How much memory one slice of the walk reads: one or two tenths of a millisecond's work.
 const SLICE_BYTES: usize = 128 << 10;
-const PIECE_BYTES: usize = 256 << 10;
+/// How much all shards together gather before they send it, and the least for each.
+const GATHERED_BYTES: usize = 512 << 10;
+const MIN_PIECE_BYTES: usize = 16 << 10;
 /// How many records ahead of the one being written are prefetched.
 const LEAD: usize = 16;
 
@@ -28,7 +32,7 @@ pub struct Capture {
     /// The unfinished tables, by the number that each has now.
     live: BTreeMap<usize, Walk>,
     /// Those that were flushed before they were finished.
-    flushed: Vec<(Table, Walk)>,
+    flushed: Vec<(FlushedTable, Walk)>,
     /// The key that was last opened for writing. Whatever record it has by now needs its flag.
     opened: Option<(usize, u64)>,
     opened_name: Vec<u8>,
@@ -57,6 +61,7 @@ struct Writer {
     instant: UnixMs,
     /// Whole keys of `out_db` that have yet to be sent.
     out: Output,
+    piece_bytes: usize,
     out_db: usize,
     out_keys: u64,
     version: u16,
@@ -67,7 +72,17 @@ impl Capture {
         let in_use = (0..tables.len()).filter(|&db| !tables[db].is_empty());
         let live = in_use.map(|db| (db, Walk { db, cursor: 0, large: None })).collect();
         let (out, version) = (Output::new(config.rdbcompression), rdb::VERSION);
-        let writer = Writer { sink, config, instant: now, out, out_db: 0, out_keys: 0, version };
+        let piece_bytes = (GATHERED_BYTES / config.shards).max(MIN_PIECE_BYTES);
+        let writer = Writer {
+            sink,
+            config,
+            instant: now,
+            out,
+            piece_bytes,
+            out_db: 0,
+            out_keys: 0,
+            version,
+        };
         Self { live, flushed: Vec::new(), opened: None, opened_name: Vec::new(), writer, due: 0 }
     }
 
@@ -111,13 +126,14 @@ impl Capture {
     pub(super) fn before_flush(&mut self, tables: &mut [Table], db: usize) {
         self.flag_opened(tables);
         if let Some(walk) = self.live.remove(&db) {
-            self.flushed.push((std::mem::take(&mut tables[db]), walk));
+            self.flushed.push((FlushedTable::new(std::mem::take(&mut tables[db])), walk));
         }
     }
 
     /// Whether the walk must wait a moment for the disk.
     pub(super) fn rests(&mut self, now: UnixMs) -> bool {
-        let is_backed_up = self.writer.sink.is_backed_up();
+        let is_measured = self.flushed.iter().all(|(flushed, _)| flushed.is_measured());
+        let is_backed_up = is_measured && self.writer.sink.is_backed_up();
         self.due = if is_backed_up { now + 1 } else { 0 };
         is_backed_up
     }
@@ -126,9 +142,12 @@ impl Capture {
     pub(super) fn advance(&mut self, tables: &[Table]) -> bool {
         self.flag_opened(tables);
         let writer = &mut self.writer;
-        if let Some((table, walk)) = self.flushed.last_mut() {
-            if writer.sink.is_cancelled() || walk.advance(table, writer) {
-                reclaim::table(self.flushed.pop().expect("it was just there").0);
+        let _account = Account::Snapshot.enter();
+        if let Some((flushed, _)) = self.flushed.iter_mut().find(|(it, _)| !it.is_measured()) {
+            flushed.measure_slice();
+        } else if let Some((flushed, walk)) = self.flushed.last_mut() {
+            if writer.sink.is_cancelled() || walk.advance(&flushed.table, writer) {
+                self.flushed.pop();
             }
         } else if let Some(mut first) = self.live.first_entry() {
             let table = &tables[*first.key()];
@@ -155,6 +174,7 @@ impl Walk {
         if record.is_saved() {
             return;
         }
+        let _account = Account::Snapshot.enter();
         let begun = self.large.take_if(|(key, _)| **key == *record.key()).map(|(_, large)| large);
         if let Some(mut large) = begun.or_else(|| writer.write(self.db, record)) {
             while !writer.write_slice(self.db, record, &mut large) {}
@@ -245,7 +265,7 @@ impl Writer {
 
     #[inline]
     fn select(&mut self, db: usize) {
-        if db != self.out_db || self.out.bytes.len() >= PIECE_BYTES {
+        if db != self.out_db || self.out.bytes.len() >= self.piece_bytes {
             self.send_keys();
             self.out_db = db;
         }
@@ -262,8 +282,14 @@ impl Writer {
     fn send_keys(&mut self) {
         self.sink.keys_written.fetch_add(std::mem::take(&mut self.out_keys), Relaxed);
         if !self.out.bytes.is_empty() {
-            self.sink.send(Piece::Keys { db: self.out_db, bytes: self.out.bytes.clone() });
+            // A buffer that one long string has stretched is not kept.
+            let bytes = if self.out.bytes.len() > 2 * self.piece_bytes {
+                std::mem::take(&mut self.out.bytes)
+            } else {
+                self.out.bytes.clone()
+            };
             self.out.bytes.clear();
+            self.sink.send(Piece::Keys { db: self.out_db, bytes });
         }
     }
 }

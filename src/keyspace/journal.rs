@@ -2,9 +2,11 @@
 
 use super::aliases::Aliases;
 use crate::base::bytes;
+use crate::base::memory::Account;
 
 /// A buffer that one huge command has stretched is cut back to this size.
 const BYTES_KEPT: usize = 1 << 20;
+const MIN_BUFFER: usize = 56;
 
 /// Where a write is recorded.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -70,15 +72,23 @@ impl Journal {
             return;
         }
         if targets != self.latest.0 {
-            if !self.latest.1.is_empty() {
-                self.earlier.push(std::mem::take(&mut self.latest));
-            }
-            self.latest.0 = targets;
+            self.begin_entry(targets);
         }
         let entry = &mut self.latest.1;
         entry.select(db, db);
         write_command(&mut entry.bytes, first, rest);
         entry.commands += 1;
+    }
+
+    #[inline(never)]
+    fn begin_entry(&mut self, targets: Targets) {
+        let _account = Account::Journal.enter();
+        if !self.latest.1.is_empty() {
+            self.earlier.push(std::mem::take(&mut self.latest));
+        }
+        self.latest.0 = targets;
+        // The buffer keeps its account as it grows.
+        self.latest.1.bytes.reserve(MIN_BUFFER);
     }
 
     /// Records that the server has itself removed a key.

@@ -8,6 +8,7 @@ mod effects;
 mod event;
 pub mod eviction;
 mod expiry;
+mod flushed;
 pub mod journal;
 mod key;
 mod own_deadlines;

@@ -2,6 +2,7 @@
 //! stands for that key in every database.
 
 use super::reclaim;
+use crate::base::memory::Account;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -36,6 +37,7 @@ impl Readers {
     }
 
     pub(super) fn add(&mut self, key: super::Key<'_>, client: u64) {
+        let _account = Account::Clients.enter();
         let clients = self.by_key.entry((key.hash, key.bytes.into())).or_default();
         KEYS.fetch_add(clients.is_empty().into(), Relaxed);
         if clients.insert(client) {

@@ -112,6 +112,27 @@ pub(super) fn table(table: Table) {
     }
 }
 
+/// Frees a table that is known to hold about `bytes`.
+pub(super) fn measured_table(table: Table, bytes: usize) {
+    hand_over(table.len(), Some(bytes), Box::new(table));
+}
+
+/// While it lives, a table of unknown size is on its way out.
+pub(super) struct Unmeasured(());
+
+impl Unmeasured {
+    pub(super) fn new() -> Self {
+        PENDING_TABLES.fetch_add(1, SeqCst);
+        Self(())
+    }
+}
+
+impl Drop for Unmeasured {
+    fn drop(&mut self) {
+        PENDING_TABLES.fetch_sub(1, SeqCst);
+    }
+}
+
 #[cold]
 fn hand_over(objects: usize, bytes: Option<usize>, content: Box<dyn Send>) {
     let garbage = Garbage { content, objects, bytes };

@@ -16,12 +16,13 @@
 //! never expire pay nothing for a deadline; the price is that a record moves when it gains or
 //! loses one.
 //!
-//! The table holds a `Record`, which is the address with a 16-bit `mark` above it.
+//! The table holds a `Record`, which is the address with a 16-bit `mark` above it, and the slab's
+//! flag in its lowest bit.
 //!
 //! Invariant: the header alone determines the allocation's size.
 
 use super::slab::{self, Slab};
-use crate::base::{UnixMs, bytes, integer, prefetch};
+use crate::base::{UnixMs, bytes, integer, memory, prefetch};
 use crate::value::{Collection, Kind, Value};
 use std::ptr::NonNull;
 use std::slice;
@@ -41,6 +42,7 @@ const SAVED: u16 = 1 << 15;
 const HEADER: usize = 6;
 const LONG_KEY: u8 = 255;
 const ADDRESS_BITS: u32 = 48;
+const ADDRESS: usize = (1 << ADDRESS_BITS) - 1;
 
 /// A command asked a key for a type that it does not hold.
 #[derive(Debug)]
@@ -112,6 +114,7 @@ impl Record {
         let start = slab.allocate(size_for(key_end, shape));
         assert!(start.addr().get() >> ADDRESS_BITS == 0);
         let mut record = Self(start);
+        let start = record.start();
         // SAFETY: the allocation has the size that this key and shape need.
         unsafe {
             let key_len = if is_long { LONG_KEY } else { key.len() as u8 };
@@ -119,7 +122,7 @@ impl Record {
             if is_long {
                 start.add(HEADER).cast::<usize>().write_unaligned(key.len());
             }
-            bytes::copy_to(key, start.add(key_start).as_ptr());
+            bytes::copy_to(key, start.add(key_start));
             record.fill(key_end, shape, content, deadline);
         }
         record
@@ -196,14 +199,40 @@ impl Record {
         // SAFETY: the value is read once, as `self` is consumed; the header gives the size.
         unsafe {
             let value = self.value_address().map(|value| value.read());
-            slab.free(NonNull::new_unchecked(self.start()), self.size());
+            slab.free(self.allocation(), self.size());
             value
         }
     }
 
     #[inline(always)]
     fn start(&self) -> *mut u8 {
-        self.0.as_ptr().map_addr(|address| address & ((1 << ADDRESS_BITS) - 1))
+        self.0.as_ptr().map_addr(|address| address & ADDRESS & !slab::FROM_HEAP)
+    }
+
+    /// What the slab returned.
+    #[inline(always)]
+    fn allocation(&self) -> NonNull<u8> {
+        // SAFETY: that was not null, and only its mark is taken off.
+        unsafe { NonNull::new_unchecked(self.0.as_ptr().map_addr(|address| address & ADDRESS)) }
+    }
+
+    /// Moves a record that shares a page of the heap to fresh memory, and returns its size if so.
+    ///
+    /// # Safety
+    /// The record was made with `slab`.
+    pub(super) unsafe fn relocate(&mut self, slab: &mut Slab) -> Option<usize> {
+        let (old, size, mark) = (self.allocation(), self.size(), self.mark());
+        (slab::is_from_heap(old) && size <= memory::LARGEST_SMALL).then(|| {
+            let mut moved = Self(slab.allocate(size));
+            moved.set_mark(mark);
+            // SAFETY: both have `size` bytes. The old one's only owner is replaced.
+            unsafe {
+                moved.start().copy_from_nonoverlapping(self.start(), size);
+                slab.free(old, size);
+            }
+            *self = moved;
+            size
+        })
     }
 
     /// Sixteen bits that can be read without touching the record. Expiry owns their meaning.
@@ -214,7 +243,8 @@ impl Record {
 
     #[inline(always)]
     pub(super) fn set_mark(&mut self, mark: u16) {
-        let marked = self.start().map_addr(|address| address | usize::from(mark) << ADDRESS_BITS);
+        let address = self.allocation().as_ptr();
+        let marked = address.map_addr(|address| address | usize::from(mark) << ADDRESS_BITS);
         // SAFETY: the address was not null.
         self.0 = unsafe { NonNull::new_unchecked(marked) };
     }
@@ -382,6 +412,6 @@ impl Record {
 
     /// The memory of the record and of all that it owns.
     pub fn footprint(&self) -> usize {
-        slab::footprint(self.size()) + self.value().map_or(0, Value::heap_bytes)
+        slab::footprint(self.allocation(), self.size()) + self.value().map_or(0, Value::heap_bytes)
     }
 }

@@ -1,13 +1,9 @@
 //! The bounded queue that carries a snapshot's bytes from the shards to whoever writes them.
 
+use crate::base::memory::budget;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex};
-
-/// With this much queued, shards stop walking their tables.
-const BACKED_UP: usize = 8 << 20;
-/// With this much, a command that must save a key first waits for the disk.
-const FULL: usize = 24 << 20;
 
 pub enum Piece {
     /// Whole keys of one database.
@@ -36,6 +32,10 @@ pub struct Sink {
     pub takes_commands: bool,
     /// Keys past their deadline are written too, since a stream of writes may still name them.
     pub keeps_expired: bool,
+    /// With this much queued, shards stop walking their tables.
+    pause_at: usize,
+    /// With this much, a command that must save a key first waits for the disk.
+    full_at: usize,
     pieces: Mutex<VecDeque<Piece>>,
     /// Changed only under the lock.
     queued_bytes: AtomicUsize,
@@ -48,11 +48,13 @@ pub struct Sink {
 
 impl Sink {
     pub fn new(takes_commands: bool, keeps_expired: bool) -> Self {
-        Self { takes_commands, keeps_expired, ..Self::default() }
+        let pause_at = budget::size() / 8;
+        let full_at = (3 * pause_at).max(8 << 20);
+        Self { takes_commands, keeps_expired, pause_at, full_at, ..Self::default() }
     }
 
     pub(super) fn send(&self, piece: Piece) {
-        let is_full = |_: &mut _| self.queued_bytes.load(Relaxed) >= FULL;
+        let is_full = |_: &mut _| self.queued_bytes.load(Relaxed) >= self.full_at;
         let mut pieces = self.has_room.wait_while(self.pieces.lock().unwrap(), is_full).unwrap();
         self.queued_bytes.fetch_add(piece.len(), Relaxed);
         pieces.push_back(piece);
@@ -65,19 +67,20 @@ impl Sink {
         let pieces = self.pieces.lock().unwrap();
         let mut pieces = self.has_piece.wait_while(pieces, |pieces| pieces.is_empty()).unwrap();
         let piece = pieces.pop_front().expect("the queue is not empty");
-        if self.queued_bytes.fetch_sub(piece.len(), Relaxed) >= FULL {
+        if self.queued_bytes.fetch_sub(piece.len(), Relaxed) >= self.full_at {
             self.has_room.notify_all();
         }
         piece
     }
 
     pub(super) fn is_backed_up(&self) -> bool {
-        self.queued_bytes.load(Relaxed) >= BACKED_UP
+        self.queued_bytes.load(Relaxed) >= self.pause_at
     }
 
     /// Whether its reader can take its time, without a core soon having to wait.
     pub fn can_wait(&self) -> bool {
-        !self.is_cancelled() && self.queued_bytes.load(Relaxed) < BACKED_UP.midpoint(FULL)
+        !self.is_cancelled()
+            && self.queued_bytes.load(Relaxed) < self.pause_at.midpoint(self.full_at)
     }
 
     pub(super) fn name_large_value(&self) -> u64 {

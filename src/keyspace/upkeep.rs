@@ -30,9 +30,6 @@ pub static COMPACTING: Spells = Spells::new();
 /// MEMORY PURGE has asked for a pass, which the housekeeper has yet to begin.
 pub static IS_PURGE_WANTED: AtomicBool = AtomicBool::new(false);
 
-/// Rises when every core should let go of the heap pages that other threads have emptied.
-pub static RELEASES: AtomicU64 = AtomicU64::new(0);
-
 /// When each shard's next slice is due.
 static DUE: [AtomicI64; MOST_SHARDS] = [const { AtomicI64::new(UnixMs::MAX) }; _];
 static PERCENT: AtomicUsize = AtomicUsize::new(1);
@@ -185,7 +182,10 @@ impl Table {
             if !config.maxmemory_policy.is_lfu() {
                 record.age(now);
             }
-            let mut copied = 0;
+            // SAFETY: by the table's invariant, the record was made with this slab.
+            let moved = compacts.then(|| unsafe { record.relocate(&mut self.slab) }).flatten();
+            let mut copied = moved.unwrap_or(0);
+            moves += u64::from(moved.is_some());
             progress.place = place.next();
             match record.value_mut().filter(|_| compacts) {
                 None => keys_left += u64::from(compacts),
@@ -197,7 +197,7 @@ impl Table {
                             <= (allocations * memory::LARGEST_SMALL).min(SLICE / 2)
                     {
                         *value = value.clone();
-                        copied = value.heap_bytes() + allocations * VISIT;
+                        copied += value.heap_bytes() + allocations * VISIT;
                         (moves, keys_moved) = (moves + allocations as u64, keys_moved + 1);
                     } else {
                         loop {

@@ -1,6 +1,7 @@
 //! WATCH: which connections want to know that a key has changed.
 
 use super::{Key, OwnedKey, ShardSet};
+use crate::base::memory::Account;
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -68,6 +69,7 @@ impl Watches {
     }
 
     pub(super) fn add(&mut self, db: usize, key: &[u8], watch: &Arc<Watch>) {
+        let _account = Account::Clients.enter();
         let watchers = self.by_db.entry(db).or_default().entry(key.into()).or_default();
         WATCHED_KEYS.fetch_add(watchers.is_empty().into(), Relaxed);
         if !watchers.iter().any(|other| Arc::ptr_eq(other, watch)) {

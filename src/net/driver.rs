@@ -122,6 +122,17 @@ impl Driver {
         self.transport.close(token);
     }
 
+    /// The size of the empty buffers that it keeps.
+    pub fn spare_bytes(&self) -> usize {
+        self.tls.spare_bytes() + self.transport.spare_bytes()
+    }
+
+    /// Frees empty output buffers, and receive buffers that have not been needed since the last call.
+    pub fn release_spares(&mut self) {
+        self.tls.release_spares();
+        self.transport.release_spares();
+    }
+
     /// Starts sending, without waiting for any socket. Returns whether the next `wait` has work
     /// to do, and so must not sleep.
     #[inline]

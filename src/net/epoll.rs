@@ -119,6 +119,14 @@ impl Transport for Epoll {
         self.failed.retain(|&failed| failed != token);
     }
 
+    fn spare_bytes(&self) -> usize {
+        self.sockets.spares.bytes()
+    }
+
+    fn release_spares(&mut self) {
+        self.sockets.release_spares();
+    }
+
     fn flush(&mut self) -> bool {
         while let Some(token) = self.sockets.next_dirty() {
             if self.service(token).is_err() {

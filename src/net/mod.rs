@@ -61,6 +61,8 @@ pub(crate) trait Transport {
     fn lend(&mut self, token: Token, bulk: Bulk);
     fn unsent(&self, token: Token) -> usize;
     fn close(&mut self, token: Token);
+    fn spare_bytes(&self) -> usize;
+    fn release_spares(&mut self);
     fn flush(&mut self) -> bool;
     fn wait(&mut self, timeout: Option<Duration>);
     fn next_event(&mut self) -> Option<Event<'_>>;

@@ -7,6 +7,7 @@ use std::ops::Deref;
 /// Output is queued in pieces of about this size, so that a long backlog is never copied to grow.
 const PIECE: usize = 256 << 10;
 const MOST_SPARE_BYTES: usize = 4 << 20;
+const MAX_PLACES_KEPT: usize = 8;
 
 /// Empty buffers, the most recently used on top, where it is still in the cache.
 #[derive(Default)]
@@ -16,6 +17,10 @@ pub struct Spares {
 }
 
 impl Spares {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     fn take(&mut self) -> Vec<u8> {
         let buffer = self.buffers.pop().unwrap_or_default();
         self.bytes -= buffer.capacity();
@@ -98,7 +103,12 @@ impl Outbox {
     #[inline]
     pub fn front(&mut self) -> &[u8] {
         if self.front.is_empty() {
-            let next = self.middle.pop_front().inspect(|piece| self.middle_bytes -= piece.len());
+            let next = self.middle.pop_front().inspect(|piece| {
+                self.middle_bytes -= piece.len();
+                if self.middle.is_empty() {
+                    self.middle.shrink_to(MAX_PLACES_KEPT);
+                }
+            });
             self.front = next.unwrap_or_else(|| Piece::Own(std::mem::take(&mut self.back)));
         }
         &self.front[self.sent..]

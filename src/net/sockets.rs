@@ -52,6 +52,14 @@ impl<State: Default> Sockets<State> {
         }) as Token
     }
 
+    pub fn release_spares(&mut self) {
+        self.spares = Spares::default();
+        if self.open.len() < self.open.capacity() / 4 {
+            self.open.shrink_to_fit();
+            self.dirty.shrink_to_fit();
+        }
+    }
+
     #[inline]
     pub fn mark_dirty(&mut self, token: Token) -> &mut Socket<State> {
         let socket = &mut self.open[token as usize];

@@ -5,6 +5,7 @@
 //! thread the hook hangs up and never returns, and saves go on with plain writes.
 
 use crate::base::log;
+use crate::base::memory::Account;
 use glommio_ng::io::{DmaFile, OpenOptions};
 use glommio_ng::{LocalExecutor, LocalExecutorBuilder};
 use std::cell::Cell;
@@ -52,6 +53,7 @@ impl DirectIo {
     pub fn start() -> io::Result<Self> {
         let ((requests, inbox), (outbox, answers)) = (channel(), channel());
         std::thread::Builder::new().name("direct-io".into()).spawn(move || {
+            let _account = Account::Snapshot.enter();
             ANSWERS.set(Some(outbox));
             match LocalExecutorBuilder::default().io_memory(0).ring_depth(8).make() {
                 Ok(executor) => serve(&executor, inbox),

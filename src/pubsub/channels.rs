@@ -2,9 +2,9 @@
 
 use super::{Kind, Pushes, Recipients};
 use crate::base::glob;
+use crate::base::memory::Account;
 use crate::keyspace::waiters::Owner;
 use crate::resp::Reply;
-use hashbrown::HashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ pub struct Channels {
     /// For each scope. A push shares its list of subscribers, which is copied only if it changes
     /// while the push is on its way.
     subscribers: [BTreeMap<Name, Arc<Vec<Owner>>>; 3],
-    by_client: HashMap<u64, Subscriber>,
+    by_client: BTreeMap<u64, Subscriber>,
 }
 
 struct Subscriber {
@@ -140,6 +140,7 @@ impl Channels {
         message: &[u8],
         pushes: &mut Pushes,
     ) -> usize {
+        let _account = Account::Clients.enter();
         let mut reached = 0;
         let mut send = |words: &[&[u8]], owners: &Arc<Vec<Owner>>| {
             let mut frame = Reply::default();

@@ -13,6 +13,7 @@ pub use channels::{Channels, Scope};
 pub use push::{Cause, Kind, Push, Pushes, Recipients};
 pub use trackers::{Tracker, Trackers};
 
+use crate::base::memory::Account;
 use crate::config::Config;
 use crate::keyspace::Interest;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -33,6 +34,7 @@ impl Audience {
     }
 
     pub fn edit_channels<T>(&self, edit: impl FnOnce(&mut Channels) -> T) -> T {
+        let _account = Account::Clients.enter();
         let mut channels = self.channels.write().unwrap();
         let result = edit(&mut channels);
         self.has_subscribers.store(channels.clients() > 0, SeqCst);
@@ -44,6 +46,7 @@ impl Audience {
     }
 
     pub fn edit_trackers<T>(&self, edit: impl FnOnce(&mut Trackers) -> T) -> T {
+        let _account = Account::Clients.enter();
         let mut trackers = self.trackers.write().unwrap();
         let result = edit(&mut trackers);
         self.has_trackers.store(trackers.clients() > 0, SeqCst);

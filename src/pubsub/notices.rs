@@ -1,12 +1,13 @@
 //! Turns what a command did to keys into pushes.
 
 use super::{Audience, Pushes, Scope};
+use crate::base::memory::Account;
 use crate::keyspace::{Effects, Notice};
 
 impl Audience {
     /// Empties `effects.notices`.
     pub fn announce(&self, effects: &mut Effects, pushes: &mut Pushes) {
-        let interest = effects.interest;
+        let (interest, _account) = (effects.interest, Account::Clients.enter());
         for notice in effects.notices.drain(..) {
             match notice {
                 Notice::Event(key, event) => {

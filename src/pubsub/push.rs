@@ -1,6 +1,7 @@
 //! Pushes, as commands leave them for their batch to send.
 
 use crate::keyspace::waiters::Owner;
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -77,11 +78,33 @@ pub struct Pushes {
     pub list: Vec<Push>,
     /// Changed keys, each with the id of who changed it. A batch's go to each prefix as one push.
     pub broadcast: Vec<(Box<[u8]>, u64)>,
+    /// The size of the frames that `bytes_by_recipient` has yet to count.
+    pub uncounted_bytes: usize,
+    counted: usize,
+    by_recipient: BTreeMap<u64, usize>,
 }
 
 impl Pushes {
     pub fn add(&mut self, kind: Kind, frame: Vec<u8>, to: Recipients) {
+        self.uncounted_bytes += frame.len() + size_of::<Push>();
         self.list.push(Push { cause: self.cause, kind, frame, to });
+    }
+
+    /// How much each client, by id, is to be sent.
+    pub fn bytes_by_recipient(&mut self) -> &BTreeMap<u64, usize> {
+        for push in &self.list[self.counted..] {
+            for owner in push.to.iter() {
+                *self.by_recipient.entry(owner.id).or_default() += push.frame.len();
+            }
+        }
+        (self.counted, self.uncounted_bytes) = (self.list.len(), 0);
+        &self.by_recipient
+    }
+
+    /// Call it straight after `bytes_by_recipient`.
+    pub fn retain(&mut self, is_kept: impl FnMut(&Push) -> bool) {
+        self.list.retain(is_kept);
+        self.counted = self.list.len();
     }
 
     #[inline]
@@ -92,5 +115,6 @@ impl Pushes {
     pub fn append(&mut self, other: &mut Self) {
         self.list.append(&mut other.list);
         self.broadcast.append(&mut other.broadcast);
+        (other.uncounted_bytes, other.counted, other.by_recipient) = Default::default();
     }
 }

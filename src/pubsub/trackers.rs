@@ -4,7 +4,6 @@ use super::{Kind, Pushes, Recipients};
 use crate::keyspace::readers::ClientIds;
 use crate::keyspace::waiters::Owner;
 use crate::resp::Reply;
-use hashbrown::HashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Included, Unbounded};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -23,10 +22,10 @@ pub struct Tracker {
 
 #[derive(Default)]
 pub struct Trackers {
-    by_client: HashMap<u64, Tracker>,
+    by_client: BTreeMap<u64, Tracker>,
     by_prefix: BTreeMap<Box<[u8]>, ClientIds>,
     /// The open connections that are redirected to, each with those who redirect to it.
-    by_target: HashMap<u64, ClientIds>,
+    by_target: BTreeMap<u64, ClientIds>,
 }
 
 impl Trackers {

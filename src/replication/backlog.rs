@@ -1,8 +1,9 @@
 //! The latest stretch of the stream. All replicas read from this one copy.
 
+use crate::base::memory::{Account, TAG_BYTES};
 use std::collections::VecDeque;
 
-const BLOCK: usize = 32 << 10;
+const BLOCK: usize = (32 << 10) - TAG_BYTES;
 
 /// An offset counts the bytes that the stream has had before it.
 #[derive(Default)]
@@ -39,7 +40,10 @@ impl Backlog {
                     last.extend_from_slice(now);
                     bytes = later;
                 }
-                None => self.blocks.push_back(Vec::with_capacity(BLOCK)),
+                None => {
+                    let _account = Account::Journal.enter();
+                    self.blocks.push_back(Vec::with_capacity(BLOCK));
+                }
             }
         }
     }

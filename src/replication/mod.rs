@@ -15,7 +15,6 @@ pub use replica::{Greeting, Phase, Replica};
 
 use crate::base::{UnixMs, log};
 use crate::config::Config;
-use crate::keyspace::eviction;
 use crate::keyspace::journal::Entry;
 use crate::keyspace::waiters::Waiter;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -215,14 +214,13 @@ impl State {
     pub fn trim(&mut self) {
         let kept = self.backlog.end().saturating_sub(self.config.repl_backlog_size as u64);
         self.backlog.trim(self.replicas.iter().filter_map(|it| it.next).fold(kept, u64::min));
-        // Evicting for a slow replica's sake would only give it more to catch up with.
-        eviction::set_exempt(self.memory_for_replicas());
     }
 
-    /// What slow replicas hold beyond the backlog's own size.
-    pub fn memory_for_replicas(&self) -> usize {
+    /// The backlog's own memory, and what slow replicas hold beyond that.
+    pub fn memory(&self) -> (usize, usize) {
         let queued = self.replicas.iter().map(Replica::queued).max().unwrap_or(0);
-        queued + self.backlog.memory().saturating_sub(self.config.repl_backlog_size)
+        let backlog = self.backlog.memory().min(self.config.repl_backlog_size);
+        (backlog, queued + self.backlog.memory() - backlog)
     }
 
     pub fn replica(&mut self, id: u64) -> Option<&mut Replica> {

@@ -11,6 +11,8 @@ pub struct Reply {
     /// Set only by a reader that knows of `loans`, for commands that never move what they wrote.
     pub may_lend: bool,
     pub loans: Vec<Loan>,
+    /// Some of it has been charged to its connections, and may have been dropped for their limits.
+    pub is_charged: bool,
 }
 
 /// A bulk string that takes the place of one byte of a reply.

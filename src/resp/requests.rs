@@ -7,11 +7,13 @@
 //! nor changed until `clear` has dropped the slices. None leaves this file with that lifetime.
 
 use super::parse::{self, ProtocolError};
+use crate::base::memory::TAG_BYTES;
 use crate::base::words;
 use std::ops::Range;
 use std::sync::Arc;
 
-const BUFFER: usize = 128 << 10;
+const MIN_BUFFER: usize = (2 << 10) - TAG_BYTES;
+const MAX_BUFFER: usize = (128 << 10) - TAG_BYTES;
 const MOST_WORDS_KEPT: usize = 16 << 10;
 
 #[derive(Default)]
@@ -43,10 +45,16 @@ impl Requests {
         self.len
     }
 
+    /// The size of the buffers that `clear` keeps.
+    pub fn capacity(&self) -> usize {
+        self.current.capacity() + self.words.capacity() * size_of::<&[u8]>()
+    }
+
     #[inline]
     fn hold(&mut self, bytes: &[u8]) -> &'static [u8] {
         if bytes.len() > self.current.capacity() - self.current.len() {
-            let next = Vec::with_capacity(bytes.len().max(BUFFER));
+            let usual = (4 * self.current.capacity()).clamp(MIN_BUFFER, MAX_BUFFER);
+            let next = Vec::with_capacity(bytes.len().max(usual));
             self.retired.push(std::mem::replace(&mut self.current, next));
         }
         let start = self.current.len();
@@ -156,7 +164,7 @@ impl Requests {
         self.retired.clear();
         self.adopted.clear();
         self.current.clear();
-        self.current.shrink_to(BUFFER);
+        self.current.shrink_to(MAX_BUFFER);
         self.len = 0;
     }
 }

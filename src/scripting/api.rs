@@ -8,6 +8,7 @@ use super::formats::{before_nul, numbers};
 use super::interface::{Purpose, Targets};
 use super::lua::{Lua, Raised, Returns, Type, native};
 use crate::base::log::{self, Level};
+use crate::base::memory::Account;
 use crate::base::{REDIS_VERSION, float};
 use smallvec::SmallVec;
 
@@ -108,6 +109,11 @@ fn with_words<T>(lua: Lua<'_>, act: impl FnOnce(&[&[u8]]) -> T) -> Result<T, Rai
 #[inline]
 fn dispatch(lua: Lua<'_>) -> Returns {
     let reply = &mut *lua.context().reply.borrow_mut();
+    if reply.bytes.capacity() == 0 {
+        // The buffer keeps its account as commands make it grow.
+        let _account = Account::Scripts.enter();
+        reply.bytes.reserve(1 << 10);
+    }
     with_words(lua, |words| lua.with_dispatcher(|dispatcher| dispatcher.call(words, reply)))?;
     lua.set_top(0);
     let charge = Charge::for_buffer();

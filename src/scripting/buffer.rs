@@ -4,6 +4,7 @@ use super::budget::Charge;
 use super::context::{MAX_BUFFER_KEPT, recycle};
 use super::interface::MAX_STRING;
 use super::lua::{Lua, NO_MEMORY, Raised};
+use crate::base::memory::Account;
 use std::ops::Deref;
 
 impl<'a> Lua<'a> {
@@ -67,6 +68,7 @@ impl Buffer<'_> {
         let new = needed.max(old + old / 2).max(256);
         // Both exist while the bytes move.
         self.lua.hold(&self.charge, old + new)?;
+        let _account = Account::Scripts.enter();
         self.bytes.reserve_exact(new - self.bytes.len());
         if self.charge.bytes() > 0 {
             self.charge.set(new);

@@ -12,6 +12,7 @@ use super::interpreter::{
 use super::key_analysis::{self, Call};
 use super::lua::{Lua, Raised};
 use crate::base::hash::hash;
+use crate::base::memory::Account;
 use crate::resp::Reply;
 use hashbrown::{HashMap, HashTable};
 use slab::Slab;
@@ -133,6 +134,7 @@ fn parse_digest(word: &[u8]) -> Option<Digest> {
 
 /// Compiles a script and caches it. `stays_with_keys` judges each command that it may call.
 pub fn load(source: &[u8], stays_with_keys: fn(&Call<'_>) -> bool) -> Result<Handle, Failure> {
+    let _account = Account::Scripts.enter();
     let (flags, code) = header::of_script(source)?;
     let mut runner = Runner::take();
     let loaded = compile(runner.interpreter.lua(), code).map(|()| {

@@ -28,13 +28,6 @@ pub use budget::set_maxmemory;
 pub use header::{Flags, flags_of_script};
 pub use interface::{Dispatcher, Failure, Inputs, STACK_BYTES, Targets};
 
-/// The bytes that all interpreters, the script cache and the libraries' sources hold. The heaps among
-/// them bypass the global allocator.
-pub fn held_bytes() -> usize {
-    let (scripts, functions) = (cache::usage(), functions::usage());
-    scripts.heap_bytes + scripts.cache_bytes + functions.heap_bytes + functions.catalogue_bytes
-}
-
 /// Gives back what a burst left in the heaps. A background thread calls it twice a second, or more.
 pub fn release_memory() {
     if budget::sweep() {

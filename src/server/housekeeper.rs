@@ -1,13 +1,15 @@
 //! The thread that watches memory: it hands what is free back to the kernel, and decides when the
 //! shards should compact theirs. Its system calls are slow, which is why no core makes them.
 
-use super::shared::Shared;
-use crate::base::{blocks, heap, memory};
+use super::shared::{Message, Shared};
+use crate::base::memory::{self, Account, Usage, budget};
+use crate::base::{blocks, heap};
+use crate::commands::stats::ledger;
 use crate::config::Config;
 use crate::keyspace::eviction::{self, Standing};
 use crate::keyspace::upkeep;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -26,10 +28,21 @@ const LEAST_WASTE: usize = 4 << 20;
 const MOST_KEPT_FOR_REUSE: usize = 128 << 20;
 /// Under `maxmemory`, compaction starts unasked once resident memory is this far over it.
 const OVER_LIMIT_PERCENT: usize = 8;
+const RELEASE_INTERVAL: Duration = Duration::from_secs(1);
+/// A core keeps the receive buffers that it has used since the last release, so one is not enough.
+const RELEASES_AFTER_CHANGE: u32 = 2;
+/// Working memory counts against `maxmemory` once it has been over its budget for this many ticks.
+const TICKS_TO_LAST: usize = 10;
 
 struct Housekeeper {
     shared: Arc<Shared>,
     used: usize,
+    /// All but data, as of the last tick.
+    working: usize,
+    releases_left: u32,
+    released_at: Instant,
+    /// At each of the last ticks, oldest first.
+    excesses: [usize; TICKS_TO_LAST],
     busy_ticks: u32,
     is_in_pass: bool,
     /// Since the cores last let go of their empty pages.
@@ -46,6 +59,10 @@ pub fn start(shared: &Arc<Shared>) -> std::io::Result<()> {
     let mut housekeeper = Housekeeper {
         shared: Arc::clone(shared),
         used: 0,
+        working: 0,
+        releases_left: 0,
+        released_at: Instant::now(),
+        excesses: [0; _],
         busy_ticks: 0,
         is_in_pass: false,
         least_waste: 0,
@@ -55,6 +72,7 @@ pub fn start(shared: &Arc<Shared>) -> std::io::Result<()> {
         aged_at: Instant::now(),
     };
     let work = move || {
+        let _account = Account::Server.enter();
         loop {
             thread::park_timeout(if housekeeper.busy_ticks > 0 { BUSY_TICK } else { IDLE_TICK });
             crate::scripting::release_memory();
@@ -65,14 +83,36 @@ pub fn start(shared: &Arc<Shared>) -> std::io::Result<()> {
 }
 
 impl Housekeeper {
+    /// Has the cores give back their spares, and notes what stays over the budget all the same.
+    fn tend_working_memory(&mut self, usage: &Usage) {
+        let working = usage.total() - usage[Account::Data];
+        if std::mem::replace(&mut self.working, working) != working {
+            self.releases_left = RELEASES_AFTER_CHANGE;
+        }
+        let is_due = self.releases_left > 0 && self.released_at.elapsed() >= RELEASE_INTERVAL;
+        if is_due {
+            (self.releases_left, self.released_at) = (self.releases_left - 1, Instant::now());
+            ledger::settle();
+        }
+        if budget::check() && usage[Account::Spare] > budget::size() / 2 || is_due {
+            self.shared.post_to_all(|| Message::ReleaseSpares);
+        }
+        self.excesses.rotate_left(1);
+        self.excesses[TICKS_TO_LAST - 1] = eviction::excess(usage);
+        eviction::set_lasting_excess(self.excesses.into_iter().min().unwrap_or(0));
+    }
+
     fn tick(&mut self) {
-        let (config, used) = (self.shared.config(), memory::used());
+        let (config, usage) = (self.shared.config(), Usage::measure());
+        self.tend_working_memory(&usage);
+        let used = usage.total();
         let has_moved = std::mem::replace(&mut self.used, used) != used;
-        self.busy_ticks = if has_moved || self.is_in_pass {
-            BUSY_TICKS
-        } else {
-            self.busy_ticks.saturating_sub(1)
-        };
+        self.busy_ticks =
+            if has_moved || self.is_in_pass || self.excesses[0] < eviction::excess(&usage) {
+                BUSY_TICKS
+            } else {
+                self.busy_ticks.saturating_sub(1)
+            };
         if self.busy_ticks == 1 {
             blocks::free_unused_ends();
         }
@@ -100,8 +140,7 @@ impl Housekeeper {
         // Only its own core can free a page that another thread has emptied.
         self.least_waste = self.least_waste.min(cold_waste());
         if has_compacted || cold_waste() > self.least_waste + LEAST_WASTE.max(used / 16) {
-            upkeep::RELEASES.fetch_add(1, SeqCst);
-            self.ring_all(&config);
+            self.shared.post_to_all(|| Message::ReleasePages);
             thread::sleep(TIME_TO_RELEASE);
             heap::purge();
             self.least_waste = cold_waste();
@@ -115,10 +154,6 @@ impl Housekeeper {
             (self.stubborn_waste, self.compacted_at) = (waste, Instant::now());
         }
         self.plan(&config, waste);
-    }
-
-    fn ring_all(&self, config: &Config) {
-        (0..config.shards).for_each(|core| self.shared.mesh.ring(core));
     }
 
     fn plan(&mut self, config: &Config, waste: usize) {
@@ -138,7 +173,7 @@ impl Housekeeper {
         if !self.is_in_pass && (percent.is_some() || must_age) {
             (self.is_in_pass, self.aged_at) = (true, Instant::now());
             upkeep::begin_pass(config.shards);
-            self.ring_all(config);
+            self.shared.ring_all();
         }
     }
 }

@@ -25,7 +25,9 @@ pub use check::check;
 pub use title::Title;
 
 use self::core::Core;
+use crate::base::heap;
 use crate::base::log;
+use crate::base::memory::Account;
 use crate::commands::Host;
 use crate::commands::cluster::Membership;
 use crate::config::Config;
@@ -48,6 +50,8 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Serves until it is told to stop. An error says, in one line, why it could not start.
 pub fn run(mut config: Config, title: Title) -> Result<(), String> {
+    let _account = Account::Server.enter();
+    heap::prepare_for(config.shards);
     title.follow(&config);
     enter_dir(&config)?;
     log::set_level(config.loglevel);
@@ -87,6 +91,7 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
                 notify_supervisor("READY=1");
             });
             let storage = storage.map_err(no_thread)?;
+            let _account = Account::Clients.enter();
             acceptor::run(&shared, &stop_signals);
             notify_supervisor("STOPPING=1");
             shared.entrance.listeners.close();
@@ -186,6 +191,7 @@ fn start_cores(
 type Report = mpsc::Sender<std::io::Result<Option<std::io::Error>>>;
 
 fn run_core(shared: &Shared, port: Port, processor: Option<usize>, report: &Report) {
+    let _account = Account::Clients.enter();
     if let Some(Err(error)) = processor.map(process::pin_to) {
         log::warning(format_args!("Could not pin core {}: {error}", port.core()));
     }

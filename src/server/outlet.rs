@@ -11,6 +11,7 @@
 
 use super::shared::{Delivery, Message};
 use crate::base::UnixMs;
+use crate::base::memory::budget;
 use crate::commands::status::Status;
 use crate::keyspace::journal::Entry;
 use crate::keyspace::waiters::Owner;
@@ -20,10 +21,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 
-/// Publishers wait while pushes of this weight have yet to reach their connections' buffers.
-const MOST_BACKLOG: usize = 16 << 20;
 /// A recipient is as much work as about this many bytes.
 const RECIPIENT_WEIGHT: usize = 32;
+
+/// Publishers wait while pushes of this weight have yet to reach their connections' buffers.
+fn max_backlog() -> usize {
+    budget::size() / 4
+}
 
 /// Messages, each with the core that it is for.
 pub type Mail = Vec<(usize, Message)>;
@@ -168,7 +172,7 @@ impl Outlet {
     }
 
     pub fn is_backed_up(&self) -> bool {
-        self.backlog.load(SeqCst) > MOST_BACKLOG
+        self.backlog.load(SeqCst) > max_backlog()
     }
 
     pub fn note_sent(&self, bundle: &Bundle) {
@@ -177,6 +181,6 @@ impl Outlet {
 
     /// Returns whether publishers may have been waiting for this.
     pub fn note_delivered(&self, bundle: &Bundle) -> bool {
-        self.backlog.fetch_sub(bundle.weight(), SeqCst) > MOST_BACKLOG
+        self.backlog.fetch_sub(bundle.weight(), SeqCst) > max_backlog()
     }
 }

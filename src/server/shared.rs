@@ -7,6 +7,7 @@ use super::entrance::Entrance;
 use super::outlet::{Bundle, Outlet};
 use super::{Title, process};
 use crate::acl::Users;
+use crate::base::memory::{Account, budget};
 use crate::base::{UnixMs, log};
 use crate::commands::cluster::Membership;
 use crate::commands::status::Status;
@@ -37,6 +38,9 @@ pub enum Message {
     Solo(Solo),
     /// The frame that ends its subscription to a sharded channel.
     Unsubscribed(Owner, Vec<u8>),
+    ReleaseSpares,
+    /// Let go of the heap pages that other threads have emptied.
+    ReleasePages,
     NewRules,
     /// The connection waits for every core to let go of this.
     RollCall(Arc<Owner>),
@@ -132,9 +136,14 @@ impl Shared {
             next_sweep: UnixMs::MAX.into(),
         };
         let desks = wakers.iter().map(desk).collect();
-        let shards = (0..config.shards).map(|index| Shard::new(index, config.databases)).collect();
+        let new_shard = |index| {
+            let _account = Account::Data.enter();
+            Shard::new(index, config.databases)
+        };
+        let shards = (0..config.shards).map(new_shard).collect();
         let ports = Port::connect(shards, move |core| wake(wakers[core]));
         let clock = Clock::new();
+        budget::configure(config.maxmemory);
         stats::configure(&config);
         let (config, mesh) = (Arc::new(config), Arc::clone(ports[0].mesh()));
         let status =
@@ -199,6 +208,10 @@ impl Shared {
         self.mesh.ring(core);
     }
 
+    pub fn post_to_all(&self, message: impl Fn() -> Message) {
+        (0..self.desks.len()).for_each(|core| self.post(core, message()));
+    }
+
     /// Called by `holder` when it has run something on `shard`, whose owner may be asleep.
     #[inline]
     pub fn publish_next_sweep(&self, shard: &Shard, holder: usize) {
@@ -247,7 +260,7 @@ impl Host for Shared {
     }
 
     fn spread_new_rules(&self) {
-        (0..self.desks.len()).for_each(|core| self.post(core, Message::NewRules));
+        self.post_to_all(|| Message::NewRules);
     }
 
     fn now(&self) -> UnixMs {
@@ -273,6 +286,7 @@ impl Host for Shared {
         }
         log::set_level(config.loglevel);
         self.title.follow(&config);
+        budget::configure(config.maxmemory);
         crate::keyspace::reclaim::configure(&config);
         crate::scripting::set_maxmemory(config.maxmemory);
         stats::configure(&config);

@@ -9,6 +9,7 @@
 use super::rewrite::Rewriter;
 use super::shared::Shared;
 use super::{bus, replay, replication};
+use crate::base::memory::Account;
 use crate::base::{file, log};
 use crate::commands::admission::Restrictions;
 use crate::commands::status::Counter;
@@ -45,14 +46,14 @@ impl Storage {
         bus_listeners: Option<Vec<Socket>>,
         on_ready: fn(),
     ) -> io::Result<Self> {
-        let spawn = |name: &str, work: Work| {
-            let (shared, thread) = (Arc::clone(shared), Builder::new().name(name.into()));
-            // Replay runs scripts.
-            thread.stack_size(scripting::STACK_BYTES).spawn(move || work(&shared))
+        let named = |name: &str| Builder::new().name(name.into());
+        let spawn = |thread: Builder, work: Work| {
+            let shared = Arc::clone(shared);
+            thread.spawn(move || work(&shared))
         };
         set_loading(&**shared, true);
-        spawn("storage", Box::new(|shared| write_snapshots(shared)))?;
-        spawn("journal", Box::new(|shared| sync_journal(shared)))?;
+        spawn(named("storage"), Box::new(|shared| write_snapshots(shared)))?;
+        spawn(named("journal"), Box::new(|shared| sync_journal(shared)))?;
         let ((failures, failure), (loaded, wait)) = (mpsc::channel(), mpsc::channel::<()>());
         let keep = move |shared: &Arc<Shared>| match load(shared).and_then(|rewriter| {
             let joined = bus_listeners.map_or(Ok(()), |listeners| bus::start(shared, listeners));
@@ -70,7 +71,8 @@ impl Storage {
                 shared.shut_down();
             }
         };
-        let keeper = spawn("keeper", Box::new(keep))?;
+        // Replay runs scripts.
+        let keeper = spawn(named("keeper").stack_size(scripting::STACK_BYTES), Box::new(keep))?;
         shared.status.persistence.keeper.get_or_init(|| keeper.thread().clone());
         _ = wait.recv_timeout(QUIET_LOAD);
         Ok(Self(failure))
@@ -221,6 +223,7 @@ fn keep(shared: &Shared, mut rewriter: Rewriter<'_>) {
 }
 
 fn write_snapshots(shared: &Shared) {
+    let _account = Account::Snapshot.enter();
     let disk = Disk::new(&shared.config());
     loop {
         shared.status.persistence.write_next(&disk, || shared.now(), || shared.restrict_writes());
@@ -228,6 +231,7 @@ fn write_snapshots(shared: &Shared) {
 }
 
 fn sync_journal(shared: &Shared) {
+    let _account = Account::Journal.enter();
     let (persistence, mut last_sync) = (&shared.status.persistence, Instant::now());
     let (log, restrictions) = (&persistence.aof.log, &shared.status.restrictions);
     loop {

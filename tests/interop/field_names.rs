@@ -16,7 +16,7 @@ const LEFT_OUT_OF_INFO: &str = "
     monotonic_clock redis_build_id reply_buffer_expands reply_buffer_shrinks
     slave_expires_tracked_keys total_reads_processed total_writes_processed unexpected_error_replies
     used_cpu_sys_main_thread used_cpu_user_main_thread";
-const LEFT_OUT_OF_MEMORY_STATS: &str = "allocator.muzzy aof.buffer functions.caches lua.caches";
+const LEFT_OUT_OF_MEMORY_STATS: &str = "allocator.muzzy";
 
 /// The path of every key of a map, and of every `name=value` or `name:value` in a text.
 fn names(value: &Value, path: &str) -> BTreeSet<String> {

@@ -49,3 +49,4 @@ mod streams;
 mod strings;
 mod tracking;
 mod transactions;
+mod working_memory;

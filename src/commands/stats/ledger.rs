@@ -1,11 +1,15 @@
 //! Calls, time and errors by command. Each thread writes a ledger of its own, and readers add them up.
+//!
+//! A histogram takes some 20 KB, for each command on each thread. So the ledgers are emptied now and
+//! then into one, which keeps only the times that have been seen.
 
+use crate::base::memory::Account;
 use crate::commands::Command;
 use hashbrown::HashMap;
 use hdrhistogram::Histogram;
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
 
 /// Scripts can make up error codes without end. Past this many, new ones share `OVERFLOW_CODE`.
 const MOST_ERROR_CODES: usize = 128;
@@ -14,6 +18,9 @@ const LONGEST_ERROR_CODE: usize = 32;
 const SIGNIFICANT_DIGITS: u8 = 2;
 
 static LEDGERS: Mutex<Vec<&'static Mutex<Ledger>>> = Mutex::new(Vec::new());
+/// Locked after `LEDGERS`.
+static SETTLED: Mutex<Settled> =
+    Mutex::new(Settled { commands: BTreeMap::new(), errors: BTreeMap::new() });
 static KEEPS_HISTOGRAMS: AtomicBool = AtomicBool::new(true);
 
 #[derive(Default)]
@@ -33,6 +40,25 @@ impl Usage {
         let new = || Histogram::new(SIGNIFICANT_DIGITS).expect("a valid precision");
         self.histogram.get_or_insert_with(new)
     }
+
+    fn add_counts(&mut self, other: &Self) {
+        self.calls += other.calls;
+        self.nanos += other.nanos;
+        self.rejected += other.rejected;
+        self.failed += other.failed;
+    }
+
+    fn add_samples(&mut self, samples: &[(u64, u64)]) {
+        for &(nanos, calls) in samples {
+            self.histogram().record_n(nanos, calls).expect("it grows to fit");
+        }
+    }
+}
+
+struct Settled {
+    /// With each time and its calls, in place of the histogram.
+    commands: BTreeMap<&'static str, (Usage, Vec<(u64, u64)>)>,
+    errors: BTreeMap<Vec<u8>, u64>,
 }
 
 #[derive(Default)]
@@ -59,7 +85,7 @@ impl Ledger {
 
     /// Adds `calls` that took `nanos` together.
     pub(super) fn add_calls(&mut self, command: &'static Command, calls: u64, nanos: u64) {
-        let usage = self.usage(command);
+        let (usage, _account) = (self.usage(command), Account::Server.enter());
         usage.calls += calls;
         usage.nanos += nanos;
         if KEEPS_HISTOGRAMS.load(Relaxed) {
@@ -81,27 +107,55 @@ pub(super) fn keep_histograms(keeps: bool) {
     KEEPS_HISTOGRAMS.store(keeps, Relaxed);
 }
 
-fn for_each(mut visit: impl FnMut(&mut Ledger)) {
+/// Empties every thread's ledger into the settled one.
+pub fn settle() {
+    let (ledgers, _account) = (LEDGERS.lock().unwrap(), Account::Server.enter());
+    let settled = &mut *SETTLED.lock().unwrap();
+    for ledger in ledgers.iter() {
+        let Ledger { commands, errors } = std::mem::take(&mut *ledger.lock().unwrap());
+        for (name, mut usage) in commands.into_values() {
+            let (sum, samples) = settled.commands.entry(name).or_default();
+            sum.add_counts(&usage);
+            usage.add_samples(samples);
+            let seen = usage.histogram.iter().flat_map(Histogram::iter_recorded);
+            *samples = seen.map(|at| (at.value_iterated_to(), at.count_at_value())).collect();
+            samples.shrink_to_fit();
+        }
+        for (code, count) in errors {
+            let fits =
+                settled.errors.len() < MOST_ERROR_CODES || settled.errors.contains_key(&code);
+            *settled.errors.entry(if fits { code } else { OVERFLOW_CODE.into() }).or_default() +=
+                count;
+        }
+    }
+}
+
+/// Visits each thread's ledger, and returns the settled one as of the same instant.
+fn for_each(mut visit: impl FnMut(&mut Ledger)) -> MutexGuard<'static, Settled> {
     // INFO counts the commands before it in a transaction or script too.
     super::meter::flush();
-    LEDGERS.lock().unwrap().iter().for_each(|ledger| visit(&mut ledger.lock().unwrap()));
+    let ledgers = LEDGERS.lock().unwrap();
+    ledgers.iter().for_each(|ledger| visit(&mut ledger.lock().unwrap()));
+    SETTLED.lock().unwrap()
 }
 
 /// Every command that has been used, by name. Histograms cost far more to add up than the rest.
 pub fn commands(with_histograms: bool) -> BTreeMap<&'static str, Usage> {
     let mut all = BTreeMap::<_, Usage>::new();
-    for_each(|ledger| {
+    let settled = for_each(|ledger| {
         for (name, usage) in ledger.commands.values() {
             let sum = all.entry(*name).or_default();
-            sum.calls += usage.calls;
-            sum.nanos += usage.nanos;
-            sum.rejected += usage.rejected;
-            sum.failed += usage.failed;
+            sum.add_counts(usage);
             if let Some(histogram) = usage.histogram.as_ref().filter(|_| with_histograms) {
                 sum.histogram().add(histogram).expect("it grows to fit");
             }
         }
     });
+    for (name, (usage, samples)) in &settled.commands {
+        let sum = all.entry(*name).or_default();
+        sum.add_counts(usage);
+        sum.add_samples(if with_histograms { samples } else { &[] });
+    }
     all
 }
 
@@ -111,14 +165,15 @@ pub fn errors() -> BTreeMap<String, u64> {
         if byte.is_ascii_alphanumeric() || b"-.".contains(&byte) { char::from(byte) } else { '_' }
     };
     let mut all = BTreeMap::new();
-    for_each(|ledger| {
-        for (code, count) in &ledger.errors {
-            *all.entry(code.iter().map(tame).collect()).or_default() += count;
-        }
-    });
+    let mut add = |(code, count): (&Vec<u8>, &u64)| {
+        *all.entry(code.iter().map(tame).collect()).or_default() += count;
+    };
+    for_each(|ledger| ledger.errors.iter().for_each(&mut add)).errors.iter().for_each(add);
     all
 }
 
 pub fn reset() {
-    for_each(|ledger| *ledger = Ledger::default());
+    let mut settled = for_each(|ledger| *ledger = Ledger::default());
+    settled.commands.clear();
+    settled.errors.clear();
 }

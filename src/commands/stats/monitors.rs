@@ -1,6 +1,7 @@
 //! MONITOR's lines. They are pushes, so every monitor sees them in the one order of commands.
 
 use super::secrets;
+use crate::base::memory::Account;
 use crate::base::words;
 use crate::commands::admission::Restrictions;
 use crate::commands::status::Status;
@@ -38,6 +39,7 @@ impl Status {
         let is_hidden = command.flags & const { COMMAND_FLAGS.parse("admin skip_monitor") } != 0
             && !matches!(command.run, Run::Script(_));
         if !is_hidden && !owners.is_empty() {
+            let _account = Account::Clients.enter();
             pushes.add(Kind::Monitor, line(words, db, client), Recipients::Many(owners));
         }
     }

@@ -1,6 +1,7 @@
 //! The latest commands that took longer than `slowlog-log-slower-than`, on any core.
 
 use super::secrets;
+use crate::base::memory::Account;
 use crate::commands::status::Status;
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -47,6 +48,7 @@ pub(super) fn offer(words: &[&[u8]], nanos: u64, (status, client): Sender<'_>) {
     if nanos < log.least_nanos {
         return;
     }
+    let _account = Account::Server.enter();
     let card = status.clients.lock().unwrap().get(&client).cloned();
     let (client_address, client_name) = card
         .map(|card| (card.origin.address.clone(), card.profile.lock().unwrap().name.clone()))

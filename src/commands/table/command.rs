@@ -195,6 +195,12 @@ impl Command {
     }
 
     #[inline(always)]
+    pub fn is_read_only(&self) -> bool {
+        self.flags & const { COMMAND_FLAGS.parse("readonly") } != 0
+            && matches!(self.run, Run::Data(_))
+    }
+
+    #[inline]
     pub fn needs_memory(&self) -> bool {
         self.flags & const { COMMAND_FLAGS.parse("denyoom") } != 0
     }

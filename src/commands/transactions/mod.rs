@@ -7,7 +7,7 @@ pub use queue::Transaction;
 
 use super::prelude::*;
 use super::table::Run;
-use super::{Caller, Client};
+use super::{Caller, Client, output_limits};
 use crate::keyspace::eviction;
 use crate::keyspace::watch::Watch;
 use std::sync::Arc;
@@ -112,7 +112,9 @@ impl Job {
             Self::Exec(transaction, _) => {
                 let needs_session = self.needs_session();
                 reply.array(transaction.count());
+                let uncharged = output_limits::uncharged_bytes(db.config());
                 transaction.for_each(|command, words| {
+                    let start = reply.bytes.len();
                     if needs_session {
                         // An earlier command of the transaction may have changed the settings.
                         let config = caller.host().config();
@@ -122,6 +124,9 @@ impl Job {
                         db.select(index);
                     } else {
                         caller.call(db, command, words, reply);
+                    }
+                    if reply.bytes.len() > uncharged {
+                        caller.charge_reply(db.config(), caller.card().owner.id, reply, start);
                     }
                 });
             }

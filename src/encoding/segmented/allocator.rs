@@ -1,7 +1,8 @@
 //! Where segments get their memory: full-sized ones from a pool, the rest from the heap.
 
 use super::SEGMENT_BUCKETS;
-use crate::base::{blocks::Pool, memory};
+use crate::base::blocks::Pool;
+use crate::base::memory::{self, Account};
 use allocator_api2::alloc::{AllocError, Allocator, Global, Layout};
 use std::ptr::NonNull;
 
@@ -29,7 +30,7 @@ unsafe impl Allocator for SegmentAllocator {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         assert!(layout.align() <= 64);
         if let Some(pool) = pool_for(layout.size()) {
-            memory::account(BLOCKS[pool] as isize);
+            Account::Data.add(BLOCKS[pool] as isize);
             Ok(NonNull::slice_from_raw_parts(POOLS[pool].take(), layout.size()))
         } else {
             Global.allocate(layout)
@@ -40,7 +41,7 @@ unsafe impl Allocator for SegmentAllocator {
         // SAFETY: the caller passes the layout that `allocate` was given.
         unsafe {
             if let Some(pool) = pool_for(layout.size()) {
-                memory::account(-(BLOCKS[pool] as isize));
+                Account::Data.add(-(BLOCKS[pool] as isize));
                 POOLS[pool].give_back(block)
             } else {
                 Global.deallocate(block, layout)

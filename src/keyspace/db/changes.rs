@@ -1,6 +1,7 @@
 //! Who hears of a change: blocked clients, WATCH, and those that the layers above tell by a push.
 
 use super::Db;
+use crate::base::memory::Account;
 use crate::keyspace::reclaim::Cause;
 use crate::keyspace::waiters::Waiter;
 use crate::keyspace::watch::Watch;
@@ -228,6 +229,7 @@ impl Shard {
         if self.is_following {
             self.note_own_deadlines(db, key, event, effects);
         }
+        let _account = Account::Clients.enter();
         if event.changes_value() {
             self.watches.break_key(db, key.bytes);
             let readers = self.readers.take(key);

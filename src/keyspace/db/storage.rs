@@ -2,6 +2,7 @@
 
 use super::Db;
 use crate::base::UnixMs;
+use crate::base::memory::Account;
 use crate::config::Config;
 use crate::keyspace::capture::Capture;
 use crate::keyspace::journal::Targets;
@@ -105,6 +106,7 @@ impl Shard {
     }
 
     pub fn begin_capture(&mut self, sink: &Arc<Sink>, config: &Arc<Config>, now: UnixMs) {
+        let _account = Account::Snapshot.enter();
         let capture = Capture::new(&self.tables, Arc::clone(sink), Arc::clone(config), now);
         assert!(self.capture.replace(Box::new(capture)).is_none(), "one snapshot at a time");
     }

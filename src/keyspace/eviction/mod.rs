@@ -11,10 +11,11 @@ mod limit;
 
 pub use board::shards_to_ask;
 pub(super) use candidates::Candidates;
-pub use limit::{Standing, assess, counted, is_full, set_exempt, standing};
+pub use limit::{Standing, assess, counted, excess, is_full, set_lasting_excess, standing};
 
 use super::{Db, Key, Shard, ShardSet};
-use crate::base::{UnixMs, memory, spells::Spells, spikes};
+use crate::base::memory::{Account, Usage};
+use crate::base::{UnixMs, spells::Spells, spikes};
 use crate::config::{Config, Victims};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -41,7 +42,7 @@ pub struct Guard {
 
 impl Guard {
     pub fn start() -> Self {
-        Self { used_at_start: memory::used_by_this_thread() }
+        Self { used_at_start: Account::Data.of_this_thread() }
     }
 
     /// Whether there is surely no need to call `make_room`.
@@ -56,7 +57,7 @@ impl Guard {
         // A few short commands, such as SETRANGE, can add far more than an order would be in time for.
         let most_owed = (db.config().maxmemory / 16).max(1 << 20);
         let overdraft = || {
-            let owed = (memory::used_by_this_thread() - self.used_at_start).max(0) as usize;
+            let owed = (Account::Data.of_this_thread() - self.used_at_start).max(0) as usize;
             owed.saturating_sub(most_owed)
         };
         if standing == Standing::Behind && overdraft() > 0 {
@@ -96,7 +97,7 @@ fn slice(config: &Config) -> Duration {
 /// How much to free. It is a little more than is needed, so that the next few writes find room.
 fn shortfall(config: &Config) -> usize {
     let headroom = (config.maxmemory / 4096).min(32 << 10);
-    limit::counted().saturating_sub(config.maxmemory - headroom)
+    counted(&Usage::measure()).saturating_sub(config.maxmemory - headroom)
 }
 
 fn evict(db: &mut Db<'_>, cause: Cause) -> Standing {
@@ -104,7 +105,11 @@ fn evict(db: &mut Db<'_>, cause: Cause) -> Standing {
     let may_evict = config.maxmemory_policy.victims != Victims::None
         && !config.runtime.pause.is_on()
         && config.obeys_maxmemory();
-    if may_evict && limit::counted() > config.maxmemory {
+    let usage = Usage::measure();
+    if cause == Cause::Write {
+        limit::reserve_working_memory(config, &usage);
+    }
+    if may_evict && counted(&usage) > config.maxmemory {
         spikes::watch("eviction-cycle", || evict_for_a_slice(db, cause));
     }
     assess(config)

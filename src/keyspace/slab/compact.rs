@@ -30,7 +30,7 @@ impl Slab {
     fn page_to_empty(&self, class: usize) -> Option<*mut Page> {
         let size = size_of_class(class);
         let capacity = (page_for(size) - FIRST_RECORD) / size;
-        let (mut page, mut room) = (self.with_room[class], 0);
+        let (mut page, mut room) = (self.classes.get(class)?.with_room, 0);
         let mut sparsest = page;
         // SAFETY: every listed page is live.
         unsafe {
@@ -46,7 +46,7 @@ impl Slab {
     }
 
     /// # Safety
-    /// `page` is on the list for `class`.
+    /// `page` is on the list for `class`, and the others there have room for its records.
     unsafe fn evacuate(&mut self, page: *mut Page, class: usize, moves: &mut Vec<Move>) {
         let size = size_of_class(class);
         let mut is_free = [false; SMALL_PAGE / 8];
@@ -63,7 +63,8 @@ impl Slab {
             }
             let records = ((*page).unused_from - FIRST_RECORD) / size;
             for index in (0..records).filter(|&index| !is_free[index]) {
-                let (old, new) = (first.add(index * size), self.take(class, size));
+                let old = first.add(index * size);
+                let new = self.take(self.classes[class].with_room, class, size);
                 ptr::copy_nonoverlapping(old, new.as_ptr(), size);
                 moves.push((NonNull::new_unchecked(old), new));
             }
@@ -74,8 +75,25 @@ impl Slab {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{LARGEST, footprint};
+    use super::super::{FROM_HEAP, LARGEST, footprint};
     use super::*;
+
+    fn start(record: NonNull<u8>) -> *mut u8 {
+        record.as_ptr().map_addr(|address| address & !FROM_HEAP)
+    }
+
+    #[test]
+    fn a_few_records_of_many_sizes_take_no_pages() {
+        let mut slab = Slab::default();
+        let sizes = (8..2000).step_by(4).flat_map(|size| [size; 2]);
+        let records = Vec::from_iter(sizes.map(|size| (slab.allocate(size), size)));
+        assert_eq!(slab.page_bytes, 0);
+        for (record, size) in records {
+            // SAFETY: it was allocated above, with this size.
+            unsafe { slab.free(record, size) };
+        }
+        assert_eq!(slab.live_bytes(), 0);
+    }
 
     #[test]
     fn compaction_keeps_every_record_and_leaves_less_than_a_page_of_each_size() {
@@ -83,12 +101,12 @@ mod tests {
         let (sizes, mut slab) =
             ([8, 12, 64, 124, 132, 512, 520, 1800, 2728, LARGEST], Slab::default());
         let mut records = std::collections::HashMap::new();
-        for number in 0..10_000u64 {
+        for number in 0..40_000u64 {
             let size = sizes[random.usize(..sizes.len())];
             let record = slab.allocate(size);
-            assert!(record.addr().get().is_multiple_of(1 << size.trailing_zeros().min(3)));
+            assert!(start(record).addr().is_multiple_of(1 << size.trailing_zeros().min(3)));
             // SAFETY: the record has `size` bytes.
-            unsafe { record.add(size - 8).cast().write_unaligned(number) };
+            unsafe { start(record).add(size - 8).cast::<u64>().write_unaligned(number) };
             records.insert(record, (size, number));
         }
         for (record, (size, _)) in records.extract_if(|_, _| random.u8(..8) != 0) {
@@ -102,12 +120,13 @@ mod tests {
                 assert!(records.insert(new, content).is_none());
             }
         }
-        assert_eq!(slab.live_bytes, records.values().map(|&(size, _)| footprint(size)).sum());
+        let footprints = records.iter().map(|(&record, &(size, _))| footprint(record, size));
+        assert_eq!(slab.live_bytes(), footprints.sum());
         assert!(slab.slack() < sizes.iter().map(|&size| page_for(size) * 3 / 2).sum());
         for (record, (size, number)) in records {
             // SAFETY: the record is live, and has `size` bytes.
             unsafe {
-                assert_eq!(record.add(size - 8).cast::<u64>().read_unaligned(), number);
+                assert_eq!(start(record).add(size - 8).cast::<u64>().read_unaligned(), number);
                 slab.free(record, size);
             }
         }

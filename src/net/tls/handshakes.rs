@@ -5,6 +5,7 @@
 //! gets the event takes the socket out of the table until it must wait again.
 
 use super::Session;
+use crate::base::memory::Account;
 use crate::net::Stream;
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -45,7 +46,10 @@ impl Handshakes {
         });
         for index in 0..threads {
             let own = Arc::clone(&handshakes);
-            std::thread::Builder::new().name(format!("tls-{index}")).spawn(move || own.serve())?;
+            std::thread::Builder::new().name(format!("tls-{index}")).spawn(move || {
+                let _account = Account::Clients.enter();
+                own.serve()
+            })?;
         }
         Ok(handshakes)
     }

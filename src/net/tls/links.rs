@@ -83,6 +83,14 @@ impl Links {
         (&mut link.outbox, &mut self.spares)
     }
 
+    pub fn spare_bytes(&self) -> usize {
+        self.spares.bytes()
+    }
+
+    pub fn release_spares(&mut self) {
+        self.spares = Spares::default();
+    }
+
     #[inline]
     pub fn is_idle(&self) -> bool {
         self.sending.is_empty() && self.unreported.is_empty()

@@ -200,6 +200,19 @@ impl Transport for Uring {
         self.reap(token);
     }
 
+    fn spare_bytes(&self) -> usize {
+        self.sockets.spares.bytes() + self.buffers.spare_bytes()
+    }
+
+    fn release_spares(&mut self) {
+        self.sockets.release_spares();
+        let has_completions = !self.ring.completion().is_empty();
+        if self.lent.is_none() && !has_completions && !self.ring.submission().cq_overflow() {
+            // SAFETY: every completion has been taken, and its buffer provided again.
+            unsafe { self.buffers.shrink(&self.ring.submitter()) };
+        }
+    }
+
     fn flush(&mut self) -> bool {
         while let Some(token) = self.sockets.next_dirty() {
             self.service(token);
@@ -208,9 +221,9 @@ impl Transport for Uring {
     }
 
     fn wait(&mut self, timeout: Option<Duration>) {
-        // One socket alone, with a long request, would empty a ring of any size.
-        if std::mem::take(&mut self.starved) > 1 {
-            self.buffers.grow();
+        self.buffers.note_use();
+        if self.starved > 0 {
+            self.buffers.relieve(std::mem::take(&mut self.starved), &self.ring.submitter());
         }
         if timeout != Some(Duration::ZERO) {
             return self.sleeper.wait(&mut self.ring, timeout);

@@ -7,6 +7,7 @@ use super::interface::{Dispatcher, Failure, Inputs, Purpose, Targets};
 use super::interpreter::{self, CALLABLES, IDLE_HEAP, Interpreter, REAL_GLOBALS};
 use super::lua::{GLOBALS, Lua, Type, native};
 use super::{api, budget, frozen, header, sandbox};
+use crate::base::memory::Account;
 use crate::resp::Reply;
 use hashbrown::{HashMap, HashSet};
 use smallvec::SmallVec;
@@ -75,6 +76,7 @@ pub fn find(name: &[u8]) -> Option<Arc<Function>> {
 
 /// Loads all the libraries and returns their names, or fails and changes nothing.
 pub fn load(sources: &[impl AsRef<[u8]>], policy: Policy) -> Result<Vec<String>, Failure> {
+    let _account = Account::Scripts.enter();
     let mut engine = ENGINE.lock().unwrap();
     let engine = engine.get_or_insert_with(Engine::new);
     let mut added = Catalogue::default();

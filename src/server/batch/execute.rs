@@ -1,12 +1,13 @@
 //! Runs a part's operations in order, with each lookup's cache misses started well ahead of it.
 
 use super::{Chore, Common, Manner, Op, Output, Part, clustered, timing};
+use crate::base::memory::Account;
 use crate::base::{UnixMs, spikes};
 use crate::cluster::wire::Publication;
 use crate::commands::stats::meter;
 use crate::commands::status::Status;
 use crate::commands::table::Run;
-use crate::commands::{Args, Caller, Error, Home, Outcome, blocking, journal};
+use crate::commands::{Args, Caller, Error, Home, Outcome, blocking, journal, output_limits};
 use crate::encoding::segmented::Segmented;
 use crate::keyspace::waiters::{self, Waiter};
 use crate::keyspace::{Db, Record, Shard, eviction, upkeep};
@@ -29,6 +30,8 @@ pub fn execute(
     if std::mem::take(&mut part.wants_turn) {
         part.turn = Some(shared.outlet.draw_turn());
     }
+    part.output.prepare(part.ops.len());
+    let _account = Account::Data.enter();
     let config = common.config.as_deref().expect("a submitted batch has its settings");
     let mut db = Db::new(shards, config, &mut part.effects, now);
     (db.long_requests, part.output.reply.may_lend) = (common.requests.adopted(), true);
@@ -159,8 +162,7 @@ impl<'a> Executor<'a> {
         ops: &[Op],
         admits: impl Fn(&mut Self, &Op) -> bool,
     ) {
-        let limit = self.db.config().client_output_buffer_limit.normal.most_bytes();
-        self.output.ends.reserve(ops.len());
+        let uncharged = output_limits::uncharged_bytes(self.db.config());
         if ops.len() > 1 {
             for step in 0..STEPS {
                 ops.iter().take((STEPS - step) * LEAD).for_each(|op| self.prefetch(op, step));
@@ -192,8 +194,8 @@ impl<'a> Executor<'a> {
                 self.set_cause(op);
                 blocking::settle(&mut self.caller, &mut self.db);
             }
-            if self.output.reply.bytes.len() > limit {
-                self.discard_past_limit(&ops[..index], op.run, limit);
+            if self.output.reply.bytes.len() > uncharged {
+                self.charge_reply(op);
             }
             self.output.ends.push(self.output.reply.bytes.len());
         }
@@ -263,7 +265,10 @@ impl<'a> Executor<'a> {
             return self.run(op);
         }
         let blocked = self.blocked.len();
+        // What a read works with, such as the result of SUNION, must not cost other shards keys.
+        let account = command.is_read_only().then(|| Account::Clients.enter());
         let ((), nanos) = meter::time(|| self.run(op));
+        drop(account);
         // One that blocks is recorded when its wait ends.
         if self.blocked.len() == blocked {
             let sender = (self.status, self.common.runs[usize::from(op.run)].owner.id);
@@ -331,16 +336,10 @@ impl<'a> Executor<'a> {
         }
     }
 
-    /// Drops the latest reply if its run was already past the output limit. The connection will be
-    /// closed for that, and its other commands must not pile up replies in the meantime.
-    #[cold]
-    fn discard_past_limit(&mut self, earlier: &[Op], run: u16, limit: usize) {
-        let ends = &self.output.ends;
-        let end_of = |ops: usize| ops.checked_sub(1).map_or(0, |last| ends[last]);
-        let (run_start, start) =
-            (end_of(earlier.partition_point(|op| op.run < run)), end_of(earlier.len()));
-        if start - run_start > limit {
-            self.output.reply.truncate(start);
-        }
+    #[inline(never)]
+    fn charge_reply(&mut self, op: &Op) {
+        let start = self.output.ends.last().copied().unwrap_or(0);
+        let client = self.common.runs[usize::from(op.run)].owner.id;
+        self.caller.charge_reply(self.db.config(), client, &mut self.output.reply, start);
     }
 }

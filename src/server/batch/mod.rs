@@ -46,6 +46,7 @@ const MOST_RUNS: usize = 256;
 /// Buffers that one huge command has stretched are cut back to these sizes.
 const OPS_KEPT: usize = 16 << 10;
 const OUTPUT_KEPT: usize = 2 << 20;
+const MIN_OUTPUT: usize = 56;
 
 pub type Port = mesh::Port<Box<Shard>, Work>;
 pub type Mesh = mesh::Mesh<Box<Shard>, Work>;
@@ -122,8 +123,19 @@ struct Output {
 }
 
 impl Output {
+    /// Allocates the buffers in the caller's account, which they keep as commands make them grow.
+    fn prepare(&mut self, replies: usize) {
+        self.reply.bytes.reserve(MIN_OUTPUT);
+        self.ends.reserve(replies);
+    }
+
+    fn capacity(&self) -> usize {
+        self.reply.bytes.capacity() + self.ends.capacity() * size_of::<usize>()
+    }
+
     fn clear(&mut self) {
         self.reply.truncate(0);
+        self.reply.is_charged = false;
         self.reply.bytes.shrink_to(OUTPUT_KEPT);
         self.ends.clear();
         self.ends.shrink_to(OPS_KEPT);
@@ -154,6 +166,14 @@ pub struct Part {
 impl Part {
     pub fn has_loans(&self) -> bool {
         !self.output.reply.loans.is_empty()
+    }
+
+    pub fn is_charged(&self) -> bool {
+        self.output.reply.is_charged
+    }
+
+    fn capacity(&self) -> usize {
+        size_of::<Self>() + self.ops.capacity() * size_of::<Op>() + self.output.capacity()
     }
 }
 
@@ -288,6 +308,12 @@ impl Batch {
 
     pub fn is_empty(&self) -> bool {
         self.common.runs.is_empty() && self.shards().is_empty()
+    }
+
+    /// About what its buffers take while it is empty.
+    pub fn capacity(&self) -> usize {
+        let parts = self.parts.iter().flatten().map(|part| part.capacity()).sum::<usize>();
+        parts + self.section.capacity() + self.local.capacity() + self.common.requests.capacity()
     }
 
     pub fn is_full(&self) -> bool {

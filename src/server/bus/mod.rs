@@ -4,6 +4,7 @@ mod link;
 
 use super::core::Solo;
 use super::shared::{Message, Shared};
+use crate::base::memory::Account;
 use crate::base::{UnixMs, file, log};
 use crate::cluster::{Action, Arrival, Cluster, LinkId, TICK_MS};
 use crate::commands::Host;
@@ -71,6 +72,7 @@ pub fn start(shared: &Arc<Shared>, listeners: Vec<Socket>) -> io::Result<()> {
     });
     let shared = Arc::clone(shared);
     let run = move || {
+        let _account = Account::Server.enter();
         let membership = shared.status.cluster.as_ref().expect("it was prepared");
         Bus { shared: &shared, membership, listeners, links: BTreeMap::new(), config_version: 0 }
             .run()

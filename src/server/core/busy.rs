@@ -6,6 +6,7 @@
 
 use super::Core;
 use super::connection::Gate;
+use crate::base::memory::Account;
 use crate::commands::admission::Restrictions;
 use crate::commands::{Card, Home, Session};
 use crate::net::Token;
@@ -36,6 +37,7 @@ impl Home for Core<'_> {
 
 impl Core<'_> {
     pub(super) fn busy_turn(&mut self, restrictions: Restrictions) {
+        let _account = Account::Clients.enter();
         self.busy = Some(restrictions);
         self.take_events();
         self.read_mail();
@@ -64,7 +66,7 @@ impl Core<'_> {
         self.regulate(token);
         self.answer(&mut batch);
         batch.clear();
-        self.spare_batches.push(batch);
+        self.keep_spare(batch);
     }
 
     /// Newest first, so that a connection's requests go back in their order.

@@ -5,7 +5,7 @@ use super::holders::Listing;
 use crate::acl::Login;
 use crate::base::{UnixMs, log};
 use crate::commands::status::Counter;
-use crate::commands::{Card, Origin, Session};
+use crate::commands::{Card, Origin, Session, output_limits};
 use crate::config::{Config, OutputLimit};
 use crate::keyspace::waiters::{Owner, Waiter};
 use crate::net::{Stream, Token};
@@ -91,11 +91,11 @@ impl Connection {
 }
 
 #[derive(Default)]
-pub struct Connections(Vec<Option<Connection>>);
+pub struct Connections(Vec<Option<Box<Connection>>>);
 
 impl Connections {
     pub fn get_mut(&mut self, token: Token) -> Option<&mut Connection> {
-        self.0[token as usize].as_mut()
+        self.0.get_mut(token as usize)?.as_deref_mut()
     }
 
     pub fn has(&self, owner: Owner) -> bool {
@@ -103,6 +103,11 @@ impl Connections {
             .get(owner.token as usize)
             .and_then(Option::as_ref)
             .is_some_and(|connection| connection.session.card.owner.id == owner.id)
+    }
+
+    pub fn shrink(&mut self) {
+        while self.0.pop_if(|slot| slot.is_none()).is_some() {}
+        self.0.shrink_to(2 * self.0.len());
     }
 
     pub fn tokens(&self) -> Vec<Token> {
@@ -141,7 +146,7 @@ impl Core<'_> {
         self.shared.status.clients.lock().unwrap().insert(card.owner.id, Arc::clone(&card));
         let slots = &mut self.connections.0;
         slots.resize_with(slots.len().max(token as usize + 1), || None);
-        slots[token as usize] = Some(Connection {
+        slots[token as usize] = Some(Box::new(Connection {
             session: Session::new(card),
             inbox: Inbox::default(),
             gate: Gate::Open,
@@ -158,7 +163,7 @@ impl Core<'_> {
             over_soft_limit_since: None,
             progress_at_patrol: (0, 0),
             is_served_early: false,
-        });
+        }));
         self.note_growth(token);
     }
 
@@ -178,11 +183,7 @@ impl Core<'_> {
 
     #[cold]
     pub(super) fn drop_for_limit(&mut self, token: Token, limit: &str, counter: Counter) {
-        let origin = &self.connections[token].session.card.origin;
-        log::warning(format_args!(
-            "Closed client {} at {}, which was over {limit}",
-            origin.id, origin.address
-        ));
+        output_limits::log_closing(&self.connections[token].session.card, limit);
         self.status.add(counter, 1);
         self.drop_connection(token);
     }

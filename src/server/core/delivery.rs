@@ -2,6 +2,7 @@
 
 use super::Core;
 use super::connection::{Connection, Gate, Hearing};
+use crate::base::memory::Account;
 use crate::commands::status::Counter;
 use crate::keyspace::ShardSet;
 use crate::keyspace::waiters::Owner;
@@ -72,6 +73,7 @@ impl Core<'_> {
         mail.push((own, Message::Answer(batch.number)));
         mail.extend(late);
         batch.stage = Stage::Held;
+        let _account = Account::Journal.enter();
         let (log, writes) = (&shared.status.persistence.aof.log, self.take_writes(batch));
         shared.outlet.hand_in(turn, (mail, writes), &shared.status, |core, message| {
             if log.has_failed() {

@@ -51,9 +51,7 @@ impl Core<'_> {
             self.route_from_inbox(token);
         }
         self.regulate(token);
-        if self.filling.is_full() && self.busy.is_none() {
-            self.dispatch();
-        }
+        self.dispatch_if_full();
         received
     }
 }

@@ -4,6 +4,8 @@ use super::Core;
 use super::connection::{Connection, Gate, Hearing};
 use super::delivery::Ordered;
 use super::holders::NOTABLE_OUTPUT;
+use crate::base::memory::budget;
+use crate::commands::output_limits;
 use crate::commands::stats::meter;
 use crate::commands::status::Counter;
 use crate::keyspace::{Shard, ShardSet};
@@ -36,12 +38,10 @@ impl Core<'_> {
         let may_push =
             ordered == Ordered::All || ordered == Ordered::Publishers && self.filling.may_push;
         // A batch sent before more had to be ordered may need a late turn, which none may overtake.
-        let has_room = self.flights.len() < MOST_IN_FLIGHT && ordered <= self.ordered;
-        (has_room || self.flights.is_empty()) && !(may_push && self.shared.outlet.is_backed_up())
-    }
-
-    pub(super) fn spare_batch(&mut self) -> Box<Batch> {
-        self.spare_batches.pop().unwrap_or_else(|| Batch::new(self.port, self.config.shards))
+        let has_room = || {
+            self.flights.len() < MOST_IN_FLIGHT && ordered <= self.ordered && !budget::is_spent()
+        };
+        (self.flights.is_empty() || has_room()) && !(may_push && self.shared.outlet.is_backed_up())
     }
 
     /// Submits the batch being filled if there is room, drains this core's shard, and answers
@@ -70,6 +70,15 @@ impl Core<'_> {
             self.visit(self.port.core());
         }
         self.advance();
+    }
+
+    /// Makes way for more requests in the middle of a turn. With the budget for working memory spent,
+    /// a turn has only one batch, so that its replies are sent before more are made.
+    #[inline]
+    pub(super) fn dispatch_if_full(&mut self) {
+        if self.filling.is_full() && self.busy.is_none() && !self.is_over_budget() {
+            self.dispatch();
+        }
     }
 
     fn visit(&mut self, shard: usize) {
@@ -191,7 +200,7 @@ impl Core<'_> {
             self.answer(&mut batch);
             self.note_answered(batch.number);
             batch.clear();
-            self.spare_batches.push(batch);
+            self.keep_spare(batch);
         }
     }
 
@@ -252,11 +261,15 @@ impl Core<'_> {
 
     pub(super) fn answer(&mut self, batch: &mut Batch) {
         meter::flush();
-        let (mut blocked, mut has_loans) = (Vec::new(), false);
+        let (mut blocked, mut has_loans, mut is_charged) = (Vec::new(), false, false);
         batch.for_each_part(|part| {
             blocked.append(&mut part.blocked);
             has_loans |= part.has_loans();
+            is_charged |= part.is_charged();
         });
+        if is_charged {
+            self.end_charges(batch);
+        }
         blocked.into_iter().for_each(|waiter| self.begin_wait(waiter));
         if batch.is_sweep {
             self.timers.is_sweeping = false;
@@ -318,6 +331,16 @@ impl Core<'_> {
         }
         self.has_large_replies = sent > LARGE_OUTPUT * batch.common.runs.len();
         self.status.add(Counter::BytesOut, sent as u64);
+    }
+
+    /// Drops the connections whose replies were cut short for being over a limit.
+    #[cold]
+    fn end_charges(&mut self, batch: &Batch) {
+        for token in batch.common.runs.iter().map(|run| run.owner.token) {
+            if !output_limits::end_charges(self.shared, &self.connections[token].session.card) {
+                self.drop_connection(token);
+            }
+        }
     }
 
     /// Returns how many of the bytes were not lent. It counts the others itself.

@@ -92,6 +92,7 @@ impl Core<'_> {
             query_free: connection.inbox.spare_capacity(),
             is_paused: connection.is_paused,
             output: self.driver.unsent(token),
+            unfinished: 0,
             state,
         };
         if held.total() > state && !std::mem::replace(&mut connection.listing.is_buffered, true) {

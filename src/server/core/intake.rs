@@ -5,6 +5,7 @@
 
 use super::Core;
 use super::connection::Gate;
+use crate::base::memory::budget;
 use crate::commands::Client;
 use crate::commands::status::Counter;
 use crate::net::{Event, Token};
@@ -45,9 +46,7 @@ impl Core<'_> {
                         self.regulate(token);
                         self.go_direct_if_long(token);
                     }
-                    if self.filling.is_full() && self.busy.is_none() {
-                        self.dispatch();
-                    }
+                    self.dispatch_if_full();
                 }
                 Event::Readable(token) => received += self.read_directly(token),
                 Event::Ended(token) => {
@@ -63,9 +62,7 @@ impl Core<'_> {
     /// Gives each connection that has requests waiting its share of this turn.
     pub(super) fn resume_runnable(&mut self) {
         for _ in 0..self.runnable.len() {
-            if self.filling.is_full() {
-                self.dispatch();
-            }
+            self.dispatch_if_full();
             let Some(token) = self.runnable.pop_front_if(|_| !self.filling.is_full()) else {
                 return;
             };
@@ -145,8 +142,8 @@ impl Core<'_> {
                 Counter::QueryLimitDisconnections,
             );
         }
-        let most =
-            if connection.session.must_authenticate() { LONGEST_UNAUTHENTICATED } else { PAUSE_AT };
+        let is_short = connection.session.must_authenticate() || budget::is_spent();
+        let most = if is_short { LONGEST_UNAUTHENTICATED } else { PAUSE_AT };
         let is_paused = !must_read && len > if connection.is_paused { most / 2 } else { most };
         if std::mem::replace(&mut connection.is_paused, is_paused) != is_paused {
             self.driver.set_paused(token, is_paused);

@@ -1,19 +1,16 @@
 //! A core's part in keeping to `maxmemory`: it sends the orders to evict, and its shard's upkeep.
 
 use super::Core;
-use crate::base::{UnixMs, heap};
+use crate::base::UnixMs;
 use crate::keyspace::eviction::{self, Standing};
 use crate::keyspace::upkeep;
 use crate::server::batch::Chore;
-use std::sync::atomic::Ordering::SeqCst;
 
 /// The numbers of the last batches to carry each chore. One of each is under way at a time.
 #[derive(Default)]
 pub struct Orders {
     eviction: u64,
     upkeep: u64,
-    /// `upkeep::RELEASES`, when this core last let go of its empty pages.
-    releases: u64,
 }
 
 impl Core<'_> {
@@ -23,10 +20,7 @@ impl Core<'_> {
 
     #[inline]
     pub(super) fn tend_memory(&mut self) {
-        let releases = upkeep::RELEASES.load(SeqCst);
-        if std::mem::replace(&mut self.timers.orders.releases, releases) != releases {
-            heap::release_own_pages();
-        }
+        self.tend_spares();
         self.measure_holders();
         self.order_eviction();
     }

@@ -14,6 +14,7 @@ mod pause;
 mod replicas;
 mod rules;
 mod solo;
+mod spares;
 mod timers;
 
 pub use solo::Solo;
@@ -21,6 +22,7 @@ pub use solo::Solo;
 use super::batch::{Batch, Chore, Names, Port};
 use super::clock::Reading;
 use super::shared::{Message, Shared};
+use crate::base::heap;
 use crate::base::stopwatch::{self, Tick};
 use crate::commands::admission::Restrictions;
 use crate::commands::stats::{meter, rates};
@@ -65,8 +67,7 @@ pub struct Core<'a> {
     batch_number: u64,
     /// Submitted batches, oldest first, which is the order in which they are answered.
     flights: VecDeque<Box<Batch>>,
-    #[expect(clippy::vec_box, reason = "batches move between these fields")]
-    spare_batches: Vec<Box<Batch>>,
+    spares: spares::Spares,
     stops: Vec<Stop>,
     /// Whether this core's shard lately took so long that others' are worth waking their owners for.
     is_work_heavy: bool,
@@ -108,7 +109,7 @@ impl<'a> Core<'a> {
             solos: VecDeque::new(),
             batch_number: 1,
             flights: VecDeque::new(),
-            spare_batches: Vec::new(),
+            spares: Default::default(),
             stops: Vec::new(),
             is_work_heavy: false,
             has_large_replies: false,
@@ -209,6 +210,8 @@ impl<'a> Core<'a> {
                     self.drop_connection(owner.token)
                 }
                 Message::Unsubscribed(owner, frame) => self.unsubscribe(owner, frame),
+                Message::ReleaseSpares => self.release_spares(),
+                Message::ReleasePages => heap::release_own_pages(),
                 Message::NewRules => self.follow_new_rules(),
                 Message::RollCall(call) => self.add_errand(Errand::AnswerRollCall(call)),
                 Message::RollCalled(owner) if self.connections.has(owner) => {

@@ -4,6 +4,7 @@ mod exposition;
 mod http;
 
 use super::shared::Shared;
+use crate::base::memory::Account;
 use crate::commands::{Host, cluster, durability, info_text};
 use crate::keyspace::Db;
 use http::Response;
@@ -25,7 +26,10 @@ pub fn start(shared: &Arc<Shared>, listeners: Vec<Socket>) -> std::io::Result<()
         return Ok(());
     }
     let mut inquirer = Inquirer { shared: Arc::clone(shared), overdue: None };
-    let serve = move || http::serve(&listeners, |path| inquirer.respond(path));
+    let serve = move || {
+        let _account = Account::Server.enter();
+        http::serve(&listeners, |path| inquirer.respond(path))
+    };
     std::thread::Builder::new().name("metrics".into()).spawn(serve).map(drop)
 }
 

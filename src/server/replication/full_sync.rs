@@ -1,5 +1,6 @@
 //! Gives the replicas that wait for one a snapshot, and the stream from that instant on.
 
+use crate::base::memory::Account;
 use crate::base::{log, random_id};
 use crate::commands::{Host, saving};
 use crate::keyspace::Db;
@@ -155,6 +156,7 @@ fn begin(
 }
 
 pub fn run(shared: &Arc<Shared>) {
+    let _account = Account::Snapshot.enter();
     let path =
         Path::new(&shared.config().dir).join(format!("temp-sync-{}.rdb", std::process::id()));
     let ((sender, begun), own, own_path) = (mpsc::channel(), Arc::clone(shared), path.clone());

@@ -5,6 +5,7 @@ use super::receive;
 use super::wire::{self, RETRY_DELAY, Reader, Wire, call, outdated, unexpected};
 use crate::acl::Login;
 use crate::base::log;
+use crate::base::memory::Account;
 use crate::commands::client::Role;
 use crate::commands::replication::{end_failover, restrict};
 use crate::commands::{Card, Host, Origin, durability};
@@ -216,6 +217,7 @@ impl<'a> Session<'a> {
 
     /// One chunk is read and parsed while the cores apply the one before.
     fn stream(&mut self, mut position: Position) -> io::Result<std::convert::Infallible> {
+        let _account = Account::Journal.enter();
         self.reader.get_mut().is_patient = false;
         self.acknowledge(true)?;
         let (mut buffer, mut sent, mut next_look) = (Vec::new(), None::<Sent>, Instant::now());

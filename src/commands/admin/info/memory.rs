@@ -1,7 +1,7 @@
 //! INFO's memory section, and its counts of eviction and defragmentation.
 
 use super::Report;
-use crate::base::memory;
+use crate::base::memory::{self, Account, budget};
 use crate::commands::admin::memory::Figures;
 use crate::keyspace::{eviction, reclaim, upkeep};
 use std::sync::atomic::Ordering::Relaxed;
@@ -27,7 +27,12 @@ pub fn section(report: &mut Report<'_>) {
         report.field(format_args!("{name}_ratio"), format_args!("{ratio:.2}"));
         report.field(format_args!("{name}_bytes"), bytes);
     }
-    report.field("mem_not_counted_for_evict", figures.used.saturating_sub(eviction::counted()));
+    for account in Account::ALL {
+        report.field(format_args!("mem_account_{}", account.name()), figures.accounts[account]);
+    }
+    report.field("mem_working_budget", budget::size());
+    let counted = eviction::counted(&figures.accounts);
+    report.field("mem_not_counted_for_evict", figures.used.saturating_sub(counted));
     let links = report.status.cluster.as_ref().map(|membership| membership.links.lock().unwrap());
     report.field(
         "mem_cluster_links",

@@ -80,8 +80,8 @@ pub fn stats(report: &mut Report<'_>) {
 
 pub fn memory(report: &mut Report<'_>) {
     let state = report.status.replication.state();
-    let backlog = state.backlog.memory().min(report.config.repl_backlog_size);
+    let (backlog, for_replicas) = state.memory();
     report.field("mem_replication_backlog", backlog);
-    report.field("mem_total_replication_buffers", backlog + state.memory_for_replicas());
-    report.field("mem_clients_slaves", state.memory_for_replicas());
+    report.field("mem_total_replication_buffers", backlog + for_replicas);
+    report.field("mem_clients_slaves", for_replicas);
 }

@@ -1,10 +1,11 @@
 //! One measurement of the server's memory, which INFO, MEMORY STATS and MEMORY DOCTOR share.
 
-use crate::base::memory;
+use crate::base::memory::{self, Account, Usage};
 use crate::commands::client_memory;
 use crate::keyspace::{Db, Table};
 
 pub struct Figures {
+    pub accounts: Usage,
     pub used: usize,
     pub peak: usize,
     pub at_start: usize,
@@ -24,14 +25,16 @@ pub struct Figures {
 impl Figures {
     /// `db` holds every shard.
     pub fn measure(db: &Db<'_>) -> Self {
-        let used = memory::used();
+        let accounts = Usage::measure();
+        let used = accounts.total();
         let tables = |index: usize| db.shards().iter().map(move |shard| &shard.tables[index]);
         let all_tables = db.shards().iter().flat_map(|shard| &shard.tables);
         let index_bytes = |table: &Table| table.records().heap_bytes();
         Self {
+            accounts,
             used,
             peak: memory::peak(),
-            at_start: memory::at_start().min(used),
+            at_start: memory::at_start().total().min(used),
             resident: memory::resident(),
             resident_data: memory::resident_data(),
             waste: memory::waste(),
@@ -50,7 +53,8 @@ impl Figures {
     }
 
     pub fn overhead(&self) -> usize {
-        (self.at_start + self.clients + self.index_bytes()).min(self.used)
+        let data = self.accounts[Account::Data].saturating_sub(memory::at_start()[Account::Data]);
+        self.used - data.saturating_sub(self.index_bytes())
     }
 
     pub fn dataset(&self) -> usize {

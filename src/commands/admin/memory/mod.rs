@@ -5,10 +5,12 @@ mod figures;
 
 pub use figures::Figures;
 
+use crate::base::memory::Account;
 use crate::base::{heap, spells::Spells};
 use crate::commands::prelude::*;
 use crate::commands::{Client, client_memory};
 use crate::keyspace::{eviction, reclaim, upkeep};
+use crate::scripting::{cache, functions};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const REPORT_TIPS: &str =
@@ -71,8 +73,10 @@ fn usage(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
-fn stats(_: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn stats(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     let figures = Figures::measure(db);
+    let (backlog, for_replicas) = client.host.status().replication.state().memory();
+    let journal = figures.accounts[Account::Journal];
     let (start, mut pairs) = (reply.mark(), 0);
     let mut name = |reply: &mut Reply, name: &str| {
         pairs += 1;
@@ -82,8 +86,11 @@ fn stats(_: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -
         ("peak.allocated", figures.peak),
         ("total.allocated", figures.used),
         ("startup.allocated", figures.at_start),
-        ("replication.backlog", 0),
-        ("clients.slaves", 0),
+        ("replication.backlog", backlog),
+        ("clients.slaves", for_replicas),
+        ("aof.buffer", journal.saturating_sub(backlog + for_replicas)),
+        ("lua.caches", cache::usage().cache_bytes),
+        ("functions.caches", functions::usage().catalogue_bytes),
         ("clients.normal", figures.clients),
         ("cluster.links", 0),
         ("overhead.db.hashtable.lut", figures.index_bytes()),
@@ -102,6 +109,10 @@ fn stats(_: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -
     ] {
         name(reply, title);
         reply.count(count);
+    }
+    for account in Account::ALL {
+        name(reply, &format!("account.{}", account.name()));
+        reply.count(figures.accounts[account]);
     }
     for &(index, bytes) in &figures.indexes {
         name(reply, &format!("db.{index}"));

@@ -1,0 +1,84 @@
+//! How much memory is in use, what for, and how much of the process is resident.
+
+mod accounts;
+mod allocator;
+pub mod budget;
+
+pub use accounts::{Account, Usage, peak};
+pub use allocator::{TAG_BYTES, count_as_data, take_has_freed_large};
+
+use std::sync::OnceLock;
+
+/// mimalloc packs allocations up to this size into shared pages.
+pub const LARGEST_SMALL: usize = 14 << 10;
+/// mimalloc gives a larger allocation pages of its own, and frees them with it.
+const LARGEST_POOLED: usize = 512 << 10;
+const PAGE: usize = 4096;
+
+/// What was in use, and resident, when the server had started and held nothing.
+static AT_START: OnceLock<(Usage, usize)> = OnceLock::new();
+
+/// The bytes that an allocation of `size` really takes, once it is rounded up to a size class.
+#[inline]
+pub const fn footprint(size: usize) -> usize {
+    let step = match size {
+        0..=8 => 8,
+        9..=128 => 16,
+        129..=LARGEST_SMALL => 1 << ((size - 1).ilog2() - 2),
+        _ if size > 16 * PAGE && size <= LARGEST_POOLED => 1 << ((size - 1).ilog2() - 3),
+        _ => PAGE,
+    };
+    (size + step - 1) & !(step - 1)
+}
+
+/// The bytes in use by the whole process.
+pub fn used() -> usize {
+    Usage::measure().total()
+}
+
+pub fn at_start() -> Usage {
+    AT_START.get().map_or_else(Usage::default, |&(usage, _)| usage)
+}
+
+pub fn note_start() {
+    AT_START.get_or_init(|| (Usage::measure(), resident_data()));
+}
+
+/// How much more resident memory has grown since the start than used memory has.
+pub fn waste() -> usize {
+    let (used_then, resident_then) = AT_START.get().copied().unwrap_or_default();
+    (resident_data() + used_then.total()).saturating_sub(used() + resident_then)
+}
+
+pub fn of_the_machine() -> usize {
+    let system = rustix::system::sysinfo();
+    system.totalram as usize * system.mem_unit as usize
+}
+
+/// Moves one allocation of `bytes` to fresh memory, and returns how many that copied. mimalloc fills
+/// its pages one at a time, so moving everything packs it into fewer. Larger blocks share no page.
+pub fn relocate<T: Clone>(bytes: usize, owner: &mut T) -> usize {
+    if bytes > LARGEST_SMALL {
+        return 0;
+    }
+    *owner = owner.clone();
+    bytes
+}
+
+/// The bytes of the process that are in RAM, or 0 where /proc is not mounted.
+pub fn resident() -> usize {
+    resident_and_from_files().0
+}
+
+/// `resident`, without the program's own files.
+pub fn resident_data() -> usize {
+    let (all, from_files) = resident_and_from_files();
+    all.saturating_sub(from_files)
+}
+
+fn resident_and_from_files() -> (usize, usize) {
+    let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    let pages =
+        |field| statm.split(' ').nth(field).and_then(|pages| pages.parse().ok()).unwrap_or(0);
+    (pages(1) * rustix::param::page_size(), pages(2) * rustix::param::page_size())
+}
