@@ -1,7 +1,7 @@
 //! BITCOUNT, BITPOS and BITOP on strings that fit in the second-level cache.
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use minium::encoding::bits::{self, Operation};
+use minium_types::encoding::bits::{self, Operation};
 use std::hint::black_box;
 
 const LEN: usize = 128 << 10;

@@ -1,7 +1,7 @@
 //! Converting between places and scores, and planning a search.
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use minium::encoding::geohash::{Area, Point, Shape};
+use minium_types::encoding::geohash::{Area, Point, Shape};
 use std::hint::black_box;
 
 fn geohash(criterion: &mut Criterion) {

@@ -1,7 +1,7 @@
 //! The work behind PFADD, PFMERGE and PFCOUNT, in both encodings.
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use minium::encoding::hyperloglog::{EMPTY, HyperLogLog, Registers};
+use minium_types::encoding::hyperloglog::{EMPTY, HyperLogLog, Registers};
 use std::hint::black_box;
 
 const SPARSE_LIMIT: usize = 3000;

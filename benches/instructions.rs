@@ -26,13 +26,13 @@ use support::{Client, Launch, PATIENCE, Server, encode};
 
 const BASELINE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/instructions.tsv");
 const HEADING: &str = "command\tfirst\tcurrent";
-const MOST_RISE: f64 = 1.03;
+const MAX_RISE: f64 = 1.03;
 /// GET and SET may not creep further than this from their first baseline, update by update.
-const MOST_CREEP: f64 = 1.10;
+const MAX_CREEP: f64 = 1.10;
 /// A row with this after its name is sent by a user with a password and key patterns.
 const GUARDED: &str = "-acl";
-const MOST_GUARDED: f64 = 1.10;
-const MOST_SERVERS: usize = 5;
+const MAX_GUARDED: f64 = 1.10;
+const MAX_SERVERS: usize = 5;
 const PIPELINE: usize = 64;
 const REQUESTS: usize = 200 * PIPELINE;
 
@@ -191,7 +191,7 @@ impl Counted {
         // The clock decides how often these two run.
         let left_out = [
             "--toggle-collect=*housekeeper::start::{{closure}}",
-            "--toggle-collect=*meter::record_alone",
+            "--toggle-collect=*command_timer::record_alone",
         ];
         let launch = under_callgrind(binary, &left_out).prompt().flags(flags);
         // Whether a command is slow depends on the machine.
@@ -313,13 +313,13 @@ fn read_baseline() -> Baseline {
 fn fault(name: &str, counts: &Counts, baseline: &Baseline, updates: bool) -> Option<&'static str> {
     let (now, unguarded) = (counts[name], counts[name.trim_end_matches(GUARDED)]);
     match baseline.get(name) {
-        Some((first, _)) if ["get", "set"].contains(&name) && now > first * MOST_CREEP => {
+        Some((first, _)) if ["get", "set"].contains(&name) && now > first * MAX_CREEP => {
             Some("over 10% above its first baseline")
         }
-        _ if now > unguarded * MOST_GUARDED => Some("over 10% above the same with no rules"),
+        _ if now > unguarded * MAX_GUARDED => Some("over 10% above the same with no rules"),
         _ if updates => None,
         None => Some("has no baseline"),
-        Some((_, current)) => (now > current * MOST_RISE).then_some("rose by over 3%"),
+        Some((_, current)) => (now > current * MAX_RISE).then_some("rose by over 3%"),
     }
 }
 
@@ -336,7 +336,7 @@ fn main() -> ExitCode {
     };
     let (mut counts, mut servers) = (measure(binary), 1);
     // More servers could only lower the counts, so a check ends as soon as it passes.
-    while servers < MOST_SERVERS && (updates || !passes(&counts)) {
+    while servers < MAX_SERVERS && (updates || !passes(&counts)) {
         for (name, count) in measure(binary) {
             counts.entry(name).and_modify(|least| *least = least.min(count));
         }

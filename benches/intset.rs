@@ -1,7 +1,7 @@
 //! Searching and editing an intset.
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use minium::encoding::intset::IntSet;
+use minium_types::encoding::intset::IntSet;
 
 fn intset(criterion: &mut Criterion) {
     for (len, width) in [(16, 2), (100, 3), (512, 4), (512, 8)] {

@@ -1,7 +1,7 @@
 //! Searches and edits in a listpack of 100 fields and their values.
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use minium::encoding::listpack::Listpack;
+use minium_types::encoding::listpack::Listpack;
 
 const FIELDS: usize = 100;
 

@@ -1,7 +1,7 @@
 //! The table behind large sets and hashes, at a size that does not fit in the cache.
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use minium::encoding::members::Members;
+use minium_types::encoding::members::Members;
 use std::hint::black_box;
 
 const LEN: u64 = 1_000_000;

@@ -1,7 +1,7 @@
 //! What the order costs: one empty batch's trip through the mesh, on one thread.
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use minium::mesh::{Port, Stop, Ticket};
+use minium_mesh::{Port, Stop, Ticket};
 
 fn run(_: &(), last: &mut Ticket, ticket: Ticket) {
     *last = ticket;

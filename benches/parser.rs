@@ -1,7 +1,7 @@
 //! Parsing a pipeline of 64 requests, with the copy into the batch.
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use minium::resp::Requests;
+use minium_base::resp::Requests;
 
 const GET: &str = "*2\r\n$3\r\nGET\r\n$16\r\nkey:000000123456\r\n";
 const SET: &str =

@@ -1,7 +1,7 @@
 //! Queueing, indexing and searching in a quicklist of 100,000 elements.
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use minium::encoding::quicklist::{End, Limit, Quicklist};
+use minium_types::encoding::quicklist::{End, Limit, Quicklist};
 use std::hint::black_box;
 
 const LEN: usize = 100_000;

@@ -1,7 +1,7 @@
 //! Lookups, changes of score and ranges in a skiplist of 100,000 members.
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use minium::encoding::skiplist::Skiplist;
+use minium_types::encoding::skiplist::Skiplist;
 
 const MEMBERS: usize = 100_000;
 

@@ -1,7 +1,7 @@
 //! Appending to a stream node, walking it, and finding one entry in it.
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use minium::encoding::stream_node::{Id, Node};
+use minium_types::encoding::stream_node::{Id, Node};
 use std::hint::black_box;
 
 const ENTRIES: u64 = 100;

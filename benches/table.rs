@@ -1,8 +1,8 @@
 //! Reads and writes of 64 random keys among a million, with and without prefetching.
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use minium::config::Config;
-use minium::keyspace::{Db, Effects, Key, Shard};
+use minium_base::config::Config;
+use minium_keyspace::{Db, Effects, Key, Shard};
 
 const KEYS: usize = 1_000_000;
 

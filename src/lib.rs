@@ -1,38 +1,33 @@
 //! A Redis-compatible server in which each core owns a shard and an io_uring loop.
 //!
-//! The modules are listed from the lowest layer up, and each imports only from those before it.
-//! `docs/architecture.md` follows one request through them.
+//! The modules are listed from the lowest layer up, and `crates/` has the layers below them.
+//! `docs/architecture.md` follows one request through them all.
 
-pub mod base;
-
-pub mod config;
-
+#[forbid(unsafe_code)]
 pub mod acl;
 
-pub mod encoding;
-
-pub mod value;
-
-pub mod rdb;
-
-pub mod resp;
-
-pub mod keyspace;
-
-pub mod persistence;
-
-pub mod replication;
-
-pub mod cluster;
-
-pub mod mesh;
-
+#[forbid(unsafe_code)]
 pub mod pubsub;
 
-pub mod scripting;
+#[forbid(unsafe_code)]
+pub mod engine;
 
+#[forbid(unsafe_code)]
+pub mod cluster;
+
+#[forbid(unsafe_code)]
+pub mod persistence;
+
+#[forbid(unsafe_code)]
+pub mod replication;
+
+#[forbid(unsafe_code)]
 pub mod commands;
 
-pub mod net;
+#[forbid(unsafe_code)]
+pub mod batch;
+
+#[forbid(unsafe_code)]
+pub mod worker;
 
 pub mod server;

@@ -1,7 +1,8 @@
-use minium::base::{log, stopwatch};
-use minium::commands::status::REDIS_VERSION;
-use minium::config::{Config, Invocation, USAGE};
-use minium::server::{self, Title};
+use minium::engine::server_state::REDIS_VERSION;
+use minium::server;
+use minium_base::config::{Config, Invocation, USAGE};
+use minium_base::title::Title;
+use minium_base::{log, stopwatch};
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
@@ -42,7 +43,7 @@ fn serve(config: Config, title: Title) -> Result<(), String> {
     // A core that died alone would leave its shard, and in time every client, waiting for ever.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        minium::persistence::contain_panic(panic);
+        minium_storage::contain_panic(panic);
         report(panic);
         log::warning(format_args!("Stopping on a bug: {panic}"));
         std::process::abort();

@@ -1,6 +1,6 @@
 //! The references in `docs/` are generated from the tables. `UPDATE_DOCS=1 cargo test --test docs` rewrites them.
 
-use minium::config::{Change, DIRECTIVES, Effect};
+use minium_base::config::{Change, DIRECTIVES, Effect};
 
 const MARKER: &str = "<!-- generated -->\n";
 
@@ -67,9 +67,9 @@ fn the_directive_reference_is_current() {
 #[test]
 fn the_command_reference_is_current() {
     let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
-    for (group, command) in minium::commands::table::all() {
+    for (group, command) in minium::engine::table::all() {
         let members = std::iter::once(command).chain(command.subcommands);
-        let row = |it: &minium::commands::Command| {
+        let row = |it: &minium::engine::Command| {
             format!("| {} | {} |\n", it.name.replace('|', " ").to_uppercase(), it.summary)
         };
         groups

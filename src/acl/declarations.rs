@@ -1,8 +1,8 @@
 //! A whole set of users, from `user` lines: those of the `aclfile`, or of the configuration.
 
 use super::{BadRule, DEFAULT_USER, Grammar, User};
-use crate::base::{file, words};
-use crate::config::Config;
+use minium_base::config::Config;
+use minium_base::{file, words};
 use std::collections::BTreeMap;
 
 pub struct Declarations(pub(super) BTreeMap<Box<[u8]>, User>);

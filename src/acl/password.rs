@@ -1,6 +1,6 @@
 //! Passwords, which are kept only as their SHA-256.
 
-use crate::base::hex;
+use minium_base::hex;
 use ring::digest::{SHA256, digest};
 use ring::rand::{SecureRandom, SystemRandom};
 use subtle::{Choice, ConstantTimeEq};

@@ -1,7 +1,7 @@
 //! Which keys and channels a selector allows.
 
 use super::user::Cause;
-use crate::base::glob;
+use minium_base::glob;
 
 /// What a command needs of a key, or what a pattern grants. A command that only asks after a key,
 /// such as EXISTS, needs neither, and so any pattern that matches will do.

@@ -1,6 +1,6 @@
 //! What has been refused: counts, and the latest cases for ACL LOG.
 
-use crate::base::UnixMs;
+use minium_base::UnixMs;
 use std::collections::VecDeque;
 
 /// A repeat within this time, of one of the latest few entries, is counted in that entry.

@@ -2,8 +2,8 @@
 
 use super::declarations::{undeclared_default, with_only_password};
 use super::{BadRule, Catalogue, Declarations, Grammar, User};
-use crate::base::log;
-use crate::config::Config;
+use minium_base::config::Config;
+use minium_base::log;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 

@@ -1,9 +1,9 @@
 //! Scalable Bloom filters, with the replies of the RedisBloom module.
 
-use super::prelude::*;
-use crate::base::{float, integer};
-use crate::value::bloom::{Bloom, Full, Shape};
-use crate::value::{Collection, Value};
+use crate::engine::prelude::*;
+use minium_base::{float, integer};
+use minium_types::value::bloom::{Bloom, Full, Shape};
+use minium_types::value::{Collection, Value};
 use std::num::NonZeroU16;
 use std::ops::RangeInclusive;
 

@@ -1,9 +1,9 @@
 //! Strings that estimate how many distinct elements they have been shown.
 
-use super::Client;
-use super::prelude::*;
-use crate::encoding::hyperloglog::{self, Corrupt, HyperLogLog, Registers};
-use crate::keyspace::Slot;
+use crate::engine::Client;
+use crate::engine::prelude::*;
+use minium_keyspace::Slot;
+use minium_types::encoding::hyperloglog::{self, Corrupt, HyperLogLog, Registers};
 
 pub const COMMANDS: &[&[Command]] = &[&[
     Command::new("pfadd", -2, "write denyoom fast @hyperloglog", pfadd)

@@ -1,6 +1,6 @@
 //! The words that LMPOP, ZMPOP and their blocking forms share: `numkeys key... end [COUNT count]`.
 
-use super::{Error, Word};
+use crate::engine::{Error, Word};
 use std::ops::Range;
 
 pub struct MultiPop<End> {

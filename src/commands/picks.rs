@@ -1,9 +1,9 @@
 //! Random choices from a collection, which SRANDMEMBER, SPOP, HRANDFIELD and ZRANDMEMBER share.
 
-use super::args::repeat_picks;
-use super::{Error, Outcome, Word};
-use crate::config::Config;
-use crate::resp::Reply;
+use crate::engine::args::repeat_picks;
+use crate::engine::{Error, Outcome, Word};
+use minium_base::config::Config;
+use minium_base::resp::Reply;
 use std::collections::HashSet;
 use std::hash::Hash;
 

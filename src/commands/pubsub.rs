@@ -1,10 +1,10 @@
 //! Pub/Sub: channels, patterns and sharded channels.
 
-use super::prelude::*;
-use super::{Caller, Client};
-use crate::base::glob;
-use crate::cluster::wire::Publication;
+use crate::engine::prelude::*;
+use crate::engine::{Caller, Client};
 use crate::pubsub::Scope::{self, Channel, Pattern, Sharded};
+use minium_base::glob;
+use minium_cluster::wire::Publication;
 
 const SUBSCRIBES: &str = "pubsub noscript loading stale";
 const PUBLISHES: &str = "pubsub loading stale fast";
@@ -87,8 +87,8 @@ fn confirm(scope: Scope, verb: &str, name: Option<&[u8]>, counts: [usize; 3], re
 }
 
 fn subscribe(client: &mut Client<'_>, scope: Scope, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let owner = client.session.card.owner;
-    client.host.audience().edit_channels(|channels| {
+    let owner = client.session.client_info.owner;
+    client.host.subscriptions().edit_channels(|channels| {
         for name in args.from(1) {
             channels.subscribe(owner, scope, name);
             confirm(scope, "subscribe", Some(name), channels.counts_of(owner.id), reply);
@@ -107,8 +107,8 @@ fn unsubscribe(
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
-    let owner = client.session.card.owner;
-    client.session.is_subscribed = client.host.audience().edit_channels(|channels| {
+    let owner = client.session.client_info.owner;
+    client.session.is_subscribed = client.host.subscriptions().edit_channels(|channels| {
         let own = (args.len() == 1).then(|| channels.names_of(owner.id, scope).cloned());
         let own: Vec<_> = own.into_iter().flatten().collect();
         for name in args.from(1).iter().copied().chain(own.iter().map(|name| &**name)) {
@@ -130,7 +130,7 @@ fn publish(
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
-    if let Some(membership) = &caller.host().status().cluster {
+    if let Some(membership) = &caller.host().server_state().cluster {
         let (is_sharded, channel, message) = (scope == Sharded, args[1].into(), args[2].into());
         let mut waiting = membership.publications.lock().unwrap();
         waiting.push(Publication { is_sharded, channel, message });
@@ -141,7 +141,7 @@ fn publish(
         let name: &[u8] = if scope == Sharded { b"SPUBLISH" } else { b"PUBLISH" };
         db.record_for_replicas(&[name, args[1], args[2]]);
     }
-    reply.count(caller.host().audience().channels().publish(
+    reply.count(caller.host().subscriptions().channels().publish(
         scope,
         args[1],
         args[2],
@@ -154,14 +154,14 @@ fn channels(caller: &mut Caller<'_>, scope: Scope, args: &Args<'_>, reply: &mut 
     if args.len() > 3 {
         return Err(Error::subcommand_syntax(args));
     }
-    let channels = caller.host().audience().channels();
+    let channels = caller.host().subscriptions().channels();
     let is_wanted = |name: &&[u8]| args.get(2).is_none_or(|pattern| glob::matches(pattern, name));
     reply.bulks(&channels.names(scope).filter(is_wanted).collect::<Vec<_>>());
     Ok(())
 }
 
 fn numsub(caller: &mut Caller<'_>, scope: Scope, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let channels = caller.host().audience().channels();
+    let channels = caller.host().subscriptions().channels();
     reply.array(2 * args.from(2).len());
     for name in args.from(2) {
         reply.bulk(name);
@@ -171,6 +171,6 @@ fn numsub(caller: &mut Caller<'_>, scope: Scope, args: &Args<'_>, reply: &mut Re
 }
 
 fn numpat(caller: &mut Caller<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    reply.count(caller.host().audience().channels().names(Pattern).len());
+    reply.count(caller.host().subscriptions().channels().names(Pattern).len());
     Ok(())
 }

@@ -1,8 +1,8 @@
 //! The options and the reply that SCAN, HSCAN, SSCAN and ZSCAN share.
 
-use super::{Error, Word};
-use crate::base::glob;
-use crate::resp::Reply;
+use crate::engine::{Error, Word};
+use minium_base::glob;
+use minium_base::resp::Reply;
 
 pub fn parse_cursor(word: &[u8]) -> Result<u64, Error> {
     str::from_utf8(word)

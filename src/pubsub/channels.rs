@@ -1,10 +1,10 @@
 //! Subscriptions to channels, patterns and sharded channels.
 
 use super::{Kind, Pushes, Recipients};
-use crate::base::glob;
-use crate::base::memory::Account;
-use crate::keyspace::waiters::Owner;
-use crate::resp::Reply;
+use minium_base::glob;
+use minium_base::memory::Account;
+use minium_base::resp::Reply;
+use minium_keyspace::waiters::ClientHandle;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -25,12 +25,12 @@ type Name = Arc<[u8]>;
 pub struct Channels {
     /// For each scope. A push shares its list of subscribers, which is copied only if it changes
     /// while the push is on its way.
-    subscribers: [BTreeMap<Name, Arc<Vec<Owner>>>; 3],
+    subscribers: [BTreeMap<Name, Arc<Vec<ClientHandle>>>; 3],
     by_client: BTreeMap<u64, Subscriber>,
 }
 
 struct Subscriber {
-    owner: Owner,
+    owner: ClientHandle,
     names: [BTreeSet<Name>; 3],
     bytes: usize,
 }
@@ -38,7 +38,7 @@ struct Subscriber {
 /// About what a subscription takes, besides its name.
 const SUBSCRIPTION_BYTES: usize = 128;
 
-fn place(subscribers: &[Owner], owner: Owner) -> Result<usize, usize> {
+fn place(subscribers: &[ClientHandle], owner: ClientHandle) -> Result<usize, usize> {
     subscribers.binary_search_by_key(&(owner.core, owner.id), |other| (other.core, other.id))
 }
 
@@ -70,7 +70,7 @@ impl Channels {
         self.by_client.get(&client).map_or(0, |own| own.bytes)
     }
 
-    pub fn subscribe(&mut self, owner: Owner, scope: Scope, name: &[u8]) {
+    pub fn subscribe(&mut self, owner: ClientHandle, scope: Scope, name: &[u8]) {
         let entry = self.subscribers[scope as usize].entry(name.into());
         let new = || Subscriber { owner, names: Default::default(), bytes: 0 };
         let own = self.by_client.entry(owner.id).or_insert_with(new);
@@ -83,7 +83,7 @@ impl Channels {
         }
     }
 
-    pub fn unsubscribe(&mut self, owner: Owner, scope: Scope, name: &[u8]) {
+    pub fn unsubscribe(&mut self, owner: ClientHandle, scope: Scope, name: &[u8]) {
         let Some(own) = self.by_client.get_mut(&owner.id) else { return };
         if own.names[scope as usize].remove(name) {
             own.bytes -= name.len() + SUBSCRIPTION_BYTES;
@@ -96,13 +96,16 @@ impl Channels {
 
     /// Ends the subscriptions to the sharded channels that are not `is_served`. Returns each
     /// subscriber, with the frame that tells it so, less its first byte.
-    pub fn end_sharded(&mut self, is_served: impl Fn(&[u8]) -> bool) -> Vec<(Owner, Vec<u8>)> {
+    pub fn end_sharded(
+        &mut self,
+        is_served: impl Fn(&[u8]) -> bool,
+    ) -> Vec<(ClientHandle, Vec<u8>)> {
         let gone =
             self.subscribers[Scope::Sharded as usize].iter().filter(|(name, _)| !is_served(name));
         let gone = Vec::from_iter(
             gone.flat_map(|(name, owners)| owners.iter().map(|owner| (*owner, Arc::clone(name)))),
         );
-        let end = |(owner, name): (Owner, Name)| {
+        let end = |(owner, name): (ClientHandle, Name)| {
             self.unsubscribe(owner, Scope::Sharded, &name);
             let mut frame = Reply::default();
             frame.raw(b"3\r\n");
@@ -122,7 +125,7 @@ impl Channels {
         }
     }
 
-    fn strike_off(&mut self, owner: Owner, scope: Scope, name: &[u8]) {
+    fn strike_off(&mut self, owner: ClientHandle, scope: Scope, name: &[u8]) {
         let subscribers = &mut self.subscribers[scope as usize];
         let Some(owners) = subscribers.get_mut(name) else { return };
         match place(owners, owner) {
@@ -142,7 +145,7 @@ impl Channels {
     ) -> usize {
         let _account = Account::Clients.enter();
         let mut reached = 0;
-        let mut send = |words: &[&[u8]], owners: &Arc<Vec<Owner>>| {
+        let mut send = |words: &[&[u8]], owners: &Arc<Vec<ClientHandle>>| {
             let mut frame = Reply::default();
             frame.bytes.reserve(words.iter().map(|word| word.len() + 16).sum());
             frame.raw(&[b'0' + words.len() as u8, b'\r', b'\n']);

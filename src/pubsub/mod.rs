@@ -13,14 +13,14 @@ pub use channels::{Channels, Scope};
 pub use push::{Cause, Kind, Push, Pushes, Recipients};
 pub use trackers::{Tracker, Trackers};
 
-use crate::base::memory::Account;
-use crate::config::Config;
-use crate::keyspace::Interest;
+use minium_base::config::Config;
+use minium_base::memory::Account;
+use minium_keyspace::Interest;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{RwLock, RwLockReadGuard};
 
 #[derive(Default)]
-pub struct Audience {
+pub struct Subscriptions {
     channels: RwLock<Channels>,
     trackers: RwLock<Trackers>,
     has_subscribers: AtomicBool,
@@ -28,7 +28,7 @@ pub struct Audience {
     has_prefixes: AtomicBool,
 }
 
-impl Audience {
+impl Subscriptions {
     pub fn channels(&self) -> RwLockReadGuard<'_, Channels> {
         self.channels.read().unwrap()
     }

@@ -1,10 +1,10 @@
 //! Turns what a command did to keys into pushes.
 
-use super::{Audience, Pushes, Scope};
-use crate::base::memory::Account;
-use crate::keyspace::{Effects, Notice};
+use super::{Pushes, Scope, Subscriptions};
+use minium_base::memory::Account;
+use minium_keyspace::{Effects, Notice};
 
-impl Audience {
+impl Subscriptions {
     /// Empties `effects.notices`.
     pub fn announce(&self, effects: &mut Effects, pushes: &mut Pushes) {
         let (interest, _account) = (effects.interest, Account::Clients.enter());

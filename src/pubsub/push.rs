@@ -1,6 +1,6 @@
 //! Pushes, as commands leave them for their batch to send.
 
-use crate::keyspace::waiters::Owner;
+use minium_keyspace::waiters::ClientHandle;
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -22,14 +22,14 @@ pub enum Kind {
 /// Sorted by core, and then by id.
 #[derive(Clone)]
 pub enum Recipients {
-    One(Owner),
-    Many(Arc<Vec<Owner>>),
+    One(ClientHandle),
+    Many(Arc<Vec<ClientHandle>>),
 }
 
 impl Deref for Recipients {
-    type Target = [Owner];
+    type Target = [ClientHandle];
 
-    fn deref(&self) -> &[Owner] {
+    fn deref(&self) -> &[ClientHandle] {
         match self {
             Self::One(owner) => std::slice::from_ref(owner),
             Self::Many(owners) => owners,
@@ -38,7 +38,7 @@ impl Deref for Recipients {
 }
 
 impl Recipients {
-    pub fn on_core(&self, core: usize) -> &[Owner] {
+    pub fn on_core(&self, core: usize) -> &[ClientHandle] {
         let from = &self[self.partition_point(|owner| owner.core < core)..];
         &from[..from.partition_point(|owner| owner.core == core)]
     }
@@ -48,7 +48,7 @@ impl Recipients {
         std::iter::successors(self.first(), move |owner| after(&owner.core)).map(|owner| owner.core)
     }
 
-    pub fn includes(&self, owner: Owner) -> bool {
+    pub fn includes(&self, owner: ClientHandle) -> bool {
         self.on_core(owner.core).binary_search_by_key(&owner.id, |other| other.id).is_ok()
     }
 }

@@ -1,17 +1,17 @@
 //! Clients that cache keys, and the invalidations that they are sent.
 
 use super::{Kind, Pushes, Recipients};
-use crate::keyspace::readers::ClientIds;
-use crate::keyspace::waiters::Owner;
-use crate::resp::Reply;
+use minium_base::resp::Reply;
+use minium_keyspace::readers::ClientIds;
+use minium_keyspace::waiters::ClientHandle;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Included, Unbounded};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub struct Tracker {
-    pub owner: Owner,
+    pub owner: ClientHandle,
     /// The connection that gets its invalidations, if that is another.
-    pub redirect: Option<Owner>,
+    pub redirect: Option<ClientHandle>,
     /// It is not told of its own writes.
     pub skips_own: bool,
     /// Empty unless it is told of every key that has one of these, whether or not it read it.
@@ -56,14 +56,14 @@ impl Trackers {
 
     pub fn stop(&mut self, client: u64) -> Option<Tracker> {
         let tracker = self.by_client.remove(&client)?;
-        let leave = |clients: &mut ClientIds| clients.remove(&client) && clients.is_empty();
+        let cluster_flags = |clients: &mut ClientIds| clients.remove(&client) && clients.is_empty();
         for prefix in &tracker.prefixes {
-            if self.by_prefix.get_mut(prefix).is_some_and(leave) {
+            if self.by_prefix.get_mut(prefix).is_some_and(cluster_flags) {
                 self.by_prefix.remove(prefix);
             }
         }
         if let Some(target) = tracker.redirect
-            && self.by_target.get_mut(&target.id).is_some_and(leave)
+            && self.by_target.get_mut(&target.id).is_some_and(cluster_flags)
         {
             self.by_target.remove(&target.id);
         }

@@ -1,68 +1,298 @@
-//! How a replica stands with its primary.
+//! A replica's side: greets the primary, syncs, and hands the stream to the cores in chunks.
 
-use crate::base::UnixMs;
-use std::collections::VecDeque;
-use std::net::{Shutdown, TcpStream};
+use super::chunk::{Chunk, Sent};
+use super::commands::{end_failover, restrict};
+use super::receive;
+use super::wire::{self, RETRY_DELAY, Reader, Wire, call, outdated, unexpected};
+use crate::acl::Login;
+use crate::engine::client::Role;
+use crate::engine::replication::link::Stage;
+use crate::engine::replication::{History, Position, history};
+use crate::engine::{ClientInfo, Host, Origin, durability};
+use crate::worker::shared::Shared;
+use minium_base::config::Config;
+use minium_base::log;
+use minium_base::memory::Account;
+use minium_net::dial::Channel;
+use std::fmt;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
-/// With `appendfsync no`, nothing else would ever end the list of marks.
-const MOST_MARKS: usize = 1024;
+const ACK_INTERVAL: Duration = Duration::from_secs(1);
+const LOADING_POLL: Duration = Duration::from_millis(5);
+const READ_BYTES: usize = 64 << 10;
 
-#[derive(Default, PartialEq)]
-pub enum Stage {
-    #[default]
-    Waiting,
-    Connecting,
-    Greeting,
-    Syncing,
-    Up,
-    /// The primary sent what this server cannot apply. It does not try again until it is told to.
-    Stopped(String),
+/// A failure that trying again would only repeat. No error of the system's is taken for one.
+#[derive(Debug)]
+struct Unusable(String);
+
+impl fmt::Display for Unusable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
 }
 
-#[derive(Default)]
-pub struct Link {
-    pub stage: Stage,
-    /// A second handle on the socket, and the link's id among the clients.
-    pub connection: Option<(TcpStream, u64)>,
-    pub last_heard: UnixMs,
-    /// `None` if it has never been up.
-    pub down_since: Option<UnixMs>,
-    /// How much of a snapshot has come, and its size if that was announced.
-    pub transfer: (u64, Option<u64>),
-    /// Positions in the append-only file, each with the stream's offset there.
-    marks: VecDeque<(u64, u64)>,
-    synced_offset: u64,
+impl std::error::Error for Unusable {}
+
+pub fn unusable(cause: String) -> io::Error {
+    io::Error::other(Unusable(cause))
 }
 
-impl Link {
-    pub fn is_up(&self) -> bool {
-        self.stage == Stage::Up
+pub fn is_unusable(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|inner| inner.is::<Unusable>())
+}
+
+/// Returns when the role has changed, or the link has stopped for good.
+pub fn run(shared: &Arc<Shared>, epoch: u64) {
+    let replication = &shared.server_state.replication;
+    while let Some(config) = replication.state_in(epoch).map(|state| Arc::clone(&state.config)) {
+        // Start-up may not be quite over, or the link of an earlier role may be loading a file.
+        if shared.server_state.persistence.is_loading() {
+            std::thread::sleep(LOADING_POLL);
+            continue;
+        }
+        let (started, (host, port)) = (Instant::now(), config.primary().expect("it is a replica"));
+        let Err(error) =
+            Session::open(shared, epoch, &config).and_then(|mut it| it.follow(&config));
+        let Some(mut state) = replication.state_in(epoch) else { return };
+        let was_up = state.link.is_up();
+        if was_up {
+            state.link.down_since = Some(shared.now());
+        }
+        state.link.cut();
+        let has_stopped = is_unusable(&error);
+        state.link.stage =
+            if has_stopped { Stage::Stopped(error.to_string()) } else { Stage::Waiting };
+        drop(state);
+        restrict(&shared.server_state, shared.now());
+        if has_stopped {
+            return log::warning(format_args!(
+                "Replication from {host}:{port} has stopped until the next REPLICAOF: {error}"
+            ));
+        }
+        log::warning(format_args!("No link to the primary {host}:{port}: {error}"));
+        let delay = if was_up { wire::TICK } else { RETRY_DELAY };
+        std::thread::sleep(delay.saturating_sub(started.elapsed()));
+    }
+}
+
+struct Session<'a> {
+    shared: &'a Arc<Shared>,
+    epoch: u64,
+    reader: Reader<'a>,
+    client_info: Arc<ClientInfo>,
+    last_ack: (Instant, u64),
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        self.shared.server_state.clients.lock().unwrap().remove(&self.client_info.owner.id);
+    }
+}
+
+impl<'a> Session<'a> {
+    fn open(shared: &'a Arc<Shared>, epoch: u64, config: &Config) -> io::Result<Self> {
+        let replication = &shared.server_state.replication;
+        replication.state_in(epoch).ok_or_else(outdated)?.link.stage = Stage::Connecting;
+        let (primary, timeout) =
+            (config.primary().expect("it is a replica"), config.repl_timeout as u64);
+        let channel =
+            Channel::open(primary, config.tls_replication, config, Duration::from_secs(timeout))?;
+        let origin = Origin {
+            id: shared.server_state.next_client_id.fetch_add(1, Relaxed),
+            fd: channel.socket.as_raw_fd(),
+            address: channel.socket.peer_addr()?.to_string(),
+            local_address: channel.socket.local_addr()?.to_string(),
+            ..Origin::nowhere(shared.now())
+        };
+        let link = &mut replication.state_in(epoch).ok_or_else(outdated)?.link;
+        (link.stage, link.connection) =
+            (Stage::Greeting, Some((channel.socket.try_clone()?, origin.id)));
+        let client_info =
+            Arc::new(ClientInfo::new(origin, 0, 0, Login::new(&shared.front_end.users)));
+        client_info.profile.lock().unwrap().role = Role::Primary;
+        let reader = Wire::new(shared, epoch, channel)?;
+        Ok(Self { shared, epoch, reader, client_info, last_ack: (Instant::now(), 0) })
     }
 
-    /// Makes the link's thread give up its connection.
-    pub fn cut(&mut self) {
-        if let Some((socket, _)) = self.connection.take() {
-            // It fails only if the connection is over already.
-            _ = socket.shutdown(Shutdown::Both);
+    fn follow(&mut self, config: &Config) -> io::Result<std::convert::Infallible> {
+        self.check_disk()?;
+        self.greet(config)?;
+        let position = self.sync()?;
+        self.shared
+            .server_state
+            .clients
+            .lock()
+            .unwrap()
+            .insert(self.client_info.owner.id, Arc::clone(&self.client_info));
+        self.shared
+            .server_state
+            .replication
+            .state_in(self.epoch)
+            .ok_or_else(outdated)?
+            .link
+            .stage = Stage::Up;
+        restrict(&self.shared.server_state, self.shared.now());
+        log::notice(format_args!("In step with the primary, at offset {}", position.offset));
+        self.stream(position)
+    }
+
+    fn greet(&mut self, config: &Config) -> io::Result<()> {
+        let reader = &mut self.reader;
+        let pong = call(reader, &[b"PING"])?;
+        if !["+", "-NOAUTH", "-NOPERM"].iter().any(|opening| pong.starts_with(opening)) {
+            return Err(unexpected("PING", &pong));
+        }
+        if !config.masterauth.is_empty() {
+            let user = Some(config.masteruser.as_bytes()).filter(|user| !user.is_empty());
+            let words = Vec::from_iter(
+                [&b"AUTH"[..]].into_iter().chain(user).chain([&config.masterauth[..]]),
+            );
+            // The error may quote the request.
+            let code = call(reader, &words)?.split(' ').next().map(String::from);
+            code.filter(|code| code != "+OK")
+                .map_or(Ok(()), |code| Err(unexpected("AUTH", &code)))?;
+        }
+        let own_port = if config.tls_replication && config.tls_port != 0 {
+            config.tls_port
+        } else {
+            config.port
+        };
+        let port = Some(config.replica_announce_port).filter(|&port| port != 0).unwrap_or(own_port);
+        // A primary may not know an option, and can do without it.
+        call(reader, &[b"REPLCONF", b"listening-port", port.to_string().as_bytes()])?;
+        if !config.replica_announce_ip.is_empty() {
+            call(reader, &[b"REPLCONF", b"ip-address", config.replica_announce_ip.as_bytes()])?;
+        }
+        call(reader, &[b"REPLCONF", b"capa", b"eof", b"capa", b"psync2"]).map(drop)
+    }
+
+    /// Returns where the stream begins.
+    fn sync(&mut self) -> io::Result<Position> {
+        let (replication, epoch) = (&self.shared.server_state.replication, self.epoch);
+        let state = replication.state_in(epoch).ok_or_else(outdated)?;
+        let (own_id, applied, hands_over) =
+            (state.history.id.clone(), state.applied, state.failover.is_some());
+        drop(state);
+        let (id, next) = applied.map_or(("?", -1), |it| (&own_id, it.offset as i64 + 1));
+        let next = next.to_string();
+        let words = [b"PSYNC", id.as_bytes(), next.as_bytes(), b"FAILOVER"];
+        let reply = call(&mut self.reader, &words[..3 + usize::from(hands_over)])?;
+        if hands_over {
+            let has_succeeded = reply.starts_with('+');
+            self.shared.hold_every_shard(move |host, db| {
+                if host.server_state().replication.epoch() == epoch {
+                    end_failover(host, db, has_succeeded);
+                }
+            });
+        }
+        let words = Vec::from_iter(reply.split(' '));
+        let id = words.get(1).and_then(|id| history::parse_id(id.as_bytes()));
+        let offset = words.get(2).and_then(|offset| offset.parse::<i64>().ok()?.try_into().ok());
+        let mut state = replication.state_in(epoch).ok_or_else(outdated)?;
+        match (words[0], id, offset, applied) {
+            ("+CONTINUE", id, _, Some(applied)) => {
+                if let Some(id) = id.filter(|id| *id != own_id) {
+                    state.history.branch(id, applied.offset);
+                    state.drop_replicas("the primary has a new id", |_| true);
+                }
+                Ok(applied)
+            }
+            ("+FULLRESYNC", Some(id), Some(offset), _) => {
+                (state.link.stage, state.link.transfer) = (Stage::Syncing, (0, None));
+                drop(state);
+                receive::snapshot(self.shared, &mut self.reader, id, offset)
+            }
+            _ => Err(unexpected("PSYNC", &reply)),
         }
     }
 
-    pub fn note_logged(&mut self, position: u64, offset: u64) {
-        if self.marks.len() == MOST_MARKS {
-            self.marks.pop_back();
+    /// A replica cannot refuse a write, so it takes none while its disk is failing.
+    fn check_disk(&self) -> io::Result<()> {
+        let config = self.shared.config();
+        match durability::check_disk(&**self.shared, &config) {
+            Err(_) if !config.replica_ignore_disk_write_errors => {
+                Err(io::Error::other("the disk is failing; see replica-ignore-disk-write-errors"))
+            }
+            _ => Ok(()),
         }
-        self.marks.push_back((position, offset));
     }
 
-    /// How much of the stream is on disk, if the append-only file is synced up to `position`.
-    pub fn synced_offset(&mut self, position: u64) -> u64 {
-        while let Some((_, offset)) = self.marks.pop_front_if(|mark| mark.0 <= position) {
-            self.synced_offset = offset;
-        }
-        self.synced_offset
+    /// One chunk is read and parsed while the cores apply the one before.
+    fn stream(&mut self, mut position: Position) -> io::Result<std::convert::Infallible> {
+        let _account = Account::Journal.enter();
+        self.reader.get_mut().is_patient = false;
+        self.acknowledge(true)?;
+        let (mut buffer, mut sent, mut next_look) = (Vec::new(), None::<Sent>, Instant::now());
+        let mut piece = vec![0; READ_BYTES];
+        let failure = loop {
+            match self.reader.read(&mut piece) {
+                Ok(len) => buffer.extend_from_slice(&piece[..len]),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => next_look = Instant::now(),
+                Err(error) => break error,
+            }
+            let start = Instant::now();
+            if start < next_look {
+                continue;
+            }
+            let (chunk, refusal) = Chunk::take(
+                &mut buffer,
+                position,
+                self.epoch,
+                &self.client_info,
+                &self.shared.config(),
+            );
+            // Looking through a huge unfinished transaction after every read would take quadratic time.
+            if buffer.len() > 16 * READ_BYTES {
+                next_look = Instant::now() + 4 * start.elapsed();
+            }
+            self.await_chunk(sent.take())?;
+            let wants_ack = chunk.as_ref().is_some_and(|chunk| chunk.wants_ack);
+            if let Some(chunk) = chunk {
+                self.check_disk()?;
+                position = chunk.end;
+                sent = Some(chunk.send(self.shared));
+            }
+            if wants_ack || self.reader.buffer().is_empty() && buffer.is_empty() {
+                self.await_chunk(sent.take())?;
+            }
+            if let Some(error) = refusal.map(unusable).or_else(|| self.acknowledge(wants_ack).err())
+            {
+                break error;
+            }
+        };
+        self.await_chunk(sent).and(Err(failure))
     }
 
-    pub fn forget_marks(&mut self) {
-        (self.marks, self.synced_offset) = Default::default();
+    /// After a command has failed, the data belongs to no history.
+    fn await_chunk(&self, sent: Option<Sent>) -> io::Result<()> {
+        let Some(fault) = sent.and_then(Sent::wait) else { return Ok(()) };
+        if let Some(mut state) = self.shared.server_state.replication.state_in(self.epoch) {
+            (state.history, state.applied) = (History::default(), None);
+            state.restart_stream(0, false);
+        }
+        Err(unusable(fault))
+    }
+
+    fn acknowledge(&mut self, is_asked: bool) -> io::Result<()> {
+        let (server_state, now) = (&self.shared.server_state, Instant::now());
+        let aof = &server_state.persistence.aof;
+        let is_logged = aof.state().is_whole();
+        let mut state = server_state.replication.state_in(self.epoch).ok_or_else(outdated)?;
+        let offset = state.backlog.end().to_string();
+        let synced = if is_logged { state.link.synced_offset(aof.log.synced()) } else { 0 };
+        drop(state);
+        let (last_time, last_synced) = self.last_ack;
+        if !is_asked && synced == last_synced && now - last_time < ACK_INTERVAL {
+            return Ok(());
+        }
+        self.last_ack = (now, synced);
+        self.client_info.set_last_active(self.shared.now());
+        let synced = synced.to_string();
+        let words = [b"REPLCONF", &b"ACK"[..], offset.as_bytes(), b"FACK", synced.as_bytes()];
+        self.reader.get_mut().send(&words[..if is_logged { 5 } else { 3 }])
     }
 }

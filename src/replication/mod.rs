@@ -1,278 +1,226 @@
-//! The state of replication, on both sides. It does no I/O: `server::replication` does that.
+//! The threads of replication. Cores only append to the stream, send it, and apply chunks of it.
 //!
-//! A primary's **stream** is its journal. A replica passes its primary's stream on byte for byte, so
-//! an offset means the same on every server of one **history**.
+//! | Thread | Work |
+//! |---|---|
+//! | `replication` | Follows changes of role, starts the other two, and keeps every timer |
+//! | `full-sync` | Sees one snapshot on its way to the replicas that waited for it |
+//! | `link` | Talks to the primary. Each change of role starts a new one, and the old one gives up |
 
-mod backlog;
-pub mod history;
-pub mod link;
-mod replica;
+mod chunk;
+pub mod commands;
+mod full_sync;
+mod handover;
+mod link;
+pub mod promotion;
+mod receive;
+mod transfer;
+mod wire;
 
-pub use backlog::Backlog;
-pub use history::{History, Position};
-pub use link::Link;
-pub use replica::{Greeting, Phase, Replica};
+pub use chunk::Chunk;
 
-use crate::base::{UnixMs, log};
-use crate::config::Config;
-use crate::keyspace::journal::Entry;
-use crate::keyspace::waiters::Waiter;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
-use std::thread::Thread;
+use crate::engine::replication::{History, Phase, Position};
+use crate::engine::{Host, blocking};
+use crate::replication::commands::restrict;
+use crate::worker::shared::Shared;
+use minium_base::{UnixMs, log, random_id};
+use minium_keyspace::journal::Targets;
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, Builder, JoinHandle};
+use std::time::Duration;
 
-const PING: &[u8] = b"*1\r\n$4\r\nPING\r\n";
-const GETACK: &[u8] = b"*3\r\n$8\r\nREPLCONF\r\n$6\r\nGETACK\r\n$1\r\n*\r\n";
+const TICK: Duration = Duration::from_millis(100);
 
-/// Wakes a core.
-pub type Ring = Box<dyn Fn(usize) + Send>;
-
-pub struct Replication {
-    state: Mutex<State>,
-    is_ordering: AtomicBool,
-    /// `Runtime::role_epoch`.
-    epoch: AtomicU64,
-    /// The thread that starts syncs and links, and keeps their time.
-    pub controller: OnceLock<Thread>,
+struct Controller {
+    shared: Arc<Shared>,
+    /// The epoch that a link was last started for.
+    linked_in: Option<u64>,
+    full_sync: Option<JoinHandle<()>>,
+    /// The last thread could not start. Each tick tries again, and only the first failure is logged.
+    lacks_threads: bool,
+    last_ping: UnixMs,
+    last_second: UnixMs,
+    last_with_replicas: UnixMs,
 }
 
-pub struct State {
-    /// The newest settings. Every decision about them is made under this one lock.
-    pub config: Arc<Config>,
-    ring: Ring,
-    pub history: History,
-    pub backlog: Backlog,
-    /// Every change to the data is in the stream.
-    pub is_streaming: bool,
-    /// The stream's database, or `None` if the next write must name one.
-    pub selected: Option<usize>,
-    /// Where the last write ended. Pings and requests for an ACK may follow it.
-    pub last_write: u64,
-    last_asked: u64,
-    pub replicas: Vec<Replica>,
-    /// The count by which writes are now allowed or refused.
-    pub good_replicas: Option<usize>,
-    pub waits: Vec<AckWait>,
-    pub link: Link,
-    /// On a replica, where its data stands. It moves when a batch runs, ahead of the backlog.
-    pub applied: Option<Position>,
-    /// Writes are paused, and all that came before are in the stream.
-    pub is_settled: bool,
-    pub failover: Option<Failover>,
-    pub counts: Counts,
+/// Call it once the data is loaded, and before any client can write.
+pub fn start(shared: &Arc<Shared>) -> io::Result<()> {
+    let now = shared.now();
+    let controller = Controller {
+        shared: Arc::clone(shared),
+        linked_in: None,
+        full_sync: None,
+        lacks_threads: false,
+        last_ping: now,
+        last_second: now,
+        last_with_replicas: now,
+    };
+    let thread = Builder::new().name("replication".into()).spawn(|| controller.run())?;
+    shared.server_state.replication.controller.get_or_init(|| thread.thread().clone());
+    Ok(())
 }
 
-#[derive(Default)]
-pub struct Counts {
-    pub full_syncs: u64,
-    pub partial_syncs: u64,
-    pub refused_partial_syncs: u64,
-    pub bytes_in: u64,
-    pub bytes_out: u64,
-}
-
-/// A WAIT or a WAITAOF.
-pub struct AckWait {
-    pub waiter: Weak<Waiter>,
-    pub offset: u64,
-    pub replicas: usize,
-    pub is_for_disk: bool,
-}
-
-#[derive(Clone)]
-pub struct Failover {
-    pub target: Option<(String, u16)>,
-    pub deadline: Option<UnixMs>,
-    pub is_forced: bool,
-    /// This server has stepped down, and is asking the target to take over.
-    pub is_in_progress: bool,
-}
-
-impl Replication {
-    pub fn new(config: Arc<Config>, ring: Ring) -> Self {
-        let state = State {
-            config,
-            ring,
-            history: History::default(),
-            backlog: Backlog::default(),
-            is_streaming: false,
-            selected: None,
-            last_write: 0,
-            last_asked: 0,
-            replicas: Vec::new(),
-            waits: Vec::new(),
-            good_replicas: None,
-            link: Link::default(),
-            applied: None,
-            is_settled: false,
-            failover: None,
-            counts: Counts::default(),
-        };
-        let (is_ordering, epoch, controller) = Default::default();
-        Self { state: Mutex::new(state), is_ordering, epoch, controller }
+/// Takes up the role that the settings give, before the loaded keys are in place. `saved` is where
+/// their snapshot says that they stand.
+pub fn resume(shared: &Shared, saved: Option<(String, Position)>) {
+    let (replication, is_replica) =
+        (&shared.server_state.replication, shared.config().is_replica());
+    let saved = saved.filter(|(_, position)| position.db < shared.config().databases);
+    if !is_replica && saved.is_none() {
+        return;
     }
-
-    pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap()
-    }
-
-    /// The state, unless the server's role has changed since `epoch`.
-    pub fn state_in(&self, epoch: u64) -> Option<MutexGuard<'_, State>> {
-        Some(self.state()).filter(|state| state.config.runtime.role_epoch == epoch)
-    }
-
-    /// It changes only while every shard is held, so all parts of a batch see the same.
-    pub fn epoch(&self) -> u64 {
-        self.epoch.load(SeqCst)
-    }
-
-    /// Whether every batch must pass through the outlet.
-    #[inline]
-    pub fn is_ordering(&self) -> bool {
-        self.is_ordering.load(SeqCst)
-    }
-
-    pub fn set_ordering(&self, is_ordering: bool) {
-        self.is_ordering.store(is_ordering, SeqCst);
-    }
-
-    pub fn configure(&self, config: Arc<Config>) {
-        let (mut state, epoch) = (self.state(), config.runtime.role_epoch);
-        if self.epoch.swap(epoch, SeqCst) != epoch {
-            std::mem::take(&mut state.link).cut();
+    shared.order_for_replicas();
+    let is_streaming = saved.is_some();
+    if let Some((id, position)) = saved {
+        let state = &mut replication.state();
+        state.history = History { id, former: None };
+        state.restart_stream(position.offset, true);
+        if is_replica {
+            state.applied = Some(position);
+        } else {
+            state.history.branch(random_id(), position.offset);
         }
-        state.is_settled &= config.runtime.pause.is_for_handover();
-        state.config = config;
-        state.spread();
-        self.wake_controller();
     }
+    shared.hold_every_shard(move |_, db| {
+        db.set_following(is_replica);
+        db.set_journaled(Targets::REPLICAS, is_streaming && !is_replica);
+    });
+}
 
-    pub fn wake_controller(&self) {
-        self.controller.get().inspect(|controller| controller.unpark());
+impl Shared {
+    /// Returns once every batch that may yet run passes through the sequencer.
+    fn order_for_replicas(&self) {
+        if !self.server_state.replication.is_ordering() {
+            self.server_state.replication.set_ordering(true);
+            self.pass_every_core();
+        }
     }
 }
 
-impl State {
-    /// Starts the stream afresh at `offset`. No replica can go on from the old one.
-    pub fn restart_stream(&mut self, offset: u64, is_streaming: bool) {
-        self.drop_replicas("the stream has started again", |replica| {
-            replica.phase != Phase::Waiting
+impl Controller {
+    fn run(mut self) {
+        while !self.shared.is_stopping() {
+            self.follow_role();
+            self.start_full_sync();
+            self.check_timeouts();
+            handover::advance(&self.shared);
+            if self.release_if_unused() { thread::park() } else { thread::park_timeout(TICK) }
+        }
+    }
+
+    fn follow_role(&mut self) {
+        let (shared, config) = (Arc::clone(&self.shared), self.shared.config());
+        let epoch = config.runtime.role_epoch;
+        if !config.is_replica() || self.linked_in == Some(epoch) {
+            return;
+        }
+        shared.order_for_replicas();
+        shared.settle();
+        shared.hold_in_turn(move |host, db| {
+            if host.server_state().replication.epoch() != epoch || db.is_following() {
+                return None;
+            }
+            db.set_following(true);
+            db.set_journaled(Targets::REPLICAS, false);
+            blocking::evict_all(host, db);
+            Some(move |shared: &Shared| {
+                let state = &mut shared.server_state.replication.state();
+                let db = state.selected.take().unwrap_or(0);
+                // If it has become a primary again meanwhile, its history has simply gone on.
+                if state.is_streaming && state.config.is_replica() {
+                    state.applied = Some(Position { offset: state.backlog.end(), db });
+                }
+            })
         });
-        (self.backlog, self.is_streaming) = (Backlog::at(offset), is_streaming);
-        (self.selected, self.last_write, self.last_asked) = (None, offset, offset);
-        self.spread();
-    }
-
-    pub fn append(&mut self, entry: &Entry) {
-        entry.write(&mut self.selected, |bytes| self.backlog.append(bytes));
-        self.last_write = self.backlog.end();
-        self.spread();
-    }
-
-    /// For a replica's copy of its primary's stream.
-    pub fn pass_on(&mut self, bytes: &[u8]) {
-        self.backlog.append(bytes);
-        self.last_write = self.backlog.end();
-        self.spread();
-    }
-
-    /// Whether the server may add anything of its own. While writes are paused for a handover,
-    /// the offset must stand still for a replica to reach it.
-    fn may_speak(&self) -> bool {
-        let config = &self.config;
-        let is_primary = !config.is_replica() && self.applied.is_none();
-        is_primary && self.is_streaming && !config.runtime.pause.is_for_handover()
-    }
-
-    pub fn ping(&mut self) {
-        if self.may_speak() && !self.replicas.is_empty() {
-            self.backlog.append(PING);
-            self.spread();
+        let thread = Builder::new().name("link".into()).stack_size(minium_lua::STACK_BYTES);
+        if self.spawn(thread, move || link::run(&shared, epoch)).is_some() {
+            self.linked_in = Some(epoch);
         }
     }
 
-    pub fn ask_for_acks(&mut self) {
-        if self.may_speak() && self.last_asked < self.backlog.end() {
-            self.backlog.append(GETACK);
-            self.last_asked = self.backlog.end();
-            self.spread();
+    fn spawn(
+        &mut self,
+        thread: Builder,
+        work: impl FnOnce() + Send + 'static,
+    ) -> Option<JoinHandle<()>> {
+        let started = thread.spawn(work);
+        let is_known = std::mem::replace(&mut self.lacks_threads, started.is_err());
+        if !is_known && let Err(error) = &started {
+            log::warning(format_args!("Replication waits until a thread can start: {error}"));
+        }
+        started.ok()
+    }
+
+    fn start_full_sync(&mut self) {
+        self.full_sync.take_if(|thread| thread.is_finished());
+        if self.full_sync.is_none() && full_sync::is_due(&self.shared) {
+            self.shared.order_for_replicas();
+            let (shared, thread) =
+                (Arc::clone(&self.shared), Builder::new().name("full-sync".into()));
+            self.full_sync = self.spawn(thread, move || full_sync::run(&shared));
         }
     }
 
-    /// After anything was added for the replicas: drops those that are owed too much, lets go of what
-    /// nobody needs, and has the cores send the rest.
-    pub fn spread(&mut self) {
-        for index in 0..self.replicas.len() {
-            if self.replicas[index].is_over_hard_limit(&self.backlog, &self.config) {
-                self.drop_replica(index, "it was over client-output-buffer-limit");
-            }
-            (self.ring)(self.replicas[index].owner.core);
-        }
-        self.trim();
-    }
-
-    pub fn trim(&mut self) {
-        let kept = self.backlog.end().saturating_sub(self.config.repl_backlog_size as u64);
-        self.backlog.trim(self.replicas.iter().filter_map(|it| it.next).fold(kept, u64::min));
-    }
-
-    /// The backlog's own memory, and what slow replicas hold beyond that.
-    pub fn memory(&self) -> (usize, usize) {
-        let queued = self.replicas.iter().map(Replica::queued).max().unwrap_or(0);
-        let backlog = self.backlog.memory().min(self.config.repl_backlog_size);
-        (backlog, queued + self.backlog.memory() - backlog)
-    }
-
-    pub fn replica(&mut self, id: u64) -> Option<&mut Replica> {
-        self.replicas.iter_mut().find(|replica| replica.owner.id == id)
-    }
-
-    /// Has its core close it.
-    pub fn drop_replica(&mut self, index: usize, cause: &str) {
-        let replica = &mut self.replicas[index];
-        if replica.phase != Phase::Dropped {
-            log::warning(format_args!("Dropping the replica {}, as {cause}", replica.greeting));
-            replica.reset(Phase::Dropped);
-            (self.ring)(replica.owner.core);
-        }
-    }
-
-    pub fn drop_replicas(&mut self, cause: &str, which: impl Fn(&Replica) -> bool) {
-        for index in 0..self.replicas.len() {
-            if which(&self.replicas[index]) {
-                self.drop_replica(index, cause);
+    fn check_timeouts(&mut self) {
+        let (server_state, now) = (&self.shared.server_state, self.shared.now());
+        let mut guard = server_state.replication.state();
+        let state = &mut *guard;
+        for index in 0..state.replicas.len() {
+            if let Some(cause) = state.replicas[index].overdue(&state.backlog, &state.config, now) {
+                state.drop_replica(index, cause);
             }
         }
+        if now.abs_diff(self.last_second) >= 1000 {
+            self.last_second = now;
+            // An empty line keeps a replica that waits for its snapshot from giving up.
+            let waiting = state
+                .replicas
+                .iter_mut()
+                .filter(|it| matches!(it.phase, Phase::Waiting | Phase::Saving));
+            waiting.for_each(|replica| replica.enqueue(Arc::new(*b"\n")));
+            state.spread();
+        }
+        if now.abs_diff(self.last_ping) / 1000 >= state.config.repl_ping_replica_period as u64 {
+            self.last_ping = now;
+            state.ping();
+        }
+        if !state.replicas.is_empty() || state.config.is_replica() {
+            self.last_with_replicas = now;
+        }
+        drop(guard);
+        restrict(server_state, now);
     }
 
-    /// How many replicas have the stream up to `offset`.
-    pub fn count_acks(&self, offset: u64, is_for_disk: bool) -> usize {
-        let has_it = |replica: &&Replica| match is_for_disk {
-            true => replica.synced >= offset.max(1),
-            false => replica.acked >= offset,
-        };
-        self.replicas.iter().filter(|replica| replica.is_online()).filter(has_it).count()
-    }
-
-    /// The waiters that have all the ACKs that they asked for.
-    pub fn satisfied_waiters(&mut self) -> Vec<Arc<Waiter>> {
-        self.waits.retain(|wait| wait.waiter.strong_count() > 0);
-        let is_met =
-            |wait: &&AckWait| self.count_acks(wait.offset, wait.is_for_disk) >= wait.replicas;
-        self.waits.iter().filter(is_met).filter_map(|wait| wait.waiter.upgrade()).collect()
-    }
-
-    /// `None` unless `min-replicas-to-write` is in use.
-    pub fn count_good_replicas(&self, now: UnixMs) -> Option<usize> {
-        let most_lag = self.config.min_replicas_max_lag as i64;
-        let is_good = |it: &&Replica| it.is_online() && (now - it.last_heard) / 1000 <= most_lag;
-        let is_in_use = self.config.min_replicas_to_write > 0 && most_lag > 0;
-        is_in_use.then(|| self.replicas.iter().filter(is_good).count())
-    }
-
-    /// Where the data stands in its history, if that is known. Every shard must be held.
-    pub fn position(&self) -> Option<Position> {
-        let own = Position { offset: self.backlog.end(), db: self.selected.unwrap_or(0) };
-        self.applied.or(Some(own).filter(|_| self.is_settled && self.is_streaming))
+    /// Ends a stream that no replica has come back for. Says whether there is nothing to keep time for.
+    fn release_if_unused(&mut self) -> bool {
+        let (replication, now) = (&self.shared.server_state.replication, self.shared.now());
+        let state = replication.state();
+        let (config, is_streaming) = (Arc::clone(&state.config), state.is_streaming);
+        let is_in_use =
+            !state.replicas.is_empty() || config.is_replica() || self.full_sync.is_some();
+        drop(state);
+        let ttl = config.repl_backlog_ttl as u64;
+        let is_kept = ttl == 0 || now.abs_diff(self.last_with_replicas) / 1000 < ttl;
+        if is_in_use || is_streaming && is_kept || config.runtime.pause.is_for_handover() {
+            return false;
+        }
+        if is_streaming {
+            self.shared.hold_in_turn(|host, db| {
+                let state = &mut host.server_state().replication.state();
+                if !state.replicas.is_empty() || state.config.is_replica() {
+                    return None;
+                }
+                (state.history, state.is_streaming) = (History::default(), false);
+                db.set_journaled(Targets::REPLICAS, false);
+                Some(|shared: &Shared| {
+                    let state = &mut shared.server_state.replication.state();
+                    let offset = state.backlog.end();
+                    state.restart_stream(offset, false);
+                })
+            });
+            return false;
+        }
+        replication.set_ordering(false);
+        true
     }
 }

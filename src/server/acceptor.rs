@@ -1,13 +1,13 @@
 //! The main thread's work: accepts connections, hands each to the least busy core, and waits for
 //! the signal to stop. It is not a core's work, so that a busy core delays no new client.
 
-use super::shared::{Message, Shared};
-use crate::base::log;
-use crate::commands::status::Counter;
-use crate::commands::{Host, Origin};
-use crate::net::Stream;
-use crate::net::listener::{self, Accepted};
-use crate::net::tls::{self, Handshakes};
+use crate::engine::server_state::Counter;
+use crate::engine::{Host, Origin};
+use crate::worker::shared::{Message, Shared};
+use minium_base::log;
+use minium_net::Stream;
+use minium_net::listener::{self, Accepted};
+use minium_net::tls::{self, Handshakes};
 use rustix::event::{PollFd, PollFlags, poll};
 use socket2::Socket;
 use std::fs::File;
@@ -23,7 +23,7 @@ const PROTECTED: &str = "-DENIED Redis is running in protected mode, in which a 
     connections from this machine only. From this machine or in its configuration, either set 'requirepass' \
     or, once it is out of reach of untrusted networks, 'protected-mode no'.\r\n";
 /// How many are accepted before the signals are looked at again.
-const MOST_ACCEPTED_AT_ONCE: usize = 256;
+const MAX_ACCEPTED_AT_ONCE: usize = 256;
 const CORES_PER_HANDSHAKE_THREAD: usize = 2;
 
 struct Acceptor<'a> {
@@ -38,7 +38,7 @@ struct Acceptor<'a> {
 pub fn run(shared: &Arc<Shared>, stop_signals: &OwnedFd) {
     let spare = File::open("/dev/null").ok();
     let mut acceptor = Acceptor { shared, handshakes: None, spare };
-    let mut watched = [stop_signals.as_fd(), shared.main_waker, shared.entrance.listeners.as_fd()]
+    let mut watched = [stop_signals.as_fd(), shared.main_waker, shared.front_end.listeners.as_fd()]
         .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
     while !shared.is_stopping() {
         if poll(&mut watched, None).is_err() {
@@ -53,10 +53,10 @@ pub fn run(shared: &Arc<Shared>, stop_signals: &OwnedFd) {
 
 impl Acceptor<'_> {
     fn accept_waiting(&mut self) {
-        for _ in 0..MOST_ACCEPTED_AT_ONCE {
+        for _ in 0..MAX_ACCEPTED_AT_ONCE {
             match self
                 .shared
-                .entrance
+                .front_end
                 .listeners
                 .accept()
                 .and_then(|accepted| self.receive(accepted))
@@ -73,7 +73,7 @@ impl Acceptor<'_> {
 
     fn turn_away_without_descriptors(&mut self) {
         self.spare = None;
-        match self.shared.entrance.listeners.accept() {
+        match self.shared.front_end.listeners.accept() {
             Ok(Accepted { socket, .. }) => refuse(self.shared, Stream { socket, tls: None }, FULL),
             // The listener may stay readable, and must not be polled in a tight loop.
             Err(_) => std::thread::sleep(Duration::from_millis(10)),
@@ -84,7 +84,7 @@ impl Acceptor<'_> {
     fn receive(&mut self, Accepted { socket, peer, local, is_tls }: Accepted) -> io::Result<()> {
         let (shared, config) = (self.shared, self.shared.config());
         let in_handshake = self.handshakes.as_ref().map_or(0, |handshakes| handshakes.unfinished());
-        if in_handshake + shared.status.connections() >= config.maxclients {
+        if in_handshake + shared.server_state.connections() >= config.maxclients {
             refuse(shared, Stream { socket, tls: None }, FULL);
             return Ok(());
         }
@@ -95,7 +95,7 @@ impl Acceptor<'_> {
             address.map_or_else(|| format!("{}:0", config.unixsocket), |a| a.to_string())
         };
         let origin = Origin {
-            id: shared.status.next_client_id.fetch_add(1, Relaxed),
+            id: shared.server_state.next_client_id.fetch_add(1, Relaxed),
             fd: socket.as_raw_fd(),
             address: describe(peer),
             local_address: describe(local),
@@ -113,8 +113,8 @@ impl Acceptor<'_> {
 
     fn begin_handshake(&mut self, socket: Socket, origin: Origin) -> io::Result<()> {
         let shared = Arc::clone(self.shared);
-        let session = tls::accept(shared.entrance.tls().ok_or(io::ErrorKind::NotConnected)?)?;
-        let threads = shared.desks.len().div_ceil(CORES_PER_HANDSHAKE_THREAD);
+        let session = tls::accept(shared.front_end.tls().ok_or(io::ErrorKind::NotConnected)?)?;
+        let threads = shared.mailboxes.len().div_ceil(CORES_PER_HANDSHAKE_THREAD);
         let handshakes = match &self.handshakes {
             Some(handshakes) => handshakes,
             None => self.handshakes.insert(Handshakes::start(threads)?),
@@ -135,17 +135,17 @@ impl Acceptor<'_> {
 }
 
 fn refuse(shared: &Shared, stream: Stream, error: &str) {
-    shared.status.cores[0].add(Counter::ConnectionsRejected, 1);
+    shared.server_state.cores[0].add(Counter::ConnectionsRejected, 1);
     stream.close_with(error.as_bytes());
 }
 
 fn admit(shared: &Shared, stream: Stream, origin: Origin) {
-    let has_no_password = || shared.entrance.users.default_user().takes_any_password();
+    let has_no_password = || shared.front_end.users.default_user().takes_any_password();
     if !origin.is_local && shared.config().protected_mode && has_no_password() {
         return refuse(shared, stream, PROTECTED);
     }
     // Ties go round, so that short-lived connections are spread as well.
-    let cores = &shared.status.cores;
+    let cores = &shared.server_state.cores;
     let in_turn = (0..cores.len()).map(|offset| (origin.id as usize + offset) % cores.len());
     let core = in_turn.min_by_key(|&core| cores[core].connections.load(Relaxed)).unwrap_or(0);
     cores[core].connections.fetch_add(1, Relaxed);

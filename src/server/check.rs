@@ -1,10 +1,12 @@
 //! `--check-config`: what start-up would refuse, found without writing a file or taking a port.
 
-use super::{bus, enter_dir, entrance};
-use crate::base::file;
-use crate::cluster::Cluster;
-use crate::config::Config;
-use crate::net::listener;
+use super::enter_dir;
+use crate::cluster::bus;
+use crate::worker::front_end;
+use minium_base::config::Config;
+use minium_base::file;
+use minium_cluster::Cluster;
+use minium_net::listener;
 use rustix::fs::{Access, access};
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -13,7 +15,7 @@ use std::sync::Arc;
 /// Returns warnings, or else the cause for which a server would not start.
 pub fn check(config: &Config) -> Result<Vec<String>, String> {
     enter_dir(config)?;
-    entrance::load_guards(config)?;
+    front_end::load_guards(config)?;
     listener::check(config)?;
     if config.cluster_enabled {
         bus::check_settings(config)?;

@@ -1,13 +1,13 @@
 //! The thread that watches memory: it hands what is free back to the kernel, and decides when the
 //! shards should compact theirs. Its system calls are slow, which is why no core makes them.
 
-use super::shared::{Message, Shared};
-use crate::base::memory::{self, Account, Usage, budget};
-use crate::base::{blocks, heap};
-use crate::commands::stats::ledger;
-use crate::config::Config;
-use crate::keyspace::eviction::{self, Standing};
-use crate::keyspace::upkeep;
+use crate::engine::stats::command_stats;
+use crate::worker::shared::{Message, Shared};
+use minium_base::config::Config;
+use minium_base::memory::{self, Account, Usage, budget};
+use minium_base::{blocks, heap};
+use minium_keyspace::defrag;
+use minium_keyspace::eviction::{self, MemoryState};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -22,10 +22,10 @@ const PAUSE_BETWEEN_STEPS: Duration = Duration::from_micros(100);
 const TIME_TO_RELEASE: Duration = Duration::from_millis(5);
 const LONGEST_PATIENCE: Duration = Duration::from_secs(600);
 /// Less waste than this is not worth a system call.
-const LEAST_WASTE: usize = 4 << 20;
+const MIN_WASTE: usize = 4 << 20;
 /// While large buffers come and go, this much stays resident for them. Faulting it in again would
 /// cost more than all the copying does.
-const MOST_KEPT_FOR_REUSE: usize = 128 << 20;
+const MAX_KEPT_FOR_REUSE: usize = 128 << 20;
 /// Under `maxmemory`, compaction starts unasked once resident memory is this far over it.
 const OVER_LIMIT_PERCENT: usize = 8;
 const RELEASE_INTERVAL: Duration = Duration::from_secs(1);
@@ -75,7 +75,7 @@ pub fn start(shared: &Arc<Shared>) -> std::io::Result<()> {
         let _account = Account::Server.enter();
         loop {
             thread::park_timeout(if housekeeper.busy_ticks > 0 { BUSY_TICK } else { IDLE_TICK });
-            crate::scripting::release_memory();
+            minium_lua::release_memory();
             housekeeper.tick();
         }
     };
@@ -92,7 +92,7 @@ impl Housekeeper {
         let is_due = self.releases_left > 0 && self.released_at.elapsed() >= RELEASE_INTERVAL;
         if is_due {
             (self.releases_left, self.released_at) = (self.releases_left - 1, Instant::now());
-            ledger::settle();
+            command_stats::settle();
         }
         if budget::check() && usage[Account::Spare] > budget::size() / 2 || is_due {
             self.shared.post_to_all(|| Message::ReleaseSpares);
@@ -117,29 +117,29 @@ impl Housekeeper {
             blocks::free_unused_ends();
         }
         // Cores watch what they allocate themselves, but other threads allocate too.
-        if eviction::assess(&config) == Standing::Behind {
+        if eviction::assess(&config) == MemoryState::Behind {
             self.shared.mesh.ring(0);
         }
         let is_left_alone =
             config.maxmemory == 0 && !self.is_in_pass && memory::take_has_freed_large();
-        if is_left_alone && memory::waste() < MOST_KEPT_FOR_REUSE {
+        if is_left_alone && memory::waste() < MAX_KEPT_FOR_REUSE {
             self.busy_ticks = BUSY_TICKS;
             return self.plan(&config, 0);
         }
-        let is_pass_over = self.is_in_pass && upkeep::is_pass_over(config.shards);
+        let is_pass_over = self.is_in_pass && defrag::is_pass_over(config.shards);
         blocks::trim(|| thread::sleep(PAUSE_BETWEEN_STEPS));
         let (waste, has_compacted) =
-            (cold_waste(), is_pass_over && upkeep::compacting_percent() > 0);
-        if has_compacted || waste > LEAST_WASTE.max(used / 32) {
+            (cold_waste(), is_pass_over && defrag::compacting_percent() > 0);
+        if has_compacted || waste > MIN_WASTE.max(used / 32) {
             heap::purge();
             // Elsewhere, huge pages are worth more than the holes.
-            if has_compacted || config.maxmemory > 0 && cold_waste() + LEAST_WASTE < waste {
+            if has_compacted || config.maxmemory > 0 && cold_waste() + MIN_WASTE < waste {
                 heap::keep_holes();
             }
         }
         // Only its own core can free a page that another thread has emptied.
         self.least_waste = self.least_waste.min(cold_waste());
-        if has_compacted || cold_waste() > self.least_waste + LEAST_WASTE.max(used / 16) {
+        if has_compacted || cold_waste() > self.least_waste + MIN_WASTE.max(used / 16) {
             self.shared.post_to_all(|| Message::ReleasePages);
             thread::sleep(TIME_TO_RELEASE);
             heap::purge();
@@ -158,8 +158,8 @@ impl Housekeeper {
 
     fn plan(&mut self, config: &Config, waste: usize) {
         let wanted = effort_for(config, self.used, waste);
-        let running = if self.is_in_pass { upkeep::compacting_percent() } else { 0 };
-        let percent = if !self.is_in_pass && upkeep::IS_PURGE_WANTED.swap(false, Relaxed) {
+        let running = if self.is_in_pass { defrag::compacting_percent() } else { 0 };
+        let percent = if !self.is_in_pass && defrag::IS_PURGE_WANTED.swap(false, Relaxed) {
             Some(config.active_defrag_cycle_max)
         } else if running > 0 {
             // A pass frees most of its pages towards its end, so it is seen through.
@@ -168,11 +168,11 @@ impl Housekeeper {
             let has_changed = waste.abs_diff(self.stubborn_waste) > self.stubborn_waste / 4;
             wanted.filter(|_| has_changed || self.compacted_at.elapsed() >= self.patience)
         };
-        upkeep::set_effort(percent.unwrap_or(config.active_defrag_cycle_min), percent.is_some());
-        let must_age = self.aged_at.elapsed().as_millis() >= upkeep::AGEING_INTERVAL as u128;
+        defrag::set_effort(percent.unwrap_or(config.active_defrag_cycle_min), percent.is_some());
+        let must_age = self.aged_at.elapsed().as_millis() >= defrag::AGEING_INTERVAL as u128;
         if !self.is_in_pass && (percent.is_some() || must_age) {
             (self.is_in_pass, self.aged_at) = (true, Instant::now());
-            upkeep::begin_pass(config.shards);
+            defrag::begin_pass(config.shards);
             self.shared.ring_all();
         }
     }
@@ -186,7 +186,7 @@ fn cold_waste() -> usize {
 /// The share of each core that compaction should take, if there should be any.
 fn effort_for(config: &Config, used: usize, waste: usize) -> Option<usize> {
     let (least, most) = (config.active_defrag_cycle_min, config.active_defrag_cycle_max);
-    let margin = (config.maxmemory / 100 * OVER_LIMIT_PERCENT).max(LEAST_WASTE);
+    let margin = (config.maxmemory / 100 * OVER_LIMIT_PERCENT).max(MIN_WASTE);
     if config.maxmemory > 0
         && waste > margin
         && used + waste > config.maxmemory.saturating_add(margin)

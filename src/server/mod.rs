@@ -1,50 +1,36 @@
 //! Start-up, the threads, and shutdown.
 
 mod acceptor;
-mod batch;
-mod bus;
 mod check;
-mod clock;
-mod core;
-mod entrance;
-mod holding;
 mod housekeeper;
 mod metrics;
-mod migrator;
-mod outlet;
-mod process;
-mod replay;
-mod replication;
-mod rewrite;
-mod shared;
 mod signals;
-mod storage;
-mod title;
 
 pub use check::check;
-pub use title::Title;
 
-use self::core::Core;
-use crate::base::heap;
-use crate::base::log;
-use crate::base::memory::Account;
-use crate::commands::Host;
-use crate::commands::cluster::Membership;
-use crate::config::Config;
-use crate::keyspace::reclaim;
-use crate::net::Driver;
-use crate::net::listener;
-use crate::scripting;
-use batch::Port;
-use entrance::Entrance;
-use shared::Shared;
+use crate::batch::Port;
+use crate::cluster::bus;
+use crate::engine::Host;
+use crate::engine::clock;
+use crate::engine::membership::Membership;
+use crate::persistence::threads::Storage;
+use crate::replication;
+use crate::worker::Worker;
+use crate::worker::front_end::FrontEnd;
+use crate::worker::shared::Shared;
+use minium_base::config::Config;
+use minium_base::memory::Account;
+use minium_base::process;
+use minium_base::title::Title;
+use minium_base::{heap, log};
+use minium_keyspace::reclaim;
+use minium_net::{Driver, listener};
 use std::ffi::CString;
 use std::fs;
 use std::io::Write;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::thread;
-use storage::Storage;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -71,7 +57,7 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     let now = clock::Clock::new().read().unix();
     let cluster = config.cluster_enabled.then(|| bus::prepare(&mut config, now)).transpose()?;
     let (membership, bus_listeners) = cluster.unzip();
-    let entrance = Entrance::open(&config)?;
+    let front_end = FrontEnd::open(&config)?;
     let metrics_listeners = listener::open_for_metrics(&config)?;
     if config.daemonize {
         process::daemonize().map_err(|error| format!("Could not detach: {error}"))?;
@@ -80,10 +66,10 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
         .map_err(|error| format!("Could not catch signals: {error}"))?;
     let own_files = write_own_files(&config);
 
-    scripting::set_maxmemory(config.maxmemory);
+    minium_lua::set_maxmemory(config.maxmemory);
     let no_thread = |error| format!("Could not start: {error}");
     let started = reclaim::start(&config).map_err(no_thread);
-    let served = started.and_then(|()| start_cores(config, entrance, membership, title)).and_then(
+    let served = started.and_then(|()| start_cores(config, front_end, membership, title)).and_then(
         |shared| {
             metrics::start(&shared, metrics_listeners).map_err(no_thread)?;
             let storage = Storage::start(&shared, bus_listeners, || {
@@ -94,7 +80,7 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
             let _account = Account::Clients.enter();
             acceptor::run(&shared, &stop_signals);
             notify_supervisor("STOPPING=1");
-            shared.entrance.listeners.close();
+            shared.front_end.listeners.close();
             shared.meet_to_stop();
             storage.finish(&shared).inspect(|()| log::warning(format_args!("minium has stopped")))
         },
@@ -134,7 +120,7 @@ fn write_own_files(config: &Config) -> Vec<std::path::PathBuf> {
     let default = if config.daemonize { "/var/run/redis.pid" } else { "" };
     let pidfile = if config.pidfile.is_empty() { default } else { &config.pidfile };
     let is_written = !pidfile.is_empty()
-        && crate::base::file::writing()
+        && minium_base::file::writing()
             .truncate(true)
             .open(pidfile)
             .and_then(|mut file| writeln!(file, "{}", std::process::id()))
@@ -155,12 +141,12 @@ fn notify_supervisor(state: &str) {
 /// Returns once every core has its driver.
 fn start_cores(
     config: Config,
-    entrance: Entrance,
+    front_end: FrontEnd,
     membership: Option<Membership>,
     title: Title,
 ) -> Result<Arc<Shared>, String> {
     let processors = process::processors_for(config.shards);
-    let (shared, ports) = Shared::new(config, entrance, membership, title)
+    let (shared, ports) = Shared::new(config, front_end, membership, title)
         .map_err(|error| format!("Could not start: {error}"))?;
     let mut has_fallen_back = false;
     for port in ports {
@@ -168,7 +154,7 @@ fn start_cores(
         let (for_core, processor) =
             (Arc::clone(&shared), processors.as_ref().map(|all| all[port.core()]));
         let thread = thread::Builder::new().name(format!("core-{}", port.core()));
-        let thread = thread.stack_size(scripting::STACK_BYTES);
+        let thread = thread.stack_size(minium_lua::STACK_BYTES);
         let spawned = thread.spawn(move || run_core(&for_core, port, processor, &report));
         match spawned.and_then(|_| started.recv().expect("a core reports")) {
             Ok(refusal) => {
@@ -195,11 +181,11 @@ fn run_core(shared: &Shared, port: Port, processor: Option<usize>, report: &Repo
     if let Some(Err(error)) = processor.map(process::pin_to) {
         log::warning(format_args!("Could not pin core {}: {error}", port.core()));
     }
-    match Driver::start(shared.config().io_driver, shared.desks[port.core()].waker) {
+    match Driver::start(shared.config().io_driver, shared.mailboxes[port.core()].waker) {
         Ok((driver, refusal)) => {
-            shared.status.cores[port.core()].io_driver.get_or_init(|| driver.name());
+            shared.server_state.cores[port.core()].io_driver.get_or_init(|| driver.name());
             _ = report.send(Ok(refusal));
-            Core::new(shared, &port, driver).run();
+            Worker::new(shared, &port, driver).run();
         }
         Err(error) => _ = report.send(Err(error)),
     }

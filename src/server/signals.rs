@@ -1,9 +1,9 @@
 //! Stopping on SIGTERM or SIGINT.
 
-use super::shared::Shared;
-use crate::base::log;
-use crate::commands::Host;
 use crate::commands::shutdown::Stop;
+use crate::engine::Host;
+use crate::worker::shared::Shared;
+use minium_base::log;
 use std::os::fd::OwnedFd;
 
 /// Takes a signal from a descriptor that has one, and begins to stop as the settings say.

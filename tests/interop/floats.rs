@@ -1,6 +1,6 @@
 //! The reading and writing of floats, against stock Redis, over their whole range.
 
-use minium::base::float::{self, Extended};
+use minium_base::float::{self, Extended};
 
 use crate::differential::{self, Picker};
 use crate::support::{Server, Value, encode};

@@ -2,7 +2,7 @@
 
 use crate::differential::{self, Command, Pair, Picker, command};
 use crate::{hashes, keyspace, lists, sets, sorted_sets, streams, strings};
-use minium::commands::table;
+use minium::engine::table;
 
 /// Shows any values, with the fields of tables in the order of `pairs`.
 const SHOW: &str = "local function show(...)

@@ -2,7 +2,7 @@
 
 use crate::support::data::{self, Contents, FAR_FUTURE};
 use crate::support::{Client, Server, Value, at_1_and_4_shards};
-use minium::rdb::payload::seal;
+use minium_types::rdb::payload::seal;
 
 fn restore(client: &mut Client, key_and_ttl: &str, payload: &[u8], options: &str) -> Value {
     let words = |text: &str| Vec::from_iter(text.split_whitespace().map(Vec::from));

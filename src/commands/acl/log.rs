@@ -2,13 +2,14 @@
 
 use crate::acl::Refusal;
 use crate::commands::connection::describe_client;
-use crate::commands::prelude::*;
-use crate::commands::{Card, Client, Host};
+use crate::engine::prelude::*;
+use crate::engine::{Client, ClientInfo, Host};
 
 #[cold]
-pub fn record_refusal(host: &dyn Host, card: &Card, refusal: Refusal) {
-    let (client, most) = (describe_client(card, host, host.now()), host.config().acllog_max_len);
-    host.status().refusals.lock().unwrap().record(
+pub fn record_refusal(host: &dyn Host, client_info: &ClientInfo, refusal: Refusal) {
+    let (client, most) =
+        (describe_client(client_info, host, host.now()), host.config().acllog_max_len);
+    host.server_state().refusals.lock().unwrap().record(
         refusal,
         client.trim_end().into(),
         host.now(),
@@ -17,7 +18,7 @@ pub fn record_refusal(host: &dyn Host, card: &Card, refusal: Refusal) {
 }
 
 pub fn log(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let entries = &mut client.host.status().refusals.lock().unwrap().entries;
+    let entries = &mut client.host.server_state().refusals.lock().unwrap().entries;
     let wanted = match args.from(2) {
         [] => 10,
         [word] if word.is("reset") => {

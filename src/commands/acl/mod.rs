@@ -1,15 +1,15 @@
 //! ACL, and the checks that hold a request to its user's rules.
 
 mod log;
-pub mod permission;
 mod users;
 
 pub use log::record_refusal;
 
-use super::Client;
-use super::prelude::*;
-use super::table::{self, quotable};
 use crate::acl;
+use crate::engine::Client;
+use crate::engine::permission;
+use crate::engine::prelude::*;
+use crate::engine::table::{self, quotable};
 
 const OPEN: &str = "noscript loading stale";
 const ADMIN: &str = "admin noscript loading stale";

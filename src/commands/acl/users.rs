@@ -1,14 +1,14 @@
 //! Reading, changing, saving and loading users.
 
 use crate::acl::{Cause, DEFAULT_USER, Selector, User};
-use crate::base::{file, log};
-use crate::commands::Client;
-use crate::commands::prelude::*;
-use crate::commands::table::quotable;
+use crate::engine::Client;
+use crate::engine::prelude::*;
+use crate::engine::table::quotable;
+use minium_base::{file, log};
 use std::path::Path;
 
 /// The most rules in one ACL SETUSER, since every shard waits while they are applied.
-const MOST_RULES: usize = 10_000;
+const MAX_RULES: usize = 10_000;
 
 /// Has every connection follow the new rules before this one gets its reply.
 fn spread_change(client: &mut Client<'_>) {
@@ -27,8 +27,8 @@ pub fn setuser(
     reply: &mut Reply,
 ) -> Outcome {
     User::check_name(args[2]).map_err(|cause| format!("ERR {cause}"))?;
-    if args.from(3).len() > MOST_RULES {
-        return Err(format!("ERR ACL SETUSER takes at most {MOST_RULES} rules at once").into());
+    if args.from(3).len() > MAX_RULES {
+        return Err(format!("ERR ACL SETUSER takes at most {MAX_RULES} rules at once").into());
     }
     client.host.users().change(args[2], args.from(3), client.config).map_err(|bad| {
         let (rule, cause) = (quotable(&bad.rule, usize::MAX), bad.cause.text().as_bytes());

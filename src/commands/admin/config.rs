@@ -1,11 +1,10 @@
 //! CONFIG: the settings, at run time.
 
-use super::relocation;
-use crate::base::log;
-use crate::commands::Client;
-use crate::commands::client_memory;
-use crate::commands::prelude::*;
-use crate::keyspace::eviction;
+use crate::engine::prelude::*;
+use crate::engine::{Client, client_memory};
+use crate::persistence::relocation;
+use minium_base::log;
+use minium_keyspace::eviction;
 
 const ADMIN: &str = "admin noscript loading stale";
 const ALL_NODES: &str = "request_policy:all_nodes response_policy:all_succeeded";
@@ -42,7 +41,7 @@ fn get(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Rep
 fn set(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let (changes, []) = args.from(2).as_chunks() else { return Err(Error::SYNTAX) };
     let (host, old) = (client.host, client.config);
-    let new = old.with(changes, client.session.card.origin.is_local)?;
+    let new = old.with(changes, client.session.client_info.origin.is_local)?;
     relocation::follow(host, old, &new)?;
     if let Err(refusal) = host.reconfigure(new.clone()) {
         if let Err(error) = relocation::follow(host, &new, old) {
@@ -72,10 +71,10 @@ fn rewrite(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Re
 }
 
 fn resetstat(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    client.host.status().cores[0].absorb(&mut db.effects.tally);
-    client.host.status().reset();
+    client.host.server_state().cores[0].absorb(&mut db.effects.tally);
+    client.host.server_state().reset();
     super::memory::reset_counts();
-    crate::scripting::cache::reset_evictions();
+    minium_lua::cache::reset_evictions();
     reply.ok();
     Ok(())
 }

@@ -1,11 +1,11 @@
 //! LATENCY: the spikes that the latency monitor saw, and each command's histogram.
 
-use crate::base::spikes::{self, History};
-use crate::commands::Client;
-use crate::commands::prelude::*;
-use crate::commands::stats::ledger;
-use crate::commands::table::{ServerHandler, quotable};
+use crate::engine::Client;
+use crate::engine::prelude::*;
+use crate::engine::stats::command_stats;
+use crate::engine::table::{ServerHandler, quotable};
 use hdrhistogram::Histogram;
+use minium_base::latency_monitor::{self, History};
 
 const GRAPH_ROWS: u64 = 4;
 const GRAPH_COLUMNS: usize = 80;
@@ -34,11 +34,11 @@ pub const COMMANDS: &[Command] = &[Command::container(
 .about("2.8.13", "Shows what has held clients up.")];
 
 fn history_of(event: &[u8]) -> Option<History> {
-    spikes::all().remove(str::from_utf8(event).ok()?)
+    latency_monitor::all().remove(str::from_utf8(event).ok()?)
 }
 
 fn latest(_: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let events = spikes::all();
+    let events = latency_monitor::all();
     reply.array(events.len());
     for (name, history) in events {
         let last = history.samples.back().expect("a history is never empty");
@@ -97,7 +97,7 @@ fn advice(event: &str) -> &'static str {
 }
 
 fn doctor(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let events = spikes::all();
+    let events = latency_monitor::all();
     let mut text = match client.config.latency_monitor_threshold {
         0 => "The latency monitor is off. Turn it on with CONFIG SET latency-monitor-threshold \
               <milliseconds>.\n"
@@ -117,7 +117,7 @@ fn doctor(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Rep
 fn reset(_: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let names = args.from(2);
     let is_meant = |event: &str| names.is_empty() || names.contains(&event.as_bytes());
-    reply.count(spikes::forget(is_meant));
+    reply.count(latency_monitor::forget(is_meant));
     Ok(())
 }
 
@@ -126,7 +126,7 @@ fn histogram(_: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Re
         let container = name.split('|').next().unwrap_or(name);
         args.len() == 2 || args.from(2).iter().any(|word| word.is(name) || word.is(container))
     };
-    let commands = ledger::commands(true).into_iter().filter(|(name, _)| is_meant(name));
+    let commands = command_stats::commands(true).into_iter().filter(|(name, _)| is_meant(name));
     let histograms: Vec<_> =
         commands.filter_map(|(name, usage)| Some((name, usage.histogram?))).collect();
     reply.map(histograms.len());

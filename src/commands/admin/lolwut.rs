@@ -1,7 +1,7 @@
 //! LOLWUT: a random maze of diagonals, and the version.
 
-use crate::commands::prelude::*;
-use crate::commands::status::REDIS_VERSION;
+use crate::engine::prelude::*;
+use crate::engine::server_state::REDIS_VERSION;
 
 pub const COMMANDS: &[Command] = &[Command::new("lolwut", -1, "readonly fast", lolwut)
     .about("5.0.0", "Draws a picture, and tells the version.")];

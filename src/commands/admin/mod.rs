@@ -2,21 +2,20 @@
 
 mod config;
 mod debug;
-pub mod durability;
 mod info;
 mod latency;
 mod lolwut;
 mod memory;
 mod modules;
-mod relocation;
-pub mod saving;
 pub mod shutdown;
 mod slowlog;
 
 pub use info::info_text;
 
-use super::prelude::*;
-use super::{Client, keys};
+use super::keys;
+use crate::engine::Client;
+use crate::engine::prelude::*;
+use crate::persistence::saving;
 use std::time::SystemTime;
 
 pub const COMMANDS: &[&[Command]] = &[

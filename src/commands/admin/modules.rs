@@ -1,7 +1,7 @@
 //! MODULE, for the tools that ask. minium loads none.
 
-use crate::commands::Client;
-use crate::commands::prelude::*;
+use crate::engine::Client;
+use crate::engine::prelude::*;
 
 const CHANGES: &str = "admin noscript no_async_loading";
 

@@ -1,12 +1,12 @@
 //! SHUTDOWN, and what is saved on the way out.
 
-use super::saving::save_now;
-use crate::base::{UnixMs, log};
-use crate::commands::admission::Restrictions;
-use crate::commands::prelude::*;
-use crate::commands::{Client, Host, blocking, pause, table};
-use crate::config::Config;
-use crate::keyspace::waiters::{self, Wait};
+use crate::engine::admission::Restrictions;
+use crate::engine::prelude::*;
+use crate::engine::{Client, Host, blocking, pause, table};
+use crate::persistence::saving::save_now;
+use minium_base::config::Config;
+use minium_base::{UnixMs, log};
+use minium_keyspace::waiters::{self, Wait};
 
 const FAILED: Error = Error::Fixed("ERR Errors trying to SHUTDOWN. Check logs.");
 
@@ -38,7 +38,7 @@ impl Stop {
     pub fn new(host: &dyn Host, config: &Config, has: impl Fn(&str) -> bool) -> Self {
         let is_wanted = has("save") || !has("nosave") && !config.save.is_empty();
         // Until the file is loaded, it is the only whole copy of the data.
-        let saves = is_wanted && !host.status().persistence.is_loading();
+        let saves = is_wanted && !host.server_state().persistence.is_loading();
         let patience_ms = if has("now") { 0 } else { config.shutdown_timeout as i64 * 1000 };
         Self { saves, is_forced: has("force"), patience_ms }
     }
@@ -51,7 +51,7 @@ impl Stop {
     /// Only a snapshot of a settled stream can say where replicas are to go on from.
     fn must_wait(self, host: &dyn Host) -> bool {
         let (restrictions, state) =
-            (host.status().restrictions.get(), host.status().replication.state());
+            (host.server_state().restrictions.get(), host.server_state().replication.state());
         let has_cause = self.saves || self.patience_ms > 0 && !state.replicas.is_empty();
         let is_free = !restrictions.is_busy() && !restrictions.has(Restrictions::LOADING);
         has_cause && is_free && state.is_streaming && !state.config.is_replica()
@@ -62,9 +62,10 @@ impl Stop {
         if db.shards().is_empty() || !self.must_wait(host) {
             return Some(self.carry_out(host, db));
         }
-        host.status().replication.state().ask_for_acks();
+        host.server_state().replication.state().ask_for_acks();
         let deadline = host.now() + self.patience_ms;
-        *host.status().pending_stop.lock().unwrap() = Some(PendingStop { stop: self, deadline });
+        *host.server_state().pending_stop.lock().unwrap() =
+            Some(PendingStop { stop: self, deadline });
         pause::change(host, db, |pause| pause.is_for_shutdown = true);
         None
     }
@@ -85,7 +86,9 @@ impl Stop {
 /// Carries out a pending stop if its time has come. The stream has settled.
 pub fn go_on(host: &dyn Host, db: &mut Db<'_>, replicas_have_all: bool) {
     let is_due = |pending: &mut PendingStop| replicas_have_all || host.now() >= pending.deadline;
-    let Some(pending) = host.status().pending_stop.lock().unwrap().take_if(is_due) else { return };
+    let Some(pending) = host.server_state().pending_stop.lock().unwrap().take_if(is_due) else {
+        return;
+    };
     if !replicas_have_all {
         log::warning(format_args!("Stopping, though a replica has not caught up"));
     }
@@ -105,7 +108,7 @@ fn call_off(host: &dyn Host, db: &mut Db<'_>) {
 
 /// Whether a restart would find every write, if it is to come from the append-only file.
 fn is_journal_complete(host: &dyn Host) -> bool {
-    let persistence = &host.status().persistence;
+    let persistence = &host.server_state().persistence;
     !host.config().appendonly
         || persistence.is_loading()
         || persistence.aof.state().is_whole() && !persistence.aof.log.has_failed()
@@ -125,7 +128,7 @@ fn shutdown(
         return Err(Error::SYNTAX);
     }
     if abort {
-        let mut pending = client.host.status().pending_stop.lock().unwrap();
+        let mut pending = client.host.server_state().pending_stop.lock().unwrap();
         pending
             .take_if(|_| !db.shards().is_empty())
             .ok_or(Error::Fixed("ERR No shutdown in progress."))?;

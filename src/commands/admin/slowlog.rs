@@ -1,8 +1,8 @@
 //! SLOWLOG.
 
-use crate::commands::Client;
-use crate::commands::prelude::*;
-use crate::commands::stats::slowlog::with_entries;
+use crate::engine::Client;
+use crate::engine::prelude::*;
+use crate::engine::stats::slowlog::with_entries;
 
 const ADMIN: &str = "admin loading stale";
 

@@ -1,10 +1,10 @@
 //! BITFIELD: a string as a row of integers of any width.
 
 use super::{SETBIT, bit_offset};
-use crate::base::integer;
-use crate::commands::prelude::*;
-use crate::encoding::bits::{Field, Overflow};
-use crate::value;
+use crate::engine::prelude::*;
+use minium_base::integer;
+use minium_types::encoding::bits::{Field, Overflow};
+use minium_types::value;
 use smallvec::SmallVec;
 
 pub const COMMANDS: &[Command] = &[

@@ -3,10 +3,10 @@
 mod bitfield;
 mod ranges;
 
-use super::prelude::*;
-use crate::base::{integer, prefetch};
-use crate::encoding::bits::{self, Operation};
-use crate::value::{self, Value};
+use crate::engine::prelude::*;
+use minium_base::{integer, prefetch};
+use minium_types::encoding::bits::{self, Operation};
+use minium_types::value::{self, Value};
 
 pub const COMMANDS: &[&[Command]] = &[BITS, ranges::COMMANDS, bitfield::COMMANDS];
 

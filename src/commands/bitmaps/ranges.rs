@@ -1,7 +1,7 @@
 //! Counting and searching a range of bits.
 
-use crate::commands::prelude::*;
-use crate::encoding::bits;
+use crate::engine::prelude::*;
+use minium_types::encoding::bits;
 use std::ops::Range;
 
 pub const COMMANDS: &[Command] = &[

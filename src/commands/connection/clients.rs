@@ -2,12 +2,12 @@
 
 use super::listing::{describe, is_subscribed};
 use super::{modes, tracking};
-use crate::base::UnixMs;
-use crate::commands::client::Role;
-use crate::commands::prelude::*;
-use crate::commands::table::{self, quotable};
-use crate::commands::{Card, Client, Host, blocking};
-use crate::keyspace::waiters::{self, Waiter};
+use crate::engine::client::Role;
+use crate::engine::prelude::*;
+use crate::engine::table::{self, quotable};
+use crate::engine::{Client, ClientInfo, Host, blocking};
+use minium_base::UnixMs;
+use minium_keyspace::waiters::{self, Waiter};
 use std::sync::Arc;
 
 const OWN: &str = "noscript loading stale @connection";
@@ -62,25 +62,25 @@ pub fn checked_name(word: &[u8]) -> Result<String, Error> {
 }
 
 fn id(client: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    reply.integer(client.session.card.owner.id as i64);
+    reply.integer(client.session.client_info.owner.id as i64);
     Ok(())
 }
 
 fn getname(client: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let profile = client.session.card.profile.lock().unwrap();
+    let profile = client.session.client_info.profile.lock().unwrap();
     reply.bulk_or_null(Some(profile.name.as_bytes()).filter(|name| !name.is_empty()));
     Ok(())
 }
 
 fn setname(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    client.session.card.profile.lock().unwrap().name = checked_name(args[2])?;
+    client.session.client_info.profile.lock().unwrap().name = checked_name(args[2])?;
     reply.ok();
     Ok(())
 }
 
 fn setinfo(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let (profile, attribute) =
-        (&mut *client.session.card.profile.lock().unwrap(), quotable(args[2], usize::MAX));
+        (&mut *client.session.client_info.profile.lock().unwrap(), quotable(args[2], usize::MAX));
     let field = match &args[2].to_ascii_lowercase()[..] {
         b"lib-name" => &mut profile.library_name,
         b"lib-ver" => &mut profile.library_version,
@@ -93,22 +93,24 @@ fn setinfo(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outco
 }
 
 fn info(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    client.session.card.set_last_active(db.now());
-    reply.verbatim(describe(&client.session.card, client.host, db.now()).as_bytes());
+    client.session.client_info.set_last_active(db.now());
+    reply.verbatim(describe(&client.session.client_info, client.host, db.now()).as_bytes());
     Ok(())
 }
 
-fn all_cards(client: &Client<'_>) -> Vec<Arc<Card>> {
-    client.host.status().clients.lock().unwrap().values().cloned().collect()
+fn all_clients(client: &Client<'_>) -> Vec<Arc<ClientInfo>> {
+    client.host.server_state().clients.lock().unwrap().values().cloned().collect()
 }
 
-fn keep_of_type(cards: &mut Vec<Arc<Card>>, name: &[u8], host: &dyn Host) -> Outcome {
-    let is = |card: &Card, role| card.profile.lock().unwrap().role == role;
+fn keep_of_type(clients_info: &mut Vec<Arc<ClientInfo>>, name: &[u8], host: &dyn Host) -> Outcome {
+    let is = |client_info: &ClientInfo, role| client_info.profile.lock().unwrap().role == role;
     match &name.to_ascii_lowercase()[..] {
-        b"normal" => cards.retain(|card| is(card, Role::Client) && !is_subscribed(card, host)),
-        b"pubsub" => cards.retain(|card| is_subscribed(card, host)),
-        b"master" => cards.retain(|card| is(card, Role::Primary)),
-        b"replica" | b"slave" => cards.retain(|card| is(card, Role::Replica)),
+        b"normal" => clients_info.retain(|client_info| {
+            is(client_info, Role::Client) && !is_subscribed(client_info, host)
+        }),
+        b"pubsub" => clients_info.retain(|client_info| is_subscribed(client_info, host)),
+        b"master" => clients_info.retain(|client_info| is(client_info, Role::Primary)),
+        b"replica" | b"slave" => clients_info.retain(|client_info| is(client_info, Role::Replica)),
         _ => {
             return Err(Error::joined(&[
                 b"ERR Unknown client type '",
@@ -121,25 +123,25 @@ fn keep_of_type(cards: &mut Vec<Arc<Card>>, name: &[u8], host: &dyn Host) -> Out
 }
 
 fn list(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    client.session.card.set_last_active(db.now());
-    let mut cards = all_cards(client);
+    client.session.client_info.set_last_active(db.now());
+    let mut clients_info = all_clients(client);
     match args.from(2) {
         [] => {}
-        [option, name] if option.is("type") => keep_of_type(&mut cards, name, client.host)?,
+        [option, name] if option.is("type") => keep_of_type(&mut clients_info, name, client.host)?,
         [option, ids @ ..] if option.is("id") && !ids.is_empty() => {
-            let clients = client.host.status().clients.lock().unwrap();
-            cards.clear();
+            let clients = client.host.server_state().clients.lock().unwrap();
+            clients_info.clear();
             for id in ids {
                 let id = id.integer().map_err(|_| Error::Fixed("ERR Invalid client ID"))?;
-                cards.extend(clients.get(&(id as u64)).cloned());
+                clients_info.extend(clients.get(&(id as u64)).cloned());
             }
         }
         _ => return Err(Error::SYNTAX),
     }
     reply.verbatim(
-        cards
+        clients_info
             .iter()
-            .map(|card| describe(card, client.host, db.now()))
+            .map(|client_info| describe(client_info, client.host, db.now()))
             .collect::<String>()
             .as_bytes(),
     );
@@ -147,22 +149,22 @@ fn list(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut R
 }
 
 fn kill(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let (mut cards, own_id) = (all_cards(client), client.session.card.owner.id);
+    let (mut clients_info, own_id) = (all_clients(client), client.session.client_info.owner.id);
     if let [address] = args.from(2) {
-        cards.retain(|card| card.origin.address.as_bytes() == *address);
-        cards.first().ok_or(Error::Fixed("ERR No such client"))?;
+        clients_info.retain(|client_info| client_info.origin.address.as_bytes() == *address);
+        clients_info.first().ok_or(Error::Fixed("ERR No such client"))?;
         reply.ok();
     } else {
-        if keep_matching(&mut cards, args.from(2), client.host, db.now())? {
-            cards.retain(|card| card.owner.id != own_id);
+        if keep_matching(&mut clients_info, args.from(2), client.host, db.now())? {
+            clients_info.retain(|client_info| client_info.owner.id != own_id);
         }
-        reply.count(cards.len());
+        reply.count(clients_info.len());
     }
-    for card in cards {
-        if card.owner.id == own_id {
+    for client_info in clients_info {
+        if client_info.owner.id == own_id {
             client.session.is_closing = true
         } else {
-            client.host.disconnect(card.owner)
+            client.host.disconnect(client_info.owner)
         }
     }
     Ok(())
@@ -170,7 +172,7 @@ fn kill(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut R
 
 /// Applies CLIENT KILL's filters, and returns whether the caller is to be spared.
 fn keep_matching(
-    cards: &mut Vec<Arc<Card>>,
+    clients_info: &mut Vec<Arc<ClientInfo>>,
     filters: &[&[u8]],
     host: &dyn Host,
     now: UnixMs,
@@ -182,7 +184,7 @@ fn keep_matching(
             b"id" => {
                 let id =
                     value.at_least(1, Error::Fixed("ERR client-id should be greater than 0"))?;
-                cards.retain(|card| card.owner.id == id as u64);
+                clients_info.retain(|client_info| client_info.owner.id == id as u64);
             }
             b"maxage" => {
                 let age = value
@@ -191,13 +193,18 @@ fn keep_matching(
                 if age <= 0 {
                     return Err(Error::Fixed("ERR maxage should be greater than 0"));
                 }
-                cards.retain(|card| (now - card.origin.connected_at) / 1000 >= age);
+                clients_info
+                    .retain(|client_info| (now - client_info.origin.connected_at) / 1000 >= age);
             }
-            b"type" => keep_of_type(cards, value, host)?,
-            b"addr" => cards.retain(|card| card.origin.address.as_bytes() == value),
-            b"laddr" => cards.retain(|card| card.origin.local_address.as_bytes() == value),
+            b"type" => keep_of_type(clients_info, value, host)?,
+            b"addr" => {
+                clients_info.retain(|client_info| client_info.origin.address.as_bytes() == value)
+            }
+            b"laddr" => clients_info
+                .retain(|client_info| client_info.origin.local_address.as_bytes() == value),
             b"user" if host.users().get(value).is_some() => {
-                cards.retain(|card| *card.login.lock().unwrap().user().name == *value);
+                clients_info
+                    .retain(|client_info| *client_info.login.lock().unwrap().user().name == *value);
             }
             b"user" => {
                 return Err(Error::joined(&[

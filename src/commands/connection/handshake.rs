@@ -2,12 +2,12 @@
 
 use super::clients::checked_name;
 use crate::acl::{Context, DEFAULT_USER, Login, Reason, Refusal};
-use crate::commands::Client;
 use crate::commands::acl::record_refusal;
 use crate::commands::keys::{database_index, refuse_in_cluster};
-use crate::commands::prelude::*;
-use crate::commands::status::REDIS_VERSION;
-use crate::commands::table::quotable;
+use crate::engine::Client;
+use crate::engine::prelude::*;
+use crate::engine::server_state::REDIS_VERSION;
+use crate::engine::table::quotable;
 
 const UNRESTRICTED: &str = "noscript loading stale fast no_auth allow_busy @connection";
 
@@ -56,7 +56,7 @@ fn select(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcom
 fn log_in(client: &mut Client<'_>, command: &[u8], [name, password]: [&[u8]; 2]) -> Outcome {
     let Some(login) = Login::with_password(client.host.users(), name, password) else {
         let refusal = Refusal::new(Reason::Auth, Context::TopLevel, command, name);
-        record_refusal(client.host, &client.session.card, refusal);
+        record_refusal(client.host, &client.session.client_info, refusal);
         return Err(Error::Fixed("WRONGPASS invalid username-password pair or user is disabled."));
     };
     client.session.set_login(login);
@@ -116,7 +116,7 @@ fn hello(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome
         ));
     }
     if let Some(name) = name {
-        client.session.card.profile.lock().unwrap().name = name;
+        client.session.client_info.profile.lock().unwrap().name = name;
     }
     client.session.set_protocol(resp3);
     reply.resp3 = resp3;
@@ -126,7 +126,7 @@ fn hello(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome
         .for_each(|text| reply.text(text));
     reply.count(2 + usize::from(resp3));
     reply.text("id");
-    reply.integer(client.session.card.owner.id as i64);
+    reply.integer(client.session.client_info.owner.id as i64);
     let role = if client.config.is_replica() { "replica" } else { "master" };
     let mode = if client.config.cluster_enabled { "cluster" } else { "standalone" };
     ["mode", mode, "role", role, "modules"].into_iter().for_each(|text| reply.text(text));
@@ -142,7 +142,7 @@ fn quit(client: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
 
 fn reset(client: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     client.session.reset(client.host);
-    client.session.card.profile.lock().unwrap().name.clear();
+    client.session.client_info.profile.lock().unwrap().name.clear();
     reply.simple("RESET");
     Ok(())
 }

@@ -1,21 +1,21 @@
 //! A connection's line in CLIENT LIST and CLIENT INFO.
 
-use crate::base::UnixMs;
-use crate::commands::client::Role;
-use crate::commands::{Card, Host};
-use crate::keyspace::waiters;
+use crate::engine::client::Role;
+use crate::engine::{ClientInfo, Host};
+use minium_base::UnixMs;
+use minium_keyspace::waiters;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub fn is_subscribed(card: &Card, host: &dyn Host) -> bool {
-    host.audience().channels().counts_of(card.owner.id) != [0; 3]
+pub fn is_subscribed(client_info: &ClientInfo, host: &dyn Host) -> bool {
+    host.subscriptions().channels().counts_of(client_info.owner.id) != [0; 3]
 }
 
-pub fn describe(card: &Card, host: &dyn Host, now: UnixMs) -> String {
-    let (origin, id) = (&card.origin, card.owner.id);
-    let [channels, patterns, sharded] = host.audience().channels().counts_of(id);
-    let trackers = host.audience().trackers();
-    let (tracker, profile) = (trackers.get(id), card.profile.lock().unwrap());
-    let held = card.memory.held();
+pub fn describe(client_info: &ClientInfo, host: &dyn Host, now: UnixMs) -> String {
+    let (origin, id) = (&client_info.origin, client_info.owner.id);
+    let [channels, patterns, sharded] = host.subscriptions().channels().counts_of(id);
+    let trackers = host.subscriptions().trackers();
+    let (tracker, profile) = (trackers.get(id), client_info.profile.lock().unwrap());
+    let held = client_info.memory.held();
     let flags = [
         (profile.is_monitor, 'O'),
         (profile.role == Role::Replica, 'S'),
@@ -29,7 +29,7 @@ pub fn describe(card: &Card, host: &dyn Host, now: UnixMs) -> String {
         (profile.watch.as_ref().is_some_and(|watch| watch.is_broken()), 'd'),
         (origin.is_unix, 'U'),
         (profile.reads_replica, 'r'),
-        (card.memory.is_exempt.load(Relaxed) && profile.role == Role::Client, 'e'),
+        (client_info.memory.is_exempt.load(Relaxed) && profile.role == Role::Client, 'e'),
         (profile.is_no_touch, 'T'),
     ];
     let flags: String = flags.iter().filter(|flag| flag.0).map(|flag| flag.1).collect();
@@ -49,15 +49,15 @@ pub fn describe(card: &Card, host: &dyn Host, now: UnixMs) -> String {
         origin.fd,
         profile.name,
         (now - origin.connected_at) / 1000,
-        (now - card.last_active()) / 1000,
+        (now - client_info.last_active()) / 1000,
         if flags.is_empty() { "N" } else { &flags },
         profile.db,
         profile.watch.as_ref().map_or(0, |watch| watch.keys().names.len()),
         held.query,
         held.query_free,
         held.total(),
-        card.last_command().map_or("NULL", |command| command.name),
-        String::from_utf8_lossy(&card.login.lock().unwrap().user().name),
+        client_info.last_command().map_or("NULL", |command| command.name),
+        String::from_utf8_lossy(&client_info.login.lock().unwrap().user().name),
         tracker.map_or(-1, |tracker| tracker.redirect.map_or(0, |target| target.id as i64)),
         2 + u8::from(profile.resp3),
         profile.library_name,

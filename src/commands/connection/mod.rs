@@ -9,6 +9,6 @@ mod tracking;
 pub use listing::describe as describe_client;
 pub use modes::MONITOR;
 
-use super::prelude::*;
+use crate::engine::prelude::*;
 
 pub const COMMANDS: &[&[Command]] = &[handshake::COMMANDS, clients::COMMANDS];

@@ -1,11 +1,11 @@
 //! Client-side caching: CLIENT TRACKING and its companions.
 
-use crate::commands::Client;
-use crate::commands::prelude::*;
-use crate::commands::session::{Tracking, TrackingMode};
-use crate::commands::table::quotable;
-use crate::keyspace::waiters::Owner;
+use crate::engine::Client;
+use crate::engine::prelude::*;
+use crate::engine::session::{Tracking, TrackingMode};
+use crate::engine::table::quotable;
 use crate::pubsub::Tracker;
+use minium_keyspace::waiters::ClientHandle;
 use std::collections::BTreeSet;
 use std::ops::Bound::{Included, Unbounded};
 use std::sync::atomic::Ordering::Relaxed;
@@ -23,7 +23,7 @@ pub const TRACKINGINFO: Command = Command::on_server("client|trackinginfo", 2, O
 
 #[derive(Default)]
 struct Options<'a> {
-    redirect: Option<Owner>,
+    redirect: Option<ClientHandle>,
     prefixes: Vec<&'a [u8]>,
     bcast: bool,
     optin: bool,
@@ -43,11 +43,11 @@ impl<'a> Options<'a> {
                             "ERR A client can only redirect to a single other client",
                         ));
                     }
-                    let clients = client.host.status().clients.lock().unwrap();
-                    let card = clients.get(&(id.integer()? as u64));
+                    let clients = client.host.server_state().clients.lock().unwrap();
+                    let client_info = clients.get(&(id.integer()? as u64));
                     let missing =
                         Error::Fixed("ERR The client ID you want redirect to does not exist");
-                    options.redirect = Some(card.ok_or(missing)?.owner);
+                    options.redirect = Some(client_info.ok_or(missing)?.owner);
                 }
                 b"prefix" => options.prefixes.push(words.next().ok_or(Error::SYNTAX)?),
                 b"bcast" => options.bcast = true,
@@ -134,21 +134,22 @@ fn tracking(
     reply: &mut Reply,
 ) -> Outcome {
     let options = Options::parse(client, args.from(3))?;
-    let (owner, audience) = (client.session.card.owner, client.host.audience());
+    let (owner, subscriptions) = (client.session.client_info.owner, client.host.subscriptions());
     if args[2].is("on") {
         let current = client.session.tracking;
         let mode = options.mode(current.map(|tracking| tracking.mode))?;
-        let mut prefixes = checked_prefixes(&options.prefixes, audience.trackers().get(owner.id))?;
+        let mut prefixes =
+            checked_prefixes(&options.prefixes, subscriptions.trackers().get(owner.id))?;
         if options.bcast && prefixes.is_empty() {
             prefixes.insert(Box::default());
         }
         let (redirect, skips_own) = (options.redirect, options.noloop);
         let tracker = Tracker { owner, redirect, skips_own, prefixes, is_cut_off: false.into() };
-        audience.edit_trackers(|trackers| trackers.start(tracker));
+        subscriptions.edit_trackers(|trackers| trackers.start(tracker));
         let is_exception = current.is_some_and(|tracking| tracking.is_exception);
         client.session.tracking = Some(Tracking { mode, is_exception });
     } else if args[2].is("off") {
-        audience.edit_trackers(|trackers| trackers.stop(owner.id));
+        subscriptions.edit_trackers(|trackers| trackers.stop(owner.id));
         client.session.tracking = None;
     } else {
         return Err(Error::SYNTAX);
@@ -181,7 +182,9 @@ pub fn redirect_id(tracker: Option<&Tracker>) -> i64 {
 }
 
 fn getredir(client: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    reply.integer(redirect_id(client.host.audience().trackers().get(client.session.card.owner.id)));
+    reply.integer(redirect_id(
+        client.host.subscriptions().trackers().get(client.session.client_info.owner.id),
+    ));
     Ok(())
 }
 
@@ -191,8 +194,9 @@ fn trackinginfo(
     _: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
-    let trackers = client.host.audience().trackers();
-    let (tracker, tracking) = (trackers.get(client.session.card.owner.id), client.session.tracking);
+    let trackers = client.host.subscriptions().trackers();
+    let (tracker, tracking) =
+        (trackers.get(client.session.client_info.owner.id), client.session.tracking);
     let is = |mode| tracking.is_some_and(|tracking| tracking.mode == mode);
     let is_exception = tracking.is_some_and(|tracking| tracking.is_exception);
     let flags = [

@@ -4,10 +4,10 @@ mod places;
 mod query;
 mod search;
 
-use super::prelude::*;
-use crate::encoding::geohash::Point;
-use crate::value::sorted_set::SortedSet;
+use crate::engine::prelude::*;
 use arrayvec::ArrayVec;
+use minium_types::encoding::geohash::Point;
+use minium_types::value::sorted_set::SortedSet;
 use std::io::Write;
 
 pub const COMMANDS: &[&[Command]] = &[places::COMMANDS, search::COMMANDS];

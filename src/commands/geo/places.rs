@@ -1,9 +1,9 @@
 //! Adding places, and reading them by name.
 
 use super::{READ, parse_point, parse_unit, point_of, write_distance, write_point};
-use crate::commands::prelude::*;
 use crate::commands::sorted_sets::add::{AddOptions, add};
-use crate::value::sorted_set::Entry;
+use crate::engine::prelude::*;
+use minium_types::value::sorted_set::Entry;
 use smallvec::SmallVec;
 
 pub const COMMANDS: &[Command] = &[

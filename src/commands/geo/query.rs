@@ -1,10 +1,10 @@
 //! The words of GEOSEARCH, GEORADIUS and their relatives.
 
 use super::{parse_point, parse_unit, point_of};
-use crate::base::float;
-use crate::commands::prelude::*;
-use crate::encoding::geohash::{Area, Point, Shape};
-use crate::value::sorted_set::SortedSet;
+use crate::engine::prelude::*;
+use minium_base::float;
+use minium_types::encoding::geohash::{Area, Point, Shape};
+use minium_types::value::sorted_set::SortedSet;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Syntax {

@@ -2,10 +2,10 @@
 
 use super::query::{self, Options, Order, Syntax, find_keys};
 use super::{READ, write_distance, write_point};
-use crate::commands::prelude::*;
 use crate::commands::sorted_sets::store;
-use crate::encoding::geohash::{Area, Point};
-use crate::value::sorted_set::SortedSet;
+use crate::engine::prelude::*;
+use minium_types::encoding::geohash::{Area, Point};
+use minium_types::value::sorted_set::SortedSet;
 
 const fn source_and_targets(options: usize) -> [KeySpec; 3] {
     let store = KeySpec::after("STORE", options, "OW update");

@@ -2,10 +2,10 @@
 
 use super::write::HDEL;
 use super::{READS_VALUES, UPDATES};
-use crate::base::UnixMs;
-use crate::commands::prelude::*;
-use crate::commands::table::DataHandler;
-use crate::value::hash::{Hash, LAST_DEADLINE};
+use crate::engine::prelude::*;
+use crate::engine::table::DataHandler;
+use minium_base::UnixMs;
+use minium_types::value::hash::{Hash, LAST_DEADLINE};
 
 const fn setter(name: &'static str, run: DataHandler, summary: &'static str) -> Command {
     Command::new(name, -6, "write denyoom fast @hash", run).keys(UPDATES).about("7.4.0", summary)

@@ -6,8 +6,9 @@ mod expiry;
 mod read;
 mod write;
 
-use crate::commands::prelude::*;
-use crate::value::{Value, hash::Hash};
+use crate::engine::prelude::*;
+use minium_types::value::Value;
+use minium_types::value::hash::Hash;
 
 pub const COMMANDS: &[&[Command]] = &[read::COMMANDS, write::COMMANDS, expiry::COMMANDS];
 
@@ -15,7 +16,7 @@ const READS_VALUES: &[KeySpec] = &[KeySpec::at(1, "RO access")];
 const UPDATES: &[KeySpec] = &[KeySpec::at(1, "RW update")];
 
 /// A read removes no more lapsed fields than this, and leaves the rest to active expiry.
-const MOST_EXPIRED_BY_A_READ: usize = 128;
+const MAX_EXPIRED_BY_A_READ: usize = 128;
 
 /// Looks a hash up for `read`, and afterwards removes fields that have lapsed.
 #[inline(always)]
@@ -27,7 +28,7 @@ fn with_hash(
     let hash = db.get::<Hash>(key)?;
     read(hash)?;
     if hash.is_some_and(|hash| hash.has_lapsed_fields(db.now())) {
-        remove_lapsed(db, key, MOST_EXPIRED_BY_A_READ);
+        remove_lapsed(db, key, MAX_EXPIRED_BY_A_READ);
     }
     Ok(())
 }

@@ -1,12 +1,12 @@
 //! Reading fields: by name, all at once, by cursor and at random.
 
 use super::{READS_VALUES, prefetch_field, with_hash};
-use crate::base::UnixMs;
 use crate::commands::picks::{Picks, Pool};
-use crate::commands::prelude::*;
 use crate::commands::scan::{self, ScanOptions, Scanned};
-use crate::config::Config;
-use crate::value::hash::{Field, Hash};
+use crate::engine::prelude::*;
+use minium_base::UnixMs;
+use minium_base::config::Config;
+use minium_types::value::hash::{Field, Hash};
 use std::collections::HashSet;
 
 const INSPECTS: &[KeySpec] = &[KeySpec::at(1, "RO")];

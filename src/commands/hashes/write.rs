@@ -1,9 +1,10 @@
 //! Setting, incrementing and deleting fields.
 
 use super::{UPDATES, prefetch_field};
-use crate::base::{float::Extended, integer};
-use crate::commands::prelude::*;
-use crate::value::hash::{Field, Hash, Limits};
+use crate::engine::prelude::*;
+use minium_base::float::Extended;
+use minium_base::integer;
+use minium_types::value::hash::{Field, Hash, Limits};
 
 const INCREMENTS: &[KeySpec] = &[KeySpec::at(1, "RW access update")];
 

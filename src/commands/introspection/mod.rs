@@ -2,11 +2,11 @@
 
 mod usage;
 
-use super::prelude::*;
-use super::table::flags::{COMMAND_FLAGS, KEY_FLAGS};
-use super::table::key_spec::{Begin, Find};
-use super::{Client, table};
-use crate::base::glob;
+use crate::engine::prelude::*;
+use crate::engine::table::flags::{COMMAND_FLAGS, KEY_FLAGS};
+use crate::engine::table::key_spec::{Begin, Find};
+use crate::engine::{Client, table};
+use minium_base::glob;
 
 const FLAGS: &str = "loading stale @connection";
 const ANY_ORDER: &str = "nondeterministic_output_order";

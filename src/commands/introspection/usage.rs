@@ -10,8 +10,8 @@
 //! a...           one or more
 //! ```
 
-use crate::resp::Reply;
 use hashbrown::HashMap;
+use minium_base::resp::Reply;
 use std::sync::LazyLock;
 
 #[derive(Default)]

@@ -1,9 +1,10 @@
 //! Whole databases.
 
-use crate::commands::prelude::*;
-use crate::commands::{Caller, saving};
-use crate::config::Config;
-use crate::keyspace::Table;
+use crate::engine::Caller;
+use crate::engine::prelude::*;
+use crate::persistence::saving;
+use minium_base::config::Config;
+use minium_keyspace::Table;
 
 const FLUSH_TIPS: &str = "request_policy:all_shards response_policy:all_succeeded";
 const NO_SUCH_DATABASE: Error = Error::Fixed("ERR DB index is out of range");

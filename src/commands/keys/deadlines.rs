@@ -1,8 +1,8 @@
 //! Setting, reading and clearing a key's deadline.
 
-use crate::base::UnixMs;
-use crate::commands::prelude::*;
-use crate::commands::table::quotable;
+use crate::engine::prelude::*;
+use crate::engine::table::quotable;
+use minium_base::UnixMs;
 
 const SECONDS: i64 = 1000;
 const MILLIS: i64 = 1;

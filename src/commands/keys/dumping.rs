@@ -1,10 +1,10 @@
 //! DUMP and RESTORE: one value in Redis's stored form.
 
-use crate::base::UnixMs;
-use crate::commands::prelude::*;
-use crate::rdb::Decoded;
-use crate::rdb::file::Usage;
-use crate::rdb::payload::{self, Payload};
+use crate::engine::prelude::*;
+use minium_base::UnixMs;
+use minium_types::rdb::Decoded;
+use minium_types::rdb::file::Usage;
+use minium_types::rdb::payload::{self, Payload};
 
 pub const COMMANDS: &[Command] = &[
     Command::new("dump", 2, "readonly @keyspace", dump)

@@ -1,8 +1,8 @@
 //! Asking after keys, and removing them.
 
-use crate::commands::prelude::*;
-use crate::commands::table::{Combine, DataHandler};
-use crate::keyspace::reclaim::Cause;
+use crate::engine::prelude::*;
+use crate::engine::table::{Combine, DataHandler};
+use minium_keyspace::reclaim::Cause;
 
 /// A command that counts the keys for which `each` writes a byte.
 macro_rules! counting {

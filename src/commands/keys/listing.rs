@@ -1,9 +1,9 @@
 //! Finding keys without knowing their names.
 
-use crate::base::glob;
-use crate::commands::prelude::*;
 use crate::commands::scan::{ScanOptions, Scanned, parse_cursor, write_page};
-use crate::keyspace::{Record, Table};
+use crate::engine::prelude::*;
+use minium_base::glob;
+use minium_keyspace::{Record, Table};
 
 /// RANDOMKEY's tries before it walks the keys, in case nearly all have expired.
 const RANDOM_TRIES: usize = 100;

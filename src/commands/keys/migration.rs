@@ -1,8 +1,8 @@
 //! MIGRATE. Its connection waits while another thread does the work: see `server::migrator`.
 
-use crate::commands::Client;
-use crate::commands::prelude::*;
-use crate::keyspace::waiters::Wait;
+use crate::engine::Client;
+use crate::engine::prelude::*;
+use minium_keyspace::waiters::Wait;
 use std::ops::Range;
 use std::time::Duration;
 

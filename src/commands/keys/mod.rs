@@ -9,7 +9,7 @@ mod migration;
 mod moving;
 mod object;
 
-use super::prelude::*;
+use crate::engine::prelude::*;
 
 pub use databases::{database_index, flush_mode, refuse_in_cluster};
 pub use dumping::RESTORE_ASKING;

@@ -1,9 +1,9 @@
 //! Giving a value another name or database.
 
 use super::database_index;
-use crate::base::bytes;
-use crate::commands::prelude::*;
-use crate::keyspace::Detached;
+use crate::engine::prelude::*;
+use minium_base::bytes;
+use minium_keyspace::Detached;
 
 const SAME_KEY: Error = Error::Fixed("ERR source and destination objects are the same");
 

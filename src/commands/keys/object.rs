@@ -1,7 +1,7 @@
 //! OBJECT: how a key is stored and used.
 
-use crate::commands::prelude::*;
-use crate::keyspace::Record;
+use crate::engine::prelude::*;
+use minium_keyspace::Record;
 
 macro_rules! about_a_key {
     ($name:literal, $describe:expr) => {

@@ -1,10 +1,10 @@
 //! Pushing and popping at the ends of a list, and waiting for something to pop.
 
 use super::{ENDS, LEFT, POPPED, RIGHT, end, limit, popped, prefetch, pushed, storable, wait};
-use crate::commands::args::deadline_after_seconds;
 use crate::commands::multi_pop::MultiPop;
-use crate::commands::prelude::*;
-use crate::value::list::{End, List};
+use crate::engine::args::deadline_after_seconds;
+use crate::engine::prelude::*;
+use minium_types::value::list::{End, List};
 use std::ops::Range;
 
 const PUSHED: &[KeySpec] = &[KeySpec::at(1, "RW insert")];

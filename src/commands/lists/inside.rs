@@ -1,9 +1,9 @@
 //! Reading and editing a list by index or by value.
 
 use super::{LEFT, end, event, limit, prefetch, storable};
-use crate::commands::args::index_range;
-use crate::commands::prelude::*;
-use crate::value::list::{End, List};
+use crate::engine::args::index_range;
+use crate::engine::prelude::*;
+use minium_types::value::list::{End, List};
 use std::ops::ControlFlow;
 
 const READ: &[KeySpec] = &[KeySpec::at(1, "RO access")];

@@ -4,11 +4,11 @@ mod ends;
 mod inside;
 mod moves;
 
-use super::prelude::*;
-use crate::base::UnixMs;
-use crate::keyspace::waiters::Wait;
-use crate::value::list::{End, LONGEST_ELEMENT, Limit, List};
-use crate::value::{Collection, Kind, Value};
+use crate::engine::prelude::*;
+use minium_base::UnixMs;
+use minium_keyspace::waiters::Wait;
+use minium_types::value::list::{End, LONGEST_ELEMENT, Limit, List};
+use minium_types::value::{Collection, Kind, Value};
 use std::ops::Range;
 
 pub const COMMANDS: &[&[Command]] = &[ends::COMMANDS, inside::COMMANDS, moves::COMMANDS];

@@ -1,9 +1,9 @@
 //! Moving one element from an end of one list to an end of another.
 
 use super::{ENDS, POPPED, limit, popped, pushed, wait};
-use crate::commands::args::deadline_after_seconds;
-use crate::commands::prelude::*;
-use crate::value::list::{End, List};
+use crate::engine::args::deadline_after_seconds;
+use crate::engine::prelude::*;
+use minium_types::value::list::{End, List};
 use smallvec::SmallVec;
 
 const KEYS: &[KeySpec] = &[KeySpec::at(1, POPPED), KeySpec::at(2, "RW insert")];

@@ -1,9 +1,9 @@
 //! Whether a command in a script's source can touch only keys from KEYS, whatever its other words.
 
-use crate::base::integer;
-use crate::commands::table::key_spec::{Begin, Find, KeySpec};
-use crate::commands::table::{self, Command, Route, Run};
-use crate::scripting::key_analysis::{Call, Word};
+use crate::engine::table::key_spec::{Begin, Find, KeySpec};
+use crate::engine::table::{self, Command, Route, Run};
+use minium_base::integer;
+use minium_lua::key_analysis::{Call, Word};
 
 pub fn stays_with_keys(call: &Call<'_>) -> bool {
     let Some(command) = command_of(call) else { return false };
@@ -57,7 +57,7 @@ fn finds_keys(spec: &KeySpec, call: &Call<'_>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::stays_with_keys;
-    use crate::scripting::key_analysis::calls;
+    use minium_lua::key_analysis::calls;
 
     fn is_confined(arguments: &str) -> bool {
         let code = format!("redis.call({arguments})");

@@ -1,17 +1,16 @@
 //! A running script's side of the server: which commands it may call, and when it has run too long.
 
 use super::slow::Slow;
-use crate::base::log;
-use crate::base::slots::{Slot, slot_of};
-use crate::commands::admission::Restrictions;
-use crate::commands::caller::FailedCall;
-use crate::commands::cluster::redirection;
-use crate::commands::prelude::*;
-use crate::commands::stats::meter;
-use crate::commands::table::{self, flags::COMMAND_FLAGS};
-use crate::commands::{Busy, Caller};
-use crate::keyspace::{eviction, journal};
-use crate::scripting::{Dispatcher, Failure, Flags, Targets};
+use crate::engine::admission::Restrictions;
+use crate::engine::caller::FailedCall;
+use crate::engine::prelude::*;
+use crate::engine::stats::command_timer;
+use crate::engine::table::flags::COMMAND_FLAGS;
+use crate::engine::{Busy, Caller, redirection, table};
+use minium_base::log;
+use minium_base::slots::{Slot, slot_of};
+use minium_keyspace::{eviction, journal};
+use minium_lua::{Dispatcher, Failure, Flags, Targets};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -140,10 +139,11 @@ impl Running<'_, '_, '_> {
     #[inline(never)]
     fn check_slot(&mut self, command: &'static Command, words: &[&[u8]]) -> Outcome {
         let Some(map) = self.db.slot_map() else { return Ok(()) };
-        let leave = self.caller.leave;
-        let outcome = redirection::check(map, self.db.config(), leave, Some(self.db), |visit| {
-            visit(command, words)
-        });
+        let cluster_flags = self.caller.cluster_flags;
+        let outcome =
+            redirection::check(map, self.db.config(), cluster_flags, Some(self.db), |visit| {
+                visit(command, words)
+            });
         let Invocation { flags, args, .. } = self.invocation;
         let mut is_astray = false;
         if flags.is_some_and(|flags| !flags.has(Flags::ALLOW_CROSS_SLOT_KEYS)) {
@@ -180,7 +180,7 @@ impl Running<'_, '_, '_> {
 
 #[cold]
 fn refuse(command: Option<&'static Command>, error: &Error, reply: &mut Reply) {
-    meter::rejected(command, &error.text(""));
+    command_timer::rejected(command, &error.text(""));
     error.write("", reply);
 }
 

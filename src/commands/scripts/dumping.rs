@@ -1,10 +1,10 @@
 //! FUNCTION DUMP and FUNCTION RESTORE.
 
-use crate::commands::Client;
-use crate::commands::prelude::*;
-use crate::rdb::Fault;
-use crate::rdb::payload::{self, Payload};
-use crate::scripting::functions::{self, Policy};
+use crate::engine::Client;
+use crate::engine::prelude::*;
+use minium_lua::functions::{self, Policy};
+use minium_types::rdb::Fault;
+use minium_types::rdb::payload::{self, Payload};
 
 pub fn dump(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     let libraries = functions::libraries();

@@ -3,11 +3,11 @@
 use super::confinement::stays_with_keys;
 use super::dispatch::Invocation;
 use super::{MAY_WRITE, READ_KEYS, READS, WRITTEN_KEYS, inputs, slow};
-use crate::base::hash::hash;
 use crate::commands::keys::flush_mode;
-use crate::commands::prelude::*;
-use crate::commands::{Busy, Caller, Client};
-use crate::scripting::cache::{self, By, Digest, Handle};
+use crate::engine::prelude::*;
+use crate::engine::{Busy, Caller, Client};
+use minium_base::hash::hash;
+use minium_lua::cache::{self, By, Digest, Handle};
 
 const NO_SCRIPT: Error = Error::Fixed("NOSCRIPT No matching script. Please use EVAL.");
 const ALL_NODES: &str = "request_policy:all_nodes response_policy:all_succeeded";

@@ -2,11 +2,11 @@
 
 use super::dispatch::Invocation;
 use super::{MAY_WRITE, READ_KEYS, READS, WRITTEN_KEYS, dumping, inputs, slow};
-use crate::base::{glob, integer};
 use crate::commands::keys::flush_mode;
-use crate::commands::prelude::*;
-use crate::commands::{Busy, Caller, Client};
-use crate::scripting::functions::{self, Function, Policy};
+use crate::engine::prelude::*;
+use crate::engine::{Busy, Caller, Client};
+use minium_base::{glob, integer};
+use minium_lua::functions::{self, Function, Policy};
 
 const ALL_SHARDS: &str = "request_policy:all_shards response_policy:all_succeeded";
 

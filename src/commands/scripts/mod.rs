@@ -7,9 +7,9 @@ mod eval;
 mod function;
 mod slow;
 
-use super::prelude::*;
-use crate::scripting::cache::By;
-use crate::scripting::{Failure, Flags, Inputs, flags_of_script, functions};
+use crate::engine::prelude::*;
+use minium_lua::cache::By;
+use minium_lua::{Failure, Flags, Inputs, flags_of_script, functions};
 
 pub const COMMANDS: &[&[Command]] = &[eval::COMMANDS, function::COMMANDS];
 

@@ -1,8 +1,8 @@
 //! The scripts that are past `busy-reply-threshold`, for any core to report or to kill. Scripts on
 //! different shards run at once, so there may be several.
 
-use crate::commands::Busy;
-use crate::commands::prelude::*;
+use crate::engine::Busy;
+use crate::engine::prelude::*;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;

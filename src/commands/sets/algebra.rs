@@ -1,9 +1,9 @@
 //! Union, intersection and difference. A missing key is an empty set.
 
 use super::{event, write_member, write_set};
-use crate::commands::prelude::*;
-use crate::config::Config;
-use crate::value::set::{Element, Set};
+use crate::engine::prelude::*;
+use minium_base::config::Config;
+use minium_types::value::set::{Element, Set};
 use smallvec::SmallVec;
 use std::ptr;
 

@@ -1,10 +1,10 @@
 //! Adding, removing, testing and listing members.
 
 use super::{event, write_set};
-use crate::commands::prelude::*;
 use crate::commands::scan::{ScanOptions, Scanned, parse_cursor, write_page};
-use crate::value::set::Set;
-use crate::value::{Collection, Value};
+use crate::engine::prelude::*;
+use minium_types::value::set::Set;
+use minium_types::value::{Collection, Value};
 
 pub const COMMANDS: &[Command] = &[
     Command::new("sadd", -3, "write denyoom fast @set", sadd)
@@ -40,11 +40,11 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 /// More loads than this would only queue behind each other.
-const MOST_PREFETCHED: usize = 8;
+const MAX_PREFETCHED: usize = 8;
 
 fn prefetch_members(value: &Value, words: &[&[u8]], round: u8) {
     if let Some(set) = Set::of(value) {
-        words.iter().skip(2).take(MOST_PREFETCHED).for_each(|member| set.prefetch(member, round));
+        words.iter().skip(2).take(MAX_PREFETCHED).for_each(|member| set.prefetch(member, round));
     }
 }
 

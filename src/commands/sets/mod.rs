@@ -4,8 +4,8 @@ mod algebra;
 mod membership;
 mod random;
 
-use crate::commands::prelude::*;
-use crate::value::set::{Element, Set};
+use crate::engine::prelude::*;
+use minium_types::value::set::{Element, Set};
 
 pub const COMMANDS: &[&[Command]] = &[membership::COMMANDS, random::COMMANDS, algebra::COMMANDS];
 

@@ -2,9 +2,9 @@
 
 use super::{event, write_member, write_set};
 use crate::commands::picks::{Picks, Pool, chooser};
-use crate::commands::prelude::*;
-use crate::config::Config;
-use crate::value::set::{Element, Set};
+use crate::engine::prelude::*;
+use minium_base::config::Config;
+use minium_types::value::set::{Element, Set};
 use std::hash::Hash;
 
 pub const COMMANDS: &[Command] = &[
@@ -89,7 +89,7 @@ fn spop(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 /// A table that loses this many members for each that it keeps is rebuilt, and may become a listpack.
 const POPS_PER_SURVIVOR: usize = 5;
 /// Each pop from a small set moves its bytes, so beyond this many one pass over it is cheaper.
-const MOST_SEPARATE_POPS: usize = 4;
+const MAX_SEPARATE_POPS: usize = 4;
 
 fn pop_some(set: &mut Set, count: usize, config: &Config, reply: &mut Reply) {
     reply.set(count);
@@ -97,7 +97,7 @@ fn pop_some(set: &mut Set, count: usize, config: &Config, reply: &mut Reply) {
     let takes_one_pass = if set.is_table() {
         count >= survivors * POPS_PER_SURVIVOR
     } else {
-        count > MOST_SEPARATE_POPS
+        count > MAX_SEPARATE_POPS
     };
     if takes_one_pass {
         let mut is_chosen = chooser(count, set.len());

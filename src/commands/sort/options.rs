@@ -1,8 +1,8 @@
 //! SORT's words, read in one way for routing and for running.
 
 use super::pattern::Pattern;
-use crate::base::slots::{hash_tag, slot_of};
-use crate::commands::prelude::*;
+use crate::engine::prelude::*;
+use minium_base::slots::{hash_tag, slot_of};
 use std::ops::Range;
 
 enum Clause<'a> {

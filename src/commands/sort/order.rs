@@ -3,8 +3,8 @@
 use super::before_nul;
 use super::options::Options;
 use super::pattern::Pattern;
-use crate::base::float;
-use crate::commands::prelude::*;
+use crate::engine::prelude::*;
+use minium_base::float;
 use std::cmp::Ordering;
 
 /// The part of the sorted `elements` that LIMIT picks. Every weight is checked, picked or not.

@@ -1,9 +1,9 @@
 //! The patterns of BY and GET, which lead from an element to a string or to a field of a hash.
 
 use super::before_nul;
-use crate::commands::prelude::*;
-use crate::value::hash::Hash;
+use crate::engine::prelude::*;
 use memchr::{memchr, memmem};
+use minium_types::value::hash::Hash;
 use smallvec::SmallVec;
 
 #[derive(Clone, Copy)]

@@ -1,8 +1,8 @@
 //! Adding members and changing their scores.
 
 use super::{event, prefetch_member};
-use crate::commands::prelude::*;
-use crate::value::sorted_set::{Entry, SortedSet};
+use crate::engine::prelude::*;
+use minium_types::value::sorted_set::{Entry, SortedSet};
 use smallvec::SmallVec;
 
 pub const COMMANDS: &[Command] = &[

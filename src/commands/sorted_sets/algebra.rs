@@ -1,11 +1,12 @@
 //! Union, intersection and difference. A plain set may be an input, with every score 1.
 
 use super::{Listing, event, store};
-use crate::base::{float, hash::hash};
-use crate::commands::prelude::*;
-use crate::value::set::Set;
-use crate::value::sorted_set::{Entry, SortedSet, compare};
+use crate::engine::prelude::*;
 use hashbrown::HashTable;
+use minium_base::float;
+use minium_base::hash::hash;
+use minium_types::value::set::Set;
+use minium_types::value::sorted_set::{Entry, SortedSet, compare};
 use std::ops::Range;
 
 const INPUTS: &[KeySpec] = &[KeySpec::counted(1, "RO access")];

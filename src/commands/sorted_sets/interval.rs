@@ -1,11 +1,11 @@
 //! The two words that bound a range of ranks, scores or names.
 
 use super::within;
-use crate::base::float;
-use crate::base::float::c::parse_leniently;
-use crate::commands::args::index_range;
-use crate::commands::prelude::*;
-use crate::value::sorted_set::SortedSet;
+use crate::engine::args::index_range;
+use crate::engine::prelude::*;
+use minium_base::float;
+use minium_base::float::c::parse_leniently;
+use minium_types::value::sorted_set::SortedSet;
 use std::ops::{Bound, Range};
 
 #[derive(Clone, Copy, PartialEq)]

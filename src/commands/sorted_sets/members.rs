@@ -1,8 +1,8 @@
 //! Looking members up by name, and removing them.
 
 use super::{READ, event, prefetch_member};
-use crate::commands::prelude::*;
-use crate::value::sorted_set::SortedSet;
+use crate::engine::prelude::*;
+use minium_types::value::sorted_set::SortedSet;
 
 pub const COMMANDS: &[Command] = &[
     Command::new("zcard", 2, "readonly fast @sortedset", zcard)

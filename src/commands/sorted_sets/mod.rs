@@ -8,9 +8,9 @@ mod pop;
 mod ranges;
 mod sampling;
 
-use super::prelude::*;
-use crate::value::sorted_set::{Entry, SortedSet};
-use crate::value::{Collection, Value};
+use crate::engine::prelude::*;
+use minium_types::value::sorted_set::{Entry, SortedSet};
+use minium_types::value::{Collection, Value};
 use std::ops::Range;
 
 pub const COMMANDS: &[&[Command]] = &[

@@ -1,13 +1,13 @@
 //! Taking the members with the lowest or the highest scores, and waiting for some if asked.
 
 use super::{Listing, event, remove_unless_all, within};
-use crate::base::UnixMs;
-use crate::commands::args::deadline_after_seconds;
 use crate::commands::multi_pop::MultiPop;
-use crate::commands::prelude::*;
-use crate::keyspace::waiters::Wait;
-use crate::value::Kind;
-use crate::value::sorted_set::SortedSet;
+use crate::engine::args::deadline_after_seconds;
+use crate::engine::prelude::*;
+use minium_base::UnixMs;
+use minium_keyspace::waiters::Wait;
+use minium_types::value::Kind;
+use minium_types::value::sorted_set::SortedSet;
 use std::ops::Range;
 
 const POPPED: &str = "RW access delete";

@@ -2,8 +2,8 @@
 
 use super::interval::{By, Interval};
 use super::{Listing, READ, event, store, within};
-use crate::commands::prelude::*;
-use crate::value::sorted_set::SortedSet;
+use crate::engine::prelude::*;
+use minium_types::value::sorted_set::SortedSet;
 use std::ops::Range;
 
 const REMOVE: &[KeySpec] = &[KeySpec::at(1, "RW delete")];

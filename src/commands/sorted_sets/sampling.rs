@@ -1,12 +1,12 @@
 //! Reading members in no particular order: at random, or a page at a time.
 
 use super::{Listing, READ};
-use crate::base::float;
-use crate::base::float::c::format_in_full;
 use crate::commands::picks::{Picks, Pool};
-use crate::commands::prelude::*;
 use crate::commands::scan::{ScanOptions, Scanned, parse_cursor, write_page};
-use crate::value::sorted_set::{Entry, SortedSet};
+use crate::engine::prelude::*;
+use minium_base::float;
+use minium_base::float::c::format_in_full;
+use minium_types::value::sorted_set::{Entry, SortedSet};
 use std::hash::Hash;
 
 pub const COMMANDS: &[Command] = &[

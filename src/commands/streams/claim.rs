@@ -2,9 +2,9 @@
 
 use super::ids::{self, Ids};
 use super::{Visit, group_mut, no_key_or_group, quoted, reply_each, reply_entry};
-use crate::base::{UnixMs, integer};
-use crate::commands::prelude::*;
-use crate::value::stream::{Delivery, Group, Id, Log, Stream};
+use crate::engine::prelude::*;
+use minium_base::{UnixMs, integer};
+use minium_types::value::stream::{Delivery, Group, Id, Log, Stream};
 
 pub const COMMANDS: &[Command] = &[
     Command::new("xack", -4, "write fast @stream", xack)
@@ -26,7 +26,7 @@ pub const COMMANDS: &[Command] = &[
 
 /// How many pending entries XAUTOCLAIM may look at for each one that it is asked for.
 const LOOKS_PER_CLAIM: usize = 10;
-const MOST_AUTOCLAIMS: usize = i64::MAX as usize / size_of::<Id>();
+const MAX_AUTOCLAIMS: usize = i64::MAX as usize / size_of::<Id>();
 
 fn missing_group(args: &Args<'_>) -> Error {
     no_key_or_group(args[1], args[2], "")
@@ -241,7 +241,7 @@ fn xautoclaim(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
             claim.just_id = true;
         } else if option.is("count") {
             count = words.next().ok_or(Error::SYNTAX)?.at_least(1, BAD_COUNT)?;
-            if count > MOST_AUTOCLAIMS {
+            if count > MAX_AUTOCLAIMS {
                 return Err(BAD_COUNT);
             }
         } else {

@@ -1,8 +1,8 @@
 //! Counting entries, and reading them by ID.
 
 use super::{ids, reply_each, reply_entry};
-use crate::commands::prelude::*;
-use crate::value::stream::Stream;
+use crate::engine::prelude::*;
+use minium_types::value::stream::Stream;
 
 pub const COMMANDS: &[Command] = &[
     Command::new("xlen", 2, "readonly fast @stream", xlen)

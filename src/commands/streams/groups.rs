@@ -1,9 +1,9 @@
 //! XGROUP, which manages consumer groups and their consumers.
 
 use super::{CREATE_CONSUMER, ids, no_group, subcommand_syntax};
-use crate::commands::prelude::*;
-use crate::keyspace::reclaim;
-use crate::value::stream::{Group, Id, Log, Progress, Stream};
+use crate::engine::prelude::*;
+use minium_keyspace::reclaim;
+use minium_types::value::stream::{Group, Id, Log, Progress, Stream};
 
 pub const COMMANDS: &[Command] =
     &[Command::container("xgroup", SUBCOMMANDS)

@@ -1,8 +1,8 @@
 //! Stream IDs as text.
 
-use crate::base::{bytes, integer};
-use crate::commands::prelude::*;
-use crate::value::stream::Id;
+use crate::engine::prelude::*;
+use minium_base::{bytes, integer};
+use minium_types::value::stream::Id;
 use smallvec::SmallVec;
 
 const INVALID: Error = Error::Fixed("ERR Invalid stream ID specified as stream command argument");

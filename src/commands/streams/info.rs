@@ -1,8 +1,8 @@
 //! XINFO, which describes a stream, its groups and their consumers.
 
 use super::{ids, limit_from, no_group, reply_each, reply_entry, subcommand_syntax};
-use crate::commands::prelude::*;
-use crate::value::stream::{Consumer, Group, Id, Log, Stream};
+use crate::engine::prelude::*;
+use minium_types::value::stream::{Consumer, Group, Id, Log, Stream};
 
 pub const COMMANDS: &[Command] = &[Command::container("xinfo", SUBCOMMANDS)
     .about("5.0.0", "Describes streams, groups and consumers.")];

@@ -9,9 +9,9 @@ mod read;
 mod visit;
 mod write;
 
-use super::prelude::*;
-use super::table::quotable;
-use crate::value::stream::{Entry, Group, Log, Stream};
+use crate::engine::prelude::*;
+use crate::engine::table::quotable;
+use minium_types::value::stream::{Entry, Group, Log, Stream};
 use visit::Visit;
 
 pub const COMMANDS: &[&[Command]] = &[

@@ -2,12 +2,12 @@
 
 use super::ids::{self, Ids};
 use super::{Visit, group_mut, limit_from, no_key_or_group, reply_each, reply_entry};
-use crate::base::{UnixMs, integer};
-use crate::commands::args::deadline_after_millis;
-use crate::commands::prelude::*;
-use crate::keyspace::waiters::Wait;
-use crate::value::Kind;
-use crate::value::stream::{Delivery, Group, Id, Log, Stream};
+use crate::engine::args::deadline_after_millis;
+use crate::engine::prelude::*;
+use minium_base::{UnixMs, integer};
+use minium_keyspace::waiters::Wait;
+use minium_types::value::Kind;
+use minium_types::value::stream::{Delivery, Group, Id, Log, Stream};
 use std::ops::Range;
 
 pub const COMMANDS: &[Command] = &[

@@ -2,10 +2,10 @@
 
 use super::CREATE_CONSUMER;
 use super::ids::Ids;
-use crate::base::UnixMs;
-use crate::commands::prelude::*;
-use crate::keyspace::rebuild::{id_text, write_claim, write_progress};
-use crate::value::stream::{ConsumerId, Group, Id, Stream};
+use crate::engine::prelude::*;
+use minium_base::UnixMs;
+use minium_keyspace::aof_rewrite::{id_text, write_claim, write_progress};
+use minium_types::value::stream::{ConsumerId, Group, Id, Stream};
 use std::ops::Bound::{Excluded, Included};
 
 pub struct Visit {

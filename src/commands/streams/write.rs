@@ -2,10 +2,10 @@
 
 use super::ids::{self, NewId};
 use super::limit_from;
-use crate::base::UnixMs;
-use crate::commands::prelude::*;
-use crate::value::stream::{Id, Keep, Limits, MOST_BYTES, Stream, Trim};
-use crate::value::{Collection, Value};
+use crate::engine::prelude::*;
+use minium_base::UnixMs;
+use minium_types::value::stream::{Id, Keep, Limits, MAX_BYTES, Stream, Trim};
+use minium_types::value::{Collection, Value};
 
 pub const COMMANDS: &[Command] = &[
     Command::new("xadd", -5, "write denyoom fast @stream", xadd)
@@ -132,7 +132,7 @@ fn xadd(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         }
     };
     let id = id_after(last_id, new_id, now)?;
-    if words.iter().map(|word| word.len()).sum::<usize>() > MOST_BYTES {
+    if words.iter().map(|word| word.len()).sum::<usize>() > MAX_BYTES {
         return Err(Error::Fixed("ERR Elements are too large to be stored"));
     }
 

@@ -1,7 +1,7 @@
 //! Strings as numbers.
 
-use crate::base::float::Extended;
-use crate::commands::prelude::*;
+use crate::engine::prelude::*;
+use minium_base::float::Extended;
 
 const COUNTER: &[KeySpec] = &[KeySpec::at(1, "RW access update")];
 

@@ -1,11 +1,11 @@
 //! Reading and replacing one whole string: GET, SET and their relatives.
 
 use super::SET;
-use crate::base::UnixMs;
-use crate::base::bulk::{self, Bulk};
-use crate::commands::prelude::*;
-use crate::keyspace::{Record, Slot};
-use crate::value::Value;
+use crate::engine::prelude::*;
+use minium_base::UnixMs;
+use minium_base::bulk::{self, Bulk};
+use minium_keyspace::{Record, Slot};
+use minium_types::value::Value;
 use std::sync::Arc;
 
 pub const COMMANDS: &[Command] = &[

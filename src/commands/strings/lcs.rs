@@ -1,6 +1,6 @@
 //! The longest common subsequence of two strings.
 
-use crate::commands::prelude::*;
+use crate::engine::prelude::*;
 
 pub const COMMANDS: &[Command] = &[Command::new("lcs", -3, "readonly @string", lcs)
     .keys(&[KeySpec::range(1, 1, 1, "RO access")])

@@ -6,7 +6,7 @@ mod lcs;
 mod multi;
 mod ranges;
 
-use super::prelude::*;
+use crate::engine::prelude::*;
 
 pub const COMMANDS: &[&[Command]] =
     &[get_set::COMMANDS, multi::COMMANDS, counters::COMMANDS, ranges::COMMANDS, lcs::COMMANDS];

@@ -1,8 +1,8 @@
 //! Several strings at once.
 
 use super::get_set::{reply_with, store};
-use crate::commands::prelude::*;
-use crate::commands::table::Combine;
+use crate::engine::prelude::*;
+use crate::engine::table::Combine;
 
 pub const COMMANDS: &[Command] = &[
     Command::new("mget", -2, "readonly fast @string", mget)

@@ -1,7 +1,7 @@
 //! Parts of a string.
 
-use crate::commands::prelude::*;
-use crate::value;
+use crate::engine::prelude::*;
+use minium_types::value;
 
 pub const COMMANDS: &[Command] = &[
     Command::new("strlen", 2, "readonly fast @string", strlen)

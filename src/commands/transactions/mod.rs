@@ -1,15 +1,12 @@
 //! MULTI, EXEC and WATCH. A transaction is queued on its connection's core, and then runs as one
 //! command that holds the shards of all its keys, the watched ones too.
 
-mod queue;
-
-pub use queue::Transaction;
-
-use super::prelude::*;
-use super::table::Run;
-use super::{Caller, Client, output_limits};
-use crate::keyspace::eviction;
-use crate::keyspace::watch::Watch;
+use crate::engine::prelude::*;
+use crate::engine::table::Run;
+use crate::engine::transaction::Transaction;
+use crate::engine::{Caller, Client, output_limits};
+use minium_keyspace::eviction;
+use minium_keyspace::watch::Watch;
 use std::sync::Arc;
 
 const FLAGS: &str = "noscript loading stale fast allow_busy @transaction";
@@ -126,7 +123,12 @@ impl Job {
                         caller.call(db, command, words, reply);
                     }
                     if reply.bytes.len() > uncharged {
-                        caller.charge_reply(db.config(), caller.card().owner.id, reply, start);
+                        caller.charge_reply(
+                            db.config(),
+                            caller.client_info().owner.id,
+                            reply,
+                            start,
+                        );
                     }
                 });
             }

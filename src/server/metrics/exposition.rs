@@ -2,9 +2,9 @@
 //!
 //! Whatever redis_exporter also reports has its name and type, so that dashboards made for it work.
 
-use crate::base::spikes;
-use crate::commands::stats::ledger::{self, Usage};
-use crate::commands::stats::slowlog;
+use crate::engine::stats::command_stats::{self, Usage};
+use crate::engine::stats::slowlog;
+use minium_base::latency_monitor;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 
@@ -232,7 +232,7 @@ fn write_numbered(lines: &[(&str, &str)], page: &mut Page) {
 }
 
 fn write_commands(page: &mut Page) {
-    let commands = ledger::commands(true);
+    let commands = command_stats::commands(true);
     let mut by_command = |metric, help, figure: fn(&Usage) -> f64| {
         page.begin(metric, "counter", help);
         commands.iter().for_each(|(name, usage)| page.sample("", &[("cmd", name)], figure(usage)));
@@ -262,7 +262,9 @@ fn write_commands(page: &mut Page) {
 
 fn write_incidents(page: &mut Page) {
     page.begin("redis_errors_total", "counter", "Error replies, by their first word.");
-    ledger::errors().iter().for_each(|(code, count)| page.sample("", &[("err", code)], count));
+    command_stats::errors()
+        .iter()
+        .for_each(|(code, count)| page.sample("", &[("err", code)], count));
     let (len, last_id) =
         slowlog::with_entries(|entries| (entries.len(), entries.front().map_or(0, |last| last.id)));
     page.begin("redis_slowlog_length", "gauge", "Entries in the slow log.");
@@ -270,7 +272,7 @@ fn write_incidents(page: &mut Page) {
     page.begin("redis_slowlog_last_id", "gauge", "The id of its newest entry.");
     page.sample("", &[], last_id);
     page.begin("redis_latency_spike_duration_seconds", "gauge", "Each event's latest spike.");
-    for (event, history) in spikes::all() {
+    for (event, history) in latency_monitor::all() {
         let millis = history.samples.back().map_or(0, |sample| sample.millis);
         page.sample("", &[("event_name", event)], millis as f64 / 1e3);
     }

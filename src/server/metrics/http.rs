@@ -10,9 +10,9 @@ use std::net::Shutdown;
 use std::time::{Duration, Instant};
 
 /// A new connection past this many closes the oldest.
-const MOST_CONNECTIONS: usize = 16;
+const MAX_CONNECTIONS: usize = 16;
 const LONGEST_REQUEST: usize = 16 << 10;
-const MOST_HEADERS: usize = 100;
+const MAX_HEADERS: usize = 100;
 const LIFETIME: Duration = Duration::from_secs(10);
 
 pub struct Response {
@@ -74,7 +74,7 @@ pub fn serve(listeners: &[Socket], mut respond: impl FnMut(&str) -> Response) {
             goes_on.unwrap_or_else(|error| error.kind() == ErrorKind::WouldBlock)
                 && connection.opened.elapsed() < LIFETIME
         });
-        connections.drain(..connections.len().saturating_sub(MOST_CONNECTIONS));
+        connections.drain(..connections.len().saturating_sub(MAX_CONNECTIONS));
     }
 }
 
@@ -116,7 +116,7 @@ impl Connection {
 
 /// `None` while the request is incomplete.
 fn answer(bytes: &[u8], respond: &mut impl FnMut(&str) -> Response) -> Option<VecDeque<u8>> {
-    let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     let response = match request.parse(bytes) {
         _ if bytes.len() > LONGEST_REQUEST => {

@@ -3,11 +3,13 @@
 mod exposition;
 mod http;
 
-use super::shared::Shared;
-use crate::base::memory::Account;
-use crate::commands::{Host, cluster, durability, info_text};
-use crate::keyspace::Db;
+use crate::cluster::commands as cluster;
+use crate::commands::info_text;
+use crate::engine::{Host, durability};
+use crate::worker::shared::Shared;
 use http::Response;
+use minium_base::memory::Account;
+use minium_keyspace::Db;
 use socket2::Socket;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
@@ -71,24 +73,24 @@ impl Inquirer {
 /// INFO, and CLUSTER INFO if there is a cluster.
 fn figures(host: &dyn Host, db: &mut Db<'_>) -> String {
     let mut text = info_text(host, db, &[b"default"]);
-    text.extend(host.status().cluster.iter().map(|it| cluster::info_text(it, host)));
+    text.extend(host.server_state().cluster.iter().map(|it| cluster::info_text(it, host)));
     text
 }
 
 fn health(host: &dyn Host) -> &'static str {
-    if host.status().persistence.is_loading() { "loading" } else { OK }
+    if host.server_state().persistence.is_loading() { "loading" } else { OK }
 }
 
 /// Whether clients should be sent here.
 fn readiness(host: &dyn Host) -> &'static str {
-    let (status, config) = (host.status(), host.config());
-    if status.persistence.is_loading() {
+    let (server_state, config) = (host.server_state(), host.config());
+    if server_state.persistence.is_loading() {
         "loading"
     } else if durability::check_disk(host, &config).is_err() {
         "disk failing"
-    } else if config.is_replica() && !status.replication.state().link.is_up() {
+    } else if config.is_replica() && !server_state.replication.state().link.is_up() {
         "link down"
-    } else if status.cluster.as_ref().is_some_and(|it| !it.lock(host).is_up()) {
+    } else if server_state.cluster.as_ref().is_some_and(|it| !it.lock(host).is_up()) {
         "cluster down"
     } else {
         OK

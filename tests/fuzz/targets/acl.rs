@@ -3,7 +3,7 @@
 #![no_main]
 
 use minium::acl::{Access, Declarations, Grammar, User};
-use minium::commands::table;
+use minium::engine::table;
 
 /// All that a user's selectors allow, as far as `probe` can tell.
 fn rights(user: &User, probe: &[u8], grammar: Grammar<'_>) -> Vec<bool> {

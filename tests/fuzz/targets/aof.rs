@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use minium::config::Config;
-use minium::persistence::aof::{Ending, Manifest, read_commands};
+use minium_base::config::Config;
+use minium_storage::aof::{Ending, Manifest, read_commands};
 use std::sync::LazyLock;
 
 static CONFIG: LazyLock<Config> = LazyLock::new(Config::default);

@@ -2,9 +2,9 @@
 
 #![no_main]
 
-use minium::cluster::wire::{self, Message};
-use minium::cluster::{Action, Arrival, Cluster};
-use minium::config::Config;
+use minium_base::config::Config;
+use minium_cluster::wire::{self, Message};
+use minium_cluster::{Action, Arrival, Cluster};
 use std::sync::{Arc, LazyLock};
 
 static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(Arc::default);

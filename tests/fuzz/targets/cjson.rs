@@ -4,7 +4,7 @@
 
 mod stack;
 
-use minium::scripting::formats::json::{Options, decode, write_string};
+use minium_lua::formats::json::{Options, decode, write_string};
 use stack::{Stack, Value};
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {

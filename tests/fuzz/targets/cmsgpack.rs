@@ -4,7 +4,7 @@
 
 mod stack;
 
-use minium::scripting::formats::msgpack::{decode, write_number, write_string};
+use minium_lua::formats::msgpack::{decode, write_number, write_string};
 use stack::{Stack, Value};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

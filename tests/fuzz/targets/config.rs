@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use minium::config::{Change, Config, DIRECTIVES};
+use minium_base::config::{Change, Config, DIRECTIVES};
 use std::sync::LazyLock;
 
 static DEFAULTS: LazyLock<Config> = LazyLock::new(Config::default);

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use minium::base::glob::matches;
+use minium_base::glob::matches;
 
 /// The length of the element that starts `pattern`.
 fn element_len(pattern: &[u8]) -> usize {

@@ -2,9 +2,9 @@
 
 #![no_main]
 
-use minium::config::Config;
-use minium::rdb::file::{Format, Item, read_item};
-use minium::rdb::{self, Input};
+use minium_base::config::Config;
+use minium_types::rdb::file::{Format, Item, read_item};
+use minium_types::rdb::{self, Input};
 use std::sync::LazyLock;
 
 static CONFIG: LazyLock<Config> = LazyLock::new(Config::default);

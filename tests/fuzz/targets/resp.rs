@@ -3,7 +3,7 @@
 
 #![no_main]
 
-use minium::resp::{Inbox, ProtocolError, Requests, check_unauthenticated};
+use minium_base::resp::{Inbox, ProtocolError, Requests, check_unauthenticated};
 
 const LONGEST_BULK: usize = 1 << 20;
 

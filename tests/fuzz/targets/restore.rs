@@ -2,13 +2,13 @@
 
 #![no_main]
 
-use minium::config::Config;
-use minium::rdb::Decoded;
-use minium::rdb::payload::{Payload, of_value, seal};
+use minium_base::config::Config;
+use minium_types::rdb::Decoded;
+use minium_types::rdb::payload::{Payload, of_value, seal};
 use std::sync::LazyLock;
 
 /// LZF expands at most 88 times, and then a byte or two may stand for a member of a table.
-const MOST_BYTES_PER_BYTE: usize = 88 * 64;
+const MAX_BYTES_PER_BYTE: usize = 88 * 64;
 
 static CONFIGS: LazyLock<[Config; 2]> = LazyLock::new(|| {
     let unpacked = Config {
@@ -29,7 +29,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     _ = Payload::open(&sealed).expect("it was just sealed").libraries();
     let decoded = Payload::open(&sealed).expect("it was just sealed").value(config);
     if let Ok(Decoded::Value(value)) = decoded {
-        assert!(value.heap_bytes() <= 4096 + body.len() * MOST_BYTES_PER_BYTE);
+        assert!(value.heap_bytes() <= 4096 + body.len() * MAX_BYTES_PER_BYTE);
         let again = of_value(Some(&value), &[], config);
         let again = Payload::open(&again).expect("a good payload").value(config);
         assert!(matches!(again, Ok(Decoded::Value(again)) if again.kind() == value.kind()));

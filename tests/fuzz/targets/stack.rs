@@ -1,6 +1,6 @@
 //! Stands in for Lua's stack, and panics where a decoder would have misused it.
 
-use minium::scripting::formats::Builder;
+use minium_lua::formats::Builder;
 
 /// As many as Lua gives a C function.
 const ROOM: usize = 8000;

@@ -5,7 +5,7 @@
 #[allow(dead_code, reason = "the other targets compare values")]
 mod stack;
 
-use minium::scripting::formats::layout::{Fields, Kind, decode};
+use minium_lua::formats::layout::{Fields, Kind, decode};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [cut, start, rest @ ..] = input else { return };

@@ -2,10 +2,10 @@
 
 use super::{NO_AUTH, NO_KEY, OK, assert_error, connect_as};
 use crate::support::{Server, Value, at_1_and_4_shards};
-use minium::commands::Command;
-use minium::commands::table::flags::{COMMAND_FLAGS, KEY_FLAGS};
-use minium::commands::table::key_spec::{Begin, Find};
-use minium::commands::table::with_subcommands;
+use minium::engine::Command;
+use minium::engine::table::flags::{COMMAND_FLAGS, KEY_FLAGS};
+use minium::engine::table::key_spec::{Begin, Find};
+use minium::engine::table::with_subcommands;
 
 const FOR_ANYBODY: [&str; 4] = ["auth", "hello", "quit", "reset"];
 const KEY: &str = "KEY";

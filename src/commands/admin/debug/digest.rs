@@ -1,13 +1,12 @@
 //! DEBUG DIGEST: checksums that depend on neither encodings nor shards, and that equal Redis's, so
 //! that a data set can be compared before and after it moves between the two.
 
-use crate::base::float;
-use crate::base::{hex, sha1};
-use crate::commands::Client;
-use crate::commands::prelude::*;
-use crate::keyspace::Record;
-use crate::value::stream::Id;
-use crate::value::{Kind, Value};
+use crate::engine::Client;
+use crate::engine::prelude::*;
+use minium_base::{float, hex, sha1};
+use minium_keyspace::Record;
+use minium_types::value::stream::Id;
+use minium_types::value::{Kind, Value};
 
 #[derive(Default)]
 struct Digest([u8; 20]);

@@ -6,11 +6,11 @@ mod digest;
 mod protocol;
 mod reload;
 
-use crate::base::{float, log};
-use crate::commands::Client;
-use crate::commands::prelude::*;
-use crate::commands::table::ServerHandler;
-use crate::rdb::payload;
+use crate::engine::Client;
+use crate::engine::prelude::*;
+use crate::engine::table::ServerHandler;
+use minium_base::{float, log};
+use minium_types::rdb::payload;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -59,7 +59,7 @@ const TOOLS: &[Tool] = &[
 ];
 
 fn debug(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    if !client.config.enable_debug_command.admits(client.session.card.origin.is_local) {
+    if !client.config.enable_debug_command.admits(client.session.client_info.origin.is_local) {
         return Err(Error::Fixed(
             "ERR DEBUG command not allowed. Start the server with enable-debug-command set to \
              yes, or to local for connections from this machine.",

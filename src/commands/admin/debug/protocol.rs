@@ -1,7 +1,7 @@
 //! DEBUG PROTOCOL: a sample of each type of reply. Client libraries test against these very values.
 
-use crate::commands::Client;
-use crate::commands::prelude::*;
+use crate::engine::Client;
+use crate::engine::prelude::*;
 
 const BIG_NUMBER: &str = "1234567999999999999999999999999999999";
 

@@ -1,10 +1,10 @@
 //! DEBUG RELOAD.
 
-use crate::base::log;
-use crate::commands::Client;
-use crate::commands::admin::saving;
-use crate::commands::prelude::*;
-use crate::scripting::functions;
+use crate::engine::Client;
+use crate::engine::prelude::*;
+use crate::persistence::saving;
+use minium_base::log;
+use minium_lua::functions;
 
 pub fn reload(
     client: &mut Client<'_>,
@@ -31,12 +31,12 @@ pub fn reload(
         db.effects.tally.changes = changes;
         functions::flush();
     }
-    let (persistence, now) = (&client.host.status().persistence, db.now());
+    let (persistence, now) = (&client.host.server_state().persistence, db.now());
     let loaded = persistence.load(db.shards_mut(), client.config, now, merge, keeps_expired);
     if nosave && client.config.appendonly {
         // The log knows nothing of what was loaded.
         persistence.aof.state().is_requested = true;
-        persistence.wake_keeper();
+        persistence.wake_persistence_thread();
     }
     if keeps_expired && db.may_expire() {
         (0..client.config.databases).for_each(|index| remove_expired(&mut db.other(index)));

@@ -2,25 +2,25 @@
 
 use super::Report;
 use crate::acl::Reason;
-use crate::commands::Session;
-use crate::commands::stats::ledger;
-use crate::commands::stats::rates::Rate;
-use crate::commands::status::Counter;
-use crate::keyspace::{readers, waiters, watch};
+use crate::engine::Session;
+use crate::engine::server_state::Counter;
+use crate::engine::stats::command_stats;
+use crate::engine::stats::rates::Rate;
 use crate::pubsub::Scope;
+use minium_keyspace::{readers, waiters, watch};
 use std::sync::atomic::Ordering::Relaxed;
 
 pub fn clients(report: &mut Report<'_>) {
-    let (status, audience) = (report.status, report.host.audience());
-    let replication = status.replication.state();
-    let connections = status.connections() + usize::from(replication.link.is_up());
+    let (server_state, subscriptions) = (report.server_state, report.host.subscriptions());
+    let replication = server_state.replication.state();
+    let connections = server_state.connections() + usize::from(replication.link.is_up());
     report.field("connected_clients", connections.saturating_sub(replication.replicas.len()));
     drop(replication);
     report.field("maxclients", report.config.maxclients);
-    let postponed: usize = status.cores.iter().map(|core| core.postponed.load(Relaxed)).sum();
+    let postponed: usize = server_state.cores.iter().map(|core| core.postponed.load(Relaxed)).sum();
     report.field("blocked_clients", waiters::count() + postponed);
-    report.field("tracking_clients", audience.trackers().clients());
-    report.field("pubsub_clients", audience.channels().clients());
+    report.field("tracking_clients", subscriptions.trackers().clients());
+    report.field("pubsub_clients", subscriptions.channels().clients());
     report.field("watching_clients", Session::count_watching());
     report.field("clients_in_timeout_table", waiters::count_timed());
     report.field("total_watched_keys", watch::count_keys());
@@ -30,11 +30,12 @@ pub fn clients(report: &mut Report<'_>) {
 
 pub fn stats(report: &mut Report<'_>) {
     super::memory::stats(report);
-    let (status, audience) = (report.status, report.host.audience());
-    let calls: u64 = ledger::commands(false).values().map(|usage| usage.calls).sum();
+    let (server_state, subscriptions) = (report.server_state, report.host.subscriptions());
+    let calls: u64 = command_stats::commands(false).values().map(|usage| usage.calls).sum();
     report.field("total_commands_processed", calls);
-    report.field("total_error_replies", ledger::errors().values().sum::<u64>());
-    let per_second = |rate| status.cores.iter().map(|core| core.per_second(rate)).sum::<f64>();
+    report.field("total_error_replies", command_stats::errors().values().sum::<u64>());
+    let per_second =
+        |rate| server_state.cores.iter().map(|core| core.per_second(rate)).sum::<f64>();
     report.field("instantaneous_ops_per_sec", per_second(Rate::Commands).round());
     for (name, rate) in [("input", Rate::BytesIn), ("output", Rate::BytesOut)] {
         let kilobytes = per_second(rate) / 1024.0;
@@ -52,19 +53,19 @@ pub fn stats(report: &mut Report<'_>) {
         ("client_query_buffer_limit_disconnections", Counter::QueryLimitDisconnections),
         ("client_output_buffer_limit_disconnections", Counter::OutputLimitDisconnections),
     ] {
-        report.field(name, status.total(counter));
+        report.field(name, server_state.total(counter));
     }
     for (name, scope) in [
         ("pubsub_channels", Scope::Channel),
         ("pubsub_patterns", Scope::Pattern),
         ("pubsubshard_channels", Scope::Sharded),
     ] {
-        report.field(name, audience.channels().names(scope).len());
+        report.field(name, subscriptions.channels().names(scope).len());
     }
     report.field("tracking_total_keys", readers::count_keys());
     report.field("tracking_total_items", readers::count_pairs());
-    report.field("tracking_total_prefixes", audience.trackers().prefixes());
-    let refused = status.refusals.lock().unwrap().counts;
+    report.field("tracking_total_prefixes", subscriptions.trackers().prefixes());
+    let refused = server_state.refusals.lock().unwrap().counts;
     for (name, reason) in [
         ("auth", Reason::Auth),
         ("cmd", Reason::Command),

@@ -1,9 +1,9 @@
 //! INFO's memory section, and its counts of eviction and defragmentation.
 
 use super::Report;
-use crate::base::memory::{self, Account, budget};
 use crate::commands::admin::memory::Figures;
-use crate::keyspace::{eviction, reclaim, upkeep};
+use minium_base::memory::{self, Account, budget};
+use minium_keyspace::{defrag, eviction, reclaim};
 use std::sync::atomic::Ordering::Relaxed;
 
 pub fn section(report: &mut Report<'_>) {
@@ -33,7 +33,8 @@ pub fn section(report: &mut Report<'_>) {
     report.field("mem_working_budget", budget::size());
     let counted = eviction::counted(&figures.accounts);
     report.field("mem_not_counted_for_evict", figures.used.saturating_sub(counted));
-    let links = report.status.cluster.as_ref().map(|membership| membership.links.lock().unwrap());
+    let links =
+        report.server_state.cluster.as_ref().map(|membership| membership.links.lock().unwrap());
     report.field(
         "mem_cluster_links",
         links.map_or(0, |links| links.values().map(|link| link.capacity).sum()),
@@ -42,7 +43,7 @@ pub fn section(report: &mut Report<'_>) {
     report.field("mem_overhead_db_hashtable_rehashing", 0);
     report.field("mem_clients_normal", figures.clients);
     report.field("mem_allocator", "mimalloc");
-    report.field("active_defrag_running", upkeep::compacting_percent());
+    report.field("active_defrag_running", defrag::compacting_percent());
     let (pending, freed) = reclaim::counts();
     report.field("lazyfree_pending_objects", pending);
     report.field("lazyfreed_objects", freed);
@@ -52,8 +53,8 @@ pub fn stats(report: &mut Report<'_>) {
     for (name, count) in crate::commands::admin::memory::COUNTS {
         report.field(name, count.load(Relaxed));
     }
-    for (name, spells) in crate::commands::admin::memory::SPELLS {
-        let (current, total) = spells.read();
+    for (name, time_in_state) in crate::commands::admin::memory::TIMES_IN_STATE {
+        let (current, total) = time_in_state.read();
         report.field(format_args!("total_{name}_time"), total.as_millis());
         report.field(format_args!("current_{name}_time"), current.as_millis());
     }

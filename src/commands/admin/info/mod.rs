@@ -8,11 +8,11 @@ mod process;
 mod replication;
 mod scripts;
 
-use crate::commands::prelude::*;
-use crate::commands::status::Status;
-use crate::commands::{Client, Host};
-use crate::config::Config;
-use crate::keyspace::Table;
+use crate::engine::prelude::*;
+use crate::engine::server_state::ServerState;
+use crate::engine::{Client, Host};
+use minium_base::config::Config;
+use minium_keyspace::Table;
 use std::fmt::{Display, Write};
 
 pub const COMMANDS: &[Command] =
@@ -53,7 +53,7 @@ const LONG: [&str; 2] = ["Commandstats", "Latencystats"];
 struct Report<'a> {
     text: String,
     host: &'a dyn Host,
-    status: &'a Status,
+    server_state: &'a ServerState,
     config: &'a Config,
     db: &'a Db<'a>,
 }
@@ -96,9 +96,9 @@ pub fn info_text(host: &dyn Host, db: &mut Db<'_>, names: &[&[u8]]) -> String {
     let (wants_all, wants_default) =
         (is_named("all") || is_named("everything"), names.is_empty() || is_named("default"));
     let is_wanted = |title| wants_all || is_named(title) || wants_default && !LONG.contains(&title);
-    let (status, config) = (host.status(), &*host.config());
-    status.cores[0].absorb(&mut db.effects.tally);
-    let mut report = Report { text: String::new(), host, status, config, db };
+    let (server_state, config) = (host.server_state(), &*host.config());
+    server_state.cores[0].absorb(&mut db.effects.tally);
+    let mut report = Report { text: String::new(), host, server_state, config, db };
     for (title, section) in SECTIONS.iter().filter(|(title, _)| is_wanted(title)) {
         let gap = if report.text.is_empty() { "" } else { "\r\n" };
         report.text.extend([gap, "# ", title, "\r\n"]);

@@ -1,15 +1,15 @@
 //! INFO's persistence section.
 
 use super::Report;
-use crate::commands::status::Counter;
+use crate::engine::server_state::Counter;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub fn section(report: &mut Report<'_>) {
-    let (status, now) = (report.status, report.db.now());
-    let (persistence, state) = (&status.persistence, status.persistence.state());
+    let (server_state, now) = (report.server_state, report.db.now());
+    let (persistence, state) = (&server_state.persistence, server_state.persistence.state());
     let (written, total) = state.saving.as_ref().map_or((0, 0), |saving| saving.progress());
     let saving = state.saving.as_ref().filter(|it| it.purpose.is_bgsave());
-    let changes = status.total(Counter::Changes) + report.db.effects.tally.changes;
+    let changes = server_state.total(Counter::Changes) + report.db.effects.tally.changes;
     report.field("loading", u8::from(persistence.is_loading()));
     report.field("async_loading", 0);
     report.field("current_fork_perc", percent(written, total as u64));
@@ -51,7 +51,7 @@ pub fn section(report: &mut Report<'_>) {
 
 fn append_only_file(report: &mut Report<'_>, is_saving: bool) {
     let (aof, is_on, now) =
-        (&report.status.persistence.aof, report.config.appendonly, report.db.now());
+        (&report.server_state.persistence.aof, report.config.appendonly, report.db.now());
     let (size, unwritten, state) = (aof.size(), aof.log.sizes().pending, aof.state());
     let is_wanted = state.is_requested || is_on && !state.is_whole();
     let can_start = !is_saving && (state.is_requested || state.failures_in_a_row == 0);

@@ -1,14 +1,15 @@
 //! INFO's sections about the process and its cores.
 
 use super::Report;
-use crate::commands::stats::rates::Rate;
-use crate::commands::status::{Counter, REDIS_VERSION};
-use crate::keyspace::Table;
+use crate::engine::server_state::{Counter, REDIS_VERSION};
+use crate::engine::stats::rates::Rate;
+use minium_base::cpu_time::CpuTime;
+use minium_keyspace::Table;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub fn server(report: &mut Report<'_>) {
     let (system, now) = (rustix::system::uname(), report.db.now());
-    let uptime = (now - report.status.started_at) / 1000;
+    let uptime = (now - report.server_state.started_at) / 1000;
     report.field("redis_version", REDIS_VERSION);
     // As Redis reports a build that records no commit.
     report.field("redis_git_sha1", "00000000");
@@ -19,11 +20,11 @@ pub fn server(report: &mut Report<'_>) {
     let os = [system.sysname(), system.release(), system.machine()];
     report.field("os", os.map(|part| part.to_string_lossy()).join(" "));
     report.field("arch_bits", usize::BITS);
-    report.field("multiplexing_api", report.status.cores[0].io_driver.get().unwrap_or(&""));
+    report.field("multiplexing_api", report.server_state.cores[0].io_driver.get().unwrap_or(&""));
     report.field("process_id", std::process::id());
     let supervisor = std::env::var_os("NOTIFY_SOCKET").map_or("no", |_| "systemd");
     report.field("process_supervised", supervisor);
-    report.field("run_id", &report.status.run_id);
+    report.field("run_id", &report.server_state.run_id);
     let (port, tls_port) = (report.config.port, report.config.tls_port);
     report.field("tcp_port", if port == 0 { tls_port } else { port });
     report.field("server_time_usec", now * 1000);
@@ -35,15 +36,10 @@ pub fn server(report: &mut Report<'_>) {
 }
 
 pub fn cpu(report: &mut Report<'_>) {
-    for (suffix, whose) in [("", libc::RUSAGE_SELF), ("_children", libc::RUSAGE_CHILDREN)] {
-        // SAFETY: all zeros is a valid `rusage`, which the call fills in.
-        let usage = unsafe {
-            let mut usage: libc::rusage = std::mem::zeroed();
-            libc::getrusage(whose, &mut usage);
-            usage
-        };
-        for (mode, time) in [("sys", usage.ru_stime), ("user", usage.ru_utime)] {
-            let seconds = format_args!("{}.{:06}", time.tv_sec, time.tv_usec);
+    let times = [("", CpuTime::of_the_process()), ("_children", CpuTime::of_its_children())];
+    for (suffix, CpuTime { system, user }) in times {
+        for (mode, time) in [("sys", system), ("user", user)] {
+            let seconds = format_args!("{}.{:06}", time.as_secs(), time.subsec_micros());
             report.field(format_args!("used_cpu_{mode}{suffix}"), seconds);
         }
     }
@@ -51,7 +47,7 @@ pub fn cpu(report: &mut Report<'_>) {
 
 pub fn shards(report: &mut Report<'_>) {
     report.field("shards", report.config.shards);
-    for (shard, core) in report.db.shards().iter().zip(&report.status.cores) {
+    for (shard, core) in report.db.shards().iter().zip(&report.server_state.cores) {
         let keys: usize = shard.tables.iter().map(Table::len).sum();
         let memory: usize = shard.tables.iter().map(Table::packed_bytes).sum();
         let (clients, commands) = (core.connections.load(Relaxed), core.get(Counter::Commands));

@@ -1,11 +1,11 @@
 //! INFO's replication section.
 
 use super::Report;
-use crate::replication::link::Stage;
-use crate::replication::{Phase, Replica, State};
+use crate::engine::replication::link::Stage;
+use crate::engine::replication::{Phase, Replica, State};
 
 pub fn section(report: &mut Report<'_>) {
-    let (state, now) = (report.status.replication.state(), report.db.now());
+    let (state, now) = (report.server_state.replication.state(), report.db.now());
     report.field("role", if report.config.is_replica() { "slave" } else { "master" });
     link(report, &state);
     let replicas = state.replicas.iter().filter(|replica| replica.phase != Phase::Dropped);
@@ -70,7 +70,7 @@ fn link(report: &mut Report<'_>, state: &State) {
 }
 
 pub fn stats(report: &mut Report<'_>) {
-    let counts = &report.status.replication.state().counts;
+    let counts = &report.server_state.replication.state().counts;
     report.field("sync_full", counts.full_syncs);
     report.field("sync_partial_ok", counts.partial_syncs);
     report.field("sync_partial_err", counts.refused_partial_syncs);
@@ -79,7 +79,7 @@ pub fn stats(report: &mut Report<'_>) {
 }
 
 pub fn memory(report: &mut Report<'_>) {
-    let state = report.status.replication.state();
+    let state = report.server_state.replication.state();
     let (backlog, for_replicas) = state.memory();
     report.field("mem_replication_backlog", backlog);
     report.field("mem_total_replication_buffers", backlog + for_replicas);

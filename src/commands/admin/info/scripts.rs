@@ -1,7 +1,7 @@
 //! INFO's lines about scripts and functions.
 
 use super::Report;
-use crate::scripting::{cache, functions};
+use minium_lua::{cache, functions};
 
 pub fn memory(report: &mut Report<'_>) {
     let (scripts, functions) = (cache::usage(), functions::usage());

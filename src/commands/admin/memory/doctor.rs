@@ -1,10 +1,10 @@
 //! MEMORY DOCTOR's findings.
 
 use super::Figures;
-use crate::config::{Config, Victims};
+use minium_base::config::{Config, Victims};
 
 /// Ratios mean little in a server smaller than this, and so does less waste.
-const LEAST_NOTABLE: usize = 10 << 20;
+const MIN_NOTABLE: usize = 10 << 20;
 const LARGE_CLIENT: usize = 200 << 10;
 
 pub fn report(figures: &Figures, connections: usize, config: &Config) -> String {
@@ -22,7 +22,7 @@ pub fn report(figures: &Figures, connections: usize, config: &Config) -> String 
             megabytes(config.maxmemory),
         ));
     }
-    if waste > LEAST_NOTABLE.max(used / 10 * 4) {
+    if waste > MIN_NOTABLE.max(used / 10 * 4) {
         let remedy = if config.activedefrag {
             "activedefrag is on, and starts at the active-defrag-* thresholds."
         } else {
@@ -34,7 +34,7 @@ pub fn report(figures: &Figures, connections: usize, config: &Config) -> String 
             megabytes(used),
         ));
     }
-    if peak > (used + LEAST_NOTABLE).max(used / 2 * 3) {
+    if peak > (used + MIN_NOTABLE).max(used / 2 * 3) {
         findings.push(format!(
             "Peak memory: the server once used {}, and now uses {}. Plan for the peak, or set \
              maxmemory.",
@@ -42,7 +42,7 @@ pub fn report(figures: &Figures, connections: usize, config: &Config) -> String 
             megabytes(used),
         ));
     }
-    if clients > LEAST_NOTABLE.max(connections * LARGE_CLIENT) {
+    if clients > MIN_NOTABLE.max(connections * LARGE_CLIENT) {
         findings.push(format!(
             "Big client buffers: {connections} connections hold {}. CLIENT LIST shows which, and \
              maxmemory-clients sets a limit.",
@@ -50,7 +50,7 @@ pub fn report(figures: &Figures, connections: usize, config: &Config) -> String 
         ));
     }
     match &findings[..] {
-        [] if used < LEAST_NOTABLE => "This server uses too little memory to judge.\n".into(),
+        [] if used < MIN_NOTABLE => "This server uses too little memory to judge.\n".into(),
         [] => "No memory problem was found.\n".into(),
         _ => findings.iter().map(|finding| format!(" * {finding}\n")).collect(),
     }

@@ -1,8 +1,8 @@
 //! One measurement of the server's memory, which INFO, MEMORY STATS and MEMORY DOCTOR share.
 
-use crate::base::memory::{self, Account, Usage};
-use crate::commands::client_memory;
-use crate::keyspace::{Db, Table};
+use crate::engine::client_memory;
+use minium_base::memory::{self, Account, Usage};
+use minium_keyspace::{Db, Table};
 
 pub struct Figures {
     pub accounts: Usage,

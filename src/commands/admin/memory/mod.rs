@@ -5,12 +5,13 @@ mod figures;
 
 pub use figures::Figures;
 
-use crate::base::memory::Account;
-use crate::base::{heap, spells::Spells};
-use crate::commands::prelude::*;
-use crate::commands::{Client, client_memory};
-use crate::keyspace::{eviction, reclaim, upkeep};
-use crate::scripting::{cache, functions};
+use crate::engine::prelude::*;
+use crate::engine::{Client, client_memory};
+use minium_base::heap;
+use minium_base::memory::Account;
+use minium_base::time_in_state::TimeInState;
+use minium_keyspace::{defrag, eviction, reclaim};
+use minium_lua::{cache, functions};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const REPORT_TIPS: &str =
@@ -46,17 +47,17 @@ pub const COMMANDS: &[Command] = &[Command::container(
 pub static COUNTS: [(&str, &AtomicU64); 5] = [
     ("evicted_clients", &client_memory::EVICTED_CLIENTS),
     ("evicted_keys", &eviction::EVICTED_KEYS),
-    ("active_defrag_hits", &upkeep::MOVES),
-    ("active_defrag_key_hits", &upkeep::KEYS_MOVED),
-    ("active_defrag_key_misses", &upkeep::KEYS_LEFT),
+    ("active_defrag_hits", &defrag::MOVES),
+    ("active_defrag_key_hits", &defrag::KEYS_MOVED),
+    ("active_defrag_key_misses", &defrag::KEYS_LEFT),
 ];
-pub static SPELLS: [(&str, &Spells); 2] =
-    [("eviction_exceeded", &eviction::OVER_THE_LIMIT), ("active_defrag", &upkeep::COMPACTING)];
+pub static TIMES_IN_STATE: [(&str, &TimeInState); 2] =
+    [("eviction_exceeded", &eviction::OVER_THE_LIMIT), ("active_defrag", &defrag::COMPACTING)];
 
 pub fn reset_counts() {
     reclaim::reset_count();
     COUNTS.iter().for_each(|(_, count)| count.store(0, Relaxed));
-    SPELLS.iter().for_each(|(_, spells)| spells.reset());
+    TIMES_IN_STATE.iter().for_each(|(_, time_in_state)| time_in_state.reset());
 }
 
 /// Values keep count of their memory, so SAMPLES is checked but not needed.
@@ -75,7 +76,7 @@ fn usage(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 
 fn stats(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     let figures = Figures::measure(db);
-    let (backlog, for_replicas) = client.host.status().replication.state().memory();
+    let (backlog, for_replicas) = client.host.server_state().replication.state().memory();
     let journal = figures.accounts[Account::Journal];
     let (start, mut pairs) = (reply.mark(), 0);
     let mut name = |reply: &mut Reply, name: &str| {
@@ -144,8 +145,8 @@ fn stats(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Rep
 }
 
 fn doctor(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let status = client.host.status();
-    let report = doctor::report(&Figures::measure(db), status.connections(), client.config);
+    let server_state = client.host.server_state();
+    let report = doctor::report(&Figures::measure(db), server_state.connections(), client.config);
     reply.verbatim(report.as_bytes());
     Ok(())
 }
@@ -157,7 +158,7 @@ fn malloc_stats(_: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome 
 }
 
 fn purge(_: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    upkeep::IS_PURGE_WANTED.store(true, Relaxed);
+    defrag::IS_PURGE_WANTED.store(true, Relaxed);
     reply.ok();
     Ok(())
 }

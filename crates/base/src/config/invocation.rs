@@ -1,0 +1,96 @@
+//! The command line.
+
+use super::syntax::Cause;
+use super::{Config, file};
+use crate::words;
+use std::ffi::OsString;
+use std::io::Read;
+use std::os::unix::ffi::OsStringExt;
+
+pub const USAGE: &str = "\
+Usage: minium [redis.conf] [--directive value ...]
+
+A Redis-compatible server in which each core owns a shard of the keyspace.
+
+Any directive of redis.conf can be given as a flag, and flags override the file.
+A file named - is read from standard input.
+
+  --shards N          how many cores serve (default: all that are available)
+  --io-driver NAME    auto, io_uring or epoll (default: auto)
+  --port N            the TCP port (default: 6379)
+  --check-config      check the settings and the files that they name, and exit
+  -h, --help          print this text
+  -v, --version       print the version
+
+Example: minium /etc/redis/redis.conf --port 6380 --loglevel verbose
+";
+
+pub enum Invocation {
+    Help,
+    Version,
+    Check(Box<Config>),
+    /// With the arguments as other users of the machine may see them.
+    Serve(Box<Config>, Vec<Vec<u8>>),
+}
+
+const CHECK: &str = "--check-config";
+
+impl Invocation {
+    pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Self, Cause> {
+        let mut arguments = arguments.peekable();
+        let mut only_checks = arguments.next_if(|first| first == CHECK).is_some();
+        let mut config = Box::<Config>::default();
+        let path =
+            arguments.next_if(|first| first == "-" || !first.as_encoded_bytes().starts_with(b"-"));
+        let mut public = Vec::from_iter(path.clone().map(OsString::into_vec));
+        match path {
+            Some(path) if path == "-" => {
+                let mut content = Vec::new();
+                std::io::stdin().read_to_end(&mut content).map_err(|error| error.to_string())?;
+                config.read_text(&content, "standard input", 0)?;
+            }
+            Some(path) => {
+                config.file = std::path::absolute(&path).ok();
+                config.read_file(path.as_ref(), 0)?;
+            }
+            None => {}
+        }
+        let mut arguments = arguments.map(OsString::into_vec).peekable();
+        while let Some(flag) = arguments.next() {
+            let mut line = match &flag[..] {
+                b"-h" | b"--help" => return Ok(Self::Help),
+                b"-v" | b"--version" => return Ok(Self::Version),
+                flag if flag == CHECK.as_bytes() => {
+                    only_checks = true;
+                    continue;
+                }
+                [b'-', b'-', line @ ..] => {
+                    words::split(line).map_err(|_| "unbalanced quotes in a flag")?
+                }
+                _ => {
+                    return Err(format!(
+                        "unexpected argument '{}': see --help",
+                        file::quotable(&flag)
+                    ));
+                }
+            };
+            let (words_in_flag, is_bare_save) = (line.len(), line == [b"save"]);
+            // A first value may itself start with two hyphens.
+            while let Some(value) = arguments
+                .next_if(|next| line.len() == 1 && !is_bare_save || !next.starts_with(b"--"))
+            {
+                line.push(value);
+            }
+            match line.first().filter(|name| file::is_secret(name)) {
+                Some(name) => public.extend([[b"--", &name[..]].concat(), b"*".into()]),
+                None => public.extend([&[flag], &line[words_in_flag..]].concat()),
+            }
+            if line == [b"save"] {
+                line.push(Vec::new());
+            }
+            let read = config.read_line(&line, 0);
+            read.map_err(|cause| format!("'--{}': {cause}", file::quotable(&line.join(&b' '))))?;
+        }
+        Ok(if only_checks { Self::Check(config) } else { Self::Serve(config, public) })
+    }
+}

@@ -1,0 +1,276 @@
+//! Who hears of a change: blocked clients, WATCH, and those that the layers above tell by a push.
+
+use super::Db;
+use crate::reclaim::{self, Cause};
+use crate::waiters::Waiter;
+use crate::watch::Watch;
+use crate::{Effects, Event, Key, Notice, OwnedKey, Shard, readers};
+use minium_base::memory::Account;
+use std::sync::Arc;
+
+impl Db<'_> {
+    /// Every write ends here, so that no command can forget those who must hear of it.
+    #[inline(always)]
+    pub fn changed(&mut self, key: Key<'_>, event: Event) {
+        self.effects.tally.changes += 1;
+        if self.effects.is_observed {
+            self.announce(key, &event, true);
+        }
+    }
+
+    /// `changed`, for a change that leaves blocked clients waiting, such as XACK's.
+    #[inline(always)]
+    pub fn changed_without_waking(&mut self, key: Key<'_>, event: Event) {
+        self.effects.tally.changes += 1;
+        if self.effects.is_observed {
+            self.announce(key, &event, false);
+        }
+    }
+
+    /// `changed`, after elements were taken from a collection. An emptied one is then deleted.
+    #[inline]
+    pub fn shrank(&mut self, key: Key<'_>, event: Event, is_now_empty: bool) {
+        self.as_one_change(|db| {
+            db.changed(key, event);
+            if is_now_empty {
+                db.delete(key);
+            }
+        });
+    }
+
+    /// Announces several events that count as a single change since the last save.
+    #[inline(always)]
+    pub fn as_one_change(&mut self, announce: impl FnOnce(&mut Self)) {
+        let before = self.effects.tally.changes;
+        announce(self);
+        self.effects.tally.changes = before + 1;
+    }
+
+    /// Deletes a key as DEL does, and says whether it existed.
+    pub fn delete(&mut self, key: Key<'_>) -> bool {
+        self.delete_for(key, Cause::Server)
+    }
+
+    pub fn delete_for(&mut self, key: Key<'_>, cause: Cause) -> bool {
+        let existed = self.slot(key).remove_for(cause);
+        if existed {
+            self.changed(key, Event::DEL);
+        }
+        existed
+    }
+
+    /// Says whether there was a key to evict, as one that has expired is not.
+    pub(crate) fn evict(&mut self, key: Key<'_>) -> bool {
+        let existed = self.slot(key).remove_for(Cause::Eviction);
+        if existed {
+            let position = self.position_of(key);
+            self.shards[position].announce_loss(self.index, key, Event::EVICTED, self.effects);
+        }
+        existed
+    }
+
+    /// Has the key announced as new even if it has replaced another, as after RENAME.
+    #[inline]
+    pub fn count_as_new(&mut self, key: Key<'_>) {
+        if self.effects.is_observed {
+            note_absent(self.index, key, self.effects);
+        }
+    }
+
+    #[cold]
+    fn announce(&mut self, key: Key<'_>, event: &Event, wakes: bool) {
+        // What the command's reads met comes before what it then did.
+        self.settle_reads();
+        let mut absent = std::mem::take(&mut self.effects.absent);
+        absent.dedup();
+        for key in absent {
+            let name = Key::new(&key.name);
+            if self.other(key.db).table_of(name).find(name).is_some() {
+                self.effects.notices.push(Notice::Event(key, Event::NEW));
+            }
+        }
+        let shard = &mut self.shards[self.position_of(key)];
+        shard.announce(self.index, key, *event, self.effects);
+        if wakes {
+            shard.wake(self.index, key, self.effects);
+        }
+    }
+
+    /// Removes the keys that reads have found expired, and announces their misses.
+    pub fn settle_reads(&mut self) {
+        for key in self.effects.lapsed.take() {
+            self.other(key.db).slot(Key::new(&key.name));
+        }
+        let missed = self.effects.missed.take().into_iter();
+        self.effects.notices.extend(missed.map(|key| Notice::Event(key, Event::MISS)));
+    }
+
+    /// Empties this database on every held shard.
+    pub fn flush(&mut self) {
+        self.flush_freeing(true);
+    }
+
+    /// `flush`, with the memory freed on the spot unless `is_lazy`.
+    pub fn flush_freeing(&mut self, is_lazy: bool) {
+        for shard in self.shards.iter_mut() {
+            let table = &shard.tables[self.index];
+            shard.watches.break_where(self.index, |key| table.find(key).is_some());
+            shard.readers.clear();
+            self.effects.tally.changes += table.len() as u64;
+            if let Some(shard_snapshot) = &mut shard.shard_snapshot {
+                shard_snapshot.before_flush(&mut shard.tables, self.index);
+            }
+            let table = std::mem::take(&mut shard.tables[self.index]);
+            if is_lazy {
+                reclaim::table(table);
+            }
+        }
+        if self.effects.interest.tracks && !matches!(self.effects.notices[..], [.., Notice::Flush])
+        {
+            self.effects.notices.push(Notice::Flush);
+        }
+        self.wake_all(self.index);
+    }
+
+    /// Puts the keys of `loaded` in place of all that there are. Every shard is held.
+    pub fn replace_data(&mut self, loaded: Vec<Box<Shard>>) {
+        let databases = 0..self.config.databases;
+        databases.clone().for_each(|db| self.other(db).flush());
+        for (shard, loaded) in self.shards.iter_mut().zip(loaded) {
+            shard.adopt(*loaded);
+            let Shard { tables, watches, .. } = &mut **shard;
+            databases
+                .clone()
+                .for_each(|db| watches.break_where(db, |key| tables[db].find(key).is_some()));
+        }
+    }
+
+    /// Exchanges two databases on every held shard. Blocked clients stay with their number.
+    pub fn swap(&mut self, first: usize, second: usize) {
+        for shard in self.shards.iter_mut().filter(|_| first != second) {
+            let Shard { tables, watches, shard_snapshot, .. } = &mut **shard;
+            let exists =
+                |key: Key<'_>| [first, second].iter().any(|&db| tables[db].find(key).is_some());
+            watches.break_where(first, exists);
+            watches.break_where(second, exists);
+            shard_snapshot
+                .iter_mut()
+                .for_each(|shard_snapshot| shard_snapshot.before_swap(tables, first, second));
+            tables.swap(first, second);
+        }
+        self.effects.tally.changes += 1;
+        self.wake_all(first);
+        self.wake_all(second);
+    }
+
+    fn wake_all(&mut self, db: usize) {
+        self.effects
+            .ready
+            .extend(self.shards.iter().flat_map(|shard| shard.waiters.awaited_keys(db)));
+        self.effects.unsettled.set(true);
+    }
+
+    /// Breaks `watch` when the key next changes. One that has already expired counts as absent.
+    pub fn watch(&mut self, key: Key<'_>, watch: &Arc<Watch>) {
+        self.peek(key);
+        self.settle_reads();
+        if !watch.is_broken() {
+            self.shards[self.position_of(key)].watches.add(self.index, key.bytes, watch);
+            self.effects.is_observed = true;
+        }
+    }
+
+    /// Ends a watch, all of whose shards are held, and says whether its keys are as they were.
+    pub fn end_watch(&mut self, watch: &Arc<Watch>) -> bool {
+        for key in &watch.keys().names {
+            self.other(key.db).peek(Key::new(&key.name));
+        }
+        self.settle_reads();
+        self.forget_watch(watch);
+        !watch.is_broken()
+    }
+
+    pub fn forget_watch(&mut self, watch: &Arc<Watch>) {
+        self.shards.iter_mut().for_each(|shard| shard.watches.forget(watch));
+    }
+
+    pub fn forget_waiter(&mut self, waiter: &Waiter) {
+        self.shards.iter_mut().for_each(|shard| shard.waiters.forget(waiter));
+    }
+
+    /// Notes that a client may have cached the key.
+    pub fn add_reader(&mut self, key: Key<'_>, client: u64) {
+        self.shards[self.position_of(key)].readers.add(key, client);
+    }
+
+    /// Forgets up to `most` cached keys of the held shards, while the server has over `limit`.
+    pub fn limit_readers(&mut self, limit: usize, most: usize) {
+        let mut excess = readers::count_keys().saturating_sub(limit).min(most);
+        while excess > 0 && self.shards.iter().any(|shard| !shard.readers.is_empty()) {
+            let evicted = self.shards.iter_mut().filter_map(|shard| shard.readers.evict());
+            for (name, readers) in evicted.take(excess) {
+                self.effects.notices.push(Notice::Forgotten { name, readers });
+                excess -= 1;
+            }
+            self.effects.unsettled.set(true);
+        }
+    }
+}
+
+#[cold]
+pub(super) fn note_absent(db: usize, key: Key<'_>, effects: &mut Effects) {
+    if effects.interest.wants(Event::NEW) {
+        effects.absent.push(OwnedKey { db, name: key.bytes.into() });
+        effects.unsettled.set(true);
+    }
+}
+
+impl Shard {
+    /// Tells all but blocked clients of an event.
+    pub fn announce(&mut self, db: usize, key: Key<'_>, event: Event, effects: &mut Effects) {
+        if self.is_following {
+            self.note_own_deadlines(db, key, event, effects);
+        }
+        let _account = Account::Clients.enter();
+        if event.changes_value() {
+            self.watches.break_key(db, key.bytes);
+            let readers = self.readers.take(key);
+            if effects.interest.broadcasts || !readers.is_empty() {
+                let is_clients_doing = !event.is_servers_doing();
+                effects.notices.push(Notice::Stale {
+                    name: key.bytes.into(),
+                    readers,
+                    is_clients_doing,
+                });
+            }
+        }
+        if effects.interest.wants(event) {
+            effects.notices.push(Notice::Event(OwnedKey { db, name: key.bytes.into() }, event));
+        }
+        if !effects.notices.is_empty() {
+            effects.unsettled.set(true);
+        }
+    }
+
+    /// Tells everyone that the server has itself removed a key: `Event::EXPIRED` or `EVICTED`.
+    #[cold]
+    pub fn announce_loss(&mut self, db: usize, key: Key<'_>, event: Event, effects: &mut Effects) {
+        // Expired fields have been recorded one by one.
+        if event.1 != Event::FIELDS_EXPIRED.1 {
+            effects.journal.push_loss(db, key.bytes);
+        }
+        if effects.is_observed {
+            self.announce(db, key, event, effects);
+            self.wake(db, key, effects);
+        }
+    }
+
+    fn wake(&self, db: usize, key: Key<'_>, effects: &mut Effects) {
+        let is_queued =
+            effects.ready.back().is_some_and(|last| last.db == db && *last.name == *key.bytes);
+        if !is_queued && self.waiters.is_awaited(db, key.bytes) {
+            effects.ready.push_back(OwnedKey { db, name: key.bytes.into() });
+            effects.unsettled.set(true);
+        }
+    }
+}

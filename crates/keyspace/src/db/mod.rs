@@ -1,0 +1,293 @@
+//! What a command sees: one database at one instant, over whichever shards are held for it.
+
+mod changes;
+mod own_expiry;
+mod storage;
+
+use super::reclaim::Cause;
+use super::record::{Record, WrongType};
+use super::waiters::Waiters;
+use super::{Access, Effects, Event, Interest, Key, OwnedKey, Shard, ShardSet, Slot, Table};
+use minium_base::UnixMs;
+use minium_base::config::Config;
+use minium_base::slots::SlotMap;
+use minium_types::value::Collection;
+use std::sync::Arc;
+
+/// A handler may use only the keys that its table entry declares, since only their shards are held.
+pub struct Db<'a> {
+    /// In order of index.
+    shards: &'a mut [Box<Shard>],
+    config: &'a Config,
+    pub effects: &'a mut Effects,
+    pub is_in_script: bool,
+    /// The buffers of requests so long that a key may take one over.
+    pub long_requests: &'a [Arc<Vec<u8>>],
+    index: usize,
+    now: UnixMs,
+    /// What reading or writing a key does to its idle time, or to its count.
+    pub access: Access,
+}
+
+impl<'a> Db<'a> {
+    #[inline(always)]
+    pub fn new(
+        shards: &'a mut [Box<Shard>],
+        config: &'a Config,
+        effects: &'a mut Effects,
+        now: UnixMs,
+    ) -> Self {
+        Self {
+            shards,
+            config,
+            effects,
+            is_in_script: false,
+            long_requests: &[],
+            index: 0,
+            now,
+            access: Access::new(config, now),
+        }
+    }
+
+    /// The time of the command, which stands still while it runs.
+    #[inline(always)]
+    pub fn now(&self) -> UnixMs {
+        self.now
+    }
+
+    /// The settings. The result does not borrow the `Db`.
+    #[inline(always)]
+    pub fn config(&self) -> &'a Config {
+        self.config
+    }
+
+    #[inline(always)]
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    #[inline(always)]
+    pub fn select(&mut self, index: usize) {
+        self.index = index;
+    }
+
+    /// Another database on the same shards.
+    pub fn other(&mut self, index: usize) -> Db<'_> {
+        Db {
+            shards: self.shards,
+            config: self.config,
+            effects: self.effects,
+            is_in_script: self.is_in_script,
+            long_requests: self.long_requests,
+            index,
+            now: self.now,
+            access: self.access,
+        }
+    }
+
+    /// The same view, under newer settings.
+    pub fn with_config<'s>(&'s mut self, config: &'s Config) -> Db<'s> {
+        Db { config, access: self.access.under(config, self.now), ..self.other(self.index) }
+    }
+
+    /// Whether using a key leaves its idle time, or its count, as it is.
+    pub fn set_no_touch(&mut self, is_no_touch: bool) {
+        let access = Access::new(self.config, self.now);
+        self.access = if is_no_touch { access.untouched() } else { access };
+    }
+
+    /// Sets what is announced. Call it before any command, and when that may have changed.
+    #[inline]
+    pub fn observe(&mut self, interest: Interest) {
+        self.effects.interest = interest;
+        self.effects.journal.on =
+            self.shards.first().map(|shard| shard.journaled).unwrap_or_default();
+        self.effects.is_observed = interest != Interest::default()
+            || !self.config.replica_read_only && self.is_following()
+            || self.shards.iter().any(|shard| shard.is_observed());
+    }
+
+    /// In a cluster, who serves each slot as of this command.
+    #[inline]
+    pub fn slot_map(&self) -> Option<&Arc<SlotMap>> {
+        self.shards.first()?.slot_map.as_ref()
+    }
+
+    /// Every shard is held.
+    pub fn set_slot_map(&mut self, map: &Arc<SlotMap>) {
+        self.shards.iter_mut().for_each(|shard| shard.slot_map = Some(Arc::clone(map)));
+    }
+
+    pub fn suspend_sweeps(&mut self, is_suspended: bool) {
+        self.shards.iter_mut().for_each(|shard| shard.keeps_expired = is_suspended);
+    }
+
+    /// Whether reads remove the expired keys and fields that they meet, or only pass over them.
+    pub fn may_expire(&self) -> bool {
+        !self.is_following() && !self.config.runtime.pause.is_on()
+    }
+
+    /// Runs one slice of active expiry, and of any snapshot, on each held shard.
+    pub fn sweep(&mut self) {
+        self.shards.iter_mut().for_each(|shard| shard.advance_snapshot(self.now));
+        self.shards.iter_mut().for_each(|shard| shard.sweep(self.now, self.effects));
+        for position in 0..self.shards.len() {
+            let shard = &self.shards[position];
+            if shard.is_following && !shard.keeps_expired && shard.next_own_sweep <= self.now {
+                self.sweep_own(position);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn shards(&self) -> &[Box<Shard>] {
+        self.shards
+    }
+
+    pub fn shards_mut(&mut self) -> &mut [Box<Shard>] {
+        self.shards
+    }
+
+    /// This database's table on each held shard.
+    pub fn tables(&self) -> impl Iterator<Item = &Table> + Clone {
+        self.shards.iter().map(|shard| &shard.tables[self.index])
+    }
+
+    pub fn held(&self) -> ShardSet {
+        let mut held = ShardSet::default();
+        self.shards.iter().for_each(|shard| held.insert(shard.index));
+        held
+    }
+
+    pub fn holds(&self, shard: usize) -> bool {
+        self.shards.binary_search_by_key(&shard, |held| held.index).is_ok()
+    }
+
+    #[inline(always)]
+    fn position_of(&self, key: Key<'_>) -> usize {
+        debug_assert!(self.holds(key.shard(self.config.shards)), "an undeclared key");
+        if self.shards.len() == 1 { 0 } else { self.position_among_several(key) }
+    }
+
+    #[inline(never)]
+    fn position_among_several(&self, key: Key<'_>) -> usize {
+        let shard = key.shard(self.config.shards);
+        if self.shards.len() == self.config.shards {
+            return shard;
+        }
+        self.shards.binary_search_by_key(&shard, |held| held.index).expect("a declared key")
+    }
+
+    #[inline(always)]
+    pub fn table_of(&self, key: Key<'_>) -> &Table {
+        &self.shards[self.position_of(key)].tables[self.index]
+    }
+
+    pub fn waiters_of(&mut self, key: Key<'_>) -> &mut Waiters {
+        self.effects.is_observed = true;
+        &mut self.shards[self.position_of(key)].waiters
+    }
+
+    /// Looks a key up, leaving no trace in its idle time or in the hit and miss counts.
+    #[inline(always)]
+    pub fn peek(&self, key: Key<'_>) -> Option<&Record> {
+        self.table_of(key).find(key).filter(|record| self.is_live(record))
+    }
+
+    /// Whether a record has yet to expire. One that has is removed when the command is over.
+    #[inline(always)]
+    pub fn is_live(&self, record: &Record) -> bool {
+        let has_expired = record.has_expired(self.now);
+        if has_expired {
+            self.note_lapsed(record);
+        }
+        !has_expired
+    }
+
+    #[cold]
+    fn note_lapsed(&self, record: &Record) {
+        if !self.may_expire() {
+            return;
+        }
+        self.effects
+            .lapsed
+            .borrow_mut()
+            .push(OwnedKey { db: self.index, name: record.key().into() });
+        self.effects.unsettled.set(true);
+    }
+
+    /// Looks a key up and counts a hit or a miss, without resetting its idle time.
+    #[inline(always)]
+    pub fn inspect(&self, key: Key<'_>) -> Option<&Record> {
+        let (record, tally) = (self.peek(key), &self.effects.tally);
+        if record.is_some() {
+            tally.hits.update(|count| count + 1);
+        } else {
+            tally.misses.update(|count| count + 1);
+            if self.effects.is_observed {
+                self.note_missed(key);
+            }
+        }
+        record
+    }
+
+    #[cold]
+    fn note_missed(&self, key: Key<'_>) {
+        if self.effects.interest.wants(Event::MISS) {
+            let key = OwnedKey { db: self.index, name: key.bytes.into() };
+            self.effects.missed.borrow_mut().push(key);
+            self.effects.unsettled.set(true);
+        }
+    }
+
+    /// Looks a key up for reading. Several keys can be borrowed at once.
+    #[inline(always)]
+    pub fn read(&self, key: Key<'_>) -> Option<&Record> {
+        self.inspect(key).inspect(|record| record.touch(&self.access, self.config, self.now))
+    }
+
+    #[inline(always)]
+    pub fn string(&self, key: Key<'_>) -> Result<Option<&[u8]>, WrongType> {
+        self.read(key).map(Record::string).transpose()
+    }
+
+    #[inline(always)]
+    pub fn get<T: Collection>(&self, key: Key<'_>) -> Result<Option<&T>, WrongType> {
+        self.read(key).map(Record::collection).transpose()
+    }
+
+    /// Looks a key up for writing. If it has expired, it is removed first.
+    #[inline(always)]
+    pub fn slot<'s>(&'s mut self, key: Key<'s>) -> Slot<'s> {
+        let shard = &mut *self.shards[self.position_of(key)];
+        if let Some(shard_snapshot) = &mut shard.shard_snapshot {
+            shard_snapshot.before_write(&shard.tables, self.index, key);
+        }
+        let table = &mut shard.tables[self.index];
+        let mut place = table.locate(key);
+        if let Some(found) = place {
+            let record = table.records.at(found);
+            record.touch(&self.access, self.config, self.now);
+            if record.has_expired(self.now) {
+                std::hint::cold_path();
+                table.remove(found, Cause::Expiry);
+                place = None;
+                self.effects.tally.expired_keys += 1;
+                shard.announce_loss(self.index, key, Event::EXPIRED, self.effects);
+            }
+        }
+        if place.is_none() && self.effects.is_observed {
+            changes::note_absent(self.index, key, self.effects);
+        }
+        let Shard { tables, next_sweep, .. } = shard;
+        Slot { table: &mut tables[self.index], next_sweep, key, place, access: self.access }
+    }
+
+    #[inline(always)]
+    pub fn get_mut<'s, T: Collection>(
+        &'s mut self,
+        key: Key<'s>,
+    ) -> Result<Option<&'s mut T>, WrongType> {
+        self.slot(key).into_mut()
+    }
+}

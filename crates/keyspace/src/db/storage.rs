@@ -1,0 +1,130 @@
+//! What snapshots, the journal and loading need of the shards.
+
+use super::Db;
+use crate::journal::Targets;
+use crate::shard_snapshot::ShardSnapshot;
+use crate::sink::Sink;
+use crate::{Key, Record, Shard};
+use minium_base::UnixMs;
+use minium_base::config::Config;
+use minium_base::memory::Account;
+use std::sync::Arc;
+
+impl Db<'_> {
+    /// A key's record, even if it has expired.
+    pub fn stored(&self, key: Key<'_>) -> Option<&Record> {
+        self.table_of(key).find(key)
+    }
+
+    /// Adds a client's write to the journal, as the words of `first` and then of `rest`.
+    #[inline]
+    pub fn record(&mut self, first: &[&[u8]], rest: &[&[u8]]) {
+        let journal = &mut self.effects.journal;
+        journal.push(journal.unmuted(), self.index, first, rest);
+        journal.has_clients_writes = true;
+    }
+
+    /// Like `record`, for a command that leaves nothing behind.
+    #[inline]
+    pub fn record_for_replicas(&mut self, words: &[&[u8]]) {
+        let journal = &mut self.effects.journal;
+        journal.push(journal.unmuted().with(Targets::FILE, false), self.index, words, &[]);
+    }
+
+    /// Like `record`, for commands whose words are borrowed from `key`'s record.
+    pub fn record_from(
+        &mut self,
+        key: Key<'_>,
+        describe: impl FnOnce(&Record, &mut dyn FnMut(&[&[u8]])),
+    ) {
+        let table = &self.shards[self.position_of(key)].tables[self.index];
+        let journal = &mut self.effects.journal;
+        if let Some(record) = table.find(key).filter(|_| journal.is_on()) {
+            describe(record, &mut |words| {
+                journal.push(journal.unmuted(), self.index, words, &[]);
+                journal.has_clients_writes = true;
+            });
+        }
+    }
+
+    /// From here on, writes go to the journal's next file, or nowhere. Every shard is held, and
+    /// nothing has been recorded yet.
+    pub fn rotate_aof(&mut self, is_on: bool) {
+        self.set_journaled(Targets::FILE, is_on);
+        self.effects.journal.rotates_aof = true;
+    }
+
+    /// Every shard is held. Before a target is turned on, every batch must pass through the sequencer.
+    pub fn set_journaled(&mut self, target: Targets, is_on: bool) {
+        let targets = self.shards[0].journaled.with(target, is_on);
+        self.shards.iter_mut().for_each(|shard| shard.journaled = targets);
+        self.effects.journal.on = targets;
+    }
+
+    /// Whether the data is a primary's.
+    pub fn is_following(&self) -> bool {
+        self.shards.first().is_some_and(|shard| shard.is_following)
+    }
+
+    pub fn set_following(&mut self, is_following: bool) {
+        self.shards.iter_mut().for_each(|shard| shard.is_following = is_following);
+        let tables = self.shards.iter_mut().flat_map(|shard| &mut shard.tables);
+        tables.for_each(|table| table.own_deadlines = None);
+    }
+
+    /// Sets the time back to before every deadline. Replayed commands must find the keys that they
+    /// found when they first ran.
+    pub fn stop_expiry(&mut self) {
+        self.effects.time_set_back = std::mem::take(&mut self.now);
+    }
+
+    pub fn is_replaying(&self) -> bool {
+        self.effects.time_set_back != 0
+    }
+
+    /// Calls `work` as after `stop_expiry`.
+    pub fn without_expiry(&mut self, work: impl FnOnce(&mut Db<'_>)) {
+        let mut view = self.other(self.index);
+        view.stop_expiry();
+        work(&mut view);
+        self.effects.time_set_back = 0;
+    }
+
+    /// The time that new deadlines count from, and that streams are stamped with. It is `now`,
+    /// except after `stop_expiry`.
+    #[inline(always)]
+    pub fn wall_clock(&self) -> UnixMs {
+        self.now + self.effects.time_set_back
+    }
+}
+
+impl Shard {
+    /// Takes over the keys of a shard that was loaded apart.
+    pub fn adopt(&mut self, loaded: Shard) {
+        self.tables = loaded.tables;
+        self.next_sweep = self.next_sweep.min(loaded.next_sweep);
+    }
+
+    pub fn begin_snapshot(&mut self, sink: &Arc<Sink>, config: &Arc<Config>, now: UnixMs) {
+        let _account = Account::Snapshot.enter();
+        let shard_snapshot =
+            ShardSnapshot::new(&self.tables, Arc::clone(sink), Arc::clone(config), now);
+        assert!(
+            self.shard_snapshot.replace(Box::new(shard_snapshot)).is_none(),
+            "one snapshot at a time"
+        );
+    }
+
+    /// Writes one slice of the snapshot, if there is one and the disk has kept up.
+    pub(crate) fn advance_snapshot(&mut self, now: UnixMs) {
+        self.shard_snapshot.take_if(|shard_snapshot| {
+            !shard_snapshot.rests(now) && shard_snapshot.advance(&self.tables)
+        });
+    }
+
+    pub fn finish_snapshot(&mut self) {
+        if let Some(mut shard_snapshot) = self.shard_snapshot.take() {
+            while !shard_snapshot.advance(&self.tables) {}
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! What a run of commands did besides reply, kept as data for whoever must act on it.
+
+use super::journal::Journal;
+use super::readers::ClientIds;
+use super::waiters::Waiter;
+use super::{Event, Interest};
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// Something that clients are to be sent a push about.
+pub enum Notice {
+    Event(OwnedKey, Event),
+    /// Cached copies of a key are out of date.
+    Stale {
+        name: Box<[u8]>,
+        readers: ClientIds,
+        is_clients_doing: bool,
+    },
+    /// The server will no longer tell a key's readers when it changes.
+    Forgotten {
+        name: Box<[u8]>,
+        readers: ClientIds,
+    },
+    /// Every cached key is out of date.
+    Flush,
+}
+
+/// A key's name and database, kept past the command that named it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct OwnedKey {
+    pub db: usize,
+    pub name: Box<[u8]>,
+}
+
+/// Counts for INFO.
+#[derive(Default)]
+pub struct Tally {
+    pub hits: Cell<u64>,
+    pub misses: Cell<u64>,
+    pub changes: u64,
+    pub expired_keys: u64,
+    pub expired_fields: u64,
+}
+
+#[derive(Default)]
+pub struct Effects {
+    pub tally: Tally,
+    pub interest: Interest,
+    pub journal: Journal,
+    /// The command is one of a transaction's or a script's.
+    pub is_nested: bool,
+    /// How far `Db::now` is behind the clock, during a replay.
+    pub(crate) time_set_back: i64,
+    /// Whether anybody might need to hear of a change, so that one test in each write covers all.
+    pub is_observed: bool,
+    /// Whether any list below has anything, so that one test after each command covers all.
+    pub unsettled: Cell<bool>,
+    pub notices: Vec<Notice>,
+    /// Keys that the command found missing, while that is announced.
+    pub(crate) missed: RefCell<Vec<OwnedKey>>,
+    /// Keys that the command may be about to create, while that is announced.
+    pub absent: Vec<OwnedKey>,
+    /// Keys that a read found expired. They are removed once its command is over.
+    pub(crate) lapsed: RefCell<Vec<OwnedKey>>,
+    /// Changed keys that clients are blocked on.
+    pub ready: VecDeque<OwnedKey>,
+    /// Served waiters that are still queued on shards which were not held.
+    pub still_queued: Vec<Arc<Waiter>>,
+    /// Waiters that now have their reply.
+    pub served: Vec<Arc<Waiter>>,
+}

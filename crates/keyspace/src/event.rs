@@ -1,0 +1,99 @@
+//! The things that happen to keys, and which of them anybody is listening for.
+
+use minium_base::config::KeyspaceEvents;
+
+/// The classes of `notify-keyspace-events`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    Generic,
+    String,
+    List,
+    Set,
+    Hash,
+    SortedSet,
+    Stream,
+    /// A change to a stream's groups or counters, which WATCH and caching clients pass over.
+    StreamState,
+    Module,
+    Expired,
+    Evicted,
+    New,
+    Miss,
+    /// A change that Redis does not announce.
+    Unannounced,
+    /// Like `StreamState`, and not announced, such as XACK.
+    Bookkeeping,
+}
+
+/// A change to a key, under the name that Redis's keyspace notifications give it.
+#[derive(Clone, Copy)]
+pub struct Event(pub Class, pub &'static str);
+
+impl Event {
+    pub const DEL: Event = Event(Class::Generic, "del");
+    pub const EXPIRE: Event = Event(Class::Generic, "expire");
+    pub const PERSIST: Event = Event(Class::Generic, "persist");
+    pub const EXPIRED: Event = Event(Class::Expired, "expired");
+    pub const FIELDS_EXPIRED: Event = Event(Class::Hash, "hexpired");
+    pub const FIELDS_EXPIRE: Event = Event(Class::Hash, "hexpire");
+    pub const RESTORE: Event = Event(Class::Generic, "restore");
+    pub const RENAME_TO: Event = Event(Class::Generic, "rename_to");
+    pub const COPY_TO: Event = Event(Class::Generic, "copy_to");
+    pub const MOVE_TO: Event = Event(Class::Generic, "move_to");
+    pub const EVICTED: Event = Event(Class::Evicted, "evicted");
+    pub const NEW: Event = Event(Class::New, "new");
+    pub const MISS: Event = Event(Class::Miss, "keymiss");
+    pub const UNANNOUNCED: Event = Event(Class::Unannounced, "");
+    pub const BOOKKEEPING: Event = Event(Class::Bookkeeping, "");
+
+    /// Whether it breaks a WATCH, and makes cached copies stale.
+    pub fn changes_value(self) -> bool {
+        !matches!(self.0, Class::StreamState | Class::Bookkeeping | Class::New | Class::Miss)
+    }
+
+    /// Whether the key has just been given another's value, with all its deadlines.
+    pub fn brings_whole_key(self) -> bool {
+        [Self::RESTORE, Self::RENAME_TO, Self::COPY_TO, Self::MOVE_TO]
+            .iter()
+            .any(|it| it.1 == self.1)
+    }
+
+    pub fn is_servers_doing(self) -> bool {
+        matches!(self.0, Class::Expired | Class::Evicted) || self.1 == Self::FIELDS_EXPIRED.1
+    }
+
+    fn letter(self) -> Option<u8> {
+        Some(match self.0 {
+            Class::Generic => b'g',
+            Class::String => b'$',
+            Class::List => b'l',
+            Class::Set => b's',
+            Class::Hash => b'h',
+            Class::SortedSet => b'z',
+            Class::Stream | Class::StreamState => b't',
+            Class::Module => b'd',
+            Class::Expired => b'x',
+            Class::Evicted => b'e',
+            Class::New => b'n',
+            Class::Miss => b'm',
+            Class::Unannounced | Class::Bookkeeping => return None,
+        })
+    }
+}
+
+/// What clients have asked to be told of.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Interest {
+    /// Empty while nobody is subscribed to anything.
+    pub events: KeyspaceEvents,
+    /// Some client caches keys.
+    pub tracks: bool,
+    /// Some client caches keys by prefix, whether or not it has read them.
+    pub broadcasts: bool,
+}
+
+impl Interest {
+    pub fn wants(self, event: Event) -> bool {
+        event.letter().is_some_and(|letter| self.events.has(letter))
+    }
+}

@@ -1,0 +1,178 @@
+//! One shard's next victims: the best of those that it has sampled.
+//!
+//! Samples are taken by a hand that goes round each table, not at random. Every key is therefore
+//! looked at once in a turn, and no cold key lingers for want of being drawn.
+
+use super::Rank;
+use super::board::OFFERS;
+use crate::table::rehash;
+use crate::{Record, Table};
+use arrayvec::ArrayVec;
+use minium_base::UnixMs;
+use minium_base::config::{Config, Policy, Victims};
+use minium_types::encoding::segmented::Place;
+use std::cmp::Reverse;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// How many victims one round of sampling is for.
+pub const ROUND: usize = 16;
+const MAX_KEPT: usize = 4 * ROUND;
+/// Where few keys have deadlines, a round passes over this many others at most.
+const MAX_PASSED_OVER: usize = 16 << 10;
+
+#[derive(Clone, Copy)]
+struct Candidate {
+    rank: Rank,
+    /// Orders equal ranks.
+    lot: u16,
+    db: u16,
+    hash: u64,
+}
+
+#[derive(Default)]
+pub struct Candidates {
+    /// The best last.
+    pool: Vec<Candidate>,
+    /// The policy that the ranks are of.
+    policy: Policy,
+    /// How many more may be taken before the next round.
+    credit: usize,
+    keys_at_last_round: usize,
+}
+
+/// A rank does not change with time, so ranks taken at different times can be compared.
+#[inline]
+fn rank(record: &Record, config: &Config, now: UnixMs) -> Option<Rank> {
+    let policy = config.maxmemory_policy;
+    let deadline = if policy.is_volatile { record.deadline()? } else { 0 };
+    match policy.victims {
+        Victims::None => None,
+        Victims::Random => Some(0),
+        Victims::SoonestToExpire => Some(deadline),
+        Victims::LeastRecent => Some(record.last_used(now)),
+        Victims::LeastFrequent => Some(record.fades_at(now, config)),
+    }
+}
+
+fn evictable(table: &Table, policy: Policy) -> usize {
+    if policy.is_volatile { table.deadlines().0 } else { table.len() }
+}
+
+impl Candidates {
+    /// Brings the offer of the shard that has `tables` up to date, and says whether it is stale.
+    pub fn publish(&mut self, shard: usize, tables: &[Table], policy: Policy) -> bool {
+        if self.policy != policy {
+            *self = Self { policy, ..Self::default() };
+        }
+        let keys = tables.iter().map(|table| evictable(table, policy)).sum();
+        let is_stale = keys > self.keys_at_last_round + self.keys_at_last_round / 32;
+        self.keys_at_last_round = self.keys_at_last_round.min(keys);
+        let offer = &OFFERS[shard];
+        offer.keys.store(keys, Relaxed);
+        offer.rank.store(self.pool.last().map_or(0, |best| best.rank), Relaxed);
+        offer.is_stale.store(is_stale, Relaxed);
+        is_stale
+    }
+
+    pub fn is_due_a_round(&self) -> bool {
+        self.credit == 0 || self.pool.is_empty()
+    }
+
+    /// Samples each database in proportion to its keys.
+    pub fn run_round(&mut self, tables: &mut [Table], config: &Config, now: UnixMs) {
+        let keys = tables.iter().map(|table| evictable(table, self.policy)).sum();
+        (self.credit, self.keys_at_last_round) = (ROUND, keys);
+        for (db, table) in tables.iter_mut().enumerate() {
+            let own = evictable(table, self.policy);
+            if own > 0 {
+                let count = (ROUND * config.maxmemory_samples * own).div_ceil(keys).min(own);
+                table.hand = self.sample(db as u16, table, count, config, now);
+            }
+        }
+    }
+
+    /// Returns where the table's hand has got to.
+    fn sample(
+        &mut self,
+        db: u16,
+        table: &Table,
+        mut count: usize,
+        config: &Config,
+        now: UnixMs,
+    ) -> Place {
+        let (records, is_volatile) = (table.records(), self.policy.is_volatile);
+        let first_from = |place| {
+            if is_volatile {
+                records.first_scheduled_from(place)
+            } else {
+                records.first_from(place)
+            }
+        };
+        let (mut hand, mut passed_over) = (table.hand, 0);
+        while count > 0 && passed_over < MAX_PASSED_OVER {
+            let mut loading = ArrayVec::<&Record, 32>::new();
+            while loading.len() < count.min(loading.capacity()) && passed_over < MAX_PASSED_OVER {
+                let place = first_from(hand).or_else(|| first_from(Place::default()));
+                let place = place.expect("the table has keys to evict");
+                hand = place.next();
+                let record = records.at(place);
+                if is_volatile && record.mark() == 0 {
+                    passed_over += 1;
+                } else {
+                    record.prefetch();
+                    loading.push(record);
+                }
+            }
+            count -= loading.len();
+            for record in loading {
+                if let Some(rank) = rank(record, config, now) {
+                    self.consider(db, record, rank);
+                }
+            }
+        }
+        hand
+    }
+
+    #[inline]
+    fn consider(&mut self, db: u16, record: &Record, rank: Rank) {
+        let is_full = self.pool.len() == MAX_KEPT;
+        let order = |candidate: &Candidate| Reverse((candidate.rank, candidate.lot));
+        let own = Reverse((rank, fastrand::u16(..)));
+        if is_full && own <= order(&self.pool[0]) {
+            return;
+        }
+        let hash = rehash(record);
+        if self.pool.iter().any(|kept| kept.hash == hash && kept.db == db && kept.rank == rank) {
+            return;
+        }
+        if is_full {
+            self.pool.remove(0);
+        }
+        let position = self.pool.partition_point(|kept| order(kept) < own);
+        self.pool.insert(position, Candidate { rank, lot: own.0.1, db, hash });
+    }
+
+    /// The best candidate that has not been used or removed since it was sampled, with its database.
+    pub fn peek<'t>(
+        &mut self,
+        tables: &'t [Table],
+        config: &Config,
+        now: UnixMs,
+    ) -> Option<(usize, &'t Record, Rank)> {
+        loop {
+            let best = *self.pool.last()?;
+            let records = tables[usize::from(best.db)].records();
+            let found = records.find(best.hash, |record| rehash(record) == best.hash);
+            match found.filter(|record| rank(record, config, now) == Some(best.rank)) {
+                Some(record) => return Some((best.db.into(), record, best.rank)),
+                None => _ = self.pool.pop(),
+            }
+        }
+    }
+
+    /// Drops the candidate that `peek` gave.
+    pub fn pop(&mut self) {
+        self.pool.pop();
+        self.credit = self.credit.saturating_sub(1);
+    }
+}

@@ -1,0 +1,41 @@
+//! Keys and their values: storage, expiry, blocked clients, and the view that commands work through.
+
+mod access;
+pub mod aliases;
+pub mod aof_rewrite;
+mod db;
+pub mod defrag;
+mod effects;
+mod event;
+pub mod eviction;
+mod expiry;
+mod flushed;
+pub mod journal;
+mod key;
+mod own_deadlines;
+pub mod readers;
+pub mod reclaim;
+mod record;
+mod shard;
+mod shard_snapshot;
+pub mod sink;
+mod slab;
+mod slot;
+mod slot_index;
+mod stored;
+mod table;
+pub mod wait_graph;
+pub mod waiters;
+pub mod watch;
+
+pub use access::Access;
+pub use db::Db;
+pub use effects::{Effects, Notice, OwnedKey, Tally};
+pub use event::{Class, Event, Interest};
+pub use expiry::HAS_HAD_FIELD_DEADLINES;
+pub use key::{Key, MAX_SHARDS, ShardSet};
+pub use record::{Record, WrongType};
+pub use shard::Shard;
+pub use slot::Slot;
+pub use slot_index::index_keys_by_slot;
+pub use table::{Detached, Table};

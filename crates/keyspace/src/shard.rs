@@ -1,0 +1,100 @@
+//! One core's share of every database.
+
+use super::defrag::Progress;
+use super::eviction::Candidates;
+use super::journal::Targets;
+use super::readers::Readers;
+use super::shard_snapshot::ShardSnapshot;
+use super::waiters::Waiters;
+use super::watch::Watches;
+use super::{Effects, Key, Table};
+use minium_base::UnixMs;
+use minium_base::slots::SlotMap;
+use std::sync::Arc;
+
+/// How many keys one slice of active expiry removes: a few tenths of a millisecond's work.
+const SWEEP_BUDGET: usize = 4000;
+
+pub struct Shard {
+    pub index: usize,
+    pub tables: Box<[Table]>,
+    pub waiters: Waiters,
+    pub watches: Watches,
+    pub(crate) readers: Readers,
+    /// Its part in the snapshot that is under way.
+    pub(crate) shard_snapshot: Option<Box<ShardSnapshot>>,
+    pub(crate) journaled: Targets,
+    /// Its keys are a primary's, which alone removes those that expire.
+    pub(crate) is_following: bool,
+    pub(crate) slot_map: Option<Arc<SlotMap>>,
+    /// No table needs sweeping before this.
+    pub(crate) next_sweep: UnixMs,
+    /// Likewise while it is following, when only the deadlines that clients set count.
+    pub(crate) next_own_sweep: UnixMs,
+    /// Sweeps take the databases in turn, so that a busy one cannot starve the rest.
+    sweep_from: usize,
+    pub(crate) candidates: Candidates,
+    pub(crate) defrag: Progress,
+    /// Active expiry is off.
+    pub(crate) keeps_expired: bool,
+}
+
+impl Shard {
+    pub fn new(index: usize, databases: usize) -> Box<Self> {
+        let tables = std::iter::repeat_with(Table::default).take(databases).collect();
+        Box::new(Self {
+            index,
+            tables,
+            waiters: Waiters::default(),
+            watches: Watches::default(),
+            readers: Readers::default(),
+            shard_snapshot: None,
+            journaled: Targets::default(),
+            is_following: false,
+            slot_map: None,
+            next_sweep: UnixMs::MAX,
+            next_own_sweep: UnixMs::MAX,
+            sweep_from: 0,
+            candidates: Candidates::default(),
+            defrag: Progress::default(),
+            keeps_expired: false,
+        })
+    }
+
+    /// Whether any client waits on, watches or caches a key here.
+    #[inline]
+    pub(crate) fn is_observed(&self) -> bool {
+        !(self.waiters.is_empty() && self.watches.is_empty() && self.readers.is_empty())
+    }
+
+    /// When `sweep` next has work.
+    pub fn next_sweep(&self) -> UnixMs {
+        let due = if self.is_following { self.next_own_sweep } else { self.next_sweep };
+        let expiry = if self.keeps_expired { UnixMs::MAX } else { due };
+        self.shard_snapshot.as_ref().map_or(expiry, |shard_snapshot| shard_snapshot.due.min(expiry))
+    }
+
+    /// Runs one slice of active expiry.
+    pub(crate) fn sweep(&mut self, now: UnixMs, effects: &mut Effects) {
+        if self.keeps_expired || self.is_following {
+            return;
+        }
+        let mut budget = SWEEP_BUDGET;
+        for _ in 0..self.tables.len() {
+            let db = self.sweep_from;
+            self.sweep_from = (db + 1) % self.tables.len();
+            let Self { shard_snapshot, tables, .. } = self;
+            shard_snapshot.iter_mut().for_each(|shard_snapshot| shard_snapshot.flag_opened(tables));
+            let before = &mut |record: &_| {
+                shard_snapshot.iter_mut().for_each(|it| it.before_expiry(db, record))
+            };
+            for (name, event) in tables[db].sweep((db, now), &mut budget, effects, before) {
+                self.announce_loss(db, Key::new(&name), event, effects);
+            }
+            if budget == 0 {
+                break;
+            }
+        }
+        self.next_sweep = self.tables.iter().map(Table::next_sweep).min().unwrap_or(UnixMs::MAX);
+    }
+}

@@ -1,0 +1,241 @@
+//! One database's keys on one shard: the index, and the slab that holds the records.
+
+use super::expiry::{self, Schedule};
+use super::own_deadlines::OwnDeadlines;
+use super::reclaim::{self, Cause};
+use super::record::{Content, LONGEST_PACKED, LONGEST_SHORT, Record};
+use super::slab::Slab;
+use super::slot_index::SlotIndex;
+use super::{Access, Key};
+use minium_base::bulk::Bulk;
+use minium_base::hash::hash;
+use minium_base::{UnixMs, bytes};
+use minium_types::encoding::segmented::{Place, Segmented};
+use minium_types::value::Value;
+use smallvec::SmallVec;
+
+/// Invariant: every record in `records` was made with `slab`.
+#[derive(Default)]
+pub struct Table {
+    pub(crate) records: Segmented<Record>,
+    pub(crate) slab: Slab,
+    pub(crate) schedule: Schedule,
+    /// Where sampling for eviction goes on from.
+    pub(crate) hand: Place,
+    pub(crate) by_slot: SlotIndex,
+    pub(crate) own_deadlines: Option<Box<OwnDeadlines>>,
+}
+
+/// A key's value, on its way to another key.
+pub enum Detached {
+    Packed { bytes: SmallVec<[u8; 128]>, is_text: bool },
+    Value(Value),
+}
+
+impl Detached {
+    pub fn copy_of(record: &Record) -> Self {
+        record.value().map_or_else(|| Self::packed(record), |value| Self::Value(value.clone()))
+    }
+
+    fn packed(record: &Record) -> Self {
+        let bytes = SmallVec::from_slice(record.string().unwrap_or_default());
+        Self::Packed { bytes, is_text: record.is_text() }
+    }
+}
+
+pub(crate) fn rehash(record: &Record) -> u64 {
+    hash(record.key())
+}
+
+impl Table {
+    pub fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    /// The index, for prefetching and walking. It includes records that have expired.
+    #[inline(always)]
+    pub fn records(&self) -> &Segmented<Record> {
+        &self.records
+    }
+
+    /// Visits about `count` records; see `Segmented::scan`.
+    pub fn scan<'a>(&'a self, cursor: u32, count: usize, visit: impl FnMut(&'a Record)) -> u32 {
+        self.records.scan(cursor, count, rehash, visit)
+    }
+
+    #[inline(always)]
+    pub(crate) fn find(&self, key: Key<'_>) -> Option<&Record> {
+        self.records.find(key.hash, |record| bytes::equal(record.key(), key.bytes))
+    }
+
+    #[inline(always)]
+    pub(crate) fn locate(&self, key: Key<'_>) -> Option<Place> {
+        self.records.locate(key.hash, |record| bytes::equal(record.key(), key.bytes))
+    }
+
+    #[inline(always)]
+    pub(crate) fn store_string(
+        &mut self,
+        place: Option<Place>,
+        key: Key<'_>,
+        (bytes, is_text): (&[u8], bool),
+        deadline: Option<UnixMs>,
+        access: Access,
+    ) -> Place {
+        if bytes.len() > LONGEST_SHORT {
+            return self.store_long_string(place, key, bytes, deadline, access);
+        }
+        if let Some(place) = place {
+            let record = self.records.at_mut(place);
+            let old_deadline = record.deadline();
+            if record.overwrite(bytes, is_text, deadline) {
+                if old_deadline != deadline {
+                    self.schedule.count(old_deadline, deadline);
+                    self.reschedule(place);
+                }
+                return place;
+            }
+        }
+        self.store(place, key, Content::Packed { bytes, is_text }, deadline, access)
+    }
+
+    #[inline(never)]
+    fn store_long_string(
+        &mut self,
+        place: Option<Place>,
+        key: Key<'_>,
+        bytes: &[u8],
+        deadline: Option<UnixMs>,
+        access: Access,
+    ) -> Place {
+        let content = if bytes.len() > LONGEST_PACKED {
+            let bulk = Bulk::copy_of(bytes);
+            Content::Value(bulk.map_or_else(|| Value::String(bytes.to_vec()), Value::Bulk))
+        } else {
+            Content::Packed { bytes, is_text: false }
+        };
+        self.store(place, key, content, deadline, access)
+    }
+
+    /// Makes a record for `key`, in place of the one at `place` if there is one.
+    pub(crate) fn store(
+        &mut self,
+        place: Option<Place>,
+        key: Key<'_>,
+        content: Content<'_>,
+        deadline: Option<UnixMs>,
+        access: Access,
+    ) -> Place {
+        let may_be_due = deadline.is_some() || matches!(content, Content::Value(_));
+        let access = place.map_or(access.first, |place| self.records.at(place).access());
+        let record = Record::new(&mut self.slab, key.bytes, content, deadline, access);
+        self.schedule.count(None, deadline);
+        let place = match place {
+            Some(place) => {
+                let old = std::mem::replace(self.records.at_mut(place), record);
+                self.discard(old, Cause::Server);
+                place
+            }
+            None => {
+                self.by_slot.add(key);
+                self.records.insert(key.hash, record, rehash)
+            }
+        };
+        if may_be_due {
+            self.reschedule(place);
+        }
+        place
+    }
+
+    pub(crate) fn store_detached(
+        &mut self,
+        place: Option<Place>,
+        key: Key<'_>,
+        detached: Detached,
+        deadline: Option<UnixMs>,
+        access: Access,
+    ) -> Place {
+        match detached {
+            Detached::Packed { bytes, is_text } => {
+                self.store_string(place, key, (&bytes, is_text), deadline, access)
+            }
+            Detached::Value(value) => {
+                self.store(place, key, Content::Value(value), deadline, access)
+            }
+        }
+    }
+
+    pub(crate) fn set_deadline(
+        &mut self,
+        place: Place,
+        key: Key<'_>,
+        deadline: Option<UnixMs>,
+        access: Access,
+    ) {
+        let record = self.records.at_mut(place);
+        let old_deadline = record.deadline();
+        if deadline.is_some_and(|deadline| record.overwrite_deadline(deadline)) {
+            self.schedule.count(old_deadline, deadline);
+            self.reschedule(place);
+        } else if deadline != old_deadline {
+            let detached = Self::detach(record);
+            self.store_detached(Some(place), key, detached, deadline, access);
+        }
+    }
+
+    /// Takes the value out of a record that is about to be freed.
+    fn detach(record: &mut Record) -> Detached {
+        match record.value_mut() {
+            Some(value) => Detached::Value(std::mem::replace(value, Value::String(Vec::new()))),
+            None => Detached::packed(record),
+        }
+    }
+
+    pub(crate) fn take(&mut self, place: Place) -> Detached {
+        let detached = Self::detach(self.records.at_mut(place));
+        self.remove(place, Cause::Server);
+        detached
+    }
+
+    pub(crate) fn remove(&mut self, place: Place, cause: Cause) {
+        let record = self.records.remove(place, rehash);
+        self.by_slot.remove(&record);
+        self.discard(record, cause);
+    }
+
+    /// Has active expiry visit the record at its next deadline, if it has one.
+    #[inline]
+    pub(crate) fn reschedule(&mut self, place: Place) {
+        if let Some(due) = expiry::mark(self.records.at_mut(place)) {
+            self.records.schedule(place, due);
+            self.schedule.bring_forward(due);
+        }
+    }
+
+    /// `record` has just been taken out of `self.records`.
+    #[inline]
+    pub(crate) fn discard(&mut self, record: Record, cause: Cause) {
+        if let Some(value) = self.free(record) {
+            reclaim::value(value, cause);
+        }
+    }
+
+    #[inline]
+    fn free(&mut self, record: Record) -> Option<Value> {
+        self.schedule.count(record.deadline(), None);
+        // SAFETY: by the table's invariant, the record was made with this slab.
+        unsafe { record.free(&mut self.slab) }
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        for record in std::mem::take(&mut self.records).into_elements() {
+            self.free(record);
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! What an interpreter's natives share.
+
+use super::header::Flags;
+use minium_base::resp::Reply;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI32;
+
+/// The most bytes that a buffer keeps between uses.
+pub const MAX_BUFFER_KEPT: usize = 64 << 10;
+/// In the order of `cjson::Setting`.
+pub const JSON_DEFAULTS: [i32; 9] = [0, 2, 10, 1000, 1000, 14, 1, 0, 1];
+
+#[derive(Default)]
+pub struct Context {
+    /// Where `redis.call` has its reply written. Its protocol is the one set by `redis.setresp`.
+    pub reply: RefCell<Reply>,
+    pub spare_buffer: Cell<Vec<u8>>,
+    /// The error with which the script has been stopped.
+    pub stopped: Cell<Option<&'static str>>,
+    /// Where the error that ends the script was raised, as `source:line`.
+    pub error_site: Cell<Option<Vec<u8>>>,
+    pub work: Cell<usize>,
+    pub has_tuned_collector: Cell<bool>,
+    pub random: Cell<u64>,
+    pub json: Arc<JsonSettings>,
+    /// `Some` while a library is being loaded.
+    pub registrations: RefCell<Option<Registrations>>,
+}
+
+impl Context {
+    pub fn new(json: Arc<JsonSettings>) -> Self {
+        Self { json, random: fastrand::u64(..).into(), ..Self::default() }
+    }
+}
+
+#[inline]
+pub fn recycle(buffer: &mut Vec<u8>) {
+    buffer.clear();
+    buffer.shrink_to(MAX_BUFFER_KEPT);
+}
+
+/// The settings of the global `cjson`, which outlast a script and so are the same on every core.
+pub struct JsonSettings(pub [AtomicI32; JSON_DEFAULTS.len()]);
+
+impl Default for JsonSettings {
+    fn default() -> Self {
+        Self(JSON_DEFAULTS.map(AtomicI32::new))
+    }
+}
+
+/// The functions of the library that is being loaded, by name in lower case.
+pub struct Registrations {
+    pub functions: BTreeMap<String, Arc<Function>>,
+    pub slot: i32,
+    /// Of their names and descriptions.
+    pub text_bytes: usize,
+}
+
+pub struct Function {
+    pub name: String,
+    pub description: Option<Vec<u8>>,
+    pub flags: Flags,
+    pub(crate) library_slot: i32,
+    pub(crate) position: i32,
+}

@@ -1,0 +1,166 @@
+//! A core's sockets, whichever transport moves their bytes, and whether or not they are encrypted.
+
+use super::tls::Links;
+use super::{Event, Stream, Token, Transport, epoll, uring};
+use minium_base::bulk::Bulk;
+use minium_base::config::IoDriver;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags};
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+pub struct Driver {
+    transport: Box<dyn Transport>,
+    tls: Links,
+}
+
+impl Driver {
+    /// Starts a driver for the calling thread. `waker` is an eventfd that outlives it.
+    /// With `Auto`, the second value says why io_uring was passed over.
+    pub fn start(
+        choice: IoDriver,
+        waker: BorrowedFd<'static>,
+    ) -> io::Result<(Self, Option<io::Error>)> {
+        let on = |transport| Self { transport, tls: Links::default() };
+        let refusal = match choice {
+            IoDriver::Epoll => None,
+            IoDriver::IoUring | IoDriver::Auto => match uring::Uring::new(waker) {
+                Ok(uring) => return Ok((on(Box::new(uring)), None)),
+                Err(error) if matches!(choice, IoDriver::Auto) => Some(error),
+                Err(error) => {
+                    return Err(io::Error::other(format!("io_uring cannot start: {error}")));
+                }
+            },
+        };
+        let epoll = epoll::Epoll::new(waker)
+            .map_err(|error| io::Error::other(format!("epoll cannot start: {error}")))?;
+        Ok((on(Box::new(epoll)), refusal))
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.transport.name()
+    }
+
+    /// Starts receiving.
+    pub fn adopt(&mut self, stream: Stream) -> io::Result<Token> {
+        let token = self.transport.adopt(stream.socket.into())?;
+        if let Some(session) = stream.tls {
+            self.tls.insert(token, session);
+        }
+        Ok(token)
+    }
+
+    /// Stops or resumes receiving. Bytes already on their way may still be delivered.
+    pub fn set_paused(&mut self, token: Token, is_paused: bool) {
+        self.transport.set_paused(token, is_paused);
+    }
+
+    /// A direct socket gives `Readable` events in place of bytes, once those on their way have come.
+    /// An encrypted one never does.
+    pub fn set_direct(&mut self, token: Token, is_direct: bool) {
+        if !self.tls.has(token) {
+            self.transport.set_direct(token, is_direct);
+        }
+    }
+
+    /// After `Readable`, appends up to `most` bytes within the capacity of `bytes`, and counts them.
+    /// `None` if the connection is over, which is reported once it is no longer direct.
+    pub fn receive(&mut self, token: Token, bytes: &mut Vec<u8>, most: usize) -> Option<usize> {
+        let room = &mut bytes.spare_capacity_mut()[..most];
+        match rustix::net::recv(self.transport.fd(token), room, RecvFlags::DONTWAIT) {
+            Err(Errno::AGAIN | Errno::INTR) => Some(0),
+            Err(_) | Ok((_, 0)) => None,
+            Ok((_, len)) => {
+                // SAFETY: the kernel wrote that many bytes at the start of the spare capacity.
+                unsafe { bytes.set_len(bytes.len() + len) };
+                Some(len)
+            }
+        }
+    }
+
+    /// While a socket is corked, its output is kept and not sent.
+    pub fn set_corked(&mut self, token: Token, is_corked: bool) {
+        self.transport.set_corked(token, is_corked);
+    }
+
+    /// A Unix socket has no such option.
+    pub fn set_nodelay(&self, token: Token, sends_at_once: bool) {
+        _ = rustix::net::sockopt::set_tcp_nodelay(self.transport.fd(token), sends_at_once);
+    }
+
+    /// Where to append bytes for the peer. They are sent from the next `flush` on.
+    #[inline]
+    pub fn output(&mut self, token: Token) -> &mut Vec<u8> {
+        if self.tls.has(token) { self.tls.output(token) } else { self.transport.output(token) }
+    }
+
+    /// Appends a bulk string to the output, to be sent from where it is.
+    pub fn lend(&mut self, token: Token, bulk: Bulk) {
+        if self.tls.has(token) {
+            self.tls.lend(token, bulk)
+        } else {
+            self.transport.lend(token, bulk)
+        }
+    }
+
+    /// How many bytes of output the kernel has yet to take.
+    #[inline]
+    pub fn unsent(&self, token: Token) -> usize {
+        self.tls.unsent(token) + self.transport.unsent(token)
+    }
+
+    /// Drops any unsent output. No more events come for the token.
+    pub fn close(&mut self, token: Token) {
+        if self.tls.has(token) {
+            let farewell = self.tls.remove(token);
+            if self.transport.unsent(token) == 0 {
+                // A peer that has gone, or has stopped reading, does without.
+                _ = rustix::net::send(self.transport.fd(token), &farewell, SendFlags::NOSIGNAL);
+            }
+        }
+        self.transport.close(token);
+    }
+
+    /// The size of the empty buffers that it keeps.
+    pub fn spare_bytes(&self) -> usize {
+        self.tls.spare_bytes() + self.transport.spare_bytes()
+    }
+
+    /// Frees empty output buffers, and receive buffers that have not been needed since the last call.
+    pub fn release_spares(&mut self) {
+        self.tls.release_spares();
+        self.transport.release_spares();
+    }
+
+    /// Starts sending, without waiting for any socket. Returns whether the next `wait` has work
+    /// to do, and so must not sleep.
+    #[inline]
+    pub fn flush(&mut self) -> bool {
+        if self.tls.is_idle() {
+            self.transport.flush()
+        } else {
+            self.tls.flush(&mut *self.transport)
+        }
+    }
+
+    /// Waits until there are events, the waker is written to, or `timeout` has passed.
+    #[inline]
+    pub fn wait(&mut self, timeout: Option<Duration>) {
+        self.transport.wait(timeout);
+    }
+
+    /// The next event that `wait` gathered.
+    #[inline]
+    pub fn next_event(&mut self) -> Option<Event<'_>> {
+        if let Some(token) = self.tls.next_unreported() {
+            return Some(self.tls.receive(token, &[]));
+        }
+        match self.transport.next_event()? {
+            Event::Received(token, records) if self.tls.has(token) => {
+                Some(self.tls.receive(token, records))
+            }
+            event => Some(event),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Sockets. Each core has one driver, which runs on io_uring or on epoll, and speaks TLS over either.
+
+pub mod dial;
+mod driver;
+mod epoll;
+pub mod listener;
+mod outbox;
+mod sockets;
+pub mod tls;
+mod uring;
+
+pub use driver::Driver;
+
+use minium_base::bulk::Bulk;
+use outbox::Outbox;
+use std::io::{self, Write};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+/// Names a socket within its driver, from `adopt` to `close`. Tokens are small, and are reused.
+pub type Token = u32;
+
+pub enum Event<'a> {
+    Received(Token, &'a [u8]),
+    /// A socket that is read directly has something for `Driver::receive`.
+    Readable(Token),
+    /// The peer will send no more, but may still be reading.
+    Ended(Token),
+    Failed(Token),
+}
+
+/// A non-blocking connection that is ready for a driver, with its TLS handshake, if any, over.
+pub struct Stream {
+    pub socket: socket2::Socket,
+    pub tls: Option<Box<tls::Session>>,
+}
+
+impl Stream {
+    /// Sends a short message and closes. A peer that has already gone needs none.
+    pub fn close_with(mut self, message: &[u8]) {
+        match &mut self.tls {
+            None => _ = self.socket.write(message),
+            Some(session) => {
+                _ = session.writer().write(message);
+                session.send_close_notify();
+                _ = session.write_tls(&mut self.socket);
+            }
+        }
+    }
+}
+
+/// What moves a driver's bytes. The methods are those of [`Driver`], without TLS.
+pub(crate) trait Transport {
+    fn name(&self) -> &'static str;
+    fn adopt(&mut self, socket: OwnedFd) -> io::Result<Token>;
+    fn fd(&self, token: Token) -> BorrowedFd<'_>;
+    fn set_paused(&mut self, token: Token, is_paused: bool);
+    fn set_direct(&mut self, token: Token, is_direct: bool);
+    fn set_corked(&mut self, token: Token, is_corked: bool);
+    fn output(&mut self, token: Token) -> &mut Vec<u8>;
+    fn lend(&mut self, token: Token, bulk: Bulk);
+    fn unsent(&self, token: Token) -> usize;
+    fn close(&mut self, token: Token);
+    fn spare_bytes(&self) -> usize;
+    fn release_spares(&mut self);
+    fn flush(&mut self) -> bool;
+    fn wait(&mut self, timeout: Option<Duration>);
+    fn next_event(&mut self) -> Option<Event<'_>>;
+}

@@ -1,0 +1,221 @@
+//! Listening sockets, for TCP over IPv4 and IPv6 and for Unix sockets.
+
+use minium_base::config::Config;
+use minium_base::log;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use slab::Slab;
+use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
+use std::fs::{self, Permissions};
+use std::io;
+use std::mem::MaybeUninit;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::sync::Mutex;
+use std::time::Duration;
+
+const NOWHERE: &str =
+    "Nothing to listen on: see the port, tls-port, bind and unixsocket directives";
+const NO_BUS_PORT: &str = "The port is over 55535, so cluster-port must be set";
+
+/// Where the server listens.
+#[derive(Clone, PartialEq)]
+enum Place {
+    /// `host` is as `bind` has it: after a hyphen, it need not be an address of this machine.
+    Tcp {
+        host: String,
+        port: u16,
+        is_tls: bool,
+    },
+    Unix,
+}
+
+fn places(config: &Config) -> Vec<Place> {
+    let ports = [(config.port, false), (config.tls_port, true)];
+    let on_each_host = |(port, is_tls)| {
+        config.bind.iter().map(move |host| Place::Tcp { host: host.clone(), port, is_tls })
+    };
+    let tcp = ports.into_iter().filter(|&(port, _)| port != 0).flat_map(on_each_host);
+    tcp.chain((!config.unixsocket.is_empty()).then_some(Place::Unix)).collect()
+}
+
+/// The listening sockets. As a descriptor, it is readable while a connection waits.
+pub struct Listeners {
+    epoll: OwnedFd,
+    open: Mutex<Slab<(Place, Socket)>>,
+}
+
+impl AsFd for Listeners {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}
+
+impl Listeners {
+    pub fn open(config: &Config) -> Result<Self, String> {
+        let epoll = epoll::create(CreateFlags::CLOEXEC);
+        let epoll = epoll.map_err(|error| format!("Could not watch for connections: {error}"))?;
+        let listeners = Self { epoll, open: Mutex::default() };
+        listeners.follow(config)?;
+        if listeners.open.lock().unwrap().is_empty() {
+            return Err(NOWHERE.into());
+        }
+        Ok(listeners)
+    }
+
+    /// Listens where `config` says, and nowhere else. Sockets that it still names stay open.
+    pub fn follow(&self, config: &Config) -> Result<(), String> {
+        let (wanted, open) = (places(config), &mut *self.open.lock().unwrap());
+        open.retain(|_, (place, _)| wanted.contains(place));
+        for place in wanted {
+            if open.iter().all(|(_, (other, _))| *other != place)
+                && let Some(socket) = open_at(&place, config)?
+            {
+                let key = EventData::new_u64(open.vacant_key() as u64);
+                epoll::add(&self.epoll, &socket, key, EventFlags::IN)
+                    .map_err(|error| format!("Could not watch for connections: {error}"))?;
+                open.insert((place, socket));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn close(&self) {
+        self.open.lock().unwrap().clear();
+    }
+
+    /// Takes one waiting connection. Listeners that have some take turns.
+    pub fn accept(&self) -> io::Result<Accepted> {
+        let (open, mut event) = (self.open.lock().unwrap(), [MaybeUninit::uninit()]);
+        let (ready, _) = epoll::wait(&self.epoll, &mut event, Some(&Default::default()))?;
+        let ready = ready.first().and_then(|event| open.get({ event.data }.u64() as usize));
+        let (place, listener) = ready.ok_or(io::ErrorKind::WouldBlock)?;
+        let (socket, peer) = listener.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
+        let (peer, local) = (peer.as_socket(), socket.local_addr()?.as_socket());
+        Ok(Accepted {
+            socket,
+            peer,
+            local,
+            is_tls: matches!(place, Place::Tcp { is_tls: true, .. }),
+        })
+    }
+}
+
+pub fn open_for_metrics(config: &Config) -> Result<Vec<Socket>, String> {
+    open_each(&config.metrics_bind, config.metrics_port, config)
+}
+
+pub fn open_for_bus(config: &Config) -> Result<Vec<Socket>, String> {
+    let port = config.bus_port().ok_or(NO_BUS_PORT)?;
+    open_each(&config.bind, port, config)
+}
+
+/// Whether the addresses are this machine's. Ports are left alone: a running server may have them.
+pub fn check(config: &Config) -> Result<(), String> {
+    if places(config).is_empty() {
+        return Err(NOWHERE.into());
+    }
+    if config.cluster_enabled {
+        config.bus_port().ok_or(NO_BUS_PORT)?;
+    }
+    let lists = [
+        ("bind", &config.bind, config.port != 0 || config.tls_port != 0),
+        ("metrics-bind", &config.metrics_bind, config.metrics_port != 0),
+    ];
+    for (directive, hosts, _) in lists.into_iter().filter(|&(.., is_used)| is_used) {
+        for written in hosts {
+            let host = written.strip_prefix('-').unwrap_or(written);
+            if let Some(error) = bind_tcp(host, 0).err().filter(|it| !may_lack(written, it)) {
+                return Err(format!("{directive}: cannot listen on {host}: {error}"));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn may_lack(written_host: &str, error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::EAFNOSUPPORT)
+        || written_host.starts_with('-') && error.raw_os_error() == Some(libc::EADDRNOTAVAIL)
+}
+
+fn open_each(hosts: &[String], port: u16, config: &Config) -> Result<Vec<Socket>, String> {
+    let places = hosts.iter().filter(|_| port != 0).map(|host| Place::Tcp {
+        host: host.clone(),
+        port,
+        is_tls: false,
+    });
+    places.filter_map(|place| open_at(&place, config).transpose()).collect()
+}
+
+/// `None` if the place is one that this machine lacks, and may lack.
+fn open_at(place: &Place, config: &Config) -> Result<Option<Socket>, String> {
+    let backlog = i32::try_from(config.tcp_backlog).unwrap_or(i32::MAX);
+    let Place::Tcp { host: written, port, .. } = place else {
+        let path = &config.unixsocket;
+        let opened = open_unix(path, config.unixsocketperm, backlog);
+        return opened.map(Some).map_err(|error| format!("Could not listen on {path}: {error}"));
+    };
+    let host = written.strip_prefix('-').unwrap_or(written);
+    let listen = |socket: Socket| socket.listen(backlog).map(|()| Some(socket));
+    bind_tcp(host, *port).and_then(listen).or_else(|error| {
+        let failure = format!("Could not listen on {host}:{port}: {error}");
+        if !may_lack(written, &error) {
+            return Err(failure);
+        }
+        log::warning(format_args!("{failure}"));
+        Ok(None)
+    })
+}
+
+fn bind_tcp(host: &str, port: u16) -> io::Result<Socket> {
+    let host = match host {
+        "*" => "0.0.0.0",
+        "::*" => "::",
+        host => host,
+    };
+    let mut addresses = (host, port).to_socket_addrs()?;
+    let address = addresses
+        .find(|address| address.is_ipv6() == host.contains(':'))
+        .ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    socket.set_reuse_address(true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(true)?;
+    }
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+fn open_unix(path: &str, mode: u32, backlog: i32) -> io::Result<Socket> {
+    if fs::symlink_metadata(path).is_ok_and(|stale| stale.file_type().is_socket()) {
+        fs::remove_file(path)?;
+    }
+    let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+    socket.bind(&SockAddr::unix(path)?)?;
+    if mode != 0 {
+        fs::set_permissions(path, Permissions::from_mode(mode))?;
+    }
+    socket.listen(backlog)?;
+    Ok(socket)
+}
+
+/// A new connection. The addresses are `None` for a Unix socket.
+pub struct Accepted {
+    pub socket: Socket,
+    pub peer: Option<SocketAddr>,
+    pub local: Option<SocketAddr>,
+    pub is_tls: bool,
+}
+
+pub fn tune_tcp(socket: &Socket, keepalive_seconds: u64) -> io::Result<()> {
+    socket.set_tcp_nodelay(true)?;
+    if keepalive_seconds == 0 {
+        return Ok(());
+    }
+    // The kernel takes no longer time than this.
+    let idle = Duration::from_secs(keepalive_seconds.min(32_767));
+    let interval = (idle / 3).max(Duration::from_secs(1));
+    socket.set_tcp_keepalive(
+        &TcpKeepalive::new().with_time(idle).with_interval(interval).with_retries(3),
+    )
+}

@@ -1,0 +1,115 @@
+//! Direct I/O through glommio, on a thread that the server can do without.
+//!
+//! glommio panics where it could fail: if it cannot start a thread, call `statfs` or read `/sys`. A
+//! panic cannot be caught in a release build, but it aborts only once the hook returns. On this
+//! thread the hook hangs up and never returns, and saves go on with plain writes.
+
+use glommio_ng::io::{DmaFile, OpenOptions};
+use glommio_ng::{LocalExecutor, LocalExecutorBuilder};
+use minium_base::log;
+use minium_base::memory::Account;
+use std::cell::Cell;
+use std::fmt::Display;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+enum Request {
+    Open(String),
+    /// With the offset.
+    Write(Arc<Vec<u8>>, u64),
+    Close,
+}
+
+/// How many bytes were written, or `None` for a failure.
+type Answer = Option<usize>;
+
+thread_local! {
+    /// Set only on the thread that runs glommio.
+    static ANSWERS: Cell<Option<Sender<Answer>>> = const { Cell::new(None) };
+}
+
+/// For the panic hook to call first. It returns unless the panic is glommio's.
+pub fn contain_panic(panic: &dyn Display) {
+    if let Ok(Some(answers)) = ANSWERS.try_with(Cell::take) {
+        log::notice(format_args!("Saving without direct I/O: {panic}"));
+        drop(answers);
+        loop {
+            std::thread::park();
+        }
+    }
+}
+
+/// Has one file open at a time. Once its thread has given up, every call fails at once.
+pub struct DirectIo {
+    requests: Sender<Request>,
+    answers: Receiver<Answer>,
+    has_given_up: Cell<bool>,
+}
+
+impl DirectIo {
+    pub fn start() -> io::Result<Self> {
+        let ((requests, inbox), (outbox, answers)) = (channel(), channel());
+        std::thread::Builder::new().name("direct-io".into()).spawn(move || {
+            let _account = Account::Snapshot.enter();
+            ANSWERS.set(Some(outbox));
+            match LocalExecutorBuilder::default().io_memory(0).ring_depth(8).make() {
+                Ok(executor) => serve(&executor, inbox),
+                Err(error) => log::notice(format_args!("Saving without direct I/O: {error}")),
+            }
+            ANSWERS.take();
+        })?;
+        Ok(Self { requests, answers, has_given_up: false.into() })
+    }
+
+    fn ask(&self, request: Request) -> Answer {
+        if self.has_given_up.get() {
+            return None;
+        }
+        self.requests.send(request).ok()?;
+        self.answers.recv().inspect_err(|_| self.has_given_up.set(true)).ok()?
+    }
+
+    /// Opens a second handle on `file`, and says whether it could.
+    pub fn open(&self, file: &File) -> bool {
+        // By descriptor, since the name is removed if the save is called off.
+        self.ask(Request::Open(format!("/proc/self/fd/{}", file.as_raw_fd()))).is_some()
+    }
+
+    /// Returns how much it wrote.
+    pub fn write(&self, block: &Arc<Vec<u8>>, offset: u64) -> usize {
+        self.ask(Request::Write(Arc::clone(block), offset)).unwrap_or(0)
+    }
+
+    pub fn close(&self) {
+        self.ask(Request::Close);
+    }
+}
+
+fn serve(executor: &LocalExecutor, requests: Receiver<Request>) {
+    let mut open = None;
+    for request in requests {
+        let answer = executor.run(carry_out(request, &mut open));
+        let answers = ANSWERS.take();
+        answers.iter().for_each(|answers| _ = answers.send(answer));
+        ANSWERS.set(answers);
+    }
+}
+
+async fn carry_out(request: Request, open: &mut Option<DmaFile>) -> Answer {
+    match request {
+        Request::Open(path) => {
+            *open = OpenOptions::new().write(true).dma_open(path).await.ok();
+            open.as_ref().map(|_| 0)
+        }
+        Request::Write(block, offset) => {
+            let file = open.as_ref()?;
+            let mut buffer = file.alloc_dma_buffer(block.len());
+            buffer.as_bytes_mut().copy_from_slice(&block);
+            file.write_at(buffer, offset).await.ok()
+        }
+        Request::Close => open.take()?.close().await.ok().map(|_| 0),
+    }
+}

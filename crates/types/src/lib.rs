@@ -1,0 +1,5 @@
+//! The data types, the encodings that they are built from, and the form in which Redis stores them.
+
+pub mod encoding;
+pub mod rdb;
+pub mod value;

@@ -1,0 +1,64 @@
+//! What DUMP and FUNCTION DUMP give.
+//!
+//! ```text
+//! | tag, value  or  libraries | version u16 | CRC-64 of all before it |
+//! ```
+
+use super::file::{self, FUNCTION};
+use super::{
+    Checksum, Decoded, Dialect, Fault, Input, Output, Result, VERSION, decode, encode, tag_of,
+    version_for,
+};
+use crate::value::Value;
+use minium_base::config::Config;
+
+/// The payload of a collection, or else of `string`.
+pub fn of_value(value: Option<&Value>, string: &[u8], config: &Config) -> Vec<u8> {
+    let (mut out, tag) = (Output::new(config.rdbcompression), tag_of(value));
+    out.byte(tag);
+    encode(&mut out, value, string);
+    seal(out.bytes, version_for(tag))
+}
+
+pub fn of_libraries(sources: &[impl AsRef<[u8]>], config: &Config) -> Vec<u8> {
+    let mut out = Output::new(config.rdbcompression);
+    sources.iter().for_each(|source| file::write_library(&mut out, source.as_ref()));
+    seal(out.bytes, VERSION)
+}
+
+/// Adds the version and the checksum.
+pub fn seal(mut bytes: Vec<u8>, version: u16) -> Vec<u8> {
+    bytes.extend(version.to_le_bytes());
+    bytes.extend(Checksum::of(&bytes).to_le_bytes());
+    bytes
+}
+
+/// A payload whose version and checksum are good.
+pub struct Payload<'a>(Input<'a>, Dialect);
+
+impl<'a> Payload<'a> {
+    pub fn open(bytes: &'a [u8]) -> Option<Self> {
+        let (summed, checksum) = bytes.split_last_chunk()?;
+        let (body, version) = summed.split_last_chunk()?;
+        let dialect = Dialect::of(u16::from_le_bytes(*version))?;
+        (Checksum::of(summed) == u64::from_le_bytes(*checksum))
+            .then_some(Self(Input(body), dialect))
+    }
+
+    pub fn value(mut self, config: &Config) -> Result<Decoded<'a>> {
+        let tag = self.0.byte()?;
+        decode(&mut self.0, tag, self.1, config)
+    }
+
+    /// Each library's source.
+    pub fn libraries(mut self) -> Result<Vec<Vec<u8>>> {
+        let mut sources = Vec::new();
+        while let Ok(tag) = self.0.byte() {
+            if tag != FUNCTION {
+                return Err(Fault::UnknownType(tag));
+            }
+            sources.push(self.0.string()?.into_vec());
+        }
+        Ok(sources)
+    }
+}

@@ -1,0 +1,221 @@
+//! Streams: their nodes as listpacks, then their counters, then their groups.
+//!
+//! ```text
+//! node    | live | deleted | count | name ... | 0 | entry ...
+//! entry   | flags | ms | seq | value ...              | elements |     with the node's names
+//!         | flags | ms | seq | count | name value ... | elements |     with its own
+//! ```
+//!
+//! `ms` and `seq` are each the difference from the node's ID, which is stored before it.
+
+use super::input::within;
+use super::listpack::{self, Builder};
+use super::skip::{each, pair};
+use super::{Fault, Input, Output, Result, Text, ensure, tag};
+use crate::value::stream::{Delivery, Group, Id, Limits, Log, MAX_BYTES, Progress, Stream};
+use std::collections::BTreeMap;
+
+const DELETED: i64 = 1;
+const SHARES_NAMES: i64 = 2;
+const UNKNOWN_ENTRIES_READ: u64 = u64::MAX;
+const NEVER_ACTIVE: i64 = -1;
+/// Entries that share names take longer to read than their bytes suggest. Redis's default node
+/// limits keep that within a hundred times.
+const MAX_EXPANSION: usize = 4096;
+const BAD_NODE: Fault = Fault::Damaged("a stream node is damaged");
+
+/// Writes up to `count` nodes, from the one that starts at `from`. Returns where the next starts.
+pub fn encode_nodes(out: &mut Output, log: &Log, from: Id, count: usize) -> Option<Id> {
+    let (mut nodes, mut pack) = (log.nodes_from(from), Builder::default());
+    for node in nodes.by_ref().take(count) {
+        let (base, names) = (node.first_id(), Vec::from_iter(node.names()));
+        pack.start();
+        [node.len(), 0, names.len()].into_iter().for_each(|count| pack.integer(count as i64));
+        names.iter().for_each(|name| pack.string(name));
+        pack.integer(0);
+        for entry in node.entries_from(Id::ZERO) {
+            let (fields, shares_names) = (entry.fields().len() as i64, entry.shares_names());
+            pack.integer(if shares_names { SHARES_NAMES } else { 0 });
+            pack.integer(entry.id.ms.wrapping_sub(base.ms) as i64);
+            pack.integer(entry.id.seq.wrapping_sub(base.seq) as i64);
+            if !shares_names {
+                pack.integer(fields);
+            }
+            for (name, value) in entry.fields() {
+                if !shares_names {
+                    pack.string(name);
+                }
+                pack.string(value);
+            }
+            pack.integer(if shares_names { fields + 3 } else { 2 * fields + 4 });
+        }
+        out.count(16);
+        out.raw_id(base);
+        out.string(pack.finish());
+    }
+    nodes.next().map(|node| node.first_id())
+}
+
+/// Writes all that follows the nodes.
+pub fn encode_rest(out: &mut Output, stream: &Stream) {
+    let log = stream.log();
+    out.count(log.len());
+    [log.last_id, log.first_id(), log.max_deleted_id].into_iter().for_each(|id| out.id(id));
+    out.length(log.entries_added);
+    out.count(stream.groups().len());
+    for (name, group) in stream.groups() {
+        out.string(name);
+        out.id(group.progress.last_id);
+        out.length(group.progress.entries_read.unwrap_or(UNKNOWN_ENTRIES_READ));
+        out.count(group.pending().len());
+        for (&id, delivery) in group.pending() {
+            out.raw_id(id);
+            out.raw(&delivery.time.to_le_bytes());
+            out.length(delivery.count);
+        }
+        out.count(group.consumers().len());
+        for consumer in group.consumers() {
+            out.string(consumer.name());
+            out.raw(&consumer.seen_time.to_le_bytes());
+            out.raw(&consumer.active_time.unwrap_or(NEVER_ACTIVE).to_le_bytes());
+            out.count(consumer.pending().len());
+            consumer.pending().iter().for_each(|&id| out.raw_id(id));
+        }
+    }
+}
+
+pub fn decode(input: &mut Input<'_>, tag: u8) -> Result<Stream> {
+    let mut stream = Stream::default();
+    let log = stream.log_mut();
+    for _ in 0..input.count()? {
+        let base = within(&input.string()?, Input::raw_id)?;
+        decode_node(log, base, &input.string()?)?;
+    }
+    let (len, last_id) = (input.length()?, input.id()?);
+    ensure(len == log.len() as u64, "a stream's length differs from its entries'")?;
+    ensure(last_id >= log.last_id, "a stream has an entry past its last ID")?;
+    log.last_id = last_id;
+    if tag >= tag::STREAM_2 {
+        input.id()?;
+        (log.max_deleted_id, log.entries_added) = (input.id()?, input.length()?);
+    }
+    for _ in 0..input.count()? {
+        let (name, last_id) = (input.string()?, input.id()?);
+        let entries_read = if tag >= tag::STREAM_2 {
+            Some(input.length()?).filter(|&read| read != UNKNOWN_ENTRIES_READ)
+        } else {
+            Progress::estimate(last_id, stream.log())
+        };
+        let group = stream.create_group(&name, Progress { last_id, entries_read });
+        decode_group(input, tag, group.ok_or(Fault::Damaged("a stream has a group twice"))?)?;
+    }
+    skip_producers(input, tag)?;
+    Ok(stream)
+}
+
+fn decode_node(log: &mut Log, base: Id, bytes: &[u8]) -> Result<()> {
+    fn take<'a, 'b>(rest: &mut &'a [Text<'b>], count: i64) -> Result<&'a [Text<'b>]> {
+        rest.split_off(..usize::try_from(count).map_err(|_| BAD_NODE)?).ok_or(BAD_NODE)
+    }
+    let number = |rest: &mut &[Text<'_>]| take(rest, 1)?[0].integer();
+    let elements = listpack::elements(bytes)?;
+    let rest = &mut &elements[..];
+    let (live, _deleted, name_count) = (number(rest)?, number(rest)?, number(rest)?);
+    let names = take(rest, name_count)?;
+    number(rest)?;
+    let (len_before, mut words) = (log.len(), Vec::<&[u8]>::new());
+    let mut allowance = bytes.len() * MAX_EXPANSION;
+    while !rest.is_empty() {
+        let (flags, ms, seq) = (number(rest)?, number(rest)?, number(rest)?);
+        let id = Id { ms: base.ms.wrapping_add_signed(ms), seq: base.seq.wrapping_add_signed(seq) };
+        words.clear();
+        if flags & SHARES_NAMES == 0 {
+            let fields = number(rest)?;
+            words.extend(take(rest, fields.saturating_mul(2))?.iter().map(|word| &**word));
+        } else {
+            let fields = names.iter().zip(take(rest, name_count)?);
+            words.extend(fields.flat_map(|(name, value)| [&**name, &**value]));
+        }
+        number(rest)?;
+        if flags & DELETED != 0 {
+            continue;
+        }
+        let size: usize = words.iter().map(|word| word.len()).sum();
+        allowance = allowance.checked_sub(size).filter(|_| size <= MAX_BYTES).ok_or(BAD_NODE)?;
+        ensure(id > log.last_id, "a stream's IDs do not rise")?;
+        ensure(!words.is_empty(), "a stream entry has no fields")?;
+        if log.len() == len_before {
+            log.start_node(id, &Vec::from_iter(names.iter().flat_map(|name| [&**name, b""])));
+        }
+        log.push(id, &words, Limits { bytes: 0, entries: 0 });
+    }
+    if (log.len() - len_before) as i64 == live { Ok(()) } else { Err(BAD_NODE) }
+}
+
+/// Times are kept in a range where the present less any of them cannot overflow.
+fn time(input: &mut Input<'_>) -> Result<i64> {
+    input.signed(8).map(|time| time.max(NEVER_ACTIVE))
+}
+
+fn decode_group(input: &mut Input<'_>, tag: u8, group: &mut Group) -> Result<()> {
+    let mut unowned = BTreeMap::new();
+    for _ in 0..input.count()? {
+        let earlier = unowned.insert(input.raw_id()?, (time(input)?, input.length()?));
+        ensure(earlier.is_none(), "a group has a pending entry twice")?;
+    }
+    let mut assign = |input: &mut Input<'_>, group: &mut Group, consumer| {
+        let id = input.raw_id()?;
+        let unknown = Fault::Damaged("a consumer has an entry that is not pending in its group");
+        let (time, count) = unowned.remove(&id).ok_or(unknown)?;
+        group.assign(id, Delivery { consumer, time, count });
+        Ok(())
+    };
+    for _ in 0..input.count()? {
+        let (name, seen_time) = (input.string()?, time(input)?);
+        let active_time = if tag >= tag::STREAM_3 { time(input)? } else { seen_time };
+        let (consumer, is_new) = group.find_or_create_consumer(&name, seen_time);
+        ensure(is_new, "a group has a consumer twice")?;
+        group[consumer].active_time = Some(active_time).filter(|&time| time != NEVER_ACTIVE);
+        (0..input.count()?).try_for_each(|_| assign(input, group, consumer))?;
+    }
+    // Entries that XNACK released have no owner, which only a consumer with no name can stand for.
+    for _ in 0..if tag >= tag::STREAM_5 { input.count()? } else { 0 } {
+        let nobody = group.find_or_create_consumer(b"", 0).0;
+        assign(input, group, nobody)?;
+    }
+    ensure(unowned.is_empty(), "a pending entry has no consumer")
+}
+
+/// Passes over what Redis 8 remembers for `XADD IDMP`, which minium does not have.
+fn skip_producers(input: &mut Input<'_>, tag: u8) -> Result<()> {
+    if tag >= tag::STREAM_4 {
+        lengths(input, 2)?;
+        each(input, |input| {
+            input.skip_string()?;
+            each(input, |input| input.skip_string().and(input.id()))
+        })?;
+        lengths(input, 2)?;
+    }
+    Ok(())
+}
+
+fn lengths(input: &mut Input<'_>, count: usize) -> Result<()> {
+    (0..count).try_for_each(|_| input.length().map(drop))
+}
+
+pub fn skip(input: &mut Input<'_>, tag: u8) -> Result<()> {
+    each(input, pair)?;
+    lengths(input, if tag >= tag::STREAM_2 { 8 } else { 3 })?;
+    each(input, |input| {
+        input.skip_string()?;
+        lengths(input, if tag >= tag::STREAM_2 { 3 } else { 2 })?;
+        each(input, |input| input.take(24).and(input.length()))?;
+        each(input, |input| {
+            input.skip_string()?;
+            input.take(if tag >= tag::STREAM_3 { 16 } else { 8 })?;
+            each(input, Input::raw_id)
+        })?;
+        if tag >= tag::STREAM_5 { each(input, Input::raw_id) } else { Ok(()) }
+    })?;
+    skip_producers(input, tag)
+}

@@ -1,0 +1,215 @@
+//! The list: a single node while it is small, which OBJECT ENCODING calls a listpack, and a
+//! quicklist of such nodes beyond that.
+
+use crate::encoding::quicklist::{Node, Nodes, Quicklist};
+use minium_base::bytes;
+use minium_base::memory::footprint;
+use std::ops::{ControlFlow, Range};
+
+pub use crate::encoding::quicklist::{End, Iter, LONGEST_ELEMENT, Limit};
+
+/// What Redis's listpack takes besides its elements.
+const EMPTY_WEIGHT: usize = 7;
+
+/// No element is longer than `LONGEST_ELEMENT`.
+#[derive(Clone)]
+pub struct List(Form);
+
+#[derive(Clone)]
+enum Form {
+    Small(Node),
+    Large(Box<Quicklist>),
+}
+
+impl Default for List {
+    fn default() -> Self {
+        Self(Form::Small(Node::default()))
+    }
+}
+
+impl List {
+    pub fn encoding(&self) -> &'static str {
+        match self.0 {
+            Form::Small(_) => "listpack",
+            Form::Large(_) => "quicklist",
+        }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        match &self.0 {
+            Form::Small(node) => node.heap_bytes(),
+            Form::Large(quicklist) => footprint(size_of::<Quicklist>()) + quicklist.heap_bytes(),
+        }
+    }
+
+    pub(super) fn relocate_piece(&mut self, cursor: &mut u64) -> Option<usize> {
+        let Form::Large(large) = &mut self.0 else { return None };
+        large.relocate_piece(cursor)
+    }
+
+    pub fn allocations(&self) -> usize {
+        match &self.0 {
+            Form::Small(_) => 1,
+            Form::Large(quicklist) => 2 + quicklist.nodes().len(),
+        }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        match &self.0 {
+            Form::Small(node) => node.len(),
+            Form::Large(quicklist) => quicklist.len(),
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn iter(&self) -> Iter<'_> {
+        self.iter_from(0)
+    }
+
+    /// `index` is at most the length.
+    #[inline]
+    pub fn iter_from(&self, index: usize) -> Iter<'_> {
+        match &self.0 {
+            Form::Small(node) => node.iter_from(index).into(),
+            Form::Large(quicklist) => quicklist.iter_from(index),
+        }
+    }
+
+    /// Shows `visit` the index of each element that equals `needle`, among the `span` nearest to `end`.
+    pub fn search(
+        &self,
+        end: End,
+        needle: &[u8],
+        span: usize,
+        mut visit: impl FnMut(usize) -> ControlFlow<()>,
+    ) {
+        let (mut only, mut nodes) = match &self.0 {
+            Form::Small(node) => (Some(node), Nodes::default()),
+            Form::Large(quicklist) => (None, quicklist.nodes()),
+        };
+        let mut passed = 0;
+        while passed < span
+            && let Some(node) = only.take().or_else(|| nodes.next_at(end))
+        {
+            if node.may_hold(needle) {
+                let mut elements = node.iter();
+                for distance in passed..span.min(passed + node.len()) {
+                    if elements.next_at(end).is_some_and(|element| bytes::equal(element, needle)) {
+                        let index =
+                            if end == End::Front { distance } else { self.len() - 1 - distance };
+                        if visit(index).is_break() {
+                            return;
+                        }
+                    }
+                }
+            }
+            passed += node.len();
+        }
+    }
+
+    /// Adds `elements` one after another, so that at the front they end up reversed.
+    #[inline(always)]
+    pub fn push(&mut self, end: End, elements: &[&[u8]], limit: Limit) {
+        self.grow_for(elements, limit);
+        match &mut self.0 {
+            // A small list's limit is on its weight, which its size can exceed.
+            Form::Small(node) => elements.iter().for_each(|new| node.push(end, new, usize::MAX)),
+            Form::Large(quicklist) => {
+                elements.iter().for_each(|new| quicklist.push(end, new, limit))
+            }
+        }
+    }
+
+    /// Removes up to `count` elements, showing each to `visit`.
+    #[inline]
+    pub fn pop(&mut self, end: End, count: usize, limit: Limit, visit: impl FnMut(&[u8])) {
+        match &mut self.0 {
+            Form::Small(node) => node.pop(end, count, visit),
+            Form::Large(quicklist) => quicklist.pop(end, count, visit),
+        }
+        self.shrink(limit);
+    }
+
+    /// Keeps only the elements at `indexes`.
+    pub fn trim(&mut self, indexes: Range<usize>, limit: Limit) {
+        for (end, count) in [(End::Back, self.len() - indexes.end), (End::Front, indexes.start)] {
+            match &mut self.0 {
+                Form::Small(node) => node.pop(end, count, |_| {}),
+                Form::Large(quicklist) => quicklist.discard(end, count),
+            }
+        }
+        self.shrink(limit);
+    }
+
+    pub fn insert(&mut self, index: usize, element: &[u8], limit: Limit) {
+        self.splice(index..index, element, limit);
+    }
+
+    pub fn set(&mut self, index: usize, element: &[u8], limit: Limit) {
+        self.splice(index..index + 1, element, limit);
+        self.shrink(limit);
+    }
+
+    fn splice(&mut self, indexes: Range<usize>, element: &[u8], limit: Limit) {
+        self.grow_for(&[element], limit);
+        match &mut self.0 {
+            Form::Small(node) => node.splice(indexes, element),
+            Form::Large(quicklist) => quicklist.splice(indexes, element, limit),
+        }
+    }
+
+    /// Removes the `most` elements nearest to `end` that equal `needle`, and counts them.
+    pub fn remove_equal(&mut self, end: End, needle: &[u8], most: usize, limit: Limit) -> usize {
+        let removed = match &mut self.0 {
+            Form::Small(node) => node.remove_equal(end, needle, most),
+            Form::Large(quicklist) => quicklist.remove_equal(end, needle, most, limit),
+        };
+        if removed > 0 {
+            self.shrink(limit);
+        }
+        removed
+    }
+
+    /// Changes form if `elements` would not fit, by Redis's estimate, which leaves out their framing.
+    #[inline(always)]
+    fn grow_for(&mut self, elements: &[&[u8]], limit: Limit) {
+        if let Form::Small(node) = &mut self.0 {
+            let added: usize = elements.iter().map(|element| element.len()).sum();
+            if !limit.allows(EMPTY_WEIGHT + node.weight() + added, node.len() + elements.len()) {
+                std::hint::cold_path();
+                self.0 = Form::Large(Box::new(std::mem::take(node).into()));
+            }
+        }
+    }
+
+    /// Changes back only at half the limit, so that a list that hovers there is not copied each time.
+    #[inline(always)]
+    fn shrink(&mut self, limit: Limit) {
+        let half = match limit.elements {
+            usize::MAX => Limit { bytes: limit.bytes / 2, ..limit },
+            elements => Limit { elements: elements / 2, ..limit },
+        };
+        if let Form::Large(quicklist) = &self.0
+            && half.allows(EMPTY_WEIGHT + quicklist.weight(), quicklist.len())
+        {
+            std::hint::cold_path();
+            self.0 = Form::Small(Node::concat(quicklist.nodes()));
+        }
+    }
+
+    /// Starts to load what an operation at `end` needs, one step further in each round.
+    #[inline(always)]
+    pub fn prefetch(&self, end: End, round: u8) {
+        match &self.0 {
+            Form::Small(node) if round == 0 => node.prefetch_header(),
+            Form::Small(node) => node.prefetch_end(end),
+            Form::Large(quicklist) => quicklist.prefetch(end, round),
+        }
+    }
+}

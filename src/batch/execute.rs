@@ -1,0 +1,361 @@
+//! Runs a part's operations in order, with each lookup's cache misses started well ahead of it.
+
+use super::{CallMode, Common, Op, Output, Part, ShardTask, clustered, timing};
+use crate::engine::server_state::ServerState;
+use crate::engine::stats::command_timer;
+use crate::engine::table::Run;
+use crate::engine::{Args, Caller, Error, LocalWorker, Outcome, blocking, journal, output_limits};
+use crate::pubsub::Scope;
+use crate::worker::shared::Shared;
+use minium_base::memory::Account;
+use minium_base::resp::Mark;
+use minium_base::{UnixMs, latency_monitor};
+use minium_cluster::wire::Publication;
+use minium_keyspace::waiters::{self, Waiter};
+use minium_keyspace::{Db, Record, Shard, defrag, eviction};
+use minium_types::encoding::segmented::Segmented;
+use std::sync::Arc;
+
+/// How many operations go by between one step of a prefetch and the next.
+const LEAD: usize = 8;
+
+pub fn execute(
+    part: &mut Part,
+    common: &Common,
+    shards: &mut [Box<Shard>],
+    now: UnixMs,
+    shared: &Shared,
+    local_worker: &mut dyn LocalWorker,
+) {
+    if std::mem::take(&mut part.wants_turn) {
+        part.turn = Some(shared.sequencer.draw_turn());
+    }
+    part.output.prepare(part.ops.len());
+    let _account = Account::Data.enter();
+    let config = common.config.as_deref().expect("a submitted batch has its settings");
+    let mut db = Db::new(shards, config, &mut part.effects, now);
+    (db.long_requests, part.output.reply.may_lend) = (common.requests.adopted(), true);
+    db.observe(shared.subscriptions.interest(config));
+    (part.pushes.cause.position, part.pushes.cause.client) = (0, 0);
+    let mut caller = Caller::new(shared, local_worker, &mut part.pushes);
+    part.shard_tasks
+        .drain(..)
+        .for_each(|shard_task| run_shard_task(shard_task, &mut db, &mut caller));
+    if db.effects.unsettled.get() {
+        // A primary's writes have no client's commands beside them, and are seen whole or not at all.
+        if common.reserves_all && common.runs.is_empty() && !caller.pushes.cause.is_in_section {
+            part.fed_keys.append(&mut db.effects.ready);
+        }
+        blocking::settle(&mut caller, &mut db);
+    }
+    if std::mem::replace(&mut part.has_run, true) {
+        command_timer::flush();
+        return;
+    }
+    let mut executor = Executor {
+        db,
+        caller,
+        common,
+        server_state: &shared.server_state,
+        output: &mut part.output,
+        blocked: &mut part.blocked,
+    };
+    let has_prefetchers = std::mem::take(&mut part.has_prefetchers);
+    if config.maxmemory > 0 || config.cluster_enabled {
+        executor.run_limited(&part.ops, has_prefetchers);
+    } else if executor.may_journal() {
+        executor.run_all::<4, true>(&part.ops, |_, _| true);
+    } else if has_prefetchers {
+        executor.run_all::<4, false>(&part.ops, |_, _| true);
+    } else {
+        executor.run_all::<2, false>(&part.ops, |_, _| true);
+    }
+    part.pace = command_timer::flush();
+    if part.pace.nanos >= command_timer::LONG_NANOS {
+        timing::apportion(
+            part.pace.nanos,
+            &part.ops,
+            &part.output.ends,
+            common,
+            &shared.server_state,
+        );
+    }
+}
+
+#[inline(never)]
+fn run_shard_task(shard_task: ShardTask, db: &mut Db<'_>, caller: &mut Caller<'_>) {
+    match shard_task {
+        ShardTask::Sweep => latency_monitor::watch("expire-cycle", || db.sweep()),
+        ShardTask::Evict => eviction::obey_order(db),
+        ShardTask::Defrag => {
+            latency_monitor::watch("active-defrag-cycle", || defrag::run_slice(db))
+        }
+        ShardTask::ForgetWaiter(waiter) => db.forget_waiter(&waiter),
+        ShardTask::ForgetWatch(watch) => db.forget_watch(&watch),
+        ShardTask::Task(task) => task(caller.host(), db),
+        ShardTask::Apply(chunk) => chunk.apply(caller, db),
+        ShardTask::Publish(publications) => {
+            let channels = caller.host().subscriptions().channels();
+            for Publication { is_sharded, channel, message } in publications {
+                let scope = if is_sharded { Scope::Sharded } else { Scope::Channel };
+                channels.publish(scope, &channel, &message, caller.pushes);
+            }
+        }
+    }
+}
+
+struct Executor<'a> {
+    db: Db<'a>,
+    caller: Caller<'a>,
+    common: &'a Common,
+    server_state: &'a ServerState,
+    output: &'a mut Output,
+    blocked: &'a mut Vec<Arc<Waiter>>,
+}
+
+impl<'a> Executor<'a> {
+    #[inline(never)]
+    fn run_limited(&mut self, ops: &[Op], has_prefetchers: bool) {
+        let guard = eviction::Guard::start();
+        let config = self.db.config();
+        let admits = |executor: &mut Self, op: &Op| {
+            let may_grow = op.command.needs_memory() || op.call_mode != CallMode::Plain;
+            !may_grow || guard.has_room(config) || executor.make_room(op, &guard)
+        };
+        if config.cluster_enabled {
+            self.run_all::<4, true>(ops, |executor, op| {
+                clustered::admits(op, executor.common, &mut executor.db, &mut executor.output.reply)
+                    && (config.maxmemory == 0 || admits(executor, op))
+            })
+        } else if self.may_journal() {
+            self.run_all::<4, true>(ops, admits)
+        } else if has_prefetchers {
+            self.run_all::<4, false>(ops, admits)
+        } else {
+            self.run_all::<2, false>(ops, admits)
+        }
+        if config.maxmemory > 0 {
+            eviction::publish(&mut self.db);
+            defrag::limit_slack(&mut self.db);
+        }
+    }
+
+    /// A replica may be promoted between two operations of a section.
+    fn may_journal(&self) -> bool {
+        self.db.effects.journal.is_on() || self.db.is_following()
+    }
+
+    /// Says whether the command may run, and refuses it if not. Scripts and EXEC refuse for
+    /// themselves, and a split command was judged whole before it was split.
+    #[cold]
+    fn make_room(&mut self, op: &Op, guard: &eviction::Guard) -> bool {
+        let is_nesting = matches!(op.command.run, Run::Script(_) | Run::Prepared(_));
+        if op.is_piece() || !op.command.needs_memory() && !is_nesting {
+            return true;
+        }
+        let has_room = guard.make_room(&mut self.db);
+        if self.db.effects.unsettled.get() {
+            self.set_cause(op);
+            blocking::settle(&mut self.caller, &mut self.db);
+        }
+        if !has_room && !is_nesting {
+            let text = Error::OUT_OF_MEMORY.text(op.command.name);
+            command_timer::rejected(Some(op.command), &text);
+            self.output.reply.error(&text);
+        }
+        has_room || is_nesting
+    }
+
+    /// Each operation goes through `STEPS` of prefetching, `LEAD` operations apart, and then runs.
+    fn run_all<const STEPS: usize, const JOURNALS: bool>(
+        &mut self,
+        ops: &[Op],
+        admits: impl Fn(&mut Self, &Op) -> bool,
+    ) {
+        let uncharged = output_limits::uncharged_bytes(self.db.config());
+        if ops.len() > 1 {
+            for step in 0..STEPS {
+                ops.iter().take((STEPS - step) * LEAD).for_each(|op| self.prefetch(op, step));
+            }
+        }
+        for (index, op) in ops.iter().enumerate() {
+            for step in 0..STEPS {
+                if let Some(ahead) = ops.get(index + (STEPS - step) * LEAD) {
+                    self.prefetch(ahead, step);
+                }
+            }
+            if admits(self, op) {
+                let (changes, start) =
+                    (self.db.effects.tally.changes, self.output.reply.bytes.len());
+                if command_timer::count_in_run(op.command) {
+                    self.run(op)
+                } else {
+                    self.time_and_run(op)
+                }
+                if JOURNALS
+                    && self.db.effects.tally.changes != changes
+                    && self.db.effects.journal.is_on()
+                {
+                    let (words, reply) = (self.words(op), &self.output.reply.bytes[start..]);
+                    journal::record(&mut self.db, op.command, words, reply);
+                }
+            }
+            if self.db.effects.unsettled.get() && !op.goes_on_in(ops.get(index + 1)) {
+                self.set_cause(op);
+                blocking::settle(&mut self.caller, &mut self.db);
+            }
+            if self.output.reply.bytes.len() > uncharged {
+                self.charge_reply(op);
+            }
+            self.output.ends.push(self.output.reply.bytes.len());
+        }
+    }
+
+    #[inline(always)]
+    fn words(&self, op: &Op) -> &'a [&'a [u8]] {
+        self.common.requests.words(op.first_word as usize..op.end_word as usize)
+    }
+
+    #[inline(always)]
+    fn records(&self, op: &Op) -> &Segmented<Record> {
+        let shard = match self.db.shards() {
+            [only] => only,
+            several => {
+                &several[several
+                    .binary_search_by_key(&op.shard.into(), |shard| shard.index)
+                    .unwrap_or(0)]
+            }
+        };
+        shard.tables[usize::from(op.db)].records()
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, op: &Op, step: usize) {
+        match step {
+            0 => self.records(op).prefetch(op.hash),
+            1 => _ = self.records(op).likely(op.hash).inspect(|record| record.prefetch()),
+            _ => {
+                if let Some(prefetcher) = op.command.prefetcher
+                    && op.command.accepts(self.words(op).len())
+                    && let Some(value) = self.records(op).likely(op.hash).and_then(Record::value)
+                {
+                    prefetcher(value, self.words(op), step as u8 - 2);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn run(&mut self, op: &Op) {
+        let args = Args::hashed(self.words(op), op.hash);
+        let reply = &mut self.output.reply;
+        let start = reply.mark();
+        reply.resp3 = op.resp3;
+        self.db.select(op.db.into());
+        let outcome = if op.call_mode == CallMode::Plain {
+            (op.handler)(&mut self.db, &args, reply)
+        } else {
+            self.run_hosted(op)
+        };
+        if let Err(error) = outcome {
+            self.fail(op, start, error);
+        }
+    }
+
+    /// For the first of its kind in a run of quick commands, and for any that is timed alone.
+    #[inline(never)]
+    fn time_and_run(&mut self, op: &Op) {
+        let command = op.command;
+        if std::ptr::eq(command, &super::NO_COMMAND) {
+            return;
+        }
+        let is_piece = op.is_piece();
+        let has_joined =
+            (is_piece || command_timer::is_quick(command)) && command_timer::join_run(command);
+        if has_joined || is_piece {
+            return self.run(op);
+        }
+        let blocked = self.blocked.len();
+        // What a read works with, such as the result of SUNION, must not cost other shards keys.
+        let account = command.is_read_only().then(|| Account::Clients.enter());
+        let ((), nanos) = command_timer::time(|| self.run(op));
+        drop(account);
+        // One that blocks is recorded when its wait ends.
+        if self.blocked.len() == blocked {
+            let sender = (self.server_state, self.common.runs[usize::from(op.run)].owner.id);
+            command_timer::record(command, nanos, self.words(op), sender);
+        }
+    }
+
+    fn set_cause(&mut self, op: &Op) {
+        let cause = &mut self.caller.pushes.cause;
+        (cause.position, cause.client) =
+            (op.first_word, self.common.runs[usize::from(op.run)].owner.id);
+    }
+
+    #[cold]
+    fn run_hosted(&mut self, op: &Op) -> Outcome {
+        self.set_cause(op);
+        let args = Args::hashed(self.words(op), op.hash);
+        let (db, reply, common) = (&mut self.db, &mut self.output.reply, self.common);
+        let run = &common.runs[usize::from(op.run)];
+        let client_info = run.client_info.as_ref().expect("the router left it");
+        let access = db.access;
+        if run.is_no_touch {
+            db.access = access.untouched();
+        }
+        (reply.may_lend, self.caller.cluster_flags) = (false, run.cluster_flags);
+        self.caller.on_behalf_of(
+            client_info,
+            &run.user,
+            op.call_mode == CallMode::Tracked,
+            |caller| {
+                caller.show_monitors(db, op.command, &args, false);
+                let outcome = match op.command.run {
+                    // One piece of a split command has a handler of its own.
+                    Run::Data(_) => (op.handler)(db, &args, reply),
+                    Run::Prepared(_) => common.job_of(op).run(caller, db, &args, reply),
+                    _ => caller.run(db, op.command, &args, reply, true),
+                };
+                // The router has shown those, since one may be in many pieces.
+                if !matches!(op.command.run, Run::Data(_)) {
+                    caller.show_monitors(db, op.command, &args, true);
+                }
+                (db.access, reply.may_lend) = (access, true);
+                caller.finish(db, op.command, &args);
+                outcome
+            },
+        )
+    }
+
+    #[cold]
+    fn fail(&mut self, op: &Op, start: Mark, error: Error) {
+        self.output.reply.rewind(start);
+        if let Error::Blocked(wait) = error {
+            let (run, words) = (&self.common.runs[usize::from(op.run)], self.words(op));
+            let call_mode = waiters::CallMode {
+                resp3: op.resp3,
+                is_tracked: op.call_mode == CallMode::Tracked,
+                is_no_touch: run.is_no_touch,
+            };
+            self.blocked.push(blocking::enqueue(
+                &mut self.db,
+                op.command,
+                words,
+                *wait,
+                call_mode,
+                run.owner,
+                self.common.declaration_of(op),
+            ));
+        } else {
+            error.report(op.command, &mut self.output.reply);
+        }
+    }
+
+    #[inline(never)]
+    fn charge_reply(&mut self, op: &Op) {
+        let start = self.output.ends.last().copied().unwrap_or(0);
+        let client = self.common.runs[usize::from(op.run)].owner.id;
+        self.caller.charge_reply(self.db.config(), client, &mut self.output.reply, start);
+    }
+}

@@ -1,0 +1,162 @@
+//! Puts replies from several parts back into the order in which their commands were sent.
+
+use super::{Batch, OPS_KEPT};
+use minium_base::bytes;
+use minium_base::resp::{Loan, Reply};
+use minium_keyspace::ShardSet;
+use std::ops::Range;
+
+/// Replies of this size are handed to their connection in their buffer, if they have it to themselves.
+pub const LARGE_OUTPUT: usize = 32 << 10;
+
+/// A shard's index, or one of the two numbers after the last: the section, and local replies.
+pub type Source = u16;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Action {
+    /// Copy the source's replies.
+    Copy,
+    /// Count the source's bytes instead.
+    Count,
+    /// Pass over them.
+    Drop,
+    /// Reply with the count so far.
+    Total,
+}
+
+/// Takes what a source has not yet given, up to the end of its reply number `last`.
+struct Step {
+    last: u32,
+    source: Source,
+    action: Action,
+}
+
+pub struct Plan {
+    steps: Vec<Step>,
+    /// Steps before this belong to earlier runs.
+    run_start: usize,
+    /// How many bytes have been taken from each source.
+    taken: Box<[usize]>,
+}
+
+impl Plan {
+    pub fn new(shards: usize) -> Self {
+        Self { steps: Vec::new(), run_start: 0, taken: vec![0; shards + 2].into() }
+    }
+
+    pub fn section(&self) -> Source {
+        self.taken.len() as Source - 2
+    }
+
+    pub fn local(&self) -> Source {
+        self.taken.len() as Source - 1
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, action: Action, source: Source, last: usize) {
+        let last = last as u32;
+        // With one shard a whole run is one copy. With more, the test would mostly be mispredicted.
+        if self.section() == 1
+            && self.steps.len() > self.run_start
+            && let Some(step) =
+                self.steps.last_mut().filter(|step| step.source == source && step.action == action)
+        {
+            step.last = last;
+        } else {
+            self.steps.push(Step { last, source, action });
+        }
+    }
+
+    /// Returns where the steps that are pushed from now on begin.
+    pub fn mark(&mut self) -> usize {
+        self.end_run()
+    }
+
+    pub fn drop_replies_since(&mut self, mark: usize) {
+        self.steps.extract_if(mark.., |step| step.action == Action::Total).for_each(drop);
+        self.steps[mark..].iter_mut().for_each(|step| step.action = Action::Drop);
+    }
+
+    /// Follows operations that have moved. `places` has, for each source but the local one, the new
+    /// source and index of each operation. With several shards, no step covers two replies.
+    pub fn redirect(&mut self, places: &[Vec<(Source, usize)>]) {
+        for step in self.steps.iter_mut().filter(|step| step.action != Action::Total) {
+            if let Some(places) = places.get(usize::from(step.source)) {
+                let (source, index) = places[step.last as usize];
+                (step.source, step.last) = (source, index as u32);
+            }
+        }
+    }
+
+    /// Returns where the run's steps end.
+    pub fn end_run(&mut self) -> usize {
+        self.run_start = self.steps.len();
+        self.run_start
+    }
+
+    pub fn clear(&mut self, shards: ShardSet) {
+        self.steps.clear();
+        self.steps.shrink_to(OPS_KEPT);
+        self.run_start = 0;
+        let section = usize::from(self.section());
+        shards.iter().chain([section, section + 1]).for_each(|source| self.taken[source] = 0);
+    }
+}
+
+impl Batch {
+    /// Appends the replies of a run to `output`. Every run must be taken, in order. If any part has
+    /// loans, use `take_replies_and_loans`, unless the replies are to be dropped.
+    pub fn take_replies(&mut self, run: usize, output: &mut Vec<u8>) {
+        self.merge(run, output, |_, _, _| {});
+    }
+
+    pub fn take_replies_and_loans(&mut self, run: usize) -> (Vec<u8>, Vec<Loan>) {
+        let (mut output, mut loans) = (Vec::new(), Vec::new());
+        self.merge(run, &mut output, |reply, range, to| {
+            let moved = |loan: &Loan| Loan { at: to + loan.at - range.start, ..loan.clone() };
+            loans.extend(reply.loans_in(range).iter().map(moved));
+        });
+        (output, loans)
+    }
+
+    /// `on_copy` is told of each range of a reply that is copied, and where in `output` it goes.
+    #[inline(always)]
+    fn merge(
+        &mut self,
+        run: usize,
+        output: &mut Vec<u8>,
+        mut on_copy: impl FnMut(&Reply, &Range<usize>, usize),
+    ) {
+        let runs = &self.common.runs;
+        let steps =
+            run.checked_sub(1).map_or(0, |before| runs[before].end_step)..runs[run].end_step;
+        let mut count = 0;
+        for index in steps {
+            let Step { last, source, action } = self.plan.steps[index];
+            if action == Action::Total {
+                let mut reply = Reply { bytes: std::mem::take(output), ..Reply::default() };
+                reply.count(std::mem::take(&mut count));
+                *output = reply.bytes;
+                continue;
+            }
+            let from = self.output(source);
+            let range = self.plan.taken[usize::from(source)]..from.ends[last as usize];
+            if action == Action::Copy {
+                on_copy(&from.reply, &range, output.len());
+            }
+            let is_whole = range.len() >= LARGE_OUTPUT && range.len() == from.reply.bytes.len();
+            if action == Action::Copy
+                && is_whole
+                && output.is_empty()
+                && last as usize + 1 == from.ends.len()
+            {
+                std::mem::swap(output, &mut self.output_mut(source).reply.bytes);
+            } else if action == Action::Copy {
+                bytes::append(output, [&from.reply.bytes[range.clone()]]);
+            } else if action == Action::Count {
+                count += range.len();
+            }
+            self.plan.taken[usize::from(source)] = range.end;
+        }
+    }
+}

@@ -1,0 +1,446 @@
+//! A batch's life: commands are routed into parts, the parts run on their shards, and the replies
+//! are put back in each connection's order.
+
+mod acl_checked;
+mod checked;
+mod clustered;
+mod execute;
+mod feeders;
+mod merge;
+mod modes;
+mod names;
+mod route;
+mod timing;
+mod withdraw;
+
+pub use execute::execute;
+pub use merge::LARGE_OUTPUT;
+pub use names::Names;
+pub use withdraw::Withdrawn;
+
+use crate::acl::User;
+use crate::commands::transactions::Job;
+use crate::engine::redirection::ClusterFlags;
+use crate::engine::stats::command_timer::Pace;
+use crate::engine::table::{Command, DataHandler, Route};
+use crate::engine::{Args, ClientInfo, Outcome, Task};
+use crate::pubsub::{Kind, Push, Pushes};
+use crate::replication::Chunk;
+use merge::{Plan, Source};
+use minium_base::config::Config;
+use minium_base::resp::{Reply, Requests};
+use minium_cluster::wire::Publication;
+use minium_keyspace::wait_graph::Declaration;
+use minium_keyspace::waiters::{ClientHandle, Waiter};
+use minium_keyspace::watch::Watch;
+use minium_keyspace::{Db, Effects, OwnedKey, Shard, ShardSet};
+use minium_mesh::Stop;
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, RwLock};
+
+/// A batch takes no more once it has this many operations or bytes, so that it stays in the cache.
+const MAX_OPS: usize = 512;
+const MAX_BYTES: usize = 96 << 10;
+const MAX_RUNS: usize = 256;
+/// Buffers that one huge command has stretched are cut back to these sizes.
+const OPS_KEPT: usize = 16 << 10;
+const OUTPUT_KEPT: usize = 2 << 20;
+const MIN_OUTPUT: usize = 56;
+
+pub type Port = minium_mesh::Port<Box<Shard>, Work>;
+pub type Mesh = minium_mesh::Mesh<Box<Shard>, Work>;
+
+/// One command, or one key of a split command.
+#[derive(Clone, Copy)]
+struct Op {
+    handler: DataHandler,
+    command: &'static Command,
+    /// Of the word after the first.
+    hash: u64,
+    first_word: u32,
+    end_word: u32,
+    db: u16,
+    run: u16,
+    shard: u8,
+    resp3: bool,
+    call_mode: CallMode,
+}
+
+impl Op {
+    /// Whether it is one key of a split command.
+    fn is_piece(&self) -> bool {
+        matches!(self.command.route, Route::Split { each, .. } if std::ptr::fn_addr_eq(each, self.handler))
+    }
+
+    /// Whether `next` is the following piece of the same command. Those overlap by a word.
+    #[cold]
+    fn goes_on_in(&self, next: Option<&Self>) -> bool {
+        next.is_some_and(|next| next.is_piece() && next.first_word + 1 == self.end_word)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum CallMode {
+    /// Calling `handler` is all there is to it.
+    Plain,
+    /// It runs through a `Caller`.
+    Hosted,
+    /// Likewise, and the keys that it reads are remembered.
+    Tracked,
+}
+
+fn nothing(_: &mut Db<'_>, _: &Args<'_>, _: &mut Reply) -> Outcome {
+    Ok(())
+}
+
+/// The command of an operation that does `nothing`, and that the statistics pass over.
+static NO_COMMAND: Command = Command::new("", -1, "readonly", nothing);
+
+/// Work that has no reply. It comes before the operations of its part.
+pub enum ShardTask {
+    /// A slice of active expiry.
+    Sweep,
+    /// A slice of eviction.
+    Evict,
+    /// A slice of compaction.
+    Defrag,
+    /// Take a waiter that has timed out or left off its keys.
+    ForgetWaiter(Arc<Waiter>),
+    ForgetWatch(Arc<Watch>),
+    /// Only in a section that holds every shard.
+    Task(Task),
+    /// This part's share of what the primary sent.
+    Apply(Arc<Chunk>),
+    Publish(Vec<Publication>),
+}
+
+/// Replies, back to back, and where each ends.
+#[derive(Default)]
+struct Output {
+    reply: Reply,
+    ends: Vec<usize>,
+}
+
+impl Output {
+    /// Allocates the buffers in the caller's account, which they keep as commands make them grow.
+    fn prepare(&mut self, replies: usize) {
+        self.reply.bytes.reserve(MIN_OUTPUT);
+        self.ends.reserve(replies);
+    }
+
+    fn capacity(&self) -> usize {
+        self.reply.bytes.capacity() + self.ends.capacity() * size_of::<usize>()
+    }
+
+    fn clear(&mut self) {
+        self.reply.truncate(0);
+        self.reply.is_charged = false;
+        self.reply.bytes.shrink_to(OUTPUT_KEPT);
+        self.ends.clear();
+        self.ends.shrink_to(OPS_KEPT);
+    }
+}
+
+/// What a batch does on one shard, or in its section, and what came of it.
+#[derive(Default)]
+pub struct Part {
+    ops: Vec<Op>,
+    has_prefetchers: bool,
+    /// A batch that makes a further trip does not run its operations again.
+    has_run: bool,
+    pub shard_tasks: Vec<ShardTask>,
+    /// Only on shard 0: draw a turn at the sequencer.
+    pub wants_turn: bool,
+    pub turn: Option<u64>,
+    output: Output,
+    /// Of its quick operations.
+    pace: Pace,
+    pub effects: Effects,
+    pub pushes: Pushes,
+    pub blocked: Vec<Arc<Waiter>>,
+    /// Keys that its share of a primary's writes fed, while the section may hold more of those.
+    fed_keys: VecDeque<OwnedKey>,
+}
+
+impl Part {
+    pub fn has_loans(&self) -> bool {
+        !self.output.reply.loans.is_empty()
+    }
+
+    pub fn is_charged(&self) -> bool {
+        self.output.reply.is_charged
+    }
+
+    fn capacity(&self) -> usize {
+        size_of::<Self>() + self.ops.capacity() * size_of::<Op>() + self.output.capacity()
+    }
+}
+
+/// The commands that one connection put into a batch at one go.
+pub struct Run {
+    pub owner: ClientHandle,
+    /// The connection parses no more until the batch is finished.
+    pub is_barrier: bool,
+    /// Only if one of its operations is not plain.
+    client_info: Option<Arc<ClientInfo>>,
+    /// Only if a script or a transaction must be held to their rules.
+    user: Option<Arc<User>>,
+    is_listening: bool,
+    is_no_touch: bool,
+    cluster_flags: ClusterFlags,
+    is_repeatable: bool,
+    has_ops: bool,
+    local_bytes: Range<usize>,
+    end_step: usize,
+}
+
+/// What all of a batch's parts read.
+#[derive(Default)]
+pub struct Common {
+    pub requests: Requests,
+    pub runs: Vec<Run>,
+    /// Each with its operation's `first_word`.
+    jobs: Vec<(u32, Job)>,
+    /// Likewise.
+    declarations: Vec<(u32, Arc<Declaration>)>,
+    pub config: Option<Arc<Config>>,
+    pub clock_step: i64,
+    /// The section will hold every shard.
+    reserves_all: bool,
+}
+
+impl Common {
+    fn client_of(&self, op: &Op) -> u64 {
+        self.runs[usize::from(op.run)].owner.id
+    }
+
+    fn declaration_of(&self, op: &Op) -> Option<Arc<Declaration>> {
+        let found = self.declarations.binary_search_by_key(&op.first_word, |(at, _)| *at);
+        found.ok().map(|index| Arc::clone(&self.declarations[index].1))
+    }
+
+    fn job_of(&self, op: &Op) -> &Job {
+        &self.jobs[self.jobs.partition_point(|(position, _)| *position < op.first_word)].1
+    }
+}
+
+/// A batch, as other cores see it. The locks are never contended: the mesh decides who goes when.
+pub struct Work {
+    pub common: RwLock<Box<Common>>,
+    pub parts: Box<[Mutex<Option<Box<Part>>>]>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    Filling,
+    /// Its parts are with the mesh.
+    Away,
+    /// It waits for its turn at the sequencer.
+    Held,
+    /// Only its replies are left to send.
+    Done,
+}
+
+/// A batch, as its own core sees it. It is reused, with all its buffers.
+pub struct Batch {
+    pub stage: Stage,
+    /// Its place among its core's batches.
+    pub number: u64,
+    pub shared: Arc<minium_mesh::Batch<Box<Shard>, Work>>,
+    pub common: Box<Common>,
+    /// One for each shard. A part is made when first needed, and is absent while it is away.
+    parts: Box<[Option<Box<Part>>]>,
+    pub section: Part,
+    /// Replies that were made while parsing.
+    local: Output,
+    touched: ShardSet,
+    /// The shards that the section holds.
+    pub reserved: ShardSet,
+    plan: Plan,
+    op_count: usize,
+    splits: Vec<timing::Split>,
+    /// Commands that may block, with their words, until they are declared.
+    blockers: Vec<(&'static Command, Range<usize>)>,
+    /// It carries a slice of active expiry.
+    pub is_sweep: bool,
+    /// It takes no more connections.
+    is_closed: bool,
+    /// It passes through the sequencer: in any case, or if anybody is subscribed.
+    pub must_order: bool,
+    pub may_push: bool,
+    /// What its parts have left for other connections.
+    pub pushes: Pushes,
+    pub served: Vec<ClientHandle>,
+    /// Runs that are not to be answered.
+    pub withdrawn: Vec<usize>,
+}
+
+impl Batch {
+    pub fn new(port: &Port, shards: usize) -> Box<Self> {
+        let work = Work {
+            common: RwLock::default(),
+            parts: (0..shards).map(|_| Mutex::default()).collect(),
+        };
+        Box::new(Self {
+            stage: Stage::Filling,
+            number: 0,
+            shared: port.new_batch(work),
+            common: Box::default(),
+            parts: (0..shards).map(|_| None).collect(),
+            section: Part::default(),
+            local: Output::default(),
+            touched: ShardSet::default(),
+            reserved: ShardSet::default(),
+            plan: Plan::new(shards),
+            op_count: 0,
+            splits: Vec::new(),
+            blockers: Vec::new(),
+            is_sweep: false,
+            is_closed: false,
+            must_order: false,
+            may_push: false,
+            pushes: Pushes::default(),
+            served: Vec::new(),
+            withdrawn: Vec::new(),
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.common.runs.is_empty() && self.shards().is_empty()
+    }
+
+    /// About what its buffers take while it is empty.
+    pub fn capacity(&self) -> usize {
+        let parts = self.parts.iter().flatten().map(|part| part.capacity()).sum::<usize>();
+        parts + self.section.capacity() + self.local.capacity() + self.common.requests.capacity()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.is_closed
+            || self.op_count >= MAX_OPS
+            || self.common.requests.loaded() >= MAX_BYTES
+            || self.common.runs.len() >= MAX_RUNS
+    }
+
+    /// It takes no more connections.
+    pub fn close(&mut self) {
+        self.is_closed = true;
+    }
+
+    /// The batch's part for `shard`, which it will now stop at.
+    #[inline(always)]
+    pub fn part(&mut self, shard: usize) -> &mut Part {
+        self.touched.insert(shard);
+        self.parts[shard].get_or_insert_default()
+    }
+
+    /// Every shard that the batch stops at.
+    pub fn shards(&self) -> ShardSet {
+        let mut shards = self.touched;
+        shards.add_all(self.reserved);
+        shards
+    }
+
+    /// Lends the parts to the mesh, and lists their stops.
+    pub fn depart(&mut self, stops: &mut Vec<Stop>) {
+        self.common.reserves_all = self.reserved.len() == self.parts.len();
+        stops.clear();
+        stops.extend(
+            self.shards()
+                .iter()
+                .map(|shard| Stop { shard, reserves: self.reserved.contains(shard) }),
+        );
+        self.exchange(Stage::Away);
+    }
+
+    /// Takes the parts back, once the batch has arrived at every stop.
+    pub fn come_back(&mut self) {
+        self.exchange(Stage::Done);
+    }
+
+    fn exchange(&mut self, stage: Stage) {
+        let work = &self.shared.work;
+        std::mem::swap(&mut self.common, &mut work.common.write().unwrap());
+        for shard in self.touched.iter() {
+            std::mem::swap(&mut self.parts[shard], &mut work.parts[shard].lock().unwrap());
+        }
+        self.stage = stage;
+    }
+
+    /// Hands the section the fed keys that the parts have left for it to serve.
+    pub fn pass_on_fed_keys(&mut self) {
+        let effects = &mut self.section.effects;
+        for part in self.parts.iter_mut().flatten().filter(|part| !part.fed_keys.is_empty()) {
+            effects.ready.append(&mut part.fed_keys);
+            effects.unsettled.set(true);
+        }
+    }
+
+    pub fn for_each_part(&mut self, mut visit: impl FnMut(&mut Part)) {
+        self.touched.iter().for_each(|shard| visit(self.parts[shard].get_or_insert_default()));
+        visit(&mut self.section);
+    }
+
+    /// For each connection with replies here, in order of id, the first of `pushes` that must come
+    /// after them. An invalidation must follow the reply that it makes stale, a connection's own
+    /// message the reply to its PUBLISH, and any message the reply to an earlier SUBSCRIBE.
+    pub fn first_late_pushes(&self, pushes: &[Push]) -> Vec<(ClientHandle, usize)> {
+        let runs = &self.common.runs;
+        let first_late = |(index, run): (usize, &Run)| {
+            let is_after = |client: u64| runs[index..].iter().any(|later| later.owner.id == client);
+            let is_late = |push: &Push| {
+                let is_own = push.cause.client == run.owner.id;
+                push.kind != Kind::Message
+                    || is_own
+                    || push.cause.is_in_section && is_after(push.cause.client)
+            };
+            let first = pushes.iter().position(|push| push.to.includes(run.owner) && is_late(push));
+            Some((run.owner, first?))
+        };
+        let listeners =
+            runs.iter().enumerate().rev().filter(|(_, run)| run.is_listening || run.is_barrier);
+        let mut last_runs: Vec<_> = listeners.collect();
+        last_runs.sort_by_key(|(_, run)| run.owner.id);
+        last_runs.dedup_by_key(|(_, run)| run.owner.id);
+        last_runs.into_iter().filter_map(first_late).collect()
+    }
+
+    pub fn clear(&mut self) {
+        self.for_each_part(|part| {
+            part.output.clear();
+            part.ops.clear();
+            part.ops.shrink_to(OPS_KEPT);
+            (part.has_run, part.pace) = Default::default();
+        });
+        self.plan.clear(self.touched);
+        self.local.clear();
+        self.common.requests.clear();
+        self.common.runs.clear();
+        self.common.jobs.clear();
+        self.common.declarations.clear();
+        self.blockers.clear();
+        self.withdrawn.clear();
+        (self.is_closed, self.must_order, self.may_push) = Default::default();
+        (self.touched, self.reserved) = Default::default();
+        (self.op_count, self.is_sweep) = Default::default();
+        self.stage = Stage::Filling;
+    }
+
+    fn output_mut(&mut self, source: Source) -> &mut Output {
+        match self.parts.get_mut(usize::from(source)) {
+            Some(part) => &mut part.as_mut().expect("the part is back").output,
+            None if source == self.plan.section() => &mut self.section.output,
+            None => &mut self.local,
+        }
+    }
+
+    #[inline(always)]
+    fn output(&self, source: Source) -> &Output {
+        match self.parts.get(usize::from(source)) {
+            Some(part) => &part.as_ref().expect("the part is back").output,
+            None if source == self.plan.section() => &self.section.output,
+            None => &self.local,
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! The thread that drives the cluster's state machine: its sockets, its clock and its file.
+
+mod link;
+
+use super::commands as cluster;
+use super::commands::{LinkFigures, NodesFile};
+use crate::engine::Host;
+use crate::engine::membership::Membership;
+use crate::worker::ExclusiveJob;
+use crate::worker::shared::{Message, Shared};
+use link::Link;
+use minium_base::config::Config;
+use minium_base::memory::Account;
+use minium_base::{UnixMs, file, log};
+use minium_cluster::{Action, Arrival, Cluster, LinkId, TICK_MS};
+use minium_keyspace::index_keys_by_slot;
+use minium_net::{dial, listener, tls};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use socket2::Socket;
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::net::ToSocketAddrs;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Two for each node of a cluster twice as large as any that works.
+const MAX_LINKS: usize = 4096;
+/// A working link is never silent for longer than half the node timeout.
+const MIN_PATIENCE_MS: i64 = 60_000;
+
+/// Reads `nodes.conf`, opens the bus's port, and puts the node's role into `config`.
+pub fn prepare(config: &mut Config, now: UnixMs) -> Result<(Membership, Vec<Socket>), String> {
+    check_settings(config)?;
+    index_keys_by_slot();
+    config.overrule(|config| config.databases = 1);
+    let nodes_file = NodesFile::lock(config)?;
+    let path = nodes_file.path.clone();
+    let failure =
+        |cause: &dyn ToString| format!("Could not use {}: {}", path.display(), cause.to_string());
+    let text = match file::read_text(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        read => read.map_err(|error| failure(&error))?,
+    };
+    let seed =
+        u64::from_str_radix(&minium_base::random_id()[..16], 16).expect("hexadecimal digits");
+    let mut cluster = Cluster::new(Arc::new(config.clone()), now, seed);
+    cluster.read_file(&String::from_utf8_lossy(&text)).map_err(|cause| failure(&cause))?;
+    let listeners = listener::open_for_bus(config)?;
+    log::notice(format_args!("This is the cluster node {}", cluster.myself().id));
+    config.replicaof = cluster::primary_address(&cluster)
+        .map_or(Vec::new(), |(host, port)| vec![host, port.to_string()]);
+    config.runtime.slot_map = Some(Arc::new(cluster.slot_map()));
+    let membership = Membership::new(cluster, nodes_file);
+    membership.save().map_err(|error| failure(&error))?;
+    Ok((membership, listeners))
+}
+
+pub fn check_settings(config: &Config) -> Result<(), String> {
+    if config.is_replica() {
+        return Err("replicaof is not allowed with cluster-enabled: use CLUSTER REPLICATE".into());
+    }
+    Ok(())
+}
+
+/// Call it once the data is loaded.
+pub fn start(shared: &Arc<Shared>, listeners: Vec<Socket>) -> io::Result<()> {
+    shared.hold_every_shard(|host, db| {
+        let slots = db.tables().flat_map(|table| table.slots_in_use()).collect();
+        host.server_state()
+            .cluster
+            .iter()
+            .for_each(|membership| membership.lock(host).account_for(&slots));
+        cluster::install(host, db);
+    });
+    let shared = Arc::clone(shared);
+    let run = move || {
+        let _account = Account::Server.enter();
+        let membership = shared.server_state.cluster.as_ref().expect("it was prepared");
+        Bus { shared: &shared, membership, listeners, links: BTreeMap::new(), config_version: 0 }
+            .run()
+    };
+    std::thread::Builder::new().name("bus".into()).spawn(run).map(drop)
+}
+
+/// Saves a change that the bus has not got to. Call it when the cores have stopped.
+pub fn finish(shared: &Shared) -> Result<(), String> {
+    let Some(membership) = &shared.server_state.cluster else { return Ok(()) };
+    let has_changed = membership.lock(shared).must_save;
+    membership.save().or_else(|error| if has_changed { Err(unsaved(&error)) } else { Ok(()) })
+}
+
+fn unsaved(error: &io::Error) -> String {
+    format!("Stopping, as the cluster's file cannot be saved: {error}")
+}
+
+struct Bus<'a> {
+    shared: &'a Shared,
+    membership: &'a Membership,
+    listeners: Vec<Socket>,
+    links: BTreeMap<LinkId, Link>,
+    config_version: u64,
+}
+
+impl Bus<'_> {
+    fn run(mut self) {
+        let mut last_tick = 0;
+        while !self.shared.is_stopping() {
+            let now = self.shared.now();
+            if now.abs_diff(last_tick) >= TICK_MS as u64 {
+                last_tick = now;
+                self.tick(now);
+            }
+            self.act();
+            let (is_called, ready) =
+                self.wait((last_tick + TICK_MS - self.shared.now()).clamp(0, TICK_MS));
+            ready.into_iter().for_each(|id| self.serve(id));
+            if is_called {
+                self.accept();
+            }
+        }
+    }
+
+    /// Says whether a connection waits to be accepted, and which links are ready.
+    fn wait(&self, millis: i64) -> (bool, Vec<LinkId>) {
+        let mut watched = Vec::from_iter(
+            self.links.values().map(|link| PollFd::new(&link.socket, link.interest())),
+        );
+        watched.extend(self.listeners.iter().map(|listener| PollFd::new(listener, PollFlags::IN)));
+        watched.push(PollFd::from_borrowed_fd(self.shared.bus_waker, PollFlags::IN));
+        // An interrupted wait leaves no events, and an eventfd that was not written has nothing to read.
+        _ = poll(&mut watched, Some(&Timespec { tv_sec: 0, tv_nsec: millis * 1_000_000 }));
+        _ = rustix::io::read(self.shared.bus_waker, &mut [0; 8]);
+        let is_ready = |fd: &PollFd<'_>| !fd.revents().is_empty();
+        let ready =
+            self.links.keys().zip(&watched).filter(|(_, fd)| is_ready(fd)).map(|(id, _)| *id);
+        (watched[self.links.len()..][..self.listeners.len()].iter().any(is_ready), ready.collect())
+    }
+
+    fn tick(&mut self, now: UnixMs) {
+        let (version, config) = (self.shared.config_version(), self.shared.config());
+        let patience = MIN_PATIENCE_MS.max((config.cluster_node_timeout as i64).saturating_mul(2));
+        let silent = Vec::from_iter(
+            self.links
+                .iter()
+                .filter(|(_, link)| now - link.last_heard > patience)
+                .map(|(id, _)| *id),
+        );
+        silent.into_iter().for_each(|id| self.close(id));
+        let figures = |link: &Link| LinkFigures {
+            opened: link.opened,
+            unsent: link.outbox.len(),
+            capacity: link.outbox.capacity(),
+        };
+        *self.membership.links.lock().unwrap() =
+            self.links.iter().map(|(id, link)| (*id, figures(link))).collect();
+        let mut cluster = self.membership.lock(self.shared);
+        cluster.has_news |= std::mem::replace(&mut self.config_version, version) != version;
+        cluster.tick();
+    }
+
+    fn accept(&mut self) {
+        let (config, now) = (self.shared.config(), self.shared.now());
+        let is_guarded = config.protected_mode
+            && self.shared.front_end.users.default_user().takes_any_password();
+        for listener in &self.listeners {
+            let Ok((socket, peer)) = listener.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)
+            else {
+                continue;
+            };
+            let is_local =
+                peer.as_socket().is_some_and(|peer| peer.ip().to_canonical().is_loopback());
+            let settings = || self.shared.front_end.bus_tls().ok_or(ErrorKind::NotConnected.into());
+            let session = config
+                .tls_cluster
+                .then(|| settings().and_then(|(server, _)| tls::accept(server)))
+                .transpose();
+            let session = session.and_then(|it| {
+                listener::tune_tcp(&socket, config.tcp_keepalive as u64).map(|()| it)
+            });
+            if let Some(session) =
+                session.ok().filter(|_| self.links.len() < MAX_LINKS && (is_local || !is_guarded))
+            {
+                self.links.insert(
+                    self.membership.lock(self.shared).new_link(),
+                    Link::new(socket, session, false, now),
+                );
+            }
+        }
+    }
+
+    fn connect(&self, host: &str, port: u16) -> io::Result<Link> {
+        let (config, address) = (self.shared.config(), (host, port).to_socket_addrs()?.next());
+        let address = address.ok_or(ErrorKind::AddrNotAvailable)?;
+        let socket = dial::socket_for(address, &config)?;
+        socket.set_nonblocking(true)?;
+        match socket.connect(&address.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
+            _ => {}
+        }
+        let settings = || self.shared.front_end.bus_tls().ok_or(ErrorKind::NotConnected.into());
+        let session = config
+            .tls_cluster
+            .then(|| settings().and_then(|(_, client)| tls::connect(client, host)));
+        Ok(Link::new(socket, session.transpose()?.map(Into::into), true, self.shared.now()))
+    }
+
+    fn close(&mut self, id: LinkId) {
+        self.links.remove(&id);
+        self.membership.lock(self.shared).closed(id);
+    }
+
+    fn serve(&mut self, id: LinkId) {
+        let (link, mut messages) =
+            (self.links.get_mut(&id).expect("it was just polled"), Vec::new());
+        // A connection that was refused has no peer.
+        let Ok([peer_host, own_host]) = &link.hosts() else { return self.close(id) };
+        let outcome = link.receive(
+            self.shared.config().proto_max_bulk_len.saturating_mul(2).min(u32::MAX as usize),
+            |it| messages.push(it),
+        );
+        let mut cluster = self.membership.lock(self.shared);
+        if std::mem::take(&mut link.is_connecting) {
+            cluster.connected(id);
+        }
+        for message in messages {
+            link.last_heard = cluster.now;
+            cluster.receive(&Arrival { link: id, peer_host, own_host }, message);
+        }
+        drop(cluster);
+        if let Err(error) = outcome {
+            let is_fault = matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::Other);
+            let level = if is_fault { log::Level::Warning } else { log::Level::Verbose };
+            log::at(level, format_args!("Closed a bus link with {peer_host}: {error}"));
+            self.close(id);
+        }
+    }
+
+    /// Does what the state machine has decided.
+    fn act(&mut self) {
+        let publications = std::mem::take(&mut *self.membership.publications.lock().unwrap());
+        let mut cluster = self.membership.lock(self.shared);
+        publications.into_iter().for_each(|publication| cluster.publish(publication));
+        let (must_save, has_news) =
+            (std::mem::take(&mut cluster.must_save), std::mem::take(&mut cluster.has_news));
+        let (actions, limit) =
+            (std::mem::take(&mut cluster.actions), cluster.config.cluster_link_sendbuf_limit);
+        drop(cluster);
+        if must_save && let Err(error) = self.membership.save() {
+            // A node that forgot its vote could give it twice.
+            return self.shared.fail(unsaved(&error));
+        }
+        if has_news {
+            self.shared.run_everywhere(Box::new(cluster::install));
+        }
+        let mut delivered = Vec::new();
+        for action in actions {
+            match action {
+                Action::Connect(id, host, port) => match self.connect(&host, port) {
+                    Ok(link) => _ = self.links.insert(id, link),
+                    Err(_) => self.close(id),
+                },
+                Action::Send(ids, message) => {
+                    let bytes = message.encode();
+                    ids.iter().for_each(|id| {
+                        self.links
+                            .get_mut(id)
+                            .into_iter()
+                            .for_each(|link| link.outbox.extend(&bytes))
+                    });
+                }
+                Action::Close(id) => _ = self.links.remove(&id),
+                Action::Deliver(publication) => delivered.push(publication),
+                Action::Log(line) => log::notice(format_args!("{line}")),
+            }
+        }
+        if !delivered.is_empty() && self.shared.subscriptions.has_subscribers() {
+            self.shared.post(0, Message::ExclusiveJob(ExclusiveJob::Publish(delivered)));
+        }
+        let mut over = Vec::new();
+        for (id, link) in &mut self.links {
+            let (has_failed, is_full) =
+                (link.flush().is_err(), limit > 0 && link.outbox.len() > limit);
+            self.membership.overflowed_links.fetch_add(is_full.into(), Relaxed);
+            over.extend((has_failed || is_full).then_some(*id));
+        }
+        over.into_iter().for_each(|id| self.close(id));
+    }
+}

@@ -1,0 +1,225 @@
+//! The subcommands of CLUSTER that change something.
+
+use super::membership;
+use super::{install, parse_slot, refusal};
+use crate::engine::Client;
+use crate::engine::prelude::*;
+use minium_base::integer;
+use minium_base::slots::SlotSet;
+use minium_cluster::{Address, Cluster, Refusal, Takeover};
+use std::net::IpAddr;
+
+fn change(
+    client: &Client<'_>,
+    db: &mut Db<'_>,
+    reply: &mut Reply,
+    edit: impl FnOnce(&mut Cluster) -> Result<(), Refusal>,
+) -> Outcome {
+    let mut cluster = membership(client)?.lock(client.host);
+    edit(&mut cluster).map_err(refusal)?;
+    cluster.conclude();
+    drop(cluster);
+    install(client.host, db);
+    client.host.wake_bus();
+    reply.ok();
+    Ok(())
+}
+
+fn has_keys(db: &Db<'_>) -> bool {
+    db.tables().any(|table| !table.is_empty())
+}
+
+pub fn meet(
+    client: &mut Client<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    membership(client)?;
+    if args.len() > 5 {
+        return Err(Error::subcommand_syntax(args));
+    }
+    let number = |word, kind: &[u8]| {
+        integer::parse(word)
+            .ok_or_else(|| Error::joined(&[b"ERR Invalid ", kind, b" port specified: ", word]))
+    };
+    let port = number(args[3], b"base")?;
+    let bus_port =
+        args.get(4).map_or(Ok(port.saturating_add(10_000)), |word| number(word, b"bus"))?;
+    let host = str::from_utf8(args[2]).ok().and_then(|host| host.parse::<IpAddr>().ok());
+    let (Some(host), Ok(port @ 1..), Ok(bus_port @ 1..)) =
+        (host, u16::try_from(port), u16::try_from(bus_port))
+    else {
+        return Err(Error::joined(&[
+            b"ERR Invalid node address specified: ",
+            args[2],
+            b":",
+            args[3],
+        ]));
+    };
+    change(client, db, reply, |cluster| {
+        cluster.meet(Address { host: host.to_string(), port, other_port: 0, bus_port });
+        Ok(())
+    })
+}
+
+pub fn forget(
+    client: &mut Client<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    change(client, db, reply, |cluster| cluster.forget(args[2]))
+}
+
+pub fn slots<const ADDS: bool, const IN_RANGES: bool>(
+    client: &mut Client<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    membership(client)?;
+    if IN_RANGES && !args.len().is_multiple_of(2) {
+        return Err(Error::Arity);
+    }
+    let mut slots = SlotSet::default();
+    for range in args.from(2).chunks(1 + usize::from(IN_RANGES)) {
+        let (first, last) = (parse_slot(range[0])?, parse_slot(range[range.len() - 1])?);
+        if first > last {
+            return Err(refusal(format!(
+                "start slot number {first} is greater than end slot number {last}"
+            )));
+        }
+        for slot in first..=last {
+            if slots.contains(slot) {
+                return Err(refusal(format!("Slot {slot} specified multiple times")));
+            }
+            slots.insert(slot);
+        }
+    }
+    change(client, db, reply, |cluster| {
+        if ADDS { cluster.add_slots(&slots) } else { cluster.delete_slots(&slots) }
+    })
+}
+
+pub fn flush_slots(
+    client: &mut Client<'_>,
+    db: &mut Db<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    let has_keys = has_keys(db);
+    change(client, db, reply, |cluster| match has_keys {
+        true => Err("DB must be empty to perform CLUSTER FLUSHSLOTS.".into()),
+        false => cluster.delete_slots(&cluster.myself().slots.clone()),
+    })
+}
+
+pub fn set_slot(
+    client: &mut Client<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    if membership(client)?.lock(client.host).myself().is_replica {
+        return Err(Error::Fixed("ERR Please use SETSLOT only with masters."));
+    }
+    let slot = parse_slot(args[2])?;
+    let has_keys = db.tables().any(|table| table.count_in_slot(slot) > 0);
+    change(client, db, reply, |cluster| match args.from(3) {
+        [action, node] if action.is("migrating") => cluster.begin_migrating(slot, node),
+        [action, node] if action.is("importing") => cluster.begin_importing(slot, node),
+        [action, node] if action.is("node") => cluster.give_slot(slot, node, has_keys),
+        [action] if action.is("stable") => {
+            cluster.stabilise(slot);
+            Ok(())
+        }
+        _ => Err("Invalid CLUSTER SETSLOT action or number of arguments. Try CLUSTER HELP".into()),
+    })
+}
+
+pub fn replicate(
+    client: &mut Client<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    let has_keys = has_keys(db);
+    change(client, db, reply, |cluster| cluster.replicate(args[2], has_keys))
+}
+
+pub fn failover(
+    client: &mut Client<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    let takeover = match args.from(2) {
+        [] => Takeover::Agreed,
+        [option] if option.is("force") => Takeover::WithoutPrimary,
+        [option] if option.is("takeover") => Takeover::WithoutVotes,
+        [_] => return Err(Error::SYNTAX),
+        _ => return Err(Error::subcommand_syntax(args)),
+    };
+    change(client, db, reply, |cluster| cluster.fail_over(takeover))
+}
+
+pub fn bump_epoch(
+    client: &mut Client<'_>,
+    _: &mut Db<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    let mut cluster = membership(client)?.lock(client.host);
+    let outcome = if cluster.bump_epoch() { "BUMPED" } else { "STILL" };
+    reply.simple(&format!("{outcome} {}", cluster.myself().epoch));
+    client.host.wake_bus();
+    Ok(())
+}
+
+pub fn set_epoch(
+    client: &mut Client<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    let epoch = args[2].integer()?;
+    change(client, db, reply, |cluster| match epoch {
+        0..0x4000_0000_0000_0000 => cluster.set_epoch(epoch as u64),
+        _ => Err(format!("Invalid config epoch specified: {epoch}")),
+    })
+}
+
+pub fn save(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let saved = membership(client)?.save();
+    saved
+        .map(|()| reply.ok())
+        .map_err(|error| refusal(format!("error saving the cluster node config: {error}")))
+}
+
+pub fn reset(
+    client: &mut Client<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    let is_hard = match args.from(2) {
+        [] => false,
+        [kind] if kind.is("hard") || kind.is("soft") => kind.is("hard"),
+        [_] => return Err(Error::SYNTAX),
+        _ => return Err(Error::subcommand_syntax(args)),
+    };
+    let has_keys = has_keys(db);
+    change(client, db, reply, |cluster| {
+        if has_keys && !cluster.myself().is_replica {
+            return Err("CLUSTER RESET can't be called with master nodes containing keys".into());
+        }
+        cluster.reset(is_hard);
+        Ok(())
+    })?;
+    if has_keys {
+        db.flush();
+        db.record(&[b"FLUSHDB"], &[]);
+    }
+    Ok(())
+}

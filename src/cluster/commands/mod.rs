@@ -1,0 +1,131 @@
+//! CLUSTER, and the commands by which a client asks for more than a node's own slots.
+
+mod changes;
+mod reports;
+
+pub use crate::engine::membership::{LinkFigures, Membership, NodesFile, install, primary_address};
+pub use reports::info_text;
+
+use crate::engine::Client;
+use crate::engine::prelude::*;
+use crate::engine::redirection;
+use minium_base::integer;
+use minium_base::slots::{SLOTS, Slot, slot_of};
+
+const VARIES: &str = "nondeterministic_output";
+const CHANGES: &str = "admin stale no_async_loading";
+
+const fn report(
+    name: &'static str,
+    arity: i32,
+    flags: &str,
+    run: crate::engine::table::ServerHandler,
+) -> Command {
+    Command::on_server(name, arity, flags, run).tips(VARIES)
+}
+
+pub const COMMANDS: &[&[Command]] = &[&[
+    Command::on_client("asking", 1, "fast @connection", |client, _, reply| {
+        set_cluster_flags(client, reply, |cluster_flags| cluster_flags.is_asking = true)
+    })
+    .about("3.0.0", "Lets the next command use a slot that is being imported."),
+    Command::on_client("readonly", 1, "loading stale fast @connection", |client, _, reply| {
+        set_cluster_flags(client, reply, |cluster_flags| cluster_flags.reads_replica = true)
+    })
+    .about("3.0.0", "Lets this connection read from a replica."),
+    Command::on_client("readwrite", 1, "loading stale fast @connection", |client, _, reply| {
+        set_cluster_flags(client, reply, |cluster_flags| cluster_flags.reads_replica = false)
+    })
+    .about("3.0.0", "Undoes READONLY."),
+    Command::container(
+        "cluster",
+        &[
+            report("cluster|info", 2, "stale", reports::info)
+                .about("3.0.0", "Sums up the cluster's state."),
+            report("cluster|nodes", 2, "stale", reports::nodes)
+                .about("3.0.0", "Describes each node."),
+            report("cluster|slots", 2, "loading stale", reports::slots)
+                .about("3.0.0", "Says who serves each range of slots."),
+            report("cluster|shards", 2, "loading stale", reports::shards)
+                .about("7.0.0", "Describes each primary with its replicas."),
+            report("cluster|links", 2, "stale", reports::links)
+                .about("7.0.0", "Describes the connections of the bus."),
+            report("cluster|replicas", 3, "admin stale", reports::replicas)
+                .about("5.0.0", "Describes a node's replicas."),
+            report("cluster|slaves", 3, "admin stale", reports::replicas)
+                .about("3.0.0", "The old name of REPLICAS."),
+            report("cluster|count-failure-reports", 3, "admin stale", reports::failure_reports)
+                .about("3.0.0", "Counts the primaries that say a node is failing."),
+            report("cluster|myshardid", 2, "stale", reports::my_shard)
+                .about("7.2.0", "Tells the id that this node shares with its primary or replicas."),
+            Command::on_server("cluster|myid", 2, "stale", reports::my_id)
+                .about("3.0.0", "Tells this node's id."),
+            Command::on_client("cluster|keyslot", 3, "stale", keyslot)
+                .about("3.0.0", "Tells a key's slot."),
+            Command::on_server("cluster|countkeysinslot", 3, "stale", reports::count_keys)
+                .about("3.0.0", "Counts the keys here that are in a slot."),
+            report("cluster|getkeysinslot", 4, "stale", reports::keys)
+                .about("3.0.0", "Lists keys here that are in a slot."),
+            Command::on_server("cluster|meet", -4, CHANGES, changes::meet)
+                .about("3.0.0", "Joins this node to another."),
+            Command::on_server("cluster|forget", 3, CHANGES, changes::forget)
+                .about("3.0.0", "Removes a node."),
+            Command::on_server("cluster|addslots", -3, CHANGES, changes::slots::<true, false>)
+                .about("3.0.0", "Takes slots that have no owner."),
+            Command::on_server("cluster|addslotsrange", -4, CHANGES, changes::slots::<true, true>)
+                .about("7.0.0", "Takes ranges of slots that have no owner."),
+            Command::on_server("cluster|delslots", -3, CHANGES, changes::slots::<false, false>)
+                .about("3.0.0", "Forgets who owns slots."),
+            Command::on_server("cluster|delslotsrange", -4, CHANGES, changes::slots::<false, true>)
+                .about("7.0.0", "Forgets who owns ranges of slots."),
+            Command::on_server("cluster|flushslots", 2, CHANGES, changes::flush_slots)
+                .about("3.0.0", "Gives up every slot."),
+            Command::on_server("cluster|setslot", -4, CHANGES, changes::set_slot)
+                .about("3.0.0", "Begins, ends or calls off the move of a slot."),
+            Command::on_server("cluster|replicate", 3, CHANGES, changes::replicate)
+                .about("3.0.0", "Makes this node a replica of another."),
+            Command::on_server("cluster|failover", -2, CHANGES, changes::failover)
+                .about("3.0.0", "Has this replica take its primary's place."),
+            report("cluster|bumpepoch", 2, CHANGES, changes::bump_epoch)
+                .about("3.0.0", "Takes the latest epoch, without asking."),
+            Command::on_server("cluster|set-config-epoch", 3, CHANGES, changes::set_epoch)
+                .about("3.0.0", "Gives a new node its first epoch."),
+            Command::on_server("cluster|saveconfig", 2, CHANGES, changes::save)
+                .about("3.0.0", "Writes the cluster's configuration file."),
+            Command::on_server("cluster|reset", -2, "admin noscript stale", changes::reset)
+                .about("3.0.0", "Takes this node out of its cluster."),
+            Command::help("cluster|help", "loading stale", "5.0.0"),
+        ],
+    )
+    .about("3.0.0", "Describes and changes the cluster."),
+]];
+
+fn membership<'a>(client: &Client<'a>) -> Result<&'a Membership, Error> {
+    let disabled = Error::Fixed("ERR This instance has cluster support disabled");
+    client.host.server_state().cluster.as_ref().ok_or(disabled)
+}
+
+fn set_cluster_flags(
+    client: &mut Client<'_>,
+    reply: &mut Reply,
+    edit: fn(&mut redirection::ClusterFlags),
+) -> Outcome {
+    membership(client)?;
+    edit(&mut client.session.cluster_flags);
+    client.session.update_profile();
+    reply.ok();
+    Ok(())
+}
+
+fn keyslot(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    membership(client).map(|_| reply.count(slot_of(args[2]).into()))
+}
+
+fn parse_slot(word: &[u8]) -> Result<Slot, Error> {
+    let slot = integer::parse(word).filter(|slot| (0..SLOTS as i64).contains(slot));
+    slot.map(|slot| slot as Slot).ok_or(Error::Fixed("ERR Invalid or out of range slot"))
+}
+
+fn refusal(cause: minium_cluster::Refusal) -> Error {
+    format!("ERR {cause}").into()
+}

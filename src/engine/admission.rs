@@ -1,0 +1,215 @@
+//! Whether a command may run now, decided before it is routed, so that it never fails on one shard
+//! only. None of this is asked while the session is plain and the server has no restriction.
+
+use super::table::flags::COMMAND_FLAGS;
+use super::table::{Command, Run};
+use super::{
+    Busy, Client, Error, Host, Outcome, Session, Word, durability, permission, redirection,
+};
+use crate::commands::scripts;
+use crate::replication::commands as replication;
+use minium_base::config::Config;
+use minium_keyspace::eviction;
+use minium_lua::Flags;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+/// States of the server in which every command must be looked at. Each is a count or a bit.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Restrictions(u64);
+
+impl Restrictions {
+    const BUSY_SCRIPTS: Self = Self(0xFFFF);
+    const BUSY_FUNCTIONS: Self = Self(0xFFFF << 16);
+    pub const MONITORED: Self = Self(1 << 48);
+    pub const PAUSED: Self = Self(1 << 49);
+    pub const LOADING: Self = Self(1 << 50);
+    /// A save, or a write to the append-only file, has failed.
+    pub const DISK_FAILED: Self = Self(1 << 51);
+    pub const READ_ONLY: Self = Self(1 << 52);
+    /// A replica has lost its primary, and is not to serve what it has.
+    pub const STALE: Self = Self(1 << 53);
+    pub const FEW_REPLICAS: Self = Self(1 << 54);
+
+    #[inline(always)]
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    #[inline(always)]
+    pub fn has(self, restriction: Self) -> bool {
+        self.0 & restriction.0 != 0
+    }
+
+    #[inline(always)]
+    pub fn is_busy(self) -> bool {
+        self.has(Self::BUSY_SCRIPTS) || self.has(Self::BUSY_FUNCTIONS)
+    }
+}
+
+#[derive(Default)]
+pub struct SharedRestrictions(AtomicU64);
+
+impl SharedRestrictions {
+    #[inline(always)]
+    pub fn get(&self) -> Restrictions {
+        Restrictions(self.0.load(SeqCst))
+    }
+
+    /// For a restriction that is one bit.
+    pub fn set(&self, restriction: Restrictions, holds: bool) {
+        // Every core reads this line, which a write would take from their caches.
+        if self.get().has(restriction) == holds {
+            return;
+        }
+        if holds {
+            self.0.fetch_or(restriction.0, SeqCst)
+        } else {
+            self.0.fetch_and(!restriction.0, SeqCst)
+        };
+    }
+
+    /// Scripts on different shards can be busy at once.
+    pub fn count_busy(&self, busy: Busy, has_begun: bool) {
+        let field = if busy == Busy::Script {
+            Restrictions::BUSY_SCRIPTS
+        } else {
+            Restrictions::BUSY_FUNCTIONS
+        };
+        let one = 1 << field.0.trailing_zeros();
+        if has_begun {
+            self.0.fetch_add(one, SeqCst)
+        } else {
+            self.0.fetch_sub(one, SeqCst)
+        };
+    }
+}
+
+/// The checks come in Redis's order, since the first to fail chooses the error.
+#[inline]
+pub fn check(
+    client: &mut Client<'_>,
+    restrictions: Restrictions,
+    command: &'static Command,
+    words: &[&[u8]],
+) -> Outcome {
+    let session = &*client.session;
+    let is = |flags: u64| command.flags & flags != 0;
+    if !command.accepts(words.len()) {
+        return Err(Error::Arity);
+    }
+    if !session.is_free() {
+        permission::admit(client.host, session, command, words)?;
+    }
+    if session.transaction.is_some() && is(const { COMMAND_FLAGS.parse("no_multi") }) {
+        return Err(Error::Fixed("ERR Command not allowed inside a transaction"));
+    }
+    // It is checked again where it runs. This is for queueing, and to come before a replica's refusal.
+    if let Some(map) = &client.config.runtime.slot_map {
+        redirection::check(map, client.config, session.cluster_flags, None, |visit| {
+            visit(command, words)
+        })?;
+    }
+    // Outside a transaction, memory is checked where the command runs.
+    if session.transaction.is_some() && command.needs_memory() && eviction::is_full(client.config) {
+        return Err(Error::OUT_OF_MEMORY);
+    }
+    let needs =
+        if restrictions.is_empty() { Needs::default() } else { Needs::of(session, command, words) };
+    if needs.writes {
+        check_write(client.host, client.config, restrictions)?;
+    } else if restrictions.has(Restrictions::DISK_FAILED) && command.name == "ping" {
+        durability::check_disk(client.host, client.config)?;
+    }
+    if session.is_subscribed && !session.resp3 && !is_for_subscribers(command) {
+        let allowed = "only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed";
+        return Err(
+            format!("ERR Can't execute '{}': {allowed} in this context", command.name).into()
+        );
+    }
+    if restrictions.has(Restrictions::STALE) && needs.fresh_data {
+        return Err(replication::STALE);
+    }
+    if restrictions.has(Restrictions::LOADING) && needs.loaded_data {
+        return Err(Error::Fixed("LOADING Redis is loading the dataset in memory"));
+    }
+    let must_save = || command.name == "shutdown" && !words.iter().any(|word| word.is("nosave"));
+    if restrictions.is_busy() && (!is(const { COMMAND_FLAGS.parse("allow_busy") }) || must_save()) {
+        let is_script = restrictions.has(Restrictions::BUSY_SCRIPTS);
+        return Err(if is_script { Busy::Script } else { Busy::Function }.refusal());
+    }
+    if (session.is_monitor || session.is_replica)
+        && (is(const { COMMAND_FLAGS.parse("readonly") })
+            || super::pause::may_replicate(command, words))
+    {
+        return Err(Error::Fixed("ERR Replica can't interact with the keyspace"));
+    }
+    Ok(())
+}
+
+/// What a command, or the transaction that it runs, is known to need of the server.
+#[derive(Default)]
+struct Needs {
+    writes: bool,
+    fresh_data: bool,
+    loaded_data: bool,
+}
+
+impl Needs {
+    #[inline]
+    fn of(session: &Session, command: &Command, words: &[&[u8]]) -> Self {
+        let mut needs = Self::default();
+        match &session.transaction {
+            Some(queued) if command.name == "exec" => {
+                queued.for_each(|it, words| needs.add(it, words))
+            }
+            _ => needs.add(command, words),
+        }
+        needs
+    }
+
+    #[inline]
+    fn add(&mut self, command: &Command, words: &[&[u8]]) {
+        self.writes |= command.flags & const { COMMAND_FLAGS.parse("write") } != 0;
+        self.fresh_data |= command.flags & const { COMMAND_FLAGS.parse("stale") } == 0;
+        self.loaded_data |= command.flags & const { COMMAND_FLAGS.parse("loading") } == 0;
+        if matches!(command.run, Run::Script(_)) {
+            let flags = scripts::declared_flags(command, words);
+            self.writes |= flags.is_some() && scripts::may_write(command, words);
+            self.fresh_data |= flags.is_none_or(|flags| !flags.has(Flags::ALLOW_STALE));
+        }
+    }
+}
+
+/// Fails if the disk, or the server's role, forbids writes.
+#[inline]
+pub fn check_write(host: &dyn Host, config: &Config, restrictions: Restrictions) -> Outcome {
+    if restrictions.has(Restrictions::DISK_FAILED) {
+        durability::check_disk(host, config)?;
+    }
+    replication::check_write(restrictions)
+}
+
+fn is_for_subscribers(command: &Command) -> bool {
+    command.name.ends_with("subscribe") || matches!(command.name, "ping" | "quit" | "reset")
+}
+
+/// The reply to a command that was refused before it could run or be queued.
+#[cold]
+pub fn refuse(client: &mut Client<'_>, command: &str, error: Error) -> Error {
+    if command == "exec" {
+        client.session.end_transaction(client.host);
+        return crate::commands::transactions::aborted(&error);
+    }
+    if let Some(transaction) = &mut client.session.transaction {
+        transaction.is_doomed = true;
+    }
+    error
+}
+
+impl Busy {
+    pub fn refusal(self) -> Error {
+        let kind = if self == Self::Script { "SCRIPT" } else { "FUNCTION" };
+        let advice = format!("You can only call {kind} KILL or SHUTDOWN NOSAVE.");
+        format!("BUSY Redis is busy running a script. {advice}").into()
+    }
+}

@@ -1,0 +1,163 @@
+//! Queues commands that block, and runs them again when their keys have changed.
+
+use super::server_state::ServerState;
+use super::stats::command_timer;
+use super::table::{self, Run};
+use super::{Args, Caller, Command, Error, Host, journal};
+use crate::replication::commands::waiting;
+use minium_base::memory::Account;
+use minium_base::resp::Reply;
+use minium_keyspace::wait_graph::Declaration;
+use minium_keyspace::waiters::{self, CallMode, ClientHandle, Wait, Waiter};
+use minium_keyspace::{Db, Key, OwnedKey, Record, ShardSet};
+use minium_types::value::Kind;
+use std::sync::Arc;
+
+/// Puts a command that has just returned `wait` at the back of its keys' queues.
+pub fn enqueue(
+    db: &mut Db<'_>,
+    command: &Command,
+    words: &[&[u8]],
+    wait: Wait,
+    call_mode: CallMode,
+    owner: ClientHandle,
+    declaration: Option<Arc<Declaration>>,
+) -> Arc<Waiter> {
+    let _account = Account::Clients.enter();
+    let mut shards = ShardSet::default();
+    command.for_each_key(words, |position| {
+        shards.insert(Key::new(words[position]).shard(db.config().shards))
+    });
+    let waiter = Waiter::new(wait, words, db.index(), call_mode, shards, owner, declaration);
+    waiter.keys().for_each(|key| db.waiters_of(Key::new(key)).add(key, &waiter));
+    waiter
+}
+
+/// Takes a waiter off its keys, all of whose shards are held.
+pub fn dequeue(db: &mut Db<'_>, waiter: &Waiter) {
+    waiter.keys().for_each(|key| db.waiters_of(Key::new(key)).remove(key, waiter));
+}
+
+/// Deals with what a whole command left behind: news for listeners, and waiters that it fed.
+#[cold]
+pub fn settle(caller: &mut Caller<'_>, db: &mut Db<'_>) {
+    while db.effects.unsettled.replace(false) {
+        caller.announce(db);
+        while let Some(key) = db.effects.ready.pop_front() {
+            let db = &mut db.other(key.db);
+            let kind = kind_of(db, &key);
+            if let Some(kind) = kind {
+                serve_queue(caller, db, &key, kind);
+            }
+            if kind != Some(Kind::Stream) {
+                serve_queue(caller, db, &key, Kind::Stream);
+            }
+        }
+    }
+}
+
+fn kind_of(db: &Db<'_>, key: &OwnedKey) -> Option<Kind> {
+    db.peek(Key::new(&key.name)).map(Record::kind)
+}
+
+/// Serves those who wait for `kind` on `key`, oldest first.
+fn serve_queue(caller: &mut Caller<'_>, db: &mut Db<'_>, key: &OwnedKey, kind: Kind) {
+    let (name, mut turn) = (Key::new(&key.name), (kind, 0));
+    while let Some(waiter) = db.waiters_of(name).next(key, turn) {
+        turn = waiter.turn();
+        let is_lost = kind_of(db, key) != Some(kind);
+        if is_lost && !waiter.wait.minds_loss {
+            if kind == Kind::Stream { continue } else { return }
+        }
+        let Some(claim) = waiter.claim() else { continue };
+        let holds_all = waiter.shards.iter().all(|shard| db.holds(shard));
+        // Expiry and eviction hold only the key's shard, but that key alone makes the command fail.
+        assert!(holds_all || is_lost, "a write holds the shards of those that it feeds");
+        let words = if holds_all {
+            waiter.words.iter().map(Vec::as_slice).collect()
+        } else {
+            waiter.words_for_stream(&key.name)
+        };
+        if let Some(reply) = run_again(caller, db, &waiter, words) {
+            claim.serve(reply);
+            if holds_all {
+                dequeue(db, &waiter);
+            } else {
+                db.effects.still_queued.push(Arc::clone(&waiter));
+            }
+            db.effects.served.push(Arc::clone(&waiter));
+        }
+    }
+}
+
+/// The reply, unless the command would block again.
+fn run_again(
+    caller: &mut Caller<'_>,
+    db: &mut Db<'_>,
+    waiter: &Waiter,
+    words: Vec<&[u8]>,
+) -> Option<Vec<u8>> {
+    let db = &mut db.other(waiter.db);
+    db.set_no_touch(waiter.call_mode.is_no_touch);
+    let Some(command @ Command { run: Run::Data(handler), .. }) = table::find(words[0]) else {
+        unreachable!("only data commands block");
+    };
+    let mut reply = Reply::new(waiter.call_mode.resp3);
+    let (outcome, nanos) = journal::around(db, command, &words, &mut reply, |db, reply| {
+        command_timer::time(|| handler(db, &Args::new(&words), reply))
+    });
+    caller.pushes.cause.client = waiter.owner.id;
+    caller.announce(db);
+    if waiter.call_mode.is_tracked {
+        caller.add_reader(db, command, &words, waiter.owner.id);
+    }
+    match outcome {
+        Ok(()) => {}
+        Err(Error::Blocked(_)) => return None,
+        Err(error) => {
+            reply.bytes.clear();
+            error.report(command, &mut reply);
+        }
+    }
+    command_timer::record(command, nanos, &words, (caller.host().server_state(), waiter.owner.id));
+    Some(reply.bytes)
+}
+
+/// The reply to a wait that ends unserved: a timeout's, or `error`.
+pub fn give_up(waiter: &Waiter, error: Option<Error>, server_state: &ServerState) -> Vec<u8> {
+    let words: Vec<&[u8]> = waiter.words.iter().map(Vec::as_slice).collect();
+    let command = table::find(words[0]).expect("it has run before");
+    let mut reply = Reply::new(waiter.call_mode.resp3);
+    match error {
+        Some(error) => error.report(command, &mut reply),
+        None if matches!(command.name, "wait" | "waitaof") => {
+            waiting::write_counts(server_state, Some(waiter), command.name == "waitaof", &mut reply)
+        }
+        None => reply.null_array(),
+    }
+    command_timer::record(command, 0, &words, (server_state, waiter.owner.id));
+    command_timer::flush();
+    reply.bytes
+}
+
+/// Ends a wait from outside, and says whether it was still on. `db` holds every shard.
+pub fn interrupt(
+    host: &dyn Host,
+    db: &mut Db<'_>,
+    waiter: &Arc<Waiter>,
+    error: Option<Error>,
+) -> bool {
+    let Some(claim) = waiter.claim() else { return false };
+    claim.serve(give_up(waiter, error, host.server_state()));
+    dequeue(db, waiter);
+    db.effects.served.push(Arc::clone(waiter));
+    true
+}
+
+/// The server has become a replica, on which a waiter must take nothing.
+pub fn evict_all(host: &dyn Host, db: &mut Db<'_>) {
+    let text = "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)";
+    waiters::all()
+        .iter()
+        .for_each(|waiter| _ = interrupt(host, db, waiter, Some(Error::Fixed(text))));
+}

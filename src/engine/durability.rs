@@ -1,0 +1,20 @@
+//! The refusal of writes while the disk is failing.
+
+use super::{Error, Host, Outcome};
+use minium_base::config::Config;
+
+/// Fails if writes are stopped.
+pub fn check_disk(host: &dyn Host, config: &Config) -> Outcome {
+    let persistence = &host.server_state().persistence;
+    if persistence.stops_writes(config) {
+        return Err(Error::Fixed(
+            "MISCONF Redis is configured to save RDB snapshots, but the last one failed, for a \
+             reason that is in the log. Writes resume when a save succeeds, or with \
+             stop-writes-on-bgsave-error set to no.",
+        ));
+    }
+    let cause = persistence.aof.log.has_failed().then(|| persistence.aof.log.error()).flatten();
+    cause.map_or(Ok(()), |cause| {
+        Err(format!("MISCONF Errors writing to the AOF file: {cause}").into())
+    })
+}

@@ -1,0 +1,69 @@
+//! CLIENT PAUSE: which commands must wait, and the switch that makes them.
+
+use super::admission::Restrictions;
+use super::table::flags::COMMAND_FLAGS;
+use super::table::{Command, Run};
+use super::{Host, Session};
+use crate::commands::scripts;
+use minium_base::config::{Config, Pause, Runtime};
+use minium_keyspace::Db;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+/// Whether a command must wait. During a pause, a write waits even to be queued in a transaction.
+pub fn holds_back(
+    runtime: &Runtime,
+    session: &Session,
+    command: &Command,
+    words: &[&[u8]],
+) -> bool {
+    let must_wait = |command: &Command, words: &[&[u8]]| {
+        let may_be_leaving = |leaving: &Arc<HashSet<Vec<u8>>>| {
+            let mut is_named = command.holds_every_shard(words);
+            command.for_each_key(words, |position| is_named |= leaving.contains(words[position]));
+            is_named
+        };
+        may_replicate(command, words)
+            && (runtime.pause.is_on() || runtime.leaving.as_ref().is_some_and(may_be_leaving))
+    };
+    let mut waits = runtime.pause.all_until.is_some() || must_wait(command, words);
+    if let Some(transaction) = session.transaction.as_ref().filter(|_| command.name == "exec") {
+        transaction.for_each(|command, words| waits |= must_wait(command, words));
+    }
+    waits && !session.is_replica
+}
+
+/// Whether a replica could hear of the command.
+pub fn may_replicate(command: &Command, words: &[&[u8]]) -> bool {
+    command.flags & const { COMMAND_FLAGS.parse("write") } != 0
+        || matches!(command.name, "pfcount" | "publish" | "spublish")
+        || matches!(command.run, Run::Script(_)) && scripts::may_write(command, words)
+}
+
+/// Changes the pause. `db` holds every shard.
+pub fn change(host: &dyn Host, db: &mut Db<'_>, edit: impl FnOnce(&mut Pause)) {
+    change_runtime(host, db, |runtime| edit(&mut runtime.pause));
+}
+
+/// Holds back the writes to some keys, or lets them go on.
+pub fn hold_keys(host: &dyn Host, db: &mut Db<'_>, keys: Option<Arc<HashSet<Vec<u8>>>>) {
+    change_runtime(host, db, |runtime| runtime.leaving = keys);
+}
+
+fn change_runtime(host: &dyn Host, db: &mut Db<'_>, edit: impl FnOnce(&mut Runtime)) {
+    let mut config = Config::clone(&host.config());
+    edit(&mut config.runtime);
+    let is_on = config.runtime.pause.is_on() || config.runtime.leaving.is_some();
+    db.suspend_sweeps(config.runtime.suspends_sweeps());
+    host.reconfigure(config).expect("no directive has changed");
+    host.server_state().restrictions.set(Restrictions::PAUSED, is_on);
+}
+
+/// Ends whatever part of the pause has run its time.
+pub fn end_if_due(host: &dyn Host, db: &mut Db<'_>) {
+    let now = host.now();
+    change(host, db, |pause| {
+        pause.writes_until.take_if(|until| *until < now);
+        pause.all_until.take_if(|until| *until < now);
+    });
+}

@@ -1,0 +1,192 @@
+//! Whether a user may make a request, and what they are told if not.
+
+use super::prelude::*;
+use super::table::flags::{COMMAND_FLAGS, KEY_FLAGS};
+use super::table::{Run, quotable};
+use super::{ClientInfo, Host, Session};
+use crate::acl::{Access, Context, Reason, Refusal, Selector, User};
+use crate::commands::acl::record_refusal;
+use crate::commands::sort;
+
+/// Why a request is refused, and the position of the word at fault. Of several selectors' denials,
+/// the greatest is reported: that of the one which got furthest.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub struct Denial(Reason, usize);
+
+/// Where a request comes from, which decides the wording of its refusal.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    Client,
+    /// After MULTI, to be queued.
+    Queueing,
+    /// Queued earlier, perhaps under other rules.
+    Exec,
+    Script,
+}
+
+/// All that [`User::plainly_may`] needs to know of a command whose one key follows its name.
+#[derive(Clone, Copy)]
+pub struct Simple {
+    pub number: u16,
+    /// The most that it may need, whatever its options.
+    pub access: Access,
+}
+
+impl Simple {
+    pub fn of(command: &Command) -> Option<Self> {
+        match (command.run, command.route, command.keys) {
+            (Run::Data(_), Route::FirstKey, [key]) if command.key_finder.is_none() => {
+                Some(Self { number: command.number() as u16, access: access(key.flags)? })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// `None` for a word that is placed like a key, and is not one.
+fn access(key_flags: u64) -> Option<Access> {
+    let reads = key_flags & const { KEY_FLAGS.parse("access") } != 0;
+    let writes = key_flags & const { KEY_FLAGS.parse("update insert delete") } != 0;
+    (key_flags & const { KEY_FLAGS.parse("not_key") } == 0).then_some(Access::new(reads, writes))
+}
+
+fn is_for_anybody(command: &Command) -> bool {
+    command.flags & const { COMMAND_FLAGS.parse("no_auth") } != 0
+}
+
+/// The arity has been checked.
+pub fn check(user: &User, command: &Command, words: &[&[u8]]) -> Result<(), Denial> {
+    let (number, mut furthest) = (command.number(), Denial(Reason::Command, 0));
+    for selector in user.selectors() {
+        match check_selector(selector, command, number, words) {
+            Ok(()) => return Ok(()),
+            Err(denial) if denial > furthest => furthest = denial,
+            Err(_) => {}
+        }
+    }
+    Err(furthest)
+}
+
+fn check_selector(
+    selector: &Selector,
+    command: &Command,
+    number: usize,
+    words: &[&[u8]],
+) -> Result<(), Denial> {
+    if !selector.commands.allow(number, words.get(1).copied()) && !is_for_anybody(command) {
+        return Err(Denial(Reason::Command, 0));
+    }
+    let mut refused_key = None;
+    if !selector.keys.are_all() {
+        command.for_each_key(words, |position| {
+            let is_refused = |needed| !selector.keys.allow(words[position], needed);
+            if refused_key.is_none()
+                && access(command.key_flags(words, position)).is_some_and(is_refused)
+            {
+                refused_key = Some(Denial(Reason::Key, position));
+            }
+        });
+    }
+    let channels = &selector.channels;
+    let refused_channel = match command.name {
+        _ if channels.allow_all() => None,
+        "publish" | "spublish" => (!channels.allow(words[1])).then_some(1),
+        "subscribe" | "ssubscribe" => (1..words.len()).find(|&at| !channels.allow(words[at])),
+        "psubscribe" => (1..words.len()).find(|&at| !channels.allow_pattern(words[at])),
+        _ => None,
+    };
+    refused_key.or(refused_channel.map(|at| Denial(Reason::Channel, at))).map_or(Ok(()), Err)
+}
+
+/// SORT's patterns name keys only as it runs, so they take the right to read every key.
+fn check_sort_patterns(user: &User, command: &Command, words: &[&[u8]]) -> Outcome {
+    let reads_every_key = |selector: &Selector| {
+        selector.keys.are_all_readable()
+            && check_selector(selector, command, command.number(), words).is_ok()
+    };
+    match sort::first_pattern_option(command, words) {
+        Some(option) if !user.selectors().any(reads_every_key) => {
+            Err(format!("ERR {option} option of SORT denied due to insufficient ACL permissions.")
+                .into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Refuses a request as it is parsed, if its connection has not logged in or its user may not make it.
+#[inline(never)]
+pub fn admit(
+    host: &dyn Host,
+    session: &Session,
+    command: &'static Command,
+    words: &[&[u8]],
+) -> Outcome {
+    if session.login().must_authenticate() && !is_for_anybody(command) {
+        return Err(Error::Fixed("NOAUTH Authentication required."));
+    }
+    let source = if session.transaction.is_some() { Source::Queueing } else { Source::Client };
+    // A refusal is recorded with the connection's latest command.
+    session.client_info.set_last_command(command);
+    enforce(host, &session.client_info, session.login().user(), source, command, words)
+}
+
+/// Like `check`, and records a refusal.
+#[inline(never)]
+pub fn enforce(
+    host: &dyn Host,
+    client_info: &ClientInfo,
+    user: &User,
+    source: Source,
+    command: &Command,
+    words: &[&[u8]],
+) -> Outcome {
+    let Err(denial @ Denial(reason, position)) = check(user, command, words) else {
+        return if source == Source::Queueing {
+            Ok(())
+        } else {
+            check_sort_patterns(user, command, words)
+        };
+    };
+    let context = match source {
+        Source::Client => Context::TopLevel,
+        Source::Queueing | Source::Exec => Context::Transaction,
+        Source::Script => Context::Script,
+    };
+    let object = if reason == Reason::Command { command.name.as_bytes() } else { words[position] };
+    record_refusal(host, client_info, Refusal::new(reason, context, object, &user.name));
+    Err(denial.error(source, user, command, words))
+}
+
+impl Denial {
+    /// Names the key or channel, which only ACL DRYRUN does.
+    pub fn in_full(self, user: &User, command: &Command, words: &[&[u8]]) -> Vec<u8> {
+        let Self(reason, position) = self;
+        let (verb, object) = match reason {
+            Reason::Command => ("run", command.name.as_bytes()),
+            _ => ("access", quotable(words[position], usize::MAX)),
+        };
+        let (middle, end) =
+            (format!(" has no permissions to {verb} the '"), format!("' {}", reason.name()));
+        [b"User ", &*user.name, middle.as_bytes(), object, end.as_bytes()].concat()
+    }
+
+    fn error(self, source: Source, user: &User, command: &Command, words: &[&[u8]]) -> Error {
+        let opening = match source {
+            Source::Client | Source::Queueing => "NOPERM ",
+            Source::Script => "ERR ACL failure in script: ",
+            Source::Exec => {
+                "NOPERM ACLs rules changed between the moment the transaction was accumulated and the \
+                 EXEC call. This command is no longer allowed for the following reason: no permission to "
+            }
+        };
+        let cause: &[u8] = match (source, self.0) {
+            (Source::Exec, Reason::Key) => b"touch the specified keys",
+            (Source::Exec, Reason::Channel) => b"access one of the channels used as arguments",
+            (Source::Exec, _) => b"execute the command or subcommand",
+            (_, Reason::Key) => b"No permissions to access a key",
+            (_, Reason::Channel) => b"No permissions to access a channel",
+            _ => &self.in_full(user, command, words),
+        };
+        Error::joined(&[opening.as_bytes(), cause])
+    }
+}

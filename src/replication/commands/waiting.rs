@@ -1,0 +1,116 @@
+//! WAIT and WAITAOF. Each waits for every write that came before it, whichever client made it.
+
+use crate::engine::args::deadline_after_millis;
+use crate::engine::prelude::*;
+use crate::engine::replication::AckWait;
+use crate::engine::server_state::ServerState;
+use crate::engine::{Caller, Host, blocking, table};
+use minium_base::integer;
+use minium_keyspace::journal::Targets;
+use minium_keyspace::waiters::{Wait, Waiter};
+use std::sync::Arc;
+
+const TIPS: &str = "request_policy:all_shards response_policy:agg_min";
+
+pub const COMMANDS: &[Command] = &[
+    Command::on_host("wait", 3, "blocking @connection", wait)
+        .tips(TIPS)
+        .about("3.0.0", "Waits until replicas have the earlier writes."),
+    Command::on_host("waitaof", 4, "blocking @connection", waitaof)
+        .tips(TIPS)
+        .about("7.2.0", "Waits until earlier writes are synced to append-only files."),
+];
+
+fn parse_timeout(word: &[u8], db: &Db<'_>) -> Result<Wait, Error> {
+    let invalid = Error::Fixed("ERR timeout is not an integer or out of range");
+    let deadline = deadline_after_millis(integer::parse(word).ok_or(invalid)?, db.now())?;
+    Ok(Wait::without_keys(deadline))
+}
+
+fn wait(caller: &mut Caller<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    if db.config().is_replica() {
+        return Err(Error::Fixed(
+            "ERR WAIT cannot be used with replica instances. Writes to a replica go no further.",
+        ));
+    }
+    args[1].integer()?;
+    let wait = parse_timeout(args[2], db)?;
+    if !db.effects.is_nested {
+        return Err(wait.into());
+    }
+    write_counts(caller.host().server_state(), None, false, reply);
+    Ok(())
+}
+
+fn waitaof(
+    caller: &mut Caller<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    let (local, _) = (args[1].integer_in(0..=1)?, args[2].at_least(0, Error::NOT_POSITIVE)?);
+    let wait = parse_timeout(args[3], db)?;
+    if db.config().is_replica() {
+        return Err(Error::Fixed(
+            "ERR WAITAOF cannot be used with replica instances. Writes to a replica go no further.",
+        ));
+    }
+    if local == 1 && !caller.host().config().appendonly {
+        return Err(Error::Fixed(
+            "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.",
+        ));
+    }
+    // The batch is not answered, and so the wait does not begin, until that sync is over.
+    db.effects.journal.wants_sync |= db.effects.journal.on.has(Targets::FILE);
+    if !db.effects.is_nested {
+        return Err(wait.into());
+    }
+    write_counts(caller.host().server_state(), None, true, reply);
+    Ok(())
+}
+
+/// For a waiter with no keys, once its batch's writes are in the stream.
+pub fn begin(host: &dyn Host, waiter: &Arc<Waiter>) {
+    let (wanted, is_for_disk) = match table::find(&waiter.words[0]).map(|command| command.name) {
+        Some("wait") => (&waiter.words[1], false),
+        Some("waitaof") => (&waiter.words[2], true),
+        _ => return,
+    };
+    let replicas = integer::parse(wanted).map_or(0, |count| count.max(0) as usize);
+    let mut state = host.server_state().replication.state();
+    let offset = state.last_write;
+    state.waits.push(AckWait { waiter: Arc::downgrade(waiter), offset, replicas, is_for_disk });
+    if state.count_acks(offset, is_for_disk) < replicas {
+        state.ask_for_acks();
+    }
+    drop(state);
+    serve_satisfied(host);
+}
+
+pub(super) fn serve_satisfied(host: &dyn Host) {
+    let satisfied = host.server_state().replication.state().satisfied_waiters();
+    for waiter in satisfied {
+        if let Some(claim) = waiter.claim() {
+            claim.serve(blocking::give_up(&waiter, None, host.server_state()));
+            host.tell_served(waiter.owner);
+        }
+    }
+}
+
+/// The reply of either command, as things stand.
+pub fn write_counts(
+    server_state: &ServerState,
+    waiter: Option<&Waiter>,
+    is_for_disk: bool,
+    reply: &mut Reply,
+) {
+    if is_for_disk {
+        let aof = &server_state.persistence.aof;
+        reply.array(2);
+        reply.flag(aof.state().is_live && !aof.log.has_failed());
+    }
+    let mut state = server_state.replication.state();
+    let is_own = |wait: &AckWait| waiter.is_some_and(|own| std::ptr::eq(own, wait.waiter.as_ptr()));
+    let own = state.waits.iter().position(is_own).map(|index| state.waits.swap_remove(index));
+    reply.count(state.count_acks(own.map_or(state.last_write, |own| own.offset), is_for_disk));
+}

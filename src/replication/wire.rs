@@ -1,0 +1,108 @@
+//! A replica's connection to its primary.
+
+use crate::engine::Host;
+use crate::worker::shared::Shared;
+use minium_keyspace::journal::write_command;
+use minium_net::dial::Channel;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::time::{Duration, Instant};
+
+/// How long a read waits before the link sees to its other duties.
+pub const TICK: Duration = Duration::from_millis(100);
+pub const RETRY_DELAY: Duration = Duration::from_secs(1);
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_millis(500);
+const LONGEST_LINE: u64 = 64 << 10;
+
+pub struct Wire<'a> {
+    pub shared: &'a Shared,
+    pub epoch: u64,
+    channel: Channel,
+    last_heard: Instant,
+    /// A read waits for up to `repl-timeout`, and does not fail with `WouldBlock` after a tick.
+    pub is_patient: bool,
+}
+
+pub type Reader<'a> = BufReader<Wire<'a>>;
+
+pub fn outdated() -> io::Error {
+    io::Error::other("the server's role has changed")
+}
+
+impl<'a> Wire<'a> {
+    pub fn new(shared: &'a Shared, epoch: u64, channel: Channel) -> io::Result<Reader<'a>> {
+        channel.socket.set_read_timeout(Some(TICK))?;
+        let wire = Self { shared, epoch, channel, last_heard: Instant::now(), is_patient: true };
+        Ok(BufReader::new(wire))
+    }
+
+    pub fn send(&mut self, words: &[&[u8]]) -> io::Result<()> {
+        let mut request = Vec::new();
+        write_command(&mut request, words, &[]);
+        self.channel.write_all(&request).and_then(|()| self.channel.flush())
+    }
+
+    /// For a replica that is not reading: tells the primary that it is still there, and does not
+    /// count the time as the primary's silence.
+    pub fn keep_alive(&mut self) {
+        if self.last_heard.elapsed() >= KEEP_ALIVE_INTERVAL {
+            self.last_heard = Instant::now();
+            // The next read finds out if the connection has gone.
+            _ = self.channel.write_all(b"\n").and_then(|()| self.channel.flush());
+        }
+    }
+}
+
+impl Read for Wire<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let outcome = self.channel.read(buffer);
+            let mut state =
+                self.shared.server_state.replication.state_in(self.epoch).ok_or_else(outdated)?;
+            match outcome {
+                Ok(0) => return Err(io::Error::other("the primary closed the connection")),
+                Ok(len) => {
+                    (self.last_heard, state.link.last_heard) = (Instant::now(), self.shared.now());
+                    state.link.transfer.0 += len as u64;
+                    state.counts.bytes_in += len as u64;
+                    return Ok(len);
+                }
+                Err(error)
+                    if !matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+                {
+                    return Err(error);
+                }
+                Err(_)
+                    if self.last_heard.elapsed().as_secs() > state.config.repl_timeout as u64 =>
+                {
+                    return Err(io::Error::other(
+                        "the primary was silent for longer than repl-timeout",
+                    ));
+                }
+                Err(_) if self.is_patient => {}
+                Err(_) => return Err(ErrorKind::WouldBlock.into()),
+            }
+        }
+    }
+}
+
+/// The next line that is not empty.
+pub fn read_line(reader: &mut Reader<'_>) -> io::Result<String> {
+    let mut line = Vec::new();
+    while line.trim_ascii().is_empty() {
+        line.clear();
+        reader.take(LONGEST_LINE).read_until(b'\n', &mut line)?;
+    }
+    Ok(String::from_utf8_lossy(line.trim_ascii()).into())
+}
+
+pub fn call(reader: &mut Reader<'_>, words: &[&[u8]]) -> io::Result<String> {
+    reader.get_mut().send(words)?;
+    read_line(reader)
+}
+
+pub fn unexpected(request: &str, reply: &str) -> io::Error {
+    io::Error::other(format!(
+        "the primary answered {request} with {:.200}",
+        reply.escape_debug().to_string()
+    ))
+}

@@ -1,0 +1,162 @@
+//! From received bytes to routed commands, with a fair share for each connection and back-pressure.
+//!
+//! A connection is read for as long as its requests can be run, whether or not it reads its replies:
+//! a client may write a whole pipeline first. Reading pauses only while whole requests are waiting.
+
+use super::Worker;
+use super::connection::Gate;
+use crate::engine::Client;
+use crate::engine::server_state::Counter;
+use minium_base::memory::budget;
+use minium_base::resp::LONGEST_UNAUTHENTICATED;
+use minium_net::{Event, Token};
+
+/// How many of one connection's bytes are parsed in a turn.
+const SHARE: usize = 64 << 10;
+/// Reading pauses when this many bytes wait in an inbox, and resumes at half as many.
+const PAUSE_AT: usize = 256 << 10;
+
+impl Worker<'_> {
+    pub(super) fn take_events(&mut self) {
+        let mut received = 0;
+        while let Some(event) = self.driver.next_event() {
+            match event {
+                Event::Received(token, bytes) => {
+                    received += bytes.len();
+                    let connection = &mut self.connections[token];
+                    let (turn, so_far) = connection.received;
+                    let so_far = if turn == self.turn { so_far } else { 0 };
+                    connection.received = (self.turn, so_far + bytes.len());
+                    let has_room = !self.filling.is_full() && self.busy.is_none();
+                    let is_next = connection.may_parse() && so_far < SHARE && has_room;
+                    if is_next && connection.inbox.is_empty() {
+                        self.filling.common.requests.load(bytes);
+                        self.route(token);
+                        let rest = self.filling.common.requests.unparsed();
+                        if !rest.is_empty() {
+                            self.connections[token].inbox.push(rest);
+                            self.regulate(token);
+                            self.go_direct_if_long(token);
+                        }
+                    } else if !connection.session.is_closing {
+                        connection.inbox.push(bytes);
+                        if is_next {
+                            self.route_from_inbox(token);
+                        }
+                        self.regulate(token);
+                        self.go_direct_if_long(token);
+                    }
+                    self.dispatch_if_full();
+                }
+                Event::Readable(token) => received += self.read_directly(token),
+                Event::Ended(token) => {
+                    self.connections[token].has_ended = true;
+                    self.close_if_over(token);
+                }
+                Event::Failed(token) => self.drop_connection(token),
+            }
+        }
+        self.stats.add(Counter::BytesIn, received as u64);
+    }
+
+    /// Gives each connection that has requests waiting its share of this turn.
+    pub(super) fn resume_runnable(&mut self) {
+        for _ in 0..self.runnable.len() {
+            self.dispatch_if_full();
+            let Some(token) = self.runnable.pop_front_if(|_| !self.filling.is_full()) else {
+                return;
+            };
+            let Some(connection) = self.connections.get_mut(token).filter(|c| c.is_runnable) else {
+                continue;
+            };
+            connection.is_runnable = false;
+            let until = self.filling.common.requests.loaded() + SHARE;
+            while self.route_from_inbox(token)
+                && !self.filling.is_full()
+                && self.filling.common.requests.loaded() < until
+            {}
+            self.regulate(token);
+        }
+    }
+
+    /// Routes some of the requests in the inbox, and says whether there were any that it could.
+    pub(super) fn route_from_inbox(&mut self, token: Token) -> bool {
+        let connection = &mut self.connections[token];
+        let first_len = match connection.first_len(&self.config) {
+            Ok(None) => return false,
+            _ if !connection.may_parse() => return false,
+            Ok(Some(len)) if len > self.config.client_query_buffer_limit => return false,
+            Ok(Some(len)) => len,
+            // The parser will meet the same error, and reply with it in its place.
+            Err(_) => connection.inbox.len(),
+        };
+        connection.inbox.hand_over(first_len, &mut self.filling.common.requests);
+        self.route(token);
+        self.connections[token].inbox.give_back(&self.filling.common.requests);
+        true
+    }
+
+    /// Routes the requests that were just loaded into the batch.
+    fn route(&mut self, token: Token) {
+        let connection = &mut self.connections[token];
+        let restrictions = self.busy.unwrap_or_else(|| self.shared.server_state.restrictions.get());
+        let mut client =
+            Client { session: &mut connection.session, config: &self.config, host: self.shared };
+        let mut is_gathering = connection.gathered_in == self.batch_number;
+        let routed =
+            self.filling.route(&mut client, restrictions, &mut self.names, &mut is_gathering);
+        if is_gathering {
+            connection.gathered_in = self.batch_number;
+        }
+        if routed.is_barrier {
+            connection.gate = Gate::Barrier;
+        }
+        if let Some(command) = routed.last_command {
+            connection.session.client_info.set_last_command(command);
+        }
+        connection.runs += u32::from(routed.has_run);
+        if self.has_large_replies && routed.has_run {
+            self.filling.close();
+        }
+        if connection.session.is_postponed {
+            self.postpone(token);
+        }
+    }
+
+    /// Decides, from what is in a connection's inbox, whether it is runnable, read, or over.
+    pub(super) fn regulate(&mut self, token: Token) {
+        let connection = &mut self.connections[token];
+        if connection.session.is_closing {
+            connection.inbox = Default::default();
+        }
+        let is_blocked = matches!(connection.gate, Gate::Blocked(_));
+        let len = connection.inbox.len();
+        let first_len = if len > 0 { connection.first_len(&self.config) } else { Ok(None) };
+        let (has_request, limit) = (first_len != Ok(None), self.config.client_query_buffer_limit);
+        // A blocked client is still read, so that its disconnect is seen.
+        let must_read = is_blocked || !has_request;
+        if must_read && len > limit || first_len.is_ok_and(|first| first > Some(limit)) {
+            return self.drop_for_limit(
+                token,
+                "client-query-buffer-limit",
+                Counter::QueryLimitDisconnections,
+            );
+        }
+        let is_short = connection.session.must_authenticate() || budget::is_spent();
+        let most = if is_short { LONGEST_UNAUTHENTICATED } else { PAUSE_AT };
+        let is_paused = !must_read && len > if connection.is_paused { most / 2 } else { most };
+        if std::mem::replace(&mut connection.is_paused, is_paused) != is_paused {
+            self.driver.set_paused(token, is_paused);
+        }
+        if has_request
+            && connection.may_parse()
+            && !std::mem::replace(&mut connection.is_runnable, true)
+        {
+            self.runnable.push_back(token);
+        }
+        if len > 0 {
+            self.note_growth(token);
+        }
+        self.close_if_over(token);
+    }
+}

@@ -1,0 +1,144 @@
+//! Brings a change of access rules to a core's connections, and holds back the reply to the change
+//! until every core has done so.
+//!
+//! A request is checked when it is parsed, which may be some time before it runs. A core therefore
+//! answers the worker barrier only when all that it parsed under the old rules has been answered.
+
+use super::Worker;
+use super::connection::Gate;
+use super::shared::Message;
+use crate::engine::permission::{self, Source};
+use crate::engine::stats::command_timer;
+use crate::engine::table;
+use crate::pubsub::Scope;
+use minium_base::resp::Reply;
+use minium_keyspace::waiters::{ClientHandle, Waiter};
+use minium_net::Token;
+use std::sync::Arc;
+
+/// What a core must do once the batches that it has begun are answered.
+pub enum DeferredAction {
+    /// Ends the subscriptions and waits that the rules no longer allow.
+    Review,
+    /// The last core to let go of this releases the connection.
+    PassWorkerBarrier(Arc<ClientHandle>),
+}
+
+impl Worker<'_> {
+    pub(super) fn follow_new_rules(&mut self) {
+        for token in self.connections.tokens() {
+            let session = &mut self.connections[token].session;
+            if session.login().user().is_outdated() && !session.is_closing {
+                match session.login().renewed(&self.shared.front_end.users) {
+                    Some(login) => session.set_login(login),
+                    None => self.dismiss(token),
+                }
+            }
+        }
+        self.defer(DeferredAction::Review);
+    }
+
+    /// The connection has just been given replies, which now stay in its buffer for a while.
+    #[cold]
+    pub(super) fn begin_worker_barrier(&mut self, token: Token) {
+        let connection = &mut self.connections[token];
+        (connection.gate, connection.session.awaits_every_core) = (Gate::WorkerBarrier, false);
+        self.driver.set_corked(token, true);
+        let cores = self.shared.mailboxes.len();
+        let calls = std::iter::repeat_n(Arc::new(connection.session.client_info.owner), cores);
+        calls
+            .enumerate()
+            .for_each(|(core, call)| self.shared.post(core, Message::WorkerBarrier(call)));
+    }
+
+    pub(super) fn end_worker_barrier(&mut self, token: Token) {
+        if let gate @ Gate::WorkerBarrier = &mut self.connections[token].gate {
+            *gate = Gate::Open;
+            self.driver.set_corked(token, false);
+            self.regulate(token);
+        }
+    }
+
+    pub(super) fn defer(&mut self, action: DeferredAction) {
+        let last_begun = self.batch_number - u64::from(self.filling.is_empty());
+        self.deferred_actions.push_back((last_begun, action));
+        self.run_deferred_actions();
+    }
+
+    #[cold]
+    pub(super) fn run_deferred_actions(&mut self) {
+        let answered = self.postponed.answered_through;
+        while let Some((_, action)) =
+            self.deferred_actions.pop_front_if(|(after, _)| *after <= answered)
+        {
+            match action {
+                DeferredAction::Review => {
+                    self.connections.tokens().into_iter().for_each(|it| self.review(it))
+                }
+                DeferredAction::PassWorkerBarrier(call) => {
+                    if let Some(owner) = Arc::into_inner(call) {
+                        self.shared.post(owner.core, Message::WorkerBarrierPassed(owner));
+                    }
+                }
+            }
+        }
+    }
+
+    fn review(&mut self, token: Token) {
+        let connection = &self.connections[token];
+        if connection.session.login().user().is_unrestricted() {
+            return;
+        }
+        if connection.session.is_subscribed && !self.may_stay_subscribed(token) {
+            self.dismiss(token);
+        } else if let Gate::Blocked(waiter) = &connection.gate {
+            self.review_wait(&Arc::clone(waiter));
+        }
+    }
+
+    fn may_stay_subscribed(&self, token: Token) -> bool {
+        let (session, channels) =
+            (&self.connections[token].session, self.shared.subscriptions.channels());
+        [Scope::Channel, Scope::Pattern, Scope::Sharded].into_iter().all(|scope| {
+            channels.names_of(session.client_info.owner.id, scope).all(|name| {
+                session.login().user().selectors().any(|selector| match scope {
+                    Scope::Pattern => selector.channels.allow_pattern(name),
+                    _ => selector.channels.allow(name),
+                })
+            })
+        })
+    }
+
+    fn review_wait(&mut self, waiter: &Arc<Waiter>) {
+        let session = &self.connections[waiter.owner.token].session;
+        let words: Vec<&[u8]> = waiter.words.iter().map(Vec::as_slice).collect();
+        let command = table::find(words[0]).expect("it was found before it blocked");
+        let user = session.login().user();
+        if let Err(error) = permission::enforce(
+            self.shared,
+            &session.client_info,
+            user,
+            Source::Client,
+            command,
+            &words,
+        ) {
+            self.interrupt_wait(waiter, || {
+                let mut reply = Reply::default();
+                command_timer::rejected(Some(command), &error.text(command.name));
+                error.write(command.name, &mut reply);
+                reply.bytes
+            });
+        }
+    }
+
+    /// Closes a connection at once, unless it made the change and has yet to hear so.
+    fn dismiss(&mut self, token: Token) {
+        let connection = &mut self.connections[token];
+        self.shared.subscriptions.part_with(connection.session.client_info.owner.id);
+        if connection.session.awaits_every_core || matches!(connection.gate, Gate::WorkerBarrier) {
+            connection.session.is_closing = true;
+        } else {
+            self.drop_connection(token);
+        }
+    }
+}
