@@ -2,8 +2,8 @@
 
 use super::{Common, NO_COMMAND, Op};
 use crate::commands::transactions::Job;
+use crate::engine::command_timer;
 use crate::engine::redirection::{check, is_plainly_served};
-use crate::engine::stats::command_timer;
 use crate::engine::table::Run;
 use minium_base::resp::Reply;
 use minium_keyspace::Db;

@@ -1,8 +1,8 @@
 //! Runs a part's operations in order, with each lookup's cache misses started well ahead of it.
 
 use super::{CallMode, Common, Op, Output, Part, ShardTask, clustered, timing};
+use crate::engine::command_timer;
 use crate::engine::server_state::ServerState;
-use crate::engine::stats::command_timer;
 use crate::engine::table::Run;
 use crate::engine::{Args, Caller, Error, LocalWorker, Outcome, blocking, journal, output_limits};
 use crate::pubsub::Scope;
@@ -270,8 +270,8 @@ impl<'a> Executor<'a> {
             return;
         }
         let is_piece = op.is_piece();
-        let has_joined =
-            (is_piece || command_timer::is_quick(command)) && command_timer::join_run(command);
+        let has_joined = (is_piece || command_timer::is_quick(command, self.server_state))
+            && command_timer::join_run(command);
         if has_joined || is_piece {
             return self.run(op);
         }

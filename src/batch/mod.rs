@@ -20,8 +20,8 @@ pub use withdraw::Withdrawn;
 
 use crate::acl::User;
 use crate::commands::transactions::Job;
-use crate::engine::redirection::ClusterFlags;
-use crate::engine::stats::command_timer::Pace;
+use crate::engine::command_timer::Pace;
+use crate::engine::session::ClusterFlags;
 use crate::engine::table::{Command, DataHandler, Route};
 use crate::engine::{Args, ClientInfo, Outcome, Task};
 use crate::pubsub::{Kind, Push, Pushes};

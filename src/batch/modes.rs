@@ -2,7 +2,7 @@
 
 use super::Names;
 use super::route::Router;
-use crate::engine::admission::Restrictions;
+use crate::engine::restrictions::Restrictions;
 use crate::engine::session::Replies;
 use crate::engine::{Command, pause};
 use crate::pubsub::Cause;

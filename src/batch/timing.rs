@@ -2,8 +2,8 @@
 
 use super::{Batch, Common, Op};
 use crate::engine::Command;
+use crate::engine::command_timer::{self, LONG_NANOS, Pace};
 use crate::engine::server_state::ServerState;
-use crate::engine::stats::command_timer::{self, LONG_NANOS, Pace};
 use crate::engine::table::Route;
 use minium_base::latency_monitor;
 use std::ops::Range;
@@ -56,7 +56,7 @@ pub fn apportion(
     let in_run = ops
         .iter()
         .zip(replies)
-        .filter(|(op, _)| is_split(op) || command_timer::is_quick(op.command));
+        .filter(|(op, _)| is_split(op) || command_timer::is_quick(op.command, server_state));
     let sizes = in_run.map(|(op, reply)| {
         (op, (reply + words(op).iter().map(|word| word.len()).sum::<usize>()) as f64)
     });

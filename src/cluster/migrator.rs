@@ -4,7 +4,7 @@
 //! and all other commands, go on.
 
 use crate::commands::Migration;
-use crate::engine::stats::command_timer;
+use crate::engine::command_timer;
 use crate::engine::{Error, Outcome, pause, table};
 use crate::worker::shared::Shared;
 use minium_base::resp::Reply;
@@ -31,6 +31,7 @@ struct Migrator<'a> {
 }
 
 pub fn run(shared: &Shared, waiters: &Receiver<Arc<Waiter>>) {
+    command_timer::attach(&shared.server_state);
     let mut migrator = Migrator { shared, open: None };
     loop {
         match waiters.recv_timeout(if migrator.open.is_some() { IDLE_LIMIT } else { Duration::MAX })

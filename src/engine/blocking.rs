@@ -1,7 +1,7 @@
 //! Queues commands that block, and runs them again when their keys have changed.
 
+use super::command_timer;
 use super::server_state::ServerState;
-use super::stats::command_timer;
 use super::table::{self, Run};
 use super::{Args, Caller, Command, Error, Host, journal};
 use crate::replication::commands::waiting;
@@ -125,6 +125,7 @@ fn run_again(
 
 /// The reply to a wait that ends unserved: a timeout's, or `error`.
 pub fn give_up(waiter: &Waiter, error: Option<Error>, server_state: &ServerState) -> Vec<u8> {
+    command_timer::attach(server_state);
     let words: Vec<&[u8]> = waiter.words.iter().map(Vec::as_slice).collect();
     let command = table::find(words[0]).expect("it has run before");
     let mut reply = Reply::new(waiter.call_mode.resp3);

@@ -1,12 +1,14 @@
 //! Runs commands on behalf of a connection, wherever its shards are held: the commands inside a
 //! transaction or a script, and those that need more than their keys.
 
-use super::admission::Restrictions;
+use super::command_timer;
+use super::context::Source;
+use super::context::{Caller, LocalWorker};
 use super::output_limits::{self, ReplyCharges};
-use super::permission::{self, Source};
-use super::redirection::ClusterFlags;
-use super::server_state::ServerState;
-use super::stats::command_timer;
+use super::permission;
+use super::restrictions::Busy;
+use super::restrictions::Restrictions;
+use super::session::ClusterFlags;
 use super::table::{Command, Run};
 use super::{Args, Client, ClientInfo, Error, Host, Outcome, Session, journal};
 use crate::acl::User;
@@ -18,48 +20,6 @@ use std::sync::Arc;
 
 /// How many cached keys one command makes the server forget, to get under its limit.
 const MAX_READERS_EVICTED: usize = 2000;
-
-/// The core that a command happens to run on.
-pub trait LocalWorker {
-    /// Only for a command in a section, which runs on its connection's own core.
-    fn session(&mut self, client_info: &ClientInfo) -> &mut Session;
-    /// Answers this core's sockets once, without waiting.
-    fn serve_while_busy(&mut self);
-}
-
-/// What holds up the server.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Busy {
-    Script,
-    Function,
-}
-
-pub struct FailedCall {
-    pub name: Vec<u8>,
-    pub error: Vec<u8>,
-}
-
-pub struct Caller<'a> {
-    host: &'a dyn Host,
-    server_state: &'a ServerState,
-    local_worker: &'a mut dyn LocalWorker,
-    pub pushes: &'a mut Pushes,
-    client_info: Option<&'a Arc<ClientInfo>>,
-    /// Only if their rules could refuse something.
-    user: Option<Arc<User>>,
-    /// Of the commands that it is asked to call.
-    source: Source,
-    /// The keys that it reads are remembered, for CLIENT TRACKING.
-    pub is_tracked: bool,
-    /// The connection's, which a script's commands go by.
-    pub cluster_flags: ClusterFlags,
-    /// It repeats what has happened elsewhere, and so is refused nothing.
-    is_replaying: bool,
-    /// While it does, the error of each command that a script has called in vain.
-    pub failed_calls: Vec<FailedCall>,
-    busy: Option<Busy>,
-    charges: ReplyCharges,
-}
 
 impl<'a> Caller<'a> {
     #[inline]

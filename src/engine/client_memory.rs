@@ -1,18 +1,23 @@
 //! The memory that each connection holds, and all of them together.
 
-use super::server_state::ServerState;
-use super::{ClientInfo, Host};
-use minium_base::config::Config;
-use minium_base::log;
-use minium_keyspace::waiters::ClientHandle;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
-/// A lower `maxmemory-clients` would shut out the operator who came to raise it.
-const MIN_LIMIT: usize = 128 << 10;
+/// Figures of all connections together.
+#[derive(Default)]
+pub struct ClientTotals {
+    bytes: AtomicUsize,
+    /// How many `maxmemory-clients` has closed.
+    pub evicted: AtomicU64,
+    /// How many are watching keys.
+    pub watching: AtomicIsize,
+}
 
-static TOTAL: AtomicUsize = AtomicUsize::new(0);
-pub static EVICTED_CLIENTS: AtomicU64 = AtomicU64::new(0);
+impl ClientTotals {
+    pub fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+}
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Held {
@@ -42,15 +47,15 @@ pub struct ClientMemory {
     held: Mutex<Option<Held>>,
     /// CLIENT NO-EVICT.
     pub is_exempt: AtomicBool,
-}
-
-impl Default for ClientMemory {
-    fn default() -> Self {
-        Self { held: Mutex::new(Some(Held::default())), is_exempt: false.into() }
-    }
+    totals: Arc<ClientTotals>,
 }
 
 impl ClientMemory {
+    pub fn new(totals: &Arc<ClientTotals>) -> Self {
+        let held = Mutex::new(Some(Held::default()));
+        Self { held, is_exempt: false.into(), totals: Arc::clone(totals) }
+    }
+
     pub fn held(&self) -> Held {
         self.held.lock().unwrap().unwrap_or_default()
     }
@@ -73,7 +78,7 @@ impl ClientMemory {
         let new = change(*old);
         let before = std::mem::replace(old, new).total();
         if before != new.total() {
-            TOTAL.fetch_add(new.total().wrapping_sub(before), Relaxed);
+            self.totals.bytes.fetch_add(new.total().wrapping_sub(before), Relaxed);
         }
         new.total() > before
     }
@@ -81,57 +86,10 @@ impl ClientMemory {
     /// Takes the connection out of the total, for good. Says whether it was still in it.
     pub fn retire(&self) -> bool {
         let held = self.held.lock().unwrap().take();
-        held.inspect(|held| _ = TOTAL.fetch_sub(held.total(), Relaxed)).is_some()
+        held.inspect(|held| _ = self.totals.bytes.fetch_sub(held.total(), Relaxed)).is_some()
     }
 
     pub fn is_retired(&self) -> bool {
         self.held.lock().unwrap().is_none()
     }
-}
-
-pub fn total() -> usize {
-    TOTAL.load(Relaxed)
-}
-
-pub fn limit(config: &Config) -> Option<usize> {
-    let allowance = config.maxmemory_clients;
-    let bytes = if allowance.is_percent {
-        config.maxmemory / 100 * allowance.amount
-    } else {
-        allowance.amount
-    };
-    (bytes > 0).then(|| bytes.max(MIN_LIMIT))
-}
-
-/// Closes the largest connections until the rest are inside `maxmemory-clients`.
-pub fn enforce_limit(host: &dyn Host, config: &Config) {
-    if let Some(limit) = limit(config).filter(|&limit| total() > limit) {
-        choose_victims(host.server_state(), limit).into_iter().for_each(|owner| evict(host, owner));
-    }
-}
-
-pub fn evict(host: &dyn Host, owner: ClientHandle) {
-    let id = owner.id;
-    log::warning(format_args!("Closed client {id}, the largest, to keep within maxmemory-clients"));
-    EVICTED_CLIENTS.fetch_add(1, Relaxed);
-    host.disconnect(owner);
-}
-
-/// The registry stays locked, so that two cores do not each make the same room.
-fn choose_victims(server_state: &ServerState, limit: usize) -> Vec<ClientHandle> {
-    let clients = server_state.clients.lock().unwrap();
-    let open = clients.values().filter(|client_info| !client_info.memory.is_exempt.load(Relaxed));
-    let mut by_size: Vec<(usize, &ClientInfo)> = open
-        .map(|client_info| (client_info.memory.held().total(), &**client_info))
-        .filter(|(size, _)| *size > 0)
-        .collect();
-    by_size.sort_unstable_by_key(|(size, _)| *size);
-    let mut victims = Vec::new();
-    while total() > limit
-        && let Some((_, client_info)) = by_size.pop()
-    {
-        client_info.memory.retire();
-        victims.push(client_info.owner);
-    }
-    victims
 }

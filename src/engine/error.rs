@@ -1,7 +1,5 @@
 //! The ways that a command can end without its usual reply.
 
-use super::Command;
-use super::stats::command_timer;
 use minium_base::resp::Reply;
 use minium_keyspace::WrongType;
 use minium_keyspace::waiters::Wait;
@@ -65,14 +63,6 @@ impl Error {
             }
             Self::Blocked(_) => unreachable!("a wait is no failure"),
         }
-    }
-
-    /// Writes the reply of a command that ran and failed, and counts it.
-    #[cold]
-    pub fn report(&self, command: &'static Command, reply: &mut Reply) {
-        let text = self.text(command.name);
-        command_timer::failed(command, (!matches!(self, Self::Relayed(_))).then_some(&text));
-        reply.error(&text);
     }
 
     pub fn write(&self, command: &str, reply: &mut Reply) {

@@ -1,6 +1,7 @@
 //! The cluster's state machine as the server holds it, and how its decisions reach the shards.
 
-use super::redirection::{self, ClusterFlags};
+use super::redirection;
+use super::session::ClusterFlags;
 use super::{Host, blocking, pause, table};
 use crate::replication::commands::set_primary;
 use minium_base::config::Config;

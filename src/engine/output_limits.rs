@@ -4,8 +4,9 @@
 //! a script can make any amount before that. One that is found to be over is closed at once, and the
 //! rest of its output is dropped as it is made. Its commands still run.
 
-use super::server_state::Counter;
-use super::{ClientInfo, Host, client_memory};
+use super::client_eviction;
+use super::stats::Counter;
+use super::{ClientInfo, Host};
 use crate::pubsub::{Pushes, Recipients};
 use minium_base::config::Config;
 use minium_base::log;
@@ -66,7 +67,7 @@ fn admit(host: &dyn Host, config: &Config, client: u64, bytes: usize) -> bool {
     if held.output + held.unfinished > hard_limit(host, config, client) {
         close_for_output(host, &client_info);
     }
-    client_memory::enforce_limit(host, config);
+    client_eviction::enforce_limit(host, config);
     !client_info.memory.is_retired()
 }
 
@@ -87,11 +88,12 @@ pub fn check_pushes(host: &dyn Host, config: &Config, pushes: &mut Pushes) {
                 close_for_output(host, client_info)
             }
             Some((client_info, held))
-                if client_memory::limit(config).is_some_and(|most| held.total() + bytes > most)
+                if client_eviction::limit(config)
+                    .is_some_and(|most| held.total() + bytes > most)
                     && !client_info.memory.is_exempt.load(Relaxed) =>
             {
                 client_info.memory.retire();
-                client_memory::evict(host, client_info.owner)
+                client_eviction::evict(host, client_info.owner)
             }
             Some(_) => continue,
             None => {}

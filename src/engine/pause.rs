@@ -1,6 +1,6 @@
 //! CLIENT PAUSE: which commands must wait, and the switch that makes them.
 
-use super::admission::Restrictions;
+use super::restrictions::Restrictions;
 use super::table::flags::COMMAND_FLAGS;
 use super::table::{Command, Run};
 use super::{Host, Session};

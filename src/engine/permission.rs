@@ -1,5 +1,6 @@
 //! Whether a user may make a request, and what they are told if not.
 
+use super::context::Source;
 use super::prelude::*;
 use super::table::flags::{COMMAND_FLAGS, KEY_FLAGS};
 use super::table::{Run, quotable};
@@ -12,17 +13,6 @@ use crate::commands::sort;
 /// the greatest is reported: that of the one which got furthest.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub struct Denial(Reason, usize);
-
-/// Where a request comes from, which decides the wording of its refusal.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Source {
-    Client,
-    /// After MULTI, to be queued.
-    Queueing,
-    /// Queued earlier, perhaps under other rules.
-    Exec,
-    Script,
-}
 
 /// All that [`User::plainly_may`] needs to know of a command whose one key follows its name.
 #[derive(Clone, Copy)]

@@ -4,6 +4,7 @@
 //! ticket, so nothing that was true when the command was parsed would do.
 
 use super::prelude::*;
+use super::session::ClusterFlags;
 use super::table::Run;
 use super::table::flags::COMMAND_FLAGS;
 use crate::commands::scripts;
@@ -12,14 +13,6 @@ use minium_base::slots::{Endpoint, Slot, SlotMap, slot_of};
 
 const CROSS_SLOT: &str = "CROSSSLOT Keys in request don't hash to the same slot";
 const TRY_AGAIN: Error = Error::Fixed("TRYAGAIN Multiple keys request during rehashing of slot");
-
-/// What a connection may be served beyond this node's own slots, and how it is to be redirected.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct ClusterFlags {
-    pub is_asking: bool,
-    pub reads_replica: bool,
-    pub is_tls: bool,
-}
 
 /// Is shown each command of a request: the one, or those of a transaction.
 pub type Visit<'a> = dyn FnMut(&'static Command, &[&[u8]]) + 'a;

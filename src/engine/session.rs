@@ -1,16 +1,13 @@
 //! A connection's own state, which only its core touches.
 
-use super::client::Role;
-use super::redirection::ClusterFlags;
+use super::client_info::Role;
 use super::replication::Greeting;
 use super::transaction::Transaction;
 use super::{ClientInfo, Command, Host};
 use crate::acl::{Login, User};
 use minium_keyspace::watch::Watch;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
-
-static WATCHING: AtomicIsize = AtomicIsize::new(0);
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Change `db` and `resp3` through their setters.
 pub struct Session {
@@ -43,6 +40,14 @@ pub struct Session {
     pub is_unauthenticated: bool,
     /// Its reply is held until every core has seen its change, and finished what it began before.
     pub awaits_every_core: bool,
+}
+
+/// What a connection may be served beyond this node's own slots, and how it is to be redirected.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct ClusterFlags {
+    pub is_asking: bool,
+    pub reads_replica: bool,
+    pub is_tls: bool,
 }
 
 /// CLIENT REPLY.
@@ -199,7 +204,7 @@ impl Session {
                 self.transaction.as_ref().map(|queued| (queued.count(), queued.size()));
             let change = isize::from(self.watch.is_some()) - isize::from(profile.watch.is_some());
             if change != 0 {
-                WATCHING.fetch_add(change, Relaxed);
+                self.client_info.totals.watching.fetch_add(change, Relaxed);
             }
             profile.role = if self.is_replica { Role::Replica } else { Role::Client };
             profile.reads_replica = self.cluster_flags.reads_replica;
@@ -208,11 +213,6 @@ impl Session {
             profile.is_postponed = self.is_postponed;
             profile.watch.clone_from(&self.watch);
         }
-    }
-
-    /// How many connections are watching keys.
-    pub fn count_watching() -> isize {
-        WATCHING.load(Relaxed)
     }
 
     /// Drops the queued commands, and stops watching.

@@ -2,6 +2,7 @@
 
 use super::saving;
 use crate::acl::Login;
+use crate::engine::command_timer;
 use crate::engine::table::flags::COMMAND_FLAGS;
 use crate::engine::table::{self, Naming, Run};
 use crate::engine::{Args, Caller, ClientInfo, Command, Error, Host, LocalWorker, Origin, Session};
@@ -109,7 +110,9 @@ fn load_file(
         0,
         0,
         Login::new(&shared.front_end.users),
+        &shared.server_state.client_totals,
     ));
+    command_timer::attach(&shared.server_state);
     let (mut effects, mut pushes, mut nobody) = (Effects::default(), Pushes::default(), Nobody);
     let mut db = Db::new(shards, config, &mut effects, shared.now());
     db.stop_expiry();

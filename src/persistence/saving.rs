@@ -1,7 +1,8 @@
 //! The commands that put the data on disk, and what the server does in their name.
 
 use crate::engine::prelude::*;
-use crate::engine::server_state::{Counter, REDIS_VERSION};
+use crate::engine::server_state::REDIS_VERSION;
+use crate::engine::stats::Counter;
 use crate::engine::{Client, Host};
 use minium_base::log;
 use minium_lua::functions::{self, Policy};

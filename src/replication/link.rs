@@ -5,7 +5,7 @@ use super::commands::{end_failover, restrict};
 use super::receive;
 use super::wire::{self, RETRY_DELAY, Reader, Wire, call, outdated, unexpected};
 use crate::acl::Login;
-use crate::engine::client::Role;
+use crate::engine::client_info::Role;
 use crate::engine::replication::link::Stage;
 use crate::engine::replication::{History, Position, history};
 use crate::engine::{ClientInfo, Host, Origin, durability};
@@ -111,8 +111,13 @@ impl<'a> Session<'a> {
         let link = &mut replication.state_in(epoch).ok_or_else(outdated)?.link;
         (link.stage, link.connection) =
             (Stage::Greeting, Some((channel.socket.try_clone()?, origin.id)));
-        let client_info =
-            Arc::new(ClientInfo::new(origin, 0, 0, Login::new(&shared.front_end.users)));
+        let client_info = Arc::new(ClientInfo::new(
+            origin,
+            0,
+            0,
+            Login::new(&shared.front_end.users),
+            &shared.server_state.client_totals,
+        ));
         client_info.profile.lock().unwrap().role = Role::Primary;
         let reader = Wire::new(shared, epoch, channel)?;
         Ok(Self { shared, epoch, reader, client_info, last_ack: (Instant::now(), 0) })

@@ -1,7 +1,7 @@
 //! The main thread's work: accepts connections, hands each to the least busy core, and waits for
 //! the signal to stop. It is not a core's work, so that a busy core delays no new client.
 
-use crate::engine::server_state::Counter;
+use crate::engine::stats::Counter;
 use crate::engine::{Host, Origin};
 use crate::worker::shared::{Message, Shared};
 use minium_base::log;

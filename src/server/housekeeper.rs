@@ -1,7 +1,6 @@
 //! The thread that watches memory: it hands what is free back to the kernel, and decides when the
 //! shards should compact theirs. Its system calls are slow, which is why no core makes them.
 
-use crate::engine::stats::command_stats;
 use crate::worker::shared::{Message, Shared};
 use minium_base::config::Config;
 use minium_base::memory::{self, Account, Usage, budget};
@@ -92,7 +91,7 @@ impl Housekeeper {
         let is_due = self.releases_left > 0 && self.released_at.elapsed() >= RELEASE_INTERVAL;
         if is_due {
             (self.releases_left, self.released_at) = (self.releases_left - 1, Instant::now());
-            command_stats::settle();
+            self.shared.server_state.command_stats.settle();
         }
         if budget::check() && usage[Account::Spare] > budget::size() / 2 || is_due {
             self.shared.post_to_all(|| Message::ReleaseSpares);

@@ -4,7 +4,8 @@
 use super::Worker;
 use super::connection::Connection;
 use crate::engine::ClientInfo;
-use crate::engine::client_memory::{self, Held};
+use crate::engine::client_eviction;
+use crate::engine::client_memory::Held;
 use minium_net::Token;
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -80,7 +81,7 @@ impl Worker<'_> {
             has_grown |= self.measure(token, BYTES_PER_CONNECTION + state);
         }
         if has_grown {
-            client_memory::enforce_limit(self.shared, &self.config);
+            client_eviction::enforce_limit(self.shared, &self.config);
         }
     }
 

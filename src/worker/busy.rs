@@ -7,7 +7,7 @@
 use super::Worker;
 use super::connection::Gate;
 use crate::batch::{Batch, Withdrawn};
-use crate::engine::admission::Restrictions;
+use crate::engine::restrictions::Restrictions;
 use crate::engine::{ClientInfo, LocalWorker, Session};
 use hashbrown::HashSet;
 use minium_base::memory::Account;

@@ -3,7 +3,7 @@
 use super::Worker;
 use super::buffered_clients::Listing;
 use crate::acl::Login;
-use crate::engine::server_state::Counter;
+use crate::engine::stats::Counter;
 use crate::engine::{ClientInfo, Origin, Session, output_limits};
 use minium_base::config::{Config, OutputLimit};
 use minium_base::resp::{Inbox, ProtocolError};
@@ -146,7 +146,13 @@ impl Worker<'_> {
         };
         log::verbose(format_args!("Accepted {}", origin.address));
         let login = Login::new(&self.shared.front_end.users);
-        let client_info = Arc::new(ClientInfo::new(origin, self.port.core(), token, login));
+        let client_info = Arc::new(ClientInfo::new(
+            origin,
+            self.port.core(),
+            token,
+            login,
+            &self.shared.server_state.client_totals,
+        ));
         self.shared
             .server_state
             .clients

@@ -5,7 +5,7 @@ use super::connection::{Connection, Gate, PushMode};
 use super::sequencer::{Bundle, Mail};
 use super::shared::{Delivery, Message};
 use crate::batch::{Batch, Stage};
-use crate::engine::server_state::Counter;
+use crate::engine::stats::Counter;
 use crate::pubsub::{Kind, Push, Recipients};
 use minium_base::memory::Account;
 use minium_keyspace::ShardSet;

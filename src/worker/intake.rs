@@ -6,7 +6,7 @@
 use super::Worker;
 use super::connection::Gate;
 use crate::engine::Client;
-use crate::engine::server_state::Counter;
+use crate::engine::stats::Counter;
 use minium_base::memory::budget;
 use minium_base::resp::LONGEST_UNAUTHENTICATED;
 use minium_net::{Event, Token};

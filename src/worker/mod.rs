@@ -24,10 +24,11 @@ mod timers;
 pub use exclusive_job::ExclusiveJob;
 
 use crate::batch::{Batch, Names, Port, ShardTask};
-use crate::engine::admission::Restrictions;
 use crate::engine::clock::Reading;
-use crate::engine::server_state::{Counter, WorkerStats};
-use crate::engine::stats::{command_timer, rates};
+use crate::engine::command_timer;
+use crate::engine::restrictions::Restrictions;
+use crate::engine::stats::rates;
+use crate::engine::stats::{Counter, WorkerStats};
 use crate::worker::shared::{Message, Shared};
 use busy::BUSY_POLL;
 use connection::Connections;
@@ -126,6 +127,7 @@ impl<'a> Worker<'a> {
     }
 
     pub fn run(mut self) {
+        command_timer::attach(&self.shared.server_state);
         loop {
             self.sample_if_due();
             let timeout = self.turn();

@@ -7,8 +7,9 @@
 use super::Worker;
 use super::connection::Gate;
 use super::shared::Message;
-use crate::engine::permission::{self, Source};
-use crate::engine::stats::command_timer;
+use crate::engine::command_timer;
+use crate::engine::context::Source;
+use crate::engine::permission;
 use crate::engine::table;
 use crate::pubsub::Scope;
 use minium_base::resp::Reply;

@@ -7,7 +7,7 @@ use crate::batch::{Mesh, Port};
 use crate::engine::clock::Clock;
 use crate::engine::membership::Membership;
 use crate::engine::server_state::ServerState;
-use crate::engine::{Busy, Host, Origin, Task, stats};
+use crate::engine::{Busy, Host, Origin, Task};
 use crate::pubsub::Subscriptions;
 use crate::replication::commands as replication;
 use crate::worker::front_end::FrontEnd;
@@ -145,7 +145,6 @@ impl Shared {
         let ports = Port::connect(shards, move |core| wake(wakers[core]));
         let clock = Clock::new();
         budget::configure(config.maxmemory);
-        stats::configure(&config);
         let (config, mesh) = (Arc::new(config), Arc::clone(ports[0].mesh()));
         let server_state =
             ServerState::new(&config, clock.read().unix(), Box::new(move |core| mesh.ring(core)));
@@ -291,7 +290,7 @@ impl Host for Shared {
         budget::configure(config.maxmemory);
         minium_keyspace::reclaim::configure(&config);
         minium_lua::set_maxmemory(config.maxmemory);
-        stats::configure(&config);
+        self.server_state.configure_stats(&config);
         crate::replication::promotion::record(current, &config);
         config.runtime.just_set.clear();
         *current = Arc::new(config);

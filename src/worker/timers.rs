@@ -190,7 +190,7 @@ impl Worker<'_> {
             connection.session.client_info.set_last_active(self.shared.clock.read().unix());
             self.cancel_timeout(&waiter);
             self.driver.output(token).extend_from_slice(&reply);
-            self.stats.add(crate::engine::server_state::Counter::BytesOut, reply.len() as u64);
+            self.stats.add(crate::engine::stats::Counter::BytesOut, reply.len() as u64);
             self.note_growth(token);
             self.enforce_output_limit(token);
         }

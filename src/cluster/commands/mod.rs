@@ -8,7 +8,7 @@ pub use reports::info_text;
 
 use crate::engine::Client;
 use crate::engine::prelude::*;
-use crate::engine::redirection;
+use crate::engine::session::ClusterFlags;
 use minium_base::integer;
 use minium_base::slots::{SLOTS, Slot, slot_of};
 
@@ -108,7 +108,7 @@ fn membership<'a>(client: &Client<'a>) -> Result<&'a Membership, Error> {
 fn set_cluster_flags(
     client: &mut Client<'_>,
     reply: &mut Reply,
-    edit: fn(&mut redirection::ClusterFlags),
+    edit: fn(&mut ClusterFlags),
 ) -> Outcome {
     membership(client)?;
     edit(&mut client.session.cluster_flags);

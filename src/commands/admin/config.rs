@@ -1,7 +1,8 @@
 //! CONFIG: the settings, at run time.
 
+use crate::engine::Client;
+use crate::engine::client_eviction;
 use crate::engine::prelude::*;
-use crate::engine::{Client, client_memory};
 use crate::persistence::relocation;
 use minium_base::log;
 use minium_keyspace::eviction;
@@ -53,7 +54,7 @@ fn set(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Re
     // The very next write may need to know what every shard has to evict.
     let config = client.host.config();
     eviction::publish(&mut db.with_config(&config));
-    client_memory::enforce_limit(client.host, &config);
+    client_eviction::enforce_limit(client.host, &config);
     reply.ok();
     Ok(())
 }

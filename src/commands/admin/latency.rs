@@ -2,7 +2,6 @@
 
 use crate::engine::Client;
 use crate::engine::prelude::*;
-use crate::engine::stats::command_stats;
 use crate::engine::table::{ServerHandler, quotable};
 use hdrhistogram::Histogram;
 use minium_base::latency_monitor::{self, History};
@@ -121,12 +120,23 @@ fn reset(_: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply)
     Ok(())
 }
 
-fn histogram(_: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn histogram(
+    client: &mut Client<'_>,
+    _: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let is_meant = |name: &str| {
         let container = name.split('|').next().unwrap_or(name);
         args.len() == 2 || args.from(2).iter().any(|word| word.is(name) || word.is(container))
     };
-    let commands = command_stats::commands(true).into_iter().filter(|(name, _)| is_meant(name));
+    let commands = client
+        .host
+        .server_state()
+        .current_command_stats()
+        .commands(true)
+        .into_iter()
+        .filter(|(name, _)| is_meant(name));
     let histograms: Vec<_> =
         commands.filter_map(|(name, usage)| Some((name, usage.histogram?))).collect();
     reply.map(histograms.len());

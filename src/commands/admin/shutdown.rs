@@ -1,7 +1,7 @@
 //! SHUTDOWN, and what is saved on the way out.
 
-use crate::engine::admission::Restrictions;
 use crate::engine::prelude::*;
+use crate::engine::restrictions::Restrictions;
 use crate::engine::{Client, Host, blocking, pause, table};
 use crate::persistence::saving::save_now;
 use minium_base::config::Config;

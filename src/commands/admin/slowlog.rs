@@ -2,7 +2,6 @@
 
 use crate::engine::Client;
 use crate::engine::prelude::*;
-use crate::engine::stats::slowlog::with_entries;
 
 const ADMIN: &str = "admin loading stale";
 
@@ -23,7 +22,7 @@ pub const COMMANDS: &[Command] = &[Command::container(
 )
 .about("2.2.12", "Shows the commands that took long.")];
 
-fn get(_: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn get(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let most = match args.from(2) {
         [] => 10,
         [b"-1"] => usize::MAX,
@@ -32,7 +31,7 @@ fn get(_: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -
         }
         _ => return Err(Error::subcommand_syntax(args)),
     };
-    with_entries(|entries| {
+    client.host.server_state().slow_log.with_entries(|entries| {
         reply.array(entries.len().min(most));
         for entry in entries.iter().take(most) {
             reply.array(6);
@@ -47,13 +46,13 @@ fn get(_: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -
     Ok(())
 }
 
-fn len(_: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    reply.count(with_entries(|entries| entries.len()));
+fn len(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    reply.count(client.host.server_state().slow_log.with_entries(|entries| entries.len()));
     Ok(())
 }
 
-fn reset(_: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    with_entries(std::mem::take);
+fn reset(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    client.host.server_state().slow_log.with_entries(std::mem::take);
     reply.ok();
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::listing::{describe, is_subscribed};
 use super::{modes, tracking};
-use crate::engine::client::Role;
+use crate::engine::client_info::Role;
 use crate::engine::prelude::*;
 use crate::engine::table::{self, quotable};
 use crate::engine::{Client, ClientInfo, Host, blocking};

@@ -1,6 +1,6 @@
 //! A connection's line in CLIENT LIST and CLIENT INFO.
 
-use crate::engine::client::Role;
+use crate::engine::client_info::Role;
 use crate::engine::{ClientInfo, Host};
 use minium_base::UnixMs;
 use minium_keyspace::waiters;

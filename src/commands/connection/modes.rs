@@ -1,9 +1,10 @@
 //! The commands that change how connections are served: MONITOR, and CLIENT REPLY, PAUSE and the like.
 
 use crate::engine::args::deadline_after_millis;
+use crate::engine::client_eviction;
 use crate::engine::prelude::*;
 use crate::engine::session::Replies;
-use crate::engine::{Client, client_memory, pause};
+use crate::engine::{Client, pause};
 use std::sync::atomic::Ordering::Relaxed;
 
 const OWN: &str = "noscript loading stale @connection";
@@ -50,7 +51,7 @@ fn is_on(word: &[u8]) -> Result<bool, Error> {
 
 fn no_evict(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     client.session.client_info.memory.is_exempt.store(is_on(args[2])?, Relaxed);
-    client_memory::enforce_limit(client.host, client.config);
+    client_eviction::enforce_limit(client.host, client.config);
     reply.ok();
     Ok(())
 }

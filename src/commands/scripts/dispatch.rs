@@ -1,10 +1,10 @@
 //! A running script's side of the server: which commands it may call, and when it has run too long.
 
 use super::slow::Slow;
-use crate::engine::admission::Restrictions;
-use crate::engine::caller::FailedCall;
+use crate::engine::FailedCall;
+use crate::engine::command_timer;
 use crate::engine::prelude::*;
-use crate::engine::stats::command_timer;
+use crate::engine::restrictions::Restrictions;
 use crate::engine::table::flags::COMMAND_FLAGS;
 use crate::engine::{Busy, Caller, redirection, table};
 use minium_base::log;

@@ -1,11 +1,9 @@
 //! Figures per second. A core notes its counters every tenth of a second, but only while it has
 //! work, so an idle server is never woken for this.
 
-use crate::engine::server_state::{Counter, WorkerStats};
+use super::{Counter, WorkerStats};
 use minium_base::cpu_time::ThreadClock;
-use minium_base::stopwatch::{self, Tick};
-use std::collections::VecDeque;
-use std::sync::{Mutex, OnceLock};
+use minium_base::stopwatch::{self};
 
 pub const INTERVAL_NANOS: u64 = 100_000_000;
 const SAMPLES: usize = 16;
@@ -17,12 +15,6 @@ pub enum Rate {
     BytesIn,
     BytesOut,
     CpuNanos,
-}
-
-#[derive(Default)]
-pub struct Rates {
-    samples: Mutex<VecDeque<(Tick, [u64; 4])>>,
-    cpu_clock: OnceLock<ThreadClock>,
 }
 
 impl WorkerStats {
@@ -55,11 +47,5 @@ impl WorkerStats {
             self.readings()[rate as usize].saturating_sub(then[rate as usize])
         });
         growth as f64 * 1e9 / WINDOW_NANOS as f64
-    }
-}
-
-impl Rates {
-    pub fn reset(&self) {
-        self.samples.lock().unwrap().clear();
     }
 }

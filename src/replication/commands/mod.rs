@@ -6,8 +6,8 @@ pub mod waiting;
 
 pub use roles::{end_failover, set_primary};
 
-use crate::engine::admission::Restrictions;
 use crate::engine::prelude::*;
+use crate::engine::restrictions::Restrictions;
 use crate::engine::server_state::ServerState;
 use minium_base::UnixMs;
 

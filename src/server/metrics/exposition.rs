@@ -2,8 +2,8 @@
 //!
 //! Whatever redis_exporter also reports has its name and type, so that dashboards made for it work.
 
-use crate::engine::stats::command_stats::{self, Usage};
-use crate::engine::stats::slowlog;
+use crate::engine::server_state::ServerState;
+use crate::engine::stats::command_stats::Usage;
 use minium_base::latency_monitor;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
@@ -147,7 +147,7 @@ impl Page {
     }
 }
 
-pub fn render(info: &str) -> String {
+pub fn render(info: &str, server_state: &ServerState) -> String {
     let lines: Vec<_> = info.lines().filter_map(|line| line.split_once(':')).collect();
     let mut page = Page::default();
     let fields = lines.iter().copied().collect();
@@ -155,8 +155,8 @@ pub fn render(info: &str) -> String {
     write_link(&fields, &mut page);
     write_replicas(&lines, &mut page);
     write_numbered(&lines, &mut page);
-    write_commands(&mut page);
-    write_incidents(&mut page);
+    write_commands(server_state, &mut page);
+    write_incidents(server_state, &mut page);
     page.text
 }
 
@@ -231,8 +231,8 @@ fn write_numbered(lines: &[(&str, &str)], page: &mut Page) {
     }
 }
 
-fn write_commands(page: &mut Page) {
-    let commands = command_stats::commands(true);
+fn write_commands(server_state: &ServerState, page: &mut Page) {
+    let commands = server_state.command_stats.commands(true);
     let mut by_command = |metric, help, figure: fn(&Usage) -> f64| {
         page.begin(metric, "counter", help);
         commands.iter().for_each(|(name, usage)| page.sample("", &[("cmd", name)], figure(usage)));
@@ -260,13 +260,16 @@ fn write_commands(page: &mut Page) {
     }
 }
 
-fn write_incidents(page: &mut Page) {
+fn write_incidents(server_state: &ServerState, page: &mut Page) {
     page.begin("redis_errors_total", "counter", "Error replies, by their first word.");
-    command_stats::errors()
+    server_state
+        .command_stats
+        .errors()
         .iter()
         .for_each(|(code, count)| page.sample("", &[("err", code)], count));
-    let (len, last_id) =
-        slowlog::with_entries(|entries| (entries.len(), entries.front().map_or(0, |last| last.id)));
+    let (len, last_id) = server_state
+        .slow_log
+        .with_entries(|entries| (entries.len(), entries.front().map_or(0, |last| last.id)));
     page.begin("redis_slowlog_length", "gauge", "Entries in the slow log.");
     page.sample("", &[], len);
     page.begin("redis_slowlog_last_id", "gauge", "The id of its newest entry.");

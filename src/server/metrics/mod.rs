@@ -51,7 +51,9 @@ impl Inquirer {
         };
         match self.ask(inquiry) {
             None => Response::plain(UNAVAILABLE, "busy"),
-            Some(info) if path == "/metrics" => Response::metrics(exposition::render(&info)),
+            Some(info) if path == "/metrics" => {
+                Response::metrics(exposition::render(&info, &self.shared.server_state))
+            }
             Some(answer) if answer == OK => Response::plain("200 OK", OK),
             Some(trouble) => Response::plain(UNAVAILABLE, &trouble),
         }

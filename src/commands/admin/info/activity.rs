@@ -2,9 +2,7 @@
 
 use super::Report;
 use crate::acl::Reason;
-use crate::engine::Session;
-use crate::engine::server_state::Counter;
-use crate::engine::stats::command_stats;
+use crate::engine::stats::Counter;
 use crate::engine::stats::rates::Rate;
 use crate::pubsub::Scope;
 use minium_keyspace::{readers, waiters, watch};
@@ -21,7 +19,7 @@ pub fn clients(report: &mut Report<'_>) {
     report.field("blocked_clients", waiters::count() + postponed);
     report.field("tracking_clients", subscriptions.trackers().clients());
     report.field("pubsub_clients", subscriptions.channels().clients());
-    report.field("watching_clients", Session::count_watching());
+    report.field("watching_clients", report.server_state.client_totals.watching.load(Relaxed));
     report.field("clients_in_timeout_table", waiters::count_timed());
     report.field("total_watched_keys", watch::count_keys());
     report.field("total_blocking_keys", waiters::count_keys(|_| true));
@@ -31,9 +29,18 @@ pub fn clients(report: &mut Report<'_>) {
 pub fn stats(report: &mut Report<'_>) {
     super::memory::stats(report);
     let (server_state, subscriptions) = (report.server_state, report.host.subscriptions());
-    let calls: u64 = command_stats::commands(false).values().map(|usage| usage.calls).sum();
+    let calls: u64 = report
+        .server_state
+        .current_command_stats()
+        .commands(false)
+        .values()
+        .map(|usage| usage.calls)
+        .sum();
     report.field("total_commands_processed", calls);
-    report.field("total_error_replies", command_stats::errors().values().sum::<u64>());
+    report.field(
+        "total_error_replies",
+        report.server_state.current_command_stats().errors().values().sum::<u64>(),
+    );
     let per_second =
         |rate| server_state.cores.iter().map(|core| core.per_second(rate)).sum::<f64>();
     report.field("instantaneous_ops_per_sec", per_second(Rate::Commands).round());

@@ -7,7 +7,7 @@ use minium_keyspace::{defrag, eviction, reclaim};
 use std::sync::atomic::Ordering::Relaxed;
 
 pub fn section(report: &mut Report<'_>) {
-    let figures = Figures::measure(report.db);
+    let figures = Figures::measure(report.db, report.server_state);
     report.bytes("used_memory", figures.used);
     report.bytes("used_memory_rss", figures.resident);
     report.bytes("used_memory_peak", figures.peak);
@@ -50,6 +50,7 @@ pub fn section(report: &mut Report<'_>) {
 }
 
 pub fn stats(report: &mut Report<'_>) {
+    report.field("evicted_clients", report.server_state.client_totals.evicted.load(Relaxed));
     for (name, count) in crate::commands::admin::memory::COUNTS {
         report.field(name, count.load(Relaxed));
     }

@@ -1,7 +1,7 @@
 //! INFO's persistence section.
 
 use super::Report;
-use crate::engine::server_state::Counter;
+use crate::engine::stats::Counter;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub fn section(report: &mut Report<'_>) {

@@ -1,7 +1,8 @@
 //! INFO's sections about the process and its cores.
 
 use super::Report;
-use crate::engine::server_state::{Counter, REDIS_VERSION};
+use crate::engine::server_state::REDIS_VERSION;
+use crate::engine::stats::Counter;
 use crate::engine::stats::rates::Rate;
 use minium_base::cpu_time::CpuTime;
 use minium_keyspace::Table;

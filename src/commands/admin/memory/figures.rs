@@ -1,6 +1,6 @@
 //! One measurement of the server's memory, which INFO, MEMORY STATS and MEMORY DOCTOR share.
 
-use crate::engine::client_memory;
+use crate::engine::server_state::ServerState;
 use minium_base::memory::{self, Account, Usage};
 use minium_keyspace::{Db, Table};
 
@@ -24,7 +24,7 @@ pub struct Figures {
 
 impl Figures {
     /// `db` holds every shard.
-    pub fn measure(db: &Db<'_>) -> Self {
+    pub fn measure(db: &Db<'_>, server_state: &ServerState) -> Self {
         let accounts = Usage::measure();
         let used = accounts.total();
         let tables = |index: usize| db.shards().iter().map(move |shard| &shard.tables[index]);
@@ -39,7 +39,7 @@ impl Figures {
             resident_data: memory::resident_data(),
             waste: memory::waste(),
             slack: all_tables.clone().map(Table::slack).sum(),
-            clients: client_memory::total(),
+            clients: server_state.client_totals.bytes(),
             keys: all_tables.map(Table::len).sum(),
             indexes: (0..db.config().databases)
                 .filter(|&index| !tables(index).all(Table::is_empty))

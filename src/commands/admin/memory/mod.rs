@@ -5,8 +5,8 @@ mod figures;
 
 pub use figures::Figures;
 
+use crate::engine::Client;
 use crate::engine::prelude::*;
-use crate::engine::{Client, client_memory};
 use minium_base::heap;
 use minium_base::memory::Account;
 use minium_base::time_in_state::TimeInState;
@@ -44,8 +44,7 @@ pub const COMMANDS: &[Command] = &[Command::container(
 .about("4.0.0", "Reports on memory.")];
 
 /// Under their names in INFO.
-pub static COUNTS: [(&str, &AtomicU64); 5] = [
-    ("evicted_clients", &client_memory::EVICTED_CLIENTS),
+pub static COUNTS: [(&str, &AtomicU64); 4] = [
     ("evicted_keys", &eviction::EVICTED_KEYS),
     ("active_defrag_hits", &defrag::MOVES),
     ("active_defrag_key_hits", &defrag::KEYS_MOVED),
@@ -75,7 +74,7 @@ fn usage(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn stats(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let figures = Figures::measure(db);
+    let figures = Figures::measure(db, client.host.server_state());
     let (backlog, for_replicas) = client.host.server_state().replication.state().memory();
     let journal = figures.accounts[Account::Journal];
     let (start, mut pairs) = (reply.mark(), 0);
@@ -146,7 +145,11 @@ fn stats(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Rep
 
 fn doctor(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     let server_state = client.host.server_state();
-    let report = doctor::report(&Figures::measure(db), server_state.connections(), client.config);
+    let report = doctor::report(
+        &Figures::measure(db, client.host.server_state()),
+        server_state.connections(),
+        client.config,
+    );
     reply.verbatim(report.as_bytes());
     Ok(())
 }

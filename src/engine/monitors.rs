@@ -1,24 +1,21 @@
 //! MONITOR's lines. They are pushes, so every monitor sees them in the one order of commands.
 
+use super::restrictions::Restrictions;
 use super::secrets;
-use crate::engine::admission::Restrictions;
-use crate::engine::server_state::ServerState;
-use crate::engine::table::Run;
-use crate::engine::table::flags::COMMAND_FLAGS;
-use crate::engine::{ClientInfo, Command};
+use super::server_state::ServerState;
+use super::table::Run;
+use super::table::flags::COMMAND_FLAGS;
+use super::{ClientInfo, Command};
 use crate::pubsub::{Kind, Pushes, Recipients};
 use minium_base::memory::Account;
 use minium_base::words;
 use minium_keyspace::waiters::ClientHandle;
-use std::sync::{Arc, RwLock};
+use std::sync::Arc;
 use std::time::SystemTime;
-
-#[derive(Default)]
-pub struct Monitors(RwLock<Arc<Vec<ClientHandle>>>);
 
 impl ServerState {
     pub fn set_monitor(&self, client: ClientHandle, is_monitor: bool) {
-        let mut shared = self.monitors.0.write().unwrap();
+        let mut shared = self.monitors.write().unwrap();
         let owners = Arc::make_mut(&mut shared);
         owners.retain(|owner| owner.id != client.id);
         owners.extend(is_monitor.then_some(client));
@@ -35,7 +32,7 @@ impl ServerState {
         (db, client): (usize, Option<&ClientInfo>),
         pushes: &mut Pushes,
     ) {
-        let owners = Arc::clone(&self.monitors.0.read().unwrap());
+        let owners = Arc::clone(&self.monitors.read().unwrap());
         // A script's flag only means that it is shown before its commands, instead of after.
         let is_hidden = command.flags & const { COMMAND_FLAGS.parse("admin skip_monitor") } != 0
             && !matches!(command.run, Run::Script(_));

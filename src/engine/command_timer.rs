@@ -2,17 +2,19 @@
 //!
 //! Reading the clock costs a tenth of a GET, so quick commands are only counted. The clock is read
 //! at both ends of a **run** of them, and they share its time equally. Other commands are timed one
-//! by one. Both kinds gather in a table of the thread's own, which `flush` empties into its statistics.
+//! by one. Both kinds gather in a table of the thread's own, which `flush` empties into its `ThreadStats`.
 
-use super::command_stats::CommandStats;
-use super::slowlog::{self, Sender};
-use crate::engine::Command;
-use crate::engine::table::Route;
-use crate::engine::table::flags::COMMAND_FLAGS;
+use super::Command;
+use super::server_state::ServerState;
+use super::stats::command_stats::{CommandStats, ThreadStats};
+use super::table::Route;
+use super::table::flags::COMMAND_FLAGS;
+use super::{ClientInfo, Error, secrets, table};
 use minium_base::latency_monitor;
+use minium_base::resp::Reply;
 use minium_base::stopwatch::{self, Tick};
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -22,7 +24,8 @@ const BRIEF_NANOS: u64 = 1000;
 /// A run of healthy commands is shorter than this, and the latency monitor sees nothing shorter.
 pub const LONG_NANOS: u64 = 1_000_000;
 
-static SLOW_NANOS: AtomicU64 = AtomicU64::new(u64::MAX);
+/// A client's id, and where to look it up should its command prove slow.
+pub type Sender<'a> = (&'a ServerState, u64);
 
 /// The calls of one command since the last flush.
 #[repr(align(32))]
@@ -45,7 +48,7 @@ struct CommandTimer {
     run_nanos: Cell<u64>,
     /// Calls since `take_count`.
     total: Cell<u64>,
-    command_stats: Cell<Option<&'static Mutex<CommandStats>>>,
+    command_stats: Cell<Option<&'static Mutex<ThreadStats>>>,
 }
 
 thread_local! {
@@ -69,8 +72,13 @@ thread_local! {
     };
 }
 
-pub(super) fn configure(slow_nanos: u64) {
-    SLOW_NANOS.store(slow_nanos, Relaxed);
+/// Call it on a thread before it runs any command, so that the server's figures include its own.
+pub fn attach(server_state: &ServerState) {
+    TIMER.with(|timer| {
+        timer
+            .command_stats
+            .update(|own| own.or_else(|| Some(server_state.command_stats.add_thread())))
+    });
 }
 
 #[inline(always)]
@@ -84,10 +92,8 @@ fn holds(cell: &Cell<Option<&'static Command>>, command: &Command) -> bool {
 }
 
 impl CommandTimer {
-    fn command_stats(&self) -> MutexGuard<'static, CommandStats> {
-        let command_stats = self.command_stats.get().unwrap_or_else(CommandStats::open);
-        self.command_stats.set(Some(command_stats));
-        command_stats.lock().unwrap()
+    fn command_stats(&self) -> MutexGuard<'static, ThreadStats> {
+        self.command_stats.get().expect("the thread is attached").lock().unwrap()
     }
 
     /// Gives `command` its slot, unless that is taken.
@@ -129,7 +135,7 @@ impl CommandTimer {
                 (Some(_), Route::Split { .. }) => continue,
                 (Some(_), _) => pace.nanos_for(calls),
             };
-            command_stats.add_calls(command, calls, nanos);
+            command_stats.add_calls(command.name, calls, nanos);
             self.total.update(|total| total + calls);
         }
         self.used.set(0);
@@ -154,8 +160,8 @@ impl Pace {
 /// Counts a call if its command is already in the run. If not, try `join_run`.
 #[inline(always)]
 pub fn count_in_run(command: &'static Command) -> bool {
-    TIMER.with(|command_timer| {
-        let slot = &command_timer.slots[position(command)];
+    TIMER.with(|timer| {
+        let slot = &timer.slots[position(command)];
         let is_in_run = holds(&slot.quick, command);
         if is_in_run {
             slot.calls.update(|calls| calls + 1);
@@ -166,23 +172,23 @@ pub fn count_in_run(command: &'static Command) -> bool {
 
 /// Whether a command is too quick to be worth timing. None is, once the slow log is that exacting.
 #[inline]
-pub fn is_quick(command: &Command) -> bool {
+pub fn is_quick(command: &Command, server_state: &ServerState) -> bool {
     let is_fast = command.flags & const { COMMAND_FLAGS.parse("fast") } != 0;
     // The SETs count as slow in Redis only because they may have a large value to free.
     (is_fast && !command.may_block() || matches!(command.name, "set" | "setex" | "psetex"))
         && !matches!(command.route, Route::Split { .. })
-        && SLOW_NANOS.load(Relaxed) >= LONG_NANOS
+        && server_state.slow_log.min_nanos() >= LONG_NANOS
 }
 
 /// Counts a call in the run, and starts the clock if need be. Fails if another command has its slot.
 #[inline]
 pub fn join_run(command: &'static Command) -> bool {
-    TIMER.with(|command_timer| {
-        let Some(slot) = command_timer.claim(command) else { return false };
+    TIMER.with(|timer| {
+        let Some(slot) = timer.claim(command) else { return false };
         slot.quick.set(Some(command));
         slot.calls.set(1);
-        if command_timer.lap_start.get().is_none() {
-            command_timer.lap_start.set(Some(stopwatch::now()));
+        if timer.lap_start.get().is_none() {
+            timer.lap_start.set(Some(stopwatch::now()));
         }
         true
     })
@@ -191,34 +197,28 @@ pub fn join_run(command: &'static Command) -> bool {
 /// Ends the run, and makes this thread's figures visible to others.
 #[inline]
 pub fn flush() -> Pace {
-    TIMER.with(
-        |command_timer| {
-            if command_timer.used.get() == 0 { Pace::default() } else { command_timer.flush() }
-        },
-    )
+    TIMER.with(|timer| if timer.used.get() == 0 { Pace::default() } else { timer.flush() })
 }
 
 /// How many calls this thread has recorded since it last asked.
 #[inline]
 pub fn take_count() -> u64 {
-    TIMER.with(|command_timer| command_timer.total.take())
+    TIMER.with(|timer| timer.total.take())
 }
 
 /// Runs one command, and returns how many nanoseconds it took. They are no part of the run's.
 #[inline(always)]
 pub fn time<T>(command: impl FnOnce() -> T) -> (T, u64) {
     let start = stopwatch::now();
-    let was_running = TIMER.with(|command_timer| {
-        let was_running = command_timer.lap_start.get().is_some();
-        command_timer.end_lap(start);
+    let was_running = TIMER.with(|timer| {
+        let was_running = timer.lap_start.get().is_some();
+        timer.end_lap(start);
         was_running
     });
     let outcome = command();
     let end = stopwatch::now();
     if was_running {
-        TIMER.with(|command_timer| {
-            command_timer.lap_start.set(Some(end).filter(|_| command_timer.used.get() > 0))
-        });
+        TIMER.with(|timer| timer.lap_start.set(Some(end).filter(|_| timer.used.get() > 0)));
     }
     (outcome, end.nanos_since(start))
 }
@@ -226,37 +226,45 @@ pub fn time<T>(command: impl FnOnce() -> T) -> (T, u64) {
 /// Records one call, and logs it if it was slow.
 #[inline]
 pub fn record(command: &'static Command, nanos: u64, words: &[&[u8]], sender: Sender<'_>) {
-    TIMER.with(|command_timer| {
-        let slot = &command_timer.slots[position(command)];
+    TIMER.with(|timer| {
+        let slot = &timer.slots[position(command)];
         let has_slot = holds(&slot.command, command) && slot.quick.get().is_none();
-        if nanos < BRIEF_NANOS && (has_slot || command_timer.claim(command).is_some()) {
+        if nanos < BRIEF_NANOS && (has_slot || timer.claim(command).is_some()) {
             slot.calls.update(|calls| calls + 1);
             slot.nanos.update(|sum| sum + nanos);
         } else {
-            record_alone(command_timer, command, nanos);
+            record_alone(timer, command, nanos);
         }
     });
-    if nanos >= SLOW_NANOS.load(Relaxed).min(LONG_NANOS) {
+    if nanos >= sender.0.slow_log.min_nanos().min(LONG_NANOS) {
         note_slow(command, nanos, words, sender);
     }
 }
 
 #[inline(never)]
-fn record_alone(command_timer: &CommandTimer, command: &'static Command, nanos: u64) {
-    command_timer.command_stats().add_calls(command, 1, nanos);
-    command_timer.total.update(|total| total + 1);
+fn record_alone(timer: &CommandTimer, command: &'static Command, nanos: u64) {
+    timer.command_stats().add_calls(command.name, 1, nanos);
+    timer.total.update(|total| total + 1);
 }
 
 /// Offers a call that is already counted to the slow log and the latency monitor.
 #[cold]
-pub fn note_slow(command: &Command, nanos: u64, words: &[&[u8]], sender: Sender<'_>) {
+pub fn note_slow(
+    command: &Command,
+    nanos: u64,
+    words: &[&[u8]],
+    (server_state, client): Sender<'_>,
+) {
     let is_fast = command.flags & const { COMMAND_FLAGS.parse("fast") } != 0;
     latency_monitor::note(
         if is_fast { "fast-command" } else { "command" },
         Duration::from_nanos(nanos),
     );
-    if command.flags & const { COMMAND_FLAGS.parse("skip_slowlog") } == 0 {
-        slowlog::offer(words, nanos, sender);
+    if command.flags & const { COMMAND_FLAGS.parse("skip_slowlog") } == 0
+        && nanos >= server_state.slow_log.min_nanos()
+    {
+        let client = server_state.clients.lock().unwrap().get(&client).cloned();
+        server_state.slow_log.add(secrets::concealed(words), nanos, client.as_deref());
     }
 }
 
@@ -264,7 +272,7 @@ pub fn note_slow(command: &Command, nanos: u64, words: &[&[u8]], sender: Sender<
 #[cold]
 pub fn failed(command: &'static Command, text: Option<&[u8]>) {
     let mut command_stats = TIMER.with(CommandTimer::command_stats);
-    command_stats.usage(command).failed += 1;
+    command_stats.usage(command.name).failed += 1;
     if let Some(text) = text {
         command_stats.add_error(text);
     }
@@ -275,7 +283,37 @@ pub fn failed(command: &'static Command, text: Option<&[u8]>) {
 pub fn rejected(command: Option<&'static Command>, text: &[u8]) {
     let mut command_stats = TIMER.with(CommandTimer::command_stats);
     if let Some(command) = command {
-        command_stats.usage(command).rejected += 1;
+        command_stats.usage(command.name).rejected += 1;
     }
     command_stats.add_error(text);
+}
+
+impl ClientInfo {
+    pub fn last_command(&self) -> Option<&'static Command> {
+        let address = self.last_command.load(Relaxed);
+        table::with_subcommands().find(|command| std::ptr::from_ref(*command).addr() == address)
+    }
+
+    #[inline]
+    pub fn set_last_command(&self, command: &'static Command) {
+        self.last_command.store(std::ptr::from_ref(command).addr(), Relaxed);
+    }
+}
+
+impl Error {
+    /// Writes the reply of a command that ran and failed, and counts it.
+    #[cold]
+    pub fn report(&self, command: &'static Command, reply: &mut Reply) {
+        let text = self.text(command.name);
+        failed(command, (!matches!(self, Self::Relayed(_))).then_some(&text));
+        reply.error(&text);
+    }
+}
+
+impl ServerState {
+    /// The figures, with this thread's latest: INFO counts the commands before it in a transaction.
+    pub fn current_command_stats(&self) -> &CommandStats {
+        flush();
+        &self.command_stats
+    }
 }

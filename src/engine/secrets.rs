@@ -1,13 +1,13 @@
 //! Keeps passwords out of whatever repeats a command to someone other than its sender.
 
-use crate::engine::{Word, table};
+use super::{Word, table};
 use minium_base::config;
 
 const REDACTED: &[u8] = b"(redacted)";
 
 /// The words, with `(redacted)` for any that may be a credential. It does not rely on the command
 /// being well formed, since one that is mistyped still holds a real password.
-pub fn concealed<'a>(words: &'a [&'a [u8]]) -> impl Iterator<Item = &'a [u8]> {
+pub fn concealed<'a>(words: &'a [&'a [u8]]) -> impl ExactSizeIterator<Item = &'a [u8]> {
     let name = words.first().map_or(&[][..], |name| own_name(name));
     let word = move |position| match position {
         1.. if is_secret(name, words, position) => REDACTED,

@@ -1,0 +1,42 @@
+//! How commands, and the threads beside them, reach the server above.
+
+use super::restrictions::Busy;
+use super::server_state::ServerState;
+use crate::acl::Users;
+use crate::pubsub::Subscriptions;
+use minium_base::UnixMs;
+use minium_base::config::Config;
+use minium_keyspace::Db;
+use minium_keyspace::waiters::ClientHandle;
+use minium_keyspace::watch::Watch;
+use std::sync::Arc;
+
+/// Work that no client asked for, and that needs every shard.
+pub type Task = Box<dyn FnOnce(&dyn Host, &mut Db<'_>) + Send>;
+
+/// The server, as commands see it.
+pub trait Host {
+    fn server_state(&self) -> &ServerState;
+    fn subscriptions(&self) -> &Subscriptions;
+    fn users(&self) -> &Users;
+    /// Has every core bring its connections up to date with the users.
+    fn spread_new_rules(&self);
+    fn now(&self) -> UnixMs;
+    /// The newest settings.
+    fn config(&self) -> Arc<Config>;
+    /// Puts new settings into effect, or says why they cannot be.
+    fn reconfigure(&self, config: Config) -> Result<(), String>;
+    fn disconnect(&self, owner: ClientHandle);
+    /// Tells a connection's core that its wait has been served.
+    fn tell_served(&self, owner: ClientHandle);
+    /// Sends each the push that says so, whose first byte is left to its protocol.
+    fn end_sharded_channels(&self, ended: Vec<(ClientHandle, Vec<u8>)>);
+    /// The cluster's state machine has something to do.
+    fn wake_bus(&self);
+    fn shut_down(&self);
+    /// Has `core` take an ended watch off its keys.
+    fn forget_watch(&self, core: usize, watch: Arc<Watch>);
+    /// Runs `task` soon, holding every shard. Any thread may ask.
+    fn run_everywhere(&self, task: Task);
+    fn set_busy(&self, busy: Busy, has_begun: bool);
+}
