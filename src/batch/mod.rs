@@ -20,12 +20,12 @@ pub use withdraw::Withdrawn;
 
 use crate::acl::User;
 use crate::commands::transactions::Job;
+use crate::engine::StreamChunk;
 use crate::engine::command_timer::Pace;
 use crate::engine::session::ClusterFlags;
 use crate::engine::table::{Command, DataHandler, Route};
 use crate::engine::{Args, ClientInfo, Outcome, Task};
 use crate::pubsub::{Kind, Push, Pushes};
-use crate::replication::Chunk;
 use merge::{Plan, Source};
 use minium_base::config::Config;
 use minium_base::resp::{Reply, Requests};
@@ -111,7 +111,7 @@ pub enum ShardTask {
     /// Only in a section that holds every shard.
     Task(Task),
     /// This part's share of what the primary sent.
-    Apply(Arc<Chunk>),
+    Apply(Arc<dyn StreamChunk>),
     Publish(Vec<Publication>),
 }
 

@@ -1,5 +1,5 @@
-//! Cluster mode: its commands, the bus thread and MIGRATE's thread.
+//! Cluster mode: its commands, the bus thread and MIGRATE.
 
 pub mod bus;
 pub mod commands;
-pub mod migrator;
+pub mod migrate;

@@ -30,8 +30,6 @@ mod strings;
 use crate::engine::Command;
 use crate::{cluster, replication};
 pub use admin::info_text;
-pub use admin::shutdown;
-pub use keys::Migration;
 
 /// Each family's tables, under the name of its group in COMMAND DOCS.
 pub static FAMILIES: &[(&str, &[&[Command]])] = &[

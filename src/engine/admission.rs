@@ -8,10 +8,13 @@ use super::{
     Busy, Client, Error, Host, Outcome, Session, Word, durability, permission, redirection,
 };
 use crate::commands::scripts;
-use crate::replication::commands as replication;
 use minium_base::config::Config;
 use minium_keyspace::eviction;
 use minium_lua::Flags;
+
+pub const STALE: Error = Error::Fixed(
+    "MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.",
+);
 
 /// The checks come in Redis's order, since the first to fail chooses the error.
 #[inline]
@@ -56,7 +59,7 @@ pub fn check(
         );
     }
     if restrictions.has(Restrictions::STALE) && needs.fresh_data {
-        return Err(replication::STALE);
+        return Err(STALE);
     }
     if restrictions.has(Restrictions::LOADING) && needs.loaded_data {
         return Err(Error::Fixed("LOADING Redis is loading the dataset in memory"));
@@ -115,7 +118,13 @@ pub fn check_write(host: &dyn Host, config: &Config, restrictions: Restrictions)
     if restrictions.has(Restrictions::DISK_FAILED) {
         durability::check_disk(host, config)?;
     }
-    replication::check_write(restrictions)
+    if restrictions.has(Restrictions::FEW_REPLICAS) {
+        Err(Error::Fixed("NOREPLICAS Not enough good replicas to write."))
+    } else if restrictions.has(Restrictions::READ_ONLY) {
+        Err(Error::Fixed("READONLY You can't write against a read only replica."))
+    } else {
+        Ok(())
+    }
 }
 
 fn is_for_subscribers(command: &Command) -> bool {

@@ -1,5 +1,6 @@
-//! The refusal of writes while the disk is failing.
+//! The refusal of writes while the disk is failing, and of most commands while it is read.
 
+use super::restrictions::Restrictions;
 use super::{Error, Host, Outcome};
 use minium_base::config::Config;
 
@@ -17,4 +18,14 @@ pub fn check_disk(host: &dyn Host, config: &Config) -> Outcome {
     cause.map_or(Ok(()), |cause| {
         Err(format!("MISCONF Errors writing to the AOF file: {cause}").into())
     })
+}
+
+/// A save, or a write to the append-only file, has failed.
+pub fn restrict_writes(host: &dyn Host) {
+    host.server_state().restrictions.set(Restrictions::DISK_FAILED, true);
+}
+
+pub fn set_loading(host: &dyn Host, is_loading: bool) {
+    host.server_state().persistence.set_loading(is_loading);
+    host.server_state().restrictions.set(Restrictions::LOADING, is_loading);
 }

@@ -1,9 +1,9 @@
 //! The cluster's state machine as the server holds it, and how its decisions reach the shards.
 
 use super::redirection;
+use super::role::set_primary;
 use super::session::ClusterFlags;
 use super::{Host, blocking, pause, table};
-use crate::replication::commands::set_primary;
 use minium_base::config::Config;
 use minium_base::slots::{SlotMap, SlotSet, slot_of};
 use minium_base::{UnixMs, file};

@@ -2,6 +2,7 @@
 
 pub mod admission;
 pub mod args;
+pub mod background;
 pub mod blocking;
 pub mod caller;
 pub mod client_eviction;
@@ -18,10 +19,12 @@ pub mod membership;
 pub mod monitors;
 pub mod output_limits;
 pub mod pause;
+pub mod pending_stop;
 pub mod permission;
 pub mod redirection;
 pub mod replication;
 pub mod restrictions;
+pub mod role;
 pub mod secrets;
 pub mod server_state;
 pub mod session;
@@ -30,6 +33,7 @@ pub mod table;
 pub mod transaction;
 
 pub use args::{Args, Word};
+pub use background::{BackgroundHost, StreamChunk};
 pub use client_info::{ClientInfo, Origin};
 pub use context::{Caller, Client, FailedCall, LocalWorker};
 pub use error::{Error, Outcome};

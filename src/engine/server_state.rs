@@ -3,13 +3,13 @@
 use super::client_info::ClientInfo;
 use super::client_memory::ClientTotals;
 use super::membership::Membership;
+use super::pending_stop::PendingStop;
 use super::replication::{Replication, Ring};
 use super::restrictions::SharedRestrictions;
 use super::stats::command_stats::CommandStats;
 use super::stats::slowlog::SlowLog;
 use super::stats::{Counter, WorkerStats};
 use crate::acl::Refusals;
-use crate::commands::shutdown::PendingStop;
 use minium_base::config::Config;
 use minium_base::latency_monitor;
 use minium_base::{UnixMs, random_id};

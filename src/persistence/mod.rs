@@ -1,7 +1,9 @@
 //! Saving, loading and the append-only file: their commands and threads.
 
+pub mod loading;
 pub mod relocation;
 pub mod replay;
 pub mod rewrite;
 pub mod saving;
+pub mod shutdown;
 pub mod threads;

@@ -5,9 +5,10 @@ use crate::acl::Login;
 use crate::engine::command_timer;
 use crate::engine::table::flags::COMMAND_FLAGS;
 use crate::engine::table::{self, Naming, Run};
-use crate::engine::{Args, Caller, ClientInfo, Command, Error, Host, LocalWorker, Origin, Session};
+use crate::engine::{
+    Args, BackgroundHost, Caller, ClientInfo, Command, Error, LocalWorker, Origin, Session,
+};
 use crate::pubsub::Pushes;
-use crate::worker::shared::Shared;
 use minium_base::config::Config;
 use minium_base::log;
 use minium_base::resp::Reply;
@@ -49,9 +50,13 @@ impl LocalWorker for Nobody {
 }
 
 /// Loads `paths` in order into `shards`. Only the last that has anything in it may be cut off.
-pub fn load(shared: &Shared, paths: &[PathBuf], shards: &mut [Box<Shard>]) -> Result<(), String> {
+pub fn load(
+    host: &dyn BackgroundHost,
+    paths: &[PathBuf],
+    shards: &mut [Box<Shard>],
+) -> Result<(), String> {
     let (mut config, persistence) =
-        (Config::clone(&shared.config()), &shared.server_state.persistence);
+        (Config::clone(&host.config()), &host.server_state().persistence);
     // The limits may have been looser when the commands first ran.
     (config.maxmemory, config.proto_max_bulk_len) = (0, config.proto_max_bulk_len.max(4 << 30));
     let failure = |path: &Path, cause| format!("Could not load {}{cause}", path.display());
@@ -62,7 +67,7 @@ pub fn load(shared: &Shared, paths: &[PathBuf], shards: &mut [Box<Shard>]) -> Re
     persistence.state().load_size = sizes.iter().sum();
     let naming = &mut Naming::Own;
     for (index, path) in paths.iter().enumerate() {
-        let ending = load_file(shared, &config, path, shards, sizes[..index].iter().sum(), naming);
+        let ending = load_file(host, &config, path, shards, sizes[..index].iter().sum(), naming);
         let Ending::CutOff(whole) = ending.map_err(|cause| failure(path, cause))? else { continue };
         let cut_off =
             |why| failure(path, format!(", at offset {whole}: unexpected end of file, {why}"));
@@ -84,7 +89,7 @@ pub fn load(shared: &Shared, paths: &[PathBuf], shards: &mut [Box<Shard>]) -> Re
 
 /// An error follows the file's name. `done` is the size of the files before it.
 fn load_file(
-    shared: &Shared,
+    host: &dyn BackgroundHost,
     config: &Config,
     path: &Path,
     shards: &mut [Box<Shard>],
@@ -97,7 +102,7 @@ fn load_file(
     // A snapshot's name starts with REDIS or VALKEY, and a command with an asterisk.
     if matches!(file.fill_buf().map_err(unreadable)?, [b'R' | b'V', ..]) {
         let loaded =
-            shared.server_state.persistence.load_base(&mut file, shards, config, shared.now())?;
+            host.server_state().persistence.load_base(&mut file, shards, config, host.now())?;
         saving::install_libraries(&loaded.libraries, false)?;
         *naming = if loaded.is_miniums { Naming::Own } else { Naming::New };
         start = file.seek(SeekFrom::Start(loaded.len)).map_err(unreadable)?;
@@ -106,20 +111,19 @@ fn load_file(
     }
 
     let client_info = Arc::new(ClientInfo::new(
-        Origin::nowhere(shared.now()),
+        Origin::nowhere(host.now()),
         0,
         0,
-        Login::new(&shared.front_end.users),
-        &shared.server_state.client_totals,
+        Login::new(host.users()),
+        &host.server_state().client_totals,
     ));
-    command_timer::attach(&shared.server_state);
+    command_timer::attach(host.server_state());
     let (mut effects, mut pushes, mut nobody) = (Effects::default(), Pushes::default(), Nobody);
-    let mut db = Db::new(shards, config, &mut effects, shared.now());
+    let mut db = Db::new(shards, config, &mut effects, host.now());
     db.stop_expiry();
-    let (mut caller, mut reply) =
-        (Caller::new(shared, &mut nobody, &mut pushes), Reply::new(false));
+    let (mut caller, mut reply) = (Caller::new(host, &mut nobody, &mut pushes), Reply::new(false));
     let outcome = aof::read_commands(file, start, |words, offset| {
-        shared.server_state.persistence.loaded_bytes.store(done + offset, Relaxed);
+        host.server_state().persistence.loaded_bytes.store(done + offset, Relaxed);
         let Some(command) = resolve(words, false, *naming)? else { return Ok(()) };
         reply.bytes.clear();
         let mut outcome = Ok(());

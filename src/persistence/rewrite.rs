@@ -1,8 +1,7 @@
 //! Turns the append-only file on and off, and rewrites it. Each step leaves files that load.
 
 use super::saving;
-use crate::engine::Host;
-use crate::worker::shared::Shared;
+use crate::engine::BackgroundHost;
 use minium_base::config::Config;
 use minium_base::log;
 use minium_storage::aof::{Manifest, Part};
@@ -10,30 +9,30 @@ use std::fs::File;
 use std::io::{self, ErrorKind::Interrupted};
 
 pub struct Rewriter<'a> {
-    shared: &'a Shared,
+    host: &'a dyn BackgroundHost,
     /// The increment that the log is writing to. It is not listed until there is a base for it.
     current: Option<Part>,
 }
 
 impl<'a> Rewriter<'a> {
-    pub fn new(shared: &'a Shared) -> Self {
-        let files = shared.server_state.persistence.aof.files();
+    pub fn new(host: &'a dyn BackgroundHost) -> Self {
+        let files = host.server_state().persistence.aof.files();
         let current = files.live.as_ref().and_then(|live| live.increments.last().cloned());
-        Self { shared, current }
+        Self { host, current }
     }
 
     /// Does whatever the settings, the log's growth or BGREWRITEAOF call for.
     pub fn catch_up(&mut self, config: &Config) {
-        let (shared, persistence) = (self.shared, &self.shared.server_state.persistence);
+        let (host, persistence) = (self.host, &self.host.server_state().persistence);
         let is_outdated = persistence.aof.state().is_outdated;
         if (is_outdated || !config.appendonly) && persistence.aof.is_ordering() {
             self.close();
         }
         persistence.aof.state().is_outdated &= !is_outdated;
-        if !persistence.aof.is_rewrite_due(config, shared.now()) || !persistence.may_begin() {
+        if !persistence.aof.is_rewrite_due(config, host.now()) || !persistence.may_begin() {
             return;
         }
-        let started_at = shared.now();
+        let started_at = host.now();
         persistence.aof.state().rewrite_started_at = Some(started_at);
         let outcome = self.rewrite(config);
         let state = &mut persistence.aof.state();
@@ -50,14 +49,14 @@ impl<'a> Rewriter<'a> {
                 state.failures_in_a_row = 0;
             }
         }
-        (state.is_requested, state.last_attempt) = (false, shared.now());
+        (state.is_requested, state.last_attempt) = (false, host.now());
         state.last_duration = Some(state.last_attempt - started_at);
         state.rewrites += 1;
     }
 
     /// Writes a new base. With `appendonly`, the writes after its instant go to a new increment.
     pub fn rewrite(&mut self, config: &Config) -> io::Result<()> {
-        let aof = &self.shared.server_state.persistence.aof;
+        let aof = &self.host.server_state().persistence.aof;
         let mut files = aof.files();
         let mut manifest = match files.live.clone() {
             // Its directory may have been removed, and the lock with it.
@@ -76,7 +75,7 @@ impl<'a> Rewriter<'a> {
         let (path, is_rdb) = (manifest.path_of(&base), config.aof_use_rdb_preamble);
         let predecessor = manifest.predecessor(manifest.base.as_ref());
         let rotates_aof = increment.is_some();
-        let outcome = self.shared.hold_every_shard(move |host, db| {
+        let outcome = self.host.hold_every_shard(move |host, db| {
             let (aof, config) = (&host.server_state().persistence.aof, host.config());
             // The new increment is already listed after files that hold other data.
             let is_outdated = aof.state().is_outdated;
@@ -145,10 +144,10 @@ impl<'a> Rewriter<'a> {
 
     /// Gets the log ready to turn to `file`.
     fn prepare(&self, file: File) {
-        let aof = &self.shared.server_state.persistence.aof;
+        let aof = &self.host.server_state().persistence.aof;
         if !aof.is_ordering() {
             aof.set_ordering(true);
-            self.shared.pass_every_core();
+            self.host.worker_barrier();
         }
         // The less there is to sync when the page turns, the shorter replies wait for it.
         aof.log.catch_up(true);
@@ -164,9 +163,9 @@ impl<'a> Rewriter<'a> {
     }
 
     fn close(&mut self) {
-        let aof = &self.shared.server_state.persistence.aof;
+        let aof = &self.host.server_state().persistence.aof;
         aof.log.prepare_rotation(None);
-        self.shared.hold_every_shard(|_, db| db.rotate_aof(false));
+        self.host.hold_every_shard(|_, db| db.rotate_aof(false));
         aof.log.wait_for_rotation();
         aof.set_ordering(false);
         aof.state().is_live = false;

@@ -3,10 +3,8 @@
 
 use crate::engine::replication::Position;
 use crate::engine::table::{self, Naming, Run};
-use crate::engine::{Caller, ClientInfo, Command, Word};
+use crate::engine::{BackgroundHost, Caller, ClientInfo, Command, StreamChunk, Word};
 use crate::persistence::replay;
-use crate::worker::ExclusiveJob;
-use crate::worker::shared::{Message, Shared};
 use minium_base::config::Config;
 use minium_base::resp::Reply;
 use minium_keyspace::{Db, Key, ShardSet};
@@ -38,7 +36,7 @@ pub struct Chunk {
     pub end: Position,
     pub wants_ack: bool,
     /// Dropped when the chunk is done with, for the link to hear of that.
-    receipt: Mutex<Option<(Arc<Shared>, Sender<()>)>>,
+    receipt: Mutex<Option<(Arc<dyn BackgroundHost>, Sender<()>)>>,
     fault: OnceLock<String>,
 }
 
@@ -135,44 +133,11 @@ impl Chunk {
         Ok(())
     }
 
-    pub fn send(self, shared: &Arc<Shared>) -> Sent {
+    pub fn send(self, host: &Arc<dyn BackgroundHost>) -> Sent {
         let ((sender, receiver), chunk) = (mpsc::channel(), Arc::new(self));
-        *chunk.receipt.lock().unwrap() = Some((Arc::clone(shared), sender));
-        shared.post(0, Message::ExclusiveJob(ExclusiveJob::Chunk(Arc::clone(&chunk))));
+        *chunk.receipt.lock().unwrap() = Some((Arc::clone(host), sender));
+        host.apply_chunk(Arc::<Self>::clone(&chunk));
         Sent(chunk, receiver)
-    }
-
-    /// Those that it has a part on. The first shard keeps the books.
-    pub fn shards(&self) -> impl Iterator<Item = usize> {
-        (0..self.by_shard.len()).filter(|&shard| shard == 0 || !self.by_shard[shard].is_empty())
-    }
-
-    pub fn has_section(&self) -> bool {
-        !self.gathered.is_empty()
-    }
-
-    /// Runs the part for the shards that `db` holds, unless the server has changed roles since.
-    pub fn apply(self: Arc<Self>, caller: &mut Caller<'_>, db: &mut Db<'_>) {
-        let (shard, is_section) = (db.shards()[0].index, caller.pushes.cause.is_in_section);
-        let receipt = (shard == 0).then(|| self.receipt.lock().unwrap().take()).flatten();
-        let replication = &caller.host().server_state().replication;
-        if replication.epoch() != self.epoch {
-            return;
-        }
-        let steps = if is_section { &self.gathered } else { &self.by_shard[shard] };
-        db.without_expiry(|db| {
-            caller.replaying(&self.client_info, |caller| self.run(steps, caller, db))
-        });
-        if let Some((shared, sender)) = receipt {
-            replication.state().applied = Some(self.end);
-            db.effects.journal.at_turn = Some(Box::new(move || {
-                let logged = shared.server_state.persistence.aof.log.sizes();
-                let state = &mut shared.server_state.replication.state();
-                state.pass_on(&self.bytes);
-                state.link.note_logged(logged.written + logged.pending as u64, self.end.offset);
-                drop(sender);
-            }));
-        }
     }
 
     fn run(&self, steps: &[Step], caller: &mut Caller<'_>, db: &mut Db<'_>) {
@@ -202,6 +167,45 @@ impl Chunk {
                     format!("the primary's {} failed here: {error}", step.command.name)
                 });
             }
+        }
+    }
+}
+
+impl StreamChunk for Chunk {
+    /// The first shard is always among them, as it records the progress.
+    fn shards(&self) -> ShardSet {
+        let mut shards = ShardSet::default();
+        (0..self.by_shard.len())
+            .filter(|&shard| shard == 0 || !self.by_shard[shard].is_empty())
+            .for_each(|shard| shards.insert(shard));
+        shards
+    }
+
+    fn has_section(&self) -> bool {
+        !self.gathered.is_empty()
+    }
+
+    /// Does nothing if the server has changed roles since.
+    fn apply(self: Arc<Self>, caller: &mut Caller<'_>, db: &mut Db<'_>) {
+        let (shard, is_section) = (db.shards()[0].index, caller.pushes.cause.is_in_section);
+        let receipt = (shard == 0).then(|| self.receipt.lock().unwrap().take()).flatten();
+        let replication = &caller.host().server_state().replication;
+        if replication.epoch() != self.epoch {
+            return;
+        }
+        let steps = if is_section { &self.gathered } else { &self.by_shard[shard] };
+        db.without_expiry(|db| {
+            caller.replaying(&self.client_info, |caller| self.run(steps, caller, db))
+        });
+        if let Some((host, sender)) = receipt {
+            replication.state().applied = Some(self.end);
+            db.effects.journal.at_turn = Some(Box::new(move || {
+                let logged = host.server_state().persistence.aof.log.sizes();
+                let state = &mut host.server_state().replication.state();
+                state.pass_on(&self.bytes);
+                state.link.note_logged(logged.written + logged.pending as u64, self.end.offset);
+                drop(sender);
+            }));
         }
     }
 }

@@ -1,9 +1,8 @@
 //! Gives the replicas that wait for one a snapshot, and the stream from that instant on.
 
-use crate::engine::Host;
 use crate::engine::replication::{History, Phase, Replica};
+use crate::engine::{BackgroundHost, Host};
 use crate::persistence::saving;
-use crate::worker::shared::Shared;
 use minium_base::memory::Account;
 use minium_base::{log, random_id};
 use minium_keyspace::Db;
@@ -21,9 +20,9 @@ const MAX_QUEUED: usize = 4 << 20;
 const PIECE_BYTES: usize = 256 << 10;
 const POLL: Duration = Duration::from_millis(1);
 
-pub fn is_due(shared: &Shared) -> bool {
-    let (is_saving, now) = (shared.server_state.persistence.is_saving(), shared.now());
-    let state = shared.server_state.replication.state();
+pub fn is_due(host: &dyn BackgroundHost) -> bool {
+    let (is_saving, now) = (host.server_state().persistence.is_saving(), host.now());
+    let state = host.server_state().replication.state();
     let (config, most) = (&state.config, state.config.repl_diskless_sync_max_replicas);
     let waiting = state.replicas.iter().filter(|replica| replica.phase == Phase::Waiting);
     let has_waited =
@@ -37,7 +36,7 @@ pub fn is_due(shared: &Shared) -> bool {
 
 /// The replicas that share one snapshot.
 struct SyncGroup {
-    shared: Arc<Shared>,
+    host: Arc<dyn BackgroundHost>,
     ids: Vec<u64>,
     /// What ends a snapshot that goes straight to the sockets.
     end_mark: Option<String>,
@@ -46,7 +45,7 @@ struct SyncGroup {
 impl SyncGroup {
     /// Returns how many are left.
     fn for_each(&self, mut visit: impl FnMut(&mut Replica)) -> usize {
-        let state = &mut self.shared.server_state.replication.state();
+        let state = &mut self.host.server_state().replication.state();
         let is_in =
             |it: &&mut Replica| self.ids.contains(&it.owner.id) && it.phase != Phase::Dropped;
         let count = state.replicas.iter_mut().filter(is_in).map(&mut visit).count();
@@ -56,8 +55,8 @@ impl SyncGroup {
 
     /// The stream has reached the snapshot's instant.
     fn announce(&self) {
-        let state = &mut self.shared.server_state.replication.state();
-        let (id, offset, now) = (state.history.id.clone(), state.backlog.end(), self.shared.now());
+        let state = &mut self.host.server_state().replication.state();
+        let (id, offset, now) = (state.history.id.clone(), state.backlog.end(), self.host.now());
         state.selected = None;
         let is_in =
             |it: &&mut Replica| self.ids.contains(&it.owner.id) && it.phase == Phase::Starting;
@@ -79,7 +78,7 @@ impl SyncGroup {
         let opened = File::open(path);
         fs::remove_file(path)?;
         let mut file = opened?;
-        let (header, now) = (format!("${}\r\n", file.metadata()?.len()), self.shared.now());
+        let (header, now) = (format!("${}\r\n", file.metadata()?.len()), self.host.now());
         self.for_each(|replica| {
             (replica.phase, replica.last_heard) = (Phase::Sending, now);
             replica.enqueue(header.as_bytes().into());
@@ -110,7 +109,7 @@ impl SyncGroup {
 impl Pipe for SyncGroup {
     fn send(&self, bytes: &[u8], may_wait: &dyn Fn() -> bool) -> io::Result<()> {
         let is_backed_up = || {
-            let state = self.shared.server_state.replication.state();
+            let state = self.host.server_state().replication.state();
             state
                 .replicas
                 .iter()
@@ -128,12 +127,12 @@ impl Pipe for SyncGroup {
 }
 
 fn begin(
-    shared: Arc<Shared>,
+    host: Arc<dyn BackgroundHost>,
     db: &mut Db<'_>,
     path: PathBuf,
 ) -> Option<(Arc<SyncGroup>, Receiver<io::Result<()>>)> {
-    let may_begin = shared.server_state.persistence.may_begin();
-    let mut state = shared.server_state.replication.state();
+    let may_begin = host.server_state().persistence.may_begin();
+    let mut state = host.server_state().replication.state();
     let has_data = if state.config.is_replica() { state.link.is_up() } else { !db.is_following() };
     if !may_begin || !has_data {
         return None;
@@ -149,25 +148,21 @@ fn begin(
         ids.push(replica.owner.id);
     }
     drop(state);
-    let group = Arc::new(SyncGroup {
-        shared: Arc::clone(&shared),
-        ids,
-        end_mark: is_diskless.then(random_id),
-    });
+    let group =
+        Arc::new(SyncGroup { host: Arc::clone(&host), ids, end_mark: is_diskless.then(random_id) });
     let pipe = Arc::clone(&group);
     let destination = if is_diskless { Destination::Pipe(pipe) } else { Destination::File(path) };
-    Some((group, saving::begin_for_replicas(&*shared, db, destination)))
+    Some((group, saving::begin_for_replicas(&*host, db, destination)))
 }
 
-pub fn run(shared: &Arc<Shared>) {
+pub fn run(host: &Arc<dyn BackgroundHost>) {
     let _account = Account::Snapshot.enter();
-    let path =
-        Path::new(&shared.config().dir).join(format!("temp-sync-{}.rdb", std::process::id()));
-    let ((sender, begun), own, own_path) = (mpsc::channel(), Arc::clone(shared), path.clone());
-    shared.hold_in_turn(move |_, db| {
+    let path = Path::new(&host.config().dir).join(format!("temp-sync-{}.rdb", std::process::id()));
+    let ((sender, begun), own, own_path) = (mpsc::channel(), Arc::clone(host), path.clone());
+    host.hold_in_turn(move |_, db| {
         let (group, outcome) = begin(own, db, own_path)?;
         _ = sender.send((Arc::clone(&group), outcome));
-        Some(move |_: &Shared| group.announce())
+        Some(move |_: &dyn Host| group.announce())
     });
     let Ok((group, outcome)) = begun.try_recv() else { return };
     let mut outcome = outcome.recv().expect("the storage thread reports");
@@ -178,7 +173,7 @@ pub fn run(shared: &Arc<Shared>) {
         Ok(()) => group.finish(),
         Err(error) => {
             let (mut state, cause) =
-                (shared.server_state.replication.state(), format!("its snapshot failed: {error}"));
+                (host.server_state().replication.state(), format!("its snapshot failed: {error}"));
             state.drop_replicas(&cause, |replica| group.ids.contains(&replica.owner.id));
         }
     }

@@ -1,19 +1,19 @@
 //! FAILOVER and SHUTDOWN, each of which pauses writes until a replica has them all.
 
-use super::commands::{end_failover, set_primary};
-use crate::commands::shutdown;
-use crate::engine::Host;
+use super::commands::end_failover;
+use crate::engine::BackgroundHost;
 use crate::engine::replication::{Failover, Replica};
-use crate::worker::shared::Shared;
+use crate::engine::role::set_primary;
+use crate::persistence::shutdown;
 use std::sync::Arc;
 
-pub fn advance(shared: &Arc<Shared>) {
-    let replication = &shared.server_state.replication;
-    if !shared.config().runtime.pause.is_for_handover() {
+pub fn advance(host: &Arc<dyn BackgroundHost>) {
+    let replication = &host.server_state().replication;
+    if !host.config().runtime.pause.is_for_handover() {
         return;
     }
-    shared.settle();
-    let (state, now) = (replication.state(), shared.now());
+    host.drain_writes();
+    let (state, now) = (replication.state(), host.now());
     let has_all = |replica: &Replica| replica.is_online() && replica.acked >= state.backlog.end();
     let have_all = state.replicas.iter().filter(|replica| replica.is_online()).all(has_all);
     let failover = state.failover.clone().filter(|failover| !failover.is_in_progress);
@@ -24,14 +24,14 @@ pub fn advance(shared: &Arc<Shared>) {
                 .as_ref()
                 .is_none_or(|(host, port)| found.0.eq_ignore_ascii_case(host) && found.1 == *port)
         };
-        let heir = state.replicas.iter().filter(|it| has_all(it)).map(address).find(is_wanted);
+        let successor = state.replicas.iter().filter(|it| has_all(it)).map(address).find(is_wanted);
         let is_late = deadline.is_some_and(|deadline| now >= deadline);
-        (heir.is_some() || is_late).then(|| heir.or(target.filter(|_| is_forced)))
+        (successor.is_some() || is_late).then(|| successor.or(target.filter(|_| is_forced)))
     });
     let offset = state.backlog.end();
     drop(state);
 
-    shared.hold_every_shard(move |host, db| {
+    host.hold_every_shard(move |host, db| {
         // The pause may have been lifted and made again since the stream settled.
         let mut state = host.server_state().replication.state();
         if state.backlog.end() != offset || !state.config.runtime.pause.is_for_handover() {
@@ -39,15 +39,15 @@ pub fn advance(shared: &Arc<Shared>) {
         }
         state.is_settled = !db.is_following();
         drop(state);
-        shutdown::go_on(host, db, have_all);
+        shutdown::finish_if_due(host, db, have_all);
         match next_step {
             Some(None) => end_failover(host, db, false),
-            Some(heir) => {
+            Some(successor) => {
                 let mut state = host.server_state().replication.state();
                 let Some(failover) = &mut state.failover else { return };
                 failover.is_in_progress = true;
                 drop(state);
-                set_primary(host, db, heir);
+                set_primary(host, db, successor);
             }
             None => {}
         }

@@ -1,20 +1,21 @@
 //! A replica's side: greets the primary, syncs, and hands the stream to the cores in chunks.
 
 use super::chunk::{Chunk, Sent};
-use super::commands::{end_failover, restrict};
+use super::commands::end_failover;
 use super::receive;
-use super::wire::{self, RETRY_DELAY, Reader, Wire, call, outdated, unexpected};
+use super::wire::{
+    self, RETRY_DELAY, Reader, Wire, call, is_unusable, outdated, unexpected, unusable,
+};
 use crate::acl::Login;
 use crate::engine::client_info::Role;
 use crate::engine::replication::link::Stage;
 use crate::engine::replication::{History, Position, history};
-use crate::engine::{ClientInfo, Host, Origin, durability};
-use crate::worker::shared::Shared;
+use crate::engine::role::restrict;
+use crate::engine::{BackgroundHost, ClientInfo, Origin, durability};
 use minium_base::config::Config;
 use minium_base::log;
 use minium_base::memory::Account;
 use minium_net::dial::Channel;
-use std::fmt;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
@@ -25,62 +26,41 @@ const ACK_INTERVAL: Duration = Duration::from_secs(1);
 const LOADING_POLL: Duration = Duration::from_millis(5);
 const READ_BYTES: usize = 64 << 10;
 
-/// A failure that trying again would only repeat. No error of the system's is taken for one.
-#[derive(Debug)]
-struct Unusable(String);
-
-impl fmt::Display for Unusable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Unusable {}
-
-pub fn unusable(cause: String) -> io::Error {
-    io::Error::other(Unusable(cause))
-}
-
-pub fn is_unusable(error: &io::Error) -> bool {
-    error.get_ref().is_some_and(|inner| inner.is::<Unusable>())
-}
-
 /// Returns when the role has changed, or the link has stopped for good.
-pub fn run(shared: &Arc<Shared>, epoch: u64) {
-    let replication = &shared.server_state.replication;
+pub fn run(host: &Arc<dyn BackgroundHost>, epoch: u64) {
+    let replication = &host.server_state().replication;
     while let Some(config) = replication.state_in(epoch).map(|state| Arc::clone(&state.config)) {
         // Start-up may not be quite over, or the link of an earlier role may be loading a file.
-        if shared.server_state.persistence.is_loading() {
+        if host.server_state().persistence.is_loading() {
             std::thread::sleep(LOADING_POLL);
             continue;
         }
-        let (started, (host, port)) = (Instant::now(), config.primary().expect("it is a replica"));
-        let Err(error) =
-            Session::open(shared, epoch, &config).and_then(|mut it| it.follow(&config));
+        let (started, (name, port)) = (Instant::now(), config.primary().expect("it is a replica"));
+        let Err(error) = Session::open(host, epoch, &config).and_then(|mut it| it.follow(&config));
         let Some(mut state) = replication.state_in(epoch) else { return };
         let was_up = state.link.is_up();
         if was_up {
-            state.link.down_since = Some(shared.now());
+            state.link.down_since = Some(host.now());
         }
         state.link.cut();
         let has_stopped = is_unusable(&error);
         state.link.stage =
             if has_stopped { Stage::Stopped(error.to_string()) } else { Stage::Waiting };
         drop(state);
-        restrict(&shared.server_state, shared.now());
+        restrict(host.server_state(), host.now());
         if has_stopped {
             return log::warning(format_args!(
-                "Replication from {host}:{port} has stopped until the next REPLICAOF: {error}"
+                "Replication from {name}:{port} has stopped until the next REPLICAOF: {error}"
             ));
         }
-        log::warning(format_args!("No link to the primary {host}:{port}: {error}"));
+        log::warning(format_args!("No link to the primary {name}:{port}: {error}"));
         let delay = if was_up { wire::TICK } else { RETRY_DELAY };
         std::thread::sleep(delay.saturating_sub(started.elapsed()));
     }
 }
 
 struct Session<'a> {
-    shared: &'a Arc<Shared>,
+    host: &'a Arc<dyn BackgroundHost>,
     epoch: u64,
     reader: Reader<'a>,
     client_info: Arc<ClientInfo>,
@@ -89,24 +69,24 @@ struct Session<'a> {
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        self.shared.server_state.clients.lock().unwrap().remove(&self.client_info.owner.id);
+        self.host.server_state().clients.lock().unwrap().remove(&self.client_info.owner.id);
     }
 }
 
 impl<'a> Session<'a> {
-    fn open(shared: &'a Arc<Shared>, epoch: u64, config: &Config) -> io::Result<Self> {
-        let replication = &shared.server_state.replication;
+    fn open(host: &'a Arc<dyn BackgroundHost>, epoch: u64, config: &Config) -> io::Result<Self> {
+        let replication = &host.server_state().replication;
         replication.state_in(epoch).ok_or_else(outdated)?.link.stage = Stage::Connecting;
         let (primary, timeout) =
             (config.primary().expect("it is a replica"), config.repl_timeout as u64);
         let channel =
             Channel::open(primary, config.tls_replication, config, Duration::from_secs(timeout))?;
         let origin = Origin {
-            id: shared.server_state.next_client_id.fetch_add(1, Relaxed),
+            id: host.server_state().next_client_id.fetch_add(1, Relaxed),
             fd: channel.socket.as_raw_fd(),
             address: channel.socket.peer_addr()?.to_string(),
             local_address: channel.socket.local_addr()?.to_string(),
-            ..Origin::nowhere(shared.now())
+            ..Origin::nowhere(host.now())
         };
         let link = &mut replication.state_in(epoch).ok_or_else(outdated)?.link;
         (link.stage, link.connection) =
@@ -115,32 +95,32 @@ impl<'a> Session<'a> {
             origin,
             0,
             0,
-            Login::new(&shared.front_end.users),
-            &shared.server_state.client_totals,
+            Login::new(host.users()),
+            &host.server_state().client_totals,
         ));
         client_info.profile.lock().unwrap().role = Role::Primary;
-        let reader = Wire::new(shared, epoch, channel)?;
-        Ok(Self { shared, epoch, reader, client_info, last_ack: (Instant::now(), 0) })
+        let reader = Wire::new(&**host, epoch, channel)?;
+        Ok(Self { host, epoch, reader, client_info, last_ack: (Instant::now(), 0) })
     }
 
     fn follow(&mut self, config: &Config) -> io::Result<std::convert::Infallible> {
         self.check_disk()?;
         self.greet(config)?;
         let position = self.sync()?;
-        self.shared
-            .server_state
+        self.host
+            .server_state()
             .clients
             .lock()
             .unwrap()
             .insert(self.client_info.owner.id, Arc::clone(&self.client_info));
-        self.shared
-            .server_state
+        self.host
+            .server_state()
             .replication
             .state_in(self.epoch)
             .ok_or_else(outdated)?
             .link
             .stage = Stage::Up;
-        restrict(&self.shared.server_state, self.shared.now());
+        restrict(self.host.server_state(), self.host.now());
         log::notice(format_args!("In step with the primary, at offset {}", position.offset));
         self.stream(position)
     }
@@ -177,7 +157,7 @@ impl<'a> Session<'a> {
 
     /// Returns where the stream begins.
     fn sync(&mut self) -> io::Result<Position> {
-        let (replication, epoch) = (&self.shared.server_state.replication, self.epoch);
+        let (replication, epoch) = (&self.host.server_state().replication, self.epoch);
         let state = replication.state_in(epoch).ok_or_else(outdated)?;
         let (own_id, applied, hands_over) =
             (state.history.id.clone(), state.applied, state.failover.is_some());
@@ -188,7 +168,7 @@ impl<'a> Session<'a> {
         let reply = call(&mut self.reader, &words[..3 + usize::from(hands_over)])?;
         if hands_over {
             let has_succeeded = reply.starts_with('+');
-            self.shared.hold_every_shard(move |host, db| {
+            self.host.hold_every_shard(move |host, db| {
                 if host.server_state().replication.epoch() == epoch {
                     end_failover(host, db, has_succeeded);
                 }
@@ -209,7 +189,7 @@ impl<'a> Session<'a> {
             ("+FULLRESYNC", Some(id), Some(offset), _) => {
                 (state.link.stage, state.link.transfer) = (Stage::Syncing, (0, None));
                 drop(state);
-                receive::snapshot(self.shared, &mut self.reader, id, offset)
+                receive::snapshot(self.host, &mut self.reader, id, offset)
             }
             _ => Err(unexpected("PSYNC", &reply)),
         }
@@ -217,8 +197,8 @@ impl<'a> Session<'a> {
 
     /// A replica cannot refuse a write, so it takes none while its disk is failing.
     fn check_disk(&self) -> io::Result<()> {
-        let config = self.shared.config();
-        match durability::check_disk(&**self.shared, &config) {
+        let config = self.host.config();
+        match durability::check_disk(&**self.host, &config) {
             Err(_) if !config.replica_ignore_disk_write_errors => {
                 Err(io::Error::other("the disk is failing; see replica-ignore-disk-write-errors"))
             }
@@ -248,7 +228,7 @@ impl<'a> Session<'a> {
                 position,
                 self.epoch,
                 &self.client_info,
-                &self.shared.config(),
+                &self.host.config(),
             );
             // Looking through a huge unfinished transaction after every read would take quadratic time.
             if buffer.len() > 16 * READ_BYTES {
@@ -259,7 +239,7 @@ impl<'a> Session<'a> {
             if let Some(chunk) = chunk {
                 self.check_disk()?;
                 position = chunk.end;
-                sent = Some(chunk.send(self.shared));
+                sent = Some(chunk.send(self.host));
             }
             if wants_ack || self.reader.buffer().is_empty() && buffer.is_empty() {
                 self.await_chunk(sent.take())?;
@@ -275,7 +255,7 @@ impl<'a> Session<'a> {
     /// After a command has failed, the data belongs to no history.
     fn await_chunk(&self, sent: Option<Sent>) -> io::Result<()> {
         let Some(fault) = sent.and_then(Sent::wait) else { return Ok(()) };
-        if let Some(mut state) = self.shared.server_state.replication.state_in(self.epoch) {
+        if let Some(mut state) = self.host.server_state().replication.state_in(self.epoch) {
             (state.history, state.applied) = (History::default(), None);
             state.restart_stream(0, false);
         }
@@ -283,7 +263,7 @@ impl<'a> Session<'a> {
     }
 
     fn acknowledge(&mut self, is_asked: bool) -> io::Result<()> {
-        let (server_state, now) = (&self.shared.server_state, Instant::now());
+        let (server_state, now) = (self.host.server_state(), Instant::now());
         let aof = &server_state.persistence.aof;
         let is_logged = aof.state().is_whole();
         let mut state = server_state.replication.state_in(self.epoch).ok_or_else(outdated)?;
@@ -295,7 +275,7 @@ impl<'a> Session<'a> {
             return Ok(());
         }
         self.last_ack = (now, synced);
-        self.client_info.set_last_active(self.shared.now());
+        self.client_info.set_last_active(self.host.now());
         let synced = synced.to_string();
         let words = [b"REPLCONF", &b"ACK"[..], offset.as_bytes(), b"FACK", synced.as_bytes()];
         self.reader.get_mut().send(&words[..if is_logged { 5 } else { 3 }])

@@ -16,12 +16,9 @@ mod receive;
 mod transfer;
 mod wire;
 
-pub use chunk::Chunk;
-
 use crate::engine::replication::{History, Phase, Position};
-use crate::engine::{Host, blocking};
-use crate::replication::commands::restrict;
-use crate::worker::shared::Shared;
+use crate::engine::role::restrict;
+use crate::engine::{BackgroundHost, Host, blocking};
 use minium_base::{UnixMs, log, random_id};
 use minium_keyspace::journal::Targets;
 use std::io;
@@ -32,7 +29,7 @@ use std::time::Duration;
 const TICK: Duration = Duration::from_millis(100);
 
 struct Controller {
-    shared: Arc<Shared>,
+    host: Arc<dyn BackgroundHost>,
     /// The epoch that a link was last started for.
     linked_in: Option<u64>,
     full_sync: Option<JoinHandle<()>>,
@@ -44,10 +41,10 @@ struct Controller {
 }
 
 /// Call it once the data is loaded, and before any client can write.
-pub fn start(shared: &Arc<Shared>) -> io::Result<()> {
-    let now = shared.now();
+pub fn start(host: &Arc<dyn BackgroundHost>) -> io::Result<()> {
+    let now = host.now();
     let controller = Controller {
-        shared: Arc::clone(shared),
+        host: Arc::clone(host),
         linked_in: None,
         full_sync: None,
         lacks_threads: false,
@@ -56,20 +53,19 @@ pub fn start(shared: &Arc<Shared>) -> io::Result<()> {
         last_with_replicas: now,
     };
     let thread = Builder::new().name("replication".into()).spawn(|| controller.run())?;
-    shared.server_state.replication.controller.get_or_init(|| thread.thread().clone());
+    host.server_state().replication.controller.get_or_init(|| thread.thread().clone());
     Ok(())
 }
 
 /// Takes up the role that the settings give, before the loaded keys are in place. `saved` is where
 /// their snapshot says that they stand.
-pub fn resume(shared: &Shared, saved: Option<(String, Position)>) {
-    let (replication, is_replica) =
-        (&shared.server_state.replication, shared.config().is_replica());
-    let saved = saved.filter(|(_, position)| position.db < shared.config().databases);
+pub fn resume(host: &dyn BackgroundHost, saved: Option<(String, Position)>) {
+    let (replication, is_replica) = (&host.server_state().replication, host.config().is_replica());
+    let saved = saved.filter(|(_, position)| position.db < host.config().databases);
     if !is_replica && saved.is_none() {
         return;
     }
-    shared.order_for_replicas();
+    order_for_replicas(host);
     let is_streaming = saved.is_some();
     if let Some((id, position)) = saved {
         let state = &mut replication.state();
@@ -81,50 +77,49 @@ pub fn resume(shared: &Shared, saved: Option<(String, Position)>) {
             state.history.branch(random_id(), position.offset);
         }
     }
-    shared.hold_every_shard(move |_, db| {
+    host.hold_every_shard(move |_, db| {
         db.set_following(is_replica);
         db.set_journaled(Targets::REPLICAS, is_streaming && !is_replica);
     });
 }
 
-impl Shared {
-    /// Returns once every batch that may yet run passes through the sequencer.
-    fn order_for_replicas(&self) {
-        if !self.server_state.replication.is_ordering() {
-            self.server_state.replication.set_ordering(true);
-            self.pass_every_core();
-        }
+/// Returns once every batch that may yet run passes through the sequencer.
+fn order_for_replicas(host: &dyn BackgroundHost) {
+    let replication = &host.server_state().replication;
+    if !replication.is_ordering() {
+        replication.set_ordering(true);
+        host.worker_barrier();
     }
 }
 
 impl Controller {
     fn run(mut self) {
-        while !self.shared.is_stopping() {
+        while !self.host.is_stopping() {
             self.follow_role();
             self.start_full_sync();
             self.check_timeouts();
-            handover::advance(&self.shared);
+            handover::advance(&self.host);
             if self.release_if_unused() { thread::park() } else { thread::park_timeout(TICK) }
         }
     }
 
     fn follow_role(&mut self) {
-        let (shared, config) = (Arc::clone(&self.shared), self.shared.config());
+        let (host, config) = (Arc::clone(&self.host), self.host.config());
         let epoch = config.runtime.role_epoch;
         if !config.is_replica() || self.linked_in == Some(epoch) {
             return;
         }
-        shared.order_for_replicas();
-        shared.settle();
-        shared.hold_in_turn(move |host, db| {
+        order_for_replicas(&*host);
+        host.drain_writes();
+        host.hold_in_turn(move |host, db| {
             if host.server_state().replication.epoch() != epoch || db.is_following() {
                 return None;
             }
             db.set_following(true);
             db.set_journaled(Targets::REPLICAS, false);
             blocking::evict_all(host, db);
-            Some(move |shared: &Shared| {
-                let state = &mut shared.server_state.replication.state();
+            Some(move |host: &dyn Host| {
+                let state = &mut host.server_state().replication.state();
                 let db = state.selected.take().unwrap_or(0);
                 // If it has become a primary again meanwhile, its history has simply gone on.
                 if state.is_streaming && state.config.is_replica() {
@@ -133,7 +128,7 @@ impl Controller {
             })
         });
         let thread = Builder::new().name("link".into()).stack_size(minium_lua::STACK_BYTES);
-        if self.spawn(thread, move || link::run(&shared, epoch)).is_some() {
+        if self.spawn(thread, move || link::run(&host, epoch)).is_some() {
             self.linked_in = Some(epoch);
         }
     }
@@ -153,16 +148,15 @@ impl Controller {
 
     fn start_full_sync(&mut self) {
         self.full_sync.take_if(|thread| thread.is_finished());
-        if self.full_sync.is_none() && full_sync::is_due(&self.shared) {
-            self.shared.order_for_replicas();
-            let (shared, thread) =
-                (Arc::clone(&self.shared), Builder::new().name("full-sync".into()));
-            self.full_sync = self.spawn(thread, move || full_sync::run(&shared));
+        if self.full_sync.is_none() && full_sync::is_due(&*self.host) {
+            order_for_replicas(&*self.host);
+            let (host, thread) = (Arc::clone(&self.host), Builder::new().name("full-sync".into()));
+            self.full_sync = self.spawn(thread, move || full_sync::run(&host));
         }
     }
 
     fn check_timeouts(&mut self) {
-        let (server_state, now) = (&self.shared.server_state, self.shared.now());
+        let (server_state, now) = (self.host.server_state(), self.host.now());
         let mut guard = server_state.replication.state();
         let state = &mut *guard;
         for index in 0..state.replicas.len() {
@@ -193,7 +187,7 @@ impl Controller {
 
     /// Ends a stream that no replica has come back for. Says whether there is nothing to keep time for.
     fn release_if_unused(&mut self) -> bool {
-        let (replication, now) = (&self.shared.server_state.replication, self.shared.now());
+        let (replication, now) = (&self.host.server_state().replication, self.host.now());
         let state = replication.state();
         let (config, is_streaming) = (Arc::clone(&state.config), state.is_streaming);
         let is_in_use =
@@ -205,15 +199,15 @@ impl Controller {
             return false;
         }
         if is_streaming {
-            self.shared.hold_in_turn(|host, db| {
+            self.host.hold_in_turn(|host, db| {
                 let state = &mut host.server_state().replication.state();
                 if !state.replicas.is_empty() || state.config.is_replica() {
                     return None;
                 }
                 (state.history, state.is_streaming) = (History::default(), false);
                 db.set_journaled(Targets::REPLICAS, false);
-                Some(|shared: &Shared| {
-                    let state = &mut shared.server_state.replication.state();
+                Some(|host: &dyn Host| {
+                    let state = &mut host.server_state().replication.state();
                     let offset = state.backlog.end();
                     state.restart_stream(offset, false);
                 })

@@ -3,13 +3,11 @@
 //! The snapshot is either loaded as it arrives, beside the old data, or put in a file first. Then the
 //! old data is freed before the file is loaded, so that the two are never in memory together.
 
-use super::link::unusable;
 use super::transfer::Transfer;
-use super::wire::{self, Reader, Wire, outdated};
-use crate::engine::Host;
+use super::wire::{self, Reader, Wire, is_unusable, outdated, unusable};
+use crate::engine::durability::set_loading;
 use crate::engine::replication::{History, Position};
-use crate::persistence::threads::set_loading;
-use crate::worker::shared::Shared;
+use crate::engine::{BackgroundHost, Host};
 use minium_base::config::Config;
 use minium_base::{file, log};
 use minium_keyspace::journal::Targets;
@@ -29,15 +27,14 @@ type Shards = Vec<Box<Shard>>;
 
 /// The data is then at `offset` of the history `id`.
 pub fn snapshot(
-    shared: &Arc<Shared>,
+    host: &Arc<dyn BackgroundHost>,
     reader: &mut Reader<'_>,
     id: String,
     offset: u64,
 ) -> io::Result<Position> {
-    let sync =
-        FullSync { shared, epoch: reader.get_ref().epoch, config: shared.config(), id, offset };
+    let sync = FullSync { host, epoch: reader.get_ref().epoch, config: host.config(), id, offset };
     let (config, mut transfer) = (&sync.config, Transfer::open(reader)?);
-    let is_empty = shared.hold_every_shard(|_, db| {
+    let is_empty = host.hold_every_shard(|_, db| {
         db.shards().iter().flat_map(|shard| &shard.tables).all(|table| table.is_empty())
     });
     let loads_on_arrival = is_empty || config.repl_diskless_load == "swapdb";
@@ -65,7 +62,7 @@ pub fn snapshot(
     let keep = |copy: Option<NamedTempFile>| {
         let path = minium_storage::snapshot_path(config);
         match copy.filter(|_| keeps_file).map(|copy| copy.persist(path)) {
-            Some(Ok(_)) => shared.server_state.persistence.aof.files().note_snapshot(config),
+            Some(Ok(_)) => host.server_state().persistence.aof.files().note_snapshot(config),
             Some(Err(error)) => {
                 log::warning(format_args!("Could not keep the primary's snapshot: {error}"))
             }
@@ -78,7 +75,7 @@ pub fn snapshot(
     sync.begin_loading(file.as_file())?;
     let outcome = sync.replace_from(file.as_file(), loaded.libraries, reader.get_mut());
     let outcome = outcome.inspect(|_| keep(copy));
-    set_loading(&**shared, false);
+    set_loading(&**host, false);
     outcome
 }
 
@@ -106,7 +103,7 @@ fn replace_data(host: &dyn Host, db: &mut Db<'_>, shards: Shards) {
 }
 
 struct FullSync<'a> {
-    shared: &'a Arc<Shared>,
+    host: &'a Arc<dyn BackgroundHost>,
     epoch: u64,
     config: Arc<Config>,
     id: String,
@@ -120,7 +117,7 @@ impl FullSync<'_> {
 
     fn loader(&self) -> Loader<'_> {
         let (now, bytes_read) =
-            (self.shared.now(), &self.shared.server_state.persistence.loaded_bytes);
+            (self.host.now(), &self.host.server_state().persistence.loaded_bytes);
         Loader { config: &self.config, now, keeps_expired: true, merges: false, bytes_read }
     }
 
@@ -130,7 +127,7 @@ impl FullSync<'_> {
         let db = Position::from_notes(&loaded.notes).map_or(0, |(_, position)| position.db);
         let position = Position { offset: self.offset, db: db.min(self.config.databases - 1) };
         let (epoch, id, (report, outcome)) = (self.epoch, self.id.clone(), mpsc::channel());
-        self.shared.hold_in_turn(move |host, db| {
+        self.host.hold_in_turn(move |host, db| {
             let server_state = host.server_state();
             let is_emptied = server_state.persistence.state().is_emptied;
             if server_state.replication.epoch() != epoch {
@@ -150,8 +147,8 @@ impl FullSync<'_> {
             state.is_streaming = true;
             state.link.forget_marks();
             _ = report.send(Ok(()));
-            Some(move |shared: &Shared| {
-                shared.server_state.replication.state().restart_stream(position.offset, true)
+            Some(move |host: &dyn Host| {
+                host.server_state().replication.state().restart_stream(position.offset, true)
             })
         });
         outcome.try_recv().unwrap_or_else(|_| Err(outdated()))?;
@@ -161,14 +158,14 @@ impl FullSync<'_> {
 
     /// Returns once every request that may yet run was told -LOADING, or needs no data.
     fn begin_loading(&self, file: &File) -> io::Result<()> {
-        let (server_state, size) = (&self.shared.server_state, file.metadata()?.len());
+        let (server_state, size) = (self.host.server_state(), file.metadata()?.len());
         let mut state = server_state.persistence.state();
-        (state.load_started_at, state.load_size) = (self.shared.now(), size);
+        (state.load_started_at, state.load_size) = (self.host.now(), size);
         drop(state);
         let role = server_state.replication.state_in(self.epoch).ok_or_else(outdated)?;
-        set_loading(&**self.shared, true);
+        set_loading(&**self.host, true);
         drop(role);
-        self.shared.pass_every_core();
+        self.host.worker_barrier();
         Ok(())
     }
 
@@ -194,14 +191,14 @@ impl FullSync<'_> {
             match loaded {
                 Ok(loaded) => return self.swap_in(shards, loaded),
                 // The file is all that the replica has now, and the primary may be gone.
-                Err(error) if is_patient && !super::link::is_unusable(&error) => {
+                Err(error) if is_patient && !is_unusable(&error) => {
                     log::warning(format_args!("Trying again, as {error}"));
                     wire.keep_alive();
                     std::thread::sleep(wire::RETRY_DELAY);
                 }
                 Err(error) => {
                     let nothing = self.new_shards();
-                    self.shared.hold_every_shard(|host, db| replace_data(host, db, nothing));
+                    self.host.hold_every_shard(|host, db| replace_data(host, db, nothing));
                     return Err(error);
                 }
             }
@@ -211,7 +208,7 @@ impl FullSync<'_> {
     /// The libraries come first, so that the old data outlasts one that fails.
     fn drop_old_data(&self, libraries: Vec<Vec<u8>>) -> io::Result<()> {
         let (epoch, nothing, (report, outcome)) = (self.epoch, self.new_shards(), mpsc::channel());
-        self.shared.hold_in_turn(move |host, db| {
+        self.host.hold_in_turn(move |host, db| {
             let server_state = host.server_state();
             if server_state.replication.epoch() != epoch {
                 return None;
@@ -226,7 +223,7 @@ impl FullSync<'_> {
             let state = &mut server_state.replication.state();
             (state.history, state.applied, state.is_streaming) = (History::default(), None, false);
             _ = report.send(Ok(()));
-            Some(|shared: &Shared| shared.server_state.replication.state().restart_stream(0, false))
+            Some(|host: &dyn Host| host.server_state().replication.state().restart_stream(0, false))
         });
         outcome.try_recv().unwrap_or_else(|_| Err(outdated()))
     }

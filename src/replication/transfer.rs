@@ -30,8 +30,8 @@ impl<'r, 'a> Transfer<'r, 'a> {
             (_, Some(mark)) if mark.len() == MARK_LEN => End::At(mark.into(), Vec::new()),
             _ => return Err(unexpected("PSYNC", &header)),
         };
-        let Wire { shared, epoch, .. } = reader.get_ref();
-        shared.server_state.replication.state_in(*epoch).ok_or_else(outdated)?.link.transfer.1 =
+        let Wire { host, epoch, .. } = reader.get_ref();
+        host.server_state().replication.state_in(*epoch).ok_or_else(outdated)?.link.transfer.1 =
             size;
         Ok(Self { reader, end, copy: None })
     }

@@ -1,9 +1,9 @@
 //! A replica's connection to its primary.
 
-use crate::engine::Host;
-use crate::worker::shared::Shared;
+use crate::engine::BackgroundHost;
 use minium_keyspace::journal::write_command;
 use minium_net::dial::Channel;
+use std::fmt;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ const KEEP_ALIVE_INTERVAL: Duration = Duration::from_millis(500);
 const LONGEST_LINE: u64 = 64 << 10;
 
 pub struct Wire<'a> {
-    pub shared: &'a Shared,
+    pub host: &'a dyn BackgroundHost,
     pub epoch: u64,
     channel: Channel,
     last_heard: Instant,
@@ -24,14 +24,38 @@ pub struct Wire<'a> {
 
 pub type Reader<'a> = BufReader<Wire<'a>>;
 
+/// A failure that trying again would only repeat. No error of the system's is taken for one.
+#[derive(Debug)]
+struct Unusable(String);
+
+impl fmt::Display for Unusable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unusable {}
+
+pub fn unusable(cause: String) -> io::Error {
+    io::Error::other(Unusable(cause))
+}
+
+pub fn is_unusable(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|inner| inner.is::<Unusable>())
+}
+
 pub fn outdated() -> io::Error {
     io::Error::other("the server's role has changed")
 }
 
 impl<'a> Wire<'a> {
-    pub fn new(shared: &'a Shared, epoch: u64, channel: Channel) -> io::Result<Reader<'a>> {
+    pub fn new(
+        host: &'a dyn BackgroundHost,
+        epoch: u64,
+        channel: Channel,
+    ) -> io::Result<Reader<'a>> {
         channel.socket.set_read_timeout(Some(TICK))?;
-        let wire = Self { shared, epoch, channel, last_heard: Instant::now(), is_patient: true };
+        let wire = Self { host, epoch, channel, last_heard: Instant::now(), is_patient: true };
         Ok(BufReader::new(wire))
     }
 
@@ -57,11 +81,11 @@ impl Read for Wire<'_> {
         loop {
             let outcome = self.channel.read(buffer);
             let mut state =
-                self.shared.server_state.replication.state_in(self.epoch).ok_or_else(outdated)?;
+                self.host.server_state().replication.state_in(self.epoch).ok_or_else(outdated)?;
             match outcome {
                 Ok(0) => return Err(io::Error::other("the primary closed the connection")),
                 Ok(len) => {
-                    (self.last_heard, state.link.last_heard) = (Instant::now(), self.shared.now());
+                    (self.last_heard, state.link.last_heard) = (Instant::now(), self.host.now());
                     state.link.transfer.0 += len as u64;
                     state.counts.bytes_in += len as u64;
                     return Ok(len);

@@ -3,6 +3,7 @@
 mod acceptor;
 mod check;
 mod housekeeper;
+mod loader;
 mod metrics;
 mod signals;
 
@@ -13,11 +14,11 @@ use crate::cluster::bus;
 use crate::engine::Host;
 use crate::engine::clock;
 use crate::engine::membership::Membership;
-use crate::persistence::threads::Storage;
 use crate::replication;
 use crate::worker::Worker;
 use crate::worker::front_end::FrontEnd;
 use crate::worker::shared::Shared;
+use loader::Loader;
 use minium_base::config::Config;
 use minium_base::memory::Account;
 use minium_base::process;
@@ -72,17 +73,17 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     let served = started.and_then(|()| start_cores(config, front_end, membership, title)).and_then(
         |shared| {
             metrics::start(&shared, metrics_listeners).map_err(no_thread)?;
-            let storage = Storage::start(&shared, bus_listeners, || {
+            let loader = Loader::start(Arc::<Shared>::clone(&shared), bus_listeners, || {
                 log::notice(format_args!("Ready to accept connections"));
                 notify_supervisor("READY=1");
             });
-            let storage = storage.map_err(no_thread)?;
+            let loader = loader.map_err(no_thread)?;
             let _account = Account::Clients.enter();
             acceptor::run(&shared, &stop_signals);
             notify_supervisor("STOPPING=1");
             shared.front_end.listeners.close();
             shared.meet_to_stop();
-            storage.finish(&shared).inspect(|()| log::warning(format_args!("minium has stopped")))
+            loader.finish(&*shared).inspect(|()| log::warning(format_args!("minium has stopped")))
         },
     );
     for path in own_files {

@@ -1,7 +1,7 @@
 //! Stopping on SIGTERM or SIGINT.
 
-use crate::commands::shutdown::Stop;
 use crate::engine::Host;
+use crate::persistence::shutdown::Stop;
 use crate::worker::shared::Shared;
 use minium_base::log;
 use std::os::fd::OwnedFd;

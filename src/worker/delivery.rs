@@ -5,6 +5,7 @@ use super::connection::{Connection, Gate, PushMode};
 use super::sequencer::{Bundle, Mail};
 use super::shared::{Delivery, Message};
 use crate::batch::{Batch, Stage};
+use crate::engine::durability;
 use crate::engine::stats::Counter;
 use crate::pubsub::{Kind, Push, Recipients};
 use minium_base::memory::Account;
@@ -77,7 +78,7 @@ impl Worker<'_> {
         let (log, writes) = (&shared.server_state.persistence.aof.log, self.take_writes(batch));
         shared.sequencer.hand_in(turn, (mail, writes), &shared.server_state, |core, message| {
             if log.has_failed() {
-                shared.restrict_writes();
+                durability::restrict_writes(shared);
             }
             if core == own {
                 shared.mailboxes[own].put(message)

@@ -2,15 +2,14 @@
 
 use super::Worker;
 use crate::batch::ShardTask;
-use crate::engine::Task;
-use crate::replication::Chunk;
+use crate::engine::{StreamChunk, Task};
 use minium_cluster::wire::Publication;
 use minium_keyspace::ShardSet;
 use std::sync::Arc;
 
 pub enum ExclusiveJob {
     Task(Task),
-    Chunk(Arc<Chunk>),
+    Chunk(Arc<dyn StreamChunk>),
     /// From other nodes of the cluster.
     Publish(Vec<Publication>),
 }
@@ -32,6 +31,7 @@ impl Worker<'_> {
                     let shard_task = || ShardTask::Apply(Arc::clone(&chunk));
                     chunk
                         .shards()
+                        .iter()
                         .for_each(|shard| batch.part(shard).shard_tasks.push(shard_task()));
                     if chunk.has_section() {
                         batch.section.shard_tasks.push(shard_task());

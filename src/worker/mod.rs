@@ -1,6 +1,7 @@
 //! One core's loop. Each turn it reads what has arrived, sends it through the mesh as batches,
 //! answers the batches that are finished, and sleeps if there is nothing more to do.
 
+pub mod background_host;
 mod buffered_clients;
 mod busy;
 mod connection;
@@ -9,7 +10,6 @@ mod direct;
 mod exclusive_job;
 mod flight;
 pub mod front_end;
-pub mod holding;
 mod intake;
 mod journal;
 mod memory;

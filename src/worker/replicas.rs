@@ -3,8 +3,8 @@
 use super::Worker;
 use super::connection::{Connection, Gate};
 use crate::engine::replication::Phase;
+use crate::engine::role::restrict;
 use crate::engine::session::Replies;
-use crate::replication::commands::restrict;
 use minium_net::Token;
 use std::sync::atomic::Ordering::Relaxed;
 

@@ -6,10 +6,10 @@ use crate::acl::Users;
 use crate::batch::{Mesh, Port};
 use crate::engine::clock::Clock;
 use crate::engine::membership::Membership;
+use crate::engine::role;
 use crate::engine::server_state::ServerState;
 use crate::engine::{Busy, Host, Origin, Task};
 use crate::pubsub::Subscriptions;
-use crate::replication::commands as replication;
 use crate::worker::front_end::FrontEnd;
 use minium_base::config::{Config, set_failure};
 use minium_base::memory::{Account, budget};
@@ -150,7 +150,7 @@ impl Shared {
             ServerState::new(&config, clock.read().unix(), Box::new(move |core| mesh.ring(core)));
         let (server_state, (migrator, migrations)) =
             (ServerState { cluster, ..server_state }, mpsc::channel());
-        replication::restrict(&server_state, clock.read().unix());
+        role::restrict(&server_state, clock.read().unix());
         let shared = Self {
             mesh: Arc::clone(ports[0].mesh()),
             mailboxes,
@@ -173,7 +173,7 @@ impl Shared {
         let shared = Arc::new(shared);
         let (own, thread) =
             (Arc::clone(&shared), std::thread::Builder::new().name("migrator".into()));
-        thread.spawn(move || crate::cluster::migrator::run(&own, &migrations))?;
+        thread.spawn(move || crate::cluster::migrate::run(&*own, &migrations))?;
         Ok((shared, ports))
     }
 
@@ -295,7 +295,7 @@ impl Host for Shared {
         config.runtime.just_set.clear();
         *current = Arc::new(config);
         self.server_state.replication.configure(Arc::clone(current));
-        replication::restrict(&self.server_state, self.now());
+        role::restrict(&self.server_state, self.now());
         self.config_version.fetch_add(1, SeqCst);
         self.ring_all();
         Ok(())

@@ -2,12 +2,8 @@
 
 mod link;
 
-use super::commands as cluster;
-use super::commands::{LinkFigures, NodesFile};
-use crate::engine::Host;
-use crate::engine::membership::Membership;
-use crate::worker::ExclusiveJob;
-use crate::worker::shared::{Message, Shared};
+use crate::engine::BackgroundHost;
+use crate::engine::membership::{self, LinkFigures, Membership, NodesFile};
 use link::Link;
 use minium_base::config::Config;
 use minium_base::memory::Account;
@@ -47,7 +43,7 @@ pub fn prepare(config: &mut Config, now: UnixMs) -> Result<(Membership, Vec<Sock
     cluster.read_file(&String::from_utf8_lossy(&text)).map_err(|cause| failure(&cause))?;
     let listeners = listener::open_for_bus(config)?;
     log::notice(format_args!("This is the cluster node {}", cluster.myself().id));
-    config.replicaof = cluster::primary_address(&cluster)
+    config.replicaof = membership::primary_address(&cluster)
         .map_or(Vec::new(), |(host, port)| vec![host, port.to_string()]);
     config.runtime.slot_map = Some(Arc::new(cluster.slot_map()));
     let membership = Membership::new(cluster, nodes_file);
@@ -63,29 +59,28 @@ pub fn check_settings(config: &Config) -> Result<(), String> {
 }
 
 /// Call it once the data is loaded.
-pub fn start(shared: &Arc<Shared>, listeners: Vec<Socket>) -> io::Result<()> {
-    shared.hold_every_shard(|host, db| {
+pub fn start(host: &Arc<dyn BackgroundHost>, listeners: Vec<Socket>) -> io::Result<()> {
+    host.hold_every_shard(|host, db| {
         let slots = db.tables().flat_map(|table| table.slots_in_use()).collect();
         host.server_state()
             .cluster
             .iter()
             .for_each(|membership| membership.lock(host).account_for(&slots));
-        cluster::install(host, db);
+        membership::install(host, db);
     });
-    let shared = Arc::clone(shared);
+    let host = Arc::clone(host);
     let run = move || {
         let _account = Account::Server.enter();
-        let membership = shared.server_state.cluster.as_ref().expect("it was prepared");
-        Bus { shared: &shared, membership, listeners, links: BTreeMap::new(), config_version: 0 }
-            .run()
+        let membership = host.server_state().cluster.as_ref().expect("it was prepared");
+        Bus { host: &*host, membership, listeners, links: BTreeMap::new(), config_version: 0 }.run()
     };
     std::thread::Builder::new().name("bus".into()).spawn(run).map(drop)
 }
 
 /// Saves a change that the bus has not got to. Call it when the cores have stopped.
-pub fn finish(shared: &Shared) -> Result<(), String> {
-    let Some(membership) = &shared.server_state.cluster else { return Ok(()) };
-    let has_changed = membership.lock(shared).must_save;
+pub fn finish(host: &dyn BackgroundHost) -> Result<(), String> {
+    let Some(membership) = &host.server_state().cluster else { return Ok(()) };
+    let has_changed = membership.lock(host).must_save;
     membership.save().or_else(|error| if has_changed { Err(unsaved(&error)) } else { Ok(()) })
 }
 
@@ -94,7 +89,7 @@ fn unsaved(error: &io::Error) -> String {
 }
 
 struct Bus<'a> {
-    shared: &'a Shared,
+    host: &'a dyn BackgroundHost,
     membership: &'a Membership,
     listeners: Vec<Socket>,
     links: BTreeMap<LinkId, Link>,
@@ -104,15 +99,15 @@ struct Bus<'a> {
 impl Bus<'_> {
     fn run(mut self) {
         let mut last_tick = 0;
-        while !self.shared.is_stopping() {
-            let now = self.shared.now();
+        while !self.host.is_stopping() {
+            let now = self.host.now();
             if now.abs_diff(last_tick) >= TICK_MS as u64 {
                 last_tick = now;
                 self.tick(now);
             }
             self.act();
             let (is_called, ready) =
-                self.wait((last_tick + TICK_MS - self.shared.now()).clamp(0, TICK_MS));
+                self.wait((last_tick + TICK_MS - self.host.now()).clamp(0, TICK_MS));
             ready.into_iter().for_each(|id| self.serve(id));
             if is_called {
                 self.accept();
@@ -126,10 +121,10 @@ impl Bus<'_> {
             self.links.values().map(|link| PollFd::new(&link.socket, link.interest())),
         );
         watched.extend(self.listeners.iter().map(|listener| PollFd::new(listener, PollFlags::IN)));
-        watched.push(PollFd::from_borrowed_fd(self.shared.bus_waker, PollFlags::IN));
+        watched.push(PollFd::from_borrowed_fd(self.host.bus_waker(), PollFlags::IN));
         // An interrupted wait leaves no events, and an eventfd that was not written has nothing to read.
         _ = poll(&mut watched, Some(&Timespec { tv_sec: 0, tv_nsec: millis * 1_000_000 }));
-        _ = rustix::io::read(self.shared.bus_waker, &mut [0; 8]);
+        _ = rustix::io::read(self.host.bus_waker(), &mut [0; 8]);
         let is_ready = |fd: &PollFd<'_>| !fd.revents().is_empty();
         let ready =
             self.links.keys().zip(&watched).filter(|(_, fd)| is_ready(fd)).map(|(id, _)| *id);
@@ -137,7 +132,7 @@ impl Bus<'_> {
     }
 
     fn tick(&mut self, now: UnixMs) {
-        let (version, config) = (self.shared.config_version(), self.shared.config());
+        let (version, config) = (self.host.config_version(), self.host.config());
         let patience = MIN_PATIENCE_MS.max((config.cluster_node_timeout as i64).saturating_mul(2));
         let silent = Vec::from_iter(
             self.links
@@ -153,15 +148,15 @@ impl Bus<'_> {
         };
         *self.membership.links.lock().unwrap() =
             self.links.iter().map(|(id, link)| (*id, figures(link))).collect();
-        let mut cluster = self.membership.lock(self.shared);
+        let mut cluster = self.membership.lock(self.host);
         cluster.has_news |= std::mem::replace(&mut self.config_version, version) != version;
         cluster.tick();
     }
 
     fn accept(&mut self) {
-        let (config, now) = (self.shared.config(), self.shared.now());
-        let is_guarded = config.protected_mode
-            && self.shared.front_end.users.default_user().takes_any_password();
+        let (config, now) = (self.host.config(), self.host.now());
+        let is_guarded =
+            config.protected_mode && self.host.users().default_user().takes_any_password();
         for listener in &self.listeners {
             let Ok((socket, peer)) = listener.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)
             else {
@@ -169,7 +164,7 @@ impl Bus<'_> {
             };
             let is_local =
                 peer.as_socket().is_some_and(|peer| peer.ip().to_canonical().is_loopback());
-            let settings = || self.shared.front_end.bus_tls().ok_or(ErrorKind::NotConnected.into());
+            let settings = || self.host.bus_tls().ok_or(ErrorKind::NotConnected.into());
             let session = config
                 .tls_cluster
                 .then(|| settings().and_then(|(server, _)| tls::accept(server)))
@@ -181,7 +176,7 @@ impl Bus<'_> {
                 session.ok().filter(|_| self.links.len() < MAX_LINKS && (is_local || !is_guarded))
             {
                 self.links.insert(
-                    self.membership.lock(self.shared).new_link(),
+                    self.membership.lock(self.host).new_link(),
                     Link::new(socket, session, false, now),
                 );
             }
@@ -189,7 +184,7 @@ impl Bus<'_> {
     }
 
     fn connect(&self, host: &str, port: u16) -> io::Result<Link> {
-        let (config, address) = (self.shared.config(), (host, port).to_socket_addrs()?.next());
+        let (config, address) = (self.host.config(), (host, port).to_socket_addrs()?.next());
         let address = address.ok_or(ErrorKind::AddrNotAvailable)?;
         let socket = dial::socket_for(address, &config)?;
         socket.set_nonblocking(true)?;
@@ -197,16 +192,16 @@ impl Bus<'_> {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
             _ => {}
         }
-        let settings = || self.shared.front_end.bus_tls().ok_or(ErrorKind::NotConnected.into());
+        let settings = || self.host.bus_tls().ok_or(ErrorKind::NotConnected.into());
         let session = config
             .tls_cluster
             .then(|| settings().and_then(|(_, client)| tls::connect(client, host)));
-        Ok(Link::new(socket, session.transpose()?.map(Into::into), true, self.shared.now()))
+        Ok(Link::new(socket, session.transpose()?.map(Into::into), true, self.host.now()))
     }
 
     fn close(&mut self, id: LinkId) {
         self.links.remove(&id);
-        self.membership.lock(self.shared).closed(id);
+        self.membership.lock(self.host).closed(id);
     }
 
     fn serve(&mut self, id: LinkId) {
@@ -215,10 +210,10 @@ impl Bus<'_> {
         // A connection that was refused has no peer.
         let Ok([peer_host, own_host]) = &link.hosts() else { return self.close(id) };
         let outcome = link.receive(
-            self.shared.config().proto_max_bulk_len.saturating_mul(2).min(u32::MAX as usize),
+            self.host.config().proto_max_bulk_len.saturating_mul(2).min(u32::MAX as usize),
             |it| messages.push(it),
         );
-        let mut cluster = self.membership.lock(self.shared);
+        let mut cluster = self.membership.lock(self.host);
         if std::mem::take(&mut link.is_connecting) {
             cluster.connected(id);
         }
@@ -238,7 +233,7 @@ impl Bus<'_> {
     /// Does what the state machine has decided.
     fn act(&mut self) {
         let publications = std::mem::take(&mut *self.membership.publications.lock().unwrap());
-        let mut cluster = self.membership.lock(self.shared);
+        let mut cluster = self.membership.lock(self.host);
         publications.into_iter().for_each(|publication| cluster.publish(publication));
         let (must_save, has_news) =
             (std::mem::take(&mut cluster.must_save), std::mem::take(&mut cluster.has_news));
@@ -247,10 +242,10 @@ impl Bus<'_> {
         drop(cluster);
         if must_save && let Err(error) = self.membership.save() {
             // A node that forgot its vote could give it twice.
-            return self.shared.fail(unsaved(&error));
+            return self.host.fail(unsaved(&error));
         }
         if has_news {
-            self.shared.run_everywhere(Box::new(cluster::install));
+            self.host.run_everywhere(Box::new(membership::install));
         }
         let mut delivered = Vec::new();
         for action in actions {
@@ -273,8 +268,8 @@ impl Bus<'_> {
                 Action::Log(line) => log::notice(format_args!("{line}")),
             }
         }
-        if !delivered.is_empty() && self.shared.subscriptions.has_subscribers() {
-            self.shared.post(0, Message::ExclusiveJob(ExclusiveJob::Publish(delivered)));
+        if !delivered.is_empty() && self.host.subscriptions().has_subscribers() {
+            self.host.publish(delivered);
         }
         let mut over = Vec::new();
         for (id, link) in &mut self.links {

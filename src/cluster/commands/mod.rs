@@ -3,7 +3,7 @@
 mod changes;
 mod reports;
 
-pub use crate::engine::membership::{LinkFigures, Membership, NodesFile, install, primary_address};
+use crate::engine::membership::{Membership, install};
 pub use reports::info_text;
 
 use crate::engine::Client;

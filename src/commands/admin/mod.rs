@@ -7,7 +7,6 @@ mod latency;
 mod lolwut;
 mod memory;
 mod modules;
-pub mod shutdown;
 mod slowlog;
 
 pub use info::info_text;
@@ -15,7 +14,7 @@ pub use info::info_text;
 use super::keys;
 use crate::engine::Client;
 use crate::engine::prelude::*;
-use crate::persistence::saving;
+use crate::persistence::{saving, shutdown};
 use std::time::SystemTime;
 
 pub const COMMANDS: &[&[Command]] = &[

@@ -5,7 +5,6 @@ mod deadlines;
 mod dumping;
 mod existence;
 mod listing;
-mod migration;
 mod moving;
 mod object;
 
@@ -13,13 +12,12 @@ use crate::engine::prelude::*;
 
 pub use databases::{database_index, flush_mode, refuse_in_cluster};
 pub use dumping::RESTORE_ASKING;
-pub use migration::Migration;
 
 pub const COMMANDS: &[&[Command]] = &[
     existence::COMMANDS,
     moving::COMMANDS,
     dumping::COMMANDS,
-    migration::COMMANDS,
+    crate::cluster::migrate::COMMANDS,
     deadlines::COMMANDS,
     listing::COMMANDS,
     object::COMMANDS,

@@ -4,10 +4,9 @@ use super::host_name;
 use crate::engine::prelude::*;
 use crate::engine::replication::link::Stage;
 use crate::engine::replication::{Failover, Replica};
+use crate::engine::role::set_primary;
 use crate::engine::{Client, Host, pause};
-use minium_base::config::Config;
-use minium_base::{log, random_id};
-use minium_keyspace::journal::Targets;
+use minium_base::log;
 
 const CHANGES_ROLE: &str = "admin noscript stale no_async_loading";
 
@@ -21,43 +20,6 @@ pub const COMMANDS: &[Command] = &[
     Command::on_server("role", 1, "noscript loading stale fast @admin @dangerous", role)
         .about("2.8.12", "Tells whether this is a primary or a replica, and how far it has come."),
 ];
-
-/// `db` holds every shard. A server stops following at once, but starts only when every core has
-/// finished the writes that it had accepted.
-pub fn set_primary(host: &dyn Host, db: &mut Db<'_>, primary: Option<(String, u16)>) {
-    change_role(host, db, primary, None);
-}
-
-/// At the primary's own request, which is now to follow this server.
-pub(super) fn take_over_from_primary(host: &dyn Host, db: &mut Db<'_>) {
-    change_role(host, db, None, Some(host.config().replicaof.join(" ")));
-}
-
-fn change_role(
-    host: &dyn Host,
-    db: &mut Db<'_>,
-    primary: Option<(String, u16)>,
-    retired_primary: Option<String>,
-) {
-    if primary.is_none() && db.is_following() {
-        let mut state = host.server_state().replication.state();
-        if let Some(applied) = state.applied.take() {
-            state.history.branch(random_id(), applied.offset);
-        }
-        state.drop_replicas("this server has become a primary", |_| true);
-        db.set_following(false);
-        db.set_journaled(Targets::REPLICAS, state.is_streaming);
-    }
-    match &primary {
-        Some((name, port)) => log::notice(format_args!("Becoming a replica of {name}:{port}")),
-        None => log::notice(format_args!("Becoming a primary")),
-    }
-    let mut config = Config::clone(&host.config());
-    config.replicaof = primary.map_or(Vec::new(), |(name, port)| vec![name, port.to_string()]);
-    config.runtime.role_epoch += 1;
-    config.runtime.retired_primary = retired_primary;
-    host.reconfigure(config).expect("nothing that can fail has changed");
-}
 
 fn replicaof(
     client: &mut Client<'_>,

@@ -1,10 +1,10 @@
 //! What a replica sends its primary: REPLCONF, and PSYNC or SYNC.
 
-use super::roles::take_over_from_primary;
-use super::{host_name, restrict, waiting};
+use super::{host_name, waiting};
 use crate::engine::Client;
 use crate::engine::prelude::*;
 use crate::engine::replication::{Phase, Replica};
+use crate::engine::role::{restrict, take_over_from_primary};
 use crate::engine::table::quotable;
 use minium_base::log;
 use minium_lua::functions;

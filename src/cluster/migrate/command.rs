@@ -1,4 +1,4 @@
-//! MIGRATE. Its connection waits while another thread does the work: see `server::migrator`.
+//! MIGRATE's table entry and its options.
 
 use crate::engine::Client;
 use crate::engine::prelude::*;

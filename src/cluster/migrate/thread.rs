@@ -3,10 +3,9 @@
 //! Writes to the keys are held back from before they are read until they are deleted. Reads of them,
 //! and all other commands, go on.
 
-use crate::commands::Migration;
+use super::command::Migration;
 use crate::engine::command_timer;
-use crate::engine::{Error, Outcome, pause, table};
-use crate::worker::shared::Shared;
+use crate::engine::{BackgroundHost, Error, Outcome, pause, table};
 use minium_base::resp::Reply;
 use minium_keyspace::journal::write_command;
 use minium_keyspace::waiters::Waiter;
@@ -25,14 +24,14 @@ const LONGEST_REPLY: u64 = 4096;
 type Name = Vec<u8>;
 
 struct Migrator<'a> {
-    shared: &'a Shared,
+    host: &'a dyn BackgroundHost,
     /// The last target, and the connection to it.
     open: Option<((String, u16), BufReader<Channel>)>,
 }
 
-pub fn run(shared: &Shared, waiters: &Receiver<Arc<Waiter>>) {
-    command_timer::attach(&shared.server_state);
-    let mut migrator = Migrator { shared, open: None };
+pub fn run(host: &dyn BackgroundHost, waiters: &Receiver<Arc<Waiter>>) {
+    command_timer::attach(host.server_state());
+    let mut migrator = Migrator { host, open: None };
     loop {
         match waiters.recv_timeout(if migrator.open.is_some() { IDLE_LIMIT } else { Duration::MAX })
         {
@@ -76,18 +75,18 @@ impl Migrator<'_> {
             unreachable!("it was parsed before it waited")
         };
         let leaving = Arc::new(migration.keys.iter().map(|key| key.to_vec()).collect());
-        self.shared.hold_every_shard(|host, db| pause::hold_keys(host, db, Some(leaving)));
-        self.shared.pass_every_core();
+        self.host.hold_every_shard(|host, db| pause::hold_keys(host, db, Some(leaving)));
+        self.host.worker_barrier();
         let mut reply = Reply::default();
         let (command, outcome) = (
             table::find_original(b"migrate").expect("it exists"),
             self.transfer(&migration, waiter.db, &mut reply),
         );
         outcome.unwrap_or_else(|error| error.report(command, &mut reply));
-        command_timer::record(command, 0, &words, (&self.shared.server_state, waiter.owner.id));
+        command_timer::record(command, 0, &words, (self.host.server_state(), waiter.owner.id));
         command_timer::flush();
         let waiter = Arc::clone(&waiter);
-        self.shared.hold_every_shard(move |host, db| {
+        self.host.hold_every_shard(move |host, db| {
             pause::hold_keys(host, db, None);
             if let Some(claim) = waiter.claim() {
                 claim.serve(reply.bytes);
@@ -98,20 +97,20 @@ impl Migrator<'_> {
 
     fn transfer(&mut self, migration: &Migration<'_>, index: usize, reply: &mut Reply) -> Outcome {
         let mut keys = Vec::from_iter(migration.keys.iter().map(|key| key.to_vec()));
-        let (mut replaces, mut outcome, mut server_state) = (migration.replaces, Ok(()), "NOKEY");
+        let (mut replaces, mut outcome, mut status) = (migration.replaces, Ok(()), "NOKEY");
         loop {
             let watch = Arc::<Watch>::default();
             let own = Arc::clone(&watch);
             let (sent, requests) = self
-                .shared
+                .host
                 .hold_every_shard(move |_, db| dump(&mut db.other(index), keys, replaces, &own));
             let mut accepted = Vec::new();
             if !sent.is_empty() {
-                server_state = "OK";
+                status = "OK";
                 outcome = outcome.and(self.send(migration, sent, &requests, &mut accepted));
             }
             if self.conclude(index, if migration.copies { &[] } else { &accepted }, &watch) {
-                return outcome.map(|()| reply.simple(server_state));
+                return outcome.map(|()| reply.simple(status));
             }
             // A blocked client that was served meanwhile has written to one of them.
             (keys, replaces) = (accepted, true);
@@ -122,7 +121,7 @@ impl Migrator<'_> {
     fn conclude(&self, index: usize, keys: &[Name], watch: &Arc<Watch>) -> bool {
         loop {
             let (keys, watch) = (keys.to_vec(), Arc::clone(watch));
-            let outcome = self.shared.hold_every_shard(move |host, db| {
+            let outcome = self.host.hold_every_shard(move |host, db| {
                 let (db, config) = (&mut db.other(index), host.config());
                 if config.runtime.pause.is_on() {
                     return None;
@@ -159,7 +158,7 @@ impl Migrator<'_> {
                 return Ok(link);
             }
         }
-        let config = self.shared.config();
+        let config = self.host.config();
         Channel::open(target, config.tls_cluster, &config, migration.timeout).map(BufReader::new)
     }
 

@@ -1,11 +1,12 @@
 //! SHUTDOWN, and what is saved on the way out.
 
+use super::saving::save_now;
+use crate::engine::pending_stop::PendingStop;
 use crate::engine::prelude::*;
 use crate::engine::restrictions::Restrictions;
 use crate::engine::{Client, Host, blocking, pause, table};
-use crate::persistence::saving::save_now;
 use minium_base::config::Config;
-use minium_base::{UnixMs, log};
+use minium_base::log;
 use minium_keyspace::waiters::{self, Wait};
 
 const FAILED: Error = Error::Fixed("ERR Errors trying to SHUTDOWN. Check logs.");
@@ -25,13 +26,7 @@ pub struct Stop {
     /// Stop even if the save fails.
     is_forced: bool,
     /// How long to wait for replicas to catch up.
-    patience_ms: i64,
-}
-
-/// A stop that waits, with writes paused, for the stream to settle and for replicas to catch up.
-pub struct PendingStop {
-    stop: Stop,
-    deadline: UnixMs,
+    timeout_ms: i64,
 }
 
 impl Stop {
@@ -39,8 +34,8 @@ impl Stop {
         let is_wanted = has("save") || !has("nosave") && !config.save.is_empty();
         // Until the file is loaded, it is the only whole copy of the data.
         let saves = is_wanted && !host.server_state().persistence.is_loading();
-        let patience_ms = if has("now") { 0 } else { config.shutdown_timeout as i64 * 1000 };
-        Self { saves, is_forced: has("force"), patience_ms }
+        let timeout_ms = if has("now") { 0 } else { config.shutdown_timeout as i64 * 1000 };
+        Self { saves, is_forced: has("force"), timeout_ms }
     }
 
     /// Whether it can be carried out without the shards.
@@ -52,20 +47,20 @@ impl Stop {
     fn must_wait(self, host: &dyn Host) -> bool {
         let (restrictions, state) =
             (host.server_state().restrictions.get(), host.server_state().replication.state());
-        let has_cause = self.saves || self.patience_ms > 0 && !state.replicas.is_empty();
+        let has_cause = self.saves || self.timeout_ms > 0 && !state.replicas.is_empty();
         let is_free = !restrictions.is_busy() && !restrictions.has(Restrictions::LOADING);
         has_cause && is_free && state.is_streaming && !state.config.is_replica()
     }
 
-    /// Says whether the server is stopping, or `None` if `go_on` is to decide later.
+    /// Says whether the server is stopping, or `None` if `finish_if_due` is to decide later.
     pub fn begin(self, host: &dyn Host, db: &mut Db<'_>) -> Option<bool> {
         if db.shards().is_empty() || !self.must_wait(host) {
             return Some(self.carry_out(host, db));
         }
         host.server_state().replication.state().ask_for_acks();
-        let deadline = host.now() + self.patience_ms;
+        let deadline = host.now() + self.timeout_ms;
         *host.server_state().pending_stop.lock().unwrap() =
-            Some(PendingStop { stop: self, deadline });
+            Some(PendingStop { saves: self.saves, is_forced: self.is_forced, deadline });
         pause::change(host, db, |pause| pause.is_for_shutdown = true);
         None
     }
@@ -84,7 +79,7 @@ impl Stop {
 }
 
 /// Carries out a pending stop if its time has come. The stream has settled.
-pub fn go_on(host: &dyn Host, db: &mut Db<'_>, replicas_have_all: bool) {
+pub fn finish_if_due(host: &dyn Host, db: &mut Db<'_>, replicas_have_all: bool) {
     let is_due = |pending: &mut PendingStop| replicas_have_all || host.now() >= pending.deadline;
     let Some(pending) = host.server_state().pending_stop.lock().unwrap().take_if(is_due) else {
         return;
@@ -92,12 +87,13 @@ pub fn go_on(host: &dyn Host, db: &mut Db<'_>, replicas_have_all: bool) {
     if !replicas_have_all {
         log::warning(format_args!("Stopping, though a replica has not caught up"));
     }
-    if !pending.stop.carry_out(host, db) {
-        call_off(host, db);
+    let stop = Stop { saves: pending.saves, is_forced: pending.is_forced, timeout_ms: 0 };
+    if !stop.carry_out(host, db) {
+        cancel(host, db);
     }
 }
 
-fn call_off(host: &dyn Host, db: &mut Db<'_>) {
+fn cancel(host: &dyn Host, db: &mut Db<'_>) {
     pause::change(host, db, |pause| pause.is_for_shutdown = false);
     for waiter in waiters::all() {
         if table::find(&waiter.words[0]).is_some_and(|command| command.name == "shutdown") {
@@ -133,7 +129,7 @@ fn shutdown(
             .take_if(|_| !db.shards().is_empty())
             .ok_or(Error::Fixed("ERR No shutdown in progress."))?;
         drop(pending);
-        call_off(client.host, db);
+        cancel(client.host, db);
         reply.ok();
         return Ok(());
     }

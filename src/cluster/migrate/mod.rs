@@ -1,0 +1,7 @@
+//! MIGRATE: the command, and the thread that carries it out while its connection waits.
+
+mod command;
+mod thread;
+
+pub use command::COMMANDS;
+pub use thread::run;

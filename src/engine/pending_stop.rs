@@ -1,0 +1,11 @@
+//! A SHUTDOWN that has been accepted and not yet carried out.
+
+use minium_base::UnixMs;
+
+/// It waits, with writes paused, for the stream to settle and for replicas to catch up.
+pub struct PendingStop {
+    pub saves: bool,
+    /// Stop even if the save fails.
+    pub is_forced: bool,
+    pub deadline: UnixMs,
+}
