@@ -4,9 +4,11 @@ use super::{CallMode, Common, Op, Output, Part, ShardTask, clustered, timing};
 use crate::engine::command_timer;
 use crate::engine::server_state::ServerState;
 use crate::engine::table::Run;
-use crate::engine::{Args, Caller, Error, LocalWorker, Outcome, blocking, journal, output_limits};
+use crate::engine::{
+    Args, Caller, Error, Host, LocalWorker, Outcome, blocking, journal, output_limits,
+};
 use crate::pubsub::Scope;
-use crate::worker::shared::Shared;
+
 use minium_base::memory::Account;
 use minium_base::resp::Mark;
 use minium_base::{UnixMs, latency_monitor};
@@ -24,20 +26,17 @@ pub fn execute(
     common: &Common,
     shards: &mut [Box<Shard>],
     now: UnixMs,
-    shared: &Shared,
+    host: &impl Host,
     local_worker: &mut dyn LocalWorker,
 ) {
-    if std::mem::take(&mut part.wants_turn) {
-        part.turn = Some(shared.sequencer.draw_turn());
-    }
     part.output.prepare(part.ops.len());
     let _account = Account::Data.enter();
     let config = common.config.as_deref().expect("a submitted batch has its settings");
     let mut db = Db::new(shards, config, &mut part.effects, now);
     (db.long_requests, part.output.reply.may_lend) = (common.requests.adopted(), true);
-    db.observe(shared.subscriptions.interest(config));
+    db.observe(host.subscriptions().interest(config));
     (part.pushes.cause.position, part.pushes.cause.client) = (0, 0);
-    let mut caller = Caller::new(shared, local_worker, &mut part.pushes);
+    let mut caller = Caller::new(host, local_worker, &mut part.pushes);
     part.shard_tasks
         .drain(..)
         .for_each(|shard_task| run_shard_task(shard_task, &mut db, &mut caller));
@@ -56,7 +55,7 @@ pub fn execute(
         db,
         caller,
         common,
-        server_state: &shared.server_state,
+        server_state: host.server_state(),
         output: &mut part.output,
         blocked: &mut part.blocked,
     };
@@ -77,7 +76,7 @@ pub fn execute(
             &part.ops,
             &part.output.ends,
             common,
-            &shared.server_state,
+            host.server_state(),
         );
     }
 }

@@ -16,6 +16,7 @@ mod withdraw;
 pub use execute::execute;
 pub use merge::LARGE_OUTPUT;
 pub use names::Names;
+pub use route::Routed;
 pub use withdraw::Withdrawn;
 
 use crate::acl::User;

@@ -3,7 +3,8 @@
 
 use crate::engine::stats::Counter;
 use crate::engine::{Host, Origin};
-use crate::worker::shared::{Message, Shared};
+use crate::worker::mailbox::Message;
+use crate::worker::shared::Shared;
 use minium_base::log;
 use minium_net::Stream;
 use minium_net::listener::{self, Accepted};

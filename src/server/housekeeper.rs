@@ -1,7 +1,8 @@
 //! The thread that watches memory: it hands what is free back to the kernel, and decides when the
 //! shards should compact theirs. Its system calls are slow, which is why no core makes them.
 
-use crate::worker::shared::{Message, Shared};
+use crate::worker::mailbox::Message;
+use crate::worker::shared::Shared;
 use minium_base::config::Config;
 use minium_base::memory::{self, Account, Usage, budget};
 use minium_base::{blocks, heap};

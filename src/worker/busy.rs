@@ -5,11 +5,11 @@
 //! The script's own core takes these turns from inside the script.
 
 use super::Worker;
-use super::connection::Gate;
-use crate::batch::{Batch, Withdrawn};
+use super::connections::Gate;
+use crate::batch::Withdrawn;
 use crate::engine::restrictions::Restrictions;
 use crate::engine::{ClientInfo, LocalWorker, Session};
-use hashbrown::HashSet;
+
 use minium_base::memory::Account;
 use minium_net::Token;
 use std::time::Duration;
@@ -43,11 +43,12 @@ impl Worker<'_> {
         self.read_mail();
         self.advance();
         self.withdraw_stuck_runs();
-        for _ in 0..self.runnable.len() {
-            let Some(token) = self.runnable.pop_front() else { break };
-            match self.connections.get_mut(token).filter(|connection| connection.is_runnable) {
-                Some(connection) if connection.runs > 0 => self.runnable.push_back(token),
-                Some(_) => self.answer_at_once(token),
+        for _ in 0..self.connections.runnable_count() {
+            match self.connections.take_runnable() {
+                Some(token) if self.connections[token].runs > 0 => {
+                    self.connections.mark_runnable(token)
+                }
+                Some(token) => self.answer_at_once(token),
                 None => {}
             }
         }
@@ -58,49 +59,36 @@ impl Worker<'_> {
     }
 
     fn answer_at_once(&mut self, token: Token) {
-        let spare = self.spare_batch();
-        let waiting = std::mem::replace(&mut self.filling, spare);
-        self.connections[token].is_runnable = false;
+        let waiting = self.pipeline.set_filling_aside();
         self.route_from_inbox(token);
-        let mut batch = std::mem::replace(&mut self.filling, waiting);
+        let mut batch = self.pipeline.replace_filling(waiting);
         self.regulate(token);
         self.answer(&mut batch);
-        batch.clear();
-        self.keep_spare(batch);
+        self.pipeline.recycle(batch);
     }
 
-    /// Newest first, so that a connection's requests go back in their order.
     fn withdraw_stuck_runs(&mut self) {
-        let mut must_wait: HashSet<Token> =
-            self.in_section.iter().filter_map(|held| held.1).collect();
         let mut touched = Vec::new();
-        let batches = [&mut self.filling].into_iter().chain(self.in_flight.iter_mut().rev());
-        for batch in batches {
-            Batch::withdraw(batch, |token, run| {
-                let connection = &mut self.connections[token];
-                let is_taken = match run {
-                    _ if must_wait.contains(&token) || matches!(connection.gate, Gate::Dropped) => {
-                        false
-                    }
-                    Withdrawn::Requests(bytes) => {
-                        connection.inbox.push_front(bytes);
-                        true
-                    }
-                    Withdrawn::Replies(bytes) if connection.runs == 1 => {
-                        self.driver.output(token).extend_from_slice(bytes);
-                        true
-                    }
-                    Withdrawn::Replies(_) | Withdrawn::Nothing => false,
-                };
-                if is_taken {
-                    (connection.gate, connection.runs) = (Gate::Open, connection.runs - 1);
-                    touched.push(token);
-                } else {
-                    must_wait.insert(token);
+        self.pipeline.withdraw(|token, run| {
+            let connection = &mut self.connections[token];
+            let is_taken = match run {
+                _ if matches!(connection.gate, Gate::Dropped) => false,
+                Withdrawn::Requests(bytes) => {
+                    connection.inbox.push_front(bytes);
+                    true
                 }
-                is_taken
-            });
-        }
+                Withdrawn::Replies(bytes) if connection.runs == 1 => {
+                    self.driver.output(token).extend_from_slice(bytes);
+                    true
+                }
+                Withdrawn::Replies(_) | Withdrawn::Nothing => false,
+            };
+            if is_taken {
+                (connection.gate, connection.runs) = (Gate::Open, connection.runs - 1);
+                touched.push(token);
+            }
+            is_taken
+        });
         for token in touched {
             if self.connections.get_mut(token).is_some() {
                 self.regulate(token);

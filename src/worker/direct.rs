@@ -47,7 +47,7 @@ impl Worker<'_> {
         if reads_left == 0 {
             self.driver.set_direct(token, false);
         }
-        if !self.filling.is_full() && self.busy.is_none() {
+        if !self.pipeline.filling().is_full() && self.busy.is_none() {
             self.route_from_inbox(token);
         }
         self.regulate(token);

@@ -4,8 +4,8 @@
 //! a client may write a whole pipeline first. Reading pauses only while whole requests are waiting.
 
 use super::Worker;
-use super::connection::Gate;
-use crate::engine::Client;
+use super::connections::Gate;
+
 use crate::engine::stats::Counter;
 use minium_base::memory::budget;
 use minium_base::resp::LONGEST_UNAUTHENTICATED;
@@ -27,12 +27,12 @@ impl Worker<'_> {
                     let (turn, so_far) = connection.received;
                     let so_far = if turn == self.turn { so_far } else { 0 };
                     connection.received = (self.turn, so_far + bytes.len());
-                    let has_room = !self.filling.is_full() && self.busy.is_none();
+                    let has_room = !self.pipeline.filling().is_full() && self.busy.is_none();
                     let is_next = connection.may_parse() && so_far < SHARE && has_room;
                     if is_next && connection.inbox.is_empty() {
-                        self.filling.common.requests.load(bytes);
+                        self.pipeline.filling_mut().common.requests.load(bytes);
                         self.route(token);
-                        let rest = self.filling.common.requests.unparsed();
+                        let rest = self.pipeline.filling().common.requests.unparsed();
                         if !rest.is_empty() {
                             self.connections[token].inbox.push(rest);
                             self.regulate(token);
@@ -61,20 +61,31 @@ impl Worker<'_> {
 
     /// Gives each connection that has requests waiting its share of this turn.
     pub(super) fn resume_runnable(&mut self) {
-        for _ in 0..self.runnable.len() {
+        for _ in 0..self.connections.runnable_count() {
             self.dispatch_if_full();
-            let Some(token) = self.runnable.pop_front_if(|_| !self.filling.is_full()) else {
+            if self.pipeline.filling().is_full() {
                 return;
-            };
-            let Some(connection) = self.connections.get_mut(token).filter(|c| c.is_runnable) else {
-                continue;
-            };
-            connection.is_runnable = false;
-            let until = self.filling.common.requests.loaded() + SHARE;
+            }
+            let Some(token) = self.connections.take_runnable() else { continue };
+            let until = self.pipeline.filling().common.requests.loaded() + SHARE;
             while self.route_from_inbox(token)
-                && !self.filling.is_full()
-                && self.filling.common.requests.loaded() < until
+                && !self.pipeline.filling().is_full()
+                && self.pipeline.filling().common.requests.loaded() < until
             {}
+            self.regulate(token);
+        }
+    }
+
+    /// Offers again the requests that waited for a pause, whenever the settings change.
+    #[inline]
+    pub(super) fn resume_postponed(&mut self) {
+        let Some(tokens) = self.paused.take_if_changed(self.config_version, self.stats) else {
+            return;
+        };
+        for token in tokens {
+            let session = &mut self.connections[token].session;
+            session.is_postponed = false;
+            session.update_profile();
             self.regulate(token);
         }
     }
@@ -90,9 +101,9 @@ impl Worker<'_> {
             // The parser will meet the same error, and reply with it in its place.
             Err(_) => connection.inbox.len(),
         };
-        connection.inbox.hand_over(first_len, &mut self.filling.common.requests);
+        connection.inbox.hand_over(first_len, &mut self.pipeline.filling_mut().common.requests);
         self.route(token);
-        self.connections[token].inbox.give_back(&self.filling.common.requests);
+        self.connections[token].inbox.give_back(&self.pipeline.filling().common.requests);
         true
     }
 
@@ -100,14 +111,7 @@ impl Worker<'_> {
     fn route(&mut self, token: Token) {
         let connection = &mut self.connections[token];
         let restrictions = self.busy.unwrap_or_else(|| self.shared.server_state.restrictions.get());
-        let mut client =
-            Client { session: &mut connection.session, config: &self.config, host: self.shared };
-        let mut is_gathering = connection.gathered_in == self.batch_number;
-        let routed =
-            self.filling.route(&mut client, restrictions, &mut self.names, &mut is_gathering);
-        if is_gathering {
-            connection.gathered_in = self.batch_number;
-        }
+        let routed = self.pipeline.route(connection, &self.config, restrictions);
         if routed.is_barrier {
             connection.gate = Gate::Barrier;
         }
@@ -115,11 +119,9 @@ impl Worker<'_> {
             connection.session.client_info.set_last_command(command);
         }
         connection.runs += u32::from(routed.has_run);
-        if self.has_large_replies && routed.has_run {
-            self.filling.close();
-        }
+
         if connection.session.is_postponed {
-            self.postpone(token);
+            self.paused.add(connection, self.stats);
         }
     }
 
@@ -148,11 +150,8 @@ impl Worker<'_> {
         if std::mem::replace(&mut connection.is_paused, is_paused) != is_paused {
             self.driver.set_paused(token, is_paused);
         }
-        if has_request
-            && connection.may_parse()
-            && !std::mem::replace(&mut connection.is_runnable, true)
-        {
-            self.runnable.push_back(token);
+        if has_request && connection.may_parse() {
+            self.connections.mark_runnable(token);
         }
         if len > 0 {
             self.note_growth(token);

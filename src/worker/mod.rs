@@ -1,45 +1,61 @@
 //! One core's loop. Each turn it reads what has arrived, sends it through the mesh as batches,
 //! answers the batches that are finished, and sleeps if there is nothing more to do.
+//!
+//! A `Worker` is made of parts that own their state and know nothing of it. Its own methods, a file
+//! for each step of a turn, join them.
 
-pub mod background_host;
-mod buffered_clients;
-mod busy;
-mod connection;
-mod delivery;
-mod direct;
-mod exclusive_job;
-mod flight;
+// What all workers share.
 pub mod front_end;
-mod intake;
-mod journal;
-mod memory;
-mod pause;
-mod replicas;
-mod rules;
-pub mod sequencer;
+pub mod mailbox;
+mod sequencer;
 pub mod shared;
+
+// The parts.
+mod buffered_clients;
+mod connections;
+mod deliveries;
+mod maintenance;
+mod paused;
+mod pipeline;
+mod replica_feeds;
 mod spares;
 mod timers;
 
-pub use exclusive_job::ExclusiveJob;
+// The steps.
+mod access_rules;
+mod busy;
+mod direct;
+mod dispatch;
+mod intake;
+mod lifecycle;
+mod pushes;
+mod replies;
+mod timeouts;
+mod waits;
 
-use crate::batch::{Batch, Names, Port, ShardTask};
+use crate::batch::Port;
 use crate::engine::clock::Reading;
 use crate::engine::command_timer;
 use crate::engine::restrictions::Restrictions;
 use crate::engine::stats::rates;
 use crate::engine::stats::{Counter, WorkerStats};
-use crate::worker::shared::{Message, Shared};
+use buffered_clients::BufferedClients;
 use busy::BUSY_POLL;
-use connection::Connections;
-use delivery::{Ordered, Postponed};
+use connections::Connections;
+use deliveries::{DeferredAction, Deliveries};
+use mailbox::Message;
+use maintenance::Maintenance;
 use minium_base::config::Config;
 use minium_base::heap;
 use minium_base::stopwatch::{self, Tick};
-use minium_mesh::Stop;
-use minium_net::{Driver, Token};
-use rules::DeferredAction;
-use std::collections::VecDeque;
+use paused::Paused;
+use pipeline::Pipeline;
+use replica_feeds::ReplicaFeeds;
+use shared::Shared;
+use spares::Spares;
+
+use minium_net::Driver;
+
 use std::sync::Arc;
 use std::time::Duration;
 use timers::Timers;
@@ -55,38 +71,20 @@ pub struct Worker<'a> {
     time: Reading,
     last_sample: Tick,
     turn: u64,
-    names: Names,
-    connections: Connections,
-    /// Connections with requests waiting in their inboxes.
-    runnable: VecDeque<Token>,
-    /// Connections to close once their output is sent.
-    draining: Vec<Token>,
-    timers: Timers,
-    buffered_clients: buffered_clients::BufferedClients,
-    paused: pause::Paused,
-    replicas: Vec<replicas::Fed>,
-    exclusive_jobs: VecDeque<ExclusiveJob>,
-
-    /// The batch being filled, and how many came before it.
-    filling: Box<Batch>,
-    batch_number: u64,
-    /// Submitted batches, oldest first, which is the order in which they are answered.
-    in_flight: VecDeque<Box<Batch>>,
-    spares: spares::Spares,
-    stops: Vec<Stop>,
-    /// Whether this core's shard lately took so long that others' are worth waking their owners for.
-    is_work_heavy: bool,
-    /// The last batch's replies were so large that each connection is best given a batch of its own.
-    has_large_replies: bool,
-    /// As of the last batch submitted.
-    ordered: Ordered,
-    postponed: Postponed,
-    /// Each with the number of the batch that must be answered first.
-    deferred_actions: VecDeque<(u64, DeferredAction)>,
     /// Set during a turn that a busy script calls for.
     busy: Option<Restrictions>,
-    /// The batch whose section is running, which is not among `in_flight`, and its first connection.
-    in_section: Option<(u64, Option<Token>)>,
+    /// Whether this core's shard lately took so long that others' are worth waking their owners for.
+    is_work_heavy: bool,
+
+    connections: Connections,
+    pipeline: Pipeline<'a>,
+    timers: Timers,
+    maintenance: Maintenance,
+    deliveries: Deliveries,
+    paused: Paused,
+    replica_feeds: ReplicaFeeds,
+    buffered_clients: BufferedClients,
+    spares: Spares,
 }
 
 impl<'a> Worker<'a> {
@@ -95,7 +93,7 @@ impl<'a> Worker<'a> {
         Self {
             shared,
             stats: &shared.server_state.cores[port.core()],
-            filling: Batch::new(port, config.shards),
+
             port,
             driver,
             config,
@@ -103,26 +101,17 @@ impl<'a> Worker<'a> {
             time: shared.clock.read(),
             last_sample: Tick::ZERO,
             turn: 0,
-            names: Names::default(),
-            connections: Connections::default(),
-            runnable: VecDeque::new(),
-            draining: Vec::new(),
-            timers: Timers::default(),
-            buffered_clients: Default::default(),
-            paused: Default::default(),
-            replicas: Vec::new(),
-            exclusive_jobs: VecDeque::new(),
-            batch_number: 1,
-            in_flight: VecDeque::new(),
-            spares: Default::default(),
-            stops: Vec::new(),
-            is_work_heavy: false,
-            has_large_replies: false,
-            ordered: Ordered::default(),
-            postponed: Postponed::default(),
-            deferred_actions: VecDeque::new(),
             busy: None,
-            in_section: None,
+            is_work_heavy: false,
+            connections: Connections::default(),
+            pipeline: Pipeline::new(shared, port),
+            timers: Timers::default(),
+            maintenance: Maintenance::default(),
+            deliveries: Deliveries::default(),
+            paused: Paused::default(),
+            replica_feeds: ReplicaFeeds::default(),
+            buffered_clients: BufferedClients::default(),
+            spares: Spares::default(),
         }
     }
 
@@ -164,11 +153,11 @@ impl<'a> Worker<'a> {
             has_output = self.driver.flush();
         }
         self.close_drained();
-        self.tend_memory();
+        self.check_memory();
         self.resume_postponed();
-        let is_idle =
-            self.runnable.is_empty() && self.filling.is_empty() && self.exclusive_jobs.is_empty();
-        let has_input = !is_idle && self.can_submit() || self.can_feed_more();
+        let is_idle = self.connections.runnable_count() == 0 && self.pipeline.is_idle();
+        let has_input = !is_idle && self.pipeline.can_submit(&self.config)
+            || self.replica_feeds.can_feed_more(&self.driver);
         let timeout =
             if has_output || has_input { Some(Duration::ZERO) } else { self.time_to_next_timer() };
         if timeout != Some(Duration::ZERO) && self.port.try_sleep() {
@@ -196,6 +185,37 @@ impl<'a> Worker<'a> {
         }
     }
 
+    #[inline]
+    fn feed_replicas(&mut self) {
+        if !self.replica_feeds.is_empty() {
+            for token in self.replica_feeds.feed(&self.connections, &mut self.driver, self.shared) {
+                self.drop_connection(token);
+            }
+        }
+    }
+
+    #[inline]
+    fn check_memory(&mut self) {
+        if self.spares.has_tally_moved()
+            && self.spares.are_too_many(&self.pipeline, &self.driver, self.config.shards)
+        {
+            self.release_spares();
+        }
+        if !self.buffered_clients.is_empty() {
+            self.buffered_clients.measure_all(
+                &mut self.connections,
+                &self.driver,
+                self.shared,
+                &self.config,
+            );
+        }
+        self.maintenance.order_eviction(&mut self.pipeline, &self.config, &self.time);
+    }
+
+    fn release_spares(&mut self) {
+        self.spares.release(&mut self.pipeline, &mut self.driver, &mut self.connections);
+    }
+
     fn read_mail(&mut self) {
         for message in self.shared.mailboxes[self.port.core()].take_mail() {
             match message {
@@ -203,18 +223,8 @@ impl<'a> Worker<'a> {
                 Message::Deliver(delivery) => self.deliver_in_order(delivery),
                 Message::Answer(number) => self.let_out(number),
                 Message::Disown(number) => self.disown(number),
-                Message::ForgetWatch(watch) => {
-                    let shards = watch.keys().shards;
-                    for shard in shards.iter() {
-                        self.filling
-                            .part(shard)
-                            .shard_tasks
-                            .push(ShardTask::ForgetWatch(Arc::clone(&watch)));
-                    }
-                }
-                Message::ExclusiveJob(exclusive_job) => {
-                    self.exclusive_jobs.push_back(exclusive_job)
-                }
+                Message::ForgetWatch(watch) => self.pipeline.forget_watch(&watch),
+                Message::ExclusiveJob(job) => self.pipeline.queue_exclusive_job(job),
                 Message::Disconnect(owner) if self.connections.has(owner) => {
                     self.drop_connection(owner.token)
                 }

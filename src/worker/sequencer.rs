@@ -9,13 +9,13 @@
 //! writes are appended in that order. Its mail is posted once they are written, or synced if it asks
 //! for that. All later mail waits behind it, so that nobody is shown what a crash could still undo.
 
-use super::shared::{Delivery, Message};
+use super::mailbox::{Bundle, Delivery, Message};
 use crate::engine::server_state::ServerState;
-use crate::pubsub::Push;
+
 use minium_base::UnixMs;
 use minium_base::memory::budget;
 use minium_keyspace::journal::Entry;
-use minium_keyspace::waiters::ClientHandle;
+
 use minium_storage::aof::Log;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
@@ -31,13 +31,6 @@ fn max_backlog() -> usize {
 
 /// Messages, each with the core that it is for.
 pub type Mail = Vec<(usize, Message)>;
-
-/// One batch's pushes, shared by the cores that deliver them.
-pub struct Bundle {
-    pub pushes: Vec<Push>,
-    /// Connections with replies in the batch, each with its first push that must follow them.
-    pub late_from: Vec<(ClientHandle, usize)>,
-}
 
 impl Bundle {
     fn weight(&self) -> usize {

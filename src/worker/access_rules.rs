@@ -5,25 +5,18 @@
 //! answers the worker barrier only when all that it parsed under the old rules has been answered.
 
 use super::Worker;
-use super::connection::Gate;
-use super::shared::Message;
+use super::connections::Gate;
+use super::deliveries::DeferredAction;
+use super::mailbox::Message;
 use crate::engine::command_timer;
 use crate::engine::context::Source;
 use crate::engine::permission;
 use crate::engine::table;
 use crate::pubsub::Scope;
 use minium_base::resp::Reply;
-use minium_keyspace::waiters::{ClientHandle, Waiter};
+use minium_keyspace::waiters::Waiter;
 use minium_net::Token;
 use std::sync::Arc;
-
-/// What a core must do once the batches that it has begun are answered.
-pub enum DeferredAction {
-    /// Ends the subscriptions and waits that the rules no longer allow.
-    Review,
-    /// The last core to let go of this releases the connection.
-    PassWorkerBarrier(Arc<ClientHandle>),
-}
 
 impl Worker<'_> {
     pub(super) fn follow_new_rules(&mut self) {
@@ -61,17 +54,13 @@ impl Worker<'_> {
     }
 
     pub(super) fn defer(&mut self, action: DeferredAction) {
-        let last_begun = self.batch_number - u64::from(self.filling.is_empty());
-        self.deferred_actions.push_back((last_begun, action));
+        self.deliveries.defer(self.pipeline.last_begun(), action);
         self.run_deferred_actions();
     }
 
     #[cold]
     pub(super) fn run_deferred_actions(&mut self) {
-        let answered = self.postponed.answered_through;
-        while let Some((_, action)) =
-            self.deferred_actions.pop_front_if(|(after, _)| *after <= answered)
-        {
+        while let Some(action) = self.deliveries.take_due_action() {
             match action {
                 DeferredAction::Review => {
                     self.connections.tokens().into_iter().for_each(|it| self.review(it))

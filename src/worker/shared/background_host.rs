@@ -1,8 +1,8 @@
 //! What `Shared` does for the threads of persistence, replication and the cluster.
 
-use super::ExclusiveJob;
-use super::shared::{Message, Shared};
+use super::Shared;
 use crate::engine::{BackgroundHost, StreamChunk, Task};
+use crate::worker::mailbox::{ExclusiveJob, Message};
 use minium_cluster::wire::Publication;
 use minium_net::tls;
 use std::os::fd::BorrowedFd;

@@ -1,0 +1,104 @@
+//! How other threads reach a worker, and what they can tell it.
+
+use crate::engine::{Origin, StreamChunk, Task};
+use crate::pubsub::Push;
+
+use minium_base::UnixMs;
+use minium_cluster::wire::Publication;
+use minium_keyspace::waiters::ClientHandle;
+use minium_keyspace::watch::Watch;
+use minium_net::Stream;
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+pub enum Message {
+    Adopt(Stream, Origin),
+    Deliver(Delivery),
+    /// The sequencer has let out the replies of the batch with this number.
+    Answer(u64),
+    /// In place of `Answer`, for a batch whose writes could not be logged.
+    Disown(u64),
+    Disconnect(ClientHandle),
+    ForgetWatch(Arc<Watch>),
+    ExclusiveJob(ExclusiveJob),
+    /// The frame that ends its subscription to a sharded channel.
+    Unsubscribed(ClientHandle, Vec<u8>),
+    ReleaseSpares,
+    /// Let go of the heap pages that other threads have emptied.
+    ReleasePages,
+    NewRules,
+    /// The connection waits for every core to let go of this.
+    WorkerBarrier(Arc<ClientHandle>),
+    WorkerBarrierPassed(ClientHandle),
+}
+
+/// Work that has a batch to itself, so that no command can come between its parts and its section.
+pub enum ExclusiveJob {
+    Task(Task),
+    Chunk(Arc<dyn StreamChunk>),
+    /// From other nodes of the cluster.
+    Publish(Vec<Publication>),
+}
+
+/// Output for connections that did not just ask for it.
+pub enum Delivery {
+    /// The connection's blocked command has its reply.
+    Served(ClientHandle),
+    /// Those that come before their batch's replies, or else those that come after.
+    Pushes { bundle: Arc<Bundle>, is_late: bool },
+}
+
+/// One batch's pushes, shared by the cores that deliver them.
+pub struct Bundle {
+    pub pushes: Vec<Push>,
+    /// Connections with replies in the batch, each with its first push that must follow them.
+    pub late_from: Vec<(ClientHandle, usize)>,
+}
+
+/// How other threads reach one core, apart from through its shard.
+#[repr(align(128))]
+pub struct Mailbox {
+    pub waker: BorrowedFd<'static>,
+    mail: Mutex<Vec<Message>>,
+    has_mail: AtomicBool,
+    /// When its shard next has expired keys to sweep. Whoever holds the shard keeps it current.
+    next_sweep: AtomicI64,
+}
+
+impl Mailbox {
+    pub fn new(waker: BorrowedFd<'static>) -> Self {
+        Self {
+            waker,
+            mail: Mutex::default(),
+            has_mail: false.into(),
+            next_sweep: UnixMs::MAX.into(),
+        }
+    }
+
+    /// For the mailbox's own core, which needs no waking.
+    pub fn put(&self, message: Message) {
+        self.mail.lock().unwrap().push(message);
+        self.has_mail.store(true, SeqCst);
+    }
+
+    #[inline]
+    pub fn take_mail(&self) -> Vec<Message> {
+        if self.has_mail.load(SeqCst) && self.has_mail.swap(false, SeqCst) {
+            std::mem::take(&mut self.mail.lock().unwrap())
+        } else {
+            Vec::new()
+        }
+    }
+
+    #[inline]
+    pub fn next_sweep(&self) -> UnixMs {
+        self.next_sweep.load(SeqCst)
+    }
+
+    /// Says whether the sweep is now due sooner than it was.
+    #[inline]
+    pub fn set_next_sweep(&self, due: UnixMs) -> bool {
+        due != self.next_sweep() && due < self.next_sweep.swap(due, SeqCst)
+    }
+}

@@ -1,0 +1,62 @@
+//! A worker's orders for expiry, eviction and defragmentation. One of each is under way at a time.
+
+use super::mailbox::Mailbox;
+use super::pipeline::Pipeline;
+use crate::batch::ShardTask;
+use crate::engine::clock::Reading;
+use minium_base::UnixMs;
+use minium_base::config::Config;
+use minium_keyspace::defrag;
+use minium_keyspace::eviction::{self, MemoryState};
+
+#[derive(Default)]
+pub struct Maintenance {
+    is_sweeping: bool,
+    /// The numbers of the last batches to carry these orders.
+    eviction: u64,
+    defrag: u64,
+}
+
+impl Maintenance {
+    #[inline]
+    pub fn next_sweep(&self, mailbox: &Mailbox) -> UnixMs {
+        if self.is_sweeping { UnixMs::MAX } else { mailbox.next_sweep() }
+    }
+
+    pub fn order_sweep(&mut self, shard: usize, pipeline: &mut Pipeline<'_>) {
+        pipeline.add_task(shard, ShardTask::Sweep);
+        (pipeline.filling_mut().is_sweep, self.is_sweeping) = (true, true);
+    }
+
+    pub fn end_sweep(&mut self) {
+        self.is_sweeping = false;
+    }
+
+    /// The order goes with this core's next commands, so writers cannot get far ahead of it.
+    #[inline]
+    pub fn order_eviction(&mut self, pipeline: &mut Pipeline<'_>, config: &Config, time: &Reading) {
+        if config.maxmemory > 0
+            && !config.runtime.pause.is_on()
+            && pipeline.is_answered(self.eviction)
+            && eviction::memory_state(config) == MemoryState::Behind
+        {
+            self.eviction = pipeline.next_number();
+            for shard in eviction::shards_to_ask(config, time.unix()).iter() {
+                pipeline.add_task(shard, ShardTask::Evict);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn next_defrag(&self, shard: usize, pipeline: &Pipeline<'_>) -> UnixMs {
+        match defrag::next_slice(shard) {
+            due if due < UnixMs::MAX && pipeline.is_answered(self.defrag) => due,
+            _ => UnixMs::MAX,
+        }
+    }
+
+    pub fn order_defrag(&mut self, shard: usize, pipeline: &mut Pipeline<'_>) {
+        self.defrag = pipeline.next_number();
+        pipeline.add_task(shard, ShardTask::Defrag);
+    }
+}

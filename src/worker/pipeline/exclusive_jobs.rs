@@ -1,0 +1,45 @@
+//! Gives each exclusive job a batch to itself.
+
+use super::Pipeline;
+use crate::batch::ShardTask;
+use crate::worker::mailbox::ExclusiveJob;
+use minium_base::config::Config;
+use minium_keyspace::ShardSet;
+use std::sync::Arc;
+
+impl Pipeline<'_> {
+    pub fn queue_exclusive_job(&mut self, job: ExclusiveJob) {
+        self.exclusive_jobs.push_back(job);
+    }
+
+    #[inline]
+    pub fn can_start_exclusive_job(&self, config: &Config) -> bool {
+        !self.exclusive_jobs.is_empty() && self.filling.is_empty() && self.can_submit(config)
+    }
+
+    /// Puts the next job into the batch being filled, which must be submitted at once.
+    pub fn load_exclusive_job(&mut self, config: &Config) {
+        let (batch, all) = (&mut self.filling, ShardSet::all(config.shards));
+        match self.exclusive_jobs.pop_front().expect("it is not empty") {
+            ExclusiveJob::Task(task) => {
+                batch.section.shard_tasks.push(ShardTask::Task(task));
+                batch.reserved = all;
+            }
+            ExclusiveJob::Publish(publications) => {
+                batch.part(0).shard_tasks.push(ShardTask::Publish(publications))
+            }
+            ExclusiveJob::Chunk(chunk) => {
+                let shard_task = || ShardTask::Apply(Arc::clone(&chunk));
+                chunk
+                    .shards()
+                    .iter()
+                    .for_each(|shard| batch.part(shard).shard_tasks.push(shard_task()));
+                if chunk.has_section() {
+                    batch.section.shard_tasks.push(shard_task());
+                    batch.reserved = all;
+                }
+            }
+        }
+        batch.must_order = true;
+    }
+}

@@ -1,0 +1,308 @@
+//! A worker's batches: the one being filled, those in flight, and the spares.
+
+mod exclusive_jobs;
+mod ordering;
+
+use super::connections::Connection;
+use super::mailbox::ExclusiveJob;
+use super::shared::Shared;
+use crate::batch::{Batch, LARGE_OUTPUT, Names, Port, Routed, ShardTask, Stage, Withdrawn};
+use crate::engine::Client;
+use crate::engine::clock::Reading;
+use crate::engine::restrictions::Restrictions;
+use hashbrown::HashSet;
+use minium_base::config::Config;
+use minium_base::memory::budget;
+use minium_keyspace::ShardSet;
+use minium_keyspace::waiters::Waiter;
+use minium_keyspace::watch::Watch;
+use minium_mesh::{MAX_IN_FLIGHT, Stop};
+use minium_net::Token;
+use ordering::Ordered;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+pub struct Pipeline<'a> {
+    shared: &'a Shared,
+    port: &'a Port,
+    names: Names,
+    filling: Box<Batch>,
+    /// The number that `filling` will have.
+    next_number: u64,
+    /// Submitted batches, oldest first, which is the order in which they are answered.
+    in_flight: VecDeque<Box<Batch>>,
+    /// The batch whose section is running, which is not among `in_flight`, and its first connection.
+    in_section: Option<(u64, Option<Token>)>,
+    #[expect(clippy::vec_box, reason = "batches move in and out")]
+    spares: Vec<Box<Batch>>,
+    exclusive_jobs: VecDeque<ExclusiveJob>,
+    stops: Vec<Stop>,
+    /// The last batch's replies were so large that each connection is best given a batch of its own.
+    has_large_replies: bool,
+    /// As of the last batch submitted.
+    ordered: Ordered,
+}
+
+impl<'a> Pipeline<'a> {
+    pub fn new(shared: &'a Shared, port: &'a Port) -> Self {
+        Self {
+            shared,
+            port,
+            names: Names::default(),
+            filling: Batch::new(port, shared.mailboxes.len()),
+            next_number: 1,
+            in_flight: VecDeque::new(),
+            in_section: None,
+            spares: Vec::new(),
+            exclusive_jobs: VecDeque::new(),
+            stops: Vec::new(),
+            has_large_replies: false,
+            ordered: Ordered::default(),
+        }
+    }
+
+    #[inline]
+    pub fn filling(&self) -> &Batch {
+        &self.filling
+    }
+
+    #[inline]
+    pub fn filling_mut(&mut self) -> &mut Batch {
+        &mut self.filling
+    }
+
+    /// Whether nothing waits to be submitted.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.filling.is_empty() && self.exclusive_jobs.is_empty()
+    }
+
+    #[inline]
+    pub fn has_in_flight(&self) -> bool {
+        !self.in_flight.is_empty()
+    }
+
+    /// The number of the last batch that has anything in it.
+    pub fn last_begun(&self) -> u64 {
+        self.next_number - u64::from(self.filling.is_empty())
+    }
+
+    #[inline]
+    pub fn next_number(&self) -> u64 {
+        self.next_number
+    }
+
+    #[inline]
+    pub fn is_answered(&self, number: u64) -> bool {
+        number + (self.in_flight.len() as u64) < self.next_number
+    }
+
+    /// Routes the connection's requests, which were just loaded into the batch being filled.
+    #[inline]
+    pub fn route(
+        &mut self,
+        connection: &mut Connection,
+        config: &Config,
+        restrictions: Restrictions,
+    ) -> Routed {
+        let mut client = Client { session: &mut connection.session, config, host: self.shared };
+        let mut is_gathering = connection.gathered_in == self.next_number;
+        let routed =
+            self.filling.route(&mut client, restrictions, &mut self.names, &mut is_gathering);
+        if is_gathering {
+            connection.gathered_in = self.next_number;
+        }
+        if self.has_large_replies && routed.has_run {
+            self.filling.close();
+        }
+        routed
+    }
+
+    pub fn add_task(&mut self, shard: usize, task: ShardTask) {
+        self.filling.part(shard).shard_tasks.push(task);
+    }
+
+    /// Has a waiter whose wait is over taken off its keys.
+    pub fn forget_waiter(&mut self, waiter: &Arc<Waiter>) {
+        for shard in waiter.shards.iter() {
+            self.add_task(shard, ShardTask::ForgetWaiter(Arc::clone(waiter)));
+        }
+    }
+
+    pub fn forget_watch(&mut self, watch: &Arc<Watch>) {
+        let shards = watch.keys().shards;
+        for shard in shards.iter() {
+            self.add_task(shard, ShardTask::ForgetWatch(Arc::clone(watch)));
+        }
+    }
+
+    pub fn can_submit(&self, config: &Config) -> bool {
+        let ordered = self.ordered_now(config);
+        let may_push =
+            ordered == Ordered::All || ordered == Ordered::Publishers && self.filling.may_push;
+        // A batch sent before more had to be ordered may need a late turn, which none may overtake.
+        let has_room = || {
+            self.in_flight.len() < MAX_IN_FLIGHT && ordered <= self.ordered && !budget::is_spent()
+        };
+        (self.in_flight.is_empty() || has_room())
+            && !(may_push && self.shared.sequencer.is_backed_up())
+    }
+
+    /// Queues the batch being filled at its shards, and returns them. `time` is brought up to date.
+    #[inline]
+    pub fn submit_filling(&mut self, config: &Arc<Config>, time: &mut Reading) -> ShardSet {
+        let mut batch = self.set_filling_aside();
+        batch.number = self.next_number;
+        self.next_number += 1;
+        self.ordered = self.ordered_now(config);
+        batch.must_order |= self.ordered.covers(&batch);
+        let shards = self.submit_first(&mut batch, config, time);
+        self.in_flight.push_back(batch);
+        shards
+    }
+
+    /// `submit`, for the trip in which a batch's commands run.
+    fn submit_first(
+        &mut self,
+        batch: &mut Batch,
+        config: &Arc<Config>,
+        time: &mut Reading,
+    ) -> ShardSet {
+        let graph = &self.shared.wait_graph;
+        batch.declare_waits(graph);
+        let _gate = (config.shards > 1).then(|| graph.enter_gate(self.port.core()));
+        if let Some(lookup) = graph.lookup() {
+            batch.reserve_for_waiters(lookup);
+        }
+        self.submit(batch, config, time)
+    }
+
+    /// Queues a batch, and returns its shards.
+    pub fn submit(
+        &mut self,
+        batch: &mut Batch,
+        config: &Arc<Config>,
+        time: &mut Reading,
+    ) -> ShardSet {
+        *time = self.shared.clock.read();
+        if !batch.common.config.as_ref().is_some_and(|own| Arc::ptr_eq(own, config)) {
+            batch.common.config = Some(Arc::clone(config));
+        }
+        batch.common.clock_step = time.step;
+        // The journal may have been turned on since `submit_filling` looked.
+        batch.must_order |= self.shared.server_state.is_ordering() && !batch.reserved.is_empty();
+        if batch.must_order {
+            batch.part(0).wants_turn = true;
+        }
+        batch.depart(&mut self.stops);
+        if !self.stops.is_empty() {
+            self.port.submit(&batch.shared, &self.stops, time.floor());
+        }
+        batch.shards()
+    }
+
+    /// The shards of the batches that are with the mesh.
+    #[inline]
+    pub fn shards_away(&self) -> ShardSet {
+        let mut shards = ShardSet::default();
+        let away = self.in_flight.iter().filter(|batch| batch.stage == Stage::Away);
+        away.for_each(|batch| shards.add_all(batch.shards()));
+        shards
+    }
+
+    /// Takes out a batch that has arrived at all its shards. No section can run while a script is busy.
+    #[inline]
+    pub fn take_arrived(&mut self, is_busy: bool) -> Option<Box<Batch>> {
+        let index = self.in_flight.iter().position(|batch| {
+            batch.stage == Stage::Away
+                && batch.shared.has_arrived()
+                && (!is_busy || batch.reserved.is_empty())
+        })?;
+        let mut batch = self.in_flight.remove(index).expect("it was just found");
+        batch.come_back();
+        Some(batch)
+    }
+
+    #[inline]
+    pub fn put_back(&mut self, batch: Box<Batch>) {
+        // A busy script's turns may have answered some before it.
+        let index = self.in_flight.partition_point(|other| other.number < batch.number);
+        self.in_flight.insert(index, batch);
+    }
+
+    #[inline]
+    pub fn begin_section(&mut self, batch: &Batch) {
+        self.in_section =
+            Some((batch.number, batch.common.runs.first().map(|run| run.owner.token)));
+    }
+
+    #[inline]
+    pub fn end_section(&mut self) {
+        self.in_section = None;
+    }
+
+    /// Takes out the oldest batch, if only its replies are left to send.
+    #[inline]
+    pub fn take_done(&mut self) -> Option<Box<Batch>> {
+        self.in_flight.pop_front_if(|batch| {
+            batch.stage == Stage::Done
+                && self.in_section.is_none_or(|(number, _)| batch.number < number)
+        })
+    }
+
+    #[inline]
+    pub fn note_replies(&mut self, bytes: usize, runs: usize) {
+        self.has_large_replies = bytes > LARGE_OUTPUT * runs;
+    }
+
+    /// Offers every unanswered run to `take`, newest first, so that a connection's requests go back in
+    /// their order. Once it has refused one, it is offered no more of that connection's.
+    pub fn withdraw(&mut self, mut take: impl FnMut(Token, Withdrawn<'_>) -> bool) {
+        let mut must_wait: HashSet<Token> =
+            self.in_section.iter().filter_map(|held| held.1).collect();
+        for batch in [&mut self.filling].into_iter().chain(self.in_flight.iter_mut().rev()) {
+            batch.withdraw(|token, run| {
+                let is_taken = !must_wait.contains(&token) && take(token, run);
+                if !is_taken {
+                    must_wait.insert(token);
+                }
+                is_taken
+            });
+        }
+    }
+
+    /// Returns the batch being filled, and begins an empty one.
+    #[inline]
+    pub fn set_filling_aside(&mut self) -> Box<Batch> {
+        let empty = self.spares.pop().unwrap_or_else(|| self.new_batch());
+        self.replace_filling(empty)
+    }
+
+    #[inline]
+    pub fn replace_filling(&mut self, batch: Box<Batch>) -> Box<Batch> {
+        std::mem::replace(&mut self.filling, batch)
+    }
+
+    fn new_batch(&self) -> Box<Batch> {
+        Batch::new(self.port, self.shared.mailboxes.len())
+    }
+
+    /// Keeps an answered batch as a spare.
+    #[inline]
+    pub fn recycle(&mut self, mut batch: Box<Batch>) {
+        batch.clear();
+        self.spares.push(batch);
+    }
+
+    pub fn spare_bytes(&self) -> usize {
+        let unused = self.filling.is_empty().then_some(&self.filling);
+        self.spares.iter().chain(unused).map(|batch| batch.capacity()).sum()
+    }
+
+    pub fn release_spares(&mut self) {
+        self.spares.clear();
+        if self.filling.is_empty() {
+            self.filling = self.new_batch();
+        }
+    }
+}

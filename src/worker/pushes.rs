@@ -1,0 +1,135 @@
+//! Acts on what the sequencer lets out: a batch's replies, pushes, and the ends of waits.
+
+use super::Worker;
+use super::buffered_clients::NOTABLE_OUTPUT;
+use super::connections::{Connection, Gate, PushMode};
+use super::mailbox::{Bundle, Delivery};
+use crate::batch::Stage;
+use crate::engine::stats::Counter;
+use crate::pubsub::{Kind, Push, Recipients};
+use minium_keyspace::waiters::ClientHandle;
+use std::sync::Arc;
+
+impl Worker<'_> {
+    /// The sequencer has let a batch's replies out.
+    pub(super) fn let_out(&mut self, number: u64) {
+        self.pipeline.held(number).stage = Stage::Done;
+        self.deliveries.note_let_out(number);
+    }
+
+    /// The batch's writes were made, and could not be logged. No reply would be true, so its
+    /// connections are closed, as they would be by a crash.
+    pub(super) fn disown(&mut self, number: u64) {
+        let runs = &self.pipeline.held(number).common.runs;
+        for owner in Vec::from_iter(runs.iter().map(|run| run.owner)) {
+            if self.connections.has(owner) {
+                self.drop_connection(owner.token);
+            }
+        }
+        self.let_out(number);
+    }
+
+    pub(super) fn deliver_in_order(&mut self, delivery: Delivery) {
+        if let Some(delivery) = self.deliveries.admit(delivery) {
+            self.deliver(delivery);
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_answered(&mut self, number: u64) {
+        self.deliveries.note_answered(number);
+        if self.deliveries.has_actions() {
+            self.run_deferred_actions();
+        }
+        while let Some(delivery) = self.deliveries.take_due() {
+            self.deliver(delivery);
+        }
+    }
+
+    fn deliver(&mut self, delivery: Delivery) {
+        match delivery {
+            Delivery::Served(owner)
+                if self.connections.has(owner) && !self.shared.is_stopping() =>
+            {
+                match &mut self.connections[owner.token] {
+                    Connection { gate: Gate::Blocked(_), .. } => self.finish_wait(owner.token),
+                    connection => connection.is_served_early = true,
+                }
+            }
+            Delivery::Served(_) => {}
+            Delivery::Pushes { bundle, is_late } => {
+                self.deliver_pushes(&bundle, is_late);
+                if Arc::into_inner(bundle)
+                    .is_some_and(|last| self.shared.sequencer.note_delivered(&last))
+                {
+                    self.shared.ring_all();
+                }
+            }
+        }
+    }
+
+    fn deliver_pushes(&mut self, bundle: &Bundle, is_late: bool) {
+        self.time = self.shared.clock.read();
+        let mut sent = 0;
+        for (index, push) in bundle.pushes.iter().enumerate() {
+            for &owner in push.to.on_core(self.port.core()) {
+                let found = bundle.late_from.binary_search_by_key(&owner.id, |(late, _)| late.id);
+                let follows_replies = found.is_ok_and(|at| index >= bundle.late_from[at].1);
+                if follows_replies == is_late && self.connections.has(owner) {
+                    sent += self.write_push(owner, push);
+                }
+            }
+        }
+        self.stats.add(Counter::BytesOut, sent as u64);
+    }
+
+    /// The subscription is over already, and the connection has yet to hear so.
+    pub(super) fn unsubscribe(&mut self, owner: ClientHandle, frame: Vec<u8>) {
+        if self.connections.has(owner) {
+            let (cause, to) = (Default::default(), Recipients::One(owner));
+            self.write_push(owner, &Push { cause, kind: Kind::Message, frame, to });
+        }
+        if self.connections.has(owner) {
+            let connection = &mut self.connections[owner.token];
+            connection.session.is_subscribed =
+                self.shared.subscriptions.channels().counts_of(owner.id) != [0; 3];
+            if connection.runs == 0 {
+                connection.push_mode = PushMode::of(&connection.session);
+            }
+        }
+    }
+
+    /// Returns how many bytes it wrote.
+    fn write_push(&mut self, owner: ClientHandle, push: &Push) -> usize {
+        let connection = &self.connections[owner.token];
+        let is_resp3 = connection.push_mode == PushMode::Resp3;
+        let opening: &[u8] = match (push.kind, connection.push_mode) {
+            _ if connection.is_draining() || matches!(connection.gate, Gate::Dropped) => return 0,
+            (Kind::Message, _) => {
+                if is_resp3 {
+                    b">"
+                } else {
+                    b"*"
+                }
+            }
+            (Kind::Invalidation | Kind::Redirected, PushMode::Resp3) => {
+                b">2\r\n$10\r\ninvalidate\r\n"
+            }
+            (Kind::Redirected, PushMode::Subscribed) => {
+                b"*3\r\n$7\r\nmessage\r\n$20\r\n__redis__:invalidate\r\n"
+            }
+            (Kind::Resp3, PushMode::Resp3) => b"",
+            (Kind::Monitor, _) if connection.session.is_monitor => b"",
+            _ => return 0,
+        };
+        let null: &[u8] = if is_resp3 { b"_\r\n" } else { b"$-1\r\n" };
+        let rest = if push.frame.is_empty() { null } else { &push.frame };
+        let output = self.driver.output(owner.token);
+        minium_base::bytes::append(output, [opening, rest]);
+        if output.len() > NOTABLE_OUTPUT {
+            self.note_growth(owner.token);
+        }
+        self.enforce_output_limit(owner.token);
+        opening.len() + rest.len()
+    }
+}

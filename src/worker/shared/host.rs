@@ -1,0 +1,86 @@
+//! What `Shared` does for commands.
+
+use super::{Shared, wake};
+use crate::acl::Users;
+use crate::engine::server_state::ServerState;
+use crate::engine::{Busy, Host, Task};
+use crate::pubsub::Subscriptions;
+use crate::worker::mailbox::{Delivery, ExclusiveJob, Message};
+use minium_base::UnixMs;
+use minium_base::config::Config;
+use minium_keyspace::waiters::ClientHandle;
+use minium_keyspace::watch::Watch;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+impl Host for Shared {
+    fn server_state(&self) -> &ServerState {
+        &self.server_state
+    }
+
+    fn subscriptions(&self) -> &Subscriptions {
+        &self.subscriptions
+    }
+
+    fn config(&self) -> Arc<Config> {
+        Shared::config(self)
+    }
+
+    fn forget_watch(&self, core: usize, watch: Arc<Watch>) {
+        self.post(core, Message::ForgetWatch(watch));
+    }
+
+    fn run_everywhere(&self, task: Task) {
+        self.post(0, Message::ExclusiveJob(ExclusiveJob::Task(task)));
+    }
+
+    fn set_busy(&self, busy: Busy, has_begun: bool) {
+        self.server_state.restrictions.count_busy(busy, has_begun);
+        self.ring_all();
+    }
+
+    fn users(&self) -> &Users {
+        &self.front_end.users
+    }
+
+    fn spread_new_rules(&self) {
+        self.post_to_all(|| Message::NewRules);
+    }
+
+    fn now(&self) -> UnixMs {
+        self.clock.read().unix()
+    }
+
+    fn reconfigure(&self, config: Config) -> Result<(), String> {
+        self.replace_config(config)
+    }
+
+    fn disconnect(&self, owner: ClientHandle) {
+        self.server_state.clients.lock().unwrap().remove(&owner.id);
+        self.subscriptions.part_with(owner.id);
+        match &mut self.server_state.replication.state().link {
+            link if link.connection.as_ref().is_some_and(|(_, id)| *id == owner.id) => link.cut(),
+            _ => self.post(owner.core, Message::Disconnect(owner)),
+        }
+    }
+
+    fn tell_served(&self, owner: ClientHandle) {
+        self.post(owner.core, Message::Deliver(Delivery::Served(owner)));
+    }
+
+    fn end_sharded_channels(&self, ended: Vec<(ClientHandle, Vec<u8>)>) {
+        ended
+            .into_iter()
+            .for_each(|(owner, frame)| self.post(owner.core, Message::Unsubscribed(owner, frame)));
+    }
+
+    fn wake_bus(&self) {
+        wake(self.bus_waker);
+    }
+
+    fn shut_down(&self) {
+        self.is_stopping.store(true, SeqCst);
+        self.ring_all();
+        wake(self.main_waker);
+    }
+}

@@ -1,0 +1,159 @@
+//! What every thread of the server can reach.
+
+mod background_host;
+mod host;
+mod reconfigure;
+
+use super::front_end::FrontEnd;
+use super::mailbox::{Mailbox, Message};
+use super::sequencer::Sequencer;
+use crate::batch::{Mesh, Port};
+use crate::engine::clock::Clock;
+use crate::engine::membership::Membership;
+use crate::engine::server_state::ServerState;
+use crate::engine::{Host, role};
+use crate::pubsub::Subscriptions;
+use minium_base::config::Config;
+use minium_base::memory::{Account, budget};
+use minium_base::title::Title;
+use minium_keyspace::Shard;
+use minium_keyspace::wait_graph::WaitGraph;
+use minium_keyspace::waiters::Waiter;
+use rustix::event::{EventfdFlags, eventfd};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Barrier, Mutex, OnceLock, mpsc};
+
+pub struct Shared {
+    pub mesh: Arc<Mesh>,
+    pub mailboxes: Box<[Mailbox]>,
+    pub server_state: ServerState,
+    pub front_end: FrontEnd,
+    pub subscriptions: Subscriptions,
+    pub sequencer: Sequencer,
+    pub wait_graph: Arc<WaitGraph>,
+    pub clock: Clock,
+    title: Title,
+    config: Mutex<Arc<Config>>,
+    config_version: AtomicU64,
+    is_stopping: AtomicBool,
+    /// Why the server is stopping, if nobody asked it to.
+    pub failure: OnceLock<String>,
+    stopped: Barrier,
+    /// Wakes the main thread.
+    pub main_waker: BorrowedFd<'static>,
+    pub bus_waker: BorrowedFd<'static>,
+    /// Takes the waiters of MIGRATE.
+    pub migrator: mpsc::Sender<Arc<Waiter>>,
+}
+
+fn new_waker() -> io::Result<BorrowedFd<'static>> {
+    let waker: &'static OwnedFd =
+        Box::leak(Box::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?));
+    Ok(waker.as_fd())
+}
+
+fn wake(waker: BorrowedFd<'_>) {
+    rustix::io::write(waker, &1u64.to_ne_bytes()).expect("an eventfd takes 2^64 writes");
+}
+
+impl Shared {
+    /// Makes the shards and the mesh, and returns each core's port with it.
+    pub fn new(
+        config: Config,
+        front_end: FrontEnd,
+        cluster: Option<Membership>,
+        title: Title,
+    ) -> io::Result<(Arc<Self>, Vec<Port>)> {
+        let wakers = (0..config.shards).map(|_| new_waker()).collect::<io::Result<Vec<_>>>()?;
+
+        let mailboxes = wakers.iter().copied().map(Mailbox::new).collect();
+        let new_shard = |index| {
+            let _account = Account::Data.enter();
+            Shard::new(index, config.databases)
+        };
+        let shards = (0..config.shards).map(new_shard).collect();
+        let ports = Port::connect(shards, move |core| wake(wakers[core]));
+        let clock = Clock::new();
+        budget::configure(config.maxmemory);
+        let (config, mesh) = (Arc::new(config), Arc::clone(ports[0].mesh()));
+        let server_state =
+            ServerState::new(&config, clock.read().unix(), Box::new(move |core| mesh.ring(core)));
+        let (server_state, (migrator, migrations)) =
+            (ServerState { cluster, ..server_state }, mpsc::channel());
+        role::restrict(&server_state, clock.read().unix());
+        let shared = Self {
+            mesh: Arc::clone(ports[0].mesh()),
+            mailboxes,
+            front_end,
+            server_state,
+            subscriptions: Subscriptions::default(),
+            sequencer: Sequencer::default(),
+            wait_graph: WaitGraph::new(config.shards),
+            stopped: Barrier::new(config.shards + 1),
+            clock,
+            title,
+            config: Mutex::new(config),
+            config_version: 0.into(),
+            is_stopping: false.into(),
+            failure: OnceLock::new(),
+            main_waker: new_waker()?,
+            bus_waker: new_waker()?,
+            migrator,
+        };
+        let shared = Arc::new(shared);
+        let (own, thread) =
+            (Arc::clone(&shared), std::thread::Builder::new().name("migrator".into()));
+        thread.spawn(move || crate::cluster::migrate::run(&*own, &migrations))?;
+        Ok((shared, ports))
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        Arc::clone(&self.config.lock().unwrap())
+    }
+
+    /// Changes whenever the settings do.
+    #[inline]
+    pub fn config_version(&self) -> u64 {
+        self.config_version.load(SeqCst)
+    }
+
+    #[inline]
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(SeqCst)
+    }
+
+    /// Stops the server, which then exits with a failure.
+    pub fn fail(&self, cause: String) {
+        self.failure.get_or_init(|| cause);
+        self.shut_down();
+    }
+
+    /// Returns when the main thread and every core have called it. Cores are not joined, since one
+    /// may be inside a script that never ends.
+    pub fn meet_to_stop(&self) {
+        self.stopped.wait();
+    }
+
+    pub fn post(&self, core: usize, message: Message) {
+        self.mailboxes[core].put(message);
+        self.mesh.ring(core);
+    }
+
+    pub fn post_to_all(&self, message: impl Fn() -> Message) {
+        (0..self.mailboxes.len()).for_each(|core| self.post(core, message()));
+    }
+
+    /// Called by `holder` when it has run something on `shard`, whose owner may be asleep.
+    #[inline]
+    pub fn publish_next_sweep(&self, shard: &Shard, holder: usize) {
+        if self.mailboxes[shard.index].set_next_sweep(shard.next_sweep()) && holder != shard.index {
+            self.mesh.ring(shard.index);
+        }
+    }
+
+    pub fn ring_all(&self) {
+        (0..self.mailboxes.len()).for_each(|core| self.mesh.ring(core));
+    }
+}

@@ -1,0 +1,74 @@
+//! A blocked client's wait, from the batch that begins it to its reply.
+
+use super::Worker;
+use super::connections::Gate;
+use crate::engine::stats::Counter;
+use crate::engine::table;
+use crate::replication::commands::waiting;
+use minium_keyspace::waiters::Waiter;
+use minium_net::Token;
+use std::sync::Arc;
+
+impl Worker<'_> {
+    /// The waiter's command has just blocked.
+    pub(super) fn begin_wait(&mut self, waiter: Arc<Waiter>) {
+        let token = waiter.owner.token;
+        let gate = &mut self.connections[token].gate;
+        if matches!(gate, Gate::Dropped) {
+            return self.abandon_wait(&waiter, Vec::new);
+        }
+        self.timers.add_wait(&waiter);
+        if waiter.wait.keys.is_empty() {
+            match table::find(&waiter.words[0]).map(|command| command.name) {
+                Some("migrate") => {
+                    self.shared.migrator.send(Arc::clone(&waiter)).expect("it never ends")
+                }
+                _ => waiting::begin(self.shared, &waiter),
+            }
+        }
+        *gate = Gate::Blocked(waiter);
+    }
+
+    /// Ends a wait with `reply`, unless one of its keys has already served it.
+    pub(super) fn abandon_wait(&mut self, waiter: &Arc<Waiter>, reply: impl FnOnce() -> Vec<u8>) {
+        self.timers.cancel_wait(waiter);
+        if let Some(claim) = waiter.claim() {
+            claim.serve(reply());
+            self.pipeline.forget_waiter(waiter);
+        }
+    }
+
+    /// Like `abandon_wait`, and sends the reply. One that a key gave waits for its write to be logged.
+    pub(super) fn interrupt_wait(&mut self, waiter: &Arc<Waiter>, reply: impl FnOnce() -> Vec<u8>) {
+        let mut is_interrupted = false;
+        self.abandon_wait(waiter, || {
+            is_interrupted = true;
+            reply()
+        });
+        if is_interrupted {
+            self.finish_wait(waiter.owner.token);
+        }
+    }
+
+    /// Sends a blocked connection its reply, if it has one by now, and lets it go on.
+    pub(super) fn finish_wait(&mut self, token: Token) {
+        let connection = &mut self.connections[token];
+        if let Gate::Blocked(waiter) = &connection.gate
+            && let Some(reply) = waiter.take_reply()
+        {
+            let waiter = Arc::clone(waiter);
+            connection.gate = Gate::Open;
+            let is_dropped = std::mem::take(&mut connection.session.is_reply_dropped);
+            let reply = if is_dropped { Vec::new() } else { reply };
+            connection.session.client_info.set_last_active(self.shared.clock.read().unix());
+            self.timers.cancel_wait(&waiter);
+            self.driver.output(token).extend_from_slice(&reply);
+            self.stats.add(Counter::BytesOut, reply.len() as u64);
+            self.note_growth(token);
+            self.enforce_output_limit(token);
+        }
+        if self.connections.get_mut(token).is_some() {
+            self.regulate(token);
+        }
+    }
+}
