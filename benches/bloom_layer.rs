@@ -1,7 +1,7 @@
 //! Lookups and insertions in a Bloom filter of a million items.
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use minium_types::encoding::bloom_layer::{Fingerprint, Layer};
+use minium::commands::bloom::layer::{Fingerprint, Layer};
 
 const CAPACITY: u64 = 1_000_000;
 

@@ -5,8 +5,9 @@ use std::str::FromStr;
 
 use clap::{ArgAction, Args, Parser, Subcommand, value_parser};
 
-use crate::commands::Limit;
 use crate::engine::{Address, Io, Session};
+use crate::limit::Limit;
+use crate::report::{Files, Style};
 use crate::units::Time;
 use crate::workload::Settings;
 
@@ -169,34 +170,6 @@ pub struct Common {
     /// Count error replies without failing
     #[arg(long, help_heading = "Workload")]
     pub allow_errors: bool,
-}
-
-#[derive(Args, Default)]
-#[command(next_help_heading = "Output")]
-pub struct Style {
-    /// One line for each test
-    #[arg(short, long)]
-    pub quiet: bool,
-
-    /// CSV: redis-benchmark's columns, then more
-    #[arg(long)]
-    pub csv: bool,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Output")]
-pub struct Files {
-    /// Write the results as JSON; - puts them on standard output, alone
-    #[arg(long, value_name = "FILE")]
-    pub json: Option<PathBuf>,
-
-    /// Write an SVG plot of latency by percentile
-    #[arg(long, value_name = "FILE")]
-    pub plot: Option<PathBuf>,
-
-    /// Write an SVG plot of latency against offered load, given several rates
-    #[arg(long, value_name = "FILE")]
-    pub plot_load: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -6,17 +6,20 @@
 mod cli;
 mod commands;
 mod engine;
+mod limit;
 mod reply;
 mod report;
+mod shares;
 mod stats;
 mod units;
+mod verdict;
 mod workload;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use commands::Verdict;
+use verdict::Verdict;
 
 fn main() -> ExitCode {
     let outcome = match cli::Cli::try_parse() {

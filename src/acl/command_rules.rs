@@ -1,7 +1,7 @@
 //! Which commands a selector allows: the rules as they were given, and what they come to.
 
 use super::catalogue::{Catalogue, is_within};
-use super::user::Cause;
+use super::grammar::Cause;
 
 #[derive(Clone)]
 pub struct CommandRules {

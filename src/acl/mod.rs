@@ -7,6 +7,7 @@
 mod catalogue;
 mod command_rules;
 mod declarations;
+mod grammar;
 mod login;
 mod password;
 mod patterns;
@@ -17,10 +18,11 @@ mod users;
 
 pub use catalogue::{Catalogue, Entry};
 pub use declarations::Declarations;
+pub use grammar::{BadRule, Cause, Grammar};
 pub use login::Login;
 pub use password::random_hex;
 pub use patterns::Access;
 pub use refusals::{Context, Reason, Refusal, Refusals};
 pub use selector::Selector;
-pub use user::{BadRule, Cause, Grammar, User};
-pub use users::{DEFAULT_USER, Users};
+pub use user::{DEFAULT_USER, User};
+pub use users::Users;

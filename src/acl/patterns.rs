@@ -1,6 +1,6 @@
 //! Which keys and channels a selector allows.
 
-use super::user::Cause;
+use super::grammar::Cause;
 use minium_base::glob;
 
 /// What a command needs of a key, or what a pattern grants. A command that only asks after a key,

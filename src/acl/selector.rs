@@ -1,8 +1,8 @@
 //! One set of permissions. A request is allowed if a single selector allows all of it.
 
 use super::command_rules::CommandRules;
+use super::grammar::{Cause, Grammar, is_one_word};
 use super::patterns::{Channels, Keys};
-use super::user::{Cause, Grammar, is_one_word};
 
 #[derive(Clone)]
 pub struct Selector {

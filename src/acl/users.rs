@@ -1,13 +1,11 @@
 //! The server's users as they now stand.
 
 use super::declarations::{undeclared_default, with_only_password};
-use super::{BadRule, Catalogue, Declarations, Grammar, User};
+use super::{BadRule, Catalogue, DEFAULT_USER, Declarations, Grammar, User};
 use minium_base::config::Config;
 use minium_base::log;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-
-pub const DEFAULT_USER: &[u8] = b"default";
 
 pub struct Users {
     catalogue: &'static Catalogue,

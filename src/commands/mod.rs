@@ -4,6 +4,7 @@
 //! parses, looks up, acts and replies, and all that can fail comes before its first write.
 
 pub mod acl;
+pub mod bloom;
 pub mod multi_pop;
 pub mod picks;
 pub mod scan;
@@ -11,7 +12,6 @@ pub mod transactions;
 
 mod admin;
 mod bitmaps;
-mod bloom;
 mod connection;
 mod geo;
 mod hashes;
@@ -30,9 +30,22 @@ mod strings;
 use crate::engine::Command;
 use crate::{cluster, replication};
 pub use admin::info_text;
+use minium_types::module::{self, ModuleType};
+use std::sync::LazyLock;
 
-/// Each family's tables, under the name of its group in COMMAND DOCS.
-pub static FAMILIES: &[(&str, &[&[Command]])] = &[
+/// A family's tables, under the name of its group in COMMAND DOCS.
+type Family = (&'static str, &'static [&'static [Command]]);
+
+/// A family that brings its own data types.
+pub struct Module {
+    group: &'static str,
+    commands: &'static [&'static [Command]],
+    types: &'static [&'static ModuleType],
+}
+
+const MODULES: &[Module] = &[bloom::MODULE];
+
+const BUILT_IN: &[Family] = &[
     ("string", strings::COMMANDS),
     ("generic", keys::COMMANDS),
     ("generic", sort::COMMANDS),
@@ -56,5 +69,14 @@ pub static FAMILIES: &[(&str, &[&[Command]])] = &[
     ("server", &[keys::RESTORE_ASKING]),
     ("cluster", cluster::commands::COMMANDS),
     ("scripting", scripts::COMMANDS),
-    ("bf", bloom::COMMANDS),
 ];
+
+pub static FAMILIES: LazyLock<Vec<Family>> = LazyLock::new(|| {
+    let added = MODULES.iter().map(|module| (module.group, module.commands));
+    BUILT_IN.iter().copied().chain(added).collect()
+});
+
+/// It must come before any stored value is read.
+pub fn register_types() {
+    module::register(MODULES.iter().flat_map(|module| module.types).copied());
+}

@@ -43,10 +43,11 @@ impl NodesFile {
 
     pub fn lock(config: &Config) -> Result<Self, String> {
         let (path, lock_path) = Self::paths(config);
-        let lock = file::lock(&lock_path).map_err(|error| match error.kind() {
-            io::ErrorKind::WouldBlock => "another node is using it".into(),
-            _ => error.to_string(),
-        });
+        let lock =
+            minium_base::file_lock::acquire(&lock_path).map_err(|error| match error.kind() {
+                io::ErrorKind::WouldBlock => "another node is using it".into(),
+                _ => error.to_string(),
+            });
         let lock = lock.map_err(|cause| format!("Could not use {}: {cause}", path.display()))?;
         Ok(Self { path, lock })
     }

@@ -14,6 +14,7 @@ use minium_base::log;
 use minium_base::resp::Reply;
 use minium_keyspace::{Db, Effects, Shard};
 use minium_storage::aof::{self, Ending};
+use minium_types::module;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -35,8 +36,6 @@ const DATA_ERRORS: &[&str] = &[
     "ERR The ID specified in XADD is equal or smaller",
     "ERR The XGROUP subcommand requires the key to exist",
 ];
-/// RedisBloom logs an addition that it has refused.
-const FULL_FILTER: &[u8] = b"ERR non scaling filter is full";
 
 /// Stands where a connection's core would.
 struct Nobody;
@@ -166,7 +165,12 @@ fn replay(
     if had_written {
         log::warning(format_args!("Keeping the writes of a logged script, though {}", cause()));
     }
-    if had_written || *error == *FULL_FILTER { Ok(()) } else { Err(cause()) }
+    let mut logged_errors = module::registered().iter().flat_map(|it| it.logged_errors);
+    if had_written || logged_errors.any(|text| *error == *text.as_bytes()) {
+        Ok(())
+    } else {
+        Err(cause())
+    }
 }
 
 /// `None` for a command that cannot have changed any data, nor, if it `is_live`, reached a subscriber.

@@ -39,6 +39,7 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     let _account = Account::Server.enter();
     heap::prepare_for(config.shards);
+    crate::commands::register_types();
     title.follow(&config);
     enter_dir(&config)?;
     log::set_level(config.loglevel);

@@ -1,7 +1,7 @@
 //! Reads the small files that people write, and makes the server's own, with safe modes.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
-use std::io::{self, ErrorKind, Read, Write};
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -88,23 +88,6 @@ pub fn sync_directory(path: &Path) -> io::Result<()> {
 pub fn is_at(file: &File, path: &Path) -> bool {
     let identity = |about: fs::Metadata| (about.dev(), about.ino());
     file.metadata().is_ok_and(|own| path.metadata().is_ok_and(|it| identity(it) == identity(own)))
-}
-
-/// Makes the file if need be, and locks it until the handle is dropped.
-pub fn lock(path: &Path) -> io::Result<File> {
-    let file = writing().read(true).open(path)?;
-    match file.try_lock() {
-        // Its last holder may have removed it meanwhile.
-        Ok(()) if is_at(&file, path) => Ok(file),
-        Ok(()) | Err(TryLockError::WouldBlock) => {
-            Err(io::Error::new(ErrorKind::WouldBlock, "another server is using it"))
-        }
-        Err(TryLockError::Error(error)) => {
-            let path = path.display();
-            super::log::warning(format_args!("Going on without a lock on {path}: {error}"));
-            Ok(file)
-        }
-    }
 }
 
 /// Replaces a file, or what it links to, in one step that a crash cannot leave half done. A new

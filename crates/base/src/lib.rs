@@ -6,6 +6,7 @@ pub mod bytes;
 pub mod config;
 pub mod cpu_time;
 pub mod file;
+pub mod file_lock;
 pub mod float;
 pub mod glob;
 pub mod hash;

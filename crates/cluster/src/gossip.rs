@@ -1,7 +1,7 @@
 //! Links and heartbeats, and the news of third nodes that those carry.
 
-use super::node::{Handshake, Link};
-use super::wire::{Beat, Body, Extras, Gossip, flag};
+use super::node::{Handshake, Link, flag};
+use super::wire::{Beat, Body, Extras, Gossip};
 use super::{Action, Address, Cluster, Health, LinkId, Node, NodeId, TICK_MS};
 
 const MIN_HANDSHAKE_MS: i64 = 1000;

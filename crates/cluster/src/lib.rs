@@ -27,9 +27,10 @@ use election::{Election, Manual};
 use minium_base::UnixMs;
 use minium_base::config::Config;
 use minium_base::slots::{Slot, SlotSet};
+use node::flag;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use wire::{Body, Message, Publication, TYPE_NAMES, flag};
+use wire::{Body, Message, Publication, TYPE_NAMES};
 
 /// How often `tick` is to be called.
 pub const TICK_MS: i64 = 100;

@@ -1,10 +1,20 @@
 //! What one node knows of another, or of itself.
 
-use super::wire::flag;
 use minium_base::UnixMs;
 use minium_base::slots::SlotSet;
 use std::collections::BTreeMap;
 use std::fmt;
+
+/// A node's flags, as the bus carries them.
+pub mod flag {
+    pub const PRIMARY: u16 = 1;
+    pub const REPLICA: u16 = 2;
+    pub const SUSPECTED: u16 = 4;
+    pub const FAILED: u16 = 8;
+    pub const MYSELF: u16 = 16;
+    pub const NO_ADDRESS: u16 = 64;
+    pub const NO_FAILOVER: u16 = 512;
+}
 
 /// Names a connection of the bus, in either direction.
 pub type LinkId = u64;

@@ -1,6 +1,7 @@
 //! What each message does. One from an unknown node does nothing, but that a ping is answered.
 
-use super::wire::{Beat, Body, Message, flag};
+use super::node::flag;
+use super::wire::{Beat, Body, Message};
 use super::{Action, Address, Cluster, LinkId, Node, NodeId};
 
 /// The connection that a message came on.

@@ -22,17 +22,6 @@ const ADDRESS_LEN: usize = 46;
 /// Room for gossip about more nodes than a cluster can have.
 const LONGEST_WITHOUT_PAYLOAD: usize = 8 << 20;
 
-/// A node's flags.
-pub mod flag {
-    pub const PRIMARY: u16 = 1;
-    pub const REPLICA: u16 = 2;
-    pub const SUSPECTED: u16 = 4;
-    pub const FAILED: u16 = 8;
-    pub const MYSELF: u16 = 16;
-    pub const NO_ADDRESS: u16 = 64;
-    pub const NO_FAILOVER: u16 = 512;
-}
-
 const PAUSED: u8 = 1;
 const FORCED: u8 = 2;
 const HAS_EXTENSIONS: u8 = 4;

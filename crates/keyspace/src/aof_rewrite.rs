@@ -4,14 +4,13 @@ use super::Record;
 use super::journal::{write_command, write_count, write_word};
 use minium_base::config::Config;
 use minium_base::float;
+use minium_types::module::{Cursor, Progress, SLICE_BYTES};
 use minium_types::rdb::payload;
 use minium_types::value::Value;
 use minium_types::value::stream::{Delivery, Group, Id, Stream};
 use std::collections::BTreeSet;
 
 const ELEMENTS_PER_COMMAND: usize = 64;
-/// About how much of a large value's memory one slice covers.
-const SLICE_BYTES: usize = 128 << 10;
 
 /// How far the writing of one key has come. The key must not change until it is done.
 pub struct AofRewrite {
@@ -19,6 +18,7 @@ pub struct AofRewrite {
     /// An index, an offset or a scan cursor.
     cursor: u64,
     next_entry: Id,
+    module_cursor: Cursor,
     /// Pending entries that are gone from their stream. XCLAIM needs a stand-in for each.
     gone: Vec<Id>,
 }
@@ -71,7 +71,7 @@ impl AofRewrite {
     pub fn of(record: &Record) -> Self {
         let gone = record.collection().map_or(Vec::new(), pending_but_gone);
         let slices = record.footprint().div_ceil(SLICE_BYTES);
-        Self { slices, cursor: 0, next_entry: Id::ZERO, gone }
+        Self { slices, cursor: 0, next_entry: Id::ZERO, module_cursor: Cursor::default(), gone }
     }
 
     /// Writes whole commands, and says whether they were the last.
@@ -127,8 +127,12 @@ impl AofRewrite {
             Some(Value::Stream(stream)) => {
                 return self.write_entries(out, key, stream, share(stream.log().len()));
             }
-            filter @ Some(Value::Bloom(_)) => {
-                let payload = payload::of_value(filter, &[], config);
+            value @ Some(Value::Module(module)) => {
+                let mut write = |words: &[&[u8]]| write_command(out, words, &[]);
+                if let Some(progress) = module.0.rewrite(key, &mut write, &mut self.module_cursor) {
+                    return progress == Progress::Done;
+                }
+                let payload = payload::of_value(value, &[], config);
                 write_command(out, &[b"RESTORE", key, b"0", &payload], &[]);
             }
         }

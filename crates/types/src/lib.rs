@@ -1,5 +1,6 @@
 //! The data types, the encodings that they are built from, and the form in which Redis stores them.
 
 pub mod encoding;
+pub mod module;
 pub mod rdb;
 pub mod value;

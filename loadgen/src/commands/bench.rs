@@ -2,9 +2,9 @@
 
 use anyhow::{Result, anyhow, ensure};
 
-use crate::cli::{Common, Files, Style, Target};
+use crate::cli::{Common, Target};
 use crate::engine::{self, Address, Server, Tally};
-use crate::report::{self, Figures, Report, Summary};
+use crate::report::{self, Figures, Files, Report, Style, Summary};
 use crate::workload::{Plan, Settings, Workload};
 
 pub struct Bench {

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::Verdict;
 use super::bench::{Bench, Series};
 use crate::cli::Crosscheck;
 use crate::engine::{Address, Server, Session, cpu};
@@ -14,6 +13,7 @@ use crate::report::table::Table;
 use crate::report::{self, Figures, Latency, Metric, SATURATED};
 use crate::stats::{Estimate, geometric_mean};
 use crate::units::{change, percent};
+use crate::verdict::Verdict;
 use crate::workload::{Distribution, Length, Load, VALUE, Workload};
 
 /// What one of the two tools measured.

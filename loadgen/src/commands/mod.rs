@@ -3,38 +3,15 @@
 mod bench;
 mod check;
 mod crosscheck;
-mod shares;
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 
-pub use check::Limit;
-
 use crate::cli::{Cli, Compare, Mode, Run};
 use crate::report::{Metric, Ratios};
 use crate::stats::Estimate;
+use crate::verdict::Verdict;
 use bench::Bench;
-
-/// From best to worst, so that the greatest of several is the verdict on them all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
-    Pass,
-    TooNoisy,
-    Fail,
-}
-
-impl Verdict {
-    /// Whether a figure is in the allowed range, as far as its confidence interval can tell.
-    fn of(figure: Estimate, allowed: &std::ops::RangeInclusive<f64>) -> Self {
-        if allowed.contains(&figure.low) && allowed.contains(&figure.high) {
-            Self::Pass
-        } else if figure.high < *allowed.start() || figure.low > *allowed.end() {
-            Self::Fail
-        } else {
-            Self::TooNoisy
-        }
-    }
-}
 
 pub fn dispatch(cli: Cli) -> Result<Verdict> {
     match cli.mode {

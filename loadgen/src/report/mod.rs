@@ -1,6 +1,7 @@
 //! Results as data, which is also their JSON form, and the ways of writing them out.
 
 mod chart;
+mod options;
 mod plot;
 pub mod table;
 mod text;
@@ -11,7 +12,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::cli::{Files, Style};
+pub use options::{Files, Style};
+
 use crate::engine::Tally;
 use crate::stats::Estimate;
 use crate::units::{grouped, micros};

@@ -1,8 +1,8 @@
-//! Scalable Bloom filters, with the replies of the RedisBloom module.
+//! The BF commands, with the replies of the RedisBloom module.
 
+use super::filter::{Bloom, Full, Shape};
 use crate::engine::prelude::*;
 use minium_base::{float, integer};
-use minium_types::value::bloom::{Bloom, Full, Shape};
 use minium_types::value::{Collection, Value};
 use std::num::NonZeroU16;
 use std::ops::RangeInclusive;
@@ -41,12 +41,13 @@ pub const COMMANDS: &[&[Command]] = &[&[
 
 const CAPACITIES: RangeInclusive<i64> = 1..=1 << 30;
 const EXPANSIONS: RangeInclusive<i64> = 0..=1 << 15;
+pub const IS_FULL: &str = "ERR non scaling filter is full";
 const NOT_FOUND: Error = Error::Fixed("ERR not found");
 
 impl From<Full> for Error {
     fn from(full: Full) -> Self {
         Error::Fixed(match full {
-            Full::NotScalable => "ERR non scaling filter is full",
+            Full::NotScalable => IS_FULL,
             Full::NextLayerTooLarge => "ERR problem inserting into filter",
         })
     }

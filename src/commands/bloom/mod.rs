@@ -1,5 +1,55 @@
-//! Scalable Bloom filters, as the RedisBloom module has them.
+//! Scalable Bloom filters, with the commands and the stored form of the RedisBloom module.
 
 mod commands;
+mod filter;
+pub mod layer;
+mod stored;
 
-pub use commands::COMMANDS;
+use super::Module;
+use filter::Bloom;
+use layer::Layer;
+use minium_base::memory::footprint;
+use minium_types::module::{Cursor, ModuleType, ModuleValue, Progress, SLICE_BYTES, Writer};
+
+pub const MODULE: Module = Module { group: "bf", commands: commands::COMMANDS, types: &[&TYPE] };
+
+static TYPE: ModuleType = ModuleType {
+    name: "MBbloom--",
+    versions: 4..=4,
+    load: |input, _| Ok(Box::new(stored::load(input)?)),
+    logged_errors: &[commands::IS_FULL],
+};
+
+/// As in RedisBloom, it adds nothing to a digest. Its few long blocks need no defragmenting.
+impl ModuleValue for Bloom {
+    fn module_type(&self) -> &'static ModuleType {
+        &TYPE
+    }
+
+    fn heap_bytes(&self) -> usize {
+        let bits: usize = self.layers().iter().map(|layer| footprint(layer.bytes().len())).sum();
+        bits + footprint(self.room_for_layers() * size_of::<Layer>())
+    }
+
+    fn allocations(&self) -> usize {
+        1 + self.layers().len()
+    }
+
+    fn copy(&self) -> Box<dyn ModuleValue> {
+        Box::new(self.clone())
+    }
+
+    fn save(&self, out: &mut dyn Writer, cursor: &mut Cursor) -> Progress {
+        let end = cursor.state::<usize>();
+        *end += SLICE_BYTES;
+        stored::save(out, self, *end - SLICE_BYTES..*end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_type_has_redisblooms_id() {
+        assert_eq!(super::TYPE.id(), Some(0x3016_e5a2_89be_f804));
+    }
+}

@@ -3,6 +3,7 @@
 use crate::engine::prelude::*;
 use crate::engine::table::{Combine, DataHandler};
 use minium_keyspace::reclaim::Cause;
+use minium_types::value::type_name;
 
 /// A command that counts the keys for which `each` writes a byte.
 macro_rules! counting {
@@ -63,6 +64,6 @@ fn touch(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn type_of(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    reply.simple(db.inspect(args.key(1)).map_or("none", |record| record.kind().name()));
+    reply.simple(db.inspect(args.key(1)).map_or("none", |record| type_name(record.value())));
     Ok(())
 }

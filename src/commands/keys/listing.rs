@@ -4,6 +4,7 @@ use crate::commands::scan::{ScanOptions, Scanned, parse_cursor, write_page};
 use crate::engine::prelude::*;
 use minium_base::glob;
 use minium_keyspace::{Record, Table};
+use minium_types::value::type_name;
 
 /// RANDOMKEY's tries before it walks the keys, in case nearly all have expired.
 const RANDOM_TRIES: usize = 100;
@@ -34,7 +35,7 @@ fn scan(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
                 position = table.scan(position, options.count - seen, |record| {
                     seen += 1;
                     let has_type =
-                        options.type_name.is_none_or(|name| name.is(record.kind().name()));
+                        options.type_name.is_none_or(|name| name.is(type_name(record.value())));
                     if options.admits(record.key()) && db.is_live(record) && has_type {
                         reply.bulk(record.key());
                         written += 1;

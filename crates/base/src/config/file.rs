@@ -86,6 +86,16 @@ impl Config {
         }
         Ok(())
     }
+
+    /// The first `save` line replaces the default. Later ones add to it, unless they are empty.
+    fn read_save_line(&mut self, arguments: &[&[u8]]) -> Result<(), Cause> {
+        let earlier = std::mem::take(&mut self.save);
+        find(b"save").expect("it is in the table").apply(self, arguments)?;
+        if std::mem::replace(&mut self.runtime.has_save_line, true) && !self.save.is_empty() {
+            self.save.splice(..0, earlier);
+        }
+        Ok(())
+    }
 }
 
 /// A `#` at the start of a word begins a comment, unless it begins the line's first value, which

@@ -1,6 +1,5 @@
 //! The settings, and the three ways of giving them: a file, flags, and CONFIG SET.
 
-mod directive;
 mod file;
 mod invocation;
 mod rewrite;
@@ -9,14 +8,14 @@ mod save_rules;
 mod syntax;
 mod table;
 mod title;
+mod title_template;
 mod values;
 
-pub use directive::{Change, Directive, Effect};
 pub use file::is_secret;
 pub use invocation::{Invocation, USAGE};
 pub use runtime::{Pause, Rename, Runtime};
 pub use syntax::parse_size;
-pub use table::{Config, DIRECTIVES};
+pub use table::{Change, Config, DIRECTIVES, Directive, Effect};
 pub use values::{IoDriver, KeyspaceEvents, OutputLimit, Policy, Victims};
 
 use crate::glob;

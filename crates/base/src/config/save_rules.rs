@@ -31,15 +31,3 @@ impl Syntax<Vec<SaveRule>> for SaveRules {
         Vec::from_iter(rules).join(" ").into()
     }
 }
-
-impl super::Config {
-    /// The first `save` line replaces the default. Later ones add to it, unless they are empty.
-    pub(super) fn read_save_line(&mut self, arguments: &[&[u8]]) -> Result<(), Cause> {
-        let earlier = std::mem::take(&mut self.save);
-        super::find(b"save").expect("it is in the table").apply(self, arguments)?;
-        if std::mem::replace(&mut self.runtime.has_save_line, true) && !self.save.is_empty() {
-            self.save.splice(..0, earlier);
-        }
-        Ok(())
-    }
-}

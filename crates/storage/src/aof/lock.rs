@@ -3,7 +3,7 @@
 //! It also notes which snapshot the server last knew, so that a start can tell a restored backup,
 //! which may be the only copy, from the server's own.
 
-use minium_base::file;
+use minium_base::{file, file_lock};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -30,7 +30,7 @@ pub enum Provenance {
 
 impl Lock {
     pub(super) fn take(path: PathBuf) -> io::Result<Self> {
-        file::lock(&path).map(|file| Self { file, path })
+        file_lock::acquire(&path).map(|file| Self { file, path })
     }
 
     pub(super) fn is_at(&self, path: &Path) -> bool {

@@ -1,7 +1,6 @@
 //! The structures that values and the keyspace are built from. None knows of keys or commands.
 
 pub mod bits;
-pub mod bloom_layer;
 pub mod geohash;
 pub mod hyperloglog;
 pub mod intset;

@@ -1,6 +1,6 @@
 //! Builds a value from any of its stored forms. Which encoding it then has is up to the settings.
 
-use super::{Dialect, Fault, Input, Result, Text, bloom, ensure, legacy, listpack, stream, tag};
+use super::{Dialect, Fault, Input, Result, Text, ensure, legacy, listpack, module, stream, tag};
 use crate::value::Value;
 use crate::value::hash::{self, Field, Hash, LAST_DEADLINE};
 use crate::value::list::{End, LONGEST_ELEMENT, Limit, List};
@@ -95,7 +95,7 @@ fn collection(input: &mut Input<'_>, tag: u8, dialect: Dialect, config: &Config)
         tag::STREAM_1 | tag::STREAM_2 | tag::STREAM_3 | tag::STREAM_4 | tag::STREAM_5 => {
             Ok(Some(stream::decode(input, tag)?.into()))
         }
-        tag::MODULE => Ok(Some(bloom::decode(input)?.into())),
+        tag::MODULE => Ok(Some(module::decode(input)?)),
         _ => Err(Fault::UnknownType(tag)),
     }
 }

@@ -3,12 +3,10 @@
 //! Lists, sets, hashes and sorted sets are written element by element, which every Redis loads into
 //! its own compact encodings. That form has no inner sizes, so it can be cut anywhere.
 
-use super::{Output, bloom, lzf, stream, tag};
+use super::{Output, lzf, module, stream, tag};
 use crate::encoding::stream_node::Id;
+use crate::module::{Cursor, SLICE_BYTES};
 use crate::value::Value;
-
-/// About how much of a large value's memory one slice covers.
-const SLICE_BYTES: usize = 128 << 10;
 
 /// `None` stands for a string that is packed into its record.
 #[inline]
@@ -21,7 +19,7 @@ pub fn tag_of(value: Option<&Value>) -> u8 {
         Some(Value::Hash(hash)) if hash.next_deadline().is_some() => tag::HASH_WITH_DEADLINES,
         Some(Value::Hash(_)) => tag::HASH,
         Some(Value::Stream(_)) => tag::STREAM_3,
-        Some(Value::Bloom(_)) => tag::MODULE,
+        Some(Value::Module(_)) => tag::MODULE,
     }
 }
 
@@ -45,6 +43,7 @@ pub struct Slices {
     /// An index, an offset or a scan cursor.
     cursor: u64,
     next_node: Id,
+    module_cursor: Cursor,
     /// How long a string's slices have come to, if they are compressed.
     compressed_len: Option<usize>,
 }
@@ -119,9 +118,8 @@ impl Slices {
                 }
                 next.is_none()
             }
-            Value::Bloom(filter) => {
-                self.cursor += SLICE_BYTES as u64;
-                bloom::encode(out, filter, done..done + SLICE_BYTES)
+            Value::Module(value) => {
+                module::encode(out, &*value.0, &mut self.module_cursor, is_first)
             }
         }
     }

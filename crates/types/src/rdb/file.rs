@@ -7,7 +7,7 @@
 //!        or an opcode with its operands, such as the database of the keys that follow
 //! ```
 
-use super::{Dialect, Fault, Input, Output, Result, Text, bloom, ensure, skip};
+use super::{Dialect, Fault, Input, Output, Result, Text, ensure, module, skip};
 use minium_base::UnixMs;
 
 pub const HEADER_LEN: usize = 9;
@@ -97,7 +97,7 @@ pub fn read_item<'a>(input: &mut Input<'a>) -> Result<Item<'a>> {
             SIZES => break input.length().and(input.length()).map(|_| Item::Remark)?,
             FUNCTION => break Item::Library(input.string()?),
             MODULE_DATA => {
-                break Item::ModuleData(bloom::module_type(bloom::skip_module_data(input)?).0);
+                break Item::ModuleData(crate::module::name_and_version(module::skip(input)?).0);
             }
             NOTE => break Item::Note(input.string()?, input.string()?),
             SLOT_INFO => {

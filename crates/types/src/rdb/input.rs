@@ -136,6 +136,17 @@ impl<'a> Input<'a> {
         self.take(stored).map(drop)
     }
 
+    #[inline]
+    pub(super) fn skip_pair(&mut self) -> Result<()> {
+        self.skip_string()?;
+        self.skip_string()
+    }
+
+    /// Passes over a count, and that many items.
+    pub(super) fn skip_each<T>(&mut self, item: impl Fn(&mut Self) -> Result<T>) -> Result<()> {
+        (0..self.count()?).try_for_each(|_| item(self).map(drop))
+    }
+
     /// A stream ID as two lengths.
     pub(super) fn id(&mut self) -> Result<Id> {
         Ok(Id { ms: self.length()?, seq: self.length()? })

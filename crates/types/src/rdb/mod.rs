@@ -1,7 +1,6 @@
 //! Redis's RDB format, for files and for DUMP payloads. It does no I/O, and trusts no input: every
 //! count and length is checked against the bytes that are there before anything is allocated for it.
 
-mod bloom;
 mod decode;
 mod encode;
 pub mod file;
@@ -9,6 +8,7 @@ mod input;
 mod legacy;
 mod listpack;
 mod lzf;
+mod module;
 mod output;
 pub mod payload;
 mod skip;
@@ -100,7 +100,7 @@ impl fmt::Display for Fault {
             Self::UnknownVersion(version) => write!(f, "minium cannot read RDB version {version}"),
             Self::UnknownType(tag) => write!(f, "minium has no RDB type {tag}"),
             Self::UnknownModule(id) => {
-                let (name, version) = bloom::module_type(id);
+                let (name, version) = crate::module::name_and_version(id);
                 write!(f, "minium has no module type '{name}', version {version}")
             }
         }

@@ -1,6 +1,6 @@
 //! Finds where a value ends without building it, so that one thread can deal a file out to many.
 
-use super::{Dialect, Fault, Input, Result, bloom, stream, tag};
+use super::{Dialect, Fault, Input, Result, module, stream, tag};
 
 #[inline]
 pub fn value(input: &mut Input<'_>, tag: u8, dialect: Dialect) -> Result<()> {
@@ -19,39 +19,26 @@ pub fn value(input: &mut Input<'_>, tag: u8, dialect: Dialect) -> Result<()> {
         | tag::SET_LISTPACK
         | tag::HASH_TIMED_LISTPACK_ALONE => input.skip_string(),
         tag::HASH_TIMED_LISTPACK => input.take(8).and_then(|_| input.skip_string()),
-        tag::LIST | tag::SET | tag::LIST_OF_ZIPLISTS => each(input, Input::skip_string),
-        tag::LIST_OF_LISTPACKS => each(input, |input| input.length().and(input.skip_string())),
-        tag::ZSET => each(input, |input| input.skip_string().and(input.take(8))),
-        tag::ZSET_WITH_TEXT_SCORES => each(input, |input| {
+        tag::LIST | tag::SET | tag::LIST_OF_ZIPLISTS => input.skip_each(Input::skip_string),
+        tag::LIST_OF_LISTPACKS => input.skip_each(|input| input.length().and(input.skip_string())),
+        tag::ZSET => input.skip_each(|input| input.skip_string().and(input.take(8))),
+        tag::ZSET_WITH_TEXT_SCORES => input.skip_each(|input| {
             input.skip_string()?;
             let len = input.byte()?;
             input.take(if len < 253 { len.into() } else { 0 })
         }),
-        tag::HASH => each(input, pair),
+        tag::HASH => input.skip_each(Input::skip_pair),
         tag::HASH_WITH_PLAIN_DEADLINES if dialect == Dialect::Valkey => {
-            each(input, |input| pair(input).and(input.take(8)))
+            input.skip_each(|input| input.skip_pair().and(input.take(8)))
         }
         tag::HASH_WITH_PLAIN_DEADLINES | tag::HASH_WITH_DEADLINES => {
             input.take(if tag == tag::HASH_WITH_DEADLINES { 8 } else { 0 })?;
-            each(input, |input| input.length().and(pair(input)))
+            input.skip_each(|input| input.length().and(input.skip_pair()))
         }
         tag::STREAM_1 | tag::STREAM_2 | tag::STREAM_3 | tag::STREAM_4 | tag::STREAM_5 => {
             stream::skip(input, tag)
         }
-        tag::MODULE => bloom::skip_module_data(input).map(drop),
+        tag::MODULE => module::skip(input).map(drop),
         _ => Err(Fault::UnknownType(tag)),
     }
-}
-
-/// Passes over a count, and that many items.
-pub fn each<'a, T>(
-    input: &mut Input<'a>,
-    item: impl Fn(&mut Input<'a>) -> Result<T>,
-) -> Result<()> {
-    (0..input.count()?).try_for_each(|_| item(input).map(drop))
-}
-
-pub fn pair(input: &mut Input<'_>) -> Result<()> {
-    input.skip_string()?;
-    input.skip_string()
 }

@@ -10,7 +10,6 @@
 
 use super::input::within;
 use super::listpack::{self, Builder};
-use super::skip::{each, pair};
 use super::{Fault, Input, Output, Result, Text, ensure, tag};
 use crate::value::stream::{Delivery, Group, Id, Limits, Log, MAX_BYTES, Progress, Stream};
 use std::collections::BTreeMap;
@@ -190,9 +189,9 @@ fn decode_group(input: &mut Input<'_>, tag: u8, group: &mut Group) -> Result<()>
 fn skip_producers(input: &mut Input<'_>, tag: u8) -> Result<()> {
     if tag >= tag::STREAM_4 {
         lengths(input, 2)?;
-        each(input, |input| {
+        input.skip_each(|input| {
             input.skip_string()?;
-            each(input, |input| input.skip_string().and(input.id()))
+            input.skip_each(|input| input.skip_string().and(input.id()))
         })?;
         lengths(input, 2)?;
     }
@@ -204,18 +203,18 @@ fn lengths(input: &mut Input<'_>, count: usize) -> Result<()> {
 }
 
 pub fn skip(input: &mut Input<'_>, tag: u8) -> Result<()> {
-    each(input, pair)?;
+    input.skip_each(Input::skip_pair)?;
     lengths(input, if tag >= tag::STREAM_2 { 8 } else { 3 })?;
-    each(input, |input| {
+    input.skip_each(|input| {
         input.skip_string()?;
         lengths(input, if tag >= tag::STREAM_2 { 3 } else { 2 })?;
-        each(input, |input| input.take(24).and(input.length()))?;
-        each(input, |input| {
+        input.skip_each(|input| input.take(24).and(input.length()))?;
+        input.skip_each(|input| {
             input.skip_string()?;
             input.take(if tag >= tag::STREAM_3 { 16 } else { 8 })?;
-            each(input, Input::raw_id)
+            input.skip_each(Input::raw_id)
         })?;
-        if tag >= tag::STREAM_5 { each(input, Input::raw_id) } else { Ok(()) }
+        if tag >= tag::STREAM_5 { input.skip_each(Input::raw_id) } else { Ok(()) }
     })?;
     skip_producers(input, tag)
 }

@@ -3,14 +3,15 @@
 //! Each collection type is at most 16 bytes, and lives inside its key's record. Each has
 //! `encoding`, `heap_bytes` and `allocations`, with the meanings given on `Value`.
 
-pub mod bloom;
+mod boxed;
 pub mod hash;
 pub mod list;
 pub mod set;
 pub mod sorted_set;
 pub mod stream;
 
-use bloom::Bloom;
+pub use boxed::Module;
+
 use hash::Hash;
 use list::List;
 use minium_base::bulk::Bulk;
@@ -28,7 +29,7 @@ pub trait Collection: Sized + Into<Value> {
 }
 
 macro_rules! collections {
-    ($($type:ident => $name:literal,)*) => {
+    ($($type:ident),*) => {
         #[derive(Clone)]
         pub enum Value {
             /// A string that is long, or edited in place. Others are packed into their record.
@@ -42,16 +43,6 @@ macro_rules! collections {
         pub enum Kind {
             String,
             $($type,)*
-        }
-
-        impl Kind {
-            /// The name that TYPE gives.
-            pub fn name(self) -> &'static str {
-                match self {
-                    Kind::String => "string",
-                    $(Kind::$type => $name,)*
-                }
-            }
         }
 
         impl Value {
@@ -110,13 +101,20 @@ macro_rules! collections {
     };
 }
 
-collections! {
-    List => "list",
-    Hash => "hash",
-    Set => "set",
-    SortedSet => "zset",
-    Stream => "stream",
-    Bloom => "MBbloom--",
+collections!(List, Hash, Set, SortedSet, Stream, Module);
+
+/// The name that TYPE gives. `None` stands for a string that is packed into its record.
+#[inline]
+pub fn type_name(value: Option<&Value>) -> &'static str {
+    match value {
+        None | Some(Value::String(_) | Value::Bulk(_)) => "string",
+        Some(Value::List(_)) => "list",
+        Some(Value::Hash(_)) => "hash",
+        Some(Value::Set(_)) => "set",
+        Some(Value::SortedSet(_)) => "zset",
+        Some(Value::Stream(_)) => "stream",
+        Some(Value::Module(module)) => module.0.module_type().name,
+    }
 }
 
 impl Value {
@@ -137,8 +135,9 @@ impl Value {
             Value::Hash(hash) => hash.relocate_piece(cursor),
             Value::Set(set) => set.relocate_piece(cursor),
             Value::SortedSet(set) => set.relocate_piece(cursor),
+            Value::Module(module) => module.0.relocate_piece(cursor),
             // These are a few long blocks, or blocks that are freed in the order that they were made.
-            Value::String(_) | Value::Bulk(_) | Value::Bloom(_) | Value::Stream(_) => None,
+            Value::String(_) | Value::Bulk(_) | Value::Stream(_) => None,
         }
     }
 

@@ -37,7 +37,7 @@ impl Digest {
             Kind::Set => 2,
             Kind::SortedSet => 3,
             Kind::Hash => 4,
-            Kind::Bloom => 5,
+            Kind::Module => 5,
             Kind::Stream => 6,
         };
         self.append(&type_number.to_be_bytes());
@@ -79,8 +79,13 @@ impl Digest {
                     }
                 }
             }
-            // RedisBloom adds nothing of a filter's content.
-            Value::Bloom(_) => {}
+            Value::Module(module) => {
+                let mut content = None;
+                module.0.digest(&mut |sequence| {
+                    content.get_or_insert_with(Self::default).include(&Self::of(sequence).0);
+                });
+                content.inspect(|content| self.include(&content.0));
+            }
         }
     }
 

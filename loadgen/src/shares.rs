@@ -1,7 +1,7 @@
 //! The rules of `check` on misses and errors. Both are quick to serve, so more of them look like speed.
 
-use super::Verdict;
 use crate::report::Summary;
+use crate::verdict::Verdict;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Share {

@@ -1,7 +1,7 @@
 //! A directive's entry in the table, and the macro that makes the table and `Config` from one list.
 
 use super::Config;
-use super::syntax::{Cause, Syntax};
+use crate::config::syntax::{Cause, Syntax};
 use crate::words;
 
 /// What setting a directive does in minium.
@@ -27,14 +27,14 @@ pub enum Change {
 
 pub struct Directive {
     /// With underscores for hyphens.
-    pub(super) field: &'static str,
+    pub(crate) field: &'static str,
     pub old_name: &'static str,
     pub default: &'static str,
     pub effect: Effect,
     pub change: Change,
-    pub(super) is_list: bool,
-    pub(super) read: fn(&mut Config, &[&[u8]]) -> Result<(), Cause>,
-    pub(super) show: fn(&Config) -> Vec<u8>,
+    pub(crate) is_list: bool,
+    pub(crate) read: fn(&mut Config, &[&[u8]]) -> Result<(), Cause>,
+    pub(crate) show: fn(&Config) -> Vec<u8>,
 }
 
 impl Directive {
@@ -50,7 +50,7 @@ impl Directive {
         (self.show)(config)
     }
 
-    pub(super) fn apply(&self, config: &mut Config, arguments: &[&[u8]]) -> Result<(), Cause> {
+    pub(crate) fn apply(&self, config: &mut Config, arguments: &[&[u8]]) -> Result<(), Cause> {
         match arguments {
             [all] if self.is_list => {
                 let words = words::split(all).map_err(|_| "unbalanced quotes")?;
@@ -89,7 +89,7 @@ macro_rules! directives {
             $($(pub $field: $type,)*)*
             /// The file that was read at start-up, as an absolute path.
             pub file: Option<std::path::PathBuf>,
-            pub runtime: super::Runtime,
+            pub runtime: Runtime,
         }
 
         impl Config {

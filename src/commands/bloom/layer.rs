@@ -11,8 +11,8 @@
 //! Sizes and hashes are those of RedisBloom, so both give the same answers, false positives
 //! included. The hash has no secret key, since the bits must outlive the process.
 
-use super::murmur;
 use minium_base::prefetch;
+use minium_types::encoding::murmur;
 use std::f64::consts::LN_2;
 
 /// A few more than the least error rate calls for.

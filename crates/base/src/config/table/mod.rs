@@ -1,11 +1,16 @@
 //! Every directive, with its type, default and bounds.
 
-use super::directive::{Change, Directive, Effect, directives, is_list};
+mod directive;
+
+pub use directive::{Change, Directive, Effect};
+
+use super::runtime::Runtime;
 use super::save_rules::{SaveRule, SaveRules};
 use super::syntax::*;
-use super::title::title_template;
+use super::title_template::title_template;
 use super::values::*;
 use crate::log::Level;
+use directive::{directives, is_list};
 
 const INT: i128 = i32::MAX as i128;
 const LONG: i128 = i64::MAX as i128;

@@ -3,15 +3,11 @@
 //! Each layer has half the error rate of the one before, and the first has half the rate asked
 //! for, so that the whole chain stays within it however long it grows.
 
-use crate::encoding::bloom_layer::{Fingerprint, Layer};
-use minium_base::memory::footprint;
+use super::layer::{Fingerprint, Layer};
 use std::num::NonZeroU16;
 
 #[derive(Clone)]
-pub struct Bloom(Box<Chain>);
-
-#[derive(Clone)]
-struct Chain {
+pub struct Bloom {
     /// Oldest first, and never empty.
     layers: Vec<Layer>,
     expansion: Option<NonZeroU16>,
@@ -46,7 +42,7 @@ impl Bloom {
         let Shape { capacity, error_rate, expansion } = shape;
         let error_rate = if expansion.is_some() { error_rate / 2.0 } else { error_rate };
         let layers = vec![Layer::new(capacity, error_rate, byte_limit)?];
-        Some(Self(Box::new(Chain { layers, expansion })))
+        Some(Self { layers, expansion })
     }
 
     /// Says whether the item seemed new. One that did not changes nothing.
@@ -55,7 +51,7 @@ impl Bloom {
         if self.has(item) {
             return Ok(false);
         }
-        let Chain { layers, expansion } = &mut *self.0;
+        let Self { layers, expansion } = self;
         let newest = layers.last_mut().expect("a layer");
         if newest.items() < newest.capacity() {
             newest.insert(item);
@@ -73,7 +69,7 @@ impl Bloom {
     /// A filter that was stored, if it has a layer and its capacity can be counted.
     pub fn from_layers(layers: Vec<Layer>, expansion: Option<NonZeroU16>) -> Option<Self> {
         layers.iter().try_fold(0i64, |sum, layer| sum.checked_add_unsigned(layer.capacity()))?;
-        (!layers.is_empty()).then(|| Self(Box::new(Chain { layers, expansion })))
+        (!layers.is_empty()).then_some(Self { layers, expansion })
     }
 
     pub fn contains(&self, item: &[u8]) -> bool {
@@ -93,11 +89,15 @@ impl Bloom {
     }
 
     pub fn layers(&self) -> &[Layer] {
-        &self.0.layers
+        &self.layers
+    }
+
+    pub fn room_for_layers(&self) -> usize {
+        self.layers.capacity()
     }
 
     pub fn expansion(&self) -> Option<NonZeroU16> {
-        self.0.expansion
+        self.expansion
     }
 
     /// How many insertions found their item new.
@@ -108,20 +108,6 @@ impl Bloom {
     /// How many items fit before another layer is needed.
     pub fn capacity(&self) -> u64 {
         self.layers().iter().map(Layer::capacity).sum()
-    }
-
-    pub fn encoding(&self) -> &'static str {
-        "raw"
-    }
-
-    pub fn heap_bytes(&self) -> usize {
-        let bits: usize = self.layers().iter().map(|layer| footprint(layer.bytes().len())).sum();
-        bits + footprint(size_of::<Chain>())
-            + footprint(self.0.layers.capacity() * size_of::<Layer>())
-    }
-
-    pub fn allocations(&self) -> usize {
-        2 + self.layers().len()
     }
 }
 

@@ -1,0 +1,209 @@
+//! Values of module types.
+//!
+//! ```text
+//! | type ID | marker, part ... | end marker |
+//! ```
+//!
+//! A marker says what kind of part follows, so a value can be passed over without its type.
+
+use super::{Fault, Input, Output, Result, Text, ensure};
+use crate::module::{self, Cursor, ModuleValue, Progress, Reader, Writer};
+use crate::value::{Module, Value};
+
+const END: u8 = 0;
+const SIGNED: u8 = 1;
+const UNSIGNED: u8 = 2;
+const FLOAT: u8 = 3;
+const DOUBLE: u8 = 4;
+const STRING: u8 = 5;
+
+/// Passes over any module's data, and returns its type's ID.
+pub fn skip(input: &mut Input<'_>) -> Result<u64> {
+    let id = input.length()?;
+    loop {
+        match input.length()?.try_into() {
+            Ok(END) => return Ok(id),
+            Ok(SIGNED | UNSIGNED) => _ = input.length()?,
+            Ok(FLOAT) => _ = input.take(4)?,
+            Ok(DOUBLE) => _ = input.take(8)?,
+            Ok(STRING) => input.skip_string()?,
+            _ => return Err(Fault::Damaged("a module's data has an unknown marker")),
+        }
+    }
+}
+
+/// Writes the next slice, and says whether that was the last.
+pub fn encode(
+    out: &mut Output,
+    value: &dyn ModuleValue,
+    cursor: &mut Cursor,
+    is_first: bool,
+) -> bool {
+    if is_first {
+        out.length(value.module_type().id().expect("it was checked when it was registered"));
+    }
+    let is_last = value.save(&mut PartWriter(out), cursor) == Progress::Done;
+    if is_last {
+        out.byte(END);
+    }
+    is_last
+}
+
+pub fn decode(input: &mut Input<'_>) -> Result<Value> {
+    let id = input.length()?;
+    let (module_type, version) = module::find(id).ok_or(Fault::UnknownModule(id))?;
+    let mut reader = PartReader { input, fault: None };
+    let loaded = (module_type.load)(&mut reader, version);
+    reader.fault.map_or(Ok(()), Err)?;
+    let value = loaded.map_err(Fault::Damaged)?;
+    ensure(input.length()? == END.into(), "a module's value has parts left over")?;
+    Ok(Value::Module(Module(value)))
+}
+
+struct PartWriter<'a>(&'a mut Output);
+
+impl Writer for PartWriter<'_> {
+    fn unsigned(&mut self, number: u64) {
+        self.0.byte(UNSIGNED);
+        self.0.length(number);
+    }
+
+    fn float(&mut self, number: f32) {
+        self.0.tagged(FLOAT, &number.to_le_bytes());
+    }
+
+    fn double(&mut self, number: f64) {
+        self.0.tagged(DOUBLE, &number.to_le_bytes());
+    }
+
+    fn string(&mut self, string: &[u8]) {
+        self.0.byte(STRING);
+        self.0.string(string);
+    }
+
+    fn begin_string(&mut self, len: usize) {
+        self.0.byte(STRING);
+        self.0.count(len);
+    }
+
+    fn string_piece(&mut self, piece: &[u8]) {
+        self.0.raw(piece);
+    }
+}
+
+struct PartReader<'a, 'b> {
+    input: &'a mut Input<'b>,
+    /// The first fault in the bytes themselves, which outranks whatever the type makes of it.
+    fault: Option<Fault>,
+}
+
+impl<'b> PartReader<'_, 'b> {
+    /// A part of another kind is left unread.
+    fn part<T>(&mut self, marker: u8, read: fn(&mut Input<'b>) -> Result<T>) -> Option<T> {
+        let mut rest = *self.input;
+        let part = match rest.length() {
+            Ok(found) if found != marker.into() => return None,
+            found => found.and_then(|_| read(&mut rest)),
+        };
+        *self.input = rest;
+        part.map_err(|fault| self.fault.get_or_insert(fault)).ok()
+    }
+}
+
+impl Reader for PartReader<'_, '_> {
+    fn unsigned(&mut self) -> Option<u64> {
+        self.part(UNSIGNED, Input::length)
+    }
+
+    fn float(&mut self) -> Option<f32> {
+        self.part(FLOAT, Input::array).map(f32::from_le_bytes)
+    }
+
+    fn double(&mut self) -> Option<f64> {
+        self.part(DOUBLE, Input::double)
+    }
+
+    fn string(&mut self) -> Option<Vec<u8>> {
+        self.part(STRING, Input::string).map(Text::into_vec)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::module::{Loaded, ModuleType};
+    use crate::value::{Collection, type_name};
+
+    static SAMPLES: ModuleType =
+        ModuleType { name: "samples-_", versions: 2..=3, load, logged_errors: &[] };
+
+    #[derive(Clone, PartialEq, Debug)]
+    struct Samples(Vec<u8>, Vec<f32>);
+
+    impl ModuleValue for Samples {
+        fn module_type(&self) -> &'static ModuleType {
+            &SAMPLES
+        }
+
+        fn heap_bytes(&self) -> usize {
+            0
+        }
+
+        fn allocations(&self) -> usize {
+            2
+        }
+
+        fn copy(&self) -> Box<dyn ModuleValue> {
+            Box::new(self.clone())
+        }
+
+        fn save(&self, out: &mut dyn Writer, cursor: &mut Cursor) -> Progress {
+            let next = cursor.state::<usize>();
+            if *next == 0 {
+                out.string(&self.0);
+                out.unsigned(self.1.len() as u64);
+            }
+            out.float(self.1[*next]);
+            *next += 1;
+            if *next == self.1.len() { Progress::Done } else { Progress::More }
+        }
+    }
+
+    fn load(input: &mut dyn Reader, _: u16) -> Loaded {
+        let (label, len) = input.string().zip(input.unsigned()).ok_or("no head")?;
+        let samples = (0..len).map(|_| input.float()).collect::<Option<_>>().ok_or("too few")?;
+        Ok(Box::new(Samples(label, samples)))
+    }
+
+    fn stored() -> (Samples, Vec<u8>) {
+        module::register([&SAMPLES]);
+        let (samples, mut out) = (Samples(vec![b'x'; 99], vec![0.5, -2.0, 7.0]), Output::new(true));
+        crate::rdb::encode(&mut out, Some(&Value::from(samples.clone()).clone()), &[]);
+        (samples, out.bytes)
+    }
+
+    #[test]
+    fn a_value_saved_in_slices_loads_as_its_own_type() {
+        let (samples, bytes) = stored();
+        let value = decode(&mut Input(&bytes)).unwrap();
+        assert_eq!((Samples::of(&value), type_name(Some(&value))), (Some(&samples), "samples-_"));
+        let mut input = Input(&bytes);
+        assert_eq!((skip(&mut input).ok(), input.0.len()), (SAMPLES.id(), 0));
+    }
+
+    #[test]
+    fn damage_and_unknown_types_are_refused() {
+        let (_, bytes) = stored();
+        let fault = |bytes: &[u8]| decode(&mut Input(bytes)).err();
+        (0..bytes.len()).for_each(|len| assert_eq!(fault(&bytes[..len]), Some(Fault::Truncated)));
+        let with = |index: usize, byte| {
+            fault(&[&bytes[..index], &[byte], &bytes[index + 1..]].concat())
+                .map(|it| it.to_string())
+        };
+        assert_eq!(with(8, 2), None);
+        assert_eq!(with(8, 4).unwrap(), "minium has no module type 'samples-_', version 4");
+        assert_eq!(with(1, 1).unwrap(), "minium has no module type 'Aamples-_', version 3");
+        assert_eq!(with(bytes.len() - 6, DOUBLE).unwrap(), "too few");
+        assert_eq!(with(bytes.len() - 1, FLOAT).unwrap(), "a module's value has parts left over");
+    }
+}

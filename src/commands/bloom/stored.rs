@@ -1,0 +1,72 @@
+//! A filter as RedisBloom stores it.
+//!
+//! ```text
+//! filter   | items | layers | options | expansion | layer ... |
+//! layer    | capacity | error rate | probes | bits per item | bits | log2 or 0 | bytes | items |
+//! ```
+
+use super::filter::Bloom;
+use super::layer::Layer;
+use minium_types::module::{Progress, Reader, Writer};
+use std::f64::consts::LN_2;
+use std::num::NonZeroU16;
+use std::ops::Range;
+
+const UNROUNDED_SIZES: u64 = 1;
+const WIDE_HASHES: u64 = 4;
+const NOT_SCALABLE: u64 = 8;
+
+const DAMAGED: &str = "a Bloom filter is damaged";
+
+/// Writes the bytes at `window` of all the layers' bits laid end to end, with whatever goes before
+/// and after them.
+pub fn save(out: &mut dyn Writer, filter: &Bloom, window: Range<usize>) -> Progress {
+    if window.start == 0 {
+        let (scaling, expansion) = filter.expansion().map_or((NOT_SCALABLE, 2), |by| (0, by.get()));
+        out.unsigned(filter.items());
+        out.unsigned(filter.layers().len() as u64);
+        out.unsigned(UNROUNDED_SIZES | WIDE_HASHES | scaling);
+        out.unsigned(expansion.into());
+    }
+    let mut start = 0;
+    for layer in filter.layers() {
+        let (bytes, rate) = (layer.bytes(), layer.error_rate());
+        if window.contains(&start) {
+            out.unsigned(layer.capacity());
+            out.double(rate);
+            out.unsigned(layer.probes());
+            out.double(-rate.ln() / (LN_2 * LN_2));
+            out.unsigned(bytes.len() as u64 * 8);
+            out.unsigned(0);
+            out.begin_string(bytes.len());
+        }
+        let inside = |offset: usize| offset.saturating_sub(start).min(bytes.len());
+        out.string_piece(&bytes[inside(window.start)..inside(window.end)]);
+        start += bytes.len();
+        if window.contains(&(start - 1)) {
+            out.unsigned(layer.items());
+        }
+    }
+    if start <= window.end { Progress::Done } else { Progress::More }
+}
+
+pub fn load(input: &mut dyn Reader) -> Result<Bloom, &'static str> {
+    let mut unsigned = || input.unsigned().ok_or(DAMAGED);
+    let (_items, layer_count) = (unsigned()?, unsigned()?);
+    let (options, expansion) = (unsigned()?, unsigned()?);
+    if options & WIDE_HASHES == 0 {
+        return Err("a Bloom filter has 32-bit hashes, which minium lacks");
+    }
+    let expansion = u16::try_from(expansion).or(Err(DAMAGED))?;
+    let expansion = NonZeroU16::new(expansion).filter(|_| options & NOT_SCALABLE == 0);
+    let layers = (0..layer_count).map(|_| load_layer(input)).collect::<Option<_>>();
+    layers.and_then(|layers| Bloom::from_layers(layers, expansion)).ok_or(DAMAGED)
+}
+
+fn load_layer(input: &mut dyn Reader) -> Option<Layer> {
+    let (capacity, rate, probes) = (input.unsigned()?, input.double()?, input.unsigned()?);
+    let (_bits_per_item, bits, log2) = (input.double()?, input.unsigned()?, input.unsigned()?);
+    let (bytes, items) = (input.string()?, input.unsigned()?);
+    let fits = bits == bytes.len() as u64 * 8 && (log2 == 0 || log2 < 64 && bits == 1 << log2);
+    Layer::from_parts(bytes.into(), probes, rate, capacity, items).filter(|_| fits)
+}
