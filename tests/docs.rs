@@ -66,6 +66,7 @@ fn the_directive_reference_is_current() {
 
 #[test]
 fn the_command_reference_is_current() {
+    minium::commands::install();
     let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
     for (group, command) in minium::engine::table::all() {
         let members = std::iter::once(command).chain(command.subcommands);

@@ -3,12 +3,12 @@
 
 use super::route::Router;
 use super::{CallMode, Names, Op, nothing};
-use crate::commands::transactions::{self, Job};
 use crate::engine::Args;
 use crate::engine::admission;
+use crate::engine::job::Job;
 use crate::engine::restrictions::Restrictions;
 use crate::engine::stats::Counter;
-use crate::engine::table::{Command, Preparer, Run, ServerHandler};
+use crate::engine::table::{Command, Preparer, Property, Run, ServerHandler};
 use minium_base::resp::Reply;
 use minium_keyspace::{Db, ShardSet};
 use std::ops::Range;
@@ -25,11 +25,11 @@ impl Router<'_, '_> {
         let was_in_transaction = self.client.session.transaction.is_some();
         self.is_repeatable &= !was_in_transaction && self.client.session.tracking.is_none();
         if let Err(error) = admission::check(self.client, self.restrictions, command, words) {
-            self.refuse(command.name, error);
+            self.refuse(Some(command), error);
         } else if self.is_paused(command, words) {
             self.client.session.is_postponed = true;
             self.hold_back();
-        } else if was_in_transaction && transactions::is_queued(command) {
+        } else if was_in_transaction && !command.has(Property::NotQueued) {
             self.queue(command, range);
         } else {
             self.call_mode = match &self.client.session {
@@ -48,10 +48,14 @@ impl Router<'_, '_> {
                 self.client.session.note_done(command);
             }
             // A listener's pushes must change protocol just where its replies do.
-            self.is_barrier |= self.client.session.is_listening() && command.name == "hello";
+            self.is_barrier |=
+                self.client.session.is_listening() && command.has(Property::ChoosesProtocol);
         }
         let session = &mut *self.client.session;
-        if session.transaction.is_none() && !self.is_held_back && command.name != "asking" {
+        if session.transaction.is_none()
+            && !self.is_held_back
+            && !command.has(Property::KeepsAsking)
+        {
             self.is_barrier |= std::mem::take(&mut session.cluster_flags.is_asking);
         }
         Some(command)
@@ -130,8 +134,12 @@ impl Router<'_, '_> {
         prepare: Preparer,
         range: Range<usize>,
     ) {
-        let transaction =
-            self.client.session.transaction.as_ref().filter(|_| command.name == "exec");
+        let transaction = self
+            .client
+            .session
+            .transaction
+            .as_ref()
+            .filter(|_| command.has(Property::RunsTransaction));
         let has_script =
             transaction.is_some_and(|queued| queued.has(|run| matches!(run, Run::Script(_))));
         if has_script && !self.claim_batch() {

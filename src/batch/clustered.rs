@@ -1,8 +1,8 @@
 //! The check that an operation's keys are this cluster node's to serve.
 
 use super::{Common, NO_COMMAND, Op};
-use crate::commands::transactions::Job;
 use crate::engine::command_timer;
+use crate::engine::job::Job;
 use crate::engine::redirection::{check, is_plainly_served};
 use crate::engine::table::Run;
 use minium_base::resp::Reply;

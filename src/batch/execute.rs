@@ -184,8 +184,7 @@ impl<'a> Executor<'a> {
                 }
             }
             if admits(self, op) {
-                let (changes, start) =
-                    (self.db.effects.tally.changes, self.output.reply.bytes.len());
+                let changes = self.db.effects.tally.changes;
                 if command_timer::count_in_run(op.command) {
                     self.run(op)
                 } else {
@@ -195,8 +194,8 @@ impl<'a> Executor<'a> {
                     && self.db.effects.tally.changes != changes
                     && self.db.effects.journal.is_on()
                 {
-                    let (words, reply) = (self.words(op), &self.output.reply.bytes[start..]);
-                    journal::record(&mut self.db, op.command, words, reply);
+                    let words = self.words(op);
+                    journal::record(&mut self.db, op.command, words);
                 }
             }
             if self.db.effects.unsettled.get() && !op.goes_on_in(ops.get(index + 1)) {

@@ -2,7 +2,7 @@
 
 use super::merge::Source;
 use super::{Batch, Common, Op, ShardTask};
-use crate::commands::transactions::Job;
+use crate::engine::job::Job;
 use crate::engine::table::flags::{COMMAND_FLAGS, KEY_FLAGS};
 use crate::engine::table::{Command, Route, Run};
 use hashbrown::HashMap;

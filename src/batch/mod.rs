@@ -20,9 +20,9 @@ pub use route::Routed;
 pub use withdraw::Withdrawn;
 
 use crate::acl::User;
-use crate::commands::transactions::Job;
 use crate::engine::StreamChunk;
 use crate::engine::command_timer::Pace;
+use crate::engine::job::Job;
 use crate::engine::session::ClusterFlags;
 use crate::engine::table::{Command, DataHandler, Route};
 use crate::engine::{Args, ClientInfo, Outcome, Task};

@@ -4,6 +4,7 @@ use super::Names;
 use super::route::Router;
 use crate::engine::restrictions::Restrictions;
 use crate::engine::session::Replies;
+use crate::engine::table::Property;
 use crate::engine::{Command, pause};
 use crate::pubsub::Cause;
 use std::ops::Range;
@@ -37,10 +38,10 @@ impl Router<'_, '_> {
             self.client.session.replies = Replies::On;
         }
         let command = self.route_checked(range, names);
-        let name = command.map_or("", |command| command.name);
-        // The confirmations of SUBSCRIBE and its like are pushes, which are never dropped.
-        let is_sent =
-            name == "client|reply" && may_turn_on || name == "reset" || name.ends_with("subscribe");
+        let is_sent = command.is_some_and(|command| {
+            command.has(Property::AlwaysReplies)
+                || command.has(Property::SetsReplyMode) && may_turn_on
+        });
         if self.is_held_back {
             self.client.session.replies = mode;
         } else if !is_sent {

@@ -8,6 +8,7 @@ use crate::engine::admission;
 use crate::engine::command_timer;
 use crate::engine::restrictions::Restrictions;
 use crate::engine::session::Replies;
+use crate::engine::table::Property;
 use crate::engine::table::{self, Combine, Command, DataHandler, Route};
 use crate::engine::{Args, Client, Error, Outcome, Word};
 use arrayvec::ArrayVec;
@@ -197,7 +198,7 @@ impl Router<'_, '_> {
         if command.accepts(range.len()) {
             self.dispatch(command, range);
         } else {
-            self.refuse(command.name, Error::Arity);
+            self.refuse(Some(command), Error::Arity);
         }
         Some(command)
     }
@@ -217,7 +218,7 @@ impl Router<'_, '_> {
             (self.client.session.is_closing, self.is_interrupted) = (true, true);
             return None;
         }
-        table::resolve(words).map_err(|error| self.refuse("", error)).ok()
+        table::resolve(words).map_err(|error| self.refuse(None, error)).ok()
     }
 
     /// Sends a command that has been admitted to where it runs.
@@ -256,7 +257,7 @@ impl Router<'_, '_> {
                 self.is_barrier = command.may_block();
             }
             (table::Run::Client(handler), _) => self.run_here(command, range, handler),
-            (table::Run::Container, _) => self.refuse(command.name, Error::Arity),
+            (table::Run::Container, _) => self.refuse(Some(command), Error::Arity),
             (table::Run::Hosted(_) | table::Run::Script(_), _) => self.route_hosted(command, range),
             (table::Run::Prepared(prepare), _) => self.route_job(command, prepare, range),
             (table::Run::Server(handler), _) => self.route_to_server(command, handler, range),
@@ -275,12 +276,10 @@ impl Router<'_, '_> {
         let (words, reply) = (self.batch.common.requests.words(range), &mut self.batch.local.reply);
         reply.resp3 = self.client.session.resp3;
         let start = reply.mark();
-        self.is_repeatable &=
-            matches!(command.name, "ping" | "echo" | "script|kill" | "function|kill");
-        self.has_changed_session |= command.name == "multi";
+        self.is_repeatable &= command.has(Property::Repeatable);
+        self.has_changed_session |= command.has(Property::BeginsTransaction);
         // A run's scripts and transactions all have one user.
-        self.is_barrier |=
-            self.needs_client_info && matches!(command.name, "auth" | "hello" | "reset");
+        self.is_barrier |= self.needs_client_info && command.has(Property::ChangesUser);
         let before = (self.client.session.is_no_touch, self.client.session.cluster_flags);
         let (outcome, nanos) =
             command_timer::time(|| handler(self.client, &Args::new(words), reply));
@@ -292,7 +291,8 @@ impl Router<'_, '_> {
         if let Err(error) = outcome {
             reply.rewind(start);
             error.report(command, reply);
-        } else if self.client.session.replies != Replies::On && command.name == "client|reply" {
+        } else if self.client.session.replies != Replies::On && command.has(Property::SetsReplyMode)
+        {
             reply.rewind(start);
         }
         self.reply_now(|_| {});
@@ -439,10 +439,11 @@ impl Router<'_, '_> {
 
     /// Fails a command that was never begun.
     #[cold]
-    pub fn refuse(&mut self, command: &str, error: Error) {
+    pub fn refuse(&mut self, command: Option<&'static Command>, error: Error) {
         let error = admission::refuse(self.client, command, error);
-        command_timer::rejected(table::find_by_full_name(command.as_bytes()), &error.text(command));
-        self.reply_now(|reply| error.write(command, reply));
+        let name = command.map_or("", |command| command.name);
+        command_timer::rejected(command, &error.text(name));
+        self.reply_now(|reply| error.write(name, reply));
         self.is_interrupted = true;
     }
 

@@ -8,15 +8,21 @@ use minium_types::encoding::hyperloglog::{self, Corrupt, HyperLogLog, Registers}
 pub const COMMANDS: &[&[Command]] = &[&[
     Command::new("pfadd", -2, "write denyoom fast @hyperloglog", pfadd)
         .keys(&[KeySpec::at(1, "RW insert")])
+        .usage("<key> [<element>]...")
         .about("2.8.9", "Shows elements to a HyperLogLog."),
     Command::new("pfcount", -2, "readonly @hyperloglog", pfcount)
         .keys(&[KeySpec::range(1, -1, 1, "RW access")])
+        .with(&[Property::MayReplicate, Property::Replayed])
+        .journaled(Journaled::AsSent)
+        .usage("<key>...")
         .about("2.8.9", "Estimates how many distinct elements some HyperLogLogs have seen."),
     Command::new("pfmerge", -2, "write denyoom @hyperloglog", pfmerge)
         .keys(&[KeySpec::at(1, "RW access insert"), KeySpec::range(2, -1, 1, "RO access")])
+        .usage("<destkey:key> [<sourcekey:key2>]...")
         .about("2.8.9", "Adds to one HyperLogLog all that others have seen."),
     Command::new("pfdebug", 3, "write denyoom admin @hyperloglog", pfdebug)
         .keys(&[KeySpec::at(2, "RW access")])
+        .usage("<subcommand> <key>")
         .about("2.8.9", "Shows or changes how a HyperLogLog is encoded."),
     Command::on_client("pfselftest", 1, "admin @hyperloglog", pfselftest)
         .about("2.8.9", "Checks the HyperLogLog code on this processor."),

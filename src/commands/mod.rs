@@ -3,38 +3,34 @@
 //! A handler is plain synchronous code that neither knows nor cares how many shards there are. It
 //! parses, looks up, acts and replies, and all that can fail comes before its first write.
 
-pub mod acl;
-pub mod bloom;
-pub mod multi_pop;
-pub mod picks;
-pub mod scan;
-pub mod transactions;
+mod multi_pop;
+mod picks;
+mod scan;
 
+mod acl;
 mod admin;
 mod bitmaps;
+pub mod bloom;
 mod connection;
 mod geo;
 mod hashes;
 mod hyperloglog;
-pub mod introspection;
+mod introspection;
 mod keys;
 mod lists;
 mod pubsub;
-pub mod scripts;
+mod scripts;
 mod sets;
-pub mod sort;
+mod sort;
 mod sorted_sets;
 mod streams;
 mod strings;
+mod transactions;
 
-use crate::engine::Command;
+use crate::engine::table::{self, Command, Family};
 use crate::{cluster, replication};
 pub use admin::info_text;
 use minium_types::module::{self, ModuleType};
-use std::sync::LazyLock;
-
-/// A family's tables, under the name of its group in COMMAND DOCS.
-type Family = (&'static str, &'static [&'static [Command]]);
 
 /// A family that brings its own data types.
 pub struct Module {
@@ -71,12 +67,10 @@ const BUILT_IN: &[Family] = &[
     ("scripting", scripts::COMMANDS),
 ];
 
-pub static FAMILIES: LazyLock<Vec<Family>> = LazyLock::new(|| {
+/// Gives the engine its command table, and registers the modules' types. Call it before any command
+/// is looked up or any stored value is read. Later calls do nothing.
+pub fn install() {
     let added = MODULES.iter().map(|module| (module.group, module.commands));
-    BUILT_IN.iter().copied().chain(added).collect()
-});
-
-/// It must come before any stored value is read.
-pub fn register_types() {
+    table::install(BUILT_IN.iter().copied().chain(added));
     module::register(MODULES.iter().flat_map(|module| module.types).copied());
 }

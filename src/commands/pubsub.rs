@@ -1,6 +1,7 @@
 //! Pub/Sub: channels, patterns and sharded channels.
 
 use crate::engine::prelude::*;
+use crate::engine::table::Channels;
 use crate::engine::{Caller, Client};
 use crate::pubsub::Scope::{self, Channel, Pattern, Sharded};
 use minium_base::glob;
@@ -9,16 +10,24 @@ use minium_cluster::wire::Publication;
 const SUBSCRIBES: &str = "pubsub noscript loading stale";
 const PUBLISHES: &str = "pubsub loading stale fast";
 const ASKS: &str = "pubsub loading stale";
+/// The confirmations are pushes, which are never dropped.
+const CONFIRMS: &[Property] = &[Property::AllowedWhileSubscribed, Property::AlwaysReplies];
 const SHARDED_CHANNELS: &[KeySpec] = &[KeySpec::range(1, -1, 1, "not_key")];
 
 pub const COMMANDS: &[&[Command]] = &[&[
     Command::on_server("subscribe", -2, SUBSCRIBES, |client, _, args, reply| {
         subscribe(client, Channel, args, reply)
     })
+    .with(CONFIRMS)
+    .channels(Channels::All)
+    .usage("<channel>...")
     .about("2.0.0", "Listens to channels."),
     Command::on_server("psubscribe", -2, SUBSCRIBES, |client, _, args, reply| {
         subscribe(client, Pattern, args, reply)
     })
+    .with(CONFIRMS)
+    .channels(Channels::Patterns)
+    .usage("<pattern:pattern>...")
     .about("2.0.0", "Listens to the channels that match patterns."),
     Command::on_server("ssubscribe", -2, SUBSCRIBES, |client, db, args, reply| {
         if db.effects.is_nested {
@@ -27,28 +36,43 @@ pub const COMMANDS: &[&[Command]] = &[&[
         subscribe(client, Sharded, args, reply)
     })
     .keys(SHARDED_CHANNELS)
+    .with(CONFIRMS)
+    .channels(Channels::All)
+    .usage("<shardchannel>...")
     .about("7.0.0", "Listens to sharded channels."),
     Command::on_server("unsubscribe", -1, SUBSCRIBES, |client, _, args, reply| {
         unsubscribe(client, Channel, args, reply)
     })
+    .with(CONFIRMS)
+    .usage("[<channel>]...")
     .about("2.0.0", "Stops listening to channels."),
     Command::on_server("punsubscribe", -1, SUBSCRIBES, |client, _, args, reply| {
         unsubscribe(client, Pattern, args, reply)
     })
+    .with(CONFIRMS)
+    .usage("[<pattern:pattern>]...")
     .about("2.0.0", "Stops listening to patterns."),
     Command::on_server("sunsubscribe", -1, SUBSCRIBES, |client, _, args, reply| {
         unsubscribe(client, Sharded, args, reply)
     })
     .keys(SHARDED_CHANNELS)
+    .with(CONFIRMS)
+    .usage("[<shardchannel>]...")
     .about("7.0.0", "Stops listening to sharded channels."),
     Command::on_host("publish", 3, PUBLISHES, |caller, db, args, reply| {
         publish(caller, db, Channel, args, reply)
     })
+    .with(&[Property::MayReplicate])
+    .channels(Channels::First)
+    .usage("<channel> <message>")
     .about("2.0.0", "Sends a message to a channel's subscribers."),
     Command::on_host("spublish", 3, PUBLISHES, |caller, db, args, reply| {
         publish(caller, db, Sharded, args, reply)
     })
     .keys(&[KeySpec::at(1, "not_key")])
+    .with(&[Property::MayReplicate])
+    .channels(Channels::First)
+    .usage("<shardchannel> <message>")
     .about("7.0.0", "Sends a message to a sharded channel's subscribers."),
     Command::container(
         "pubsub",
@@ -56,18 +80,22 @@ pub const COMMANDS: &[&[Command]] = &[&[
             Command::on_host("pubsub|channels", -2, ASKS, |caller, _, args, reply| {
                 channels(caller, Channel, args, reply)
             })
+            .usage("[<pattern:pattern>]")
             .about("2.8.0", "Lists the channels that have subscribers."),
             Command::on_host("pubsub|shardchannels", -2, ASKS, |caller, _, args, reply| {
                 channels(caller, Sharded, args, reply)
             })
+            .usage("[<pattern:pattern>]")
             .about("7.0.0", "Lists the sharded channels that have subscribers."),
             Command::on_host("pubsub|numsub", -2, ASKS, |caller, _, args, reply| {
                 numsub(caller, Channel, args, reply)
             })
+            .usage("[<channel>]...")
             .about("2.8.0", "Counts the subscribers of channels."),
             Command::on_host("pubsub|shardnumsub", -2, ASKS, |caller, _, args, reply| {
                 numsub(caller, Sharded, args, reply)
             })
+            .usage("[<shardchannel>]...")
             .about("7.0.0", "Counts the subscribers of sharded channels."),
             Command::on_host("pubsub|numpat", 2, ASKS, numpat)
                 .about("2.8.0", "Counts the patterns that have subscribers."),

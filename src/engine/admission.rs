@@ -3,11 +3,11 @@
 
 use super::restrictions::Restrictions;
 use super::table::flags::COMMAND_FLAGS;
-use super::table::{Command, Run};
+use super::table::{Command, Property, Run};
 use super::{
-    Busy, Client, Error, Host, Outcome, Session, Word, durability, permission, redirection,
+    Busy, Client, Error, Host, Outcome, Session, durability, job, permission, redirection,
 };
-use crate::commands::scripts;
+
 use minium_base::config::Config;
 use minium_keyspace::eviction;
 use minium_lua::Flags;
@@ -49,10 +49,10 @@ pub fn check(
         if restrictions.is_empty() { Needs::default() } else { Needs::of(session, command, words) };
     if needs.writes {
         check_write(client.host, client.config, restrictions)?;
-    } else if restrictions.has(Restrictions::DISK_FAILED) && command.name == "ping" {
+    } else if restrictions.has(Restrictions::DISK_FAILED) && command.has(Property::ChecksDisk) {
         durability::check_disk(client.host, client.config)?;
     }
-    if session.is_subscribed && !session.resp3 && !is_for_subscribers(command) {
+    if session.is_subscribed && !session.resp3 && !command.has(Property::AllowedWhileSubscribed) {
         let allowed = "only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed";
         return Err(
             format!("ERR Can't execute '{}': {allowed} in this context", command.name).into()
@@ -64,14 +64,16 @@ pub fn check(
     if restrictions.has(Restrictions::LOADING) && needs.loaded_data {
         return Err(Error::Fixed("LOADING Redis is loading the dataset in memory"));
     }
-    let must_save = || command.name == "shutdown" && !words.iter().any(|word| word.is("nosave"));
-    if restrictions.is_busy() && (!is(const { COMMAND_FLAGS.parse("allow_busy") }) || must_save()) {
+    let allows_busy = || {
+        is(const { COMMAND_FLAGS.parse("allow_busy") })
+            && command.allow_busy_if.is_none_or(|test| test(words))
+    };
+    if restrictions.is_busy() && !allows_busy() {
         let is_script = restrictions.has(Restrictions::BUSY_SCRIPTS);
         return Err(if is_script { Busy::Script } else { Busy::Function }.refusal());
     }
     if (session.is_monitor || session.is_replica)
-        && (is(const { COMMAND_FLAGS.parse("readonly") })
-            || super::pause::may_replicate(command, words))
+        && (is(const { COMMAND_FLAGS.parse("readonly") }) || command.may_replicate(words))
     {
         return Err(Error::Fixed("ERR Replica can't interact with the keyspace"));
     }
@@ -91,7 +93,7 @@ impl Needs {
     fn of(session: &Session, command: &Command, words: &[&[u8]]) -> Self {
         let mut needs = Self::default();
         match &session.transaction {
-            Some(queued) if command.name == "exec" => {
+            Some(queued) if command.has(Property::RunsTransaction) => {
                 queued.for_each(|it, words| needs.add(it, words))
             }
             _ => needs.add(command, words),
@@ -105,8 +107,8 @@ impl Needs {
         self.fresh_data |= command.flags & const { COMMAND_FLAGS.parse("stale") } == 0;
         self.loaded_data |= command.flags & const { COMMAND_FLAGS.parse("loading") } == 0;
         if matches!(command.run, Run::Script(_)) {
-            let flags = scripts::declared_flags(command, words);
-            self.writes |= flags.is_some() && scripts::may_write(command, words);
+            let flags = command.declared_flags(words);
+            self.writes |= command.declares_writes(words);
             self.fresh_data |= flags.is_none_or(|flags| !flags.has(Flags::ALLOW_STALE));
         }
     }
@@ -127,16 +129,12 @@ pub fn check_write(host: &dyn Host, config: &Config, restrictions: Restrictions)
     }
 }
 
-fn is_for_subscribers(command: &Command) -> bool {
-    command.name.ends_with("subscribe") || matches!(command.name, "ping" | "quit" | "reset")
-}
-
 /// The reply to a command that was refused before it could run or be queued.
 #[cold]
-pub fn refuse(client: &mut Client<'_>, command: &str, error: Error) -> Error {
-    if command == "exec" {
+pub fn refuse(client: &mut Client<'_>, command: Option<&Command>, error: Error) -> Error {
+    if command.is_some_and(|command| command.has(Property::RunsTransaction)) {
         client.session.end_transaction(client.host);
-        return crate::commands::transactions::aborted(&error);
+        return job::aborted(&error);
     }
     if let Some(transaction) = &mut client.session.transaction {
         transaction.is_doomed = true;

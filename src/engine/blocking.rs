@@ -1,10 +1,10 @@
 //! Queues commands that block, and runs them again when their keys have changed.
 
 use super::command_timer;
-use super::server_state::ServerState;
-use super::table::{self, Run};
+
+use super::table::Run;
 use super::{Args, Caller, Command, Error, Host, journal};
-use crate::replication::commands::waiting;
+
 use minium_base::memory::Account;
 use minium_base::resp::Reply;
 use minium_keyspace::wait_graph::Declaration;
@@ -16,7 +16,7 @@ use std::sync::Arc;
 /// Puts a command that has just returned `wait` at the back of its keys' queues.
 pub fn enqueue(
     db: &mut Db<'_>,
-    command: &Command,
+    command: &'static Command,
     words: &[&[u8]],
     wait: Wait,
     call_mode: CallMode,
@@ -28,7 +28,8 @@ pub fn enqueue(
     command.for_each_key(words, |position| {
         shards.insert(Key::new(words[position]).shard(db.config().shards))
     });
-    let waiter = Waiter::new(wait, words, db.index(), call_mode, shards, owner, declaration);
+    let waiter =
+        Waiter::new(wait, (command, words), db.index(), call_mode, shards, owner, declaration);
     waiter.keys().for_each(|key| db.waiters_of(Key::new(key)).add(key, &waiter));
     waiter
 }
@@ -99,12 +100,12 @@ fn run_again(
 ) -> Option<Vec<u8>> {
     let db = &mut db.other(waiter.db);
     db.set_no_touch(waiter.call_mode.is_no_touch);
-    let Some(command @ Command { run: Run::Data(handler), .. }) = table::find(words[0]) else {
+    let command @ Command { run: Run::Data(handler), .. } = Command::of(waiter) else {
         unreachable!("only data commands block");
     };
     let mut reply = Reply::new(waiter.call_mode.resp3);
-    let (outcome, nanos) = journal::around(db, command, &words, &mut reply, |db, reply| {
-        command_timer::time(|| handler(db, &Args::new(&words), reply))
+    let (outcome, nanos) = journal::around(db, command, &words, |db| {
+        command_timer::time(|| handler(db, &Args::new(&words), &mut reply))
     });
     caller.pushes.cause.client = waiter.owner.id;
     caller.announce(db);
@@ -124,17 +125,16 @@ fn run_again(
 }
 
 /// The reply to a wait that ends unserved: a timeout's, or `error`.
-pub fn give_up(waiter: &Waiter, error: Option<Error>, server_state: &ServerState) -> Vec<u8> {
+pub fn give_up(waiter: &Waiter, error: Option<Error>, host: &dyn Host) -> Vec<u8> {
+    let server_state = host.server_state();
     command_timer::attach(server_state);
     let words: Vec<&[u8]> = waiter.words.iter().map(Vec::as_slice).collect();
-    let command = table::find(words[0]).expect("it has run before");
+    let command = Command::of(waiter);
     let mut reply = Reply::new(waiter.call_mode.resp3);
-    match error {
-        Some(error) => error.report(command, &mut reply),
-        None if matches!(command.name, "wait" | "waitaof") => {
-            waiting::write_counts(server_state, Some(waiter), command.name == "waitaof", &mut reply)
-        }
-        None => reply.null_array(),
+    match (error, command.timeout_reply) {
+        (Some(error), _) => error.report(command, &mut reply),
+        (None, Some(write)) => write(host, waiter, &mut reply),
+        (None, None) => reply.null_array(),
     }
     command_timer::record(command, 0, &words, (server_state, waiter.owner.id));
     command_timer::flush();
@@ -149,7 +149,7 @@ pub fn interrupt(
     error: Option<Error>,
 ) -> bool {
     let Some(claim) = waiter.claim() else { return false };
-    claim.serve(give_up(waiter, error, host.server_state()));
+    claim.serve(give_up(waiter, error, host));
     dequeue(db, waiter);
     db.effects.served.push(Arc::clone(waiter));
     true

@@ -9,7 +9,7 @@ use super::permission;
 use super::restrictions::Busy;
 use super::restrictions::Restrictions;
 use super::session::ClusterFlags;
-use super::table::{Command, Run};
+use super::table::{Command, Property, Run};
 use super::{Args, Client, ClientInfo, Error, Host, Outcome, Session, journal};
 use crate::acl::User;
 use crate::pubsub::Pushes;
@@ -166,7 +166,7 @@ impl<'a> Caller<'a> {
         let start = reply.mark();
         self.show_monitors(db, command, words, false);
         let was_nested = std::mem::replace(&mut db.effects.is_nested, true);
-        let (outcome, nanos) = journal::around(db, command, words, reply, |db, reply| {
+        let (outcome, nanos) = journal::around(db, command, words, |db| {
             command_timer::time(|| self.run(db, command, &Args::new(words), reply, as_client))
         });
         db.effects.is_nested = was_nested;
@@ -180,9 +180,7 @@ impl<'a> Caller<'a> {
         if let Err(error) = outcome {
             reply.rewind(start);
             match error {
-                Error::Blocked(_) if matches!(command.name, "blmove" | "brpoplpush") => {
-                    reply.null()
-                }
+                Error::Blocked(_) if command.has(Property::NullWhenNested) => reply.null(),
                 Error::Blocked(_) => reply.null_array(),
                 _ => error.report(command, reply),
             }

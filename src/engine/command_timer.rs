@@ -10,6 +10,7 @@ use super::stats::command_stats::{CommandStats, ThreadStats};
 use super::table::Route;
 use super::table::flags::COMMAND_FLAGS;
 use super::{ClientInfo, Error, secrets, table};
+use crate::engine::table::Property;
 use minium_base::latency_monitor;
 use minium_base::resp::Reply;
 use minium_base::stopwatch::{self, Tick};
@@ -174,8 +175,8 @@ pub fn count_in_run(command: &'static Command) -> bool {
 #[inline]
 pub fn is_quick(command: &Command, server_state: &ServerState) -> bool {
     let is_fast = command.flags & const { COMMAND_FLAGS.parse("fast") } != 0;
-    // The SETs count as slow in Redis only because they may have a large value to free.
-    (is_fast && !command.may_block() || matches!(command.name, "set" | "setex" | "psetex"))
+
+    (is_fast && !command.may_block() || command.has(Property::Quick))
         && !matches!(command.route, Route::Split { .. })
         && server_state.slow_log.min_nanos() >= LONG_NANOS
 }

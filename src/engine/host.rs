@@ -7,7 +7,7 @@ use crate::pubsub::Subscriptions;
 use minium_base::UnixMs;
 use minium_base::config::Config;
 use minium_keyspace::Db;
-use minium_keyspace::waiters::ClientHandle;
+use minium_keyspace::waiters::{ClientHandle, Waiter};
 use minium_keyspace::watch::Watch;
 use std::sync::Arc;
 
@@ -33,6 +33,8 @@ pub trait Host {
     fn end_sharded_channels(&self, ended: Vec<(ClientHandle, Vec<u8>)>);
     /// The cluster's state machine has something to do.
     fn wake_bus(&self);
+    /// Hands a MIGRATE to the thread that carries it out.
+    fn start_migration(&self, waiter: &Arc<Waiter>);
     fn shut_down(&self);
     /// Has `core` take an ended watch off its keys.
     fn forget_watch(&self, core: usize, watch: Arc<Watch>);

@@ -1,9 +1,10 @@
 //! The cluster's state machine as the server holds it, and how its decisions reach the shards.
 
+use super::Command;
 use super::redirection;
 use super::role::set_primary;
 use super::session::ClusterFlags;
-use super::{Host, blocking, pause, table};
+use super::{Host, blocking, pause};
 use minium_base::config::Config;
 use minium_base::slots::{SlotMap, SlotSet, slot_of};
 use minium_base::{UnixMs, file};
@@ -150,7 +151,7 @@ pub fn install(host: &dyn Host, db: &mut Db<'_>) {
 fn redirect_waiters(host: &dyn Host, db: &mut Db<'_>, map: &SlotMap) {
     for waiter in waiters::all().iter().filter(|waiter| !waiter.wait.keys.is_empty()) {
         let words = Vec::from_iter(waiter.words.iter().map(Vec::as_slice));
-        let command = table::find(words[0]).expect("it has run before");
+        let command = Command::of(waiter);
         let is_tls = host
             .server_state()
             .clients

@@ -7,6 +7,7 @@ pub mod blocking;
 pub mod caller;
 pub mod client_eviction;
 pub mod client_info;
+pub mod client_list;
 pub mod client_memory;
 pub mod clock;
 pub mod command_timer;
@@ -14,6 +15,7 @@ pub mod context;
 pub mod durability;
 pub mod error;
 pub mod host;
+pub mod job;
 pub mod journal;
 pub mod membership;
 pub mod monitors;
@@ -45,7 +47,7 @@ pub use table::Command;
 /// What nearly every family imports.
 pub mod prelude {
     pub use super::table::key_spec::KeySpec;
-    pub use super::table::{Command, Route};
+    pub use super::table::{Command, Journaled, Property, Route};
     pub use super::{Args, Error, Outcome, Word};
     pub use minium_base::resp::Reply;
     pub use minium_keyspace::{Class, Db, Event, Key};

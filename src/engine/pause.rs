@@ -1,10 +1,10 @@
 //! CLIENT PAUSE: which commands must wait, and the switch that makes them.
 
 use super::restrictions::Restrictions;
-use super::table::flags::COMMAND_FLAGS;
-use super::table::{Command, Run};
+
+use super::table::{Command, Property};
 use super::{Host, Session};
-use crate::commands::scripts;
+
 use minium_base::config::{Config, Pause, Runtime};
 use minium_keyspace::Db;
 use std::collections::HashSet;
@@ -23,21 +23,16 @@ pub fn holds_back(
             command.for_each_key(words, |position| is_named |= leaving.contains(words[position]));
             is_named
         };
-        may_replicate(command, words)
+        command.may_replicate(words)
             && (runtime.pause.is_on() || runtime.leaving.as_ref().is_some_and(may_be_leaving))
     };
     let mut waits = runtime.pause.all_until.is_some() || must_wait(command, words);
-    if let Some(transaction) = session.transaction.as_ref().filter(|_| command.name == "exec") {
+    if let Some(transaction) =
+        session.transaction.as_ref().filter(|_| command.has(Property::RunsTransaction))
+    {
         transaction.for_each(|command, words| waits |= must_wait(command, words));
     }
     waits && !session.is_replica
-}
-
-/// Whether a replica could hear of the command.
-pub fn may_replicate(command: &Command, words: &[&[u8]]) -> bool {
-    command.flags & const { COMMAND_FLAGS.parse("write") } != 0
-        || matches!(command.name, "pfcount" | "publish" | "spublish")
-        || matches!(command.run, Run::Script(_)) && scripts::may_write(command, words)
 }
 
 /// Changes the pause. `db` holds every shard.

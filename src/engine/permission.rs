@@ -3,11 +3,9 @@
 use super::context::Source;
 use super::prelude::*;
 use super::table::flags::{COMMAND_FLAGS, KEY_FLAGS};
-use super::table::{Run, quotable};
-use super::{ClientInfo, Host, Session};
+use super::table::{Channels, Run, quotable};
+use super::{ClientInfo, Host, Session, client_list};
 use crate::acl::{Access, Context, Reason, Refusal, Selector, User};
-use crate::commands::acl::record_refusal;
-use crate::commands::sort;
 
 /// Why a request is refused, and the position of the word at fault. Of several selectors' denials,
 /// the greatest is reported: that of the one which got furthest.
@@ -78,27 +76,24 @@ fn check_selector(
         });
     }
     let channels = &selector.channels;
-    let refused_channel = match command.name {
+    let refused_channel = match command.channels {
+        Channels::None => None,
         _ if channels.allow_all() => None,
-        "publish" | "spublish" => (!channels.allow(words[1])).then_some(1),
-        "subscribe" | "ssubscribe" => (1..words.len()).find(|&at| !channels.allow(words[at])),
-        "psubscribe" => (1..words.len()).find(|&at| !channels.allow_pattern(words[at])),
-        _ => None,
+        Channels::First => (!channels.allow(words[1])).then_some(1),
+        Channels::All => (1..words.len()).find(|&at| !channels.allow(words[at])),
+        Channels::Patterns => (1..words.len()).find(|&at| !channels.allow_pattern(words[at])),
     };
     refused_key.or(refused_channel.map(|at| Denial(Reason::Channel, at))).map_or(Ok(()), Err)
 }
 
-/// SORT's patterns name keys only as it runs, so they take the right to read every key.
-fn check_sort_patterns(user: &User, command: &Command, words: &[&[u8]]) -> Outcome {
+/// A request that finds keys only as it runs takes the right to read every key.
+fn check_unnamed_keys(user: &User, command: &Command, words: &[&[u8]]) -> Outcome {
     let reads_every_key = |selector: &Selector| {
         selector.keys.are_all_readable()
             && check_selector(selector, command, command.number(), words).is_ok()
     };
-    match sort::first_pattern_option(command, words) {
-        Some(option) if !user.selectors().any(reads_every_key) => {
-            Err(format!("ERR {option} option of SORT denied due to insufficient ACL permissions.")
-                .into())
-        }
+    match command.reads_any_key.and_then(|refusal| refusal(words)) {
+        Some(error) if !user.selectors().any(reads_every_key) => Err(error),
         _ => Ok(()),
     }
 }
@@ -134,7 +129,7 @@ pub fn enforce(
         return if source == Source::Queueing {
             Ok(())
         } else {
-            check_sort_patterns(user, command, words)
+            check_unnamed_keys(user, command, words)
         };
     };
     let context = match source {
@@ -145,6 +140,18 @@ pub fn enforce(
     let object = if reason == Reason::Command { command.name.as_bytes() } else { words[position] };
     record_refusal(host, client_info, Refusal::new(reason, context, object, &user.name));
     Err(denial.error(source, user, command, words))
+}
+
+#[cold]
+pub fn record_refusal(host: &dyn Host, client_info: &ClientInfo, refusal: Refusal) {
+    let (client, most) =
+        (client_list::describe(client_info, host, host.now()), host.config().acllog_max_len);
+    host.server_state().refusals.lock().unwrap().record(
+        refusal,
+        client.trim_end().into(),
+        host.now(),
+        most,
+    );
 }
 
 impl Denial {

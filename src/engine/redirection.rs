@@ -5,9 +5,9 @@
 
 use super::prelude::*;
 use super::session::ClusterFlags;
-use super::table::Run;
+
 use super::table::flags::COMMAND_FLAGS;
-use crate::commands::scripts;
+
 use minium_base::config::Config;
 use minium_base::slots::{Endpoint, Slot, SlotMap, slot_of};
 
@@ -100,13 +100,10 @@ impl Survey {
         words: &[&[u8]],
     ) {
         let is = |flags: u64| command.flags & flags != 0;
-        let is_script = matches!(command.run, Run::Script(_));
-        self.writes |= is(const { COMMAND_FLAGS.parse("write") })
-            || is_script
-                && scripts::declared_flags(command, words).is_some()
-                && scripts::may_write(command, words);
+
+        self.writes |= is(const { COMMAND_FLAGS.parse("write") }) || command.declares_writes(words);
         self.is_asking |= is(const { COMMAND_FLAGS.parse("asking") });
-        self.is_migrate |= command.name == "migrate";
+        self.is_migrate |= command.has(Property::MigratesKeys);
         let mut visit = |position: usize, is_key: bool| {
             let (name, slot) = (words[position], slot_of(words[position]));
             self.is_cross_slot |= *self.slot.get_or_insert(slot) != slot;

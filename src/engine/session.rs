@@ -5,6 +5,7 @@ use super::replication::Greeting;
 use super::transaction::Transaction;
 use super::{ClientInfo, Command, Host};
 use crate::acl::{Login, User};
+use crate::engine::table::Property;
 use minium_keyspace::watch::Watch;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -172,8 +173,9 @@ impl Session {
     #[inline]
     pub fn note_done(&mut self, command: &Command) {
         if let Some(tracking) = &mut self.tracking
+            && tracking.is_exception
             && self.transaction.is_none()
-            && !command.name.starts_with("client|")
+            && !command.parent().is_some_and(|parent| parent.has(Property::KeepsCachingChoice))
         {
             tracking.is_exception = false;
         }

@@ -3,6 +3,7 @@
 use super::saving;
 use crate::acl::Login;
 use crate::engine::command_timer;
+use crate::engine::table::Property;
 use crate::engine::table::flags::COMMAND_FLAGS;
 use crate::engine::table::{self, Naming, Run};
 use crate::engine::{
@@ -204,7 +205,7 @@ fn resolve_as(
     }
     let matters = command.flags & const { COMMAND_FLAGS.parse("write") } != 0
         || matches!(command.run, Run::Script(_))
-        || matches!(command.name, "select" | "pfcount" | "script|load" | "script|flush")
-        || is_live && matches!(command.name, "publish" | "spublish");
+        || command.has(Property::Replayed)
+        || is_live && command.has(Property::MayReplicate);
     Ok(matters.then_some(command))
 }

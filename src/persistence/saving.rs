@@ -17,6 +17,7 @@ pub const COMMANDS: &[Command] = &[
     Command::on_server("save", 1, "admin noscript no_async_loading no_multi", save)
         .about("1.0.0", "Writes a snapshot, while every other command waits."),
     Command::on_server("bgsave", -1, "admin noscript no_async_loading", bgsave)
+        .usage("[SCHEDULE]")
         .about("1.0.0", "Writes a snapshot, while other commands go on."),
     Command::on_server("bgrewriteaof", 1, "admin noscript no_async_loading", bgrewriteaof)
         .about("1.0.0", "Replaces the append-only file with a shorter one."),

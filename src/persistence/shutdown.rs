@@ -4,7 +4,7 @@ use super::saving::save_now;
 use crate::engine::pending_stop::PendingStop;
 use crate::engine::prelude::*;
 use crate::engine::restrictions::Restrictions;
-use crate::engine::{Client, Host, blocking, pause, table};
+use crate::engine::{Client, Host, blocking, pause};
 use minium_base::config::Config;
 use minium_base::log;
 use minium_keyspace::waiters::{self, Wait};
@@ -17,6 +17,9 @@ pub const COMMANDS: &[Command] = &[Command::on_server(
     "admin noscript loading stale no_multi allow_busy",
     shutdown,
 )
+.with(&[Property::WaitsForShutdown])
+.allow_busy_if(|words| words.iter().any(|word| word.is("nosave")))
+.usage("[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]")
 .about("1.0.0", "Stops the server, after a snapshot if there are save rules.")];
 
 /// How to stop, from SHUTDOWN's options or from a `shutdown-on-` directive.
@@ -96,7 +99,7 @@ pub fn finish_if_due(host: &dyn Host, db: &mut Db<'_>, replicas_have_all: bool) 
 fn cancel(host: &dyn Host, db: &mut Db<'_>) {
     pause::change(host, db, |pause| pause.is_for_shutdown = false);
     for waiter in waiters::all() {
-        if table::find(&waiter.words[0]).is_some_and(|command| command.name == "shutdown") {
+        if Command::of(&waiter).has(Property::WaitsForShutdown) {
             blocking::interrupt(host, db, &waiter, Some(FAILED));
         }
     }

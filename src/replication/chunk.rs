@@ -2,6 +2,7 @@
 //! its shards work at the same time, and readers see all of it or none.
 
 use crate::engine::replication::Position;
+use crate::engine::table::Property;
 use crate::engine::table::{self, Naming, Run};
 use crate::engine::{BackgroundHost, Caller, ClientInfo, Command, StreamChunk, Word};
 use crate::persistence::replay;
@@ -99,9 +100,12 @@ impl Chunk {
 
     /// `origin` is the address of the bytes that `words` are slices of.
     fn add(&mut self, words: &[&[u8]], origin: usize, config: &Config) -> Result<(), String> {
-        self.wants_ack |= words[0].is("replconf");
-        let Some(command) = replay::resolve(words, true, Naming::New)? else { return Ok(()) };
-        if command.name == "select" {
+        let Some(command) = replay::resolve(words, true, Naming::New)? else {
+            self.wants_ack |=
+                table::find_original(words[0]).is_some_and(|it| it.has(Property::AsksForAck));
+            return Ok(());
+        };
+        if command.has(Property::SelectsDatabase) {
             let db = words[1].integer_in(0..=config.databases as i64 - 1);
             self.end.db =
                 db.map_err(|_| "a database is selected that 'databases' leaves out")? as usize;

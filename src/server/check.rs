@@ -2,6 +2,7 @@
 
 use super::enter_dir;
 use crate::cluster::bus;
+use crate::commands;
 use crate::worker::front_end;
 use minium_base::config::Config;
 use minium_base::file;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 /// Returns warnings, or else the cause for which a server would not start.
 pub fn check(config: &Config) -> Result<Vec<String>, String> {
+    commands::install();
     enter_dir(config)?;
     front_end::load_guards(config)?;
     listener::check(config)?;

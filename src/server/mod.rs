@@ -11,6 +11,7 @@ pub use check::check;
 
 use crate::batch::Port;
 use crate::cluster::bus;
+use crate::commands;
 use crate::engine::Host;
 use crate::engine::clock;
 use crate::engine::membership::Membership;
@@ -38,8 +39,9 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Serves until it is told to stop. An error says, in one line, why it could not start.
 pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     let _account = Account::Server.enter();
+    commands::install();
     heap::prepare_for(config.shards);
-    crate::commands::register_types();
+
     title.follow(&config);
     enter_dir(&config)?;
     log::set_level(config.loglevel);

@@ -8,10 +8,10 @@ use super::Worker;
 use super::connections::Gate;
 use super::deliveries::DeferredAction;
 use super::mailbox::Message;
+use crate::engine::Command;
 use crate::engine::command_timer;
 use crate::engine::context::Source;
 use crate::engine::permission;
-use crate::engine::table;
 use crate::pubsub::Scope;
 use minium_base::resp::Reply;
 use minium_keyspace::waiters::Waiter;
@@ -102,7 +102,7 @@ impl Worker<'_> {
     fn review_wait(&mut self, waiter: &Arc<Waiter>) {
         let session = &self.connections[waiter.owner.token].session;
         let words: Vec<&[u8]> = waiter.words.iter().map(Vec::as_slice).collect();
-        let command = table::find(words[0]).expect("it was found before it blocked");
+        let command = Command::of(waiter);
         let user = session.login().user();
         if let Err(error) = permission::enforce(
             self.shared,

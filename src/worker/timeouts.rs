@@ -57,8 +57,8 @@ impl Worker<'_> {
         }
         while let Some(token) = self.timers.take_expired_wait(now) {
             if let Gate::Blocked(waiter) = &self.connections[token].gate {
-                let (waiter, server_state) = (Arc::clone(waiter), &self.shared.server_state);
-                self.interrupt_wait(&waiter, || blocking::give_up(&waiter, None, server_state));
+                let (waiter, shared) = (Arc::clone(waiter), self.shared);
+                self.interrupt_wait(&waiter, || blocking::give_up(&waiter, None, shared));
             }
         }
         if self.paused.next_end(&self.config, self.port.core()) <= now {

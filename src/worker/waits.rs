@@ -2,9 +2,9 @@
 
 use super::Worker;
 use super::connections::Gate;
+use crate::engine::Command;
 use crate::engine::stats::Counter;
-use crate::engine::table;
-use crate::replication::commands::waiting;
+
 use minium_keyspace::waiters::Waiter;
 use minium_net::Token;
 use std::sync::Arc;
@@ -18,13 +18,8 @@ impl Worker<'_> {
             return self.abandon_wait(&waiter, Vec::new);
         }
         self.timers.add_wait(&waiter);
-        if waiter.wait.keys.is_empty() {
-            match table::find(&waiter.words[0]).map(|command| command.name) {
-                Some("migrate") => {
-                    self.shared.migrator.send(Arc::clone(&waiter)).expect("it never ends")
-                }
-                _ => waiting::begin(self.shared, &waiter),
-            }
+        if let Some(start) = Command::of(&waiter).start_wait {
+            start(self.shared, &waiter);
         }
         *gate = Gate::Blocked(waiter);
     }

@@ -5,6 +5,7 @@ use super::{OwnedKey, ShardSet};
 use hashbrown::{HashMap, HashSet};
 use minium_base::UnixMs;
 use minium_types::value::Kind;
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -82,6 +83,8 @@ pub struct CallMode {
 
 /// A blocked client's command.
 pub struct Waiter {
+    /// Its entry in the command table, whose type belongs to a higher layer.
+    pub command: &'static (dyn Any + Send + Sync),
     pub wait: Wait,
     pub words: Vec<Vec<u8>>,
     pub db: usize,
@@ -115,7 +118,7 @@ impl Claim<'_> {
 impl Waiter {
     pub fn new(
         mut wait: Wait,
-        words: &[&[u8]],
+        (command, words): (&'static (dyn Any + Send + Sync), &[&[u8]]),
         db: usize,
         call_mode: CallMode,
         shards: ShardSet,
@@ -128,7 +131,8 @@ impl Waiter {
         }
         let arrival = ARRIVALS.fetch_add(1, Relaxed);
         let state = Mutex::new(State::Waiting { _declaration: declaration });
-        let waiter = Arc::new(Self { wait, words, db, call_mode, shards, owner, arrival, state });
+        let waiter =
+            Arc::new(Self { command, wait, words, db, call_mode, shards, owner, arrival, state });
         WAITING.lock().unwrap().insert(owner.id, Arc::clone(&waiter));
         waiter
     }

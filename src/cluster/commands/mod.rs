@@ -28,6 +28,7 @@ pub const COMMANDS: &[&[Command]] = &[&[
     Command::on_client("asking", 1, "fast @connection", |client, _, reply| {
         set_cluster_flags(client, reply, |cluster_flags| cluster_flags.is_asking = true)
     })
+    .with(&[Property::KeepsAsking])
     .about("3.0.0", "Lets the next command use a slot that is being imported."),
     Command::on_client("readonly", 1, "loading stale fast @connection", |client, _, reply| {
         set_cluster_flags(client, reply, |cluster_flags| cluster_flags.reads_replica = true)
@@ -51,48 +52,68 @@ pub const COMMANDS: &[&[Command]] = &[&[
             report("cluster|links", 2, "stale", reports::links)
                 .about("7.0.0", "Describes the connections of the bus."),
             report("cluster|replicas", 3, "admin stale", reports::replicas)
+                .usage("<node-id>")
                 .about("5.0.0", "Describes a node's replicas."),
             report("cluster|slaves", 3, "admin stale", reports::replicas)
+                .usage("<node-id>")
                 .about("3.0.0", "The old name of REPLICAS."),
             report("cluster|count-failure-reports", 3, "admin stale", reports::failure_reports)
+                .usage("<node-id>")
                 .about("3.0.0", "Counts the primaries that say a node is failing."),
             report("cluster|myshardid", 2, "stale", reports::my_shard)
                 .about("7.2.0", "Tells the id that this node shares with its primary or replicas."),
             Command::on_server("cluster|myid", 2, "stale", reports::my_id)
                 .about("3.0.0", "Tells this node's id."),
             Command::on_client("cluster|keyslot", 3, "stale", keyslot)
+                .usage("<key:string>")
                 .about("3.0.0", "Tells a key's slot."),
             Command::on_server("cluster|countkeysinslot", 3, "stale", reports::count_keys)
+                .usage("<slot:int>")
                 .about("3.0.0", "Counts the keys here that are in a slot."),
             report("cluster|getkeysinslot", 4, "stale", reports::keys)
+                .usage("<slot:int> <count:int>")
                 .about("3.0.0", "Lists keys here that are in a slot."),
             Command::on_server("cluster|meet", -4, CHANGES, changes::meet)
+                .usage("<ip> <port:int> [<cluster-bus-port:int>]")
                 .about("3.0.0", "Joins this node to another."),
             Command::on_server("cluster|forget", 3, CHANGES, changes::forget)
+                .usage("<node-id>")
                 .about("3.0.0", "Removes a node."),
             Command::on_server("cluster|addslots", -3, CHANGES, changes::slots::<true, false>)
+                .usage("<slot:int>...")
                 .about("3.0.0", "Takes slots that have no owner."),
             Command::on_server("cluster|addslotsrange", -4, CHANGES, changes::slots::<true, true>)
+                .usage("(<start-slot:int> <end-slot:int>)...")
                 .about("7.0.0", "Takes ranges of slots that have no owner."),
             Command::on_server("cluster|delslots", -3, CHANGES, changes::slots::<false, false>)
+                .usage("<slot:int>...")
                 .about("3.0.0", "Forgets who owns slots."),
             Command::on_server("cluster|delslotsrange", -4, CHANGES, changes::slots::<false, true>)
+                .usage("(<start-slot:int> <end-slot:int>)...")
                 .about("7.0.0", "Forgets who owns ranges of slots."),
             Command::on_server("cluster|flushslots", 2, CHANGES, changes::flush_slots)
                 .about("3.0.0", "Gives up every slot."),
             Command::on_server("cluster|setslot", -4, CHANGES, changes::set_slot)
+                .usage(
+                    "<slot:int> (IMPORTING <node-id> | MIGRATING <node-id> | NODE <node-id> | \
+             STABLE)",
+                )
                 .about("3.0.0", "Begins, ends or calls off the move of a slot."),
             Command::on_server("cluster|replicate", 3, CHANGES, changes::replicate)
+                .usage("<node-id>")
                 .about("3.0.0", "Makes this node a replica of another."),
             Command::on_server("cluster|failover", -2, CHANGES, changes::failover)
+                .usage("[FORCE | TAKEOVER]")
                 .about("3.0.0", "Has this replica take its primary's place."),
             report("cluster|bumpepoch", 2, CHANGES, changes::bump_epoch)
                 .about("3.0.0", "Takes the latest epoch, without asking."),
             Command::on_server("cluster|set-config-epoch", 3, CHANGES, changes::set_epoch)
+                .usage("<config-epoch:int>")
                 .about("3.0.0", "Gives a new node its first epoch."),
             Command::on_server("cluster|saveconfig", 2, CHANGES, changes::save)
                 .about("3.0.0", "Writes the cluster's configuration file."),
             Command::on_server("cluster|reset", -2, "admin noscript stale", changes::reset)
+                .usage("[HARD | SOFT]")
                 .about("3.0.0", "Takes this node out of its cluster."),
             Command::help("cluster|help", "loading stale", "5.0.0"),
         ],

@@ -2,6 +2,7 @@
 
 use crate::engine::Client;
 use crate::engine::prelude::*;
+use crate::engine::secrets::follows;
 use minium_keyspace::waiters::Wait;
 use std::ops::Range;
 use std::time::Duration;
@@ -14,6 +15,14 @@ pub const COMMANDS: &[Command] =
         ])
         .find_keys_with(|words, visit| key_positions(words).for_each(visit))
         .tips("nondeterministic_output")
+        .with(&[Property::MigratesKeys])
+        .secrets(|words, at| follows(words, at, "auth", 1) || follows(words, at, "auth2", 2))
+        .on_wait(|host, waiter| host.start_migration(waiter))
+        .usage(
+            "<host> <port:int> (<key> | \"\") <destination-db:int> <timeout:int> \
+             [COPY] [REPLACE] [AUTH <password> | AUTH2 (<username> <password>)] [KEYS \
+             <key:key2>...]",
+        )
         .about("2.6.0", "Moves or copies keys to another server.")];
 
 pub struct Migration<'a> {

@@ -5,7 +5,7 @@
 
 use super::command::Migration;
 use crate::engine::command_timer;
-use crate::engine::{BackgroundHost, Error, Outcome, pause, table};
+use crate::engine::{BackgroundHost, Command, Error, Outcome, pause};
 use minium_base::resp::Reply;
 use minium_keyspace::journal::write_command;
 use minium_keyspace::waiters::Waiter;
@@ -78,10 +78,8 @@ impl Migrator<'_> {
         self.host.hold_every_shard(|host, db| pause::hold_keys(host, db, Some(leaving)));
         self.host.worker_barrier();
         let mut reply = Reply::default();
-        let (command, outcome) = (
-            table::find_original(b"migrate").expect("it exists"),
-            self.transfer(&migration, waiter.db, &mut reply),
-        );
+        let (command, outcome) =
+            (Command::of(&waiter), self.transfer(&migration, waiter.db, &mut reply));
         outcome.unwrap_or_else(|error| error.report(command, &mut reply));
         command_timer::record(command, 0, &words, (self.host.server_state(), waiter.owner.id));
         command_timer::flush();

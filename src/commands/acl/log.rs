@@ -1,21 +1,9 @@
 //! ACL LOG: the latest refusals.
 
 use crate::acl::Refusal;
-use crate::commands::connection::describe_client;
-use crate::engine::prelude::*;
-use crate::engine::{Client, ClientInfo, Host};
 
-#[cold]
-pub fn record_refusal(host: &dyn Host, client_info: &ClientInfo, refusal: Refusal) {
-    let (client, most) =
-        (describe_client(client_info, host, host.now()), host.config().acllog_max_len);
-    host.server_state().refusals.lock().unwrap().record(
-        refusal,
-        client.trim_end().into(),
-        host.now(),
-        most,
-    );
-}
+use crate::engine::Client;
+use crate::engine::prelude::*;
 
 pub fn log(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let entries = &mut client.host.server_state().refusals.lock().unwrap().entries;

@@ -3,8 +3,6 @@
 mod log;
 mod users;
 
-pub use log::record_refusal;
-
 use crate::acl;
 use crate::engine::Client;
 use crate::engine::permission;
@@ -19,27 +17,36 @@ pub const COMMANDS: &[&[Command]] = &[&[Command::container(
     "acl",
     &[
         Command::on_client("acl|cat", -2, OPEN, cat)
+            .usage("[<category>]")
             .about("6.0.0", "Lists the categories, or the commands in one."),
         Command::on_server("acl|deluser", -3, ADMIN, users::deluser)
             .tips(ALL_NODES)
+            .usage("<username>...")
             .about("6.0.0", "Deletes users, and closes their connections."),
         Command::on_server("acl|dryrun", -4, ADMIN, dryrun)
+            .secrets(|_, at| at >= 2)
+            .usage("<username> <command> [<arg>]...")
             .about("7.0.0", "Tells whether a user may run a command, without running it."),
         Command::on_client("acl|genpass", -2, OPEN, genpass)
+            .usage("[<bits:int>]")
             .about("6.0.0", "Makes up a password, of 256 bits or as many as given."),
         Command::on_server("acl|getuser", 3, ADMIN, users::getuser)
+            .usage("<username>")
             .about("6.0.0", "Describes a user."),
         Command::on_server("acl|list", 2, ADMIN, users::list)
             .about("6.0.0", "Lists every user's rules, as a file of users has them."),
         Command::on_server("acl|load", 2, ADMIN, users::load)
             .about("6.0.0", "Replaces every user with those in the aclfile."),
         Command::on_server("acl|log", -2, ADMIN, log::log)
+            .usage("[<count:int> | RESET]")
             .about("6.0.0", "Lists the latest refusals, or forgets them with RESET."),
         Command::on_server("acl|save", 2, ADMIN, users::save)
             .tips(ALL_NODES)
             .about("6.0.0", "Writes every user to the aclfile."),
         Command::on_server("acl|setuser", -3, ADMIN, users::setuser)
             .tips(ALL_NODES)
+            .secrets(|_, at| at >= 2)
+            .usage("<username> [<rule>]...")
             .about("6.0.0", "Applies rules to a user, who is made if there is none."),
         Command::on_server("acl|users", 2, ADMIN, users::names)
             .about("6.0.0", "Lists the users' names."),

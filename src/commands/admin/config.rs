@@ -14,9 +14,12 @@ pub const COMMANDS: &[Command] = &[Command::container(
     "config",
     &[
         Command::on_server("config|get", -3, ADMIN, get)
+            .usage("<parameter>...")
             .about("2.0.0", "Reads the settings that match patterns."),
         Command::on_server("config|set", -4, ADMIN, set)
             .tips(ALL_NODES)
+            .secrets(is_secret_value)
+            .usage("(<parameter> <value>)...")
             .about("2.0.0", "Changes settings, all or none."),
         Command::on_server("config|resetstat", 2, ADMIN, resetstat)
             .tips(ALL_NODES)
@@ -78,4 +81,8 @@ fn resetstat(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut
     minium_lua::cache::reset_evictions();
     reply.ok();
     Ok(())
+}
+
+fn is_secret_value(words: &[&[u8]], at: usize) -> bool {
+    at >= 3 && (minium_base::config::is_secret(words[at - 1]) || words[at - 1].is("masteruser"))
 }

@@ -19,13 +19,19 @@ pub const COMMANDS: &[Command] = &[Command::container(
     &[
         report("latency|latest", 2, latest)
             .about("2.8.13", "Gives each event's latest spike, and its worst."),
-        report("latency|history", 3, history).about("2.8.13", "Lists the spikes of one event."),
-        report("latency|graph", 3, graph).about("2.8.13", "Draws the spikes of one event."),
+        report("latency|history", 3, history)
+            .usage("<event>")
+            .about("2.8.13", "Lists the spikes of one event."),
+        report("latency|graph", 3, graph)
+            .usage("<event>")
+            .about("2.8.13", "Draws the spikes of one event."),
         report("latency|doctor", 2, doctor).about("2.8.13", "Sums up the spikes, with advice."),
         report("latency|histogram", -2, histogram)
+            .usage("[<command>]...")
             .about("7.0.0", "Counts commands' calls by how long they took."),
         report("latency|reset", -2, reset)
             .tips("request_policy:all_nodes response_policy:agg_sum")
+            .usage("[<event>]...")
             .about("2.8.13", "Forgets the spikes of some events, or of all."),
         Command::help("latency|help", "loading stale", "2.8.13"),
     ],

@@ -4,6 +4,7 @@ use crate::engine::prelude::*;
 use crate::engine::server_state::REDIS_VERSION;
 
 pub const COMMANDS: &[Command] = &[Command::new("lolwut", -1, "readonly fast", lolwut)
+    .usage("[VERSION <version:int>]")
     .about("5.0.0", "Draws a picture, and tells the version.")];
 
 const LONGEST_SIDE: i64 = 200;

@@ -34,6 +34,7 @@ pub const COMMANDS: &[&[Command]] = &[
 
 const OWN: &[Command] = &[Command::on_client("time", 1, "loading stale fast", time)
     .tips("nondeterministic_output")
+    .with(&[Property::FrozenInScript])
     .about("2.6.0", "Reads the server's clock.")];
 
 fn time(_: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {

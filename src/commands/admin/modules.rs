@@ -12,10 +12,13 @@ pub const COMMANDS: &[Command] = &[Command::container(
             .tips("nondeterministic_output_order")
             .about("4.0.0", "Lists the loaded modules, of which there are none."),
         Command::on_client("module|load", -3, CHANGES, load)
+            .usage("<path> [<arg>]...")
             .about("4.0.0", "Fails, since minium cannot load modules."),
         Command::on_client("module|loadex", -3, CHANGES, load)
+            .usage("<path> [CONFIG (<name> <value>)]... [ARGS <args>...]")
             .about("7.0.0", "Fails, since minium cannot load modules."),
         Command::on_client("module|unload", 3, CHANGES, unload)
+            .usage("<name>")
             .about("4.0.0", "Fails, since no module is loaded."),
         Command::help("module|help", "loading stale", "5.0.0"),
     ],

@@ -10,6 +10,7 @@ pub const COMMANDS: &[Command] = &[Command::container(
     &[
         Command::on_server("slowlog|get", -2, ADMIN, get)
             .tips("request_policy:all_nodes nondeterministic_output")
+            .usage("[<count:int>]")
             .about("2.2.12", "Lists the latest slow commands: 10 unless told, or all for -1."),
         Command::on_server("slowlog|len", 2, ADMIN, len)
             .tips("request_policy:all_nodes response_policy:agg_sum nondeterministic_output")

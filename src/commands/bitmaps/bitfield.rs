@@ -2,6 +2,7 @@
 
 use super::{SETBIT, bit_offset};
 use crate::engine::prelude::*;
+use crate::engine::table::flags::KEY_FLAGS;
 use minium_base::integer;
 use minium_types::encoding::bits::{Field, Overflow};
 use minium_types::value;
@@ -10,9 +11,16 @@ use smallvec::SmallVec;
 pub const COMMANDS: &[Command] = &[
     Command::new("bitfield", -2, "write denyoom @bitmap", bitfield)
         .keys(&[KeySpec::at(1, "RW access update variable_flags")])
+        .key_flags_from(key_flags)
+        .usage(
+            "<key> [GET (<encoding> <offset:int>) | ([OVERFLOW (WRAP | SAT | FAIL)] \
+             (SET (<encoding> <offset:int> <value:int>) | INCRBY (<encoding> \
+             <offset:int> <increment:int>)))]...",
+        )
         .about("3.2.0", "Reads, writes and increments integers packed into a string."),
     Command::new("bitfield_ro", -2, "readonly fast @bitmap", bitfield_ro)
         .keys(&[KeySpec::at(1, "RO access")])
+        .usage("<key> [GET (<encoding> <offset:int>)]...")
         .about("6.0.0", "Reads integers packed into a string."),
 ];
 
@@ -147,4 +155,12 @@ fn bitfield_ro(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         return Err(Error::Fixed("ERR BITFIELD_RO only supports the GET subcommand"));
     }
     read_fields(db, args.key(1), &steps, reply)
+}
+
+fn key_flags(words: &[&[u8]], _: usize) -> u64 {
+    if words[2..].iter().any(|word| word.is("set") || word.is("incrby")) {
+        const { KEY_FLAGS.parse("RW access update") }
+    } else {
+        const { KEY_FLAGS.parse("RO access") }
+    }
 }

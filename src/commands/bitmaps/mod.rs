@@ -14,13 +14,16 @@ const BITS: &[Command] = &[
     Command::new("getbit", 3, "readonly fast @bitmap", getbit)
         .keys(&[KeySpec::at(1, "RO access")])
         .prefetch(prefetch_bit)
+        .usage("<key> <offset:int>")
         .about("2.2.0", "Reads one bit of a string."),
     Command::new("setbit", 4, "write denyoom @bitmap", setbit)
         .keys(&[KeySpec::at(1, "RW access update")])
         .prefetch(prefetch_bit)
+        .usage("<key> <offset:int> <value:int>")
         .about("2.2.0", "Writes one bit of a string and gives back the old one."),
     Command::new("bitop", -4, "write denyoom @bitmap", bitop)
         .keys(&[KeySpec::at(2, "OW update"), KeySpec::range(3, -1, 1, "RO access")])
+        .usage("(AND | OR | XOR | NOT) <destkey:key> <key:key2>...")
         .about("2.6.0", "Stores the AND, OR, XOR or NOT of strings."),
 ];
 

@@ -7,9 +7,11 @@ use std::ops::Range;
 pub const COMMANDS: &[Command] = &[
     Command::new("bitcount", -2, "readonly @bitmap", bitcount)
         .keys(&[KeySpec::at(1, "RO access")])
+        .usage("<key> [<start:int> <end:int> [BYTE | BIT]]")
         .about("2.6.0", "Counts the ones in a string, or in part of it."),
     Command::new("bitpos", -3, "readonly @bitmap", bitpos)
         .keys(&[KeySpec::at(1, "RO access")])
+        .usage("<key> <bit:int> [<start:int> [<end:int> [BYTE | BIT]]]")
         .about("2.8.7", "Finds the first one or zero in a string, or in part of it."),
 ];
 

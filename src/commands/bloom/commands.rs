@@ -13,29 +13,40 @@ const READ: &[KeySpec] = &[KeySpec::at(1, "RO access")];
 pub const COMMANDS: &[&[Command]] = &[&[
     Command::new("bf.reserve", -4, "write denyoom fast @bloom", reserve)
         .keys(WRITTEN)
+        .usage("<key> <rate:float> <capacity:int> [EXPANSION <factor:int>] [NONSCALING]")
         .about("1.0.0", "Makes an empty Bloom filter with a given error rate and capacity."),
     Command::new("bf.add", 3, "write denyoom @bloom", add)
         .keys(WRITTEN)
         .prefetch(prefetch_item)
+        .usage("<key> <item>")
         .about("1.0.0", "Puts one item in a Bloom filter."),
     Command::new("bf.madd", -3, "write denyoom @bloom", madd)
         .keys(WRITTEN)
+        .usage("<key> <item>...")
         .about("1.0.0", "Puts several items in a Bloom filter."),
     Command::new("bf.insert", -4, "write denyoom @bloom", insert)
         .keys(WRITTEN)
+        .usage(
+            "<key> [CAPACITY <capacity:int>] [ERROR <rate:float>] [EXPANSION \
+             <factor:int>] [NOCREATE] [NONSCALING] ITEMS <item>...",
+        )
         .about("1.0.0", "Puts items in a Bloom filter, and says how to make one that is missing."),
     Command::new("bf.exists", 3, "readonly fast @bloom", exists)
         .keys(READ)
         .prefetch(prefetch_item)
+        .usage("<key> <item>")
         .about("1.0.0", "Says whether a Bloom filter may have seen an item."),
     Command::new("bf.mexists", -3, "readonly fast @bloom", mexists)
         .keys(READ)
+        .usage("<key> <item>...")
         .about("1.0.0", "Says which of several items a Bloom filter may have seen."),
     Command::new("bf.card", 2, "readonly fast @bloom", card)
         .keys(READ)
+        .usage("<key>")
         .about("2.4.4", "Counts the items that a Bloom filter took as new."),
     Command::new("bf.info", -2, "readonly fast @bloom", info)
         .keys(READ)
+        .usage("<key> [CAPACITY | SIZE | FILTERS | ITEMS | EXPANSION]")
         .about("1.0.0", "Describes the size and fullness of a Bloom filter."),
 ]];
 

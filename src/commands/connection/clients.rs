@@ -1,10 +1,10 @@
 //! CLIENT: naming, listing and ending connections.
 
-use super::listing::{describe, is_subscribed};
 use super::{modes, tracking};
 use crate::engine::client_info::Role;
+use crate::engine::client_list::{describe, is_subscribed};
 use crate::engine::prelude::*;
-use crate::engine::table::{self, quotable};
+use crate::engine::table::quotable;
 use crate::engine::{Client, ClientInfo, Host, blocking};
 use minium_base::UnixMs;
 use minium_keyspace::waiters::{self, Waiter};
@@ -22,19 +22,28 @@ pub const COMMANDS: &[Command] = &[Command::container(
             .about("2.6.9", "Tells this connection's name."),
         Command::on_client("client|setname", 3, OWN, setname)
             .tips(ALL_NODES)
+            .usage("<connection-name>")
             .about("2.6.9", "Names this connection."),
         Command::on_client("client|setinfo", 4, OWN, setinfo)
             .tips(ALL_NODES)
+            .usage("(LIB-NAME <libname> | LIB-VER <libver>)")
             .about("7.2.0", "Records the name or version of the client library."),
         Command::on_server("client|info", 2, OWN, info)
             .tips("nondeterministic_output")
             .about("6.2.0", "Describes this connection."),
         Command::on_server("client|list", -2, ADMIN, list)
             .tips("nondeterministic_output")
+            .usage("[TYPE (NORMAL | MASTER | REPLICA | PUBSUB)] [ID <client-id:int>...]")
             .about("2.4.0", "Describes each connection."),
         Command::on_server("client|kill", -3, ADMIN, kill)
+            .usage(
+                "(<ip:port> | ([ID <client-id:int>] | [TYPE (NORMAL | MASTER | SLAVE | \
+             REPLICA | PUBSUB)] | [USER <username>] | [ADDR <ip:port>] | [LADDR \
+             <ip:port>] | [SKIPME (YES | NO)] | [MAXAGE <maxage:int>])...)",
+            )
             .about("2.4.0", "Closes the connections that match."),
         Command::on_server("client|unblock", -3, ADMIN, unblock)
+            .usage("<client-id:int> [TIMEOUT | ERROR]")
             .about("5.0.0", "Ends another connection's wait."),
         modes::REPLY,
         modes::NO_EVICT,
@@ -48,6 +57,7 @@ pub const COMMANDS: &[Command] = &[Command::container(
         Command::help("client|help", "loading stale @connection", "5.0.0"),
     ],
 )
+.with(&[Property::KeepsCachingChoice])
 .about("2.4.0", "Manages connections.")];
 
 /// Text that can stand in CLIENT LIST, whose fields spaces separate.
@@ -235,7 +245,7 @@ fn unblock(
     let waiter = waiters::of_client(args[2].integer()? as u64);
     let error = is_error.then_some(Error::Fixed("UNBLOCKED client unblocked via CLIENT UNBLOCK"));
     // A SHUTDOWN has no reply to time out with.
-    let has_timeout = |it: &Arc<Waiter>| table::find(&it.words[0]).is_some_and(Command::may_block);
+    let has_timeout = |it: &Arc<Waiter>| Command::of(it).may_block();
     let waiter = waiter.filter(has_timeout);
     reply.flag(waiter.is_some_and(|waiter| blocking::interrupt(client.host, db, &waiter, error)));
     Ok(())

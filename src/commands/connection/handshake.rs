@@ -2,10 +2,11 @@
 
 use super::clients::checked_name;
 use crate::acl::{Context, DEFAULT_USER, Login, Reason, Refusal};
-use crate::commands::acl::record_refusal;
 use crate::commands::keys::{database_index, refuse_in_cluster};
 use crate::engine::Client;
+use crate::engine::permission::record_refusal;
 use crate::engine::prelude::*;
+use crate::engine::secrets::follows;
 use crate::engine::server_state::REDIS_VERSION;
 use crate::engine::table::quotable;
 
@@ -14,16 +15,37 @@ const UNRESTRICTED: &str = "noscript loading stale fast no_auth allow_busy @conn
 pub const COMMANDS: &[Command] = &[
     Command::on_client("ping", -1, "fast @connection", ping)
         .tips("request_policy:all_shards response_policy:all_succeeded")
+        .with(&[Property::ChecksDisk, Property::AllowedWhileSubscribed, Property::Repeatable])
+        .usage("[<message>]")
         .about("1.0.0", "Checks that the server answers."),
     Command::on_client("echo", 2, "loading stale fast @connection", echo)
+        .with(&[Property::Repeatable])
+        .usage("<message>")
         .about("1.0.0", "Sends its argument back."),
     Command::on_client("select", 2, "loading stale fast @connection", select)
+        .with(&[Property::Replayed, Property::SelectsDatabase])
+        .usage("<index:int>")
         .about("1.0.0", "Picks the database that this connection uses."),
     Command::on_client("hello", -1, UNRESTRICTED, hello)
+        .with(&[Property::ChangesUser, Property::ChoosesProtocol])
+        .secrets(|words, at| follows(words, at, "auth", 2))
+        .usage("[<protover:int> [AUTH (<username> <password>)] [SETNAME <clientname>]]")
         .about("6.0.0", "Picks a protocol, and describes the server."),
-    Command::on_client("auth", -2, UNRESTRICTED, auth).about("1.0.0", "Logs in."),
-    Command::on_client("quit", -1, UNRESTRICTED, quit).about("1.0.0", "Closes this connection."),
+    Command::on_client("auth", -2, UNRESTRICTED, auth)
+        .with(&[Property::ChangesUser])
+        .secrets(|_, _| true)
+        .usage("[<username>] <password>")
+        .about("1.0.0", "Logs in."),
+    Command::on_client("quit", -1, UNRESTRICTED, quit)
+        .with(&[Property::NotQueued, Property::AllowedWhileSubscribed])
+        .about("1.0.0", "Closes this connection."),
     Command::on_client("reset", 1, UNRESTRICTED, reset)
+        .with(&[
+            Property::NotQueued,
+            Property::AllowedWhileSubscribed,
+            Property::AlwaysReplies,
+            Property::ChangesUser,
+        ])
         .about("6.2.0", "Makes this connection as new."),
 ];
 

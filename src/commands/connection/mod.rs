@@ -2,11 +2,10 @@
 
 mod clients;
 mod handshake;
-mod listing;
+
 mod modes;
 mod tracking;
 
-pub use listing::describe as describe_client;
 pub use modes::MONITOR;
 
 use crate::engine::prelude::*;

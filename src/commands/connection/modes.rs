@@ -15,12 +15,17 @@ pub const MONITOR: &[Command] =
         .about("1.0.0", "Streams every command that the server runs.")];
 
 pub const REPLY: Command = Command::on_client("client|reply", 3, OWN, reply)
+    .with(&[Property::SetsReplyMode])
+    .usage("(ON | OFF | SKIP)")
     .about("3.2.0", "Turns this connection's replies on or off, or skips the next.");
 pub const NO_EVICT: Command = Command::on_client("client|no-evict", 3, ADMIN, no_evict)
+    .usage("(ON | OFF)")
     .about("7.0.0", "Exempts this connection from maxmemory-clients.");
 pub const NO_TOUCH: Command = Command::on_client("client|no-touch", 3, OWN, no_touch)
+    .usage("(ON | OFF)")
     .about("7.2.0", "Keeps this connection's commands from counting as use of their keys.");
 pub const PAUSE: Command = Command::on_server("client|pause", -3, ADMIN, begin_pause)
+    .usage("<timeout:int> [WRITE | ALL]")
     .about("3.0.0", "Holds back all commands, or only writes, for some milliseconds.");
 pub const UNPAUSE: Command =
     Command::on_server("client|unpause", 2, ADMIN, end_pause).about("6.2.0", "Ends a pause early.");

@@ -13,8 +13,13 @@ use std::sync::atomic::Ordering::Relaxed;
 const OWN: &str = "noscript loading stale @connection";
 
 pub const TRACKING: Command = Command::on_server("client|tracking", -3, OWN, tracking)
+    .usage(
+        "(ON | OFF) [REDIRECT <client-id:int>] [PREFIX <prefix>]... [BCAST] \
+             [OPTIN] [OPTOUT] [NOLOOP]",
+    )
     .about("6.0.0", "Asks to be told when keys that this connection caches change.");
 pub const CACHING: Command = Command::on_client("client|caching", 3, OWN, caching)
+    .usage("(YES | NO)")
     .about("6.0.0", "Says whether the next command's keys will be cached.");
 pub const GETREDIR: Command = Command::on_client("client|getredir", 2, OWN, getredir)
     .about("6.0.0", "Tells which connection gets this one's invalidations.");

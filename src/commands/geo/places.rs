@@ -9,15 +9,19 @@ use smallvec::SmallVec;
 pub const COMMANDS: &[Command] = &[
     Command::new("geoadd", -5, "write denyoom @geo", geoadd)
         .keys(&[KeySpec::at(1, "RW update")])
+        .usage("<key> [NX | XX] [CH] (<longitude:float> <latitude:float> <member>)...")
         .about("3.2.0", "Puts named places in a sorted set, or moves them."),
     Command::new("geopos", -2, "readonly @geo", geopos)
         .keys(READ)
+        .usage("<key> [<member>]...")
         .about("3.2.0", "Tells where places are, in degrees."),
     Command::new("geohash", -2, "readonly @geo", geohash)
         .keys(READ)
+        .usage("<key> [<member>]...")
         .about("3.2.0", "Tells where places are, as standard geohashes."),
     Command::new("geodist", -4, "readonly @geo", geodist)
         .keys(READ)
+        .usage("<key> <member1> <member2> [M | KM | FT | MI]")
         .about("3.2.0", "Measures how far apart two places are."),
 ];
 

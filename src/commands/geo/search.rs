@@ -17,33 +17,64 @@ pub const COMMANDS: &[Command] = &[
         search(db, args, Syntax::Search, reply)
     })
     .keys(READ)
+    .usage(
+        "<key> (FROMMEMBER <member> | FROMLONLAT (<longitude:float> \
+             <latitude:float>)) ((BYRADIUS <radius:float> (M | KM | FT | MI)) | \
+             (BYBOX <width:float> <height:float> (M | KM | FT | MI))) [ASC | DESC] \
+             [COUNT <count:int> [ANY]] [WITHCOORD] [WITHDIST] [WITHHASH]",
+    )
     .about("6.2.0", "Lists the places in a circle or a box."),
     Command::new("geosearchstore", -8, "write denyoom @geo", |db, args, reply| {
         search(db, args, Syntax::SearchStore, reply)
     })
     .keys(&[KeySpec::at(1, "OW update"), KeySpec::at(2, "RO access")])
+    .usage(
+        "<destination:key> <source:key2> (FROMMEMBER <member> | FROMLONLAT \
+             (<longitude:float> <latitude:float>)) ((BYRADIUS <radius:float> (M | KM \
+             | FT | MI)) | (BYBOX <width:float> <height:float> (M | KM | FT | MI))) \
+             [ASC | DESC] [COUNT <count:int> [ANY]] [STOREDIST]",
+    )
     .about("6.2.0", "Saves the places in a circle or a box."),
     Command::new("georadius", -6, "write denyoom @geo", |db, args, reply| {
         search(db, args, Syntax::Radius { may_store: true }, reply)
     })
     .keys(&source_and_targets(6))
     .find_keys_with(find_keys::<6>)
+    .usage(
+        "<key> <longitude:float> <latitude:float> <radius:float> (M | KM | FT | \
+             MI) [WITHCOORD] [WITHDIST] [WITHHASH] [COUNT <count:int> [ANY]] [ASC | \
+             DESC] [STORE <key:key2> | STOREDIST <key:key3>]",
+    )
     .about("3.2.0", "Lists or saves the places near a point."),
     Command::new("georadius_ro", -6, "readonly @geo", |db, args, reply| {
         search(db, args, Syntax::Radius { may_store: false }, reply)
     })
     .keys(READ)
+    .usage(
+        "<key> <longitude:float> <latitude:float> <radius:float> (M | KM | FT | \
+             MI) [WITHCOORD] [WITHDIST] [WITHHASH] [COUNT <count:int> [ANY]] [ASC | \
+             DESC]",
+    )
     .about("3.2.10", "Lists the places near a point."),
     Command::new("georadiusbymember", -5, "write denyoom @geo", |db, args, reply| {
         search(db, args, Syntax::RadiusByMember { may_store: true }, reply)
     })
     .keys(&source_and_targets(5))
     .find_keys_with(find_keys::<5>)
+    .usage(
+        "<key> <member> <radius:float> (M | KM | FT | MI) [WITHCOORD] [WITHDIST] \
+             [WITHHASH] [COUNT <count:int> [ANY]] [ASC | DESC] [STORE <key:key2> | \
+             STOREDIST <key:key3>]",
+    )
     .about("3.2.0", "Lists or saves the places near a named one."),
     Command::new("georadiusbymember_ro", -5, "readonly @geo", |db, args, reply| {
         search(db, args, Syntax::RadiusByMember { may_store: false }, reply)
     })
     .keys(READ)
+    .usage(
+        "<key> <member> <radius:float> (M | KM | FT | MI) [WITHCOORD] [WITHDIST] \
+             [WITHHASH] [COUNT <count:int> [ANY]] [ASC | DESC]",
+    )
     .about("3.2.10", "Lists the places near a named one."),
 ];
 

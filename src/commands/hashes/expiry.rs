@@ -8,7 +8,10 @@ use minium_base::UnixMs;
 use minium_types::value::hash::{Hash, LAST_DEADLINE};
 
 const fn setter(name: &'static str, run: DataHandler, summary: &'static str) -> Command {
-    Command::new(name, -6, "write denyoom fast @hash", run).keys(UPDATES).about("7.4.0", summary)
+    Command::new(name, -6, "write denyoom fast @hash", run)
+        .keys(UPDATES)
+        .journaled(Journaled::ByHandler)
+        .about("7.4.0", summary)
 }
 
 const fn getter(name: &'static str, run: DataHandler, summary: &'static str) -> Command {
@@ -20,44 +23,66 @@ pub const COMMANDS: &[Command] = &[
         "hexpire",
         |db, args, reply| expire(db, args, reply, Scale::new(db.wall_clock(), SECOND), "hexpire"),
         "Gives fields a number of seconds to live.",
+    )
+    .usage(
+        "<key> <seconds:int> [NX | XX | GT | LT] FIELDS (<numfields:int> \
+             <field>...)",
     ),
     setter(
         "hpexpire",
         |db, args, reply| expire(db, args, reply, Scale::new(db.wall_clock(), 1), "hpexpire"),
         "Gives fields a number of milliseconds to live.",
+    )
+    .usage(
+        "<key> <milliseconds:int> [NX | XX | GT | LT] FIELDS (<numfields:int> \
+             <field>...)",
     ),
     setter(
         "hexpireat",
         |db, args, reply| expire(db, args, reply, Scale::new(0, SECOND), "hexpireat"),
         "Gives fields a deadline, in Unix seconds.",
+    )
+    .usage(
+        "<key> <unix-time-seconds:time> [NX | XX | GT | LT] FIELDS \
+             (<numfields:int> <field>...)",
     ),
     setter(
         "hpexpireat",
         |db, args, reply| expire(db, args, reply, Scale::new(0, 1), "hpexpireat"),
         "Gives fields a deadline, in Unix milliseconds.",
+    )
+    .usage(
+        "<key> <unix-time-milliseconds:time> [NX | XX | GT | LT] FIELDS \
+             (<numfields:int> <field>...)",
     ),
     getter(
         "httl",
         |db, args, reply| report(db, args, reply, Scale::new(db.now(), SECOND)),
         "Says how many seconds fields have left.",
-    ),
+    )
+    .usage("<key> FIELDS (<numfields:int> <field>...)"),
     getter(
         "hpttl",
         |db, args, reply| report(db, args, reply, Scale::new(db.now(), 1)),
         "Says how many milliseconds fields have left.",
-    ),
+    )
+    .usage("<key> FIELDS (<numfields:int> <field>...)"),
     getter(
         "hexpiretime",
         |db, args, reply| report(db, args, reply, Scale::new(0, SECOND)),
         "Reads the deadlines of fields, in Unix seconds.",
-    ),
+    )
+    .usage("<key> FIELDS (<numfields:int> <field>...)"),
     getter(
         "hpexpiretime",
         |db, args, reply| report(db, args, reply, Scale::new(0, 1)),
         "Reads the deadlines of fields, in Unix milliseconds.",
-    ),
+    )
+    .usage("<key> FIELDS (<numfields:int> <field>...)"),
     Command::new("hpersist", -5, "write fast @hash", hpersist)
         .keys(UPDATES)
+        .journaled(Journaled::ByHandler)
+        .usage("<key> FIELDS (<numfields:int> <field>...)")
         .about("7.4.0", "Takes the deadlines off fields."),
 ];
 
@@ -130,6 +155,7 @@ fn expire(
     command: &str,
 ) -> Outcome {
     let (key, now) = (args.key(1), db.now());
+    let mut changed = db.effects.journal.is_on().then(Vec::new);
     let mut slot = db.slot(key);
     let hash = slot.get_mut::<Hash>()?;
     let time @ 0.. = args[2].integer()? else {
@@ -149,18 +175,20 @@ fn expire(
     };
     hash.allow_deadlines();
     let mut event = None;
-    for name in names {
+    for &name in names {
         reply.integer(match hash.get(name, now).map(|field| field.deadline) {
             None => NO_FIELD,
             Some(old) if condition.is_some_and(|holds| !holds(old, deadline)) => CONDITION_UNMET,
             Some(_) if deadline <= now => {
                 hash.remove(name, now);
                 event = Some(HDEL);
+                changed.iter_mut().for_each(|changed| changed.push(name));
                 DELETED
             }
             Some(_) => {
                 hash.set_deadline(name, Some(deadline));
                 event = Some(Event::FIELDS_EXPIRE);
+                changed.iter_mut().for_each(|changed| changed.push(name));
                 CHANGED
             }
         });
@@ -169,6 +197,9 @@ fn expire(
         let is_empty = hash.is_empty();
         slot.reschedule();
         db.shrank(key, event, is_empty);
+        if let Some(names) = changed {
+            record_fields(db, key, &names);
+        }
     }
     Ok(())
 }
@@ -191,16 +222,18 @@ fn report(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply, scale: Scale) -> 
 
 fn hpersist(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let (key, now) = (args.key(1), db.now());
+    let mut changed = db.effects.journal.is_on().then(Vec::new);
     let mut hash = db.get_mut::<Hash>(key)?;
     let names = parse_names(args.from(2), COUNT_NOT_POSITIVE)?;
     let mut is_changed = false;
     reply.array(names.len());
-    for name in names {
+    for &name in names {
         let old = hash.as_ref().and_then(|hash| hash.get(name, now)).map(|field| field.deadline);
         reply.integer(match (&mut hash, old) {
             (Some(hash), Some(Some(_))) => {
                 hash.set_deadline(name, None);
                 is_changed = true;
+                changed.iter_mut().for_each(|changed| changed.push(name));
                 CHANGED
             }
             (_, Some(None)) => NO_DEADLINE,
@@ -209,6 +242,24 @@ fn hpersist(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     }
     if is_changed {
         db.changed(key, Event(Class::Hash, "hpersist"));
+        if let Some(names) = changed {
+            record_fields(db, key, &names);
+        }
     }
     Ok(())
+}
+
+/// Records what has become of some fields, all of which were changed in the same way.
+fn record_fields(db: &mut Db<'_>, key: Key<'_>, names: &[&[u8]]) {
+    let Some(hash) = db.stored(key).and_then(|record| record.collection::<Hash>().ok()) else {
+        return db.record(&[b"DEL", key.bytes], &[]);
+    };
+    let (key, count) = (key.bytes, names.len().to_string());
+    match hash.get(names[0], db.now()).map(|field| field.deadline.map(|time| time.to_string())) {
+        None => db.record(&[b"HDEL", key], names),
+        Some(None) => db.record(&[b"HPERSIST", key, b"FIELDS", count.as_bytes()], names),
+        Some(Some(time)) => {
+            db.record(&[b"HPEXPIREAT", key, time.as_bytes(), b"FIELDS", count.as_bytes()], names)
+        }
+    }
 }

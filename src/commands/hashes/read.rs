@@ -15,40 +15,53 @@ pub const COMMANDS: &[Command] = &[
     Command::new("hget", 3, "readonly fast @hash", hget)
         .keys(READS_VALUES)
         .prefetch(prefetch_field)
+        .usage("<key> <field>")
         .about("2.0.0", "Reads one field."),
     Command::new("hmget", -3, "readonly fast @hash", hmget)
         .keys(READS_VALUES)
         .prefetch(prefetch_field)
+        .usage("<key> <field>...")
         .about("2.0.0", "Reads several fields."),
     Command::new("hexists", 3, "readonly fast @hash", hexists)
         .keys(INSPECTS)
         .prefetch(prefetch_field)
+        .usage("<key> <field>")
         .about("2.0.0", "Says whether a hash has a field."),
     Command::new("hstrlen", 3, "readonly fast @hash", hstrlen)
         .keys(INSPECTS)
+        .usage("<key> <field>")
         .about("3.2.0", "Measures a field's value, in bytes."),
     Command::new("hlen", 2, "readonly fast @hash", hlen)
         .keys(INSPECTS)
+        .usage("<key>")
         .about("2.0.0", "Counts a hash's fields."),
     Command::new("hgetall", 2, "readonly @hash", hgetall)
         .keys(READS_VALUES)
         .tips("nondeterministic_output_order")
+        .usage("<key>")
         .about("2.0.0", "Reads a whole hash."),
     Command::new("hkeys", 2, "readonly @hash", hkeys)
         .keys(READS_VALUES)
         .tips("nondeterministic_output_order")
+        .usage("<key>")
         .about("2.0.0", "Lists the names of a hash's fields."),
     Command::new("hvals", 2, "readonly @hash", hvals)
         .keys(READS_VALUES)
         .tips("nondeterministic_output_order")
+        .usage("<key>")
         .about("2.0.0", "Lists a hash's values, without their names."),
     Command::new("hscan", -3, "readonly @hash", hscan)
         .keys(READS_VALUES)
         .tips("nondeterministic_output")
+        .usage(
+            "<key> <cursor:int> [MATCH <pattern:pattern>] [COUNT <count:int>] \
+             [NOVALUES]",
+        )
         .about("2.8.0", "Reads a hash a page at a time."),
     Command::new("hrandfield", -2, "readonly @hash", hrandfield)
         .keys(READS_VALUES)
         .tips("nondeterministic_output")
+        .usage("<key> [<count:int> [WITHVALUES]]")
         .about("6.2.0", "Picks fields at random."),
 ];
 

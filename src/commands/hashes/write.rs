@@ -1,6 +1,7 @@
 //! Setting, incrementing and deleting fields.
 
 use super::{UPDATES, prefetch_field};
+use crate::engine::journal;
 use crate::engine::prelude::*;
 use minium_base::float::Extended;
 use minium_base::integer;
@@ -12,25 +13,35 @@ pub const COMMANDS: &[Command] = &[
     Command::new("hset", -4, "write denyoom fast @hash", hset)
         .keys(UPDATES)
         .prefetch(prefetch_field)
+        .usage("<key> (<field> <value>)...")
         .about("2.0.0", "Stores fields, and counts those that are new."),
     Command::new("hmset", -4, "write denyoom fast @hash", hmset)
         .keys(UPDATES)
         .prefetch(prefetch_field)
+        .usage("<key> (<field> <value>)...")
         .about("2.0.0", "Stores fields, and replies OK."),
     Command::new("hsetnx", 4, "write denyoom fast @hash", hsetnx)
         .keys(&[KeySpec::at(1, "RW insert")])
         .prefetch(prefetch_field)
+        .journaled(Journaled::After(|db, _, words| db.record(&[b"HSET"], &words[1..])))
+        .usage("<key> <field> <value>")
         .about("2.0.0", "Stores a field unless its name is taken."),
     Command::new("hincrby", 4, "write denyoom fast @hash", hincrby)
         .keys(INCREMENTS)
         .prefetch(prefetch_field)
+        .journaled(Journaled::After(record_increment))
+        .usage("<key> <field> <increment:int>")
         .about("2.0.0", "Adds an integer to a field, which starts at 0."),
     Command::new("hincrbyfloat", 4, "write denyoom fast @hash", hincrbyfloat)
         .keys(INCREMENTS)
+        .journaled(Journaled::After(record_increment))
+        .usage("<key> <field> <increment:float>")
         .about("2.6.0", "Adds a decimal number to a field, which starts at 0."),
     Command::new("hdel", -3, "write fast @hash", hdel)
         .keys(&[KeySpec::at(1, "RW delete")])
         .prefetch(prefetch_field)
+        .journaled(Journaled::After(record_hdel))
+        .usage("<key> <field>...")
         .about("2.0.0", "Removes fields, and the key with the last of them."),
 ];
 
@@ -135,4 +146,23 @@ fn hdel(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     }
     reply.count(removed);
     Ok(())
+}
+
+/// An increment may have started from a field that had lapsed, which it will not have in a replay.
+fn record_increment(db: &mut Db<'_>, _: &Command, words: &[&[u8]]) {
+    let (key, name) = (words[1], words[2]);
+    let hash = db.stored(Key::new(key)).and_then(|record| record.collection::<Hash>().ok());
+    let field = hash.and_then(|hash| hash.get(name, db.now())).expect("it was just set");
+    let (value, deadline) = (field.value.to_vec(), field.deadline.map(|time| time.to_string()));
+    db.record(&[b"HSET", key, name, &value], &[]);
+    if let Some(time) = deadline {
+        db.record(&[b"HPEXPIREAT", key, time.as_bytes(), b"FIELDS", b"1", name], &[]);
+    }
+}
+
+fn record_hdel(db: &mut Db<'_>, command: &Command, words: &[&[u8]]) {
+    match db.stored(Key::new(words[1])) {
+        Some(_) => journal::as_sent(db, command, words),
+        None => db.record(&[b"DEL", words[1]], &[]),
+    }
 }

@@ -1,6 +1,6 @@
-//! COMMAND, and the HELP of every container.
+//! COMMAND.
 
-mod usage;
+mod arguments;
 
 use crate::engine::prelude::*;
 use crate::engine::table::flags::{COMMAND_FLAGS, KEY_FLAGS};
@@ -15,20 +15,30 @@ const SUBCOMMANDS: &[Command] = &[
     Command::on_client("command|count", 2, FLAGS, count).about("2.8.13", "Counts the commands."),
     Command::on_client("command|info", -2, FLAGS, info)
         .tips(ANY_ORDER)
+        .usage("[<command-name>]...")
         .about("2.8.13", "Gives commands' arity, flags and key positions."),
     Command::on_client("command|docs", -2, FLAGS, docs)
         .tips(ANY_ORDER)
+        .usage("[<command-name>]...")
         .about("7.0.0", "Says what commands do."),
     Command::on_client("command|list", -2, FLAGS, list)
         .tips(ANY_ORDER)
+        .usage(
+            "[FILTERBY (MODULE <module-name> | ACLCAT <category> | PATTERN \
+             <pattern:pattern>)]",
+        )
         .about("7.0.0", "Names the commands."),
     Command::on_client("command|getkeys", -3, FLAGS, |_, args, reply| {
         keys_of(args.from(2), false, reply)
     })
+    .with(&[Property::QuotesCommand])
+    .usage("<command> [<arg>]...")
     .about("2.8.13", "Picks the keys out of a command."),
     Command::on_client("command|getkeysandflags", -3, FLAGS, |_, args, reply| {
         keys_of(args.from(2), true, reply)
     })
+    .with(&[Property::QuotesCommand])
+    .usage("<command> [<arg>]...")
     .about("7.0.0", "Picks the keys out of a command, with what it does to each."),
     Command::help("command|help", FLAGS, "5.0.0"),
 ];
@@ -37,19 +47,6 @@ pub const COMMANDS: &[&[Command]] = &[&[Command::on_client("command", -1, FLAGS,
     .subcommands(SUBCOMMANDS)
     .tips(ANY_ORDER)
     .about("2.8.13", "Describes every command.")]];
-
-pub fn help(_: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let container = table::find(args[0]).expect("HELP was found through its container");
-    reply.array(1 + 2 * container.subcommands.len());
-    let name = container.name.to_ascii_uppercase();
-    reply.simple(&format!("{name} <subcommand> [<argument> ...], where the subcommand is one of:"));
-    for subcommand in container.subcommands {
-        let own_name = subcommand.name[name.len() + 1..].to_ascii_uppercase();
-        reply.simple(format!("{own_name} {}", usage::synopsis(subcommand.name)).trim_end());
-        reply.simple(&format!("    {}", subcommand.summary));
-    }
-    Ok(())
-}
 
 /// Every top-level command that `rename-command` has not removed.
 fn offered() -> impl Iterator<Item = &'static Command> {
@@ -175,12 +172,12 @@ fn docs(_: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 fn write_docs(commands: &[&Command], reply: &mut Reply) {
     reply.map(commands.len());
     for command in commands {
-        let container = command.name.split('|').next();
+        let top = command.parent().unwrap_or(command);
         let group = table::all()
-            .find(|(_, top)| Some(top.name) == container)
+            .find(|&(_, other)| std::ptr::eq(other, top))
             .map_or("", |(group, _)| group);
         reply.text(command.name);
-        let arguments = usage::arguments(command.name);
+        let arguments = arguments::parse(command.usage);
         reply.map(
             3 + usize::from(!arguments.is_empty()) + usize::from(!command.subcommands.is_empty()),
         );
@@ -189,7 +186,7 @@ fn write_docs(commands: &[&Command], reply: &mut Reply) {
             .for_each(|text| reply.text(text));
         if !arguments.is_empty() {
             reply.text("arguments");
-            usage::write(&arguments, reply);
+            arguments::write(&arguments, reply);
         }
         if !command.subcommands.is_empty() {
             reply.text("subcommands");

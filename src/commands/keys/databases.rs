@@ -17,13 +17,16 @@ pub const COMMANDS: &[Command] = &[
     Command::new("flushdb", -1, "write @keyspace @dangerous", flushdb)
         .route(Route::Everywhere)
         .tips(FLUSH_TIPS)
+        .usage("[ASYNC | SYNC]")
         .about("1.0.0", "Empties the current database."),
     Command::on_host("flushall", -1, "write @keyspace @dangerous", flushall)
         .route(Route::Everywhere)
         .tips(FLUSH_TIPS)
+        .usage("[ASYNC | SYNC]")
         .about("1.0.0", "Empties every database."),
     Command::new("swapdb", 3, "write fast @keyspace @dangerous", swapdb)
         .route(Route::Everywhere)
+        .usage("<index1:int> <index2:int>")
         .about("4.0.0", "Exchanges the contents of two databases."),
 ];
 

@@ -3,6 +3,7 @@
 use crate::engine::prelude::*;
 use crate::engine::table::quotable;
 use minium_base::UnixMs;
+use minium_keyspace::Record;
 
 const SECONDS: i64 = 1000;
 const MILLIS: i64 = 1;
@@ -13,6 +14,7 @@ macro_rules! setter {
             expire(db, args, reply, $name, $unit, if $from_now { db.wall_clock() } else { 0 })
         })
         .keys(&[KeySpec::at(1, "RW update")])
+        .journaled(Journaled::After(record_deadline))
     };
 }
 
@@ -28,23 +30,32 @@ macro_rules! getter {
 
 pub const COMMANDS: &[Command] = &[
     setter!("expire", SECONDS, from_now: true)
+        .usage("<key> <seconds:int> [NX | XX | GT | LT]")
         .about("1.0.0", "Gives a key a number of seconds to live."),
     setter!("pexpire", MILLIS, from_now: true)
+        .usage("<key> <milliseconds:int> [NX | XX | GT | LT]")
         .about("2.6.0", "Gives a key a number of milliseconds to live."),
     setter!("expireat", SECONDS, from_now: false)
+        .usage("<key> <unix-time-seconds:time> [NX | XX | GT | LT]")
         .about("1.2.0", "Gives a key a deadline in Unix seconds."),
     setter!("pexpireat", MILLIS, from_now: false)
+        .usage("<key> <unix-time-milliseconds:time> [NX | XX | GT | LT]")
         .about("2.6.0", "Gives a key a deadline in Unix milliseconds."),
     getter!("ttl", SECONDS, from_now: true)
+        .usage("<key>")
         .about("1.0.0", "Tells how many seconds a key has left."),
     getter!("pttl", MILLIS, from_now: true)
+        .usage("<key>")
         .about("2.6.0", "Tells how many milliseconds a key has left."),
     getter!("expiretime", SECONDS, from_now: false)
+        .usage("<key>")
         .about("7.0.0", "Tells a key's deadline in Unix seconds."),
     getter!("pexpiretime", MILLIS, from_now: false)
+        .usage("<key>")
         .about("7.0.0", "Tells a key's deadline in Unix milliseconds."),
     Command::new("persist", 2, "write fast @keyspace", persist)
         .keys(const { &[KeySpec::at(1, "RW update")] })
+        .usage("<key>")
         .about("2.2.0", "Clears a key's deadline."),
 ];
 
@@ -134,4 +145,16 @@ fn persist(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     }
     reply.flag(had_deadline);
     Ok(())
+}
+
+/// Records what has become of the deadline of the key after the name.
+pub fn record_deadline(db: &mut Db<'_>, _: &Command, words: &[&[u8]]) {
+    let key = words[1];
+    match db.stored(Key::new(key)).map(Record::deadline) {
+        None => db.record(&[b"DEL", key], &[]),
+        Some(None) => db.record(&[b"PERSIST", key], &[]),
+        Some(Some(time)) => {
+            db.record(&[b"PEXPIREAT", key, itoa::Buffer::new().format(time).as_bytes()], &[])
+        }
+    }
 }

@@ -10,15 +10,26 @@ pub const COMMANDS: &[Command] = &[
     Command::new("dump", 2, "readonly @keyspace", dump)
         .keys(&[KeySpec::at(1, "RO access")])
         .tips("nondeterministic_output")
+        .usage("<key>")
         .about("2.6.0", "Gives a key's value in the form that RESTORE takes."),
     Command::new("restore", -4, "write denyoom @keyspace @dangerous", restore)
         .keys(&[KeySpec::at(1, "OW update")])
+        .journaled(Journaled::After(record_restore))
+        .usage(
+            "<key> <ttl:int> <serialized-value> [REPLACE] [ABSTTL] [IDLETIME \
+             <seconds:int>] [FREQ <frequency:int>]",
+        )
         .about("2.6.0", "Makes a key from what DUMP gave."),
 ];
 
 pub const RESTORE_ASKING: &[Command] =
     &[Command::new("restore-asking", -4, "write denyoom asking @keyspace @dangerous", restore)
         .keys(&[KeySpec::at(1, "OW update")])
+        .journaled(Journaled::After(record_restore))
+        .usage(
+            "<key> <ttl:int> <serialized-value> [REPLACE] [ABSTTL] [IDLETIME \
+             <seconds:int>] [FREQ <frequency:int>]",
+        )
         .about("3.0.0", "RESTORE, for a slot that is being imported.")];
 
 fn dump(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
@@ -83,4 +94,13 @@ fn restore(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     }
     reply.ok();
     Ok(())
+}
+
+fn record_restore(db: &mut Db<'_>, _: &Command, words: &[&[u8]]) {
+    match db.stored(Key::new(words[1])).map(|record| record.deadline().unwrap_or(0).to_string()) {
+        None => db.record(&[b"DEL", words[1]], &[]),
+        Some(time) => {
+            db.record(&[b"RESTORE", words[1], time.as_bytes(), words[3], b"ABSTTL"], &words[4..])
+        }
+    }
 }

@@ -16,15 +16,21 @@ macro_rules! counting {
 }
 
 pub const COMMANDS: &[Command] = &[
-    counting!("del", "write @keyspace", "RM delete", del).about("1.0.0", "Removes keys."),
+    counting!("del", "write @keyspace", "RM delete", del)
+        .usage("<key>...")
+        .about("1.0.0", "Removes keys."),
     counting!("unlink", "write fast @keyspace", "RM delete", unlink)
+        .usage("<key>...")
         .about("4.0.0", "Removes keys, and always frees large values in the background."),
     counting!("exists", "readonly fast @keyspace", "RO", exists)
+        .usage("<key>...")
         .about("1.0.0", "Counts the keys that exist."),
     counting!("touch", "readonly fast @keyspace", "RO", touch)
+        .usage("<key>...")
         .about("3.2.1", "Marks keys as just used."),
     Command::new("type", 2, "readonly fast @keyspace", type_of)
         .keys(&[KeySpec::at(1, "RO")])
+        .usage("<key>")
         .about("1.0.0", "Names the type that a key holds."),
 ];
 

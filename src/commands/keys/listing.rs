@@ -13,10 +13,12 @@ pub const COMMANDS: &[Command] = &[
     Command::new("scan", -2, "readonly @keyspace", scan)
         .route(Route::Everywhere)
         .tips("nondeterministic_output request_policy:special response_policy:special")
+        .usage("<cursor:int> [MATCH <pattern:pattern>] [COUNT <count:int>] [TYPE <type>]")
         .about("2.8.0", "Walks the keys, a few at a time."),
     Command::new("keys", 2, "readonly @keyspace @dangerous", keys)
         .route(Route::Everywhere)
         .tips("request_policy:all_shards nondeterministic_output_order")
+        .usage("<pattern:pattern>")
         .about("1.0.0", "Lists all keys that match a pattern, at one go."),
     Command::new("randomkey", 1, "readonly @keyspace", randomkey)
         .route(Route::Everywhere)

@@ -11,6 +11,7 @@ mod object;
 use crate::engine::prelude::*;
 
 pub use databases::{database_index, flush_mode, refuse_in_cluster};
+pub use deadlines::record_deadline;
 pub use dumping::RESTORE_ASKING;
 
 pub const COMMANDS: &[&[Command]] = &[

@@ -10,15 +10,19 @@ const SAME_KEY: Error = Error::Fixed("ERR source and destination objects are the
 pub const COMMANDS: &[Command] = &[
     Command::new("rename", 3, "write @keyspace", rename)
         .keys(&[KeySpec::at(1, "RW access delete"), KeySpec::at(2, "OW update")])
+        .usage("<key> <newkey:key2>")
         .about("1.0.0", "Gives a key another name, replacing any key of that name."),
     Command::new("renamenx", 3, "write fast @keyspace", renamenx)
         .keys(&[KeySpec::at(1, "RW access delete"), KeySpec::at(2, "OW insert")])
+        .usage("<key> <newkey:key2>")
         .about("1.0.0", "Gives a key another name, if that is free."),
     Command::new("copy", -3, "write denyoom @keyspace", copy)
         .keys(&[KeySpec::at(1, "RO access"), KeySpec::at(2, "OW update")])
+        .usage("<source:key> <destination:key2> [DB <destination-db:int>] [REPLACE]")
         .about("6.2.0", "Duplicates a key, with its deadline."),
     Command::new("move", 3, "write fast @keyspace", move_to_database)
         .keys(&[KeySpec::at(1, "RW access update")])
+        .usage("<key> <db:int>")
         .about("1.0.0", "Transfers a key to another database."),
 ];
 

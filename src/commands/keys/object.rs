@@ -17,12 +17,16 @@ pub const COMMANDS: &[Command] = &[Command::container(
     "object",
     &[
         about_a_key!("object|encoding", encoding)
+            .usage("<key>")
             .about("2.2.3", "Names the encoding of a key's value."),
         about_a_key!("object|freq", freq)
+            .usage("<key>")
             .about("4.0.0", "Tells how often a key is used, on a logarithmic scale."),
         about_a_key!("object|idletime", idletime)
+            .usage("<key>")
             .about("2.2.3", "Tells the seconds since a key was last used."),
         about_a_key!("object|refcount", refcount)
+            .usage("<key>")
             .about("2.2.3", "Counts the references to a value, which is one."),
         Command::help("object|help", "loading stale @keyspace", "6.2.0"),
     ],

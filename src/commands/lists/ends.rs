@@ -13,36 +13,46 @@ pub const COMMANDS: &[Command] = &[
     Command::new("lpush", -3, "write denyoom fast @list", push::<LEFT, true>)
         .keys(PUSHED)
         .prefetch(prefetch::<LEFT>)
+        .usage("<key> <element>...")
         .about("1.0.0", "Adds elements at the head of a list."),
     Command::new("rpush", -3, "write denyoom fast @list", push::<RIGHT, true>)
         .keys(PUSHED)
         .prefetch(prefetch::<RIGHT>)
+        .usage("<key> <element>...")
         .about("1.0.0", "Adds elements at the tail of a list."),
     Command::new("lpushx", -3, "write denyoom fast @list", push::<LEFT, false>)
         .keys(PUSHED)
+        .usage("<key> <element>...")
         .about("2.2.0", "Does as LPUSH does, unless there is no such list."),
     Command::new("rpushx", -3, "write denyoom fast @list", push::<RIGHT, false>)
         .keys(PUSHED)
+        .usage("<key> <element>...")
         .about("2.2.0", "Does as RPUSH does, unless there is no such list."),
     Command::new("lpop", -2, "write fast @list", pop::<LEFT>)
         .keys(&[KeySpec::at(1, POPPED)])
         .prefetch(prefetch::<LEFT>)
+        .usage("<key> [<count:int>]")
         .about("1.0.0", "Takes elements from the head of a list."),
     Command::new("rpop", -2, "write fast @list", pop::<RIGHT>)
         .keys(&[KeySpec::at(1, POPPED)])
         .prefetch(prefetch::<RIGHT>)
+        .usage("<key> [<count:int>]")
         .about("1.0.0", "Takes elements from the tail of a list."),
     Command::new("blpop", -3, "write blocking @list", blocking_pop::<LEFT>)
         .keys(&[KeySpec::range(1, -2, 1, POPPED)])
+        .usage("<key>... <timeout:float>")
         .about("2.0.0", "Takes the head of the first list that has one, waiting if need be."),
     Command::new("brpop", -3, "write blocking @list", blocking_pop::<RIGHT>)
         .keys(&[KeySpec::range(1, -2, 1, POPPED)])
+        .usage("<key>... <timeout:float>")
         .about("2.0.0", "Takes the tail of the first list that has one, waiting if need be."),
     Command::new("lmpop", -4, "write @list", lmpop)
         .keys(&[KeySpec::counted(1, POPPED)])
+        .usage("<numkeys:int> <key>... (LEFT | RIGHT) [COUNT <count:int>]")
         .about("7.0.0", "Takes elements from one end of the first list that has any."),
     Command::new("blmpop", -5, "write blocking @list", blmpop)
         .keys(&[KeySpec::counted(2, POPPED)])
+        .usage("<timeout:float> <numkeys:int> <key>... (LEFT | RIGHT) [COUNT <count:int>]")
         .about("7.0.0", "Does as LMPOP does, waiting for elements if need be."),
 ];
 

@@ -11,28 +11,39 @@ const READ: &[KeySpec] = &[KeySpec::at(1, "RO access")];
 pub const COMMANDS: &[Command] = &[
     Command::new("llen", 2, "readonly fast @list", llen)
         .keys(&[KeySpec::at(1, "RO")])
+        .usage("<key>")
         .about("1.0.0", "Counts the elements of a list."),
     Command::new("lindex", 3, "readonly @list", lindex)
         .keys(READ)
+        .usage("<key> <index:int>")
         .about("1.0.0", "Reads the element at an index."),
     Command::new("lrange", 4, "readonly @list", lrange)
         .keys(READ)
         .prefetch(prefetch::<LEFT>)
+        .usage("<key> <start:int> <stop:int>")
         .about("1.0.0", "Reads the elements between two indexes."),
     Command::new("lpos", -3, "readonly @list", lpos)
         .keys(READ)
+        .usage(
+            "<key> <element> [RANK <rank:int>] [COUNT <num-matches:int>] [MAXLEN \
+             <len:int>]",
+        )
         .about("6.0.6", "Finds where a value occurs in a list."),
     Command::new("lset", 4, "write denyoom @list", lset)
         .keys(&[KeySpec::at(1, "RW update")])
+        .usage("<key> <index:int> <element>")
         .about("1.0.0", "Replaces the element at an index."),
     Command::new("linsert", 5, "write denyoom @list", linsert)
         .keys(&[KeySpec::at(1, "RW insert")])
+        .usage("<key> (BEFORE | AFTER) <pivot> <element>")
         .about("2.2.0", "Adds an element next to the first that has a given value."),
     Command::new("lrem", 4, "write @list", lrem)
         .keys(&[KeySpec::at(1, "RW delete")])
+        .usage("<key> <count:int> <element>")
         .about("1.0.0", "Removes the elements that have a given value, or some of them."),
     Command::new("ltrim", 4, "write @list", ltrim)
         .keys(&[KeySpec::at(1, "RW delete")])
+        .usage("<key> <start:int> <stop:int>")
         .about("1.0.0", "Keeps only the elements between two indexes."),
 ];
 

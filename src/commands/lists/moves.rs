@@ -14,21 +14,30 @@ pub const COMMANDS: &[Command] = &[
         lmove(db, args, named_ends(args)?, reply)
     })
     .keys(KEYS)
+    .usage("<source:key> <destination:key2> (LEFT | RIGHT) (LEFT | RIGHT)")
     .about("6.2.0", "Moves an element from an end of one list to an end of another."),
     Command::new("rpoplpush", 3, "write denyoom @list", |db, args, reply| {
         lmove(db, args, TAIL_TO_HEAD, reply)
     })
     .keys(KEYS)
+    .usage("<source:key> <destination:key2>")
     .about("1.2.0", "Moves the tail of one list to the head of another."),
     Command::new("blmove", 6, "write denyoom blocking @list", |db, args, reply| {
         blmove(db, args, named_ends(args)?, reply)
     })
     .keys(KEYS)
+    .with(&[Property::NullWhenNested])
+    .usage(
+        "<source:key> <destination:key2> (LEFT | RIGHT) (LEFT | RIGHT) \
+             <timeout:float>",
+    )
     .about("6.2.0", "Does as LMOVE does, waiting for an element if need be."),
     Command::new("brpoplpush", 4, "write denyoom blocking @list", |db, args, reply| {
         blmove(db, args, TAIL_TO_HEAD, reply)
     })
     .keys(KEYS)
+    .with(&[Property::NullWhenNested])
+    .usage("<source:key> <destination:key2> <timeout:float>")
     .about("2.2.0", "Does as RPOPLPUSH does, waiting for an element if need be."),
 ];
 

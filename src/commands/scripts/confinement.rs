@@ -60,6 +60,7 @@ mod tests {
     use minium_lua::key_analysis::calls;
 
     fn is_confined(arguments: &str) -> bool {
+        crate::commands::install();
         let code = format!("redis.call({arguments})");
         calls(code.as_bytes()).unwrap().iter().all(stays_with_keys)
     }

@@ -108,8 +108,7 @@ impl Running<'_, '_, '_> {
             return Err(Error::Fixed("ERR This Redis command is not allowed from script"));
         }
         let writes = command.flags & const { COMMAND_FLAGS.parse("write") } != 0;
-        if !self.may_write && (writes || matches!(command.name, "publish" | "spublish" | "pfcount"))
-        {
+        if !self.may_write && (writes || command.has(Property::MayReplicate)) {
             return Err(Error::Fixed("ERR Write commands are not allowed from read-only scripts."));
         }
         if self.caller.restrictions().has(Restrictions::STALE)
@@ -198,7 +197,7 @@ impl Running<'_, '_, '_> {
             return refuse(Some(command), &error, reply);
         }
         self.caller.call(self.db, command, words, reply);
-        if command.name == "time" && self.slow.is_none() {
+        if command.has(Property::FrozenInScript) && self.slow.is_none() {
             if self.time.is_empty() {
                 self.time.clone_from(&reply.bytes);
             }

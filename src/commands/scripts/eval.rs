@@ -8,6 +8,7 @@ use crate::engine::prelude::*;
 use crate::engine::{Busy, Caller, Client};
 use minium_base::hash::hash;
 use minium_lua::cache::{self, By, Digest, Handle};
+use minium_lua::flags_of_script;
 
 const NO_SCRIPT: Error = Error::Fixed("NOSCRIPT No matching script. Please use EVAL.");
 const ALL_NODES: &str = "request_policy:all_nodes response_policy:all_succeeded";
@@ -18,39 +19,54 @@ pub const COMMANDS: &[Command] = &[
     Command::script("eval", -3, MAY_WRITE, eval::<false>)
         .keys(WRITTEN_KEYS)
         .route(BY_SOURCE)
+        .script_flags(|words| flags_of_script(words[1]))
+        .usage("<script> <numkeys:int> [<key>]... [<arg>]...")
         .about("2.6.0", "Runs a Lua script."),
     Command::script("eval_ro", -3, READS, eval::<true>)
         .keys(READ_KEYS)
         .route(BY_SOURCE)
+        .script_flags(|words| flags_of_script(words[1]))
+        .usage("<script> <numkeys:int> [<key>]... [<arg>]...")
         .about("7.0.0", "Runs a Lua script, which may not write."),
     Command::script("evalsha", -3, MAY_WRITE, evalsha::<false>)
         .keys(WRITTEN_KEYS)
         .route(BY_DIGEST)
+        .script_flags(|words| find(By::Digest, words[1])?.flags)
+        .usage("<sha1> <numkeys:int> [<key>]... [<arg>]...")
         .about("2.6.0", "Runs a cached script."),
     Command::script("evalsha_ro", -3, READS, evalsha::<true>)
         .keys(READ_KEYS)
         .route(BY_DIGEST)
+        .script_flags(|words| find(By::Digest, words[1])?.flags)
+        .usage("<sha1> <numkeys:int> [<key>]... [<arg>]...")
         .about("7.0.0", "Runs a cached script, which may not write."),
     // Holding every shard gives these their place among the scripts that use the cache.
     Command::container(
         "script",
         &[
             Command::on_client("script|debug", 3, "noscript @scripting", debug)
+                .usage("(YES | SYNC | NO)")
                 .about("3.2.0", "Accepts NO. There is no debugger to turn on."),
             Command::new("script|exists", -3, "noscript @scripting", exists)
                 .route(Route::Everywhere)
                 .tips("request_policy:all_shards response_policy:agg_logical_and")
+                .usage("<sha1>...")
                 .about("2.6.0", "Says which scripts are cached."),
             Command::new("script|flush", -2, "noscript @scripting", flush)
                 .route(Route::Everywhere)
                 .tips(ALL_NODES)
+                .with(&[Property::Replayed])
+                .usage("[ASYNC | SYNC]")
                 .about("2.6.0", "Empties the script cache."),
             Command::on_server("script|kill", 2, "noscript allow_busy @scripting", kill)
                 .tips("request_policy:all_shards response_policy:one_succeeded")
+                .with(&[Property::Repeatable])
                 .about("2.6.0", "Stops a slow script that has not written."),
             Command::new("script|load", 3, "noscript stale @scripting", load)
                 .route(Route::Everywhere)
                 .tips(ALL_NODES)
+                .with(&[Property::Replayed])
+                .usage("<script>")
                 .about("2.6.0", "Caches a script without running it."),
             Command::help("script|help", "loading stale @scripting", "5.0.0"),
         ],
@@ -58,7 +74,7 @@ pub const COMMANDS: &[Command] = &[
     .about("2.6.0", "Manages the script cache."),
 ];
 
-pub(super) fn find(by: By, word: &[u8]) -> Option<Handle> {
+fn find(by: By, word: &[u8]) -> Option<Handle> {
     cache::find(by, word, hash(word))
 }
 

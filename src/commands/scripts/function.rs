@@ -14,16 +14,21 @@ pub const COMMANDS: &[Command] = &[
     Command::script("fcall", -3, MAY_WRITE, fcall::<false>)
         .keys(WRITTEN_KEYS)
         .route(Route::Everywhere)
+        .script_flags(|words| Some(functions::find(words[1])?.flags))
+        .usage("<function> <numkeys:int> [<key>]... [<arg>]...")
         .about("7.0.0", "Calls a function."),
     Command::script("fcall_ro", -3, READS, fcall::<true>)
         .keys(READ_KEYS)
         .route(Route::Everywhere)
+        .script_flags(|words| Some(functions::find(words[1])?.flags))
+        .usage("<function> <numkeys:int> [<key>]... [<arg>]...")
         .about("7.0.0", "Calls a function that is declared not to write."),
     Command::container(
         "function",
         &[
             Command::on_server("function|delete", 3, "write noscript @scripting", delete)
                 .tips(ALL_SHARDS)
+                .usage("<library-name>")
                 .about("7.0.0", "Removes a library."),
             Command::on_server("function|dump", 2, "noscript @scripting", dumping::dump)
                 .about("7.0.0", "Gives every library, in the form that FUNCTION RESTORE takes."),
@@ -34,18 +39,23 @@ pub const COMMANDS: &[Command] = &[
                 dumping::restore,
             )
             .tips(ALL_SHARDS)
+            .usage("<serialized-value> [FLUSH | APPEND | REPLACE]")
             .about("7.0.0", "Adds the libraries that FUNCTION DUMP gave."),
             Command::on_server("function|flush", -2, "write noscript @scripting", flush)
                 .tips(ALL_SHARDS)
+                .usage("[ASYNC | SYNC]")
                 .about("7.0.0", "Removes every library."),
             Command::on_server("function|kill", 2, "noscript allow_busy @scripting", kill)
                 .tips("request_policy:all_shards response_policy:one_succeeded")
+                .with(&[Property::Repeatable])
                 .about("7.0.0", "Stops a slow function that has not written."),
             Command::on_server("function|list", -2, "noscript @scripting", list)
                 .tips("nondeterministic_output_order")
+                .usage("[LIBRARYNAME <library-name-pattern>] [WITHCODE]")
                 .about("7.0.0", "Describes the libraries and their functions."),
             Command::on_server("function|load", -3, "write denyoom noscript @scripting", load)
                 .tips(ALL_SHARDS)
+                .usage("[REPLACE] <function-code>")
                 .about("7.0.0", "Adds or replaces a library."),
             Command::on_server("function|stats", 2, "noscript allow_busy @scripting", stats)
                 .tips("nondeterministic_output request_policy:all_shards response_policy:special")

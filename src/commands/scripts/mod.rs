@@ -8,8 +8,8 @@ mod function;
 mod slow;
 
 use crate::engine::prelude::*;
-use minium_lua::cache::By;
-use minium_lua::{Failure, Flags, Inputs, flags_of_script, functions};
+
+use minium_lua::{Failure, Inputs};
 
 pub const COMMANDS: &[&[Command]] = &[eval::COMMANDS, function::COMMANDS];
 
@@ -17,20 +17,6 @@ const MAY_WRITE: &str = "noscript stale skip_monitor no_mandatory_keys @scriptin
 const READS: &str = "readonly noscript stale skip_monitor no_mandatory_keys @scripting";
 const WRITTEN_KEYS: &[KeySpec] = &[KeySpec::counted(2, "RW access update")];
 const READ_KEYS: &[KeySpec] = &[KeySpec::counted(2, "RO access")];
-
-/// The flags that the script which `words` would run declares, if it is known and has any.
-pub fn declared_flags(command: &Command, words: &[&[u8]]) -> Option<Flags> {
-    match command.name {
-        "eval" | "eval_ro" => flags_of_script(words[1]),
-        "evalsha" | "evalsha_ro" => eval::find(By::Digest, words[1])?.flags,
-        _ => Some(functions::find(words[1])?.flags),
-    }
-}
-
-pub fn may_write(command: &Command, words: &[&[u8]]) -> bool {
-    !command.name.ends_with("_ro")
-        && declared_flags(command, words).is_none_or(|flags| !flags.has(Flags::NO_WRITES))
-}
 
 /// Splits the words after the count of keys.
 #[inline]

@@ -15,32 +15,39 @@ pub const COMMANDS: &[Command] = &[
     Command::new("sinter", -2, "readonly @set", sinter)
         .keys(INPUTS)
         .tips("nondeterministic_output_order")
+        .usage("<key>...")
         .about("1.0.0", "Lists the members that are in all of several sets."),
     Command::new("sintercard", -3, "readonly @set", sintercard)
         .keys(&[KeySpec::counted(1, "RO access")])
+        .usage("<numkeys:int> <key>... [LIMIT <limit:int>]")
         .about("7.0.0", "Counts the members that are in all of several sets."),
     Command::new("sinterstore", -3, "write denyoom @set", |db, args, reply| {
         save(db, args, intersection, "sinterstore", reply)
     })
     .keys(TARGET_AND_INPUTS)
+    .usage("<destination:key> <key:key2>...")
     .about("1.0.0", "Saves the members that are in all of several sets."),
     Command::new("sunion", -2, "readonly @set", |db, args, reply| list(db, args, union, reply))
         .keys(INPUTS)
         .tips("nondeterministic_output_order")
+        .usage("<key>...")
         .about("1.0.0", "Lists the members that are in any of several sets."),
     Command::new("sunionstore", -3, "write denyoom @set", |db, args, reply| {
         save(db, args, union, "sunionstore", reply)
     })
     .keys(TARGET_AND_INPUTS)
+    .usage("<destination:key> <key:key2>...")
     .about("1.0.0", "Saves the members that are in any of several sets."),
     Command::new("sdiff", -2, "readonly @set", |db, args, reply| list(db, args, difference, reply))
         .keys(INPUTS)
         .tips("nondeterministic_output_order")
+        .usage("<key>...")
         .about("1.0.0", "Lists the members that only the first of several sets has."),
     Command::new("sdiffstore", -3, "write denyoom @set", |db, args, reply| {
         save(db, args, difference, "sdiffstore", reply)
     })
     .keys(TARGET_AND_INPUTS)
+    .usage("<destination:key> <key:key2>...")
     .about("1.0.0", "Saves the members that only the first of several sets has."),
 ];
 

@@ -10,32 +10,40 @@ pub const COMMANDS: &[Command] = &[
     Command::new("sadd", -3, "write denyoom fast @set", sadd)
         .keys(&[KeySpec::at(1, "RW insert")])
         .prefetch(prefetch_members)
+        .usage("<key> <member>...")
         .about("1.0.0", "Puts members in a set, and counts those that were new."),
     Command::new("srem", -3, "write fast @set", srem)
         .keys(&[KeySpec::at(1, "RW delete")])
         .prefetch(prefetch_members)
+        .usage("<key> <member>...")
         .about("1.0.0", "Takes members out of a set, and counts those that were there."),
     Command::new("smove", 4, "write fast @set", smove)
         .keys(&[KeySpec::at(1, "RW access delete"), KeySpec::at(2, "RW insert")])
+        .usage("<source:key> <destination:key2> <member>")
         .about("1.0.0", "Takes a member out of one set and puts it in another, at one instant."),
     Command::new("sismember", 3, "readonly fast @set", sismember)
         .keys(&[KeySpec::at(1, "RO")])
         .prefetch(prefetch_members)
+        .usage("<key> <member>")
         .about("1.0.0", "Says whether a set has a member."),
     Command::new("smismember", -3, "readonly fast @set", smismember)
         .keys(&[KeySpec::at(1, "RO access")])
         .prefetch(prefetch_members)
+        .usage("<key> <member>...")
         .about("6.2.0", "Says, for each of several members, whether a set has it."),
     Command::new("scard", 2, "readonly fast @set", scard)
         .keys(&[KeySpec::at(1, "RO")])
+        .usage("<key>")
         .about("1.0.0", "Counts a set's members."),
     Command::new("smembers", 2, "readonly @set", smembers)
         .keys(&[KeySpec::at(1, "RO access")])
         .tips("nondeterministic_output_order")
+        .usage("<key>")
         .about("1.0.0", "Lists a whole set."),
     Command::new("sscan", -3, "readonly @set", sscan)
         .keys(&[KeySpec::at(1, "RO access")])
         .tips("nondeterministic_output")
+        .usage("<key> <cursor:int> [MATCH <pattern:pattern>] [COUNT <count:int>]")
         .about("2.8.0", "Lists a set a page at a time."),
 ];
 

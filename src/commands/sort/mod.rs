@@ -14,7 +14,7 @@ use minium_types::value::list::{End, Limit, List};
 use minium_types::value::set::{Element, Set};
 use minium_types::value::sorted_set::SortedSet;
 use options::Options;
-pub use options::first_pattern_option;
+
 use std::ops::Range;
 
 pub const COMMANDS: &[&[Command]] = &[&[
@@ -31,12 +31,23 @@ pub const COMMANDS: &[&[Command]] = &[&[
     ])
     .find_keys_with(options::find_keys)
     .route(Route::EverywhereIf(options::reads_other_keys))
+    .reads_any_key(options::pattern_refusal)
+    .journaled(Journaled::After(record_stored))
+    .usage(
+        "<key> [BY <pattern:pattern2>] [LIMIT (<offset:int> <count:int>)] [GET \
+             <pattern:pattern2>]... [ASC | DESC] [ALPHA] [STORE <destination:key3>]",
+    )
     .about("1.0.0", "Orders a list, set or sorted set, and lists or saves the result."),
     Command::new("sort_ro", -2, "readonly @set @sortedset @list @dangerous", |db, args, reply| {
         sort(db, args, false, reply)
     })
     .keys(&[KeySpec::at(1, "RO access"), KeySpec::unknown("RO access")])
     .route(Route::EverywhereIf(options::reads_other_keys))
+    .reads_any_key(options::pattern_refusal)
+    .usage(
+        "<key> [BY <pattern:pattern2>] [LIMIT (<offset:int> <count:int>)] [GET \
+             <pattern:pattern2>]... [ASC | DESC] [ALPHA]",
+    )
     .about("7.0.0", "Orders a list, set or sorted set, and cannot save the result."),
 ]];
 
@@ -145,4 +156,15 @@ fn list_of<'a>(elements: impl Iterator<Item = &'a [u8]>, config: &Config) -> Res
 /// Redis reads patterns, weights and the texts that it collates as C strings.
 fn before_nul(text: &[u8]) -> &[u8] {
     &text[..memchr::memchr(0, text).unwrap_or(text.len())]
+}
+
+/// The order of equal elements may follow a table's, which differs from one process to the next.
+fn record_stored(db: &mut Db<'_>, command: &Command, words: &[&[u8]]) {
+    let mut target = words[1];
+    command.for_each_key(words, |position| target = words[position]);
+    db.record(&[b"DEL", target], &[]);
+    db.record_from(Key::new(target), |record, write| {
+        let list: &List = record.collection().expect("it was just stored");
+        write(&Vec::from_iter([b"RPUSH", target].into_iter().chain(list.iter())));
+    });
 }

@@ -53,16 +53,14 @@ pub fn reads_other_keys(words: &[&[u8]]) -> bool {
     })
 }
 
-/// If this is a SORT, the name of its first option that takes the right to read every key.
-pub fn first_pattern_option(command: &Command, words: &[&[u8]]) -> Option<&'static str> {
-    if !matches!(command.name, "sort" | "sort_ro") {
-        return None;
-    }
-    clauses(words).find_map(|clause| match clause {
+/// The refusal of the first option that takes the right to read every key.
+pub fn pattern_refusal(words: &[&[u8]]) -> Option<Error> {
+    let option = clauses(words).find_map(|clause| match clause {
         Clause::By(text) => matches!(Pattern::parse(text), Pattern::Key { .. }).then_some("BY"),
         Clause::Get(_) => Some("GET"),
         _ => None,
-    })
+    })?;
+    Some(format!("ERR {option} option of SORT denied due to insufficient ACL permissions.").into())
 }
 
 /// In a cluster, a pattern needs the sorted key's hash tag, before its `*`.

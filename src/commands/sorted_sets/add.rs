@@ -9,10 +9,12 @@ pub const COMMANDS: &[Command] = &[
     Command::new("zadd", -4, "write denyoom fast @sortedset", zadd)
         .keys(&[KeySpec::at(1, "RW update")])
         .prefetch(prefetch_member::<3>)
+        .usage("<key> [NX | XX] [GT | LT] [CH] [INCR] (<score:float> <member>)...")
         .about("1.2.0", "Puts members in a sorted set, or gives them new scores."),
     Command::new("zincrby", 4, "write denyoom fast @sortedset", zincrby)
         .keys(&[KeySpec::at(1, "RW access update")])
         .prefetch(prefetch_member::<3>)
+        .usage("<key> <increment:int> <member>")
         .about("1.2.0", "Adds to a member's score, which starts at zero."),
 ];
 

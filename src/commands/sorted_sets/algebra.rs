@@ -18,34 +18,53 @@ pub const COMMANDS: &[Command] = &[
         list(db, args, Operation::Union, "zunion", reply)
     })
     .keys(INPUTS)
+    .usage(
+        "<numkeys:int> <key>... [WEIGHTS <weight:int>...] [AGGREGATE (SUM | MIN | \
+             MAX)] [WITHSCORES]",
+    )
     .about("6.2.0", "Lists the members that are in any of several sorted sets."),
     Command::new("zinter", -3, "readonly @sortedset", |db, args, reply| {
         list(db, args, Operation::Intersection, "zinter", reply)
     })
     .keys(INPUTS)
+    .usage(
+        "<numkeys:int> <key>... [WEIGHTS <weight:int>...] [AGGREGATE (SUM | MIN | \
+             MAX)] [WITHSCORES]",
+    )
     .about("6.2.0", "Lists the members that are in all of several sorted sets."),
     Command::new("zdiff", -3, "readonly @sortedset", |db, args, reply| {
         list(db, args, Operation::Difference, "zdiff", reply)
     })
     .keys(INPUTS)
+    .usage("<numkeys:int> <key>... [WITHSCORES]")
     .about("6.2.0", "Lists the members that only the first of several sorted sets has."),
     Command::new("zunionstore", -4, "write denyoom @sortedset", |db, args, reply| {
         save(db, args, Operation::Union, "zunionstore", reply)
     })
     .keys(TARGET_AND_INPUTS)
+    .usage(
+        "<destination:key> <numkeys:int> <key:key2>... [WEIGHTS <weight:int>...] \
+             [AGGREGATE (SUM | MIN | MAX)]",
+    )
     .about("2.0.0", "Saves the members that are in any of several sorted sets."),
     Command::new("zinterstore", -4, "write denyoom @sortedset", |db, args, reply| {
         save(db, args, Operation::Intersection, "zinterstore", reply)
     })
     .keys(TARGET_AND_INPUTS)
+    .usage(
+        "<destination:key> <numkeys:int> <key:key2>... [WEIGHTS <weight:int>...] \
+             [AGGREGATE (SUM | MIN | MAX)]",
+    )
     .about("2.0.0", "Saves the members that are in all of several sorted sets."),
     Command::new("zdiffstore", -4, "write denyoom @sortedset", |db, args, reply| {
         save(db, args, Operation::Difference, "zdiffstore", reply)
     })
     .keys(TARGET_AND_INPUTS)
+    .usage("<destination:key> <numkeys:int> <key:key2>...")
     .about("6.2.0", "Saves the members that only the first of several sorted sets has."),
     Command::new("zintercard", -3, "readonly @sortedset", zintercard)
         .keys(INPUTS)
+        .usage("<numkeys:int> <key>... [LIMIT <limit:int>]")
         .about("7.0.0", "Counts the members that are in all of several sorted sets."),
 ];
 

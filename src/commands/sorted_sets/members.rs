@@ -7,26 +7,32 @@ use minium_types::value::sorted_set::SortedSet;
 pub const COMMANDS: &[Command] = &[
     Command::new("zcard", 2, "readonly fast @sortedset", zcard)
         .keys(&[KeySpec::at(1, "RO")])
+        .usage("<key>")
         .about("1.2.0", "Counts a sorted set's members."),
     Command::new("zscore", 3, "readonly fast @sortedset", zscore)
         .keys(READ)
         .prefetch(prefetch_member::<2>)
+        .usage("<key> <member>")
         .about("1.2.0", "Reads one member's score."),
     Command::new("zmscore", -3, "readonly fast @sortedset", zmscore)
         .keys(READ)
         .prefetch(prefetch_member::<2>)
+        .usage("<key> <member>...")
         .about("6.2.0", "Reads the scores of several members."),
     Command::new("zrank", -3, "readonly fast @sortedset", zrank::<false>)
         .keys(READ)
         .prefetch(prefetch_member::<2>)
+        .usage("<key> <member> [WITHSCORE]")
         .about("2.0.0", "Tells how many members come before a member."),
     Command::new("zrevrank", -3, "readonly fast @sortedset", zrank::<true>)
         .keys(READ)
         .prefetch(prefetch_member::<2>)
+        .usage("<key> <member> [WITHSCORE]")
         .about("2.0.0", "Tells how many members come after a member."),
     Command::new("zrem", -3, "write fast @sortedset", zrem)
         .keys(&[KeySpec::at(1, "RW delete")])
         .prefetch(prefetch_member::<2>)
+        .usage("<key> <member>...")
         .about("1.2.0", "Takes the named members out of a sorted set."),
 ];
 

@@ -15,21 +15,27 @@ const POPPED: &str = "RW access delete";
 pub const COMMANDS: &[Command] = &[
     Command::new("zpopmin", -2, "write fast @sortedset", zpop::<false>)
         .keys(&[KeySpec::at(1, POPPED)])
+        .usage("<key> [<count:int>]")
         .about("5.0.0", "Takes the members with the lowest scores."),
     Command::new("zpopmax", -2, "write fast @sortedset", zpop::<true>)
         .keys(&[KeySpec::at(1, POPPED)])
+        .usage("<key> [<count:int>]")
         .about("5.0.0", "Takes the members with the highest scores."),
     Command::new("bzpopmin", -3, "write blocking fast @sortedset", bzpop::<false>)
         .keys(&[KeySpec::range(1, -2, 1, POPPED)])
+        .usage("<key>... <timeout:float>")
         .about("5.0.0", "Takes the member with the lowest score, waiting for one if need be."),
     Command::new("bzpopmax", -3, "write blocking fast @sortedset", bzpop::<true>)
         .keys(&[KeySpec::range(1, -2, 1, POPPED)])
+        .usage("<key>... <timeout:float>")
         .about("5.0.0", "Takes the member with the highest score, waiting for one if need be."),
     Command::new("zmpop", -4, "write @sortedset", zmpop)
         .keys(&[KeySpec::counted(1, POPPED)])
+        .usage("<numkeys:int> <key>... (MIN | MAX) [COUNT <count:int>]")
         .about("7.0.0", "Takes members from one end of the first sorted set that has any."),
     Command::new("bzmpop", -5, "write blocking @sortedset", bzmpop)
         .keys(&[KeySpec::counted(2, POPPED)])
+        .usage("<timeout:float> <numkeys:int> <key>... (MIN | MAX) [COUNT <count:int>]")
         .about("7.0.0", "Does as ZMPOP does, waiting for members if need be."),
 ];
 

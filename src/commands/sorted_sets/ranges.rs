@@ -13,59 +13,83 @@ pub const COMMANDS: &[Command] = &[
         list(db, args, None, reply)
     })
     .keys(READ)
+    .usage(
+        "<key> <start> <stop> [BYSCORE | BYLEX] [REV] [LIMIT (<offset:int> \
+             <count:int>)] [WITHSCORES]",
+    )
     .about("1.2.0", "Lists the members between two ranks, scores or names."),
     Command::new("zrevrange", -4, "readonly @sortedset", |db, args, reply| {
         list(db, args, Some((By::Rank, true)), reply)
     })
     .keys(READ)
+    .usage("<key> <start:int> <stop:int> [WITHSCORES]")
     .about("1.2.0", "Lists the members between two ranks, counted from the highest score."),
     Command::new("zrangebyscore", -4, "readonly @sortedset", |db, args, reply| {
         list(db, args, Some((By::Score, false)), reply)
     })
     .keys(READ)
+    .usage(
+        "<key> <min:float> <max:float> [WITHSCORES] [LIMIT (<offset:int> \
+             <count:int>)]",
+    )
     .about("1.0.5", "Lists the members between two scores, lowest first."),
     Command::new("zrevrangebyscore", -4, "readonly @sortedset", |db, args, reply| {
         list(db, args, Some((By::Score, true)), reply)
     })
     .keys(READ)
+    .usage(
+        "<key> <max:float> <min:float> [WITHSCORES] [LIMIT (<offset:int> \
+             <count:int>)]",
+    )
     .about("2.2.0", "Lists the members between two scores, highest first."),
     Command::new("zrangebylex", -4, "readonly @sortedset", |db, args, reply| {
         list(db, args, Some((By::Name, false)), reply)
     })
     .keys(READ)
+    .usage("<key> <min> <max> [LIMIT (<offset:int> <count:int>)]")
     .about("2.8.9", "Lists the members between two names, where all scores are equal."),
     Command::new("zrevrangebylex", -4, "readonly @sortedset", |db, args, reply| {
         list(db, args, Some((By::Name, true)), reply)
     })
     .keys(READ)
+    .usage("<key> <max> <min> [LIMIT (<offset:int> <count:int>)]")
     .about("2.8.9", "Lists the members between two names backwards, where all scores are equal."),
     Command::new("zrangestore", -5, "write denyoom @sortedset", zrangestore)
         .keys(&[KeySpec::at(1, "OW update"), KeySpec::at(2, "RO access")])
+        .usage(
+            "<dst:key> <src:key2> <min> <max> [BYSCORE | BYLEX] [REV] [LIMIT \
+             (<offset:int> <count:int>)]",
+        )
         .about("6.2.0", "Copies a range of members to another key."),
     Command::new("zcount", 4, "readonly fast @sortedset", |db, args, reply| {
         count(db, args, By::Score, reply)
     })
     .keys(READ)
+    .usage("<key> <min:float> <max:float>")
     .about("2.0.0", "Counts the members between two scores."),
     Command::new("zlexcount", 4, "readonly fast @sortedset", |db, args, reply| {
         count(db, args, By::Name, reply)
     })
     .keys(READ)
+    .usage("<key> <min> <max>")
     .about("2.8.9", "Counts the members between two names, where all scores are equal."),
     Command::new("zremrangebyrank", 4, "write @sortedset", |db, args, reply| {
         remove(db, args, By::Rank, event("zremrangebyrank"), reply)
     })
     .keys(REMOVE)
+    .usage("<key> <start:int> <stop:int>")
     .about("2.0.0", "Drops the members between two ranks."),
     Command::new("zremrangebyscore", 4, "write @sortedset", |db, args, reply| {
         remove(db, args, By::Score, event("zremrangebyscore"), reply)
     })
     .keys(REMOVE)
+    .usage("<key> <min:float> <max:float>")
     .about("1.2.0", "Drops the members between two scores."),
     Command::new("zremrangebylex", 4, "write @sortedset", |db, args, reply| {
         remove(db, args, By::Name, event("zremrangebylex"), reply)
     })
     .keys(REMOVE)
+    .usage("<key> <min> <max>")
     .about("2.8.9", "Drops the members between two names, where all scores are equal."),
 ];
 

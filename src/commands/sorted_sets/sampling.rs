@@ -13,10 +13,12 @@ pub const COMMANDS: &[Command] = &[
     Command::new("zrandmember", -2, "readonly @sortedset", zrandmember)
         .keys(READ)
         .tips("nondeterministic_output")
+        .usage("<key> [<count:int> [WITHSCORES]]")
         .about("6.2.0", "Picks members of a sorted set at random."),
     Command::new("zscan", -3, "readonly @sortedset", zscan)
         .keys(READ)
         .tips("nondeterministic_output")
+        .usage("<key> <cursor:int> [MATCH <pattern:pattern>] [COUNT <count:int>]")
         .about("2.8.0", "Reads a sorted set a page at a time."),
 ];
 

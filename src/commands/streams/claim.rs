@@ -9,18 +9,34 @@ use minium_types::value::stream::{Delivery, Group, Id, Log, Stream};
 pub const COMMANDS: &[Command] = &[
     Command::new("xack", -4, "write fast @stream", xack)
         .keys(&[KeySpec::at(1, "RW update")])
+        .usage("<key> <group> <id>...")
         .about("5.0.0", "Marks a group's pending entries as dealt with."),
     Command::new("xpending", -3, "readonly @stream", xpending)
         .keys(&[KeySpec::at(1, "RO access")])
         .tips("nondeterministic_output")
+        .usage(
+            "<key> <group> [[IDLE <min-idle-time:int>] <start> <end> <count:int> \
+             [<consumer>]]",
+        )
         .about("5.0.0", "Sums up or lists the entries that a group has yet to acknowledge."),
     Command::new("xclaim", -6, "write fast @stream", xclaim)
         .keys(&[KeySpec::at(1, "RW update")])
         .tips("nondeterministic_output")
+        .journaled(Journaled::ByHandler)
+        .usage(
+            "<key> <group> <consumer> <min-idle-time> <id>... [IDLE <ms:int>] [TIME \
+             <unix-time-milliseconds:time>] [RETRYCOUNT <count:int>] [FORCE] [JUSTID] \
+             [LASTID <lastid>]",
+        )
         .about("5.0.0", "Passes the named pending entries to a consumer."),
     Command::new("xautoclaim", -6, "write fast @stream", xautoclaim)
         .keys(&[KeySpec::at(1, "RW delete")])
         .tips("nondeterministic_output")
+        .journaled(Journaled::ByHandler)
+        .usage(
+            "<key> <group> <consumer> <min-idle-time> <start> [COUNT <count:int>] \
+             [JUSTID]",
+        )
         .about("6.2.0", "Scans for idle pending entries, and passes them to a consumer."),
 ];
 

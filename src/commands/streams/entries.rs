@@ -7,16 +7,19 @@ use minium_types::value::stream::Stream;
 pub const COMMANDS: &[Command] = &[
     Command::new("xlen", 2, "readonly fast @stream", xlen)
         .keys(&[KeySpec::at(1, "RO")])
+        .usage("<key>")
         .about("5.0.0", "Counts a stream's entries."),
     Command::new("xrange", -4, "readonly @stream", |db, args, reply| {
         xrange(db, args, reply, false)
     })
     .keys(&[KeySpec::at(1, "RO access")])
+    .usage("<key> <start> <end> [COUNT <count:int>]")
     .about("5.0.0", "Lists the entries between two IDs, oldest first."),
     Command::new("xrevrange", -4, "readonly @stream", |db, args, reply| {
         xrange(db, args, reply, true)
     })
     .keys(&[KeySpec::at(1, "RO access")])
+    .usage("<key> <end> <start> [COUNT <count:int>]")
     .about("5.0.0", "Lists the entries between two IDs, newest first."),
 ];
 

@@ -12,18 +12,23 @@ pub const COMMANDS: &[Command] =
 const SUBCOMMANDS: &[Command] = &[
     Command::new("xgroup|create", -5, "write denyoom @stream", create)
         .keys(&[KeySpec::at(2, "RW insert")])
+        .usage("<key> <group> (<id> | $) [MKSTREAM] [ENTRIESREAD <entries-read:int>]")
         .about("5.0.0", "Starts a group, which will read what follows an ID."),
     Command::new("xgroup|setid", -5, "write @stream", set_id)
         .keys(&[KeySpec::at(2, "RW update")])
+        .usage("<key> <group> (<id> | $) [ENTRIESREAD <entries-read:int>]")
         .about("5.0.0", "Moves a group to another place in its stream."),
     Command::new("xgroup|destroy", 4, "write @stream", destroy)
         .keys(&[KeySpec::at(2, "RW delete")])
+        .usage("<key> <group>")
         .about("5.0.0", "Removes a group, with its consumers and pending entries."),
     Command::new("xgroup|createconsumer", 5, "write denyoom @stream", create_consumer)
         .keys(&[KeySpec::at(2, "RW insert")])
+        .usage("<key> <group> <consumer>")
         .about("6.2.0", "Adds a consumer to a group."),
     Command::new("xgroup|delconsumer", 5, "write @stream", delete_consumer)
         .keys(&[KeySpec::at(2, "RW delete")])
+        .usage("<key> <group> <consumer>")
         .about("5.0.0", "Removes a consumer, with its pending entries."),
     Command::help("xgroup|help", "loading stale @stream", "5.0.0"),
 ];

@@ -10,13 +10,16 @@ pub const COMMANDS: &[Command] = &[Command::container("xinfo", SUBCOMMANDS)
 const SUBCOMMANDS: &[Command] = &[
     Command::new("xinfo|stream", -3, "readonly @stream", stream)
         .keys(&[KeySpec::at(2, "RO access")])
+        .usage("<key> [FULL [COUNT <count:int>]]")
         .about("5.0.0", "Describes a stream, and with FULL all that it holds."),
     Command::new("xinfo|groups", 3, "readonly @stream", groups)
         .keys(&[KeySpec::at(2, "RO access")])
+        .usage("<key>")
         .about("5.0.0", "Describes each group of a stream, with its lag."),
     Command::new("xinfo|consumers", 4, "readonly @stream", consumers)
         .keys(&[KeySpec::at(2, "RO access")])
         .tips("nondeterministic_output")
+        .usage("<key> <group>")
         .about("5.0.0", "Describes each consumer of a group."),
     Command::help("xinfo|help", "loading stale @stream", "5.0.0"),
 ];

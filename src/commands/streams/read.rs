@@ -16,12 +16,18 @@ pub const COMMANDS: &[Command] = &[
     })
     .keys(&[KeySpec::half_after("STREAMS", 1, "RO access")])
     .find_keys_with(find_keys)
+    .usage("[COUNT <count:int>] [BLOCK <milliseconds:int>] STREAMS (<key>... <id>...)")
     .about("5.0.0", "Reads what follows an ID in each of several streams, and can wait for it."),
     Command::new("xreadgroup", -7, "write blocking @stream", |db, args, reply| {
         read(db, args, reply, true)
     })
     .keys(&[KeySpec::half_after("STREAMS", 4, "RO access")])
     .find_keys_with(find_keys)
+    .journaled(Journaled::ByHandler)
+    .usage(
+        "GROUP (<group> <consumer>) [COUNT <count:int>] [BLOCK \
+             <milliseconds:int>] [NOACK] STREAMS (<key>... <id>...)",
+    )
     .about("5.0.0", "Hands a consumer its group's next entries, or its own pending ones."),
 ];
 

@@ -3,6 +3,7 @@
 use super::ids::{self, NewId};
 use super::limit_from;
 use crate::engine::prelude::*;
+use arrayvec::ArrayString;
 use minium_base::UnixMs;
 use minium_types::value::stream::{Id, Keep, Limits, MAX_BYTES, Stream, Trim};
 use minium_types::value::{Collection, Value};
@@ -12,19 +13,33 @@ pub const COMMANDS: &[Command] = &[
         .keys(&[KeySpec::at(1, "RW update")])
         .prefetch(prefetch_tail)
         .tips("nondeterministic_output")
+        .journaled(Journaled::ByHandler)
+        .usage(
+            "<key> [NOMKSTREAM] [(MAXLEN | MINID) [= | ~] <threshold> [LIMIT \
+             <count:int>]] (* | <id>) (<field> <value>)...",
+        )
         .about("5.0.0", "Adds an entry at the end of a stream, and can trim its start."),
     Command::new("xtrim", -4, "write @stream", xtrim)
         .keys(&[KeySpec::at(1, "RW delete")])
         .tips("nondeterministic_output")
+        .journaled(Journaled::After(record_xtrim))
+        .usage("<key> ((MAXLEN | MINID) [= | ~] <threshold> [LIMIT <count:int>])")
         .about("5.0.0", "Drops a stream's oldest entries, down to a length or up to an ID."),
     Command::new("xdel", -3, "write fast @stream", xdel)
         .keys(&[KeySpec::at(1, "RW delete")])
+        .usage("<key> <id>...")
         .about("5.0.0", "Drops entries from a stream by ID."),
     Command::new("xsetid", -3, "write denyoom fast @stream", xsetid)
         .keys(&[KeySpec::at(1, "RW update")])
+        .usage(
+            "<key> <last-id> [ENTRIESADDED <entries-added:int>] [MAXDELETEDID \
+             <max-deleted-id>]",
+        )
         .about("5.0.0", "Overwrites a stream's last ID and its counters."),
 ];
 
+/// Two 64-bit numbers and a dash.
+const MAX_ID_LEN: usize = 41;
 const XTRIM: Event = Event(Class::Stream, "xtrim");
 
 fn prefetch_tail(value: &Value, _: &[&[u8]], round: u8) {
@@ -145,6 +160,9 @@ fn xadd(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     if trimmed > 0 {
         db.changed_without_waking(key, XTRIM);
     }
+    if db.effects.journal.is_on() {
+        record_xadd(db, key, id, options.keep.is_some(), words);
+    }
     ids::reply(reply, id);
     Ok(())
 }
@@ -239,4 +257,29 @@ fn xsetid(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     db.changed_without_waking(key, Event(Class::StreamState, "xsetid"));
     reply.ok();
     Ok(())
+}
+
+fn record_xadd(db: &mut Db<'_>, key: Key<'_>, id: Id, trims: bool, fields: &[&[u8]]) {
+    let mut digits = itoa::Buffer::new();
+    let mut text = ArrayString::<MAX_ID_LEN>::new();
+    text.push_str(digits.format(id.ms));
+    text.push('-');
+    text.push_str(digits.format(id.seq));
+    if trims {
+        let len = digits.format(stored_len(db, key)).as_bytes();
+        db.record(&[b"XADD", key.bytes, b"MAXLEN", len, text.as_bytes()], fields);
+    } else {
+        db.record(&[b"XADD", key.bytes, text.as_bytes()], fields);
+    }
+}
+
+fn record_xtrim(db: &mut Db<'_>, _: &Command, words: &[&[u8]]) {
+    let len = stored_len(db, Key::new(words[1]));
+    db.record(&[b"XTRIM", words[1], b"MAXLEN", itoa::Buffer::new().format(len).as_bytes()], &[]);
+}
+
+/// How much `~` trims depends on where nodes end, so the length that it came to is recorded.
+fn stored_len(db: &Db<'_>, key: Key<'_>) -> usize {
+    let stream = db.stored(key).and_then(|record| record.collection::<Stream>().ok());
+    stream.map_or(0, |stream| stream.log().len())
 }

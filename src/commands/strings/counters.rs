@@ -10,20 +10,25 @@ pub const COMMANDS: &[Command] = &[
         add(db, args, reply, 1)
     })
     .keys(COUNTER)
+    .usage("<key>")
     .about("1.0.0", "Adds one to an integer."),
     Command::new("decr", 2, "write denyoom fast @string", |db, args, reply| {
         add(db, args, reply, -1)
     })
     .keys(COUNTER)
+    .usage("<key>")
     .about("1.0.0", "Takes one from an integer."),
     Command::new("incrby", 3, "write denyoom fast @string", incrby)
         .keys(COUNTER)
+        .usage("<key> <increment:int>")
         .about("1.0.0", "Adds to an integer."),
     Command::new("decrby", 3, "write denyoom fast @string", decrby)
         .keys(COUNTER)
+        .usage("<key> <decrement:int>")
         .about("1.0.0", "Subtracts from an integer."),
     Command::new("incrbyfloat", 3, "write denyoom fast @string", incrbyfloat)
         .keys(COUNTER)
+        .usage("<key> <increment:float>")
         .about("2.6.0", "Adds to a decimal number."),
 ];
 

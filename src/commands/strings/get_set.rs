@@ -1,41 +1,68 @@
 //! Reading and replacing one whole string: GET, SET and their relatives.
 
 use super::SET;
+use crate::commands::keys::record_deadline;
+use crate::engine::journal;
 use crate::engine::prelude::*;
+use crate::engine::table::flags::KEY_FLAGS;
 use minium_base::UnixMs;
 use minium_base::bulk::{self, Bulk};
 use minium_keyspace::{Record, Slot};
 use minium_types::value::Value;
 use std::sync::Arc;
 
+// The SETs lack the `fast` flag only because they may have a large value to free.
 pub const COMMANDS: &[Command] = &[
     Command::new("get", 2, "readonly fast @string", get)
         .keys(&[KeySpec::at(1, "RO access")])
+        .usage("<key>")
         .about("1.0.0", "Reads a string."),
     Command::new("set", -3, "write denyoom @string", set)
         .keys(&[KeySpec::at(1, "RW access update variable_flags")])
+        .with(&[Property::Quick])
+        .key_flags_from(set_key_flags)
+        .journaled(Journaled::After(record_set))
+        .usage(
+            "<key> <value> [NX | XX] [GET] [EX <seconds:int> | PX <milliseconds:int> \
+             | EXAT <unix-time-seconds:time> | PXAT <unix-time-milliseconds:time> | \
+             KEEPTTL]",
+        )
         .about("1.0.0", "Stores a string, with an optional condition and deadline."),
     Command::new("setnx", 3, "write denyoom fast @string", setnx)
         .keys(&[KeySpec::at(1, "OW insert")])
+        .usage("<key> <value>")
         .about("1.0.0", "Stores a string unless the key is taken."),
     Command::new("setex", 4, "write denyoom @string", |db, args, reply| {
         setex(db, args, reply, Unit::Seconds, "setex")
     })
     .keys(&[KeySpec::at(1, "OW update")])
+    .with(&[Property::Quick])
+    .journaled(Journaled::After(|db, _, words| record_value(db, words[1], words[3])))
+    .usage("<key> <seconds:int> <value>")
     .about("2.0.0", "Stores a string for a number of seconds."),
     Command::new("psetex", 4, "write denyoom @string", |db, args, reply| {
         setex(db, args, reply, Unit::Millis, "psetex")
     })
     .keys(&[KeySpec::at(1, "OW update")])
+    .with(&[Property::Quick])
+    .journaled(Journaled::After(|db, _, words| record_value(db, words[1], words[3])))
+    .usage("<key> <milliseconds:int> <value>")
     .about("2.6.0", "Stores a string for a number of milliseconds."),
     Command::new("getset", 3, "write denyoom fast @string", getset)
         .keys(&[KeySpec::at(1, "RW access update")])
+        .usage("<key> <value>")
         .about("1.0.0", "Stores a string and gives back the old one."),
     Command::new("getdel", 2, "write fast @string", getdel)
         .keys(&[KeySpec::at(1, "RW access delete")])
+        .usage("<key>")
         .about("6.2.0", "Reads a string and removes its key."),
     Command::new("getex", -2, "write fast @string", getex)
         .keys(&[KeySpec::at(1, "RW access update")])
+        .journaled(Journaled::After(record_deadline))
+        .usage(
+            "<key> [EX <seconds:int> | PX <milliseconds:int> | EXAT \
+             <unix-time-seconds:time> | PXAT <unix-time-milliseconds:time> | PERSIST]",
+        )
         .about("6.2.0", "Reads a string and changes its deadline."),
 ];
 
@@ -260,4 +287,30 @@ fn getex(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         None => {}
     }
     Ok(())
+}
+
+fn set_key_flags(words: &[&[u8]], _: usize) -> u64 {
+    if words[3..].iter().any(|word| word.is("get")) {
+        const { KEY_FLAGS.parse("RW access update") }
+    } else {
+        const { KEY_FLAGS.parse("OW update") }
+    }
+}
+
+fn record_set(db: &mut Db<'_>, command: &Command, words: &[&[u8]]) {
+    match words {
+        [_, _, _] => journal::as_sent(db, command, words),
+        _ => record_value(db, words[1], words[2]),
+    }
+}
+
+fn record_value(db: &mut Db<'_>, key: &[u8], value: &[u8]) {
+    match db.stored(Key::new(key)).map(Record::deadline) {
+        None => db.record(&[b"DEL", key], &[]),
+        Some(None) => db.record(&[b"SET", key, value], &[]),
+        Some(Some(time)) => db.record(
+            &[b"SET", key, value, b"PXAT", itoa::Buffer::new().format(time).as_bytes()],
+            &[],
+        ),
+    }
 }

@@ -4,6 +4,10 @@ use crate::engine::prelude::*;
 
 pub const COMMANDS: &[Command] = &[Command::new("lcs", -3, "readonly @string", lcs)
     .keys(&[KeySpec::range(1, 1, 1, "RO access")])
+    .usage(
+        "<key1:key> <key2:key> [LEN] [IDX] [MINMATCHLEN <min-match-len:int>] \
+             [WITHMATCHLEN]",
+    )
     .about("7.0.0", "Finds the longest subsequence that two strings share.")];
 
 /// Bytes that stand side by side in both strings.

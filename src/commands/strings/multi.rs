@@ -9,14 +9,17 @@ pub const COMMANDS: &[Command] = &[
         .keys(&[KeySpec::range(1, -1, 1, "RO access")])
         .route(Route::Split { step: 1, each: mget_one, combine: Combine::Array })
         .tips("request_policy:multi_shard")
+        .usage("<key>...")
         .about("1.0.0", "Reads several strings at one instant."),
     Command::new("mset", -3, "write denyoom @string", mset)
         .keys(&[KeySpec::range(1, -1, 2, "OW update")])
         .route(Route::Split { step: 2, each: mset_one, combine: Combine::Ok })
         .tips("request_policy:multi_shard response_policy:all_succeeded")
+        .usage("(<key> <value>)...")
         .about("1.0.1", "Stores several strings at one instant."),
     Command::new("msetnx", -3, "write denyoom @string", msetnx)
         .keys(&[KeySpec::range(1, -1, 2, "OW insert")])
+        .usage("(<key> <value>)...")
         .about("1.0.1", "Stores several strings, or none if any of the keys is taken."),
 ];
 

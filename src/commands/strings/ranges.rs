@@ -6,18 +6,23 @@ use minium_types::value;
 pub const COMMANDS: &[Command] = &[
     Command::new("strlen", 2, "readonly fast @string", strlen)
         .keys(&[KeySpec::at(1, "RO")])
+        .usage("<key>")
         .about("2.2.0", "Counts a string's bytes."),
     Command::new("append", 3, "write denyoom fast @string", append)
         .keys(&[KeySpec::at(1, "RW insert")])
+        .usage("<key> <value>")
         .about("2.0.0", "Adds bytes to the end of a string."),
     Command::new("getrange", 4, "readonly @string", getrange)
         .keys(&[KeySpec::at(1, "RO access")])
+        .usage("<key> <start:int> <end:int>")
         .about("2.4.0", "Reads the bytes between two offsets."),
     Command::new("substr", 4, "readonly @string", getrange)
         .keys(&[KeySpec::at(1, "RO access")])
+        .usage("<key> <start:int> <end:int>")
         .about("1.0.0", "The old name of GETRANGE."),
     Command::new("setrange", 4, "write denyoom @string", setrange)
         .keys(&[KeySpec::at(1, "RW update")])
+        .usage("<key> <offset:int> <value>")
         .about("2.2.0", "Writes bytes at an offset, padding with zeros up to it."),
 ];
 

@@ -2,11 +2,15 @@
 
 use super::flags::{COMMAND_FLAGS, KEY_FLAGS, with_implied_categories};
 use super::key_spec::{Begin, Find, KeySpec};
-use crate::commands::transactions::Job;
-use crate::engine::{Args, Caller, Client, Error, Outcome, Word};
+use super::property::Property;
+use crate::engine::job::Job;
+use crate::engine::{Args, Caller, Client, Error, Host, Outcome};
 use minium_base::resp::Reply;
 use minium_keyspace::Db;
+use minium_keyspace::waiters::Waiter;
+use minium_lua::Flags;
 use minium_types::value::Value;
+use std::sync::Arc;
 
 pub type DataHandler = fn(&mut Db<'_>, &Args<'_>, &mut Reply) -> Outcome;
 pub type ClientHandler = fn(&mut Client<'_>, &Args<'_>, &mut Reply) -> Outcome;
@@ -19,6 +23,33 @@ pub type KeyFinder = fn(&[&[u8]], &mut dyn FnMut(usize));
 /// round 0 and then round 1, each a few commands ahead of the next step. Other commands run in
 /// between, the words are not validated yet, and now and then the value is another key's.
 pub type Prefetcher = fn(&Value, &[&[u8]], u8);
+/// Tells something about a request from its words.
+pub type WordsFn<T> = fn(&[&[u8]]) -> T;
+/// Tells something about the word at a position.
+pub type WordFn<T> = fn(&[&[u8]], usize) -> T;
+/// Sets off whatever will end a wait that has no keys. The batch's writes are in the stream by then.
+pub type WaitStarter = fn(&dyn Host, &Arc<Waiter>);
+pub type TimeoutReply = fn(&dyn Host, &Waiter, &mut Reply);
+
+/// How a command that has changed something is recorded for files and replicas.
+#[derive(Clone, Copy)]
+pub enum Journaled {
+    /// The default for a command with the `write` flag.
+    AsSent,
+    /// This records what would have the same effect, from what the command left behind.
+    After(fn(&mut Db<'_>, &Command, &[&[u8]])),
+    /// The handler records whatever needs to be.
+    ByHandler,
+}
+
+/// Which words after a command's name the access rules must allow as channels.
+#[derive(Clone, Copy)]
+pub enum Channels {
+    None,
+    First,
+    All,
+    Patterns,
+}
 
 #[derive(Clone, Copy)]
 pub enum Run {
@@ -49,7 +80,7 @@ pub enum Route {
     /// It holds every shard.
     Everywhere,
     /// It holds every shard if this says so, and otherwise goes by its keys.
-    EverywhereIf(fn(&[&[u8]]) -> bool),
+    EverywhereIf(WordsFn<bool>),
 }
 
 /// How the pieces of a split command make its reply.
@@ -70,12 +101,28 @@ pub struct Command {
     /// The number of words, the name included; negative for "at least".
     pub arity: i32,
     pub flags: u64,
+    properties: u32,
     pub run: Run,
     pub route: Route,
     pub keys: &'static [KeySpec],
     pub key_finder: Option<KeyFinder>,
     pub prefetcher: Option<Prefetcher>,
+    pub journaled: Journaled,
+    pub channels: Channels,
+    variable_key_flags: Option<WordFn<u64>>,
+    /// Gives a refusal if the request takes the right to read every key, for users who lack that.
+    pub reads_any_key: Option<WordsFn<Option<Error>>>,
+    /// Whether a word may be a credential. The request need not be well formed.
+    pub is_secret: Option<WordFn<bool>>,
+    /// Narrows the `allow_busy` flag to some requests.
+    pub allow_busy_if: Option<WordsFn<bool>>,
+    script_flags: Option<WordsFn<Option<Flags>>>,
+    pub start_wait: Option<WaitStarter>,
+    /// Without one, a wait that times out gets a null array.
+    pub timeout_reply: Option<TimeoutReply>,
     pub subcommands: &'static [Command],
+    /// Its arguments, in the notation that [`super::usage`] describes.
+    pub usage: &'static str,
     /// Hints for cluster clients, which spaces separate.
     pub tips: &'static str,
     /// The version of Redis that introduced it.
@@ -85,17 +132,30 @@ pub struct Command {
 
 impl Command {
     /// `flags` has the command's flags and its `@categories`, less those that the flags imply.
-    const fn with(name: &'static str, arity: i32, flags: &str, run: Run) -> Self {
+    const fn bare(name: &'static str, arity: i32, flags: &str, run: Run) -> Self {
+        let flags = with_implied_categories(COMMAND_FLAGS.parse(flags));
+        let writes = flags & const { COMMAND_FLAGS.parse("write") } != 0;
         Self {
             name,
             arity,
-            flags: with_implied_categories(COMMAND_FLAGS.parse(flags)),
+            flags,
+            properties: 0,
             run,
             route: Route::Keys,
             keys: &[],
             key_finder: None,
             prefetcher: None,
+            journaled: if writes { Journaled::AsSent } else { Journaled::ByHandler },
+            channels: Channels::None,
+            variable_key_flags: None,
+            reads_any_key: None,
+            is_secret: None,
+            allow_busy_if: None,
+            script_flags: None,
+            start_wait: None,
+            timeout_reply: None,
             subcommands: &[],
+            usage: "",
             tips: "",
             since: "",
             summary: "",
@@ -103,7 +163,7 @@ impl Command {
     }
 
     pub const fn new(name: &'static str, arity: i32, flags: &str, run: DataHandler) -> Self {
-        Self::with(name, arity, flags, Run::Data(run))
+        Self::bare(name, arity, flags, Run::Data(run))
     }
 
     pub const fn on_client(
@@ -112,7 +172,7 @@ impl Command {
         flags: &str,
         run: ClientHandler,
     ) -> Self {
-        Self::with(name, arity, flags, Run::Client(run))
+        Self::bare(name, arity, flags, Run::Client(run))
     }
 
     pub const fn on_server(
@@ -121,29 +181,23 @@ impl Command {
         flags: &str,
         run: ServerHandler,
     ) -> Self {
-        Self::with(name, arity, flags, Run::Server(run))
+        Self::bare(name, arity, flags, Run::Server(run))
     }
 
     pub const fn on_host(name: &'static str, arity: i32, flags: &str, run: HostedHandler) -> Self {
-        Self::with(name, arity, flags, Run::Hosted(run))
+        Self::bare(name, arity, flags, Run::Hosted(run))
     }
 
     pub const fn script(name: &'static str, arity: i32, flags: &str, run: HostedHandler) -> Self {
-        Self::with(name, arity, flags, Run::Script(run))
+        Self::bare(name, arity, flags, Run::Script(run))
     }
 
     pub const fn prepared(name: &'static str, arity: i32, flags: &str, run: Preparer) -> Self {
-        Self::with(name, arity, flags, Run::Prepared(run))
+        Self::bare(name, arity, flags, Run::Prepared(run))
     }
 
     pub const fn container(name: &'static str, subcommands: &'static [Command]) -> Self {
-        Self::with(name, -2, "", Run::Container).subcommands(subcommands)
-    }
-
-    /// The HELP of a container, such as `object|help`, which lists its subcommands' summaries.
-    pub const fn help(name: &'static str, flags: &str, since: &'static str) -> Self {
-        Self::on_client(name, 2, flags, crate::commands::introspection::help)
-            .about(since, "Lists the subcommands.")
+        Self::bare(name, -2, "", Run::Container).subcommands(subcommands)
     }
 
     pub const fn subcommands(self, subcommands: &'static [Command]) -> Self {
@@ -181,12 +235,98 @@ impl Command {
         Self { prefetcher: Some(prefetcher), ..self }
     }
 
+    pub const fn with(mut self, mut properties: &[Property]) -> Self {
+        while let [property, rest @ ..] = properties {
+            self.properties |= property.bit();
+            properties = rest;
+        }
+        self
+    }
+
+    pub const fn journaled(self, journaled: Journaled) -> Self {
+        Self { journaled, ..self }
+    }
+
+    pub const fn channels(self, channels: Channels) -> Self {
+        Self { channels, ..self }
+    }
+
+    /// For a key spec with `variable_flags`: gives the `KEY_FLAGS` that the options come to.
+    pub const fn key_flags_from(self, find: WordFn<u64>) -> Self {
+        Self { variable_key_flags: Some(find), ..self }
+    }
+
+    pub const fn reads_any_key(self, refusal: WordsFn<Option<Error>>) -> Self {
+        Self { reads_any_key: Some(refusal), ..self }
+    }
+
+    pub const fn secrets(self, is_secret: WordFn<bool>) -> Self {
+        Self { is_secret: Some(is_secret), ..self }
+    }
+
+    pub const fn allow_busy_if(self, test: WordsFn<bool>) -> Self {
+        Self { allow_busy_if: Some(test), ..self }
+    }
+
+    /// Finds the flags that the script declares, if it is known and has any.
+    pub const fn script_flags(self, find: WordsFn<Option<Flags>>) -> Self {
+        Self { script_flags: Some(find), ..self }
+    }
+
+    pub const fn on_wait(self, start: WaitStarter) -> Self {
+        Self { start_wait: Some(start), ..self }
+    }
+
+    pub const fn on_timeout(self, reply: TimeoutReply) -> Self {
+        Self { timeout_reply: Some(reply), ..self }
+    }
+
+    pub const fn usage(self, usage: &'static str) -> Self {
+        Self { usage, ..self }
+    }
+
     pub const fn tips(self, tips: &'static str) -> Self {
         Self { tips, ..self }
     }
 
     pub const fn about(self, since: &'static str, summary: &'static str) -> Self {
         Self { since, summary, ..self }
+    }
+
+    pub fn of(waiter: &Waiter) -> &'static Self {
+        waiter.command.downcast_ref().expect("a waiter is given its table entry")
+    }
+
+    #[inline(always)]
+    pub fn has(&self, property: Property) -> bool {
+        self.properties & property.bit() != 0
+    }
+
+    /// `None` unless it runs a script that is known and declares flags.
+    #[inline]
+    pub fn declared_flags(&self, words: &[&[u8]]) -> Option<Flags> {
+        self.script_flags?(words)
+    }
+
+    /// Whether it runs a script whose flags say that it writes.
+    #[inline]
+    pub fn declares_writes(&self, words: &[&[u8]]) -> bool {
+        self.script_may_write()
+            && self.declared_flags(words).is_some_and(|flags| !flags.has(Flags::NO_WRITES))
+    }
+
+    #[inline]
+    fn script_may_write(&self) -> bool {
+        matches!(self.run, Run::Script(_))
+            && self.flags & const { COMMAND_FLAGS.parse("readonly") } == 0
+    }
+
+    /// Whether a replica could hear of it.
+    pub fn may_replicate(&self, words: &[&[u8]]) -> bool {
+        self.flags & const { COMMAND_FLAGS.parse("write") } != 0
+            || self.has(Property::MayReplicate)
+            || self.script_may_write()
+                && self.declared_flags(words).is_none_or(|flags| !flags.has(Flags::NO_WRITES))
     }
 
     #[inline(always)]
@@ -231,17 +371,11 @@ impl Command {
 
     /// What the command may do to the key at `position`, as `KEY_FLAGS`.
     pub fn key_flags(&self, words: &[&[u8]], position: usize) -> u64 {
-        let has = |option: &str| words.iter().skip(position + 1).any(|word| word.is(option));
-        let spec = self.keys.iter().find(|spec| spec.covers(words, position)).or(self.keys.last());
-        match self.name {
-            "set" if words[3..].iter().any(|word| word.is("get")) => {
-                KEY_FLAGS.parse("RW access update")
-            }
-            "set" => KEY_FLAGS.parse("OW update"),
-            "bitfield" if has("set") || has("incrby") => KEY_FLAGS.parse("RW access update"),
-            "bitfield" => KEY_FLAGS.parse("RO access"),
-            _ => spec.map_or(0, |spec| spec.flags),
+        if let Some(find) = self.variable_key_flags {
+            return find(words, position);
         }
+        let spec = self.keys.iter().find(|spec| spec.covers(words, position)).or(self.keys.last());
+        spec.map_or(0, |spec| spec.flags)
     }
 
     pub fn for_each_key(&self, words: &[&[u8]], mut visit: impl FnMut(usize)) {

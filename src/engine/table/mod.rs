@@ -2,23 +2,38 @@
 
 mod command;
 pub mod flags;
+mod help;
 pub mod key_spec;
 mod names;
 mod numbers;
+mod property;
+pub mod usage;
 
 pub use command::{
-    ClientHandler, Combine, Command, DataHandler, HostedHandler, Preparer, Route, Run,
-    ServerHandler,
+    Channels, ClientHandler, Combine, Command, DataHandler, HostedHandler, Journaled, Preparer,
+    Route, Run, ServerHandler,
 };
 pub use names::{Naming, aliases, find, find_original, find_recorded, is_offered, rename};
 pub use numbers::catalogue;
+pub use property::Property;
 
 use super::Error;
-use crate::commands::FAMILIES;
+use std::sync::OnceLock;
+
+/// A family's tables, under the name of its group in COMMAND DOCS.
+pub type Family = (&'static str, &'static [&'static [Command]]);
+
+static FAMILIES: OnceLock<Vec<Family>> = OnceLock::new();
+
+/// Call it before any command is looked up. Later calls do nothing.
+pub fn install(families: impl Iterator<Item = Family>) {
+    FAMILIES.get_or_init(|| families.collect());
+}
 
 /// Every top-level command, with the name of its group.
 pub fn all() -> impl Iterator<Item = (&'static str, &'static Command)> {
-    FAMILIES.iter().flat_map(|&(group, tables)| {
+    let families = FAMILIES.get().expect("the command table is installed at start-up");
+    families.iter().flat_map(|&(group, tables)| {
         tables.iter().copied().flatten().map(move |command| (group, command))
     })
 }
@@ -35,6 +50,11 @@ pub fn find_by_full_name(name: &[u8]) -> Option<&'static Command> {
 }
 
 impl Command {
+    /// The top-level command that it is a subcommand of, if it is one.
+    pub fn parent(&self) -> Option<&'static Command> {
+        find_original(self.name.split_once('|')?.0.as_bytes())
+    }
+
     pub fn subcommand(&self, name: &[u8]) -> Option<&'static Command> {
         let own_name = |subcommand: &Command| &subcommand.name.as_bytes()[self.name.len() + 1..];
         self.subcommands.iter().find(|subcommand| own_name(subcommand).eq_ignore_ascii_case(name))

@@ -12,10 +12,13 @@ const CHANGES_ROLE: &str = "admin noscript stale no_async_loading";
 
 pub const COMMANDS: &[Command] = &[
     Command::on_server("replicaof", 3, CHANGES_ROLE, replicaof)
+        .usage("(<host> <port:int> | NO ONE)")
         .about("5.0.0", "Follows another server, or stops following."),
     Command::on_server("slaveof", 3, CHANGES_ROLE, replicaof)
+        .usage("(<host> <port:int> | NO ONE)")
         .about("1.0.0", "The old name of REPLICAOF."),
     Command::on_server("failover", -1, "admin noscript stale", failover)
+        .usage("[TO (<host> <port:int> [FORCE])] [ABORT] [TIMEOUT <milliseconds:int>]")
         .about("6.2.0", "Changes places with a replica, without losing a write."),
     Command::on_server("role", 1, "noscript loading stale fast @admin @dangerous", role)
         .about("2.8.12", "Tells whether this is a primary or a replica, and how far it has come."),

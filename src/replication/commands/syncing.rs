@@ -14,8 +14,9 @@ const SYNCS: &str = "admin noscript no_async_loading no_multi";
 
 pub const COMMANDS: &[Command] = &[
     Command::on_client("replconf", -1, "admin noscript loading stale allow_busy", replconf)
+        .with(&[Property::AsksForAck])
         .about("3.0.0", "Lets a replica describe itself, and say how far it has come."),
-    Command::on_server("psync", -3, SYNCS, sync).about(
+    Command::on_server("psync", -3, SYNCS, sync).usage("<replicationid> <offset:int>").about(
         "2.8.0",
         "Asks for the stream of writes from an offset on, or else for a snapshot first.",
     ),

@@ -3,8 +3,8 @@
 use crate::engine::args::deadline_after_millis;
 use crate::engine::prelude::*;
 use crate::engine::replication::AckWait;
-use crate::engine::server_state::ServerState;
-use crate::engine::{Caller, Host, blocking, table};
+
+use crate::engine::{Caller, Host, blocking};
 use minium_base::integer;
 use minium_keyspace::journal::Targets;
 use minium_keyspace::waiters::{Wait, Waiter};
@@ -15,9 +15,15 @@ const TIPS: &str = "request_policy:all_shards response_policy:agg_min";
 pub const COMMANDS: &[Command] = &[
     Command::on_host("wait", 3, "blocking @connection", wait)
         .tips(TIPS)
+        .on_wait(|host, waiter| begin(host, waiter, &waiter.words[1], false))
+        .on_timeout(|host, waiter, reply| write_counts(host, Some(waiter), false, reply))
+        .usage("<numreplicas:int> <timeout:int>")
         .about("3.0.0", "Waits until replicas have the earlier writes."),
     Command::on_host("waitaof", 4, "blocking @connection", waitaof)
         .tips(TIPS)
+        .on_wait(|host, waiter| begin(host, waiter, &waiter.words[2], true))
+        .on_timeout(|host, waiter, reply| write_counts(host, Some(waiter), true, reply))
+        .usage("<numlocal:int> <numreplicas:int> <timeout:int>")
         .about("7.2.0", "Waits until earlier writes are synced to append-only files."),
 ];
 
@@ -38,7 +44,7 @@ fn wait(caller: &mut Caller<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut R
     if !db.effects.is_nested {
         return Err(wait.into());
     }
-    write_counts(caller.host().server_state(), None, false, reply);
+    write_counts(caller.host(), None, false, reply);
     Ok(())
 }
 
@@ -65,17 +71,11 @@ fn waitaof(
     if !db.effects.is_nested {
         return Err(wait.into());
     }
-    write_counts(caller.host().server_state(), None, true, reply);
+    write_counts(caller.host(), None, true, reply);
     Ok(())
 }
 
-/// For a waiter with no keys, once its batch's writes are in the stream.
-pub fn begin(host: &dyn Host, waiter: &Arc<Waiter>) {
-    let (wanted, is_for_disk) = match table::find(&waiter.words[0]).map(|command| command.name) {
-        Some("wait") => (&waiter.words[1], false),
-        Some("waitaof") => (&waiter.words[2], true),
-        _ => return,
-    };
+fn begin(host: &dyn Host, waiter: &Arc<Waiter>, wanted: &[u8], is_for_disk: bool) {
     let replicas = integer::parse(wanted).map_or(0, |count| count.max(0) as usize);
     let mut state = host.server_state().replication.state();
     let offset = state.last_write;
@@ -91,19 +91,15 @@ pub(super) fn serve_satisfied(host: &dyn Host) {
     let satisfied = host.server_state().replication.state().satisfied_waiters();
     for waiter in satisfied {
         if let Some(claim) = waiter.claim() {
-            claim.serve(blocking::give_up(&waiter, None, host.server_state()));
+            claim.serve(blocking::give_up(&waiter, None, host));
             host.tell_served(waiter.owner);
         }
     }
 }
 
 /// The reply of either command, as things stand.
-pub fn write_counts(
-    server_state: &ServerState,
-    waiter: Option<&Waiter>,
-    is_for_disk: bool,
-    reply: &mut Reply,
-) {
+fn write_counts(host: &dyn Host, waiter: Option<&Waiter>, is_for_disk: bool, reply: &mut Reply) {
+    let server_state = host.server_state();
     if is_for_disk {
         let aof = &server_state.persistence.aof;
         reply.array(2);

@@ -8,7 +8,7 @@ use crate::pubsub::Subscriptions;
 use crate::worker::mailbox::{Delivery, ExclusiveJob, Message};
 use minium_base::UnixMs;
 use minium_base::config::Config;
-use minium_keyspace::waiters::ClientHandle;
+use minium_keyspace::waiters::{ClientHandle, Waiter};
 use minium_keyspace::watch::Watch;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -76,6 +76,10 @@ impl Host for Shared {
 
     fn wake_bus(&self) {
         wake(self.bus_waker);
+    }
+
+    fn start_migration(&self, waiter: &Arc<Waiter>) {
+        self.migrator.send(Arc::clone(waiter)).expect("it never ends");
     }
 
     fn shut_down(&self) {

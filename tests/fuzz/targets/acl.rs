@@ -19,6 +19,7 @@ fn rights(user: &User, probe: &[u8], grammar: Grammar<'_>) -> Vec<bool> {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    minium::commands::install();
     let grammar = Grammar {
         catalogue: table::catalogue(),
         grants_all_channels: input.len().is_multiple_of(2),

@@ -28,7 +28,7 @@ fn read(input: &mut Input<'_>) -> rdb::Result<u64> {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    minium::commands::register_types();
+    minium::commands::install();
     if let Err(fault) = read(&mut Input(input)) {
         assert!(!fault.to_string().is_empty());
     }

@@ -23,7 +23,7 @@ static CONFIGS: LazyLock<[Config; 2]> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    minium::commands::register_types();
+    minium::commands::install();
     let [choices, body @ ..] = input else { return };
     let config = &CONFIGS[usize::from(choices & 1)];
     let sealed = seal(body.into(), if choices & 2 == 0 { 12 } else { 80 });

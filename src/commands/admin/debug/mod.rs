@@ -16,6 +16,7 @@ use std::time::Duration;
 
 pub const COMMANDS: &[Command] =
     &[Command::on_server("debug", -2, "admin noscript loading stale", debug)
+        .usage("<subcommand> [<argument>]...")
         .about("1.0.0", "Tools for testing the server.")];
 
 struct Tool {

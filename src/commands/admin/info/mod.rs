@@ -18,6 +18,7 @@ use std::fmt::{Display, Write};
 pub const COMMANDS: &[Command] =
     &[Command::on_server("info", -1, "loading stale @dangerous", info)
         .tips("nondeterministic_output request_policy:all_shards response_policy:special")
+        .usage("[<section>]...")
         .about("1.0.0", "Reports the server's state and counts.")];
 
 type Section = fn(&mut Report<'_>);

@@ -25,6 +25,7 @@ pub const COMMANDS: &[Command] = &[Command::container(
     &[
         Command::new("memory|usage", -3, "readonly", usage)
             .keys(&[KeySpec::at(2, "RO")])
+            .usage("<key> [SAMPLES <count:int>]")
             .about("4.0.0", "Counts the bytes that a key and its value take."),
         Command::on_server("memory|stats", 2, "", stats)
             .tips(REPORT_TIPS)

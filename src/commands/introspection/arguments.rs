@@ -1,18 +1,7 @@
-//! Each command's arguments, for HELP and for COMMAND DOCS, from which redis-cli draws its hints.
-//!
-//! `usages.txt` has a line for each command that takes any, written as a manual would write it:
-//!
-//! ```text
-//! WORD           a keyword
-//! <name>         any string; <name:int>, :float, :time and :pattern are of that type
-//! <key>          a key of the first key spec; so is <name:key>, and <name:key2> is of the second
-//! [a | b]        optional, with alternatives; (a | b) is required
-//! a...           one or more
-//! ```
+//! A command's usage as the tree of arguments in COMMAND DOCS, from which redis-cli draws its hints.
 
-use hashbrown::HashMap;
+use crate::engine::table::usage::split_type;
 use minium_base::resp::Reply;
-use std::sync::LazyLock;
 
 #[derive(Default)]
 pub struct Argument {
@@ -26,41 +15,8 @@ pub struct Argument {
     parts: Vec<Argument>,
 }
 
-fn text_of(command: &str) -> &'static str {
-    static BY_NAME: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
-        include_str!("usages.txt").lines().filter_map(|line| line.split_once(' ')).collect()
-    });
-    BY_NAME.get(command).unwrap_or(&"")
-}
-
-/// The usage as people read it, without types.
-pub fn synopsis(command: &str) -> String {
-    let untyped = |piece: &'static str| match piece.strip_suffix('>') {
-        Some(value) => format!("{}>", split_type(value).0),
-        None => piece.into(),
-    };
-    text_of(command).split_inclusive('>').map(untyped).collect()
-}
-
-pub fn arguments(command: &str) -> Vec<Argument> {
-    sequence(&mut text_of(command))
-}
-
-/// A value's name, its type in COMMAND DOCS, and its key spec.
-fn split_type(value: &str) -> (&str, &'static str, Option<usize>) {
-    match value.rsplit_once(':') {
-        None if value == "key" => (value, "key", Some(0)),
-        Some((name, "key")) => (name, "key", Some(0)),
-        Some((name, "key2")) => (name, "key", Some(1)),
-        Some((name, "key3")) => (name, "key", Some(2)),
-        Some((name, "string")) => (name, "string", None),
-        Some((name, "int")) => (name, "integer", None),
-        Some((name, "float")) => (name, "double", None),
-        Some((name, "time")) => (name, "unix-time", None),
-        Some((name, "pattern")) => (name, "pattern", None),
-        Some((name, "pattern2")) => (name, "pattern", Some(1)),
-        _ => (value, "string", None),
-    }
+pub fn parse(mut usage: &'static str) -> Vec<Argument> {
+    sequence(&mut usage)
 }
 
 fn skip(rest: &mut &'static str, mark: &str) -> bool {

@@ -1,7 +1,7 @@
 //! A connection's line in CLIENT LIST and CLIENT INFO.
 
-use crate::engine::client_info::Role;
-use crate::engine::{ClientInfo, Host};
+use super::client_info::Role;
+use super::{ClientInfo, Host};
 use minium_base::UnixMs;
 use minium_keyspace::waiters;
 use std::sync::atomic::Ordering::Relaxed;

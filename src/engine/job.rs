@@ -1,0 +1,78 @@
+//! The second step of a `Run::Prepared` command: WATCH or EXEC, where its shards are held.
+
+use super::table::Run;
+use super::transaction::Transaction;
+use super::{Args, Caller, Error, Outcome, output_limits};
+use minium_base::resp::Reply;
+use minium_keyspace::watch::Watch;
+use minium_keyspace::{Db, eviction};
+use std::sync::Arc;
+
+/// What a command took from its session when it was parsed, for use where its shards are held.
+pub enum Job {
+    Watch(Arc<Watch>),
+    Exec(Box<Transaction>, Option<Arc<Watch>>),
+}
+
+/// The reply to an EXEC that was refused.
+pub fn aborted(cause: &Error) -> Error {
+    let text = cause.text("exec");
+    let cause = text.strip_prefix(b"ERR ").unwrap_or(&text);
+    Error::joined(&[b"EXECABORT Transaction discarded because of: ", cause])
+}
+
+impl Job {
+    /// Whether it must run on its connection's core, before any later command is parsed.
+    pub fn needs_session(&self) -> bool {
+        matches!(self, Self::Exec(queued, _) if queued.has(|run| matches!(run, Run::Client(_) | Run::Server(_))))
+    }
+
+    pub fn run(
+        &self,
+        caller: &mut Caller<'_>,
+        db: &mut Db<'_>,
+        args: &Args<'_>,
+        reply: &mut Reply,
+    ) -> Outcome {
+        match self {
+            Self::Watch(watch) => {
+                (1..args.len()).for_each(|position| db.watch(args.key(position), watch));
+                reply.ok();
+            }
+            Self::Exec(transaction, watch)
+                if transaction.needs_memory() && eviction::is_full(db.config()) =>
+            {
+                watch.iter().for_each(|watch| _ = db.end_watch(watch));
+                return Err(aborted(&Error::OUT_OF_MEMORY));
+            }
+            Self::Exec(_, Some(watch)) if !db.end_watch(watch) => reply.null_array(),
+            Self::Exec(transaction, _) => {
+                let needs_session = self.needs_session();
+                reply.array(transaction.count());
+                let uncharged = output_limits::uncharged_bytes(db.config());
+                transaction.for_each(|command, words| {
+                    let start = reply.bytes.len();
+                    if needs_session {
+                        // An earlier command of the transaction may have changed the settings.
+                        let config = caller.host().config();
+                        let mut current = db.with_config(&config);
+                        caller.call_as_client(&mut current, command, words, reply);
+                        let index = current.index();
+                        db.select(index);
+                    } else {
+                        caller.call(db, command, words, reply);
+                    }
+                    if reply.bytes.len() > uncharged {
+                        caller.charge_reply(
+                            db.config(),
+                            caller.client_info().owner.id,
+                            reply,
+                            start,
+                        );
+                    }
+                });
+            }
+        }
+        Ok(())
+    }
+}

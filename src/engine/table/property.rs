@@ -1,0 +1,57 @@
+//! Yes-or-no facts about a command that only the server acts on. COMMAND does not show them.
+
+#[derive(Clone, Copy)]
+pub enum Property {
+    /// It runs at once, even after MULTI.
+    NotQueued,
+    BeginsTransaction,
+    /// It is admitted as the queued commands would be, and a refusal discards them.
+    RunsTransaction,
+
+    /// Replicas may hear of it, though it lacks the `write` flag.
+    MayReplicate,
+    /// It is run when a file or a primary's stream has it, though it lacks the `write` flag.
+    Replayed,
+    SelectsDatabase,
+    /// In a primary's stream, it asks the replica how far it has come.
+    AsksForAck,
+
+    /// It fails while the disk does, though it writes nothing, so that health checks notice.
+    ChecksDisk,
+    /// A RESP2 connection may send it while subscribed.
+    AllowedWhileSubscribed,
+    /// It is answered even after CLIENT REPLY OFF or SKIP.
+    AlwaysReplies,
+    /// It is answered only if it leaves replies on.
+    SetsReplyMode,
+
+    /// It runs on its connection's core, and running it a second time does no harm.
+    Repeatable,
+    ChangesUser,
+    ChoosesProtocol,
+    /// It does not use up an earlier ASKING.
+    KeepsAsking,
+    /// For a container: its subcommands do not use up an earlier CLIENT CACHING.
+    KeepsCachingChoice,
+
+    /// In a cluster it runs wherever its slot is moving, whichever of its keys are there.
+    MigratesKeys,
+    /// Its wait ends only when the server stops, or calls the stop off.
+    WaitsForShutdown,
+    /// Where it cannot wait, it replies with a null string, and not a null array.
+    NullWhenNested,
+    /// A script gets the first reply again, until the script is slow.
+    FrozenInScript,
+
+    /// It is timed with its neighbours, though it lacks the `fast` flag.
+    Quick,
+    /// The words after its two names are a whole command, which may have secrets.
+    QuotesCommand,
+}
+
+impl Property {
+    #[inline(always)]
+    pub(super) const fn bit(self) -> u32 {
+        1 << self as u32
+    }
+}
