@@ -12,7 +12,7 @@ impl Declarations {
     pub fn read(config: &Config, grammar: Grammar<'_>) -> Result<Self, String> {
         let mut users = Self(BTreeMap::new());
         if !config.aclfile.is_empty() {
-            if !config.runtime.users.is_empty() {
+            if !config.source.users.is_empty() {
                 return Err(
                     "Users are declared both by 'user' lines and by aclfile: keep one".into()
                 );
@@ -22,7 +22,7 @@ impl Declarations {
             })?;
             users = Self::parse(&content, &config.aclfile, grammar)?;
         }
-        for line in &config.runtime.users {
+        for line in &config.source.users {
             users.declare(line, grammar).map_err(|cause| format!("In a 'user' line: {cause}"))?;
         }
         if !users.0.contains_key(DEFAULT_USER) {

@@ -24,7 +24,9 @@ impl Router<'_, '_> {
         let words = self.batch.common.requests.words(range.clone());
         let was_in_transaction = self.client.session.transaction.is_some();
         self.is_repeatable &= !was_in_transaction && self.client.session.tracking.is_none();
-        if let Err(error) = admission::check(self.client, self.restrictions, command, words) {
+        if let Err(error) =
+            admission::check(self.client, self.mode, self.restrictions, command, words)
+        {
             self.refuse(Some(command), error);
         } else if self.is_paused(command, words) {
             self.client.session.is_postponed = true;

@@ -57,10 +57,10 @@ impl Router<'_, '_> {
 
     #[inline]
     pub(super) fn is_paused(&self, command: &Command, words: &[&[u8]]) -> bool {
-        // The core's own copy of the settings may be from before the pause.
+        // The worker's own snapshot of the mode may be from before the pause.
         self.restrictions.has(Restrictions::PAUSED)
             && pause::holds_back(
-                &self.client.host.config().runtime,
+                &self.client.host.server_state().mode(),
                 self.client.session,
                 command,
                 words,

@@ -6,6 +6,7 @@ use super::{Batch, CallMode, NO_COMMAND, Names, Op, Run, nothing};
 use crate::acl::User;
 use crate::engine::admission;
 use crate::engine::command_timer;
+use crate::engine::mode::Mode;
 use crate::engine::restrictions::Restrictions;
 use crate::engine::session::Replies;
 use crate::engine::table::Property;
@@ -32,6 +33,7 @@ pub struct Routed {
 pub(super) struct Router<'a, 'c> {
     pub batch: &'a mut Batch,
     pub client: &'a mut Client<'c>,
+    pub mode: &'a Mode,
     pub restrictions: Restrictions,
     pub shards: usize,
     pub home: usize,
@@ -85,6 +87,7 @@ impl Batch {
     pub fn route(
         &mut self,
         client: &mut Client<'_>,
+        mode: &Mode,
         restrictions: Restrictions,
         names: &mut Names,
         is_gathering: &mut bool,
@@ -98,6 +101,7 @@ impl Batch {
         let mut router = Router {
             batch: self,
             client,
+            mode,
             restrictions,
             shards,
             home: owner.core,

@@ -2,4 +2,5 @@
 
 pub mod bus;
 pub mod commands;
+mod decisions;
 pub mod migrate;

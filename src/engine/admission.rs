@@ -1,6 +1,7 @@
 //! Whether a command may run now, decided before it is routed, so that it never fails on one shard
 //! only. None of this is asked while the session is plain and the server has no restriction.
 
+use super::mode::Mode;
 use super::restrictions::Restrictions;
 use super::table::flags::COMMAND_FLAGS;
 use super::table::{Command, Property, Run};
@@ -20,6 +21,7 @@ pub const STALE: Error = Error::Fixed(
 #[inline]
 pub fn check(
     client: &mut Client<'_>,
+    mode: &Mode,
     restrictions: Restrictions,
     command: &'static Command,
     words: &[&[u8]],
@@ -36,7 +38,7 @@ pub fn check(
         return Err(Error::Fixed("ERR Command not allowed inside a transaction"));
     }
     // It is checked again where it runs. This is for queueing, and to come before a replica's refusal.
-    if let Some(map) = &client.config.runtime.slot_map {
+    if let Some(map) = &mode.slot_map {
         redirection::check(map, client.config, session.cluster_flags, None, |visit| {
             visit(command, words)
         })?;

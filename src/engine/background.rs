@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 
 /// The server, as threads other than the workers see it.
 pub trait BackgroundHost: Host + Send + Sync {
-    /// Changes whenever the settings do.
+    /// Changes whenever the settings or the mode do.
     fn config_version(&self) -> u64;
     fn is_stopping(&self) -> bool;
     /// Stops the server, which then exits with a failure.

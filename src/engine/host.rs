@@ -26,6 +26,8 @@ pub trait Host {
     fn config(&self) -> Arc<Config>;
     /// Puts new settings into effect, or says why they cannot be.
     fn reconfigure(&self, config: Config) -> Result<(), String>;
+    /// Has every worker take new snapshots of the settings and the mode.
+    fn refresh_workers(&self);
     fn disconnect(&self, owner: ClientHandle);
     /// Tells a connection's core that its wait has been served.
     fn tell_served(&self, owner: ClientHandle);

@@ -1,32 +1,24 @@
 //! CLIENT PAUSE: which commands must wait, and the switch that makes them.
 
-use super::restrictions::Restrictions;
-
+use super::mode::{Mode, Pause};
 use super::table::{Command, Property};
-use super::{Host, Session};
-
-use minium_base::config::{Config, Pause, Runtime};
+use super::{Host, Session, mode_change};
 use minium_keyspace::Db;
 use std::collections::HashSet;
 use std::sync::Arc;
 
 /// Whether a command must wait. During a pause, a write waits even to be queued in a transaction.
-pub fn holds_back(
-    runtime: &Runtime,
-    session: &Session,
-    command: &Command,
-    words: &[&[u8]],
-) -> bool {
+pub fn holds_back(mode: &Mode, session: &Session, command: &Command, words: &[&[u8]]) -> bool {
     let must_wait = |command: &Command, words: &[&[u8]]| {
-        let may_be_leaving = |leaving: &Arc<HashSet<Vec<u8>>>| {
+        let may_be_migrating = |keys: &Arc<HashSet<Vec<u8>>>| {
             let mut is_named = command.holds_every_shard(words);
-            command.for_each_key(words, |position| is_named |= leaving.contains(words[position]));
+            command.for_each_key(words, |position| is_named |= keys.contains(words[position]));
             is_named
         };
         command.may_replicate(words)
-            && (runtime.pause.is_on() || runtime.leaving.as_ref().is_some_and(may_be_leaving))
+            && (mode.pause.is_on() || mode.migrating_keys.as_ref().is_some_and(may_be_migrating))
     };
-    let mut waits = runtime.pause.all_until.is_some() || must_wait(command, words);
+    let mut waits = mode.pause.all_until.is_some() || must_wait(command, words);
     if let Some(transaction) =
         session.transaction.as_ref().filter(|_| command.has(Property::RunsTransaction))
     {
@@ -37,21 +29,12 @@ pub fn holds_back(
 
 /// Changes the pause. `db` holds every shard.
 pub fn change(host: &dyn Host, db: &mut Db<'_>, edit: impl FnOnce(&mut Pause)) {
-    change_runtime(host, db, |runtime| edit(&mut runtime.pause));
+    mode_change::change(host, db, |mode| edit(&mut mode.pause));
 }
 
 /// Holds back the writes to some keys, or lets them go on.
 pub fn hold_keys(host: &dyn Host, db: &mut Db<'_>, keys: Option<Arc<HashSet<Vec<u8>>>>) {
-    change_runtime(host, db, |runtime| runtime.leaving = keys);
-}
-
-fn change_runtime(host: &dyn Host, db: &mut Db<'_>, edit: impl FnOnce(&mut Runtime)) {
-    let mut config = Config::clone(&host.config());
-    edit(&mut config.runtime);
-    let is_on = config.runtime.pause.is_on() || config.runtime.leaving.is_some();
-    db.suspend_sweeps(config.runtime.suspends_sweeps());
-    host.reconfigure(config).expect("no directive has changed");
-    host.server_state().restrictions.set(Restrictions::PAUSED, is_on);
+    mode_change::change(host, db, |mode| mode.migrating_keys = keys);
 }
 
 /// Ends whatever part of the pause has run its time.

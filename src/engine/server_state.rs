@@ -1,8 +1,9 @@
-//! The figures that the server keeps about itself, for INFO and CLIENT.
+//! What the whole server shares, apart from its settings and its data.
 
 use super::client_info::ClientInfo;
 use super::client_memory::ClientTotals;
 use super::membership::Membership;
+use super::mode::Mode;
 use super::pending_stop::PendingStop;
 use super::replication::{Replication, Ring};
 use super::restrictions::SharedRestrictions;
@@ -18,7 +19,7 @@ use minium_storage::Persistence;
 use std::collections::BTreeMap;
 use std::sync::RwLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use minium_base::REDIS_VERSION;
 
@@ -26,6 +27,7 @@ pub struct ServerState {
     pub started_at: UnixMs,
     pub run_id: String,
     pub cores: Box<[WorkerStats]>,
+    mode: Mutex<Arc<Mode>>,
     pub restrictions: SharedRestrictions,
     /// Sorted as `Recipients` are.
     pub monitors: RwLock<Arc<Vec<ClientHandle>>>,
@@ -42,8 +44,15 @@ pub struct ServerState {
 }
 
 impl ServerState {
-    pub fn new(config: &Arc<Config>, now: UnixMs, ring: Ring) -> Self {
+    pub fn new(
+        config: &Arc<Config>,
+        mode: Mode,
+        cluster: Option<Membership>,
+        now: UnixMs,
+        ring: Ring,
+    ) -> Self {
         let cores = (0..config.shards).map(|_| WorkerStats::default()).collect();
+        let mode = Arc::new(mode);
         let state = Self {
             started_at: now,
             run_id: random_id(),
@@ -51,8 +60,9 @@ impl ServerState {
             restrictions: Default::default(),
             monitors: RwLock::default(),
             persistence: Persistence::new(now),
-            replication: Replication::new(Arc::clone(config), ring),
-            cluster: None,
+            replication: Replication::new(Arc::clone(config), Arc::clone(&mode), ring),
+            mode: Mutex::new(mode),
+            cluster,
             pending_stop: Mutex::default(),
             next_client_id: 1.into(),
             clients: Mutex::default(),
@@ -70,6 +80,16 @@ impl ServerState {
         self.slow_log.configure(config);
         self.command_stats.keep_histograms(config.latency_tracking);
         latency_monitor::set_threshold(config.latency_monitor_threshold as u64);
+    }
+
+    /// The newest. With the replication state locked, read the copy there instead.
+    pub fn mode(&self) -> Arc<Mode> {
+        Arc::clone(&self.lock_mode())
+    }
+
+    /// For `mode_change`. It is taken before the settings' lock and the replication state's.
+    pub(super) fn lock_mode(&self) -> MutexGuard<'_, Arc<Mode>> {
+        self.mode.lock().unwrap()
     }
 
     /// Whether every batch must pass through the sequencer, for its writes to be recorded.

@@ -52,7 +52,7 @@ impl Stop {
             (host.server_state().restrictions.get(), host.server_state().replication.state());
         let has_cause = self.saves || self.timeout_ms > 0 && !state.replicas.is_empty();
         let is_free = !restrictions.is_busy() && !restrictions.has(Restrictions::LOADING);
-        has_cause && is_free && state.is_streaming && !state.config.is_replica()
+        has_cause && is_free && state.is_streaming && !state.mode.is_replica()
     }
 
     /// Says whether the server is stopping, or `None` if `finish_if_due` is to decide later.

@@ -35,7 +35,9 @@ pub fn start_writers(host: &Arc<dyn BackgroundHost>) -> io::Result<()> {
 
 fn is_save_due(host: &dyn Host, config: &Config) -> bool {
     let server_state = host.server_state();
-    server_state.persistence.is_due(config, server_state.total(Counter::Changes), host.now())
+    let (is_replica, changes) =
+        (server_state.mode().is_replica(), server_state.total(Counter::Changes));
+    server_state.persistence.is_due(config, is_replica, changes, host.now())
 }
 
 /// The work of the `persistence` thread once the data is loaded. Returns when the server stops.

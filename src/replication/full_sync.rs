@@ -30,7 +30,7 @@ pub fn is_due(host: &dyn BackgroundHost) -> bool {
     let is_ready =
         |it: &Replica| !config.repl_diskless_sync || !it.greeting.takes_end_mark || has_waited(it);
     let is_crowd = (1..=waiting.clone().count()).contains(&most);
-    let has_data = !config.is_replica() || state.link.is_up();
+    let has_data = !state.mode.is_replica() || state.link.is_up();
     !is_saving && has_data && (is_crowd || waiting.clone().any(is_ready))
 }
 
@@ -133,7 +133,7 @@ fn begin(
 ) -> Option<(Arc<SyncGroup>, Receiver<io::Result<()>>)> {
     let may_begin = host.server_state().persistence.may_begin();
     let mut state = host.server_state().replication.state();
-    let has_data = if state.config.is_replica() { state.link.is_up() } else { !db.is_following() };
+    let has_data = if state.mode.is_replica() { state.link.is_up() } else { !db.is_following() };
     if !may_begin || !has_data {
         return None;
     }

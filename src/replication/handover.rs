@@ -2,14 +2,14 @@
 
 use super::commands::end_failover;
 use crate::engine::BackgroundHost;
+use crate::engine::mode_change::set_primary;
 use crate::engine::replication::{Failover, Replica};
-use crate::engine::role::set_primary;
 use crate::persistence::shutdown;
 use std::sync::Arc;
 
 pub fn advance(host: &Arc<dyn BackgroundHost>) {
     let replication = &host.server_state().replication;
-    if !host.config().runtime.pause.is_for_handover() {
+    if !host.server_state().mode().pause.is_for_handover() {
         return;
     }
     host.drain_writes();
@@ -34,7 +34,7 @@ pub fn advance(host: &Arc<dyn BackgroundHost>) {
     host.hold_every_shard(move |host, db| {
         // The pause may have been lifted and made again since the stream settled.
         let mut state = host.server_state().replication.state();
-        if state.backlog.end() != offset || !state.config.runtime.pause.is_for_handover() {
+        if state.backlog.end() != offset || !state.mode.pause.is_for_handover() {
             return;
         }
         state.is_settled = !db.is_following();

@@ -8,6 +8,7 @@ use super::wire::{
 };
 use crate::acl::Login;
 use crate::engine::client_info::Role;
+use crate::engine::mode::Mode;
 use crate::engine::replication::link::Stage;
 use crate::engine::replication::{History, Position, history};
 use crate::engine::role::restrict;
@@ -29,14 +30,17 @@ const READ_BYTES: usize = 64 << 10;
 /// Returns when the role has changed, or the link has stopped for good.
 pub fn run(host: &Arc<dyn BackgroundHost>, epoch: u64) {
     let replication = &host.server_state().replication;
+    let mode = replication.state_in(epoch).map(|state| Arc::clone(&state.mode));
+    let Some(primary @ (name, port)) = mode.as_deref().and_then(Mode::primary) else { return };
     while let Some(config) = replication.state_in(epoch).map(|state| Arc::clone(&state.config)) {
         // Start-up may not be quite over, or the link of an earlier role may be loading a file.
         if host.server_state().persistence.is_loading() {
             std::thread::sleep(LOADING_POLL);
             continue;
         }
-        let (started, (name, port)) = (Instant::now(), config.primary().expect("it is a replica"));
-        let Err(error) = Session::open(host, epoch, &config).and_then(|mut it| it.follow(&config));
+        let started = Instant::now();
+        let Err(error) =
+            Session::open(host, epoch, primary, &config).and_then(|mut it| it.follow(&config));
         let Some(mut state) = replication.state_in(epoch) else { return };
         let was_up = state.link.is_up();
         if was_up {
@@ -74,11 +78,15 @@ impl Drop for Session<'_> {
 }
 
 impl<'a> Session<'a> {
-    fn open(host: &'a Arc<dyn BackgroundHost>, epoch: u64, config: &Config) -> io::Result<Self> {
+    fn open(
+        host: &'a Arc<dyn BackgroundHost>,
+        epoch: u64,
+        primary: (&str, u16),
+        config: &Config,
+    ) -> io::Result<Self> {
         let replication = &host.server_state().replication;
         replication.state_in(epoch).ok_or_else(outdated)?.link.stage = Stage::Connecting;
-        let (primary, timeout) =
-            (config.primary().expect("it is a replica"), config.repl_timeout as u64);
+        let timeout = config.repl_timeout as u64;
         let channel =
             Channel::open(primary, config.tls_replication, config, Duration::from_secs(timeout))?;
         let origin = Origin {

@@ -11,7 +11,6 @@ pub mod commands;
 mod full_sync;
 mod handover;
 mod link;
-pub mod promotion;
 mod receive;
 mod transfer;
 mod wire;
@@ -57,10 +56,11 @@ pub fn start(host: &Arc<dyn BackgroundHost>) -> io::Result<()> {
     Ok(())
 }
 
-/// Takes up the role that the settings give, before the loaded keys are in place. `saved` is where
+/// Takes up the role that the server starts in, before the loaded keys are in place. `saved` is where
 /// their snapshot says that they stand.
 pub fn resume(host: &dyn BackgroundHost, saved: Option<(String, Position)>) {
-    let (replication, is_replica) = (&host.server_state().replication, host.config().is_replica());
+    let (replication, is_replica) =
+        (&host.server_state().replication, host.server_state().mode().is_replica());
     let saved = saved.filter(|(_, position)| position.db < host.config().databases);
     if !is_replica && saved.is_none() {
         return;
@@ -104,9 +104,9 @@ impl Controller {
     }
 
     fn follow_role(&mut self) {
-        let (host, config) = (Arc::clone(&self.host), self.host.config());
-        let epoch = config.runtime.role_epoch;
-        if !config.is_replica() || self.linked_in == Some(epoch) {
+        let (host, mode) = (Arc::clone(&self.host), self.host.server_state().mode());
+        let epoch = mode.role_epoch;
+        if !mode.is_replica() || self.linked_in == Some(epoch) {
             return;
         }
         order_for_replicas(&*host);
@@ -122,7 +122,7 @@ impl Controller {
                 let state = &mut host.server_state().replication.state();
                 let db = state.selected.take().unwrap_or(0);
                 // If it has become a primary again meanwhile, its history has simply gone on.
-                if state.is_streaming && state.config.is_replica() {
+                if state.is_streaming && state.mode.is_replica() {
                     state.applied = Some(Position { offset: state.backlog.end(), db });
                 }
             })
@@ -178,7 +178,7 @@ impl Controller {
             self.last_ping = now;
             state.ping();
         }
-        if !state.replicas.is_empty() || state.config.is_replica() {
+        if !state.replicas.is_empty() || state.mode.is_replica() {
             self.last_with_replicas = now;
         }
         drop(guard);
@@ -189,19 +189,19 @@ impl Controller {
     fn release_if_unused(&mut self) -> bool {
         let (replication, now) = (&self.host.server_state().replication, self.host.now());
         let state = replication.state();
-        let (config, is_streaming) = (Arc::clone(&state.config), state.is_streaming);
-        let is_in_use =
-            !state.replicas.is_empty() || config.is_replica() || self.full_sync.is_some();
+        let (config, mode, is_streaming) =
+            (Arc::clone(&state.config), Arc::clone(&state.mode), state.is_streaming);
+        let is_in_use = !state.replicas.is_empty() || mode.is_replica() || self.full_sync.is_some();
         drop(state);
         let ttl = config.repl_backlog_ttl as u64;
         let is_kept = ttl == 0 || now.abs_diff(self.last_with_replicas) / 1000 < ttl;
-        if is_in_use || is_streaming && is_kept || config.runtime.pause.is_for_handover() {
+        if is_in_use || is_streaming && is_kept || mode.pause.is_for_handover() {
             return false;
         }
         if is_streaming {
             self.host.hold_in_turn(|host, db| {
                 let state = &mut host.server_state().replication.state();
-                if !state.replicas.is_empty() || state.config.is_replica() {
+                if !state.replicas.is_empty() || state.mode.is_replica() {
                     return None;
                 }
                 (state.history, state.is_streaming) = (History::default(), false);

@@ -15,7 +15,8 @@ use crate::commands;
 use crate::engine::Host;
 use crate::engine::clock;
 use crate::engine::membership::Membership;
-use crate::replication;
+use crate::engine::mode::Mode;
+use crate::engine::promotion;
 use crate::worker::Worker;
 use crate::worker::front_end::FrontEnd;
 use crate::worker::shared::Shared;
@@ -57,10 +58,12 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     log::notice(format_args!("minium {VERSION} is starting, with {} shards", config.shards));
     config.warnings().iter().for_each(|warning| log::warning(format_args!("{warning}")));
     fit_maxclients(&mut config)?;
-    replication::promotion::recall(&mut config)?;
+    let retired_primary = promotion::recall(&mut config)?;
     let now = clock::Clock::new().read().unix();
     let cluster = config.cluster_enabled.then(|| bus::prepare(&mut config, now)).transpose()?;
     let (membership, bus_listeners) = cluster.unzip();
+    let mode =
+        Mode::at_start(&config, retired_primary, membership.as_ref().map(Membership::slot_map));
     let front_end = FrontEnd::open(&config)?;
     let metrics_listeners = listener::open_for_metrics(&config)?;
     if config.daemonize {
@@ -73,8 +76,9 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     minium_lua::set_maxmemory(config.maxmemory);
     let no_thread = |error| format!("Could not start: {error}");
     let started = reclaim::start(&config).map_err(no_thread);
-    let served = started.and_then(|()| start_cores(config, front_end, membership, title)).and_then(
-        |shared| {
+    let served = started
+        .and_then(|()| start_cores(config, front_end, mode, membership, title))
+        .and_then(|shared| {
             metrics::start(&shared, metrics_listeners).map_err(no_thread)?;
             let loader = Loader::start(Arc::<Shared>::clone(&shared), bus_listeners, || {
                 log::notice(format_args!("Ready to accept connections"));
@@ -87,8 +91,7 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
             shared.front_end.listeners.close();
             shared.meet_to_stop();
             loader.finish(&*shared).inspect(|()| log::warning(format_args!("minium has stopped")))
-        },
-    );
+        });
     for path in own_files {
         _ = fs::remove_file(path);
     }
@@ -146,11 +149,12 @@ fn notify_supervisor(state: &str) {
 fn start_cores(
     config: Config,
     front_end: FrontEnd,
+    mode: Mode,
     membership: Option<Membership>,
     title: Title,
 ) -> Result<Arc<Shared>, String> {
     let processors = process::processors_for(config.shards);
-    let (shared, ports) = Shared::new(config, front_end, membership, title)
+    let (shared, ports) = Shared::new(config, front_end, mode, membership, title)
         .map_err(|error| format!("Could not start: {error}"))?;
     let mut has_fallen_back = false;
     for port in ports {

@@ -25,7 +25,7 @@ fn load_tls(config: &Config) -> Result<Tls, Fault> {
 
 /// Reads everything that guards the server.
 pub fn load_guards(config: &Config) -> Result<(Users, Tls), String> {
-    table::rename(&config.runtime.renames)?;
+    table::rename(&config.source.renames)?;
     let users = Users::new(config, table::catalogue())?;
     Ok((users, load_tls(config).map_err(|fault| fault.to_string())?))
 }
@@ -49,7 +49,7 @@ impl FrontEnd {
     /// Follows a CONFIG SET, or changes nothing and returns its error. Naming any `tls-` directive
     /// reads the files again, so that a certificate can be renewed in place.
     pub fn reconfigure(&self, old: &Config, new: &Config) -> Result<(), String> {
-        let named = &new.runtime.just_set;
+        let named = &new.source.just_set;
         let reloaded = named.iter().any(|name| name.starts_with("tls-")).then(|| load_tls(new));
         let reloaded = reloaded.transpose().map_err(|Fault { directive, cause }| {
             set_failure(directive, &format!("Unable to update TLS configuration: {cause}"))

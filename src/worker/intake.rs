@@ -76,7 +76,7 @@ impl Worker<'_> {
         }
     }
 
-    /// Offers again the requests that waited for a pause, whenever the settings change.
+    /// Offers again the requests that waited for a pause, whenever the mode changes.
     #[inline]
     pub(super) fn resume_postponed(&mut self) {
         let Some(tokens) = self.paused.take_if_changed(self.config_version, self.stats) else {
@@ -111,7 +111,7 @@ impl Worker<'_> {
     fn route(&mut self, token: Token) {
         let connection = &mut self.connections[token];
         let restrictions = self.busy.unwrap_or_else(|| self.shared.server_state.restrictions.get());
-        let routed = self.pipeline.route(connection, &self.config, restrictions);
+        let routed = self.pipeline.route(connection, &self.config, &self.mode, restrictions);
         if routed.is_barrier {
             connection.gate = Gate::Barrier;
         }

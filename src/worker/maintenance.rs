@@ -4,6 +4,7 @@ use super::mailbox::Mailbox;
 use super::pipeline::Pipeline;
 use crate::batch::ShardTask;
 use crate::engine::clock::Reading;
+use crate::engine::mode::Mode;
 use minium_base::UnixMs;
 use minium_base::config::Config;
 use minium_keyspace::defrag;
@@ -34,9 +35,15 @@ impl Maintenance {
 
     /// The order goes with this core's next commands, so writers cannot get far ahead of it.
     #[inline]
-    pub fn order_eviction(&mut self, pipeline: &mut Pipeline<'_>, config: &Config, time: &Reading) {
+    pub fn order_eviction(
+        &mut self,
+        pipeline: &mut Pipeline<'_>,
+        config: &Config,
+        mode: &Mode,
+        time: &Reading,
+    ) {
         if config.maxmemory > 0
-            && !config.runtime.pause.is_on()
+            && !mode.pause.is_on()
             && pipeline.is_answered(self.eviction)
             && eviction::memory_state(config) == MemoryState::Behind
         {

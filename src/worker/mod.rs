@@ -36,6 +36,7 @@ mod waits;
 use crate::batch::Port;
 use crate::engine::clock::Reading;
 use crate::engine::command_timer;
+use crate::engine::mode::Mode;
 use crate::engine::restrictions::Restrictions;
 use crate::engine::stats::rates;
 use crate::engine::stats::{Counter, WorkerStats};
@@ -66,6 +67,8 @@ pub struct Worker<'a> {
     port: &'a Port,
     driver: Driver,
     config: Arc<Config>,
+    /// A snapshot, like `config`. Both are as of `config_version`.
+    mode: Arc<Mode>,
     config_version: u64,
     /// As of the last time that it was needed.
     time: Reading,
@@ -97,6 +100,7 @@ impl<'a> Worker<'a> {
             port,
             driver,
             config,
+            mode: shared.server_state.mode(),
             config_version,
             time: shared.clock.read(),
             last_sample: Tick::ZERO,
@@ -182,6 +186,7 @@ impl<'a> Worker<'a> {
         let version = self.shared.config_version();
         if version != self.config_version {
             (self.config_version, self.config) = (version, self.shared.config());
+            self.mode = self.shared.server_state.mode();
         }
     }
 
@@ -209,7 +214,7 @@ impl<'a> Worker<'a> {
                 &self.config,
             );
         }
-        self.maintenance.order_eviction(&mut self.pipeline, &self.config, &self.time);
+        self.maintenance.order_eviction(&mut self.pipeline, &self.config, &self.mode, &self.time);
     }
 
     fn release_spares(&mut self) {

@@ -1,12 +1,12 @@
 //! The connections whose next request waits for the end of CLIENT PAUSE.
 //!
-//! A pause is part of the settings. Whenever they change, those requests are offered again.
+//! A pause is part of the mode. Whenever that changes, those requests are offered again.
 
 use super::connections::Connection;
+use crate::engine::mode::Mode;
 use crate::engine::stats::WorkerStats;
 use crate::engine::{Host, pause};
 use minium_base::UnixMs;
-use minium_base::config::Config;
 use minium_net::Token;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -52,8 +52,8 @@ impl Paused {
 
     /// The first core keeps the time for all.
     #[inline]
-    pub fn next_end(&self, config: &Config, core: usize) -> UnixMs {
-        let deadline = config.runtime.pause.next_deadline();
+    pub fn next_end(&self, mode: &Mode, core: usize) -> UnixMs {
+        let deadline = mode.pause.next_deadline();
         let deadline = deadline.filter(|_| core == 0 && !self.is_ending);
         deadline.map_or(UnixMs::MAX, |deadline| deadline.saturating_add(1))
     }

@@ -28,7 +28,7 @@ impl Worker<'_> {
                 .min(self.timers.next_idle_check(&self.config))
                 .min(self.timers.next_wait_timeout())
                 .min(self.maintenance.next_defrag(self.port.core(), &self.pipeline))
-                .min(self.paused.next_end(&self.config, self.port.core())),
+                .min(self.paused.next_end(&self.mode, self.port.core())),
         )
         .filter(|&due| due < UnixMs::MAX)
     }
@@ -61,7 +61,7 @@ impl Worker<'_> {
                 self.interrupt_wait(&waiter, || blocking::give_up(&waiter, None, shared));
             }
         }
-        if self.paused.next_end(&self.config, self.port.core()) <= now {
+        if self.paused.next_end(&self.mode, self.port.core()) <= now {
             self.paused.end(self.shared);
         }
         if self.timers.next_idle_check(&self.config) <= now {

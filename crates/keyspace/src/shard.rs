@@ -26,6 +26,7 @@ pub struct Shard {
     pub(crate) journaled: Targets,
     /// Its keys are a primary's, which alone removes those that expire.
     pub(crate) is_following: bool,
+    pub(crate) is_paused: bool,
     pub(crate) slot_map: Option<Arc<SlotMap>>,
     /// No table needs sweeping before this.
     pub(crate) next_sweep: UnixMs,
@@ -51,6 +52,7 @@ impl Shard {
             shard_snapshot: None,
             journaled: Targets::default(),
             is_following: false,
+            is_paused: false,
             slot_map: None,
             next_sweep: UnixMs::MAX,
             next_own_sweep: UnixMs::MAX,

@@ -161,7 +161,7 @@ impl Persistence {
     }
 
     /// Whether a `save` rule calls for a snapshot.
-    pub fn is_due(&self, config: &Config, changes: u64, now: UnixMs) -> bool {
+    pub fn is_due(&self, config: &Config, is_replica: bool, changes: u64, now: UnixMs) -> bool {
         let state = self.state();
         let unsaved = changes.saturating_sub(state.saved_changes);
         let seconds = (now / 1000 - state.last_save / 1000).max(0) as u64;
@@ -169,7 +169,7 @@ impl Persistence {
         let is_met =
             config.save.iter().any(|rule| unsaved >= rule.changes && seconds > rule.seconds);
         // A replica takes no writes until a save succeeds, so it might never meet a rule.
-        let is_met = is_met || config.is_replica() && self.stops_writes(config);
+        let is_met = is_met || is_replica && self.stops_writes(config);
         state.saving.is_none() && (state.is_scheduled || is_met && !is_resting)
     }
 

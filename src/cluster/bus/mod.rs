@@ -2,8 +2,9 @@
 
 mod link;
 
+use super::decisions;
 use crate::engine::BackgroundHost;
-use crate::engine::membership::{self, LinkFigures, Membership, NodesFile};
+use crate::engine::membership::{LinkFigures, Membership, NodesFile};
 use link::Link;
 use minium_base::config::Config;
 use minium_base::memory::Account;
@@ -43,9 +44,8 @@ pub fn prepare(config: &mut Config, now: UnixMs) -> Result<(Membership, Vec<Sock
     cluster.read_file(&String::from_utf8_lossy(&text)).map_err(|cause| failure(&cause))?;
     let listeners = listener::open_for_bus(config)?;
     log::notice(format_args!("This is the cluster node {}", cluster.myself().id));
-    config.replicaof = membership::primary_address(&cluster)
+    config.replicaof = decisions::primary_address(&cluster)
         .map_or(Vec::new(), |(host, port)| vec![host, port.to_string()]);
-    config.runtime.slot_map = Some(Arc::new(cluster.slot_map()));
     let membership = Membership::new(cluster, nodes_file);
     membership.save().map_err(|error| failure(&error))?;
     Ok((membership, listeners))
@@ -66,7 +66,7 @@ pub fn start(host: &Arc<dyn BackgroundHost>, listeners: Vec<Socket>) -> io::Resu
             .cluster
             .iter()
             .for_each(|membership| membership.lock(host).account_for(&slots));
-        membership::install(host, db);
+        decisions::install(host, db);
     });
     let host = Arc::clone(host);
     let run = move || {
@@ -245,7 +245,7 @@ impl Bus<'_> {
             return self.host.fail(unsaved(&error));
         }
         if has_news {
-            self.host.run_everywhere(Box::new(membership::install));
+            self.host.run_everywhere(Box::new(decisions::install));
         }
         let mut delivered = Vec::new();
         for action in actions {

@@ -3,7 +3,8 @@
 mod changes;
 mod reports;
 
-use crate::engine::membership::{Membership, install};
+use super::decisions::install;
+use crate::engine::membership::Membership;
 pub use reports::info_text;
 
 use crate::engine::Client;

@@ -74,8 +74,8 @@ impl Migrator<'_> {
         let Ok(migration) = Migration::parse(&words) else {
             unreachable!("it was parsed before it waited")
         };
-        let leaving = Arc::new(migration.keys.iter().map(|key| key.to_vec()).collect());
-        self.host.hold_every_shard(|host, db| pause::hold_keys(host, db, Some(leaving)));
+        let migrating = Arc::new(migration.keys.iter().map(|key| key.to_vec()).collect());
+        self.host.hold_every_shard(|host, db| pause::hold_keys(host, db, Some(migrating)));
         self.host.worker_barrier();
         let mut reply = Reply::default();
         let (command, outcome) =
@@ -121,11 +121,13 @@ impl Migrator<'_> {
             let (keys, watch) = (keys.to_vec(), Arc::clone(watch));
             let outcome = self.host.hold_every_shard(move |host, db| {
                 let (db, config) = (&mut db.other(index), host.config());
-                if config.runtime.pause.is_on() {
+                if db.is_paused() {
                     return None;
                 }
+                let is_read_only =
+                    host.server_state().mode().is_replica() && config.replica_read_only;
                 let is_unchanged = db.end_watch(&watch);
-                let may_delete = is_unchanged && !(config.is_replica() && config.replica_read_only);
+                let may_delete = is_unchanged && !is_read_only;
                 for key in keys.iter().filter(|_| may_delete) {
                     if db.delete(Key::new(key)) {
                         db.record(&[b"DEL", key], &[]);

@@ -3,6 +3,7 @@
 use crate::engine::Client;
 use crate::engine::client_eviction;
 use crate::engine::prelude::*;
+use crate::engine::promotion;
 use crate::persistence::relocation;
 use minium_base::log;
 use minium_keyspace::eviction;
@@ -53,6 +54,8 @@ fn set(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Re
         }
         return Err(refusal.into());
     }
+    let mode = host.server_state().mode();
+    promotion::record((old, &mode), (&new, &mode));
     client.session.awaits_every_core |= changes.iter().any(|[name, _]| name.is("requirepass"));
     // The very next write may need to know what every shard has to evict.
     let config = client.host.config();

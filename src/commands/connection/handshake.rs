@@ -149,7 +149,7 @@ fn hello(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome
     reply.count(2 + usize::from(resp3));
     reply.text("id");
     reply.integer(client.session.client_info.owner.id as i64);
-    let role = if client.config.is_replica() { "replica" } else { "master" };
+    let role = if client.host.server_state().mode().is_replica() { "replica" } else { "master" };
     let mode = if client.config.cluster_enabled { "cluster" } else { "standalone" };
     ["mode", mode, "role", role, "modules"].into_iter().for_each(|text| reply.text(text));
     reply.array(0);

@@ -1,4 +1,4 @@
-//! The state of replication, on both sides. It does no I/O: `server::replication` does that.
+//! The state of replication, on both sides. It does no I/O: `crate::replication` does that.
 //!
 //! A primary's **stream** is its journal. A replica passes its primary's stream on byte for byte, so
 //! an offset means the same on every server of one **history**.
@@ -12,6 +12,7 @@ pub use link::Link;
 use minium_storage::backlog::Backlog;
 pub use replica::{Greeting, Phase, Replica};
 
+use super::mode::Mode;
 use minium_base::config::Config;
 use minium_base::{UnixMs, log};
 use minium_keyspace::journal::Entry;
@@ -29,7 +30,7 @@ pub type Ring = Box<dyn Fn(usize) + Send>;
 pub struct Replication {
     state: Mutex<State>,
     is_ordering: AtomicBool,
-    /// `Runtime::role_epoch`.
+    /// `Mode::role_epoch`.
     epoch: AtomicU64,
     /// The thread that starts syncs and links, and keeps their time.
     pub controller: OnceLock<Thread>,
@@ -38,6 +39,8 @@ pub struct Replication {
 pub struct State {
     /// The newest settings. Every decision about them is made under this one lock.
     pub config: Arc<Config>,
+    /// Likewise the newest mode.
+    pub mode: Arc<Mode>,
     ring: Ring,
     pub history: History,
     pub backlog: Backlog,
@@ -88,9 +91,10 @@ pub struct Failover {
 }
 
 impl Replication {
-    pub fn new(config: Arc<Config>, ring: Ring) -> Self {
+    pub fn new(config: Arc<Config>, mode: Arc<Mode>, ring: Ring) -> Self {
         let state = State {
             config,
+            mode,
             ring,
             history: History::default(),
             backlog: Backlog::default(),
@@ -117,7 +121,7 @@ impl Replication {
 
     /// The state, unless the server's role has changed since `epoch`.
     pub fn state_in(&self, epoch: u64) -> Option<MutexGuard<'_, State>> {
-        Some(self.state()).filter(|state| state.config.runtime.role_epoch == epoch)
+        Some(self.state()).filter(|state| state.mode.role_epoch == epoch)
     }
 
     /// It changes only while every shard is held, so all parts of a batch see the same.
@@ -136,12 +140,19 @@ impl Replication {
     }
 
     pub fn configure(&self, config: Arc<Config>) {
-        let (mut state, epoch) = (self.state(), config.runtime.role_epoch);
-        if self.epoch.swap(epoch, SeqCst) != epoch {
+        let mut state = self.state();
+        state.config = config;
+        state.spread();
+        self.wake_controller();
+    }
+
+    pub(super) fn set_mode(&self, mode: Arc<Mode>) {
+        let mut state = self.state();
+        if self.epoch.swap(mode.role_epoch, SeqCst) != mode.role_epoch {
             std::mem::take(&mut state.link).cut();
         }
-        state.is_settled &= config.runtime.pause.is_for_handover();
-        state.config = config;
+        state.is_settled &= mode.pause.is_for_handover();
+        state.mode = mode;
         state.spread();
         self.wake_controller();
     }
@@ -178,9 +189,8 @@ impl State {
     /// Whether the server may add anything of its own. While writes are paused for a handover,
     /// the offset must stand still for a replica to reach it.
     fn may_speak(&self) -> bool {
-        let config = &self.config;
-        let is_primary = !config.is_replica() && self.applied.is_none();
-        is_primary && self.is_streaming && !config.runtime.pause.is_for_handover()
+        let is_primary = !self.mode.is_replica() && self.applied.is_none();
+        is_primary && self.is_streaming && !self.mode.pause.is_for_handover()
     }
 
     pub fn ping(&mut self) {

@@ -1,10 +1,10 @@
 //! REPLICAOF, FAILOVER and ROLE.
 
 use super::host_name;
+use crate::engine::mode_change::set_primary;
 use crate::engine::prelude::*;
 use crate::engine::replication::link::Stage;
 use crate::engine::replication::{Failover, Replica};
-use crate::engine::role::set_primary;
 use crate::engine::{Client, Host, pause};
 use minium_base::log;
 
@@ -39,8 +39,9 @@ fn replicaof(
     }
     let has_stopped = matches!(state.link.stage, Stage::Stopped(_));
     drop(state);
+    let mode = client.host.server_state().mode();
     if args[1].is("no") && args[2].is("one") {
-        if client.config.is_replica() {
+        if mode.is_replica() {
             set_primary(client.host, db, None);
         }
     } else if client.session.is_replica {
@@ -51,7 +52,7 @@ fn replicaof(
             (port.ok_or(Error::Fixed("ERR Invalid master port"))?, host_name(args[1])?);
         let is_same =
             |(old, old_port): (&str, u16)| old.eq_ignore_ascii_case(&name) && old_port == port;
-        if client.config.primary().is_some_and(is_same) && !has_stopped {
+        if mode.primary().is_some_and(is_same) && !has_stopped {
             reply.simple("OK Already connected to specified master");
             return Ok(());
         }
@@ -128,7 +129,7 @@ fn failover(
     });
     let refusal = match target {
         _ if state.failover.is_some() => Some("already in progress."),
-        _ if client.config.is_replica() => Some("is not valid when server is a replica."),
+        _ if state.mode.is_replica() => Some("is not valid when server is a replica."),
         _ if state.replicas.is_empty() => Some("requires connected replicas."),
         _ if plan.is_forced && (plan.deadline.is_none() || target.is_none()) => {
             Some("with force option requires both a timeout and target HOST and IP.")
@@ -151,7 +152,7 @@ fn failover(
 
 fn role(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     let state = client.host.server_state().replication.state();
-    if let Some((name, port)) = client.config.primary() {
+    if let Some((name, port)) = state.mode.primary() {
         reply.array(5);
         reply.text("slave");
         reply.text(name);

@@ -2,9 +2,10 @@
 
 use super::{host_name, waiting};
 use crate::engine::Client;
+use crate::engine::mode_change::take_over_from_primary;
 use crate::engine::prelude::*;
 use crate::engine::replication::{Phase, Replica};
-use crate::engine::role::{restrict, take_over_from_primary};
+use crate::engine::role::restrict;
 use crate::engine::table::quotable;
 use minium_base::log;
 use minium_lua::functions;
@@ -73,17 +74,18 @@ fn acknowledge(client: &Client<'_>, acked: &[u8], synced: Option<&[u8]>) {
         let Replica { greeting, acked, .. } = replica;
         log::notice(format_args!("The replica {greeting} is in sync, at offset {acked}"));
     }
+    let is_handing_over = state.mode.pause.is_for_handover();
     drop(state);
     restrict(server_state, now);
     waiting::serve_satisfied(client.host);
-    if client.config.runtime.pause.is_for_handover() {
+    if is_handing_over {
         server_state.replication.wake_controller();
     }
 }
 
 /// The primary has stepped down, and asks this server to take its place.
 fn take_over(client: &Client<'_>, db: &mut Db<'_>, id: &[u8]) -> Outcome {
-    if !client.config.is_replica() {
+    if !client.host.server_state().mode().is_replica() {
         return Err(Error::Fixed("ERR PSYNC FAILOVER can't be sent to a master."));
     }
     if !id.is(&client.host.server_state().replication.state().history.id)
@@ -108,7 +110,7 @@ fn sync(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut R
     let mut state = replication.state();
     if state.failover.is_some() {
         return Err(Error::Fixed("NOMASTERLINK Can't SYNC while failing over"));
-    } else if state.config.is_replica() && !state.link.is_up() {
+    } else if state.mode.is_replica() && !state.link.is_up() {
         return Err(Error::Fixed("NOMASTERLINK Can't SYNC while not connected with my master"));
     }
     let mut greeting = *client.session.greeting.take().unwrap_or_default();

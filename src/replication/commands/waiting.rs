@@ -34,7 +34,7 @@ fn parse_timeout(word: &[u8], db: &Db<'_>) -> Result<Wait, Error> {
 }
 
 fn wait(caller: &mut Caller<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    if db.config().is_replica() {
+    if caller.host().server_state().mode().is_replica() {
         return Err(Error::Fixed(
             "ERR WAIT cannot be used with replica instances. Writes to a replica go no further.",
         ));
@@ -56,7 +56,7 @@ fn waitaof(
 ) -> Outcome {
     let (local, _) = (args[1].integer_in(0..=1)?, args[2].at_least(0, Error::NOT_POSITIVE)?);
     let wait = parse_timeout(args[3], db)?;
-    if db.config().is_replica() {
+    if caller.host().server_state().mode().is_replica() {
         return Err(Error::Fixed(
             "ERR WAITAOF cannot be used with replica instances. Writes to a replica go no further.",
         ));

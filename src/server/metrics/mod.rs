@@ -90,7 +90,7 @@ fn readiness(host: &dyn Host) -> &'static str {
         "loading"
     } else if durability::check_disk(host, &config).is_err() {
         "disk failing"
-    } else if config.is_replica() && !server_state.replication.state().link.is_up() {
+    } else if server_state.mode().is_replica() && !server_state.replication.state().link.is_up() {
         "link down"
     } else if server_state.cluster.as_ref().is_some_and(|it| !it.lock(host).is_up()) {
         "cluster down"

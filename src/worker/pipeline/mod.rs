@@ -9,6 +9,7 @@ use super::shared::Shared;
 use crate::batch::{Batch, LARGE_OUTPUT, Names, Port, Routed, ShardTask, Stage, Withdrawn};
 use crate::engine::Client;
 use crate::engine::clock::Reading;
+use crate::engine::mode::Mode;
 use crate::engine::restrictions::Restrictions;
 use hashbrown::HashSet;
 use minium_base::config::Config;
@@ -103,12 +104,13 @@ impl<'a> Pipeline<'a> {
         &mut self,
         connection: &mut Connection,
         config: &Config,
+        mode: &Mode,
         restrictions: Restrictions,
     ) -> Routed {
         let mut client = Client { session: &mut connection.session, config, host: self.shared };
         let mut is_gathering = connection.gathered_in == self.next_number;
         let routed =
-            self.filling.route(&mut client, restrictions, &mut self.names, &mut is_gathering);
+            self.filling.route(&mut client, mode, restrictions, &mut self.names, &mut is_gathering);
         if is_gathering {
             connection.gathered_in = self.next_number;
         }

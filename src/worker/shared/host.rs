@@ -55,6 +55,11 @@ impl Host for Shared {
         self.replace_config(config)
     }
 
+    fn refresh_workers(&self) {
+        self.config_version.fetch_add(1, SeqCst);
+        self.ring_all();
+    }
+
     fn disconnect(&self, owner: ClientHandle) {
         self.server_state.clients.lock().unwrap().remove(&owner.id);
         self.subscriptions.part_with(owner.id);

@@ -10,6 +10,7 @@ use super::sequencer::Sequencer;
 use crate::batch::{Mesh, Port};
 use crate::engine::clock::Clock;
 use crate::engine::membership::Membership;
+use crate::engine::mode::Mode;
 use crate::engine::server_state::ServerState;
 use crate::engine::{Host, role};
 use crate::pubsub::Subscriptions;
@@ -63,6 +64,7 @@ impl Shared {
     pub fn new(
         config: Config,
         front_end: FrontEnd,
+        mode: Mode,
         cluster: Option<Membership>,
         title: Title,
     ) -> io::Result<(Arc<Self>, Vec<Port>)> {
@@ -78,10 +80,14 @@ impl Shared {
         let clock = Clock::new();
         budget::configure(config.maxmemory);
         let (config, mesh) = (Arc::new(config), Arc::clone(ports[0].mesh()));
-        let server_state =
-            ServerState::new(&config, clock.read().unix(), Box::new(move |core| mesh.ring(core)));
-        let (server_state, (migrator, migrations)) =
-            (ServerState { cluster, ..server_state }, mpsc::channel());
+        let server_state = ServerState::new(
+            &config,
+            mode,
+            cluster,
+            clock.read().unix(),
+            Box::new(move |core| mesh.ring(core)),
+        );
+        let (migrator, migrations) = mpsc::channel();
         role::restrict(&server_state, clock.read().unix());
         let shared = Self {
             mesh: Arc::clone(ports[0].mesh()),
@@ -113,7 +119,7 @@ impl Shared {
         Arc::clone(&self.config.lock().unwrap())
     }
 
-    /// Changes whenever the settings do.
+    /// Changes whenever the settings or the mode do.
     #[inline]
     pub fn config_version(&self) -> u64 {
         self.config_version.load(SeqCst)

@@ -6,7 +6,6 @@ use minium_base::config::{Config, set_failure};
 use minium_base::memory::budget;
 use minium_base::{log, process};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 impl Shared {
     /// Changes nothing if it fails.
@@ -33,13 +32,11 @@ impl Shared {
         minium_keyspace::reclaim::configure(&config);
         minium_lua::set_maxmemory(config.maxmemory);
         self.server_state.configure_stats(&config);
-        crate::replication::promotion::record(current, &config);
-        config.runtime.just_set.clear();
+        config.source.just_set.clear();
         *current = Arc::new(config);
         self.server_state.replication.configure(Arc::clone(current));
         role::restrict(&self.server_state, self.now());
-        self.config_version.fetch_add(1, SeqCst);
-        self.ring_all();
+        self.refresh_workers();
         Ok(())
     }
 }

@@ -54,11 +54,11 @@ impl Config {
             ("include", [pattern]) => self.include(&String::from_utf8_lossy(pattern), depth + 1),
             ("loadmodule", _) => Err("minium cannot load modules".into()),
             ("user", [_, ..]) => {
-                self.runtime.users.push(words[1..].to_vec());
+                self.source.users.push(words[1..].to_vec());
                 Ok(())
             }
             ("rename-command", [from, to]) => {
-                self.runtime.renames.push(Rename { from: from.to_vec(), to: to.to_vec() });
+                self.source.renames.push(Rename { from: from.to_vec(), to: to.to_vec() });
                 Ok(())
             }
             ("user" | "rename-command", _) => Err("wrong number of arguments".into()),
@@ -91,7 +91,7 @@ impl Config {
     fn read_save_line(&mut self, arguments: &[&[u8]]) -> Result<(), Cause> {
         let earlier = std::mem::take(&mut self.save);
         find(b"save").expect("it is in the table").apply(self, arguments)?;
-        if std::mem::replace(&mut self.runtime.has_save_line, true) && !self.save.is_empty() {
+        if std::mem::replace(&mut self.source.has_save_line, true) && !self.save.is_empty() {
             self.save.splice(..0, earlier);
         }
         Ok(())

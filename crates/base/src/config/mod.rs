@@ -3,8 +3,8 @@
 mod file;
 mod invocation;
 mod rewrite;
-mod runtime;
 mod save_rules;
+mod source;
 mod syntax;
 mod table;
 mod title;
@@ -13,7 +13,7 @@ mod values;
 
 pub use file::is_secret;
 pub use invocation::{Invocation, USAGE};
-pub use runtime::{Pause, Rename, Runtime};
+pub use source::{Rename, Source};
 pub use syntax::parse_size;
 pub use table::{Change, Config, DIRECTIVES, Directive, Effect};
 pub use values::{IoDriver, KeyspaceEvents, OutputLimit, Policy, Victims};
@@ -40,10 +40,10 @@ impl Default for Config {
         for directive in DIRECTIVES {
             _ = directive.apply(&mut config, &[directive.default.as_bytes()]);
         }
-        config.runtime.launch_dir = config.dir.clone();
+        config.source.launch_dir = config.dir.clone();
         config.shards =
             std::thread::available_parallelism().map_or(1, |cores| cores.get().min(256));
-        config.runtime.default_shards = config.shards;
+        config.source.default_shards = config.shards;
         config
     }
 }
@@ -119,8 +119,8 @@ impl Config {
         }
         let mut config = self.clone();
         let is_set = |old: &Directive| directives.iter().any(|new| std::ptr::eq(*new, old));
-        config.runtime.overruled.retain(|(directive, _)| !is_set(directive));
-        config.runtime.just_set = directives.iter().map(|directive| directive.name()).collect();
+        config.source.overruled.retain(|(directive, _)| !is_set(directive));
+        config.source.just_set = directives.iter().map(|directive| directive.name()).collect();
         for (directive, [name, value]) in directives.iter().zip(changes) {
             let failure = |cause: String| {
                 set_failure(&String::from_utf8_lossy(name).to_ascii_lowercase(), &cause)

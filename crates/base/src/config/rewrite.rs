@@ -20,12 +20,12 @@ impl Config {
         let asked = self.clone();
         change(self);
         let changed = self.differences_from(&asked).into_iter();
-        self.runtime.overruled.extend(changed.map(|entry| (entry, entry.value(&asked))));
+        self.source.overruled.extend(changed.map(|entry| (entry, entry.value(&asked))));
     }
 
     fn as_asked(&self) -> Result<Self, Cause> {
         let mut asked = self.clone();
-        for (directive, value) in self.runtime.overruled.iter().rev() {
+        for (directive, value) in self.source.overruled.iter().rev() {
             directive.apply(&mut asked, &[value])?;
         }
         Ok(asked)
@@ -63,7 +63,7 @@ impl Config {
 
     /// The settings of a server started with `content`.
     fn started_with(&self, content: &[u8], source: &str) -> Result<Self, Cause> {
-        let (dir, shards) = (self.runtime.launch_dir.clone(), self.runtime.default_shards);
+        let (dir, shards) = (self.source.launch_dir.clone(), self.source.default_shards);
         let mut theirs = Self { dir, shards, ..Self::default() };
         theirs.read_text(content, source, 0)?;
         Ok(theirs)

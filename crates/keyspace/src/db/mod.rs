@@ -118,13 +118,24 @@ impl<'a> Db<'a> {
         self.shards.iter_mut().for_each(|shard| shard.slot_map = Some(Arc::clone(map)));
     }
 
+    /// Whether writes are paused, so that nothing may expire or be evicted either.
+    #[inline]
+    pub fn is_paused(&self) -> bool {
+        self.shards.first().is_some_and(|shard| shard.is_paused)
+    }
+
+    /// Every shard is held.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.shards.iter_mut().for_each(|shard| shard.is_paused = is_paused);
+    }
+
     pub fn suspend_sweeps(&mut self, is_suspended: bool) {
         self.shards.iter_mut().for_each(|shard| shard.keeps_expired = is_suspended);
     }
 
     /// Whether reads remove the expired keys and fields that they meet, or only pass over them.
     pub fn may_expire(&self) -> bool {
-        !self.is_following() && !self.config.runtime.pause.is_on()
+        self.shards.first().is_none_or(|shard| !shard.is_following && !shard.is_paused)
     }
 
     /// Runs one slice of active expiry, and of any snapshot, on each held shard.

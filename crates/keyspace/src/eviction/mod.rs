@@ -104,7 +104,7 @@ fn shortfall(config: &Config) -> usize {
 fn evict(db: &mut Db<'_>, cause: Cause) -> MemoryState {
     let config = db.config();
     let may_evict = config.maxmemory_policy.victims != Victims::None
-        && !config.runtime.pause.is_on()
+        && !db.is_paused()
         && config.obeys_maxmemory();
     let usage = Usage::measure();
     if cause == Cause::Write {

@@ -6,9 +6,9 @@ mod digest;
 mod protocol;
 mod reload;
 
-use crate::engine::Client;
 use crate::engine::prelude::*;
 use crate::engine::table::ServerHandler;
+use crate::engine::{Client, mode_change};
 use minium_base::{float, log};
 use minium_types::rdb::payload;
 use std::ops::RangeInclusive;
@@ -139,10 +139,8 @@ fn set_active_expire(
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
-    let mut config = client.config.clone();
-    config.runtime.skips_active_expiry = args[2].integer()? == 0;
-    db.suspend_sweeps(config.runtime.suspends_sweeps());
-    client.host.reconfigure(config)?;
+    let skips = args[2].integer()? == 0;
+    mode_change::change(client.host, db, |mode| mode.skips_active_expiry = skips);
     reply.ok();
     Ok(())
 }

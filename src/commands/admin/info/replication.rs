@@ -6,7 +6,7 @@ use crate::engine::replication::{Phase, Replica, State};
 
 pub fn section(report: &mut Report<'_>) {
     let (state, now) = (report.server_state.replication.state(), report.db.now());
-    report.field("role", if report.config.is_replica() { "slave" } else { "master" });
+    report.field("role", if state.mode.is_replica() { "slave" } else { "master" });
     link(report, &state);
     let replicas = state.replicas.iter().filter(|replica| replica.phase != Phase::Dropped);
     report.field("connected_slaves", replicas.clone().count());
@@ -41,7 +41,7 @@ pub fn section(report: &mut Report<'_>) {
 
 fn link(report: &mut Report<'_>, state: &State) {
     let (config, link, now) = (report.config, &state.link, report.db.now());
-    let Some((host, port)) = config.primary() else { return };
+    let Some((host, port)) = state.mode.primary() else { return };
     let seconds_since = |time: i64| (now - time).max(0) / 1000;
     report.path("master_host", Some(host.as_ref()));
     report.field("master_port", port);

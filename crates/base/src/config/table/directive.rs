@@ -89,12 +89,12 @@ macro_rules! directives {
             $($(pub $field: $type,)*)*
             /// The file that was read at start-up, as an absolute path.
             pub file: Option<std::path::PathBuf>,
-            pub runtime: Runtime,
+            pub source: Source,
         }
 
         impl Config {
             pub(super) fn blank() -> Self {
-                Self { $($($field: Default::default(),)*)* file: None, runtime: Default::default() }
+                Self { $($($field: Default::default(),)*)* file: None, source: Default::default() }
             }
         }
 

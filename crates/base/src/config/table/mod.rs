@@ -4,8 +4,8 @@ mod directive;
 
 pub use directive::{Change, Directive, Effect};
 
-use super::runtime::Runtime;
 use super::save_rules::{SaveRule, SaveRules};
+use super::source::Source;
 use super::syntax::*;
 use super::title_template::title_template;
 use super::values::*;

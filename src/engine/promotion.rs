@@ -3,6 +3,7 @@
 //! Its file or its flags still name the old primary. Following that again would leave both servers
 //! replicas, or replace the data with whatever the retired one has by then.
 
+use super::mode::Mode;
 use minium_base::config::Config;
 use minium_base::{file, log};
 use minium_storage::aof::Manifest;
@@ -19,16 +20,17 @@ fn text(config: &Config, retired: &str) -> String {
     format!("port {} {} took over from {retired}\n", config.port, config.tls_port)
 }
 
-/// At start-up, sets aside a `replicaof` that names the server which this one took over from.
-pub fn recall(config: &mut Config) -> Result<(), String> {
+/// At start-up, sets aside a `replicaof` that names the server which this one took over from,
+/// and returns it.
+pub fn recall(config: &mut Config) -> Result<Option<String>, String> {
     let (path, named) = (path(config), config.replicaof.join(" "));
     let noted = match file::read_text(&path) {
-        Err(error) if error.kind() == NotFound => return Ok(()),
+        Err(error) if error.kind() == NotFound => return Ok(None),
         read => read.map_err(|error| format!("Could not read {}: {error}", path.display()))?,
     };
     let noted = String::from_utf8_lossy(&noted);
     if !noted.starts_with(text(config, "").trim_end()) {
-        return Ok(());
+        return Ok(None);
     }
     // A primary that came back empty would have its replicas copy that.
     let has_data = snapshot_path(config).exists() || Manifest::empty(config).path().exists();
@@ -38,17 +40,17 @@ pub fn recall(config: &mut Config) -> Result<(), String> {
              over from that one. Remove the setting; or, to follow it again, send REPLICAOF."
         ));
         config.replicaof.clear();
-        config.runtime.retired_primary = Some(named);
+        Ok(Some(named))
     } else {
         forget(config);
+        Ok(None)
     }
-    Ok(())
 }
 
 /// Keeps the file in step with the role, and with the settings that say where it is.
-pub fn record(old: &Config, new: &Config) {
-    let note = |config: &Config| {
-        Some((path(config), text(config, config.runtime.retired_primary.as_ref()?)))
+pub fn record(old: (&Config, &Mode), new: (&Config, &Mode)) {
+    let note = |(config, mode): (&Config, &Mode)| {
+        Some((path(config), text(config, mode.retired_primary.as_ref()?)))
     };
     let (before, after) = (note(old), note(new));
     if before == after {
@@ -63,7 +65,7 @@ pub fn record(old: &Config, new: &Config) {
         ));
     }
     if before.is_some_and(|(left, _)| after.is_none_or(|(path, _)| path != left)) {
-        forget(old);
+        forget(old.0);
     }
 }
 

@@ -1,0 +1,89 @@
+//! How the cluster's state machine is consulted, and how its decisions reach the server.
+
+use crate::engine::membership::Membership;
+use crate::engine::mode_change::{self, set_primary};
+use crate::engine::session::ClusterFlags;
+use crate::engine::{Command, Host, blocking, pause, redirection};
+use minium_base::slots::{SlotMap, SlotSet, slot_of};
+use minium_cluster::Cluster;
+use minium_keyspace::{Db, Key, waiters};
+use std::sync::{Arc, MutexGuard};
+
+impl Membership {
+    /// The state machine, as of now.
+    pub fn lock(&self, host: &dyn Host) -> MutexGuard<'_, Cluster> {
+        self.lock_at(&host.server_state().replication, host.now())
+    }
+}
+
+/// The host and port that a node is to replicate from.
+pub fn primary_address(cluster: &Cluster) -> Option<(String, u16)> {
+    let address = &cluster.my_primary()?.address;
+    let (port, tls_port) = address.client_ports(cluster.config.tls_cluster);
+    Some((address.host.clone(), if cluster.config.tls_replication { tls_port } else { port }))
+}
+
+/// Brings the slots, the role and the pause up to date, in one instant. `db` holds every shard.
+pub fn install(host: &dyn Host, db: &mut Db<'_>) {
+    let Some(membership) = &host.server_state().cluster else { return };
+    let mut cluster = membership.lock(host);
+    let (map, primary, wants_pause) =
+        (cluster.slot_map(), primary_address(&cluster), cluster.wants_pause());
+    let (lost, is_replica) = (std::mem::take(&mut cluster.lost), cluster.myself().is_replica);
+    drop(cluster);
+
+    if db.slot_map().is_none_or(|old| **old != map) {
+        redirect_waiters(host, db, &map);
+        mode_change::change(host, db, |mode| mode.slot_map = Some(Arc::new(map)));
+    }
+    let mode = host.server_state().mode();
+    if mode.primary != primary && is_replica == primary.is_some() {
+        set_primary(host, db, primary);
+    }
+    if !is_replica {
+        purge(db, &lost);
+    }
+    if mode.pause.is_for_failover != wants_pause {
+        pause::change(host, db, |pause| pause.is_for_failover = wants_pause);
+    }
+}
+
+fn redirect_waiters(host: &dyn Host, db: &mut Db<'_>, map: &SlotMap) {
+    for waiter in waiters::all().iter().filter(|waiter| !waiter.wait.keys.is_empty()) {
+        let words = Vec::from_iter(waiter.words.iter().map(Vec::as_slice));
+        let command = Command::of(waiter);
+        let is_tls = host
+            .server_state()
+            .clients
+            .lock()
+            .unwrap()
+            .get(&waiter.owner.id)
+            .is_some_and(|it| it.origin.is_tls);
+        let cluster_flags = ClusterFlags { is_asking: true, reads_replica: true, is_tls };
+        if let Err(error) = redirection::check(map, db.config(), cluster_flags, None, |visit| {
+            visit(command, &words)
+        }) {
+            blocking::interrupt(host, db, waiter, Some(error));
+        }
+    }
+    let is_served = |name: &[u8]| {
+        map.owners[usize::from(slot_of(name))]
+            .is_some_and(|it| it == map.myself || Some(it) == map.my_primary)
+    };
+    host.end_sharded_channels(
+        host.subscriptions().edit_channels(|channels| channels.end_sharded(is_served)),
+    );
+}
+
+fn purge(db: &mut Db<'_>, slots: &SlotSet) {
+    for slot in slots.iter() {
+        let keys = Vec::from_iter(
+            db.tables().flat_map(|table| table.keys_in_slot(slot)).map(<[u8]>::to_vec),
+        );
+        for key in keys {
+            if db.delete(Key::new(&key)) {
+                db.record(&[b"DEL", &key], &[]);
+            }
+        }
+    }
+}
