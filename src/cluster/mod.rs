@@ -4,3 +4,4 @@ pub mod bus;
 pub mod commands;
 mod decisions;
 pub mod migrate;
+pub mod setup;

@@ -69,9 +69,9 @@ impl dyn BackgroundHost {
     ) {
         let ((sender, done), own) = (mpsc::channel::<()>(), Arc::clone(self));
         self.run_everywhere(Box::new(move |host, db| {
-            let Some(sequel) = work(host, db) else { return };
+            let Some(callback) = work(host, db) else { return };
             db.effects.journal.at_turn = Some(Box::new(move || {
-                sequel(&*own);
+                callback(&*own);
                 drop(sender);
             }));
         }));

@@ -5,7 +5,7 @@ use super::client_memory::ClientTotals;
 use super::membership::Membership;
 use super::mode::Mode;
 use super::pending_stop::PendingStop;
-use super::replication::{Replication, Ring};
+use super::replication::{Replication, WakeWorker};
 use super::restrictions::SharedRestrictions;
 use super::stats::command_stats::CommandStats;
 use super::stats::slowlog::SlowLog;
@@ -49,7 +49,7 @@ impl ServerState {
         mode: Mode,
         cluster: Option<Membership>,
         now: UnixMs,
-        ring: Ring,
+        wake_worker: WakeWorker,
     ) -> Self {
         let cores = (0..config.shards).map(|_| WorkerStats::default()).collect();
         let mode = Arc::new(mode);
@@ -60,7 +60,7 @@ impl ServerState {
             restrictions: Default::default(),
             monitors: RwLock::default(),
             persistence: Persistence::new(now),
-            replication: Replication::new(Arc::clone(config), Arc::clone(&mode), ring),
+            replication: Replication::new(Arc::clone(config), Arc::clone(&mode), wake_worker),
             mode: Mutex::new(mode),
             cluster,
             pending_stop: Mutex::default(),

@@ -39,9 +39,9 @@ const DATA_ERRORS: &[&str] = &[
 ];
 
 /// Stands where a connection's core would.
-struct Nobody;
+struct NoWorker;
 
-impl LocalWorker for Nobody {
+impl LocalWorker for NoWorker {
     fn session(&mut self, _: &ClientInfo) -> &mut Session {
         unreachable!("a replayed command has no connection")
     }
@@ -118,10 +118,12 @@ fn load_file(
         &host.server_state().client_totals,
     ));
     command_timer::attach(host.server_state());
-    let (mut effects, mut pushes, mut nobody) = (Effects::default(), Pushes::default(), Nobody);
+    let (mut effects, mut pushes, mut no_worker) =
+        (Effects::default(), Pushes::default(), NoWorker);
     let mut db = Db::new(shards, config, &mut effects, host.now());
     db.stop_expiry();
-    let (mut caller, mut reply) = (Caller::new(host, &mut nobody, &mut pushes), Reply::new(false));
+    let (mut caller, mut reply) =
+        (Caller::new(host, &mut no_worker, &mut pushes), Reply::new(false));
     let outcome = aof::read_commands(file, start, |words, offset| {
         host.server_state().persistence.loaded_bytes.store(done + offset, Relaxed);
         let Some(command) = resolve(words, false, *naming)? else { return Ok(()) };

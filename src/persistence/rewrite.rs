@@ -89,9 +89,9 @@ impl<'a> Rewriter<'a> {
             outcome
         });
         let outcome = outcome.ok_or(Interrupted)?;
-        let has_turned = !rotates_aof || aof.log.wait_for_rotation();
-        if has_turned {
-            self.move_on(&manifest, increment.clone());
+        let has_rotated = !rotates_aof || aof.log.wait_for_rotation();
+        if has_rotated {
+            self.leave_increment(&manifest, increment.clone());
         }
         let outcome = outcome.recv().expect("the storage thread reports");
         let mut files = aof.files();
@@ -105,7 +105,7 @@ impl<'a> Rewriter<'a> {
             return Err(Interrupted.into());
         }
         outcome?;
-        if !has_turned {
+        if !has_rotated {
             _ = std::fs::remove_file(manifest.path_of(&base));
             return Err(io::Error::other("the old file could not be completed"));
         }
@@ -149,13 +149,13 @@ impl<'a> Rewriter<'a> {
             aof.set_ordering(true);
             self.host.worker_barrier();
         }
-        // The less there is to sync when the page turns, the shorter replies wait for it.
+        // The less there is to sync at the rotation, the shorter replies wait for it.
         aof.log.catch_up(true);
         aof.log.prepare_rotation(Some(file));
     }
 
     /// The log has left its increment. One that was never listed is of no use any more.
-    fn move_on(&mut self, manifest: &Manifest, next: Option<Part>) {
+    fn leave_increment(&mut self, manifest: &Manifest, next: Option<Part>) {
         let left = std::mem::replace(&mut self.current, next);
         if let Some(orphan) = left.filter(|left| !manifest.increments.contains(left)) {
             _ = std::fs::remove_file(manifest.path_of(&orphan));

@@ -6,7 +6,7 @@ use crate::engine::stats::Counter;
 use crate::engine::{Client, Host};
 use minium_base::log;
 use minium_lua::functions::{self, Policy};
-use minium_storage::{Destination, Purpose, Setting};
+use minium_storage::{Destination, Purpose, SnapshotOptions};
 use std::io;
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, channel};
@@ -26,7 +26,7 @@ pub const COMMANDS: &[Command] = &[
         .about("1.0.0", "Tells when the last snapshot was completed."),
 ];
 
-fn setting(host: &dyn Host, db: &Db<'_>) -> Setting {
+fn options(host: &dyn Host, db: &Db<'_>) -> SnapshotOptions {
     let notes = [("redis-ver", REDIS_VERSION), ("minium-ver", env!("CARGO_PKG_VERSION"))];
     let mut notes = Vec::from(notes.map(|(name, value)| (name, value.into())));
     let state = host.server_state().replication.state();
@@ -34,7 +34,7 @@ fn setting(host: &dyn Host, db: &Db<'_>) -> Setting {
     let position = state.position().filter(|_| !db.effects.is_nested);
     notes.extend(position.into_iter().flat_map(|position| position.to_notes(&state.history.id)));
     drop(state);
-    Setting {
+    SnapshotOptions {
         config: host.config(),
         notes,
         libraries: functions::libraries().iter().map(|(_, it)| it.source.to_vec()).collect(),
@@ -45,21 +45,21 @@ fn setting(host: &dyn Host, db: &Db<'_>) -> Setting {
 
 /// Says whether the snapshot is on disk. `db` holds every shard, here and below.
 pub fn save_now(host: &dyn Host, db: &mut Db<'_>) -> bool {
-    let setting = setting(host, db);
-    host.server_state().persistence.save(db, setting)
+    let options = options(host, db);
+    host.server_state().persistence.save(db, options)
 }
 
 /// Like `save_now`, with the keys that are past their deadline too.
 pub fn save_with_expired(host: &dyn Host, db: &mut Db<'_>) -> bool {
-    let setting = Setting { keeps_expired: true, ..setting(host, db) };
-    host.server_state().persistence.save(db, setting)
+    let options = SnapshotOptions { keeps_expired: true, ..options(host, db) };
+    host.server_state().persistence.save(db, options)
 }
 
 /// Says whether a snapshot began, which it does unless one is under way.
 pub fn save_in_background(host: &dyn Host, db: &mut Db<'_>) -> bool {
-    let setting = setting(host, db);
+    let options = options(host, db);
     let has_begun =
-        host.server_state().persistence.save_in_background(db, setting, Purpose::Background);
+        host.server_state().persistence.save_in_background(db, options, Purpose::Background);
     if has_begun {
         log::notice(format_args!("Background saving started"));
     }
@@ -74,10 +74,10 @@ pub fn begin_base(
     predecessor: PathBuf,
     is_rdb: bool,
 ) -> Option<Receiver<io::Result<()>>> {
-    let (mut setting, (outcome, receiver)) = (setting(host, db), channel());
-    setting.notes.push(("aof-base", "1".into()));
+    let (mut options, (outcome, receiver)) = (options(host, db), channel());
+    options.notes.push(("aof-base", "1".into()));
     let purpose = Purpose::Base { path, predecessor, is_rdb, outcome };
-    host.server_state().persistence.save_in_background(db, setting, purpose).then_some(receiver)
+    host.server_state().persistence.save_in_background(db, options, purpose).then_some(receiver)
 }
 
 /// No snapshot may be under way.
@@ -86,10 +86,10 @@ pub fn begin_for_replicas(
     db: &mut Db<'_>,
     destination: Destination,
 ) -> Receiver<io::Result<()>> {
-    let (setting, (outcome, receiver)) = (setting(host, db), channel());
+    let (options, (outcome, receiver)) = (options(host, db), channel());
     host.server_state().persistence.save_in_background(
         db,
-        setting,
+        options,
         Purpose::Replicas { destination, outcome },
     );
     receiver

@@ -16,7 +16,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 
 /// How many commands ahead each step of a prefetch is made.
-const LEAD: usize = 8;
+const PREFETCH_DISTANCE: usize = 8;
 
 struct Step {
     command: &'static Command,
@@ -37,7 +37,7 @@ pub struct Chunk {
     pub end: Position,
     pub wants_ack: bool,
     /// Dropped when the chunk is done with, for the link to hear of that.
-    receipt: Mutex<Option<(Arc<dyn BackgroundHost>, Sender<()>)>>,
+    completion: Mutex<Option<(Arc<dyn BackgroundHost>, Sender<()>)>>,
     fault: OnceLock<String>,
 }
 
@@ -75,7 +75,7 @@ impl Chunk {
                 gathered: Vec::new(),
                 end: start,
                 wants_ack: false,
-                receipt: Mutex::default(),
+                completion: Mutex::default(),
                 fault: OnceLock::new(),
             };
             let origin = buffer.as_ptr().addr();
@@ -128,8 +128,9 @@ impl Chunk {
             db: self.end.db,
             hash: hash.unwrap_or(0),
         };
-        let roams = matches!(command.run, Run::Script(_)) || command.holds_every_shard(words);
-        if roams || shards.len() > 1 || !self.gathered.is_empty() {
+        let may_need_any_shard =
+            matches!(command.run, Run::Script(_)) || command.holds_every_shard(words);
+        if may_need_any_shard || shards.len() > 1 || !self.gathered.is_empty() {
             self.gathered.push(step);
         } else {
             self.by_shard[shards.iter().next().unwrap_or(0)].push(step);
@@ -139,7 +140,7 @@ impl Chunk {
 
     pub fn send(self, host: &Arc<dyn BackgroundHost>) -> Sent {
         let ((sender, receiver), chunk) = (mpsc::channel(), Arc::new(self));
-        *chunk.receipt.lock().unwrap() = Some((Arc::clone(host), sender));
+        *chunk.completion.lock().unwrap() = Some((Arc::clone(host), sender));
         host.apply_chunk(Arc::<Self>::clone(&chunk));
         Sent(chunk, receiver)
     }
@@ -152,9 +153,12 @@ impl Chunk {
         for (index, step) in steps.iter().enumerate() {
             if let [only] = db.shards() {
                 let records = |ahead: &Step| only.tables[ahead.db].records();
-                steps.get(index + 2 * LEAD).inspect(|ahead| records(ahead).prefetch(ahead.hash));
-                let likely =
-                    steps.get(index + LEAD).and_then(|ahead| records(ahead).likely(ahead.hash));
+                steps
+                    .get(index + 2 * PREFETCH_DISTANCE)
+                    .inspect(|ahead| records(ahead).prefetch(ahead.hash));
+                let likely = steps
+                    .get(index + PREFETCH_DISTANCE)
+                    .and_then(|ahead| records(ahead).likely(ahead.hash));
                 likely.inspect(|record| record.prefetch());
             }
             words.clear();
@@ -192,7 +196,7 @@ impl StreamChunk for Chunk {
     /// Does nothing if the server has changed roles since.
     fn apply(self: Arc<Self>, caller: &mut Caller<'_>, db: &mut Db<'_>) {
         let (shard, is_section) = (db.shards()[0].index, caller.pushes.cause.is_in_section);
-        let receipt = (shard == 0).then(|| self.receipt.lock().unwrap().take()).flatten();
+        let completion = (shard == 0).then(|| self.completion.lock().unwrap().take()).flatten();
         let replication = &caller.host().server_state().replication;
         if replication.epoch() != self.epoch {
             return;
@@ -201,7 +205,7 @@ impl StreamChunk for Chunk {
         db.without_expiry(|db| {
             caller.replaying(&self.client_info, |caller| self.run(steps, caller, db))
         });
-        if let Some((host, sender)) = receipt {
+        if let Some((host, sender)) = completion {
             replication.state().applied = Some(self.end);
             db.effects.journal.at_turn = Some(Box::new(move || {
                 let logged = host.server_state().persistence.aof.log.sizes();

@@ -29,9 +29,9 @@ pub fn is_due(host: &dyn BackgroundHost) -> bool {
         |it: &Replica| (now - it.last_heard) / 1000 >= config.repl_diskless_sync_delay as i64;
     let is_ready =
         |it: &Replica| !config.repl_diskless_sync || !it.greeting.takes_end_mark || has_waited(it);
-    let is_crowd = (1..=waiting.clone().count()).contains(&most);
+    let has_enough = (1..=waiting.clone().count()).contains(&most);
     let has_data = !state.mode.is_replica() || state.link.is_up();
-    !is_saving && has_data && (is_crowd || waiting.clone().any(is_ready))
+    !is_saving && has_data && (has_enough || waiting.clone().any(is_ready))
 }
 
 /// The replicas that share one snapshot.
@@ -49,7 +49,7 @@ impl SyncGroup {
         let is_in =
             |it: &&mut Replica| self.ids.contains(&it.owner.id) && it.phase != Phase::Dropped;
         let count = state.replicas.iter_mut().filter(is_in).map(&mut visit).count();
-        state.spread();
+        state.notify_replicas();
         count
     }
 
@@ -71,7 +71,7 @@ impl SyncGroup {
             replica.phase = if self.end_mark.is_some() { Phase::Sending } else { Phase::Saving };
             replica.last_heard = now;
         }
-        state.spread();
+        state.notify_replicas();
     }
 
     fn send_file(&self, path: &Path) -> io::Result<()> {

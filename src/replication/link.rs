@@ -217,7 +217,7 @@ impl<'a> Session<'a> {
     /// One chunk is read and parsed while the cores apply the one before.
     fn stream(&mut self, mut position: Position) -> io::Result<std::convert::Infallible> {
         let _account = Account::Journal.enter();
-        self.reader.get_mut().is_patient = false;
+        self.reader.get_mut().is_blocking = false;
         self.acknowledge(true)?;
         let (mut buffer, mut sent, mut next_look) = (Vec::new(), None::<Sent>, Instant::now());
         let mut piece = vec![0; READ_BYTES];

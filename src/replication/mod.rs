@@ -172,7 +172,7 @@ impl Controller {
                 .iter_mut()
                 .filter(|it| matches!(it.phase, Phase::Waiting | Phase::Saving));
             waiting.for_each(|replica| replica.enqueue(Arc::new(*b"\n")));
-            state.spread();
+            state.notify_replicas();
         }
         if now.abs_diff(self.last_ping) / 1000 >= state.config.repl_ping_replica_period as u64 {
             self.last_ping = now;

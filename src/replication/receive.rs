@@ -187,11 +187,11 @@ impl FullSync<'_> {
                 .file
                 .rewind()
                 .and_then(|()| self.loader().load(&mut source, &mut shards).map_err(refusal));
-            let is_patient = started.elapsed().as_secs() < self.config.repl_timeout as u64;
+            let may_retry = started.elapsed().as_secs() < self.config.repl_timeout as u64;
             match loaded {
                 Ok(loaded) => return self.swap_in(shards, loaded),
                 // The file is all that the replica has now, and the primary may be gone.
-                Err(error) if is_patient && !is_unusable(&error) => {
+                Err(error) if may_retry && !is_unusable(&error) => {
                     log::warning(format_args!("Trying again, as {error}"));
                     wire.keep_alive();
                     std::thread::sleep(wire::RETRY_DELAY);

@@ -19,7 +19,7 @@ pub struct Wire<'a> {
     channel: Channel,
     last_heard: Instant,
     /// A read waits for up to `repl-timeout`, and does not fail with `WouldBlock` after a tick.
-    pub is_patient: bool,
+    pub is_blocking: bool,
 }
 
 pub type Reader<'a> = BufReader<Wire<'a>>;
@@ -55,7 +55,7 @@ impl<'a> Wire<'a> {
         channel: Channel,
     ) -> io::Result<Reader<'a>> {
         channel.socket.set_read_timeout(Some(TICK))?;
-        let wire = Self { host, epoch, channel, last_heard: Instant::now(), is_patient: true };
+        let wire = Self { host, epoch, channel, last_heard: Instant::now(), is_blocking: true };
         Ok(BufReader::new(wire))
     }
 
@@ -102,7 +102,7 @@ impl Read for Wire<'_> {
                         "the primary was silent for longer than repl-timeout",
                     ));
                 }
-                Err(_) if self.is_patient => {}
+                Err(_) if self.is_blocking => {}
                 Err(_) => return Err(ErrorKind::WouldBlock.into()),
             }
         }

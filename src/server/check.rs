@@ -1,7 +1,7 @@
 //! `--check-config`: what start-up would refuse, found without writing a file or taking a port.
 
 use super::enter_dir;
-use crate::cluster::bus;
+use crate::cluster::setup;
 use crate::commands;
 use crate::worker::front_end;
 use minium_base::config::Config;
@@ -20,7 +20,7 @@ pub fn check(config: &Config) -> Result<Vec<String>, String> {
     front_end::load_guards(config)?;
     listener::check(config)?;
     if config.cluster_enabled {
-        bus::check_settings(config)?;
+        setup::check_settings(config)?;
         check_nodes_file(config)?;
     }
     let writable = |directive: &str, path: &str, is_used: bool| match may_write(Path::new(path)) {

@@ -10,7 +10,7 @@ mod signals;
 pub use check::check;
 
 use crate::batch::Port;
-use crate::cluster::bus;
+use crate::cluster::setup;
 use crate::commands;
 use crate::engine::Host;
 use crate::engine::clock;
@@ -60,7 +60,7 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     fit_maxclients(&mut config)?;
     let retired_primary = promotion::recall(&mut config)?;
     let now = clock::Clock::new().read().unix();
-    let cluster = config.cluster_enabled.then(|| bus::prepare(&mut config, now)).transpose()?;
+    let cluster = config.cluster_enabled.then(|| setup::prepare(&mut config, now)).transpose()?;
     let (membership, bus_listeners) = cluster.unzip();
     let mode =
         Mode::at_start(&config, retired_primary, membership.as_ref().map(Membership::slot_map));

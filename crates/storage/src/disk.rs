@@ -13,6 +13,13 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+/// How long to wait after a save or a rewrite has failed.
+pub(crate) const RETRY_DELAY_MS: u64 = 5000;
+
+pub fn snapshot_path(config: &Config) -> PathBuf {
+    Path::new(&config.dir).join(&config.dbfilename)
+}
+
 /// A multiple of any device's block size.
 const BLOCK: usize = 2 << 20;
 /// How much of a plain file may be unsynced, so that the last sync is not a long one.

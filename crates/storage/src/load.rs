@@ -1,4 +1,4 @@
-//! Loads an RDB file on all cores. One thread reads it, finds where each key ends and deals the keys
+//! Loads an RDB file on all cores. One thread reads it, finds where each key ends and passes the keys
 //! out by shard. Workers build the values, each in shards of its own.
 
 use super::workers;
@@ -17,7 +17,7 @@ use std::sync::mpsc::{SyncSender, channel, sync_channel};
 const CHUNK_BYTES: usize = 512 << 10;
 const CHUNKS_IN_FLIGHT: usize = 8;
 /// How many keys ahead a worker prefetches its table.
-const LEAD: usize = 8;
+const PREFETCH_DISTANCE: usize = 8;
 
 pub struct Loader<'a> {
     pub config: &'a Config,
@@ -67,16 +67,16 @@ impl fmt::Display for Failure {
 }
 
 /// One worker's keys in a chunk.
-struct Hand {
+struct KeyBatch {
     chunk: Arc<Vec<u8>>,
     chunk_offset: u64,
     format: Format,
     /// Replicas are told of each expiry, so a file with a place in a stream loses no key unseen.
     keeps_expired: bool,
-    keys: Vec<Dealt>,
+    keys: Vec<KeyEntry>,
 }
 
-struct Dealt {
+struct KeyEntry {
     start: usize,
     hash: u64,
     db: u32,
@@ -89,21 +89,22 @@ impl Loader<'_> {
     pub fn load(&self, source: impl Read, shards: &mut [Box<Shard>]) -> Result<Loaded, Failure> {
         let share = workers::share_of(shards.len());
         std::thread::scope(|scope| {
-            let (mut crew, mut builders) = (Vec::new(), Vec::new());
+            let (mut threads, mut builders) = (Vec::new(), Vec::new());
             for own in shards.chunks_mut(share) {
                 // A thread is given its shards only once it has started.
-                let ((give, given), (sender, hands)) = (channel(), sync_channel(CHUNKS_IN_FLIGHT));
-                let build = move || self.build(given.recv().expect("its shards"), hands);
-                crew.push(match workers::spawn(scope, build) {
+                let ((give, given), (sender, batches)) =
+                    (channel(), sync_channel(CHUNKS_IN_FLIGHT));
+                let build = move || self.build(given.recv().expect("its shards"), batches);
+                threads.push(match workers::spawn(scope, build) {
                     Ok(builder) => {
                         give.send(own).expect("it waits for them");
                         builders.push(builder);
                         Worker::Thread(sender)
                     }
-                    Err(_) => Worker::Dealer(own),
+                    Err(_) => Worker::Distributor(own),
                 });
             }
-            let mut outcome = Dealer::new(self, crew, share).deal(source);
+            let mut outcome = Distributor::new(self, threads, share).distribute(source);
             for builder in builders {
                 match (&mut outcome, builder.join().expect("no worker panics")) {
                     (Ok(all), Ok(own)) => {
@@ -121,25 +122,25 @@ impl Loader<'_> {
 
     /// Reads the file through and builds no value. That finds an unknown type, and most damage.
     pub fn check(&self, source: impl Read) -> Result<Loaded, Failure> {
-        Dealer::new(self, Vec::new(), 1).deal(source)
+        Distributor::new(self, Vec::new(), 1).distribute(source)
     }
 
     fn build(
         &self,
         shards: &mut [Box<Shard>],
-        hands: impl IntoIterator<Item = Hand>,
+        batches: impl IntoIterator<Item = KeyBatch>,
     ) -> Result<Loaded, Failure> {
         let (mut loaded, mut effects) = (Loaded::default(), Effects::default());
-        for hand in hands {
-            for (index, dealt) in hand.keys.iter().enumerate() {
-                if let Some(ahead) = hand.keys.get(index + LEAD) {
+        for batch in batches {
+            for (index, entry) in batch.keys.iter().enumerate() {
+                if let Some(ahead) = batch.keys.get(index + PREFETCH_DISTANCE) {
                     let table = &shards[ahead.shard as usize].tables[ahead.db as usize];
                     table.records().prefetch(ahead.hash);
                 }
-                let shard = std::slice::from_mut(&mut shards[dealt.shard as usize]);
+                let shard = std::slice::from_mut(&mut shards[entry.shard as usize]);
                 let db = &mut Db::new(shard, self.config, &mut effects, self.now);
-                db.select(dealt.db as usize);
-                self.build_key(db, &hand, dealt, &mut loaded)?;
+                db.select(entry.db as usize);
+                self.build_key(db, &batch, entry, &mut loaded)?;
             }
         }
         Ok(loaded)
@@ -149,25 +150,25 @@ impl Loader<'_> {
     fn build_key(
         &self,
         db: &mut Db<'_>,
-        hand: &Hand,
-        dealt: &Dealt,
+        batch: &KeyBatch,
+        entry: &KeyEntry,
         loaded: &mut Loaded,
     ) -> Result<(), Failure> {
-        let input = &mut Input(&hand.chunk[dealt.start..]);
+        let input = &mut Input(&batch.chunk[entry.start..]);
         let Ok(Item::Key(head)) = file::read_item(input) else {
-            unreachable!("it was dealt as one")
+            unreachable!("the reader took it for one")
         };
         let failure = |fault| {
             let name = head.key[..head.key.len().min(128)].escape_ascii();
             let cause = format!("{fault}, in the key \"{name}\"");
-            Failure::at(hand.chunk_offset + dealt.start as u64, cause)
+            Failure::at(batch.chunk_offset + entry.start as u64, cause)
         };
-        let value = rdb::decode(input, head.tag, hand.format.dialect, self.config);
+        let value = rdb::decode(input, head.tag, batch.format.dialect, self.config);
         let value = value.map_err(failure)?;
-        if !hand.keeps_expired && head.deadline.is_some_and(|deadline| deadline < self.now) {
+        if !batch.keeps_expired && head.deadline.is_some_and(|deadline| deadline < self.now) {
             loaded.expired_keys += 1;
         } else if !matches!(value, Decoded::Empty) {
-            let mut slot = db.slot(Key { bytes: &head.key, hash: dealt.hash });
+            let mut slot = db.slot(Key { bytes: &head.key, hash: entry.hash });
             if slot.exists() && !self.merges {
                 return Err(failure(Fault::Damaged("a name comes twice")));
             }
@@ -180,14 +181,14 @@ impl Loader<'_> {
 
 /// Who builds the keys of a share of the shards.
 enum Worker<'a> {
-    Thread(SyncSender<Hand>),
+    Thread(SyncSender<KeyBatch>),
     /// No thread could start for these.
-    Dealer(&'a mut [Box<Shard>]),
+    Distributor(&'a mut [Box<Shard>]),
 }
 
-struct Dealer<'a> {
+struct Distributor<'a> {
     loader: &'a Loader<'a>,
-    workers: Vec<(Worker<'a>, Vec<Dealt>)>,
+    workers: Vec<(Worker<'a>, Vec<KeyEntry>)>,
     /// The worker of each shard, and the shard's place among that worker's.
     homes: Vec<(usize, u32)>,
     db: u32,
@@ -208,14 +209,14 @@ impl From<Fault> for Stop {
     }
 }
 
-impl<'a> Dealer<'a> {
-    fn new(loader: &'a Loader<'a>, crew: Vec<Worker<'a>>, share: usize) -> Self {
-        let workers = crew.into_iter().map(|worker| (worker, Vec::new())).collect();
+impl<'a> Distributor<'a> {
+    fn new(loader: &'a Loader<'a>, threads: Vec<Worker<'a>>, share: usize) -> Self {
+        let workers = threads.into_iter().map(|worker| (worker, Vec::new())).collect();
         let homes = (0..loader.config.shards).map(|shard| (shard / share, (shard % share) as u32));
         Self { loader, workers, homes: homes.collect(), db: 0, loaded: Loaded::default() }
     }
 
-    fn deal(mut self, mut source: impl Read) -> Result<Loaded, Failure> {
+    fn distribute(mut self, mut source: impl Read) -> Result<Loaded, Failure> {
         let (mut checksum, mut offset) = (Checksum::default(), 0);
         let mut read = |rest: &[u8], offset| {
             self.loader.bytes_read.store(offset, Relaxed);
@@ -226,7 +227,7 @@ impl<'a> Dealer<'a> {
         let mut start = file::HEADER_LEN;
         loop {
             let stop = loop {
-                match self.deal_item(&chunk, start, format) {
+                match self.distribute_item(&chunk, start, format) {
                     Ok(end) => start = end,
                     Err(stop) => break stop,
                 }
@@ -236,14 +237,14 @@ impl<'a> Dealer<'a> {
             let keeps_expired = self.loader.keeps_expired || !self.loaded.notes.is_empty();
             for (worker, keys) in &mut self.workers {
                 let (chunk, keys) = (Arc::clone(&chunk), std::mem::take(keys));
-                let hand = Hand { chunk, chunk_offset, format, keeps_expired, keys };
+                let batch = KeyBatch { chunk, chunk_offset, format, keeps_expired, keys };
                 match worker {
                     // One that has stopped has an earlier failure to report.
                     Worker::Thread(sender) => {
-                        sender.send(hand).map_err(|error| Failure::at(u64::MAX, error))?
+                        sender.send(batch).map_err(|error| Failure::at(u64::MAX, error))?
                     }
-                    Worker::Dealer(shards) => {
-                        let built = self.loader.build(shards, [hand])?;
+                    Worker::Distributor(shards) => {
+                        let built = self.loader.build(shards, [batch])?;
                         self.loaded.keys += built.keys;
                         self.loaded.expired_keys += built.expired_keys;
                     }
@@ -271,7 +272,12 @@ impl<'a> Dealer<'a> {
 
     /// Returns where the item that is at `start` ends.
     #[inline]
-    fn deal_item(&mut self, chunk: &[u8], start: usize, format: Format) -> Result<usize, Stop> {
+    fn distribute_item(
+        &mut self,
+        chunk: &[u8],
+        start: usize,
+        format: Format,
+    ) -> Result<usize, Stop> {
         let (input, config) = (&mut Input(&chunk[start..]), self.loader.config);
         match file::read_item(input)? {
             Item::Key(head) => {
@@ -279,7 +285,7 @@ impl<'a> Dealer<'a> {
                 let key = Key::new(&head.key);
                 let (worker, shard) = self.homes[key.shard(config.shards)];
                 if let Some((_, keys)) = self.workers.get_mut(worker) {
-                    keys.push(Dealt { start, hash: key.hash, db: self.db, shard });
+                    keys.push(KeyEntry { start, hash: key.hash, db: self.db, shard });
                 }
             }
             Item::Select(db) if db < config.databases as u64 => self.db = db as u32,

@@ -4,13 +4,11 @@ mod link;
 
 use super::decisions;
 use crate::engine::BackgroundHost;
-use crate::engine::membership::{LinkFigures, Membership, NodesFile};
+use crate::engine::membership::{LinkFigures, Membership};
 use link::Link;
-use minium_base::config::Config;
 use minium_base::memory::Account;
-use minium_base::{UnixMs, file, log};
-use minium_cluster::{Action, Arrival, Cluster, LinkId, TICK_MS};
-use minium_keyspace::index_keys_by_slot;
+use minium_base::{UnixMs, log};
+use minium_cluster::{Action, Arrival, LinkId, TICK_MS};
 use minium_net::{dial, listener, tls};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::Socket;
@@ -23,40 +21,7 @@ use std::sync::atomic::Ordering::Relaxed;
 /// Two for each node of a cluster twice as large as any that works.
 const MAX_LINKS: usize = 4096;
 /// A working link is never silent for longer than half the node timeout.
-const MIN_PATIENCE_MS: i64 = 60_000;
-
-/// Reads `nodes.conf`, opens the bus's port, and puts the node's role into `config`.
-pub fn prepare(config: &mut Config, now: UnixMs) -> Result<(Membership, Vec<Socket>), String> {
-    check_settings(config)?;
-    index_keys_by_slot();
-    config.overrule(|config| config.databases = 1);
-    let nodes_file = NodesFile::lock(config)?;
-    let path = nodes_file.path.clone();
-    let failure =
-        |cause: &dyn ToString| format!("Could not use {}: {}", path.display(), cause.to_string());
-    let text = match file::read_text(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-        read => read.map_err(|error| failure(&error))?,
-    };
-    let seed =
-        u64::from_str_radix(&minium_base::random_id()[..16], 16).expect("hexadecimal digits");
-    let mut cluster = Cluster::new(Arc::new(config.clone()), now, seed);
-    cluster.read_file(&String::from_utf8_lossy(&text)).map_err(|cause| failure(&cause))?;
-    let listeners = listener::open_for_bus(config)?;
-    log::notice(format_args!("This is the cluster node {}", cluster.myself().id));
-    config.replicaof = decisions::primary_address(&cluster)
-        .map_or(Vec::new(), |(host, port)| vec![host, port.to_string()]);
-    let membership = Membership::new(cluster, nodes_file);
-    membership.save().map_err(|error| failure(&error))?;
-    Ok((membership, listeners))
-}
-
-pub fn check_settings(config: &Config) -> Result<(), String> {
-    if config.is_replica() {
-        return Err("replicaof is not allowed with cluster-enabled: use CLUSTER REPLICATE".into());
-    }
-    Ok(())
-}
+const MIN_IDLE_TIMEOUT_MS: i64 = 60_000;
 
 /// Call it once the data is loaded.
 pub fn start(host: &Arc<dyn BackgroundHost>, listeners: Vec<Socket>) -> io::Result<()> {
@@ -106,10 +71,10 @@ impl Bus<'_> {
                 self.tick(now);
             }
             self.act();
-            let (is_called, ready) =
+            let (has_incoming, ready) =
                 self.wait((last_tick + TICK_MS - self.host.now()).clamp(0, TICK_MS));
             ready.into_iter().for_each(|id| self.serve(id));
-            if is_called {
+            if has_incoming {
                 self.accept();
             }
         }
@@ -133,11 +98,12 @@ impl Bus<'_> {
 
     fn tick(&mut self, now: UnixMs) {
         let (version, config) = (self.host.config_version(), self.host.config());
-        let patience = MIN_PATIENCE_MS.max((config.cluster_node_timeout as i64).saturating_mul(2));
+        let timeout =
+            MIN_IDLE_TIMEOUT_MS.max((config.cluster_node_timeout as i64).saturating_mul(2));
         let silent = Vec::from_iter(
             self.links
                 .iter()
-                .filter(|(_, link)| now - link.last_heard > patience)
+                .filter(|(_, link)| now - link.last_heard > timeout)
                 .map(|(id, _)| *id),
         );
         silent.into_iter().for_each(|id| self.close(id));

@@ -25,7 +25,7 @@ const PING: &[u8] = b"*1\r\n$4\r\nPING\r\n";
 const GETACK: &[u8] = b"*3\r\n$8\r\nREPLCONF\r\n$6\r\nGETACK\r\n$1\r\n*\r\n";
 
 /// Wakes a core.
-pub type Ring = Box<dyn Fn(usize) + Send>;
+pub type WakeWorker = Box<dyn Fn(usize) + Send>;
 
 pub struct Replication {
     state: Mutex<State>,
@@ -41,7 +41,7 @@ pub struct State {
     pub config: Arc<Config>,
     /// Likewise the newest mode.
     pub mode: Arc<Mode>,
-    ring: Ring,
+    wake_worker: WakeWorker,
     pub history: History,
     pub backlog: Backlog,
     /// Every change to the data is in the stream.
@@ -91,11 +91,11 @@ pub struct Failover {
 }
 
 impl Replication {
-    pub fn new(config: Arc<Config>, mode: Arc<Mode>, ring: Ring) -> Self {
+    pub fn new(config: Arc<Config>, mode: Arc<Mode>, wake_worker: WakeWorker) -> Self {
         let state = State {
             config,
             mode,
-            ring,
+            wake_worker,
             history: History::default(),
             backlog: Backlog::default(),
             is_streaming: false,
@@ -142,7 +142,7 @@ impl Replication {
     pub fn configure(&self, config: Arc<Config>) {
         let mut state = self.state();
         state.config = config;
-        state.spread();
+        state.notify_replicas();
         self.wake_controller();
     }
 
@@ -153,7 +153,7 @@ impl Replication {
         }
         state.is_settled &= mode.pause.is_for_handover();
         state.mode = mode;
-        state.spread();
+        state.notify_replicas();
         self.wake_controller();
     }
 
@@ -170,52 +170,52 @@ impl State {
         });
         (self.backlog, self.is_streaming) = (Backlog::at(offset), is_streaming);
         (self.selected, self.last_write, self.last_asked) = (None, offset, offset);
-        self.spread();
+        self.notify_replicas();
     }
 
     pub fn append(&mut self, entry: &Entry) {
         entry.write(&mut self.selected, |bytes| self.backlog.append(bytes));
         self.last_write = self.backlog.end();
-        self.spread();
+        self.notify_replicas();
     }
 
     /// For a replica's copy of its primary's stream.
     pub fn pass_on(&mut self, bytes: &[u8]) {
         self.backlog.append(bytes);
         self.last_write = self.backlog.end();
-        self.spread();
+        self.notify_replicas();
     }
 
     /// Whether the server may add anything of its own. While writes are paused for a handover,
     /// the offset must stand still for a replica to reach it.
-    fn may_speak(&self) -> bool {
+    fn may_append_own(&self) -> bool {
         let is_primary = !self.mode.is_replica() && self.applied.is_none();
         is_primary && self.is_streaming && !self.mode.pause.is_for_handover()
     }
 
     pub fn ping(&mut self) {
-        if self.may_speak() && !self.replicas.is_empty() {
+        if self.may_append_own() && !self.replicas.is_empty() {
             self.backlog.append(PING);
-            self.spread();
+            self.notify_replicas();
         }
     }
 
     pub fn ask_for_acks(&mut self) {
-        if self.may_speak() && self.last_asked < self.backlog.end() {
+        if self.may_append_own() && self.last_asked < self.backlog.end() {
             self.backlog.append(GETACK);
             self.last_asked = self.backlog.end();
-            self.spread();
+            self.notify_replicas();
         }
     }
 
     /// After anything was added for the replicas: drops those that are owed too much, lets go of what
     /// nobody needs, and has the cores send the rest.
-    pub fn spread(&mut self) {
+    pub fn notify_replicas(&mut self) {
         for index in 0..self.replicas.len() {
             if self.replicas[index].is_over_hard_limit(&self.backlog, &self.config) {
                 self.drop_replica(index, "it was over client-output-buffer-limit");
             }
-            (self.ring)(self.replicas[index].owner.core);
+            (self.wake_worker)(self.replicas[index].owner.core);
         }
         self.trim();
     }
@@ -242,7 +242,7 @@ impl State {
         if replica.phase != Phase::Dropped {
             log::warning(format_args!("Dropping the replica {}, as {cause}", replica.greeting));
             replica.reset(Phase::Dropped);
-            (self.ring)(replica.owner.core);
+            (self.wake_worker)(replica.owner.core);
         }
     }
 

@@ -118,8 +118,8 @@ impl Config {
             return Err(set_failure(&name_as_text, cause));
         }
         let mut config = self.clone();
-        let is_set = |old: &Directive| directives.iter().any(|new| std::ptr::eq(*new, old));
-        config.source.overruled.retain(|(directive, _)| !is_set(directive));
+        let is_set = |name: &str| directives.iter().any(|directive| directive.name() == name);
+        config.source.overruled.retain(|(name, _)| !is_set(name));
         config.source.just_set = directives.iter().map(|directive| directive.name()).collect();
         for (directive, [name, value]) in directives.iter().zip(changes) {
             let failure = |cause: String| {

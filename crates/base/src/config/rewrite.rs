@@ -20,12 +20,13 @@ impl Config {
         let asked = self.clone();
         change(self);
         let changed = self.differences_from(&asked).into_iter();
-        self.source.overruled.extend(changed.map(|entry| (entry, entry.value(&asked))));
+        self.source.overruled.extend(changed.map(|entry| (entry.name(), entry.value(&asked))));
     }
 
     fn as_asked(&self) -> Result<Self, Cause> {
         let mut asked = self.clone();
-        for (directive, value) in self.source.overruled.iter().rev() {
+        for (name, value) in self.source.overruled.iter().rev() {
+            let directive = super::find(name.as_bytes()).expect("it came from the table");
             directive.apply(&mut asked, &[value])?;
         }
         Ok(asked)

@@ -1,15 +1,13 @@
 //! What the file, the flags and CONFIG SET have said, apart from the directives' values.
 
-use super::Directive;
-
 #[derive(Clone, Default)]
 pub struct Source {
     /// The working directory before any `dir`, from which the file's relative paths start.
     pub launch_dir: String,
     /// Counted at launch, since a pinned thread sees only its own processor.
     pub(super) default_shards: usize,
-    /// What was asked for, where the server had to use another value.
-    pub(super) overruled: Vec<(&'static Directive, Vec<u8>)>,
+    /// Directives by name, with what was asked for, where the server had to use another value.
+    pub(super) overruled: Vec<(String, Vec<u8>)>,
     pub(super) has_save_line: bool,
     /// The words of each `user` line, from the name on.
     pub users: Vec<Vec<Vec<u8>>>,

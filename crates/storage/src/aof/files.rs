@@ -1,7 +1,7 @@
 //! Which files the log is in, the locks on them, and their move to another `dir`.
 
 use super::{Lock, Log, Manifest};
-use crate::snapshot_path;
+use crate::disk::snapshot_path;
 use minium_base::config::Config;
 use std::io;
 use std::path::PathBuf;

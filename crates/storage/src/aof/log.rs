@@ -129,11 +129,11 @@ impl Log {
         self.has_failed.store(state.write_error.is_some() || state.sync_error.is_some(), SeqCst);
     }
 
-    /// Waits until a sync is asked for, or for `patience`. Says whether one is.
-    pub fn wait_for_request(&self, patience: Duration) -> bool {
+    /// Waits until a sync is asked for, or for `timeout`. Says whether one is.
+    pub fn wait_for_request(&self, timeout: Duration) -> bool {
         let is_idle = |state: &mut State| self.has_failed() || state.sync_wanted <= self.synced();
         let state = self.state.lock().unwrap();
-        !is_idle(&mut self.wanted.wait_timeout_while(state, patience, is_idle).unwrap().0)
+        !is_idle(&mut self.wanted.wait_timeout_while(state, timeout, is_idle).unwrap().0)
     }
 
     /// Tries again what could not be written, and with `syncs`, puts it all on disk.

@@ -12,7 +12,7 @@ pub use log::Log;
 pub use manifest::{Manifest, Part};
 pub use reader::{Ending, read_commands, run_whole};
 
-use super::RETRY_DELAY_MS;
+use crate::disk::RETRY_DELAY_MS;
 use minium_base::UnixMs;
 use minium_base::config::Config;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};

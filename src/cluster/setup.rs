@@ -1,0 +1,45 @@
+//! Makes this server a cluster node at start-up.
+
+use super::decisions;
+use crate::engine::membership::{Membership, NodesFile};
+use minium_base::config::Config;
+use minium_base::{UnixMs, file, log};
+use minium_cluster::Cluster;
+use minium_keyspace::index_keys_by_slot;
+use minium_net::listener;
+use socket2::Socket;
+use std::io::ErrorKind;
+use std::sync::Arc;
+
+/// Reads `nodes.conf`, opens the bus's port, and puts the node's role into `config`.
+pub fn prepare(config: &mut Config, now: UnixMs) -> Result<(Membership, Vec<Socket>), String> {
+    check_settings(config)?;
+    index_keys_by_slot();
+    config.overrule(|config| config.databases = 1);
+    let nodes_file = NodesFile::lock(config)?;
+    let path = nodes_file.path.clone();
+    let failure =
+        |cause: &dyn ToString| format!("Could not use {}: {}", path.display(), cause.to_string());
+    let text = match file::read_text(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        read => read.map_err(|error| failure(&error))?,
+    };
+    let seed =
+        u64::from_str_radix(&minium_base::random_id()[..16], 16).expect("hexadecimal digits");
+    let mut cluster = Cluster::new(Arc::new(config.clone()), now, seed);
+    cluster.read_file(&String::from_utf8_lossy(&text)).map_err(|cause| failure(&cause))?;
+    let listeners = listener::open_for_bus(config)?;
+    log::notice(format_args!("This is the cluster node {}", cluster.myself().id));
+    config.replicaof = decisions::primary_address(&cluster)
+        .map_or(Vec::new(), |(host, port)| vec![host, port.to_string()]);
+    let membership = Membership::new(cluster, nodes_file);
+    membership.save().map_err(|error| failure(&error))?;
+    Ok((membership, listeners))
+}
+
+pub fn check_settings(config: &Config) -> Result<(), String> {
+    if config.is_replica() {
+        return Err("replicaof is not allowed with cluster-enabled: use CLUSTER REPLICATE".into());
+    }
+    Ok(())
+}
