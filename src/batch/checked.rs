@@ -5,12 +5,12 @@ use super::route::Router;
 use super::{CallMode, Names, Op, nothing};
 use crate::engine::Args;
 use crate::engine::admission;
-use crate::engine::job::Job;
 use crate::engine::restrictions::Restrictions;
 use crate::engine::stats::Counter;
-use crate::engine::table::{Command, Preparer, Property, Run, ServerHandler};
+use crate::engine::table::{Command, Preparer, Property, Run};
+use crate::engine::transaction::Job;
 use minium_base::resp::Reply;
-use minium_keyspace::{Db, ShardSet};
+use minium_keyspace::ShardSet;
 use std::ops::Range;
 
 impl Router<'_, '_> {
@@ -111,19 +111,10 @@ impl Router<'_, '_> {
         }
     }
 
-    pub(super) fn route_to_server(
-        &mut self,
-        command: &'static Command,
-        handler: ServerHandler,
-        range: Range<usize>,
-    ) {
+    pub(super) fn route_to_server(&mut self, command: &'static Command, range: Range<usize>) {
         if self.restrictions.is_busy() {
-            // The shards are not to be had, and what is allowed now can do without them.
-            return self.run_here(command, range, |client, args, reply| {
-                let mut effects = Default::default();
-                let mut db = Db::new(&mut [], client.config, &mut effects, client.host.now());
-                handler(client, &mut db, args, reply)
-            });
+            let handler = command.while_busy.expect("admission has refused every other command");
+            return self.run_here(command, range, handler);
         }
         let op = Op { call_mode: self.hosted_call_mode(), ..self.whole(command, nothing, range) };
         self.gather(op, ShardSet::all(self.shards));

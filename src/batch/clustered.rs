@@ -2,9 +2,9 @@
 
 use super::{Common, NO_COMMAND, Op};
 use crate::engine::command_timer;
-use crate::engine::job::Job;
 use crate::engine::redirection::{check, is_plainly_served};
 use crate::engine::table::Run;
+use crate::engine::transaction::Job;
 use minium_base::resp::Reply;
 use minium_keyspace::Db;
 

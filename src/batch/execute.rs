@@ -91,7 +91,9 @@ fn run_shard_task(shard_task: ShardTask, db: &mut Db<'_>, caller: &mut Caller<'_
         }
         ShardTask::ForgetWaiter(waiter) => db.forget_waiter(&waiter),
         ShardTask::ForgetWatch(watch) => db.forget_watch(&watch),
-        ShardTask::Task(task) => task(caller.host(), db),
+        ShardTask::Task(task) => {
+            task(caller.host(), &mut db.all_shards().expect("a task is given every shard"))
+        }
         ShardTask::Apply(chunk) => chunk.apply(caller, db),
         ShardTask::Publish(publications) => {
             let channels = caller.host().subscriptions().channels();

@@ -2,9 +2,9 @@
 
 use super::merge::Source;
 use super::{Batch, Common, Op, ShardTask};
-use crate::engine::job::Job;
 use crate::engine::table::flags::{COMMAND_FLAGS, KEY_FLAGS};
 use crate::engine::table::{Command, Route, Run};
+use crate::engine::transaction::Job;
 use hashbrown::HashMap;
 use minium_keyspace::wait_graph::{Edge, Lookup, WaitGraph};
 use minium_keyspace::{Key, ShardSet};

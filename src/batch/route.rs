@@ -264,7 +264,7 @@ impl Router<'_, '_> {
             (table::Run::Container, _) => self.refuse(Some(command), Error::Arity),
             (table::Run::Hosted(_) | table::Run::Script(_), _) => self.route_hosted(command, range),
             (table::Run::Prepared(prepare), _) => self.route_job(command, prepare, range),
-            (table::Run::Server(handler), _) => self.route_to_server(command, handler, range),
+            (table::Run::Server(_), _) => self.route_to_server(command, range),
         }
         self.needs_client_info |=
             !matches!(command.run, table::Run::Data(_) | table::Run::Client(_));

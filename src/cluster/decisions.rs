@@ -6,7 +6,7 @@ use crate::engine::session::ClusterFlags;
 use crate::engine::{Command, Host, blocking, pause, redirection};
 use minium_base::slots::{SlotMap, SlotSet, slot_of};
 use minium_cluster::Cluster;
-use minium_keyspace::{Db, Key, waiters};
+use minium_keyspace::{AllShards, Db, Key, waiters};
 use std::sync::{Arc, MutexGuard};
 
 impl Membership {
@@ -23,8 +23,8 @@ pub fn primary_address(cluster: &Cluster) -> Option<(String, u16)> {
     Some((address.host.clone(), if cluster.config.tls_replication { tls_port } else { port }))
 }
 
-/// Brings the slots, the role and the pause up to date, in one instant. `db` holds every shard.
-pub fn install(host: &dyn Host, db: &mut Db<'_>) {
+/// Brings the slots, the role and the pause up to date, in one instant.
+pub fn install(host: &dyn Host, db: &mut AllShards<'_>) {
     let Some(membership) = &host.server_state().cluster else { return };
     let mut cluster = membership.lock(host);
     let (map, primary, wants_pause) =
@@ -48,7 +48,7 @@ pub fn install(host: &dyn Host, db: &mut Db<'_>) {
     }
 }
 
-fn redirect_waiters(host: &dyn Host, db: &mut Db<'_>, map: &SlotMap) {
+fn redirect_waiters(host: &dyn Host, db: &mut AllShards<'_>, map: &SlotMap) {
     for waiter in waiters::all().iter().filter(|waiter| !waiter.wait.keys.is_empty()) {
         let words = Vec::from_iter(waiter.words.iter().map(Vec::as_slice));
         let command = Command::of(waiter);

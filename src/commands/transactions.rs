@@ -2,8 +2,8 @@
 //! command that holds the shards of all its keys, the watched ones too.
 
 use crate::engine::Client;
-use crate::engine::job::Job;
 use crate::engine::prelude::*;
+use crate::engine::transaction::Job;
 use std::sync::Arc;
 
 const FLAGS: &str = "noscript loading stale fast allow_busy @transaction";

@@ -2,7 +2,7 @@
 
 use super::{Caller, Host, Task};
 use minium_cluster::wire::Publication;
-use minium_keyspace::{Db, ShardSet};
+use minium_keyspace::{AllShards, Db, ShardSet};
 use minium_net::tls;
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, mpsc};
@@ -43,7 +43,7 @@ impl dyn BackgroundHost + '_ {
     /// Has a worker run `work` holding every shard, and waits for the result.
     pub fn hold_every_shard<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&dyn Host, &mut Db<'_>) -> T + Send + 'static,
+        work: impl FnOnce(&dyn Host, &mut AllShards<'_>) -> T + Send + 'static,
     ) -> T {
         let (sender, result) = mpsc::channel();
         self.run_everywhere(Box::new(move |host, db| _ = sender.send(work(host, db))));
@@ -65,7 +65,7 @@ impl dyn BackgroundHost {
     /// Like `hold_every_shard`. What `work` returns is called when the journal has reached that very instant.
     pub fn hold_in_turn<F: FnOnce(&dyn Host) + Send + 'static>(
         self: &Arc<Self>,
-        work: impl FnOnce(&dyn Host, &mut Db<'_>) -> Option<F> + Send + 'static,
+        work: impl FnOnce(&dyn Host, &mut AllShards<'_>) -> Option<F> + Send + 'static,
     ) {
         let ((sender, done), own) = (mpsc::channel::<()>(), Arc::clone(self));
         self.run_everywhere(Box::new(move |host, db| {

@@ -9,7 +9,7 @@ use minium_base::memory::Account;
 use minium_base::resp::Reply;
 use minium_keyspace::wait_graph::Declaration;
 use minium_keyspace::waiters::{self, CallMode, ClientHandle, Wait, Waiter};
-use minium_keyspace::{Db, Key, OwnedKey, Record, ShardSet};
+use minium_keyspace::{AllShards, Db, Key, OwnedKey, Record, ShardSet};
 use minium_types::value::Kind;
 use std::sync::Arc;
 
@@ -141,10 +141,10 @@ pub fn give_up(waiter: &Waiter, error: Option<Error>, host: &dyn Host) -> Vec<u8
     reply.bytes
 }
 
-/// Ends a wait from outside, and says whether it was still on. `db` holds every shard.
+/// Ends a wait from outside, and says whether it was still on.
 pub fn interrupt(
     host: &dyn Host,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     waiter: &Arc<Waiter>,
     error: Option<Error>,
 ) -> bool {
@@ -156,7 +156,7 @@ pub fn interrupt(
 }
 
 /// The server has become a replica, on which a waiter must take nothing.
-pub fn evict_all(host: &dyn Host, db: &mut Db<'_>) {
+pub fn evict_all(host: &dyn Host, db: &mut AllShards<'_>) {
     let text = "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)";
     waiters::all()
         .iter()

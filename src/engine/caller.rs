@@ -248,7 +248,10 @@ impl<'a> Caller<'a> {
         let client = &mut Client { session, config: &host.config(), host };
         let outcome = match command.run {
             Run::Client(handler) => handler(client, args, reply),
-            Run::Server(handler) => handler(client, db, args, reply),
+            Run::Server(handler) => {
+                let all = &mut db.all_shards().expect("it was routed to every shard");
+                handler(client, all, args, reply)
+            }
             _ => unreachable!("it needs no session"),
         };
         db.select(client.session.db);

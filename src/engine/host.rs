@@ -6,13 +6,13 @@ use crate::acl::Users;
 use crate::pubsub::Subscriptions;
 use minium_base::UnixMs;
 use minium_base::config::Config;
-use minium_keyspace::Db;
+use minium_keyspace::AllShards;
 use minium_keyspace::waiters::{ClientHandle, Waiter};
 use minium_keyspace::watch::Watch;
 use std::sync::Arc;
 
 /// Work that no client asked for, and that needs every shard.
-pub type Task = Box<dyn FnOnce(&dyn Host, &mut Db<'_>) + Send>;
+pub type Task = Box<dyn FnOnce(&dyn Host, &mut AllShards<'_>) + Send>;
 
 /// The server, as commands see it.
 pub trait Host {

@@ -1,18 +1,11 @@
 //! The second step of a `Run::Prepared` command: WATCH or EXEC, where its shards are held.
 
 use super::table::Run;
-use super::transaction::Transaction;
+use super::transaction::Job;
 use super::{Args, Caller, Error, Outcome, output_limits};
 use minium_base::resp::Reply;
-use minium_keyspace::watch::Watch;
-use minium_keyspace::{Db, eviction};
-use std::sync::Arc;
 
-/// What a command took from its session when it was parsed, for use where its shards are held.
-pub enum Job {
-    Watch(Arc<Watch>),
-    Exec(Box<Transaction>, Option<Arc<Watch>>),
-}
+use minium_keyspace::{Db, eviction};
 
 /// The reply to an EXEC that was refused.
 pub fn aborted(cause: &Error) -> Error {

@@ -53,5 +53,5 @@ pub mod prelude {
     pub use super::table::{Command, Journaled, Property, Route};
     pub use super::{Args, Error, Outcome, Word};
     pub use minium_base::resp::Reply;
-    pub use minium_keyspace::{Class, Db, Event, Key};
+    pub use minium_keyspace::{AllShards, Class, Db, Event, Key};
 }

@@ -5,11 +5,11 @@ use super::restrictions::Restrictions;
 use super::{Host, promotion, role};
 use minium_base::config::Config;
 use minium_base::{log, random_id};
-use minium_keyspace::Db;
+use minium_keyspace::AllShards;
 use minium_keyspace::journal::Targets;
 use std::sync::Arc;
 
-/// Edits the mode in `ServerState`, and derives every copy from it. `db` holds every shard.
+/// Edits the mode in `ServerState`, and derives every copy from it.
 ///
 /// | Copy | Why it exists |
 /// |---|---|
@@ -21,7 +21,7 @@ use std::sync::Arc;
 ///
 /// One step is left for later. The shards start following only when the writes that were accepted
 /// before are in the stream, which the replication thread waits for.
-pub fn change(host: &dyn Host, db: &mut Db<'_>, edit: impl FnOnce(&mut Mode)) {
+pub fn change(host: &dyn Host, db: &mut AllShards<'_>, edit: impl FnOnce(&mut Mode)) {
     let server_state = host.server_state();
     // Held to the end, so that whoever reads the new mode finds its restrictions in force.
     let mut current = server_state.lock_mode();
@@ -59,7 +59,7 @@ pub fn change(host: &dyn Host, db: &mut Db<'_>, edit: impl FnOnce(&mut Mode)) {
     host.refresh_workers();
 }
 
-fn stop_following(host: &dyn Host, db: &mut Db<'_>) {
+fn stop_following(host: &dyn Host, db: &mut AllShards<'_>) {
     let mut state = host.server_state().replication.state();
     if let Some(applied) = state.applied.take() {
         state.history.branch(random_id(), applied.offset);
@@ -69,19 +69,19 @@ fn stop_following(host: &dyn Host, db: &mut Db<'_>) {
     db.set_journaled(Targets::REPLICAS, state.is_streaming);
 }
 
-/// Follows `primary`, or none. `db` holds every shard.
-pub fn set_primary(host: &dyn Host, db: &mut Db<'_>, primary: Option<(String, u16)>) {
+/// Follows `primary`, or none.
+pub fn set_primary(host: &dyn Host, db: &mut AllShards<'_>, primary: Option<(String, u16)>) {
     change_role(host, db, primary, None);
 }
 
 /// At the primary's own request, which is now to follow this server.
-pub fn take_over_from_primary(host: &dyn Host, db: &mut Db<'_>) {
+pub fn take_over_from_primary(host: &dyn Host, db: &mut AllShards<'_>) {
     change_role(host, db, None, Some(host.config().replicaof.join(" ")));
 }
 
 fn change_role(
     host: &dyn Host,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     primary: Option<(String, u16)>,
     retired_primary: Option<String>,
 ) {

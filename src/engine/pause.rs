@@ -3,7 +3,7 @@
 use super::mode::{Mode, Pause};
 use super::table::{Command, Property};
 use super::{Host, Session, mode_change};
-use minium_keyspace::Db;
+use minium_keyspace::AllShards;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -27,18 +27,18 @@ pub fn holds_back(mode: &Mode, session: &Session, command: &Command, words: &[&[
     waits && !session.is_replica
 }
 
-/// Changes the pause. `db` holds every shard.
-pub fn change(host: &dyn Host, db: &mut Db<'_>, edit: impl FnOnce(&mut Pause)) {
+/// Changes the pause.
+pub fn change(host: &dyn Host, db: &mut AllShards<'_>, edit: impl FnOnce(&mut Pause)) {
     mode_change::change(host, db, |mode| edit(&mut mode.pause));
 }
 
 /// Holds back the writes to some keys, or lets them go on.
-pub fn hold_keys(host: &dyn Host, db: &mut Db<'_>, keys: Option<Arc<HashSet<Vec<u8>>>>) {
+pub fn hold_keys(host: &dyn Host, db: &mut AllShards<'_>, keys: Option<Arc<HashSet<Vec<u8>>>>) {
     mode_change::change(host, db, |mode| mode.migrating_keys = keys);
 }
 
 /// Ends whatever part of the pause has run its time.
-pub fn end_if_due(host: &dyn Host, db: &mut Db<'_>) {
+pub fn end_if_due(host: &dyn Host, db: &mut AllShards<'_>) {
     let now = host.now();
     change(host, db, |pause| {
         pause.writes_until.take_if(|until| *until < now);

@@ -3,6 +3,8 @@
 use super::Command;
 use super::table::Run;
 use super::table::flags::COMMAND_FLAGS;
+use minium_keyspace::watch::Watch;
+use std::sync::Arc;
 
 #[derive(Default)]
 pub struct Transaction {
@@ -57,4 +59,10 @@ impl Transaction {
             visit(command, &words);
         }
     }
+}
+
+/// What a command took from its session when it was parsed, for use where its shards are held.
+pub enum Job {
+    Watch(Arc<Watch>),
+    Exec(Box<Transaction>, Option<Arc<Watch>>),
 }

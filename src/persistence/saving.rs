@@ -43,20 +43,20 @@ fn options(host: &dyn Host, db: &Db<'_>) -> SnapshotOptions {
     }
 }
 
-/// Says whether the snapshot is on disk. `db` holds every shard, here and below.
-pub fn save_now(host: &dyn Host, db: &mut Db<'_>) -> bool {
+/// Says whether the snapshot is on disk.
+pub fn save_now(host: &dyn Host, db: &mut AllShards<'_>) -> bool {
     let options = options(host, db);
     host.server_state().persistence.save(db, options)
 }
 
 /// Like `save_now`, with the keys that are past their deadline too.
-pub fn save_with_expired(host: &dyn Host, db: &mut Db<'_>) -> bool {
+pub fn save_with_expired(host: &dyn Host, db: &mut AllShards<'_>) -> bool {
     let options = SnapshotOptions { keeps_expired: true, ..options(host, db) };
     host.server_state().persistence.save(db, options)
 }
 
 /// Says whether a snapshot began, which it does unless one is under way.
-pub fn save_in_background(host: &dyn Host, db: &mut Db<'_>) -> bool {
+pub fn save_in_background(host: &dyn Host, db: &mut AllShards<'_>) -> bool {
     let options = options(host, db);
     let has_begun =
         host.server_state().persistence.save_in_background(db, options, Purpose::Background);
@@ -69,7 +69,7 @@ pub fn save_in_background(host: &dyn Host, db: &mut Db<'_>) -> bool {
 /// Begins the base of an append-only file, unless a snapshot is under way.
 pub fn begin_base(
     host: &dyn Host,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     path: PathBuf,
     predecessor: PathBuf,
     is_rdb: bool,
@@ -83,7 +83,7 @@ pub fn begin_base(
 /// No snapshot may be under way.
 pub fn begin_for_replicas(
     host: &dyn Host,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     destination: Destination,
 ) -> Receiver<io::Result<()>> {
     let (options, (outcome, receiver)) = (options(host, db), channel());
@@ -106,7 +106,7 @@ pub fn install_libraries(sources: &[Vec<u8>], replaces: bool) -> Result<(), Stri
 }
 
 /// After FLUSHALL, so that no restart brings the keys back.
-pub fn forget_flushed(host: &dyn Host, db: &mut Db<'_>) {
+pub fn forget_flushed(host: &dyn Host, db: &mut AllShards<'_>) {
     let persistence = &host.server_state().persistence;
     let has_rules = !host.config().save.is_empty();
     if persistence.is_loading() {
@@ -122,14 +122,24 @@ pub fn forget_flushed(host: &dyn Host, db: &mut Db<'_>) {
     }
 }
 
-fn save(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn save(
+    client: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     if client.host.server_state().persistence.purpose().is_some_and(|purpose| purpose.is_bgsave()) {
         return Err(IN_PROGRESS);
     }
     save_now(client.host, db).then(|| reply.ok()).ok_or(Error::Fixed("ERR"))
 }
 
-fn bgsave(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn bgsave(
+    client: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     if args.len() > 2 || !args.from(1).iter().all(|word| word.is("schedule")) {
         return Err(Error::SYNTAX);
     }
@@ -157,7 +167,7 @@ fn bgsave(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut
 
 fn bgrewriteaof(
     client: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     _: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {

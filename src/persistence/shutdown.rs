@@ -20,6 +20,7 @@ pub const COMMANDS: &[Command] = &[Command::on_server(
 .with(&[Property::WaitsForShutdown])
 .allow_busy_if(|words| words.iter().any(|word| word.is("nosave")))
 .usage("[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]")
+.while_busy(shutdown_while_busy)
 .about("1.0.0", "Stops the server, after a snapshot if there are save rules.")];
 
 /// How to stop, from SHUTDOWN's options or from a `shutdown-on-` directive.
@@ -56,8 +57,8 @@ impl Stop {
     }
 
     /// Says whether the server is stopping, or `None` if `finish_if_due` is to decide later.
-    pub fn begin(self, host: &dyn Host, db: &mut Db<'_>) -> Option<bool> {
-        if db.shards().is_empty() || !self.must_wait(host) {
+    pub fn begin(self, host: &dyn Host, db: &mut AllShards<'_>) -> Option<bool> {
+        if !self.must_wait(host) {
             return Some(self.carry_out(host, db));
         }
         host.server_state().replication.state().ask_for_acks();
@@ -69,8 +70,11 @@ impl Stop {
     }
 
     /// Says whether the server is stopping.
-    fn carry_out(self, host: &dyn Host, db: &mut Db<'_>) -> bool {
-        let is_saved = !self.saves || save_now(host, db);
+    fn carry_out(self, host: &dyn Host, db: &mut AllShards<'_>) -> bool {
+        self.stop_if_safe(host, !self.saves || save_now(host, db))
+    }
+
+    fn stop_if_safe(self, host: &dyn Host, is_saved: bool) -> bool {
         let may_stop = self.is_forced || is_saved && is_journal_complete(host);
         if may_stop {
             host.shut_down();
@@ -82,7 +86,7 @@ impl Stop {
 }
 
 /// Carries out a pending stop if its time has come. The stream has settled.
-pub fn finish_if_due(host: &dyn Host, db: &mut Db<'_>, replicas_have_all: bool) {
+pub fn finish_if_due(host: &dyn Host, db: &mut AllShards<'_>, replicas_have_all: bool) {
     let is_due = |pending: &mut PendingStop| replicas_have_all || host.now() >= pending.deadline;
     let Some(pending) = host.server_state().pending_stop.lock().unwrap().take_if(is_due) else {
         return;
@@ -96,7 +100,7 @@ pub fn finish_if_due(host: &dyn Host, db: &mut Db<'_>, replicas_have_all: bool) 
     }
 }
 
-fn cancel(host: &dyn Host, db: &mut Db<'_>) {
+fn cancel(host: &dyn Host, db: &mut AllShards<'_>) {
     pause::change(host, db, |pause| pause.is_for_shutdown = false);
     for waiter in waiters::all() {
         if Command::of(&waiter).has(Property::WaitsForShutdown) {
@@ -113,25 +117,28 @@ fn is_journal_complete(host: &dyn Host) -> bool {
         || persistence.aof.state().is_whole() && !persistence.aof.log.has_failed()
 }
 
-fn shutdown(
-    client: &mut Client<'_>,
-    db: &mut Db<'_>,
-    args: &Args<'_>,
-    reply: &mut Reply,
-) -> Outcome {
+/// Gives a test for whether an option is there.
+fn parse_options<'a>(args: &Args<'a>) -> Result<impl Fn(&str) -> bool + use<'a>, Error> {
     let (words, options) = (args.from(1), ["save", "nosave", "now", "force", "abort"]);
-    let has = |option: &str| words.iter().any(|word| word.is(option));
+    let has = move |option: &str| words.iter().any(|word| word.is(option));
     let [save, nosave, now, force, abort] = options.map(has);
     let are_known = words.iter().all(|word| options.iter().any(|option| word.is(option)));
     if !are_known || save && nosave || abort && (save || nosave || now || force) {
         return Err(Error::SYNTAX);
     }
-    if abort {
-        let mut pending = client.host.server_state().pending_stop.lock().unwrap();
-        pending
-            .take_if(|_| !db.shards().is_empty())
-            .ok_or(Error::Fixed("ERR No shutdown in progress."))?;
-        drop(pending);
+    Ok(has)
+}
+
+fn shutdown(
+    client: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    let has = parse_options(args)?;
+    if has("abort") {
+        let pending = client.host.server_state().pending_stop.lock().unwrap().take();
+        pending.ok_or(Error::Fixed("ERR No shutdown in progress."))?;
         cancel(client.host, db);
         reply.ok();
         return Ok(());
@@ -139,6 +146,17 @@ fn shutdown(
     log::warning(format_args!("A client asked the server to stop"));
     let is_stopping = Stop::new(client.host, client.config, has).begin(client.host, db);
     if !is_stopping.ok_or(Wait::without_keys(None))? {
+        return Err(FAILED);
+    }
+    client.session.is_closing = true;
+    Ok(())
+}
+
+/// It has NOSAVE, or it would not have been admitted.
+fn shutdown_while_busy(client: &mut Client<'_>, args: &Args<'_>, _: &mut Reply) -> Outcome {
+    let stop = Stop::new(client.host, client.config, parse_options(args)?);
+    log::warning(format_args!("A client asked the server to stop"));
+    if !stop.stop_if_safe(client.host, true) {
         return Err(FAILED);
     }
     client.session.is_closing = true;

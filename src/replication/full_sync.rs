@@ -5,7 +5,7 @@ use crate::engine::{BackgroundHost, Host};
 use crate::persistence::saving;
 use minium_base::memory::Account;
 use minium_base::{log, random_id};
-use minium_keyspace::Db;
+use minium_keyspace::AllShards;
 use minium_keyspace::journal::Targets;
 use minium_storage::{Destination, Pipe};
 use std::fs::{self, File};
@@ -128,7 +128,7 @@ impl Pipe for SyncGroup {
 
 fn begin(
     host: Arc<dyn BackgroundHost>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     path: PathBuf,
 ) -> Option<(Arc<SyncGroup>, Receiver<io::Result<()>>)> {
     let may_begin = host.server_state().persistence.may_begin();

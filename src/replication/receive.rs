@@ -11,7 +11,7 @@ use crate::engine::{BackgroundHost, Host};
 use minium_base::config::Config;
 use minium_base::{file, log};
 use minium_keyspace::journal::Targets;
-use minium_keyspace::{Db, Shard, reclaim};
+use minium_keyspace::{AllShards, Shard, reclaim};
 use minium_lua::functions::{self, Policy};
 use minium_storage::{Failure, Loaded, Loader};
 use std::fs::File;
@@ -92,7 +92,7 @@ fn install_libraries(sources: &[Vec<u8>]) -> io::Result<()> {
 }
 
 /// The append-only file keeps the old data, whole, until a rewrite has replaced it.
-fn replace_data(host: &dyn Host, db: &mut Db<'_>, shards: Shards) {
+fn replace_data(host: &dyn Host, db: &mut AllShards<'_>, shards: Shards) {
     let persistence = &host.server_state().persistence;
     persistence.cancel();
     db.set_journaled(Targets::FILE, false);

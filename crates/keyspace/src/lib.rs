@@ -29,7 +29,7 @@ pub mod waiters;
 pub mod watch;
 
 pub use access::Access;
-pub use db::Db;
+pub use db::{AllShards, Db};
 pub use effects::{Effects, Notice, OwnedKey, Tally};
 pub use event::{Class, Event, Interest};
 pub use expiry::HAS_HAD_FIELD_DEADLINES;

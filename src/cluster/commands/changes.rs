@@ -11,7 +11,7 @@ use std::net::IpAddr;
 
 fn change(
     client: &Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     reply: &mut Reply,
     edit: impl FnOnce(&mut Cluster) -> Result<(), Refusal>,
 ) -> Outcome {
@@ -31,7 +31,7 @@ fn has_keys(db: &Db<'_>) -> bool {
 
 pub fn meet(
     client: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -65,7 +65,7 @@ pub fn meet(
 
 pub fn forget(
     client: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -74,7 +74,7 @@ pub fn forget(
 
 pub fn slots<const ADDS: bool, const IN_RANGES: bool>(
     client: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -104,7 +104,7 @@ pub fn slots<const ADDS: bool, const IN_RANGES: bool>(
 
 pub fn flush_slots(
     client: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     _: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -117,7 +117,7 @@ pub fn flush_slots(
 
 pub fn set_slot(
     client: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -140,7 +140,7 @@ pub fn set_slot(
 
 pub fn replicate(
     client: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -150,7 +150,7 @@ pub fn replicate(
 
 pub fn failover(
     client: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -166,7 +166,7 @@ pub fn failover(
 
 pub fn bump_epoch(
     client: &mut Client<'_>,
-    _: &mut Db<'_>,
+    _: &mut AllShards<'_>,
     _: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -179,7 +179,7 @@ pub fn bump_epoch(
 
 pub fn set_epoch(
     client: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -190,7 +190,12 @@ pub fn set_epoch(
     })
 }
 
-pub fn save(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+pub fn save(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let saved = membership(client)?.save();
     saved
         .map(|()| reply.ok())
@@ -199,7 +204,7 @@ pub fn save(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut R
 
 pub fn reset(
     client: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {

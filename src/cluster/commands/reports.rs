@@ -10,7 +10,12 @@ use minium_cluster::{Cluster, Health, Node, NodeId};
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub fn info(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+pub fn info(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     reply.verbatim(info_text(membership(client)?, client.host).as_bytes());
     Ok(())
 }
@@ -43,7 +48,12 @@ pub fn info_text(membership: &Membership, host: &dyn Host) -> String {
     text
 }
 
-pub fn nodes(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+pub fn nodes(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let (cluster, is_tls) =
         (membership(client)?.lock(client.host), client.session.cluster_flags.is_tls);
     reply.verbatim(
@@ -55,7 +65,7 @@ pub fn nodes(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut 
 
 pub fn replicas(
     client: &mut Client<'_>,
-    _: &mut Db<'_>,
+    _: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -75,7 +85,12 @@ fn offset_of(cluster: &Cluster, node: &Node) -> u64 {
     if node.id == cluster.myself().id { cluster.data.offset } else { node.offset }
 }
 
-pub fn slots(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+pub fn slots(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let cluster = membership(client)?.lock(client.host);
     let ranges = cluster
         .nodes()
@@ -111,7 +126,12 @@ pub fn slots(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut 
     Ok(())
 }
 
-pub fn shards(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+pub fn shards(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let cluster = membership(client)?.lock(client.host);
     let mut shards = BTreeMap::<NodeId, Vec<&Node>>::new();
     let members = cluster.nodes().filter(|node| node.handshake.is_none());
@@ -160,7 +180,12 @@ fn describe_member(cluster: &Cluster, node: &Node, reply: &mut Reply) {
     });
 }
 
-pub fn links(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+pub fn links(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let membership = membership(client)?;
     let (cluster, figures) = (membership.lock(client.host), membership.links.lock().unwrap());
     let ends = cluster.nodes().flat_map(|node| {
@@ -191,7 +216,7 @@ pub fn links(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut 
 
 pub fn failure_reports(
     client: &mut Client<'_>,
-    _: &mut Db<'_>,
+    _: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -199,13 +224,18 @@ pub fn failure_reports(
     cluster.find(args[2]).map(|node| reply.count(cluster.count_reports(node))).map_err(refusal)
 }
 
-pub fn my_id(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+pub fn my_id(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     membership(client).map(|it| reply.bulk(it.lock(client.host).myself().id.bytes()))
 }
 
 pub fn my_shard(
     client: &mut Client<'_>,
-    _: &mut Db<'_>,
+    _: &mut AllShards<'_>,
     _: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -214,7 +244,7 @@ pub fn my_shard(
 
 pub fn count_keys(
     client: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -226,7 +256,7 @@ pub fn count_keys(
 
 pub fn keys(
     client: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {

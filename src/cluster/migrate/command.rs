@@ -87,7 +87,12 @@ impl<'a> Migration<'a> {
     }
 }
 
-fn migrate(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn migrate(
+    _: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     if Migration::parse(args.from(0))?.keys.iter().all(|key| db.read(Key::new(key)).is_none()) {
         reply.simple("NOKEY");
         Ok(())

@@ -5,7 +5,12 @@ use crate::acl::Refusal;
 use crate::engine::Client;
 use crate::engine::prelude::*;
 
-pub fn log(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+pub fn log(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let entries = &mut client.host.server_state().refusals.lock().unwrap().entries;
     let wanted = match args.from(2) {
         [] => 10,

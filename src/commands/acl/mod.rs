@@ -95,7 +95,12 @@ fn genpass(_: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
-fn dryrun(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn dryrun(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let missing = |kind: &[u8], name| {
         Error::joined(&[b"ERR ", kind, b" '", quotable(name, usize::MAX), b"' not found"])
     };

@@ -22,7 +22,7 @@ fn spread_change(client: &mut Client<'_>) {
 
 pub fn setuser(
     client: &mut Client<'_>,
-    _: &mut Db<'_>,
+    _: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -44,7 +44,7 @@ pub fn setuser(
 
 pub fn deluser(
     client: &mut Client<'_>,
-    _: &mut Db<'_>,
+    _: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -58,7 +58,7 @@ pub fn deluser(
 
 pub fn getuser(
     client: &mut Client<'_>,
-    _: &mut Db<'_>,
+    _: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -93,7 +93,12 @@ fn write_selector(Selector { commands, keys, channels }: &Selector, reply: &mut 
     }
 }
 
-pub fn names(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+pub fn names(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     reply.bulks(&client.host.users().all().iter().map(|user| &user.name).collect::<Vec<_>>());
     Ok(())
 }
@@ -102,7 +107,12 @@ fn lines(client: &Client<'_>) -> Vec<Vec<u8>> {
     client.host.users().all().iter().map(|user| user.describe().join(&b' ')).collect()
 }
 
-pub fn list(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+pub fn list(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     reply.bulks(&lines(client));
     Ok(())
 }
@@ -118,7 +128,12 @@ fn aclfile<'a>(client: &Client<'a>) -> Result<&'a Path, Error> {
     }
 }
 
-pub fn save(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+pub fn save(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let (path, content) = (aclfile(client)?, [lines(client).join(&b'\n'), b"\n".into()].concat());
     file::replace(path, &content).map_err(|error| {
         let failure = format!("error trying to save the ACLs to {}: {error}", path.display());
@@ -129,7 +144,12 @@ pub fn save(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut R
     Ok(())
 }
 
-pub fn load(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+pub fn load(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     aclfile(client)?;
     let loaded = client.host.users().load(client.config);
     loaded.map_err(|cause| format!("ERR {cause}. No change was made to the running rules"))?;

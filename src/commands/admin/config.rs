@@ -33,7 +33,12 @@ pub const COMMANDS: &[Command] = &[Command::container(
 )
 .about("2.0.0", "Reads and changes settings.")];
 
-fn get(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn get(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let found = client.config.get(args.from(2));
     reply.map(found.len());
     for (name, value) in found {
@@ -43,7 +48,12 @@ fn get(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Rep
     Ok(())
 }
 
-fn set(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn set(
+    client: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let (changes, []) = args.from(2).as_chunks() else { return Err(Error::SYNTAX) };
     let (host, old) = (client.host, client.config);
     let new = old.with(changes, client.session.client_info.origin.is_local)?;
@@ -65,7 +75,12 @@ fn set(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Re
     Ok(())
 }
 
-fn rewrite(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn rewrite(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let path = client.config.file.as_deref();
     let path = path.ok_or(Error::Fixed("ERR The server is running without a config file"))?;
     client.config.rewrite(path, |saved| client.host.users().lines_for(saved)).map_err(|cause| {
@@ -77,7 +92,12 @@ fn rewrite(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Re
     Ok(())
 }
 
-fn resetstat(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn resetstat(
+    client: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     client.host.server_state().cores[0].absorb(&mut db.effects.tally);
     client.host.server_state().reset();
     super::memory::reset_counts();

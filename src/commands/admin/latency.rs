@@ -42,7 +42,7 @@ fn history_of(event: &[u8]) -> Option<History> {
     latency_monitor::all().remove(str::from_utf8(event).ok()?)
 }
 
-fn latest(_: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn latest(_: &mut Client<'_>, _: &mut AllShards<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     let events = latency_monitor::all();
     reply.array(events.len());
     for (name, history) in events {
@@ -56,7 +56,12 @@ fn latest(_: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -
     Ok(())
 }
 
-fn history(_: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn history(
+    _: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let samples = history_of(args[2]).unwrap_or_default().samples;
     reply.array(samples.len());
     for sample in samples {
@@ -67,7 +72,12 @@ fn history(_: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Repl
     Ok(())
 }
 
-fn graph(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn graph(
+    _: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let History { mut samples, worst } = history_of(args[2]).ok_or_else(|| {
         Error::joined(&[b"ERR No samples available for event '", quotable(args[2], 128), b"'"])
     })?;
@@ -101,7 +111,12 @@ fn advice(event: &str) -> &'static str {
     }
 }
 
-fn doctor(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn doctor(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let events = latency_monitor::all();
     let mut text = match client.config.latency_monitor_threshold {
         0 => "The latency monitor is off. Turn it on with CONFIG SET latency-monitor-threshold \
@@ -119,7 +134,7 @@ fn doctor(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Rep
     Ok(())
 }
 
-fn reset(_: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn reset(_: &mut Client<'_>, _: &mut AllShards<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let names = args.from(2);
     let is_meant = |event: &str| names.is_empty() || names.contains(&event.as_bytes());
     reply.count(latency_monitor::forget(is_meant));
@@ -128,7 +143,7 @@ fn reset(_: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply)
 
 fn histogram(
     client: &mut Client<'_>,
-    _: &mut Db<'_>,
+    _: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {

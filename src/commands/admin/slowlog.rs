@@ -23,7 +23,12 @@ pub const COMMANDS: &[Command] = &[Command::container(
 )
 .about("2.2.12", "Shows the commands that took long.")];
 
-fn get(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn get(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let most = match args.from(2) {
         [] => 10,
         [b"-1"] => usize::MAX,
@@ -47,12 +52,17 @@ fn get(client: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Rep
     Ok(())
 }
 
-fn len(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn len(client: &mut Client<'_>, _: &mut AllShards<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     reply.count(client.host.server_state().slow_log.with_entries(|entries| entries.len()));
     Ok(())
 }
 
-fn reset(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn reset(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     client.host.server_state().slow_log.with_entries(std::mem::take);
     reply.ok();
     Ok(())

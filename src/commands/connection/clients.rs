@@ -102,7 +102,12 @@ fn setinfo(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outco
     Ok(())
 }
 
-fn info(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn info(
+    client: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     client.session.client_info.set_last_active(db.now());
     reply.verbatim(describe(&client.session.client_info, client.host, db.now()).as_bytes());
     Ok(())
@@ -132,7 +137,12 @@ fn keep_of_type(clients_info: &mut Vec<Arc<ClientInfo>>, name: &[u8], host: &dyn
     Ok(())
 }
 
-fn list(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn list(
+    client: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     client.session.client_info.set_last_active(db.now());
     let mut clients_info = all_clients(client);
     match args.from(2) {
@@ -158,7 +168,12 @@ fn list(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut R
     Ok(())
 }
 
-fn kill(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn kill(
+    client: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let (mut clients_info, own_id) = (all_clients(client), client.session.client_info.owner.id);
     if let [address] = args.from(2) {
         clients_info.retain(|client_info| client_info.origin.address.as_bytes() == *address);
@@ -232,7 +247,7 @@ fn keep_matching(
 
 fn unblock(
     client: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {

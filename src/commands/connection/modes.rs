@@ -30,7 +30,12 @@ pub const PAUSE: Command = Command::on_server("client|pause", -3, ADMIN, begin_p
 pub const UNPAUSE: Command =
     Command::on_server("client|unpause", 2, ADMIN, end_pause).about("6.2.0", "Ends a pause early.");
 
-fn monitor(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn monitor(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     client.session.set_monitor(client.host, true);
     client.session.update_profile();
     reply.ok();
@@ -70,7 +75,7 @@ fn no_touch(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outc
 
 fn begin_pause(
     client: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -94,7 +99,12 @@ fn begin_pause(
     Ok(())
 }
 
-fn end_pause(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn end_pause(
+    client: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     pause::change(client.host, db, |pause| (pause.writes_until, pause.all_until) = (None, None));
     reply.ok();
     Ok(())

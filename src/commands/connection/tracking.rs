@@ -134,7 +134,7 @@ fn checked_prefixes(
 
 fn tracking(
     client: &mut Client<'_>,
-    _: &mut Db<'_>,
+    _: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -195,7 +195,7 @@ fn getredir(client: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome
 
 fn trackinginfo(
     client: &mut Client<'_>,
-    _: &mut Db<'_>,
+    _: &mut AllShards<'_>,
     _: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {

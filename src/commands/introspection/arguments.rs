@@ -1,4 +1,4 @@
-//! A command's usage as the tree of arguments in COMMAND DOCS, from which redis-cli draws its hints.
+//! A command's usage as the arguments in COMMAND DOCS, from which redis-cli draws its hints.
 
 use crate::engine::table::usage::split_type;
 use minium_base::resp::Reply;

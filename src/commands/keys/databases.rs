@@ -80,7 +80,10 @@ fn flushall(
 ) -> Outcome {
     let is_lazy = is_lazy(args, db.config())?;
     (0..db.config().databases).for_each(|index| db.other(index).flush_freeing(is_lazy));
-    saving::forget_flushed(caller.host(), db);
+    saving::forget_flushed(
+        caller.host(),
+        &mut db.all_shards().expect("it is routed to every shard"),
+    );
     reply.ok();
     Ok(())
 }

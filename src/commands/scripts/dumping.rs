@@ -6,14 +6,24 @@ use minium_lua::functions::{self, Policy};
 use minium_types::rdb::Fault;
 use minium_types::rdb::payload::{self, Payload};
 
-pub fn dump(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+pub fn dump(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let libraries = functions::libraries();
     let sources = Vec::from_iter(libraries.iter().map(|(_, library)| &library.source));
     reply.bulk(&payload::of_libraries(&sources, client.config));
     Ok(())
 }
 
-pub fn restore(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+pub fn restore(
+    _: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let policy = match args.from(3) {
         [] => Policy::Append,
         [word] if word.is("append") => Policy::Append,

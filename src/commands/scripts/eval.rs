@@ -58,10 +58,16 @@ pub const COMMANDS: &[Command] = &[
                 .with(&[Property::Replayed])
                 .usage("[ASYNC | SYNC]")
                 .about("2.6.0", "Empties the script cache."),
-            Command::on_server("script|kill", 2, "noscript allow_busy @scripting", kill)
-                .tips("request_policy:all_shards response_policy:one_succeeded")
-                .with(&[Property::Repeatable])
-                .about("2.6.0", "Stops a slow script that has not written."),
+            Command::on_server(
+                "script|kill",
+                2,
+                "noscript allow_busy @scripting",
+                |client, _, args, reply| kill(client, args, reply),
+            )
+            .tips("request_policy:all_shards response_policy:one_succeeded")
+            .with(&[Property::Repeatable])
+            .while_busy(kill)
+            .about("2.6.0", "Stops a slow script that has not written."),
             Command::new("script|load", 3, "noscript stale @scripting", load)
                 .route(Route::Everywhere)
                 .tips(ALL_NODES)
@@ -150,7 +156,7 @@ fn flush(_: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
-fn kill(_: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn kill(_: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     slow::kill(Busy::Script, reply)
 }
 

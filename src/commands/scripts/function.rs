@@ -45,10 +45,16 @@ pub const COMMANDS: &[Command] = &[
                 .tips(ALL_SHARDS)
                 .usage("[ASYNC | SYNC]")
                 .about("7.0.0", "Removes every library."),
-            Command::on_server("function|kill", 2, "noscript allow_busy @scripting", kill)
-                .tips("request_policy:all_shards response_policy:one_succeeded")
-                .with(&[Property::Repeatable])
-                .about("7.0.0", "Stops a slow function that has not written."),
+            Command::on_server(
+                "function|kill",
+                2,
+                "noscript allow_busy @scripting",
+                |client, _, args, reply| kill(client, args, reply),
+            )
+            .tips("request_policy:all_shards response_policy:one_succeeded")
+            .with(&[Property::Repeatable])
+            .while_busy(kill)
+            .about("7.0.0", "Stops a slow function that has not written."),
             Command::on_server("function|list", -2, "noscript @scripting", list)
                 .tips("nondeterministic_output_order")
                 .usage("[LIBRARYNAME <library-name-pattern>] [WITHCODE]")
@@ -57,9 +63,15 @@ pub const COMMANDS: &[Command] = &[
                 .tips(ALL_SHARDS)
                 .usage("[REPLACE] <function-code>")
                 .about("7.0.0", "Adds or replaces a library."),
-            Command::on_server("function|stats", 2, "noscript allow_busy @scripting", stats)
-                .tips("nondeterministic_output request_policy:all_shards response_policy:special")
-                .about("7.0.0", "Counts the functions, and describes one that is slow."),
+            Command::on_server(
+                "function|stats",
+                2,
+                "noscript allow_busy @scripting",
+                |client, _, args, reply| stats(client, args, reply),
+            )
+            .tips("nondeterministic_output request_policy:all_shards response_policy:special")
+            .while_busy(stats)
+            .about("7.0.0", "Counts the functions, and describes one that is slow."),
             Command::help("function|help", "loading stale @scripting", "7.0.0"),
         ],
     )
@@ -84,7 +96,7 @@ fn fcall<const IS_READ_ONLY: bool>(
     )
 }
 
-fn load(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn load(_: &mut Client<'_>, db: &mut AllShards<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let (options, source) = args.from(2).split_at(args.len() - 3);
     if let Some(unknown) = options.iter().find(|option| !option.is("replace")) {
         return Err(Error::joined(&[b"ERR Unknown option given: ", unknown]));
@@ -95,7 +107,12 @@ fn load(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply)
     Ok(())
 }
 
-fn delete(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn delete(
+    _: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     if !functions::delete(args[2]) {
         return Err(Error::Fixed("ERR Library not found"));
     }
@@ -104,7 +121,12 @@ fn delete(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Repl
     Ok(())
 }
 
-fn flush(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn flush(
+    _: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     if args.len() > 3 {
         return Err(Error::subcommand_syntax(args));
     }
@@ -116,11 +138,11 @@ fn flush(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply
     Ok(())
 }
 
-fn kill(_: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn kill(_: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     slow::kill(Busy::Function, reply)
 }
 
-fn list(_: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn list(_: &mut Client<'_>, _: &mut AllShards<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let (mut words, mut with_code, mut pattern) = (args.from(2).iter(), false, None);
     while let Some(word) = words.next() {
         if word.is("withcode") && !with_code {
@@ -161,7 +183,7 @@ fn describe(function: &Function, reply: &mut Reply) {
     function.flags.names().for_each(|name| reply.simple(name));
 }
 
-fn stats(_: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn stats(_: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     reply.map(2);
     reply.text("running_script");
     match slow::all().first() {

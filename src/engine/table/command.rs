@@ -3,18 +3,18 @@
 use super::flags::{COMMAND_FLAGS, KEY_FLAGS, with_implied_categories};
 use super::key_spec::{Begin, Find, KeySpec};
 use super::property::Property;
-use crate::engine::job::Job;
+use crate::engine::transaction::Job;
 use crate::engine::{Args, Caller, Client, Error, Host, Outcome};
 use minium_base::resp::Reply;
-use minium_keyspace::Db;
 use minium_keyspace::waiters::Waiter;
+use minium_keyspace::{AllShards, Db};
 use minium_lua::Flags;
 use minium_types::value::Value;
 use std::sync::Arc;
 
 pub type DataHandler = fn(&mut Db<'_>, &Args<'_>, &mut Reply) -> Outcome;
 pub type ClientHandler = fn(&mut Client<'_>, &Args<'_>, &mut Reply) -> Outcome;
-pub type ServerHandler = fn(&mut Client<'_>, &mut Db<'_>, &Args<'_>, &mut Reply) -> Outcome;
+pub type ServerHandler = fn(&mut Client<'_>, &mut AllShards<'_>, &Args<'_>, &mut Reply) -> Outcome;
 pub type HostedHandler = fn(&mut Caller<'_>, &mut Db<'_>, &Args<'_>, &mut Reply) -> Outcome;
 pub type Preparer = fn(&mut Client<'_>, &Args<'_>) -> Result<Job, Error>;
 /// Reports the position of each key, as the handler will read the words.
@@ -27,7 +27,7 @@ pub type Prefetcher = fn(&Value, &[&[u8]], u8);
 pub type WordsFn<T> = fn(&[&[u8]]) -> T;
 /// Tells something about the word at a position.
 pub type WordFn<T> = fn(&[&[u8]], usize) -> T;
-/// Sets off whatever will end a wait that has no keys. The batch's writes are in the stream by then.
+/// Sets off whatever will end a wait with no keys, once its batch's writes are in the stream.
 pub type WaitStarter = fn(&dyn Host, &Arc<Waiter>);
 pub type TimeoutReply = fn(&dyn Host, &Waiter, &mut Reply);
 
@@ -116,6 +116,8 @@ pub struct Command {
     pub is_secret: Option<WordFn<bool>>,
     /// Narrows the `allow_busy` flag to some requests.
     pub allow_busy_if: Option<WordsFn<bool>>,
+    /// Runs in place of a `Run::Server` handler with `allow_busy`, while a script has some shards.
+    pub while_busy: Option<ClientHandler>,
     script_flags: Option<WordsFn<Option<Flags>>>,
     pub start_wait: Option<WaitStarter>,
     /// Without one, a wait that times out gets a null array.
@@ -151,6 +153,7 @@ impl Command {
             reads_any_key: None,
             is_secret: None,
             allow_busy_if: None,
+            while_busy: None,
             script_flags: None,
             start_wait: None,
             timeout_reply: None,
@@ -266,6 +269,10 @@ impl Command {
 
     pub const fn allow_busy_if(self, test: WordsFn<bool>) -> Self {
         Self { allow_busy_if: Some(test), ..self }
+    }
+
+    pub const fn while_busy(self, handler: ClientHandler) -> Self {
+        Self { while_busy: Some(handler), ..self }
     }
 
     /// Finds the flags that the script declares, if it is known and has any.

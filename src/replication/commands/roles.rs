@@ -26,7 +26,7 @@ pub const COMMANDS: &[Command] = &[
 
 fn replicaof(
     client: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -64,7 +64,7 @@ fn replicaof(
 }
 
 /// Lets writes go on. Unless it `has_succeeded`, the server is a primary again.
-pub fn end_failover(host: &dyn Host, db: &mut Db<'_>, has_succeeded: bool) {
+pub fn end_failover(host: &dyn Host, db: &mut AllShards<'_>, has_succeeded: bool) {
     let Some(failover) = host.server_state().replication.state().failover.take() else { return };
     if failover.is_in_progress && !has_succeeded {
         set_primary(host, db, None);
@@ -105,7 +105,7 @@ fn parse_failover(mut words: &[&[u8]], now: i64) -> Result<Failover, Error> {
 
 fn failover(
     client: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -150,7 +150,12 @@ fn failover(
     Ok(())
 }
 
-fn role(client: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn role(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let state = client.host.server_state().replication.state();
     if let Some((name, port)) = state.mode.primary() {
         reply.array(5);

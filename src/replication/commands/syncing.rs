@@ -84,7 +84,7 @@ fn acknowledge(client: &Client<'_>, acked: &[u8], synced: Option<&[u8]>) {
 }
 
 /// The primary has stepped down, and asks this server to take its place.
-fn take_over(client: &Client<'_>, db: &mut Db<'_>, id: &[u8]) -> Outcome {
+fn take_over(client: &Client<'_>, db: &mut AllShards<'_>, id: &[u8]) -> Outcome {
     if !client.host.server_state().mode().is_replica() {
         return Err(Error::Fixed("ERR PSYNC FAILOVER can't be sent to a master."));
     }
@@ -97,7 +97,12 @@ fn take_over(client: &Client<'_>, db: &mut Db<'_>, id: &[u8]) -> Outcome {
     Ok(())
 }
 
-fn sync(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn sync(
+    client: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     if client.session.is_replica || client.session.is_listening() {
         return Err(Error::Fixed("ERR SYNC and PSYNC are invalid with pending output"));
     }

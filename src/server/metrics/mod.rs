@@ -9,7 +9,7 @@ use crate::engine::{Host, durability};
 use crate::worker::shared::Shared;
 use http::Response;
 use minium_base::memory::Account;
-use minium_keyspace::Db;
+use minium_keyspace::AllShards;
 use socket2::Socket;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
@@ -21,7 +21,7 @@ const UNAVAILABLE: &str = "503 Service Unavailable";
 const OK: &str = "ok";
 
 /// Runs with every shard held, so an answer also shows that they all work.
-type Inquiry = fn(&dyn Host, &mut Db<'_>) -> String;
+type Inquiry = fn(&dyn Host, &mut AllShards<'_>) -> String;
 
 pub fn start(shared: &Arc<Shared>, listeners: Vec<Socket>) -> std::io::Result<()> {
     if listeners.is_empty() {
@@ -73,7 +73,7 @@ impl Inquirer {
 }
 
 /// INFO, and CLUSTER INFO if there is a cluster.
-fn figures(host: &dyn Host, db: &mut Db<'_>) -> String {
+fn figures(host: &dyn Host, db: &mut AllShards<'_>) -> String {
     let mut text = info_text(host, db, &[b"default"]);
     text.extend(host.server_state().cluster.iter().map(|it| cluster::info_text(it, host)));
     text

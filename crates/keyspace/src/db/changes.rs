@@ -132,19 +132,6 @@ impl Db<'_> {
         self.wake_all(self.index);
     }
 
-    /// Puts the keys of `loaded` in place of all that there are. Every shard is held.
-    pub fn replace_data(&mut self, loaded: Vec<Box<Shard>>) {
-        let databases = 0..self.config.databases;
-        databases.clone().for_each(|db| self.other(db).flush());
-        for (shard, loaded) in self.shards.iter_mut().zip(loaded) {
-            shard.adopt(*loaded);
-            let Shard { tables, watches, .. } = &mut **shard;
-            databases
-                .clone()
-                .for_each(|db| watches.break_where(db, |key| tables[db].find(key).is_some()));
-        }
-    }
-
     /// Exchanges two databases on every held shard. Blocked clients stay with their number.
     pub fn swap(&mut self, first: usize, second: usize) {
         for shard in self.shards.iter_mut().filter(|_| first != second) {

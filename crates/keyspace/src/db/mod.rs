@@ -1,5 +1,6 @@
 //! What a command sees: one database at one instant, over whichever shards are held for it.
 
+mod all_shards;
 mod changes;
 mod own_expiry;
 mod storage;
@@ -8,6 +9,7 @@ use super::reclaim::Cause;
 use super::record::{Record, WrongType};
 use super::waiters::Waiters;
 use super::{Access, Effects, Event, Interest, Key, OwnedKey, Shard, ShardSet, Slot, Table};
+pub use all_shards::AllShards;
 use minium_base::UnixMs;
 use minium_base::config::Config;
 use minium_base::slots::SlotMap;
@@ -113,11 +115,6 @@ impl<'a> Db<'a> {
         self.shards.first()?.slot_map.as_ref()
     }
 
-    /// Every shard is held.
-    pub fn set_slot_map(&mut self, map: &Arc<SlotMap>) {
-        self.shards.iter_mut().for_each(|shard| shard.slot_map = Some(Arc::clone(map)));
-    }
-
     /// Whether writes are paused, so that nothing may expire or be evicted either.
     #[inline]
     pub fn is_paused(&self) -> bool {
@@ -127,10 +124,6 @@ impl<'a> Db<'a> {
     /// Every shard is held.
     pub fn set_paused(&mut self, is_paused: bool) {
         self.shards.iter_mut().for_each(|shard| shard.is_paused = is_paused);
-    }
-
-    pub fn suspend_sweeps(&mut self, is_suspended: bool) {
-        self.shards.iter_mut().for_each(|shard| shard.keeps_expired = is_suspended);
     }
 
     /// Whether reads remove the expired keys and fields that they meet, or only pass over them.

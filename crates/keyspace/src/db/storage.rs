@@ -47,29 +47,9 @@ impl Db<'_> {
         }
     }
 
-    /// From here on, writes go to the journal's next file, or nowhere. Every shard is held, and
-    /// nothing has been recorded yet.
-    pub fn rotate_aof(&mut self, is_on: bool) {
-        self.set_journaled(Targets::FILE, is_on);
-        self.effects.journal.rotates_aof = true;
-    }
-
-    /// Every shard is held. Before a target is turned on, every batch must pass through the sequencer.
-    pub fn set_journaled(&mut self, target: Targets, is_on: bool) {
-        let targets = self.shards[0].journaled.with(target, is_on);
-        self.shards.iter_mut().for_each(|shard| shard.journaled = targets);
-        self.effects.journal.on = targets;
-    }
-
     /// Whether the data is a primary's.
     pub fn is_following(&self) -> bool {
         self.shards.first().is_some_and(|shard| shard.is_following)
-    }
-
-    pub fn set_following(&mut self, is_following: bool) {
-        self.shards.iter_mut().for_each(|shard| shard.is_following = is_following);
-        let tables = self.shards.iter_mut().flat_map(|shard| &mut shard.tables);
-        tables.for_each(|table| table.own_deadlines = None);
     }
 
     /// Sets the time back to before every deadline. Replayed commands must find the keys that they

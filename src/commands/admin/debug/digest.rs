@@ -101,7 +101,7 @@ pub fn stored<'a>(db: &'a Db<'_>, key: Key<'_>) -> Option<&'a Record> {
 
 pub fn of_values(
     _: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -116,7 +116,7 @@ pub fn of_values(
 
 pub fn of_everything(
     _: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     _: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {

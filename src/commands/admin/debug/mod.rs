@@ -59,7 +59,12 @@ const TOOLS: &[Tool] = &[
     tool("HELP", 0..=0, help, "Lists the subcommands."),
 ];
 
-fn debug(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn debug(
+    client: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     if !client.config.enable_debug_command.admits(client.session.client_info.origin.is_local) {
         return Err(Error::Fixed(
             "ERR DEBUG command not allowed. Start the server with enable-debug-command set to \
@@ -74,7 +79,7 @@ fn debug(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut 
     (tool.run)(client, db, args, reply)
 }
 
-fn help(_: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn help(_: &mut Client<'_>, _: &mut AllShards<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     reply.array(1 + 2 * TOOLS.len());
     reply.simple("DEBUG <subcommand> [<argument> ...], where the subcommand is one of:");
     for tool in TOOLS {
@@ -84,17 +89,27 @@ fn help(_: &mut Client<'_>, _: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> 
     Ok(())
 }
 
-fn error(_: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, _: &mut Reply) -> Outcome {
+fn error(_: &mut Client<'_>, _: &mut AllShards<'_>, args: &Args<'_>, _: &mut Reply) -> Outcome {
     Err(Error::joined(&[args[2]]))
 }
 
-fn write_to_log(_: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn write_to_log(
+    _: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     log::warning(format_args!("DEBUG LOG: {}", String::from_utf8_lossy(args[2])));
     reply.ok();
     Ok(())
 }
 
-fn object(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn object(
+    _: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let record = digest::stored(db, args.key(2)).ok_or(Error::NO_SUCH_KEY)?;
     let payload =
         payload::of_value(record.value(), record.string().unwrap_or_default(), db.config());
@@ -109,7 +124,12 @@ fn object(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Repl
     Ok(())
 }
 
-fn populate(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn populate(
+    _: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let count = args[2].at_least(0, Error::NOT_POSITIVE)?;
     let prefix = args.get(3).copied().unwrap_or(b"key");
     let size = args.get(4).map_or(Ok(0), |size| size.at_least(0, Error::NOT_POSITIVE))?;
@@ -135,7 +155,7 @@ fn populate(_: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Re
 
 fn set_active_expire(
     client: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
@@ -145,7 +165,7 @@ fn set_active_expire(
     Ok(())
 }
 
-fn sleep(_: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn sleep(_: &mut Client<'_>, _: &mut AllShards<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let seconds = float::parse(args[2]).ok_or(Error::NOT_FLOAT)?;
     std::thread::sleep(Duration::try_from_secs_f64(seconds).map_err(|_| Error::OUT_OF_RANGE)?);
     reply.ok();

@@ -5,7 +5,12 @@ use crate::engine::prelude::*;
 
 const BIG_NUMBER: &str = "1234567999999999999999999999999999999";
 
-pub fn sample(_: &mut Client<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+pub fn sample(
+    _: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     match &args[2].to_ascii_lowercase()[..] {
         b"string" => reply.text("Hello World"),
         b"integer" => reply.integer(12345),

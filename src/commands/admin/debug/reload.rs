@@ -8,7 +8,7 @@ use minium_lua::functions;
 
 pub fn reload(
     client: &mut Client<'_>,
-    db: &mut Db<'_>,
+    db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {

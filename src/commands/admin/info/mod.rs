@@ -86,13 +86,18 @@ impl Report<'_> {
     }
 }
 
-fn info(client: &mut Client<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn info(
+    client: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     reply.verbatim(info_text(client.host, db, args.from(1)).as_bytes());
     Ok(())
 }
 
-/// The sections that `names` ask for. `db` holds every shard.
-pub fn info_text(host: &dyn Host, db: &mut Db<'_>, names: &[&[u8]]) -> String {
+/// The sections that `names` ask for.
+pub fn info_text(host: &dyn Host, db: &mut AllShards<'_>, names: &[&[u8]]) -> String {
     let is_named = |name: &str| names.iter().any(|word| word.is(name));
     let (wants_all, wants_default) =
         (is_named("all") || is_named("everything"), names.is_empty() || is_named("default"));

@@ -23,7 +23,7 @@ pub struct Figures {
 }
 
 impl Figures {
-    /// `db` holds every shard.
+    ///
     pub fn measure(db: &Db<'_>, server_state: &ServerState) -> Self {
         let accounts = Usage::measure();
         let used = accounts.total();

@@ -74,7 +74,12 @@ fn usage(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
-fn stats(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn stats(
+    client: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let figures = Figures::measure(db, client.host.server_state());
     let (backlog, for_replicas) = client.host.server_state().replication.state().memory();
     let journal = figures.accounts[Account::Journal];
@@ -144,7 +149,12 @@ fn stats(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Rep
     Ok(())
 }
 
-fn doctor(client: &mut Client<'_>, db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn doctor(
+    client: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    _: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let server_state = client.host.server_state();
     let report = doctor::report(
         &Figures::measure(db, client.host.server_state()),
