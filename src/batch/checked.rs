@@ -133,8 +133,7 @@ impl Router<'_, '_> {
             .transaction
             .as_ref()
             .filter(|_| command.has(Property::RunsTransaction));
-        let has_script =
-            transaction.is_some_and(|queued| queued.has(|run| matches!(run, Run::Script(_))));
+        let has_script = transaction.is_some_and(|queued| queued.has_script);
         if has_script && !self.claim_batch() {
             return;
         }

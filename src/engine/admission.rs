@@ -151,3 +151,17 @@ impl Busy {
         format!("BUSY Redis is busy running a script. {advice}").into()
     }
 }
+
+impl Session {
+    /// Ends what CLIENT CACHING began, unless `command` is only another preamble.
+    #[inline]
+    pub fn note_done(&mut self, command: &Command) {
+        if let Some(tracking) = &mut self.tracking
+            && tracking.is_exception
+            && self.transaction.is_none()
+            && !command.parent().is_some_and(|parent| parent.has(Property::KeepsCachingChoice))
+        {
+            tracking.is_exception = false;
+        }
+    }
+}

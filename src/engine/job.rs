@@ -1,10 +1,10 @@
-//! The second step of a `Run::Prepared` command: WATCH or EXEC, where its shards are held.
+//! Queues a transaction's commands, and runs the second step of WATCH or EXEC where its shards are held.
 
-use super::table::Run;
-use super::transaction::Job;
+use super::table::flags::COMMAND_FLAGS;
+use super::table::{Command, Run};
+use super::transaction::{Job, Transaction};
 use super::{Args, Caller, Error, Outcome, output_limits};
 use minium_base::resp::Reply;
-
 use minium_keyspace::{Db, eviction};
 
 /// The reply to an EXEC that was refused.
@@ -14,10 +14,41 @@ pub fn aborted(cause: &Error) -> Error {
     Error::joined(&[b"EXECABORT Transaction discarded because of: ", cause])
 }
 
+impl Transaction {
+    pub fn push(&mut self, command: &'static Command, words: &[&[u8]]) {
+        self.bytes.reserve(words.iter().map(|word| word.len()).sum::<usize>().max(256));
+        self.word_ends.reserve(words.len().max(16));
+        for word in words {
+            self.bytes.extend_from_slice(word);
+            self.word_ends.push(self.bytes.len());
+        }
+        self.commands.push((command, words.len()));
+        self.flags |= command.flags;
+        self.has_script |= matches!(command.run, Run::Script(_));
+        self.needs_session |= matches!(command.run, Run::Client(_) | Run::Server(_));
+    }
+
+    pub fn needs_memory(&self) -> bool {
+        self.flags & const { COMMAND_FLAGS.parse("denyoom") } != 0
+    }
+
+    pub fn for_each(&self, mut visit: impl FnMut(&'static Command, &[&[u8]])) {
+        let mut start = 0;
+        let mut all =
+            self.word_ends.iter().map(|&end| &self.bytes[std::mem::replace(&mut start, end)..end]);
+        let mut words = smallvec::SmallVec::<[_; 16]>::new();
+        for &(command, count) in &self.commands {
+            words.clear();
+            words.extend(all.by_ref().take(count));
+            visit(command.downcast_ref().expect("`push` took a command"), &words);
+        }
+    }
+}
+
 impl Job {
     /// Whether it must run on its connection's core, before any later command is parsed.
     pub fn needs_session(&self) -> bool {
-        matches!(self, Self::Exec(queued, _) if queued.has(|run| matches!(run, Run::Client(_) | Run::Server(_))))
+        matches!(self, Self::Exec(queued, _) if queued.needs_session)
     }
 
     pub fn run(

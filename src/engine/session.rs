@@ -3,9 +3,8 @@
 use super::client_info::Role;
 use super::replication::Greeting;
 use super::transaction::Transaction;
-use super::{ClientInfo, Command, Host};
+use super::{ClientInfo, Host};
 use crate::acl::{Login, User};
-use crate::engine::table::Property;
 use minium_keyspace::watch::Watch;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -167,18 +166,6 @@ impl Session {
             TrackingMode::OptOut => !tracking.is_exception,
             TrackingMode::Broadcast => false,
         })
-    }
-
-    /// Ends what CLIENT CACHING began, unless `command` is only another preamble.
-    #[inline]
-    pub fn note_done(&mut self, command: &Command) {
-        if let Some(tracking) = &mut self.tracking
-            && tracking.is_exception
-            && self.transaction.is_none()
-            && !command.parent().is_some_and(|parent| parent.has(Property::KeepsCachingChoice))
-        {
-            tracking.is_exception = false;
-        }
     }
 
     pub fn select(&mut self, db: usize) {
