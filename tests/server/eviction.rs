@@ -129,7 +129,8 @@ fn one_shard_may_take_all_the_memory_and_the_oldest_keys_go_from_any_shard_or_da
         sleep(Duration::from_millis(20));
         fill(&mut client, prefix, 1400, "");
         assert!(existing(&mut client, prefix, 1400) > 1350);
-        assert!(figure(&mut client, "used_memory") < limit + (128 << 10));
+        assert!(figure(&mut client, "mem_account_data") < limit);
+        assert!(figure(&mut client, "used_memory") < limit + (1 << 20));
         sleep(Duration::from_millis(20));
     }
     client.check("SELECT 0", "+OK\r\n");

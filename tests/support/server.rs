@@ -277,6 +277,14 @@ impl Server {
     pub fn signal(&self, signal: libc::c_int) {
         // SAFETY: `kill` takes no pointers.
         assert_eq!(unsafe { libc::kill(self.pid() as libc::pid_t, signal) }, 0);
+        if signal == libc::SIGSTOP {
+            // Each thread goes on until it is next scheduled.
+            let is_stopped = |task: fs::DirEntry| {
+                fs::read_to_string(task.path().join("stat")).is_ok_and(|it| it.contains(") T "))
+            };
+            let tasks = || fs::read_dir(format!("/proc/{}/task", self.pid())).expect("a process");
+            eventually("it has stopped", || tasks().flatten().all(is_stopped));
+        }
     }
 
     #[track_caller]

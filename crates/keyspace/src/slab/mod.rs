@@ -13,8 +13,8 @@
 //! the only one on its list.
 //!
 //! Memory is counted by the record, not by the page. A size's last page is half empty on average, and
-//! there is a slab for each database of each shard. So a size gets pages only once it has enough
-//! records to make that waste small. Until then they come from the heap, which all slabs share.
+//! there is a slab for each database of each shard. So a size keeps its first records in the heap,
+//! which all slabs share, and its first pages are not huge pages: only what is used of them is resident.
 
 mod classes;
 mod compact;
@@ -31,15 +31,19 @@ pub use classes::STEP;
 
 /// Set in the address of a record that came from the heap.
 pub const FROM_HEAP: usize = 1;
-/// No size needs more than this many half pages of records to be given pages.
-const MAX_HALF_PAGES_IN_HEAP: usize = 16;
+/// What each size keeps in the heap, and how many of its pages come before huge ones.
+const BYTES_IN_HEAP: usize = 8 << 10;
+const EARLY_PAGES: u32 = 8;
 
-static SMALL_PAGES: Pool = Pool::new(SMALL_PAGE);
-static LARGE_PAGES: Pool = Pool::new(LARGE_PAGE);
+/// By whether the pages are large, and whether they are early.
+static POOLS: [[Pool; 2]; 2] = [
+    [Pool::new(SMALL_PAGE), Pool::starting_on_small_pages(SMALL_PAGE, usize::MAX)],
+    [Pool::new(LARGE_PAGE), Pool::starting_on_small_pages(LARGE_PAGE, usize::MAX)],
+];
 
-fn pool_for(class: usize) -> (&'static Pool, usize) {
+fn pool_for(class: usize, is_early: bool) -> (&'static Pool, usize) {
     let page = page_for(size_of_class(class));
-    (if page == SMALL_PAGE { &SMALL_PAGES } else { &LARGE_PAGES }, page)
+    (&POOLS[usize::from(page == LARGE_PAGE)][usize::from(is_early)], page)
 }
 
 struct Page {
@@ -48,6 +52,7 @@ struct Page {
     live: usize,
     previous: *mut Page,
     next: *mut Page,
+    is_early: bool,
 }
 
 impl Page {
@@ -68,7 +73,6 @@ struct Class {
 pub struct Slab {
     /// Up to the largest that has been used.
     classes: Vec<Class>,
-    classes_with_pages: usize,
     /// The bytes of the records that came from the heap.
     heap_bytes: usize,
     page_bytes: usize,
@@ -136,15 +140,13 @@ impl Slab {
         }
     }
 
-    /// The first sizes to be used much get pages soonest, since most tables have only a few.
     #[inline(never)]
     fn allocate_without_room(&mut self, class: usize, size: usize) -> NonNull<u8> {
         if class >= self.classes.len() {
             self.classes.resize(class + 1, Class::default());
         }
-        let (own, half_pages) = (&mut self.classes[class], self.classes_with_pages + 1);
-        let enough = half_pages.min(MAX_HALF_PAGES_IN_HEAP) * page_for(size) / 2;
-        if own.pages == 0 && own.heap_records as usize * size < enough {
+        let own = &mut self.classes[class];
+        if own.heap_records as usize * size < BYTES_IN_HEAP {
             own.heap_records += 1;
             return self.allocate_from_heap(size);
         }
@@ -244,15 +246,15 @@ impl Slab {
 
     #[cold]
     fn add_page(&mut self, class: usize) {
-        let (pool, bytes) = pool_for(class);
+        let is_early = self.classes[class].pages < EARLY_PAGES;
+        let (pool, bytes) = pool_for(class, is_early);
         let page = pool.take().as_ptr().cast::<Page>();
         self.page_bytes += bytes;
-        self.classes_with_pages += usize::from(self.classes[class].pages == 0);
         self.classes[class].pages += 1;
         let (previous, next, free) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
         // SAFETY: the block is ours, aligned, and larger than a `Page`.
         unsafe {
-            page.write(Page { free, unused_from: FIRST_RECORD, live: 0, previous, next });
+            page.write(Page { free, unused_from: FIRST_RECORD, live: 0, previous, next, is_early });
             sanitizer::poison(page.cast::<u8>().add(FIRST_RECORD), bytes - FIRST_RECORD);
             self.link(page, class);
         }
@@ -262,10 +264,10 @@ impl Slab {
     /// `page` is a page of this slab for `class`, and is not used again.
     #[cold]
     unsafe fn release(&mut self, page: *mut Page, class: usize) {
-        let (pool, bytes) = pool_for(class);
+        // SAFETY: the page is live until it is given back.
+        let (pool, bytes) = pool_for(class, unsafe { (*page).is_early });
         self.page_bytes -= bytes;
         self.classes[class].pages -= 1;
-        self.classes_with_pages -= usize::from(self.classes[class].pages == 0);
         // SAFETY: it came from that pool.
         unsafe { pool.give_back(NonNull::new_unchecked(page.cast())) };
     }
