@@ -158,7 +158,9 @@ impl Router<'_, '_> {
             Job::Watch(_) => self.route_by_keys(op),
             Job::Exec(transaction, watch) => {
                 let mut place = self.place();
-                transaction.for_each(|command, words| place.add(command, &Args::new(words), false));
+                transaction.for_each(|command, words| {
+                    place.add(self.client.host, command, &Args::new(words), false)
+                });
                 watch.iter().for_each(|watch| place.shards.add_all(watch.keys().shards));
                 if job.needs_session() {
                     (self.is_gathering, self.is_barrier, self.batch.must_order) =

@@ -125,7 +125,8 @@ impl<'a> Executor<'a> {
         };
         if config.cluster_enabled {
             self.run_all::<4, true>(ops, |executor, op| {
-                clustered::admits(op, executor.common, &mut executor.db, &mut executor.output.reply)
+                let Executor { db, caller, common, output, .. } = executor;
+                clustered::admits(caller.host(), op, common, db, &mut output.reply)
                     && (config.maxmemory == 0 || admits(executor, op))
             })
         } else if self.may_journal() {

@@ -60,6 +60,7 @@ impl Router<'_, '_> {
         // The worker's own snapshot of the mode may be from before the pause.
         self.restrictions.has(Restrictions::PAUSED)
             && pause::holds_back(
+                self.client.host,
                 &self.client.host.server_state().mode(),
                 self.client.session,
                 command,

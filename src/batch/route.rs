@@ -4,6 +4,7 @@ use super::merge::{Action, Source};
 use super::timing::Split;
 use super::{Batch, CallMode, NO_COMMAND, Names, Op, Run, nothing};
 use crate::acl::User;
+use crate::engine::Host;
 use crate::engine::admission;
 use crate::engine::command_timer;
 use crate::engine::mode::Mode;
@@ -64,8 +65,8 @@ pub(super) struct Place {
 impl Place {
     /// `is_own` if these are the operation's own words.
     #[inline]
-    pub fn add(&mut self, command: &Command, args: &Args<'_>, is_own: bool) {
-        if command.holds_every_shard(args) {
+    pub fn add(&mut self, host: &dyn Host, command: &Command, args: &Args<'_>, is_own: bool) {
+        if command.holds_every_shard(host, args) {
             self.shards = ShardSet::all(self.shard_count);
         }
         command.for_each_key(args, |position| {
@@ -314,7 +315,7 @@ impl Router<'_, '_> {
     pub fn route_by_keys(&mut self, op: Op) {
         let mut place = self.place();
         let words = self.words(&(op.first_word as usize..op.end_word as usize));
-        place.add(op.command, &Args::hashed(words, op.hash), true);
+        place.add(self.client.host, op.command, &Args::hashed(words, op.hash), true);
         self.send(op, place);
     }
 

@@ -60,9 +60,11 @@ fn redirect_waiters(host: &dyn Host, db: &mut AllShards<'_>, map: &SlotMap) {
             .get(&waiter.owner.id)
             .is_some_and(|it| it.origin.is_tls);
         let cluster_flags = ClusterFlags { is_asking: true, reads_replica: true, is_tls };
-        if let Err(error) = redirection::check(map, db.config(), cluster_flags, None, |visit| {
-            visit(command, &words)
-        }) {
+        if let Err(error) =
+            redirection::check(host, map, db.config(), cluster_flags, None, |visit| {
+                visit(command, &words)
+            })
+        {
             blocking::interrupt(host, db, waiter, Some(error));
         }
     }

@@ -39,16 +39,24 @@ pub fn check(
     }
     // It is checked again where it runs. This is for queueing, and to come before a replica's refusal.
     if let Some(map) = &mode.slot_map {
-        redirection::check(map, client.config, session.cluster_flags, None, |visit| {
-            visit(command, words)
-        })?;
+        redirection::check(
+            client.host,
+            map,
+            client.config,
+            session.cluster_flags,
+            None,
+            |visit| visit(command, words),
+        )?;
     }
     // Outside a transaction, memory is checked where the command runs.
     if session.transaction.is_some() && command.needs_memory() && eviction::is_full(client.config) {
         return Err(Error::OUT_OF_MEMORY);
     }
-    let needs =
-        if restrictions.is_empty() { Needs::default() } else { Needs::of(session, command, words) };
+    let needs = if restrictions.is_empty() {
+        Needs::default()
+    } else {
+        Needs::of(client.host, session, command, words)
+    };
     if needs.writes {
         check_write(client.host, client.config, restrictions)?;
     } else if restrictions.has(Restrictions::DISK_FAILED) && command.has(Property::ChecksDisk) {
@@ -75,7 +83,8 @@ pub fn check(
         return Err(if is_script { Busy::Script } else { Busy::Function }.refusal());
     }
     if (session.is_monitor || session.is_replica)
-        && (is(const { COMMAND_FLAGS.parse("readonly") }) || command.may_replicate(words))
+        && (is(const { COMMAND_FLAGS.parse("readonly") })
+            || command.may_replicate(client.host, words))
     {
         return Err(Error::Fixed("ERR Replica can't interact with the keyspace"));
     }
@@ -92,25 +101,25 @@ struct Needs {
 
 impl Needs {
     #[inline]
-    fn of(session: &Session, command: &Command, words: &[&[u8]]) -> Self {
+    fn of(host: &dyn Host, session: &Session, command: &Command, words: &[&[u8]]) -> Self {
         let mut needs = Self::default();
         match &session.transaction {
             Some(queued) if command.has(Property::RunsTransaction) => {
-                queued.for_each(|it, words| needs.add(it, words))
+                queued.for_each(|it, words| needs.add(host, it, words))
             }
-            _ => needs.add(command, words),
+            _ => needs.add(host, command, words),
         }
         needs
     }
 
     #[inline]
-    fn add(&mut self, command: &Command, words: &[&[u8]]) {
+    fn add(&mut self, host: &dyn Host, command: &Command, words: &[&[u8]]) {
         self.writes |= command.flags & const { COMMAND_FLAGS.parse("write") } != 0;
         self.fresh_data |= command.flags & const { COMMAND_FLAGS.parse("stale") } == 0;
         self.loaded_data |= command.flags & const { COMMAND_FLAGS.parse("loading") } == 0;
         if matches!(command.run, Run::Script(_)) {
-            let flags = command.declared_flags(words);
-            self.writes |= command.declares_writes(words);
+            let flags = command.declared_flags(host, words);
+            self.writes |= command.declares_writes(host, words);
             self.fresh_data |= flags.is_none_or(|flags| !flags.has(Flags::ALLOW_STALE));
         }
     }

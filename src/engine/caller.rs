@@ -8,6 +8,7 @@ use super::output_limits::{self, ReplyCharges};
 use super::permission;
 use super::restrictions::Busy;
 use super::restrictions::Restrictions;
+use super::scripting::Scripting;
 use super::session::ClusterFlags;
 use super::table::{Command, Property, Run};
 use super::{Args, Client, ClientInfo, Error, Host, Outcome, Session, journal};
@@ -87,6 +88,11 @@ impl<'a> Caller<'a> {
 
     pub fn host(&self) -> &'a dyn Host {
         self.host
+    }
+
+    #[inline]
+    pub fn scripting(&self) -> &'a Scripting {
+        &self.server_state.scripting
     }
 
     #[inline]

@@ -8,14 +8,20 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 /// Whether a command must wait. During a pause, a write waits even to be queued in a transaction.
-pub fn holds_back(mode: &Mode, session: &Session, command: &Command, words: &[&[u8]]) -> bool {
+pub fn holds_back(
+    host: &dyn Host,
+    mode: &Mode,
+    session: &Session,
+    command: &Command,
+    words: &[&[u8]],
+) -> bool {
     let must_wait = |command: &Command, words: &[&[u8]]| {
         let may_be_migrating = |keys: &Arc<HashSet<Vec<u8>>>| {
-            let mut is_named = command.holds_every_shard(words);
+            let mut is_named = command.holds_every_shard(host, words);
             command.for_each_key(words, |position| is_named |= keys.contains(words[position]));
             is_named
         };
-        command.may_replicate(words)
+        command.may_replicate(host, words)
             && (mode.pause.is_on() || mode.migrating_keys.as_ref().is_some_and(may_be_migrating))
     };
     let mut waits = mode.pause.all_until.is_some() || must_wait(command, words);

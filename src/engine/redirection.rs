@@ -3,6 +3,7 @@
 //! It is decided where the command runs, with its shards held. A slot or a key can move at any
 //! ticket, so nothing that was true when the command was parsed would do.
 
+use super::Host;
 use super::prelude::*;
 use super::session::ClusterFlags;
 
@@ -43,6 +44,7 @@ pub fn is_plainly_served(map: &SlotMap, command: &Command, words: &[&[u8]]) -> b
 
 /// Without `db`, every key is taken to be here.
 pub fn check(
+    host: &dyn Host,
     map: &SlotMap,
     config: &Config,
     cluster_flags: ClusterFlags,
@@ -50,7 +52,7 @@ pub fn check(
     commands: impl FnOnce(&mut Visit<'_>),
 ) -> Outcome {
     let mut survey = Survey::default();
-    commands(&mut |command, words| survey.add(map, db, command, words));
+    commands(&mut |command, words| survey.add(host, map, db, command, words));
     let Some(slot) = survey.slot else { return Ok(()) };
     let owner =
         map.owners[usize::from(slot)].ok_or(Error::Fixed("CLUSTERDOWN Hash slot not served"))?;
@@ -94,6 +96,7 @@ pub fn check(
 impl Survey {
     fn add(
         &mut self,
+        host: &dyn Host,
         map: &SlotMap,
         db: Option<&Db<'_>>,
         command: &'static Command,
@@ -101,7 +104,8 @@ impl Survey {
     ) {
         let is = |flags: u64| command.flags & flags != 0;
 
-        self.writes |= is(const { COMMAND_FLAGS.parse("write") }) || command.declares_writes(words);
+        self.writes |=
+            is(const { COMMAND_FLAGS.parse("write") }) || command.declares_writes(host, words);
         self.is_asking |= is(const { COMMAND_FLAGS.parse("asking") });
         self.is_migrate |= command.has(Property::MigratesKeys);
         let mut visit = |position: usize, is_key: bool| {

@@ -7,6 +7,7 @@ use super::mode::Mode;
 use super::pending_stop::PendingStop;
 use super::replication::{Replication, WakeWorker};
 use super::restrictions::SharedRestrictions;
+use super::scripting::Scripting;
 use super::stats::command_stats::CommandStats;
 use super::stats::slowlog::SlowLog;
 use super::stats::{Counter, WorkerStats};
@@ -40,6 +41,7 @@ pub struct ServerState {
     pub client_totals: Arc<ClientTotals>,
     pub command_stats: CommandStats,
     pub slow_log: SlowLog,
+    pub scripting: Scripting,
     pub refusals: Mutex<Refusals>,
 }
 
@@ -68,6 +70,7 @@ impl ServerState {
             clients: Mutex::default(),
             client_totals: Arc::default(),
             command_stats: CommandStats::default(),
+            scripting: Scripting::default(),
             slow_log: SlowLog::default(),
             refusals: Mutex::default(),
         };
@@ -110,6 +113,7 @@ impl ServerState {
         self.cores.iter().for_each(WorkerStats::reset);
         self.client_totals.evicted.store(0, Relaxed);
         self.current_command_stats().reset();
+        self.scripting.cache.reset_evictions();
         self.replication.state().counts = Default::default();
         self.refusals.lock().unwrap().counts = Default::default();
     }

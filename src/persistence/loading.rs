@@ -8,7 +8,6 @@ use minium_base::config::Config;
 use minium_base::{file, log};
 use minium_keyspace::Shard;
 use minium_keyspace::journal::Targets;
-use minium_lua::functions;
 use minium_storage::aof::{Manifest, Provenance};
 use std::fs::{self, File};
 use std::io;
@@ -44,7 +43,8 @@ pub fn load(
     let (snapshot, mut has_log) = (minium_storage::snapshot_path(&config), !paths.is_empty());
     let lock = locked.as_ref().and_then(|locked| locked.lock.as_ref());
     if let Some(lock) = lock.filter(|_| has_log && snapshot.is_file()) {
-        let is_empty = count_keys(&shards) == 0 && functions::libraries().is_empty();
+        let is_empty = count_keys(&shards) == 0
+            && host.server_state().scripting.functions.libraries().is_empty();
         match lock.provenance(&snapshot) {
             Provenance::Known => {}
             Provenance::Restored if is_empty => (manifest, has_log) = (None, false),
@@ -57,7 +57,7 @@ pub fn load(
         resume_journal(host, manifest).map_err(unwritable)?;
     } else if !has_log && is_present(&snapshot) {
         let loaded = persistence.load(&mut shards, &config, host.now(), false, false)?;
-        saving::install_libraries(&loaded.libraries, false)
+        saving::install_libraries(host.server_state(), &loaded.libraries, false)
             .map_err(|cause| format!("Could not load {}{cause}", config.dbfilename))?;
         position = Position::from_notes(&loaded.notes);
     } else if !config.appendonly {

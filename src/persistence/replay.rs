@@ -103,7 +103,7 @@ fn load_file(
     if matches!(file.fill_buf().map_err(unreadable)?, [b'R' | b'V', ..]) {
         let loaded =
             host.server_state().persistence.load_base(&mut file, shards, config, host.now())?;
-        saving::install_libraries(&loaded.libraries, false)?;
+        saving::install_libraries(host.server_state(), &loaded.libraries, false)?;
         *naming = if loaded.is_miniums { Naming::Own } else { Naming::New };
         start = file.seek(SeekFrom::Start(loaded.len)).map_err(unreadable)?;
     } else if path.extension().is_some_and(|extension| extension == "rdb") {

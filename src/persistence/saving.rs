@@ -2,10 +2,11 @@
 
 use crate::engine::prelude::*;
 use crate::engine::server_state::REDIS_VERSION;
+use crate::engine::server_state::ServerState;
 use crate::engine::stats::Counter;
 use crate::engine::{Client, Host};
 use minium_base::log;
-use minium_lua::functions::{self, Policy};
+use minium_lua::functions::Policy;
 use minium_storage::{Destination, Purpose, SnapshotOptions};
 use std::io;
 use std::path::PathBuf;
@@ -37,7 +38,14 @@ fn options(host: &dyn Host, db: &Db<'_>) -> SnapshotOptions {
     SnapshotOptions {
         config: host.config(),
         notes,
-        libraries: functions::libraries().iter().map(|(_, it)| it.source.to_vec()).collect(),
+        libraries: host
+            .server_state()
+            .scripting
+            .functions
+            .libraries()
+            .iter()
+            .map(|(_, it)| it.source.to_vec())
+            .collect(),
         changes: host.server_state().total(Counter::Changes) + db.effects.tally.changes,
         keeps_expired: false,
     }
@@ -96,10 +104,16 @@ pub fn begin_for_replicas(
 }
 
 /// Adds the libraries of a file that was loaded. An error follows the file's name.
-pub fn install_libraries(sources: &[Vec<u8>], replaces: bool) -> Result<(), String> {
+pub fn install_libraries(
+    server_state: &ServerState,
+    sources: &[Vec<u8>],
+    replaces: bool,
+) -> Result<(), String> {
     if !sources.is_empty() {
-        let loaded =
-            functions::load(sources, if replaces { Policy::Replace } else { Policy::Append });
+        let loaded = server_state
+            .scripting
+            .functions
+            .load(sources, if replaces { Policy::Replace } else { Policy::Append });
         loaded.map_err(|failure| format!(": a library fails: {}", failure.text.escape_ascii()))?;
     }
     Ok(())

@@ -3,7 +3,7 @@
 
 use crate::engine::replication::Position;
 use crate::engine::table::Property;
-use crate::engine::table::{self, Naming, Run};
+use crate::engine::table::{self, Naming};
 use crate::engine::{BackgroundHost, Caller, ClientInfo, Command, StreamChunk, Word};
 use crate::persistence::replay;
 use minium_base::config::Config;
@@ -128,9 +128,7 @@ impl Chunk {
             db: self.end.db,
             hash: hash.unwrap_or(0),
         };
-        let may_need_any_shard =
-            matches!(command.run, Run::Script(_)) || command.holds_every_shard(words);
-        if may_need_any_shard || shards.len() > 1 || !self.gathered.is_empty() {
+        if command.may_hold_every_shard(words) || shards.len() > 1 || !self.gathered.is_empty() {
             self.gathered.push(step);
         } else {
             self.by_shard[shards.iter().next().unwrap_or(0)].push(step);

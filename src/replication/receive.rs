@@ -84,11 +84,13 @@ fn refusal(failure: Failure) -> io::Error {
     if failure.may_pass { io::Error::other(cause) } else { unusable(cause) }
 }
 
-fn install_libraries(sources: &[Vec<u8>]) -> io::Result<()> {
-    functions::load(sources, Policy::Flush).map(drop).map_err(|failure| {
-        let cause = format!("a library fails: {}", failure.text.escape_ascii());
-        if functions::may_pass(&failure) { io::Error::other(cause) } else { unusable(cause) }
-    })
+fn install_libraries(host: &dyn Host, sources: &[Vec<u8>]) -> io::Result<()> {
+    host.server_state().scripting.functions.load(sources, Policy::Flush).map(drop).map_err(
+        |failure| {
+            let cause = format!("a library fails: {}", failure.text.escape_ascii());
+            if functions::may_pass(&failure) { io::Error::other(cause) } else { unusable(cause) }
+        },
+    )
 }
 
 /// The append-only file keeps the old data, whole, until a rewrite has replaced it.
@@ -137,7 +139,7 @@ impl FullSync<'_> {
                 }
                 return None;
             }
-            if !is_emptied && let Err(error) = install_libraries(&loaded.libraries) {
+            if !is_emptied && let Err(error) = install_libraries(host, &loaded.libraries) {
                 _ = report.send(Err(error));
                 return None;
             }
@@ -213,7 +215,7 @@ impl FullSync<'_> {
             if server_state.replication.epoch() != epoch {
                 return None;
             }
-            if let Err(error) = install_libraries(&libraries) {
+            if let Err(error) = install_libraries(host, &libraries) {
                 _ = report.send(Err(error));
                 return None;
             }

@@ -75,7 +75,7 @@ pub fn start(shared: &Arc<Shared>) -> std::io::Result<()> {
         let _account = Account::Server.enter();
         loop {
             thread::park_timeout(if housekeeper.busy_ticks > 0 { BUSY_TICK } else { IDLE_TICK });
-            minium_lua::release_memory();
+            minium_lua::release_memory(&housekeeper.shared.server_state.scripting.functions);
             housekeeper.tick();
         }
     };

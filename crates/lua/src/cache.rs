@@ -19,7 +19,7 @@ use slab::Slab;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, Mutex, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 pub use super::digest::Digest;
 
@@ -41,7 +41,7 @@ pub struct Script {
     /// Its place in each interpreter's table, which a later script may take over.
     slot: usize,
     is_cached: AtomicBool,
-    /// The `CLOCK` at its last use.
+    /// The cache's `clock` at its last use.
     used_at: AtomicU64,
 }
 
@@ -55,8 +55,24 @@ pub enum By {
 /// A script, in a handle that is copied without touching memory that other cores use.
 pub type Handle = Rc<Arc<Script>>;
 
+/// A thread must use only one, since its memo and its interpreter belong to that.
 #[derive(Default)]
-struct Cache {
+pub struct Cache {
+    contents: Mutex<Contents>,
+    /// Moves only when a script arrives, so that most uses write nothing.
+    clock: AtomicU64,
+    flushes: AtomicU64,
+}
+
+pub struct Usage {
+    pub scripts: usize,
+    pub cache_bytes: usize,
+    pub heap_bytes: usize,
+    pub evictions: u64,
+}
+
+#[derive(Default)]
+struct Contents {
     scripts: Slab<Arc<Script>>,
     slots: HashMap<Digest, usize>,
     /// In the order of their arrival.
@@ -65,11 +81,6 @@ struct Cache {
     evictions: u64,
     json: Arc<JsonSettings>,
 }
-
-static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
-/// Moves only when a script arrives, so that most uses write nothing.
-static CLOCK: AtomicU64 = AtomicU64::new(0);
-static FLUSHES: AtomicU64 = AtomicU64::new(0);
 
 /// What one thread has found, by the hash of the word that named it.
 #[derive(Default)]
@@ -81,8 +92,7 @@ struct Memo {
 /// One thread's interpreter.
 struct Runner {
     interpreter: Interpreter,
-    /// The script that is compiled in each slot.
-    /// With the length of its source.
+    /// The script that is compiled in each slot, with the length of its source.
     compiled: Vec<(Weak<Script>, usize)>,
     source_bytes: usize,
     flushes: u64,
@@ -95,25 +105,130 @@ thread_local! {
     static SHELF: Shelf<Box<Runner>> = Shelf::new();
 }
 
-/// The cached script that `word`, whose hash is `word_hash`, names.
-#[inline]
-pub fn find(by: By, word: &[u8], word_hash: u64) -> Option<Handle> {
-    let is_wanted = |(_, named_by, script): &(u64, By, Handle)| {
-        let name = if by == By::Source { &*script.source } else { &script.digest };
-        *named_by == by && name == word && script.is_cached.load(Relaxed)
-    };
-    MEMO.with_borrow_mut(|memo| match memo.found.find(word_hash, is_wanted) {
-        Some((.., script)) => Some(Rc::clone(script)),
-        None => memo.ask_cache(by, word),
-    })
+impl Cache {
+    /// The cached script that `word`, whose hash is `word_hash`, names.
+    #[inline]
+    pub fn find(&self, by: By, word: &[u8], word_hash: u64) -> Option<Handle> {
+        let is_wanted = |(_, named_by, script): &(u64, By, Handle)| {
+            let name = if by == By::Source { &*script.source } else { &script.digest };
+            *named_by == by && name == word && script.is_cached.load(Relaxed)
+        };
+        MEMO.with_borrow_mut(|memo| match memo.found.find(word_hash, is_wanted) {
+            Some((.., script)) => Some(Rc::clone(script)),
+            None => memo.ask_cache(self, by, word),
+        })
+    }
+
+    /// Compiles a script and caches it. `stays_with_keys` judges each command that it may call.
+    pub fn load(
+        &self,
+        source: &[u8],
+        stays_with_keys: fn(&Call<'_>) -> bool,
+    ) -> Result<Handle, Failure> {
+        let _account = Account::Scripts.enter();
+        let (flags, code) = header::of_script(source)?;
+        let mut runner = Runner::take(self);
+        let loaded = compile(runner.interpreter.lua(), code).map(|()| {
+            let is_confined =
+                key_analysis::calls(code).is_some_and(|calls| calls.iter().all(stays_with_keys));
+            let script = self.contents.lock().unwrap().insert(Script {
+                digest: digest(source),
+                flags,
+                is_confined,
+                source: source.into(),
+                code_start: source.len() - code.len(),
+                slot: 0,
+                is_cached: true.into(),
+                used_at: self.clock.fetch_add(1, Relaxed).into(),
+            });
+            runner.keep(&script);
+            Rc::new(script)
+        });
+        runner.interpreter.tidy();
+        runner.put_back();
+        loaded
+    }
+
+    /// Keeps a script from being evicted.
+    pub fn pin(&self, script: &Script) {
+        if script.is_cached.load(Relaxed) {
+            self.contents.lock().unwrap().evictable.retain(|&slot| slot != script.slot);
+        }
+    }
+
+    /// Evicts the least recently used of the scripts that are not pinned, if there are too many.
+    pub fn trim(&self) {
+        let contents = &mut *self.contents.lock().unwrap();
+        while contents.evictable.len() > MAX_EVICTABLE {
+            let used_at =
+                |&index: &usize| contents.scripts[contents.evictable[index]].used_at.load(Relaxed);
+            let oldest = (0..contents.evictable.len()).min_by_key(used_at).expect("there are many");
+            let script = contents.scripts.remove(contents.evictable.remove(oldest));
+            script.is_cached.store(false, Relaxed);
+            contents.slots.remove(&script.digest);
+            contents.source_bytes -= script.source.len();
+            contents.evictions += 1;
+        }
+    }
+
+    /// Forgets every script. Other threads drop their interpreters when they next need them.
+    pub fn flush(&self) {
+        let contents = &mut *self.contents.lock().unwrap();
+        contents.scripts.iter().for_each(|(_, script)| script.is_cached.store(false, Relaxed));
+        let old = std::mem::take(contents);
+        contents.evictions = old.evictions;
+        self.flushes.fetch_add(1, Relaxed);
+        MEMO.take();
+        if old.scripts.len() > MAX_FREED_IN_PLACE {
+            budget::discard(old);
+        }
+        if let Some(runner) = RUNNER.take().or_else(|| SHELF.with(Shelf::take)) {
+            runner.interpreter.retire();
+        }
+    }
+
+    pub fn usage(&self) -> Usage {
+        let contents = self.contents.lock().unwrap();
+        let scripts = contents.scripts.len();
+        Usage {
+            scripts,
+            cache_bytes: contents.source_bytes
+                + scripts * (size_of::<Script>() + size_of::<Digest>()),
+            heap_bytes: budget::heap_bytes(Purpose::Scripts),
+            evictions: contents.evictions,
+        }
+    }
+
+    pub fn reset_evictions(&self) {
+        self.contents.lock().unwrap().evictions = 0;
+    }
+
+    /// Runs a script, and writes its result.
+    #[inline]
+    pub fn run(
+        &self,
+        script: &Arc<Script>,
+        inputs: Inputs<'_>,
+        dispatcher: &mut dyn Dispatcher,
+        reply: &mut Reply,
+    ) -> Result<(), Failure> {
+        let now = self.clock.load(Relaxed);
+        if script.used_at.load(Relaxed) != now {
+            script.used_at.store(now, Relaxed);
+        }
+        let mut runner = Runner::take(self);
+        let outcome = runner.run(script, inputs, dispatcher, reply);
+        runner.put_back();
+        outcome
+    }
 }
 
 impl Memo {
     #[cold]
-    fn ask_cache(&mut self, by: By, word: &[u8]) -> Option<Handle> {
+    fn ask_cache(&mut self, cache: &Cache, by: By, word: &[u8]) -> Option<Handle> {
         let digest = if by == By::Source { digest(word) } else { parse_digest(word)? };
-        let script = Rc::new(CACHE.lock().unwrap().get(&digest)?);
-        let flushes = FLUSHES.load(Relaxed);
+        let script = Rc::new(cache.contents.lock().unwrap().get(&digest)?);
+        let flushes = cache.flushes.load(Relaxed);
         if self.found.len() == self.found.capacity() || self.flushes != flushes {
             self.found.retain(|(.., script)| script.is_cached.load(Relaxed));
             self.found.reserve(self.found.len(), |entry| entry.0);
@@ -132,54 +247,7 @@ fn parse_digest(word: &[u8]) -> Option<Digest> {
     Digest::try_from(word).ok().map(|digest| digest.map(|digit| digit.to_ascii_lowercase()))
 }
 
-/// Compiles a script and caches it. `stays_with_keys` judges each command that it may call.
-pub fn load(source: &[u8], stays_with_keys: fn(&Call<'_>) -> bool) -> Result<Handle, Failure> {
-    let _account = Account::Scripts.enter();
-    let (flags, code) = header::of_script(source)?;
-    let mut runner = Runner::take();
-    let loaded = compile(runner.interpreter.lua(), code).map(|()| {
-        let is_confined =
-            key_analysis::calls(code).is_some_and(|calls| calls.iter().all(stays_with_keys));
-        let script = CACHE.lock().unwrap().insert(Script {
-            digest: digest(source),
-            flags,
-            is_confined,
-            source: source.into(),
-            code_start: source.len() - code.len(),
-            slot: 0,
-            is_cached: true.into(),
-            used_at: CLOCK.fetch_add(1, Relaxed).into(),
-        });
-        runner.keep(&script);
-        Rc::new(script)
-    });
-    runner.interpreter.tidy();
-    runner.put_back();
-    loaded
-}
-
-/// Keeps a script from being evicted.
-pub fn pin(script: &Script) {
-    if script.is_cached.load(Relaxed) {
-        CACHE.lock().unwrap().evictable.retain(|&slot| slot != script.slot);
-    }
-}
-
-/// Evicts the least recently used of the scripts that are not pinned, if there are too many.
-pub fn trim() {
-    let cache = &mut *CACHE.lock().unwrap();
-    while cache.evictable.len() > MAX_EVICTABLE {
-        let used_at = |&index: &usize| cache.scripts[cache.evictable[index]].used_at.load(Relaxed);
-        let oldest = (0..cache.evictable.len()).min_by_key(used_at).expect("there are many");
-        let script = cache.scripts.remove(cache.evictable.remove(oldest));
-        script.is_cached.store(false, Relaxed);
-        cache.slots.remove(&script.digest);
-        cache.source_bytes -= script.source.len();
-        cache.evictions += 1;
-    }
-}
-
-impl Cache {
+impl Contents {
     fn get(&self, digest: &Digest) -> Option<Arc<Script>> {
         Some(Arc::clone(&self.scripts[*self.slots.get(digest)?]))
     }
@@ -196,62 +264,6 @@ impl Cache {
     }
 }
 
-/// Forgets every script. Other threads drop their interpreters when they next need them.
-pub fn flush() {
-    let cache = &mut *CACHE.lock().unwrap();
-    cache.scripts.iter().for_each(|(_, script)| script.is_cached.store(false, Relaxed));
-    let old = std::mem::take(cache);
-    cache.evictions = old.evictions;
-    FLUSHES.fetch_add(1, Relaxed);
-    MEMO.take();
-    if old.scripts.len() > MAX_FREED_IN_PLACE {
-        budget::discard(old);
-    }
-    if let Some(runner) = RUNNER.take().or_else(|| SHELF.with(Shelf::take)) {
-        runner.interpreter.retire();
-    }
-}
-
-pub struct Usage {
-    pub scripts: usize,
-    pub cache_bytes: usize,
-    pub heap_bytes: usize,
-    pub evictions: u64,
-}
-
-pub fn usage() -> Usage {
-    let cache = CACHE.lock().unwrap();
-    let scripts = cache.scripts.len();
-    Usage {
-        scripts,
-        cache_bytes: cache.source_bytes + scripts * (size_of::<Script>() + size_of::<Digest>()),
-        heap_bytes: budget::heap_bytes(Purpose::Scripts),
-        evictions: cache.evictions,
-    }
-}
-
-pub fn reset_evictions() {
-    CACHE.lock().unwrap().evictions = 0;
-}
-
-/// Runs a script, and writes its result.
-#[inline]
-pub fn run(
-    script: &Arc<Script>,
-    inputs: Inputs<'_>,
-    dispatcher: &mut dyn Dispatcher,
-    reply: &mut Reply,
-) -> Result<(), Failure> {
-    let now = CLOCK.load(Relaxed);
-    if script.used_at.load(Relaxed) != now {
-        script.used_at.store(now, Relaxed);
-    }
-    let mut runner = Runner::take();
-    let outcome = runner.run(script, inputs, dispatcher, reply);
-    runner.put_back();
-    outcome
-}
-
 fn compile(lua: Lua<'_>, code: &[u8]) -> Result<(), Failure> {
     lua.compile(code, b"@user_script").map_err(|Raised| {
         let complaint = lua.bytes(-1).unwrap_or_default();
@@ -261,11 +273,11 @@ fn compile(lua: Lua<'_>, code: &[u8]) -> Result<(), Failure> {
 
 impl Runner {
     #[inline]
-    fn take() -> Box<Self> {
-        let flushes = FLUSHES.load(Relaxed);
+    fn take(cache: &Cache) -> Box<Self> {
+        let flushes = cache.flushes.load(Relaxed);
         match RUNNER.take().or_else(|| SHELF.with(Shelf::take)) {
             Some(runner) if runner.flushes == flushes => runner,
-            stale => Self::replace(stale, flushes),
+            stale => Self::replace(cache, stale, flushes),
         }
     }
 
@@ -280,11 +292,11 @@ impl Runner {
     }
 
     #[cold]
-    fn replace(stale: Option<Box<Self>>, flushes: u64) -> Box<Self> {
+    fn replace(cache: &Cache, stale: Option<Box<Self>>, flushes: u64) -> Box<Self> {
         if let Some(runner) = stale {
             runner.interpreter.retire();
         }
-        let json = Arc::clone(&CACHE.lock().unwrap().json);
+        let json = Arc::clone(&cache.contents.lock().unwrap().json);
         let interpreter = Interpreter::new(Purpose::Scripts, json);
         Box::new(Self { interpreter, compiled: Vec::new(), source_bytes: 0, flushes })
     }

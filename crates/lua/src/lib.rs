@@ -29,8 +29,8 @@ pub use header::{Flags, flags_of_script};
 pub use interface::{Dispatcher, Failure, Inputs, STACK_BYTES, Targets};
 
 /// Gives back what a burst left in the heaps. A background thread calls it twice a second, or more.
-pub fn release_memory() {
+pub fn release_memory(functions: &functions::Functions) {
     if budget::sweep() {
-        functions::collect_garbage();
+        functions.collect_garbage();
     }
 }

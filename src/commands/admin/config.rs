@@ -101,7 +101,6 @@ fn resetstat(
     client.host.server_state().cores[0].absorb(&mut db.effects.tally);
     client.host.server_state().reset();
     super::memory::reset_counts();
-    minium_lua::cache::reset_evictions();
     reply.ok();
     Ok(())
 }

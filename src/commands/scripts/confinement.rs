@@ -8,7 +8,7 @@ use minium_lua::key_analysis::{Call, Word};
 pub fn stays_with_keys(call: &Call<'_>) -> bool {
     let Some(command) = command_of(call) else { return false };
     match (command.run, command.route) {
-        (_, Route::Everywhere | Route::EverywhereIf(_)) => false,
+        (_, Route::Everywhere | Route::EverywhereIf(_) | Route::ByScript(_)) => false,
         (Run::Data(_) | Run::Hosted(_), _) => {
             command.key_finder.is_none()
                 && (!command.has_keys() || command.keys.iter().all(|spec| finds_keys(spec, call)))

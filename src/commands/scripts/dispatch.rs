@@ -1,10 +1,10 @@
 //! A running script's side of the server: which commands it may call, and when it has run too long.
 
-use super::slow::Slow;
 use crate::engine::FailedCall;
 use crate::engine::command_timer;
 use crate::engine::prelude::*;
 use crate::engine::restrictions::Restrictions;
+use crate::engine::slow_scripts::Slow;
 use crate::engine::table::flags::COMMAND_FLAGS;
 use crate::engine::{Busy, Caller, redirection, table};
 use minium_base::log;
@@ -139,10 +139,14 @@ impl Running<'_, '_, '_> {
     fn check_slot(&mut self, command: &'static Command, words: &[&[u8]]) -> Outcome {
         let Some(map) = self.db.slot_map() else { return Ok(()) };
         let cluster_flags = self.caller.cluster_flags;
-        let outcome =
-            redirection::check(map, self.db.config(), cluster_flags, Some(self.db), |visit| {
-                visit(command, words)
-            });
+        let outcome = redirection::check(
+            self.caller.host(),
+            map,
+            self.db.config(),
+            cluster_flags,
+            Some(self.db),
+            |visit| visit(command, words),
+        );
         let Invocation { flags, args, .. } = self.invocation;
         let mut is_astray = false;
         if flags.is_some_and(|flags| !flags.has(Flags::ALLOW_CROSS_SLOT_KEYS)) {
@@ -173,7 +177,7 @@ impl Running<'_, '_, '_> {
             String::from_utf8_lossy(name),
             started.elapsed().as_millis(),
         ));
-        Slow::list(kind, name, args, started, self.has_written)
+        self.caller.scripting().slow.add(kind, name, args, started, self.has_written)
     }
 }
 

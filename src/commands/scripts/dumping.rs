@@ -1,8 +1,9 @@
 //! FUNCTION DUMP and FUNCTION RESTORE.
 
+use super::scripting;
 use crate::engine::Client;
 use crate::engine::prelude::*;
-use minium_lua::functions::{self, Policy};
+use minium_lua::functions::Policy;
 use minium_types::rdb::Fault;
 use minium_types::rdb::payload::{self, Payload};
 
@@ -12,14 +13,14 @@ pub fn dump(
     _: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
-    let libraries = functions::libraries();
+    let libraries = scripting(client.host).functions.libraries();
     let sources = Vec::from_iter(libraries.iter().map(|(_, library)| &library.source));
     reply.bulk(&payload::of_libraries(&sources, client.config));
     Ok(())
 }
 
 pub fn restore(
-    _: &mut Client<'_>,
+    client: &mut Client<'_>,
     db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
@@ -43,7 +44,7 @@ pub fn restore(
         _ => Error::Fixed("ERR Failed loading library payload"),
     })?;
     // Unlike FUNCTION LOAD, this names a library that is in the way without quotes.
-    functions::load(&sources, policy).map_err(|mut failure| {
+    scripting(client.host).functions.load(&sources, policy).map_err(|mut failure| {
         if failure.text.starts_with(b"ERR Library '") {
             failure.text.retain(|&byte| byte != b'\'');
         }

@@ -2,42 +2,42 @@
 
 use super::confinement::stays_with_keys;
 use super::dispatch::Invocation;
-use super::{MAY_WRITE, READ_KEYS, READS, WRITTEN_KEYS, inputs, slow};
+use super::{MAY_WRITE, READ_KEYS, READS, WRITTEN_KEYS, inputs, scripting};
 use crate::commands::keys::flush_mode;
 use crate::engine::prelude::*;
-use crate::engine::{Busy, Caller, Client};
+use crate::engine::{Busy, Caller, Client, Host};
 use minium_base::hash::hash;
-use minium_lua::cache::{self, By, Digest, Handle};
+use minium_lua::cache::{By, Digest, Handle};
 use minium_lua::flags_of_script;
 
 const NO_SCRIPT: Error = Error::Fixed("NOSCRIPT No matching script. Please use EVAL.");
 const ALL_NODES: &str = "request_policy:all_nodes response_policy:all_succeeded";
-const BY_SOURCE: Route = Route::EverywhereIf(|words| may_roam(By::Source, words));
-const BY_DIGEST: Route = Route::EverywhereIf(|words| may_roam(By::Digest, words));
+const BY_SOURCE: Route = Route::ByScript(|host, words| may_roam(host, By::Source, words));
+const BY_DIGEST: Route = Route::ByScript(|host, words| may_roam(host, By::Digest, words));
 
 pub const COMMANDS: &[Command] = &[
     Command::script("eval", -3, MAY_WRITE, eval::<false>)
         .keys(WRITTEN_KEYS)
         .route(BY_SOURCE)
-        .script_flags(|words| flags_of_script(words[1]))
+        .script_flags(|_, words| flags_of_script(words[1]))
         .usage("<script> <numkeys:int> [<key>]... [<arg>]...")
         .about("2.6.0", "Runs a Lua script."),
     Command::script("eval_ro", -3, READS, eval::<true>)
         .keys(READ_KEYS)
         .route(BY_SOURCE)
-        .script_flags(|words| flags_of_script(words[1]))
+        .script_flags(|_, words| flags_of_script(words[1]))
         .usage("<script> <numkeys:int> [<key>]... [<arg>]...")
         .about("7.0.0", "Runs a Lua script, which may not write."),
     Command::script("evalsha", -3, MAY_WRITE, evalsha::<false>)
         .keys(WRITTEN_KEYS)
         .route(BY_DIGEST)
-        .script_flags(|words| find(By::Digest, words[1])?.flags)
+        .script_flags(|host, words| find(host, By::Digest, words[1])?.flags)
         .usage("<sha1> <numkeys:int> [<key>]... [<arg>]...")
         .about("2.6.0", "Runs a cached script."),
     Command::script("evalsha_ro", -3, READS, evalsha::<true>)
         .keys(READ_KEYS)
         .route(BY_DIGEST)
-        .script_flags(|words| find(By::Digest, words[1])?.flags)
+        .script_flags(|host, words| find(host, By::Digest, words[1])?.flags)
         .usage("<sha1> <numkeys:int> [<key>]... [<arg>]...")
         .about("7.0.0", "Runs a cached script, which may not write."),
     // Holding every shard gives these their place among the scripts that use the cache.
@@ -47,12 +47,12 @@ pub const COMMANDS: &[Command] = &[
             Command::on_client("script|debug", 3, "noscript @scripting", debug)
                 .usage("(YES | SYNC | NO)")
                 .about("3.2.0", "Accepts NO. There is no debugger to turn on."),
-            Command::new("script|exists", -3, "noscript @scripting", exists)
+            Command::on_host("script|exists", -3, "noscript @scripting", exists)
                 .route(Route::Everywhere)
                 .tips("request_policy:all_shards response_policy:agg_logical_and")
                 .usage("<sha1>...")
                 .about("2.6.0", "Says which scripts are cached."),
-            Command::new("script|flush", -2, "noscript @scripting", flush)
+            Command::on_host("script|flush", -2, "noscript @scripting", flush)
                 .route(Route::Everywhere)
                 .tips(ALL_NODES)
                 .with(&[Property::Replayed])
@@ -68,7 +68,7 @@ pub const COMMANDS: &[Command] = &[
             .with(&[Property::Repeatable])
             .while_busy(kill)
             .about("2.6.0", "Stops a slow script that has not written."),
-            Command::new("script|load", 3, "noscript stale @scripting", load)
+            Command::on_host("script|load", 3, "noscript stale @scripting", load)
                 .route(Route::Everywhere)
                 .tips(ALL_NODES)
                 .with(&[Property::Replayed])
@@ -80,13 +80,13 @@ pub const COMMANDS: &[Command] = &[
     .about("2.6.0", "Manages the script cache."),
 ];
 
-fn find(by: By, word: &[u8]) -> Option<Handle> {
-    cache::find(by, word, hash(word))
+fn find(host: &dyn Host, by: By, word: &[u8]) -> Option<Handle> {
+    scripting(host).cache.find(by, word, hash(word))
 }
 
 /// A script that is not cached yet may be by the time that it runs, and may then touch any key.
-fn may_roam(by: By, words: &[&[u8]]) -> bool {
-    find(by, words[1]).is_none_or(|script| !script.is_confined)
+fn may_roam(host: &dyn Host, by: By, words: &[&[u8]]) -> bool {
+    find(host, by, words[1]).is_none_or(|script| !script.is_confined)
 }
 
 fn eval<const IS_READ_ONLY: bool>(
@@ -119,45 +119,51 @@ fn run(
     reply: &mut Reply,
 ) -> Outcome {
     let inputs = inputs(args, args[2].integer()?)?;
-    let script = match cache::find(by, args[1], args.key(1).hash) {
+    let cache = &caller.scripting().cache;
+    let script = match cache.find(by, args[1], args.key(1).hash) {
         Some(script) => script,
         None if by == By::Digest => return Err(NO_SCRIPT),
         // A log names a script by its digest however long ago it gave the source.
-        None if caller.is_replaying() => cache::load(args[1], stays_with_keys)?,
-        None => cache::load(args[1], stays_with_keys).inspect(|_| cache::trim())?,
+        None if caller.is_replaying() => cache.load(args[1], stays_with_keys)?,
+        None => cache.load(args[1], stays_with_keys).inspect(|_| cache.trim())?,
     };
     let (name, flags) = (&script.digest, script.flags);
     Invocation { kind: Busy::Script, name, flags, is_read_only, args }.start(
         caller,
         db,
-        |dispatcher| cache::run(&script, inputs, dispatcher, reply),
+        |dispatcher| cache.run(&script, inputs, dispatcher, reply),
     )
 }
 
-fn load(_: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let script =
-        find(By::Source, args[2]).map_or_else(|| cache::load(args[2], stays_with_keys), Ok)?;
-    cache::pin(&script);
+fn load(caller: &mut Caller<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let cache = &caller.scripting().cache;
+    let script = find(caller.host(), By::Source, args[2])
+        .map_or_else(|| cache.load(args[2], stays_with_keys), Ok)?;
+    cache.pin(&script);
     reply.bulk(&script.digest);
     Ok(())
 }
 
-fn exists(_: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn exists(caller: &mut Caller<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     reply.array(args.len() - 2);
-    args.from(2).iter().for_each(|digest| reply.flag(find(By::Digest, digest).is_some()));
+    args.from(2)
+        .iter()
+        .for_each(|digest| reply.flag(find(caller.host(), By::Digest, digest).is_some()));
     Ok(())
 }
 
-fn flush(_: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn flush(caller: &mut Caller<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     flush_mode(args.from(2))
         .ok_or(Error::Fixed("ERR SCRIPT FLUSH only support SYNC|ASYNC option"))?;
-    cache::flush();
+    caller.scripting().cache.flush();
     reply.ok();
     Ok(())
 }
 
-fn kill(_: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    slow::kill(Busy::Script, reply)
+fn kill(client: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    scripting(client.host).slow.kill(Busy::Script)?;
+    reply.ok();
+    Ok(())
 }
 
 fn debug(_: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {

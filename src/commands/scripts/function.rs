@@ -1,12 +1,12 @@
 //! FCALL and FUNCTION. All libraries share one interpreter, so a function holds every shard.
 
 use super::dispatch::Invocation;
-use super::{MAY_WRITE, READ_KEYS, READS, WRITTEN_KEYS, dumping, inputs, slow};
+use super::{MAY_WRITE, READ_KEYS, READS, WRITTEN_KEYS, dumping, inputs, scripting};
 use crate::commands::keys::flush_mode;
 use crate::engine::prelude::*;
 use crate::engine::{Busy, Caller, Client};
 use minium_base::{glob, integer};
-use minium_lua::functions::{self, Function, Policy};
+use minium_lua::functions::{Function, Policy};
 
 const ALL_SHARDS: &str = "request_policy:all_shards response_policy:all_succeeded";
 
@@ -14,13 +14,13 @@ pub const COMMANDS: &[Command] = &[
     Command::script("fcall", -3, MAY_WRITE, fcall::<false>)
         .keys(WRITTEN_KEYS)
         .route(Route::Everywhere)
-        .script_flags(|words| Some(functions::find(words[1])?.flags))
+        .script_flags(|host, words| Some(scripting(host).functions.find(words[1])?.flags))
         .usage("<function> <numkeys:int> [<key>]... [<arg>]...")
         .about("7.0.0", "Calls a function."),
     Command::script("fcall_ro", -3, READS, fcall::<true>)
         .keys(READ_KEYS)
         .route(Route::Everywhere)
-        .script_flags(|words| Some(functions::find(words[1])?.flags))
+        .script_flags(|host, words| Some(scripting(host).functions.find(words[1])?.flags))
         .usage("<function> <numkeys:int> [<key>]... [<arg>]...")
         .about("7.0.0", "Calls a function that is declared not to write."),
     Command::container(
@@ -84,7 +84,8 @@ fn fcall<const IS_READ_ONLY: bool>(
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
-    let function = functions::find(args[1]).ok_or(Error::Fixed("ERR Function not found"))?;
+    let functions = &caller.scripting().functions;
+    let function = functions.find(args[1]).ok_or(Error::Fixed("ERR Function not found"))?;
     let key_count =
         integer::parse(args[2]).ok_or(Error::Fixed("ERR Bad number of keys provided"))?;
     let inputs = inputs(args, key_count)?;
@@ -92,28 +93,33 @@ fn fcall<const IS_READ_ONLY: bool>(
     Invocation { kind: Busy::Function, name, flags, is_read_only: IS_READ_ONLY, args }.start(
         caller,
         db,
-        |dispatcher| functions::run(&function, inputs, dispatcher, reply),
+        |dispatcher| functions.run(&function, inputs, dispatcher, reply),
     )
 }
 
-fn load(_: &mut Client<'_>, db: &mut AllShards<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn load(
+    client: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let (options, source) = args.from(2).split_at(args.len() - 3);
     if let Some(unknown) = options.iter().find(|option| !option.is("replace")) {
         return Err(Error::joined(&[b"ERR Unknown option given: ", unknown]));
     }
     let policy = if options.is_empty() { Policy::Append } else { Policy::Replace };
-    reply.text(&functions::load(source, policy)?[0]);
+    reply.text(&scripting(client.host).functions.load(source, policy)?[0]);
     db.effects.tally.changes += 1;
     Ok(())
 }
 
 fn delete(
-    _: &mut Client<'_>,
+    client: &mut Client<'_>,
     db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
-    if !functions::delete(args[2]) {
+    if !scripting(client.host).functions.delete(args[2]) {
         return Err(Error::Fixed("ERR Library not found"));
     }
     db.effects.tally.changes += 1;
@@ -122,7 +128,7 @@ fn delete(
 }
 
 fn flush(
-    _: &mut Client<'_>,
+    client: &mut Client<'_>,
     db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
@@ -132,17 +138,24 @@ fn flush(
     }
     flush_mode(args.from(2))
         .ok_or(Error::Fixed("ERR FUNCTION FLUSH only supports SYNC|ASYNC option"))?;
-    functions::flush();
+    scripting(client.host).functions.flush();
     db.effects.tally.changes += 1;
     reply.ok();
     Ok(())
 }
 
-fn kill(_: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    slow::kill(Busy::Function, reply)
+fn kill(client: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    scripting(client.host).slow.kill(Busy::Function)?;
+    reply.ok();
+    Ok(())
 }
 
-fn list(_: &mut Client<'_>, _: &mut AllShards<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn list(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
     let (mut words, mut with_code, mut pattern) = (args.from(2).iter(), false, None);
     while let Some(word) = words.next() {
         if word.is("withcode") && !with_code {
@@ -154,7 +167,7 @@ fn list(_: &mut Client<'_>, _: &mut AllShards<'_>, args: &Args<'_>, reply: &mut 
             return Err(Error::joined(&[b"ERR Unknown argument ", word]));
         }
     }
-    let mut libraries = functions::libraries();
+    let mut libraries = scripting(client.host).functions.libraries();
     libraries.retain(|(name, _)| {
         pattern.is_none_or(|pattern| glob::matches_ignoring_case(pattern, name.as_bytes()))
     });
@@ -183,10 +196,10 @@ fn describe(function: &Function, reply: &mut Reply) {
     function.flags.names().for_each(|name| reply.simple(name));
 }
 
-fn stats(_: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn stats(client: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     reply.map(2);
     reply.text("running_script");
-    match slow::all().first() {
+    match scripting(client.host).slow.all().first() {
         None => reply.null(),
         Some(script) if script.kind == Busy::Script => return Err(script.kind.refusal()),
         Some(function) => {
@@ -199,7 +212,7 @@ fn stats(_: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
             reply.integer(function.started.elapsed().as_millis() as i64);
         }
     }
-    let usage = functions::usage();
+    let usage = scripting(client.host).functions.usage();
     reply.text("engines");
     reply.map(1);
     reply.text("LUA");

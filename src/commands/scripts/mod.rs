@@ -5,9 +5,10 @@ mod dispatch;
 mod dumping;
 mod eval;
 mod function;
-mod slow;
 
+use crate::engine::Host;
 use crate::engine::prelude::*;
+use crate::engine::scripting::Scripting;
 
 use minium_lua::{Failure, Inputs};
 
@@ -17,6 +18,11 @@ const MAY_WRITE: &str = "noscript stale skip_monitor no_mandatory_keys @scriptin
 const READS: &str = "readonly noscript stale skip_monitor no_mandatory_keys @scripting";
 const WRITTEN_KEYS: &[KeySpec] = &[KeySpec::counted(2, "RW access update")];
 const READ_KEYS: &[KeySpec] = &[KeySpec::counted(2, "RO access")];
+
+#[inline]
+fn scripting(host: &dyn Host) -> &Scripting {
+    &host.server_state().scripting
+}
 
 /// Splits the words after the count of keys.
 #[inline]

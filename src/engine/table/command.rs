@@ -25,6 +25,8 @@ pub type KeyFinder = fn(&[&[u8]], &mut dyn FnMut(usize));
 pub type Prefetcher = fn(&Value, &[&[u8]], u8);
 /// Tells something about a request from its words.
 pub type WordsFn<T> = fn(&[&[u8]]) -> T;
+/// Likewise, for a request that names a script which the server may know.
+pub type ScriptFn<T> = fn(&dyn Host, &[&[u8]]) -> T;
 /// Tells something about the word at a position.
 pub type WordFn<T> = fn(&[&[u8]], usize) -> T;
 /// Sets off whatever will end a wait with no keys, once its batch's writes are in the stream.
@@ -81,6 +83,8 @@ pub enum Route {
     Everywhere,
     /// It holds every shard if this says so, and otherwise goes by its keys.
     EverywhereIf(WordsFn<bool>),
+    /// Likewise, where that depends on the script that it runs.
+    ByScript(ScriptFn<bool>),
 }
 
 /// How the pieces of a split command make its reply.
@@ -118,7 +122,7 @@ pub struct Command {
     pub allow_busy_if: Option<WordsFn<bool>>,
     /// Runs in place of a `Run::Server` handler with `allow_busy`, while a script has some shards.
     pub while_busy: Option<ClientHandler>,
-    script_flags: Option<WordsFn<Option<Flags>>>,
+    script_flags: Option<ScriptFn<Option<Flags>>>,
     pub start_wait: Option<WaitStarter>,
     /// Without one, a wait that times out gets a null array.
     pub timeout_reply: Option<TimeoutReply>,
@@ -276,7 +280,7 @@ impl Command {
     }
 
     /// Finds the flags that the script declares, if it is known and has any.
-    pub const fn script_flags(self, find: WordsFn<Option<Flags>>) -> Self {
+    pub const fn script_flags(self, find: ScriptFn<Option<Flags>>) -> Self {
         Self { script_flags: Some(find), ..self }
     }
 
@@ -311,15 +315,15 @@ impl Command {
 
     /// `None` unless it runs a script that is known and declares flags.
     #[inline]
-    pub fn declared_flags(&self, words: &[&[u8]]) -> Option<Flags> {
-        self.script_flags?(words)
+    pub fn declared_flags(&self, host: &dyn Host, words: &[&[u8]]) -> Option<Flags> {
+        self.script_flags?(host, words)
     }
 
     /// Whether it runs a script whose flags say that it writes.
     #[inline]
-    pub fn declares_writes(&self, words: &[&[u8]]) -> bool {
+    pub fn declares_writes(&self, host: &dyn Host, words: &[&[u8]]) -> bool {
         self.script_may_write()
-            && self.declared_flags(words).is_some_and(|flags| !flags.has(Flags::NO_WRITES))
+            && self.declared_flags(host, words).is_some_and(|flags| !flags.has(Flags::NO_WRITES))
     }
 
     #[inline]
@@ -329,11 +333,11 @@ impl Command {
     }
 
     /// Whether a replica could hear of it.
-    pub fn may_replicate(&self, words: &[&[u8]]) -> bool {
+    pub fn may_replicate(&self, host: &dyn Host, words: &[&[u8]]) -> bool {
         self.flags & const { COMMAND_FLAGS.parse("write") } != 0
             || self.has(Property::MayReplicate)
             || self.script_may_write()
-                && self.declared_flags(words).is_none_or(|flags| !flags.has(Flags::NO_WRITES))
+                && self.declared_flags(host, words).is_none_or(|flags| !flags.has(Flags::NO_WRITES))
     }
 
     #[inline(always)]
@@ -362,9 +366,22 @@ impl Command {
     }
 
     #[inline]
-    pub fn holds_every_shard(&self, words: &[&[u8]]) -> bool {
+    pub fn holds_every_shard(&self, host: &dyn Host, words: &[&[u8]]) -> bool {
         match (self.run, self.route) {
             (Run::Server(_), _) | (_, Route::Everywhere) => true,
+            (_, Route::EverywhereIf(test)) => test(words),
+            (_, Route::ByScript(test)) => test(host, words),
+            _ => false,
+        }
+    }
+
+    /// Like `holds_every_shard`, but it takes any script to need them all.
+    #[inline]
+    pub fn may_hold_every_shard(&self, words: &[&[u8]]) -> bool {
+        match (self.run, self.route) {
+            (Run::Server(_) | Run::Script(_), _) | (_, Route::Everywhere | Route::ByScript(_)) => {
+                true
+            }
             (_, Route::EverywhereIf(test)) => test(words),
             _ => false,
         }

@@ -8,7 +8,7 @@ use crate::engine::replication::{Phase, Replica};
 use crate::engine::role::restrict;
 use crate::engine::table::quotable;
 use minium_base::log;
-use minium_lua::functions;
+use minium_lua::functions::Functions;
 use minium_types::rdb::{self, Output, file};
 
 const SYNCS: &str = "admin noscript no_async_loading no_multi";
@@ -120,7 +120,7 @@ fn sync(
     }
     let mut greeting = *client.session.greeting.take().unwrap_or_default();
     if greeting.wants_functions_only {
-        write_functions(reply);
+        write_functions(&client.host.server_state().scripting.functions, reply);
         client.session.is_closing = true;
         return Ok(());
     }
@@ -165,10 +165,11 @@ fn sync(
 }
 
 /// A snapshot with no keys, for `redis-cli --functions-rdb`.
-fn write_functions(reply: &mut Reply) {
+fn write_functions(functions: &Functions, reply: &mut Reply) {
     let mut out = Output::default();
     out.bytes.extend(file::header(rdb::VERSION));
-    functions::libraries()
+    functions
+        .libraries()
         .iter()
         .for_each(|(_, library)| file::write_library(&mut out, &library.source));
     out.bytes.push(file::END);

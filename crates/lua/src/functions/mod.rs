@@ -12,12 +12,13 @@ use minium_base::memory::Account;
 use minium_base::resp::Reply;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub use super::context::Function;
 
 const MAX_LOAD_TIME: Duration = Duration::from_millis(500);
+const LOAD_TIMEOUT: &str = "ERR FUNCTION LOAD timeout";
 /// How long one call of `collect_garbage` goes on while functions are being called, and otherwise.
 const BUSY_COLLECTION_TIME: Duration = Duration::from_millis(5);
 const IDLE_COLLECTION_TIME: Duration = Duration::from_millis(200);
@@ -58,121 +59,12 @@ struct Engine {
     was_used: bool,
 }
 
-/// Held while a function runs or the libraries change, and taken before `CATALOGUE`.
-static ENGINE: Mutex<Option<Engine>> = Mutex::new(None);
-/// Never held for long, so that it can be read while a function runs.
-static CATALOGUE: LazyLock<Mutex<Catalogue>> = LazyLock::new(Mutex::default);
-
-/// Every library, in order of name.
-pub fn libraries() -> Vec<(String, Arc<Library>)> {
-    CATALOGUE.lock().unwrap().libraries.clone().into_iter().collect()
-}
-
-/// The function called `name`, in any letter case.
-pub fn find(name: &[u8]) -> Option<Arc<Function>> {
-    let lower: SmallVec<[u8; 64]> = name.iter().map(u8::to_ascii_lowercase).collect();
-    CATALOGUE.lock().unwrap().functions.get(&*lower).cloned()
-}
-
-/// Loads all the libraries and returns their names, or fails and changes nothing.
-pub fn load(sources: &[impl AsRef<[u8]>], policy: Policy) -> Result<Vec<String>, Failure> {
-    let _account = Account::Scripts.enter();
-    let mut engine = ENGINE.lock().unwrap();
-    let engine = engine.get_or_insert_with(Engine::new);
-    let mut added = Catalogue::default();
-    let first_slot = engine.last_slot + 1;
-    let loaded = sources.iter().try_for_each(|source| {
-        let (name, code) = header::of_library(source.as_ref())?;
-        if added.libraries.contains_key(&name)
-            || policy == Policy::Append && CATALOGUE.lock().unwrap().libraries.contains_key(&name)
-        {
-            return Err(format!("ERR Library '{name}' already exists").as_str().into());
-        }
-        let library = engine.load(source.as_ref(), code)?;
-        added.check(&library, |_| false)?;
-        added.insert(name, Arc::new(library));
-        Ok(())
-    });
-    let catalogue = &mut *CATALOGUE.lock().unwrap();
-    let doomed: Vec<_> = match policy {
-        Policy::Flush => catalogue.libraries.keys().cloned().collect(),
-        _ => added.libraries.keys().cloned().collect(),
-    };
-    let old = doomed.iter().filter_map(|name| catalogue.libraries.get(name));
-    let doomed_slots: HashSet<_> = old.map(|library| library.slot).collect();
-    let is_doomed = |slot| doomed_slots.contains(&slot);
-    loaded
-        .and_then(|()| added.libraries.values().try_for_each(|new| catalogue.check(new, is_doomed)))
-        .inspect_err(|_| (first_slot..=engine.last_slot).for_each(|slot| engine.forget(slot)))?;
-    for old in doomed.iter().filter_map(|name| catalogue.remove(name)) {
-        engine.forget(old.slot);
-    }
-    let names = added.libraries.keys().cloned().collect();
-    added.libraries.into_iter().for_each(|(name, library)| catalogue.insert(name, library));
-    Ok(names)
-}
-
-const LOAD_TIMEOUT: &str = "ERR FUNCTION LOAD timeout";
-
-/// Whether a load failed for want of time or memory, so that another try may succeed.
-pub fn may_pass(failure: &Failure) -> bool {
-    let says = |text: &&str| memchr::memmem::find(&failure.text, text.as_bytes()).is_some();
-    [LOAD_TIMEOUT, "not enough memory"].iter().any(says)
-}
-
-/// Says whether there was such a library.
-pub fn delete(name: &[u8]) -> bool {
-    let mut engine = ENGINE.lock().unwrap();
-    let library = CATALOGUE.lock().unwrap().remove(&String::from_utf8_lossy(name));
-    engine.as_mut().zip(library).map(|(engine, library)| engine.forget(library.slot)).is_some()
-}
-
-pub fn flush() {
-    let mut engine = ENGINE.lock().unwrap();
-    *CATALOGUE.lock().unwrap() = Catalogue::default();
-    if let Some(engine) = engine.take() {
-        engine.interpreter.retire();
-    }
-}
-
-/// Collects for a while, in slices between which functions can run.
-pub(super) fn collect_garbage() {
-    let (started, mut allowed) = (Instant::now(), IDLE_COLLECTION_TIME);
-    while started.elapsed() < allowed {
-        let Ok(mut engine) = ENGINE.try_lock() else { return };
-        let Some(owing) = engine.as_mut() else { return };
-        if std::mem::take(&mut owing.was_used) {
-            (allowed, owing.cycles_owed) = (BUSY_COLLECTION_TIME, CYCLES_TO_COLLECT_ALL);
-        }
-        if !owing.collect_slice() {
-            return;
-        }
-        drop(engine);
-        // The lock is not fair, so a core that waits for it must be given time to wake.
-        std::thread::sleep(Duration::from_micros(50));
-    }
-}
-
-/// Runs a function, and writes its result. The libraries must not have changed since it was found.
-pub fn run(
-    function: &Function,
-    inputs: Inputs<'_>,
-    dispatcher: &mut dyn Dispatcher,
-    reply: &mut Reply,
-) -> Result<(), Failure> {
-    let mut engine = ENGINE.lock().unwrap();
-    let Engine { interpreter, was_used, .. } = engine.as_mut().ok_or("ERR Function not found")?;
-    *was_used = true;
-    let lua = interpreter.lua();
-    lua.push_element(CALLABLES, function.library_slot);
-    if lua.type_of(-1) != Type::Table {
-        lua.pop(1);
-        return Err("ERR Function not found".into());
-    }
-    lua.push_element(-1, function.position);
-    interpreter::push_strings(lua, inputs.keys);
-    interpreter::push_strings(lua, inputs.arguments);
-    interpreter.run(function.name.as_bytes(), 2, dispatcher, reply)
+#[derive(Default)]
+pub struct Functions {
+    /// Held while a function runs or the libraries change, and taken before `catalogue`.
+    engine: Mutex<Option<Engine>>,
+    /// Never held for long, so that it can be read while a function runs.
+    catalogue: Mutex<Catalogue>,
 }
 
 pub struct Usage {
@@ -182,17 +74,140 @@ pub struct Usage {
     pub heap_bytes: usize,
 }
 
-pub fn usage() -> Usage {
-    let Catalogue { libraries, functions } = &*CATALOGUE.lock().unwrap();
-    let source_bytes: usize = libraries.values().map(|library| library.source.len()).sum();
-    Usage {
-        libraries: libraries.len(),
-        functions: functions.len(),
-        catalogue_bytes: source_bytes
-            + libraries.len() * size_of::<Library>()
-            + functions.len() * size_of::<Function>(),
-        heap_bytes: budget::heap_bytes(Purpose::Functions),
+impl Functions {
+    /// Every library, in order of name.
+    pub fn libraries(&self) -> Vec<(String, Arc<Library>)> {
+        self.catalogue.lock().unwrap().libraries.clone().into_iter().collect()
     }
+
+    /// The function called `name`, in any letter case.
+    pub fn find(&self, name: &[u8]) -> Option<Arc<Function>> {
+        let lower: SmallVec<[u8; 64]> = name.iter().map(u8::to_ascii_lowercase).collect();
+        self.catalogue.lock().unwrap().functions.get(&*lower).cloned()
+    }
+
+    /// Loads all the libraries and returns their names, or fails and changes nothing.
+    pub fn load(
+        &self,
+        sources: &[impl AsRef<[u8]>],
+        policy: Policy,
+    ) -> Result<Vec<String>, Failure> {
+        let _account = Account::Scripts.enter();
+        let mut engine = self.engine.lock().unwrap();
+        let engine = engine.get_or_insert_with(Engine::new);
+        let mut added = Catalogue::default();
+        let first_slot = engine.last_slot + 1;
+        let loaded = sources.iter().try_for_each(|source| {
+            let (name, code) = header::of_library(source.as_ref())?;
+            if added.libraries.contains_key(&name)
+                || policy == Policy::Append
+                    && self.catalogue.lock().unwrap().libraries.contains_key(&name)
+            {
+                return Err(format!("ERR Library '{name}' already exists").as_str().into());
+            }
+            let library = engine.load(source.as_ref(), code)?;
+            added.check(&library, |_| false)?;
+            added.insert(name, Arc::new(library));
+            Ok(())
+        });
+        let catalogue = &mut *self.catalogue.lock().unwrap();
+        let doomed: Vec<_> = match policy {
+            Policy::Flush => catalogue.libraries.keys().cloned().collect(),
+            _ => added.libraries.keys().cloned().collect(),
+        };
+        let old = doomed.iter().filter_map(|name| catalogue.libraries.get(name));
+        let doomed_slots: HashSet<_> = old.map(|library| library.slot).collect();
+        let is_doomed = |slot| doomed_slots.contains(&slot);
+        loaded
+            .and_then(|()| {
+                added.libraries.values().try_for_each(|new| catalogue.check(new, is_doomed))
+            })
+            .inspect_err(|_| {
+                (first_slot..=engine.last_slot).for_each(|slot| engine.forget(slot))
+            })?;
+        for old in doomed.iter().filter_map(|name| catalogue.remove(name)) {
+            engine.forget(old.slot);
+        }
+        let names = added.libraries.keys().cloned().collect();
+        added.libraries.into_iter().for_each(|(name, library)| catalogue.insert(name, library));
+        Ok(names)
+    }
+
+    /// Says whether there was such a library.
+    pub fn delete(&self, name: &[u8]) -> bool {
+        let mut engine = self.engine.lock().unwrap();
+        let library = self.catalogue.lock().unwrap().remove(&String::from_utf8_lossy(name));
+        engine.as_mut().zip(library).map(|(engine, library)| engine.forget(library.slot)).is_some()
+    }
+
+    pub fn flush(&self) {
+        let mut engine = self.engine.lock().unwrap();
+        *self.catalogue.lock().unwrap() = Catalogue::default();
+        if let Some(engine) = engine.take() {
+            engine.interpreter.retire();
+        }
+    }
+
+    /// Collects for a while, in slices between which functions can run.
+    pub(super) fn collect_garbage(&self) {
+        let (started, mut allowed) = (Instant::now(), IDLE_COLLECTION_TIME);
+        while started.elapsed() < allowed {
+            let Ok(mut engine) = self.engine.try_lock() else { return };
+            let Some(owing) = engine.as_mut() else { return };
+            if std::mem::take(&mut owing.was_used) {
+                (allowed, owing.cycles_owed) = (BUSY_COLLECTION_TIME, CYCLES_TO_COLLECT_ALL);
+            }
+            if !owing.collect_slice() {
+                return;
+            }
+            drop(engine);
+            // The lock is not fair, so a core that waits for it must be given time to wake.
+            std::thread::sleep(Duration::from_micros(50));
+        }
+    }
+
+    /// Runs a function, and writes its result. The libraries must not have changed since it was found.
+    pub fn run(
+        &self,
+        function: &Function,
+        inputs: Inputs<'_>,
+        dispatcher: &mut dyn Dispatcher,
+        reply: &mut Reply,
+    ) -> Result<(), Failure> {
+        let mut engine = self.engine.lock().unwrap();
+        let Engine { interpreter, was_used, .. } =
+            engine.as_mut().ok_or("ERR Function not found")?;
+        *was_used = true;
+        let lua = interpreter.lua();
+        lua.push_element(CALLABLES, function.library_slot);
+        if lua.type_of(-1) != Type::Table {
+            lua.pop(1);
+            return Err("ERR Function not found".into());
+        }
+        lua.push_element(-1, function.position);
+        interpreter::push_strings(lua, inputs.keys);
+        interpreter::push_strings(lua, inputs.arguments);
+        interpreter.run(function.name.as_bytes(), 2, dispatcher, reply)
+    }
+
+    pub fn usage(&self) -> Usage {
+        let Catalogue { libraries, functions } = &*self.catalogue.lock().unwrap();
+        let source_bytes: usize = libraries.values().map(|library| library.source.len()).sum();
+        Usage {
+            libraries: libraries.len(),
+            functions: functions.len(),
+            catalogue_bytes: source_bytes
+                + libraries.len() * size_of::<Library>()
+                + functions.len() * size_of::<Function>(),
+            heap_bytes: budget::heap_bytes(Purpose::Functions),
+        }
+    }
+}
+
+/// Whether a load failed for want of time or memory, so that another try may succeed.
+pub fn may_pass(failure: &Failure) -> bool {
+    let says = |text: &&str| memchr::memmem::find(&failure.text, text.as_bytes()).is_some();
+    [LOAD_TIMEOUT, "not enough memory"].iter().any(says)
 }
 
 impl Catalogue {

@@ -4,7 +4,6 @@ use crate::engine::Client;
 use crate::engine::prelude::*;
 use crate::persistence::saving;
 use minium_base::log;
-use minium_lua::functions;
 
 pub fn reload(
     client: &mut Client<'_>,
@@ -29,7 +28,7 @@ pub fn reload(
         let changes = db.effects.tally.changes;
         (0..client.config.databases).for_each(|index| db.other(index).flush());
         db.effects.tally.changes = changes;
-        functions::flush();
+        client.host.server_state().scripting.functions.flush();
     }
     let (persistence, now) = (&client.host.server_state().persistence, db.now());
     let loaded = persistence.load(db.shards_mut(), client.config, now, merge, keeps_expired);
@@ -41,7 +40,9 @@ pub fn reload(
     if keeps_expired && db.may_expire() {
         (0..client.config.databases).for_each(|index| remove_expired(&mut db.other(index)));
     }
-    let outcome = loaded.and_then(|loaded| saving::install_libraries(&loaded.libraries, true));
+    let outcome = loaded.and_then(|loaded| {
+        saving::install_libraries(client.host.server_state(), &loaded.libraries, true)
+    });
     outcome.map_err(|cause| {
         log::warning(format_args!("{cause}"));
         Error::Fixed("ERR Error trying to load the RDB dump, check server logs.")

@@ -1,10 +1,10 @@
 //! INFO's lines about scripts and functions.
 
 use super::Report;
-use minium_lua::{cache, functions};
 
 pub fn memory(report: &mut Report<'_>) {
-    let (scripts, functions) = (cache::usage(), functions::usage());
+    let scripting = &report.server_state.scripting;
+    let (scripts, functions) = (scripting.cache.usage(), scripting.functions.usage());
     report.bytes("used_memory_lua", scripts.heap_bytes);
     report.field("used_memory_vm_eval", scripts.heap_bytes);
     report.field("used_memory_scripts_eval", scripts.cache_bytes);
@@ -18,5 +18,5 @@ pub fn memory(report: &mut Report<'_>) {
 }
 
 pub fn stats(report: &mut Report<'_>) {
-    report.field("evicted_scripts", cache::usage().evictions);
+    report.field("evicted_scripts", report.server_state.scripting.cache.usage().evictions);
 }

@@ -11,7 +11,6 @@ use minium_base::heap;
 use minium_base::memory::Account;
 use minium_base::time_in_state::TimeInState;
 use minium_keyspace::{defrag, eviction, reclaim};
-use minium_lua::{cache, functions};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const REPORT_TIPS: &str =
@@ -82,6 +81,7 @@ fn stats(
 ) -> Outcome {
     let figures = Figures::measure(db, client.host.server_state());
     let (backlog, for_replicas) = client.host.server_state().replication.state().memory();
+    let scripting = &client.host.server_state().scripting;
     let journal = figures.accounts[Account::Journal];
     let (start, mut pairs) = (reply.mark(), 0);
     let mut name = |reply: &mut Reply, name: &str| {
@@ -95,8 +95,8 @@ fn stats(
         ("replication.backlog", backlog),
         ("clients.slaves", for_replicas),
         ("aof.buffer", journal.saturating_sub(backlog + for_replicas)),
-        ("lua.caches", cache::usage().cache_bytes),
-        ("functions.caches", functions::usage().catalogue_bytes),
+        ("lua.caches", scripting.cache.usage().cache_bytes),
+        ("functions.caches", scripting.functions.usage().catalogue_bytes),
         ("clients.normal", figures.clients),
         ("cluster.links", 0),
         ("overhead.db.hashtable.lut", figures.index_bytes()),
