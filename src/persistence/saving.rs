@@ -35,17 +35,11 @@ fn options(host: &dyn Host, db: &Db<'_>) -> SnapshotOptions {
     let position = state.position().filter(|_| !db.effects.is_nested);
     notes.extend(position.into_iter().flat_map(|position| position.to_notes(&state.history.id)));
     drop(state);
+    let libraries = host.server_state().scripting.functions.libraries();
     SnapshotOptions {
         config: host.config(),
         notes,
-        libraries: host
-            .server_state()
-            .scripting
-            .functions
-            .libraries()
-            .iter()
-            .map(|(_, it)| it.source.to_vec())
-            .collect(),
+        libraries: libraries.iter().map(|(_, it)| it.source.to_vec()).collect(),
         changes: host.server_state().total(Counter::Changes) + db.effects.tally.changes,
         keeps_expired: false,
     }

@@ -1,7 +1,7 @@
 //! A replica takes its primary's place with the votes of most primaries, each of which votes once in
 //! an epoch. In a manual failover, the primary first pauses writes until the replica has them all.
 
-use super::wire::{Beat, Body, Message};
+use super::wire::{Body, HeartbeatKind, Message};
 use super::{Cluster, Node, NodeId};
 use minium_base::UnixMs;
 use std::collections::BTreeSet;
@@ -67,7 +67,7 @@ impl Cluster {
                 if self.nodes.contains_key(replica) =>
             {
                 let replica = *replica;
-                self.ping(replica, Beat::Ping);
+                self.ping(replica, HeartbeatKind::Ping);
             }
             Some(manual) if manual.step == Step::CatchingUp(self.data.offset) => {
                 manual.step = Step::Ready

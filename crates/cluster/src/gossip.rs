@@ -1,7 +1,7 @@
 //! Links and heartbeats, and the news of third nodes that those carry.
 
 use super::node::{Handshake, Link, flag};
-use super::wire::{Beat, Body, Extras, Gossip};
+use super::wire::{Body, Extras, Gossip, HeartbeatKind};
 use super::{Action, Address, Cluster, Health, LinkId, Node, NodeId, TICK_MS};
 
 const MIN_HANDSHAKE_MS: i64 = 1000;
@@ -18,7 +18,7 @@ impl Cluster {
         let node = self.known(id);
         node.link.iter_mut().for_each(|link| link.is_connected = true);
         let must_meet = node.handshake.is_some_and(|handshake| handshake.must_meet);
-        self.ping(id, if must_meet { Beat::Meet } else { Beat::Ping });
+        self.ping(id, if must_meet { HeartbeatKind::Meet } else { HeartbeatKind::Ping });
     }
 
     pub fn closed(&mut self, link: LinkId) {
@@ -74,29 +74,29 @@ impl Cluster {
             let idle = self.ids_where(is_idle);
             let sample = self.random.choose_multiple(idle, PING_SAMPLE);
             let oldest = sample.into_iter().min_by_key(|id| self.nodes[id].pong_received);
-            oldest.into_iter().for_each(|id| self.ping(id, Beat::Ping));
+            oldest.into_iter().for_each(|id| self.ping(id, HeartbeatKind::Ping));
         }
         let due = self.ids_where(|node| is_idle(node) && now - node.pong_received > timeout / 2);
-        due.into_iter().for_each(|id| self.ping(id, Beat::Ping));
+        due.into_iter().for_each(|id| self.ping(id, HeartbeatKind::Ping));
     }
 
-    pub(crate) fn ping(&mut self, id: NodeId, beat: Beat) {
+    pub(crate) fn ping(&mut self, id: NodeId, kind: HeartbeatKind) {
         let (now, node) = (self.now, self.known(id));
         if let Some(link) = node.link.filter(|link| link.is_connected) {
             node.ping_sent = if node.ping_sent == 0 { now } else { node.ping_sent };
-            let heartbeat = self.heartbeat(beat);
+            let heartbeat = self.heartbeat(kind);
             self.send(vec![link.id], heartbeat);
         }
     }
 
     /// Tells nodes of a change at once.
     pub(crate) fn announce_to(&mut self, is_wanted: impl Fn(&Node) -> bool) {
-        let heartbeat = self.heartbeat(Beat::Pong);
+        let heartbeat = self.heartbeat(HeartbeatKind::Pong);
         self.send_to(heartbeat, is_wanted);
     }
 
     /// It tells of a tenth of the nodes, and of every suspect, so that reports soon add up.
-    pub(crate) fn heartbeat(&mut self, beat: Beat) -> Body {
+    pub(crate) fn heartbeat(&mut self, kind: HeartbeatKind) -> Body {
         let is_known = |node: &&Node| {
             node.id != self.my_id && node.handshake.is_none() && !node.address.host.is_empty()
         };
@@ -122,7 +122,7 @@ impl Cluster {
                 .collect(),
             shard: Some(me.shard),
         };
-        Body::Heartbeat(beat, chosen.into_iter().chain(suspects).map(describe).collect(), extras)
+        Body::Heartbeat(kind, chosen.into_iter().chain(suspects).map(describe).collect(), extras)
     }
 
     pub(crate) fn hear_gossip(&mut self, sender: NodeId, gossip: Gossip) {

@@ -1,7 +1,7 @@
 //! What each message does. One from an unknown node does nothing, but that a ping is answered.
 
 use super::node::flag;
-use super::wire::{Beat, Body, Message};
+use super::wire::{Body, HeartbeatKind, Message};
 use super::{Action, Address, Cluster, LinkId, Node, NodeId};
 
 /// The connection that a message came on.
@@ -22,10 +22,10 @@ impl Cluster {
         }
         let called = self.node_on(arrival.link);
         let mut answers = false;
-        if let Body::Heartbeat(beat, ..) = message.body {
-            answers = beat != Beat::Pong;
+        if let Body::Heartbeat(kind, ..) = message.body {
+            answers = kind != HeartbeatKind::Pong;
             if answers {
-                self.greet(arrival, beat, &message);
+                self.greet(arrival, kind, &message);
             }
             if called.is_some_and(|called| !self.identify(called, &message)) {
                 return;
@@ -39,7 +39,7 @@ impl Cluster {
             self.hear(message, arrival.link, called.is_some());
         }
         if answers {
-            let pong = self.heartbeat(Beat::Pong);
+            let pong = self.heartbeat(HeartbeatKind::Pong);
             self.send(vec![arrival.link], pong);
         }
         if self.has_news {
@@ -47,15 +47,15 @@ impl Cluster {
         }
     }
 
-    fn greet(&mut self, arrival: &Arrival<'_>, beat: Beat, message: &Message) {
+    fn greet(&mut self, arrival: &Arrival<'_>, kind: HeartbeatKind, message: &Message) {
         let own = &self.myself().address.host;
-        let learns =
-            (beat == Beat::Meet || own.is_empty()) && self.config.cluster_announce_ip.is_empty();
+        let learns = (kind == HeartbeatKind::Meet || own.is_empty())
+            && self.config.cluster_announce_ip.is_empty();
         if learns && own != arrival.own_host {
             self.me().address.host = arrival.own_host.into();
             self.note_change();
         }
-        if beat == Beat::Meet && !self.nodes.contains_key(&message.sender) {
+        if kind == HeartbeatKind::Meet && !self.nodes.contains_key(&message.sender) {
             self.begin_handshake(message.address.clone(), false);
         }
     }
@@ -95,11 +95,13 @@ impl Cluster {
             self.hear_paused(sender, message.offset);
         }
         match std::mem::replace(&mut message.body, Body::Other(0)) {
-            Body::Heartbeat(beat, gossip, extras) => {
+            Body::Heartbeat(kind, gossip, extras) => {
                 self.known(sender).never_fails_over = message.flags & flag::NO_FAILOVER != 0;
-                match beat {
-                    Beat::Ping if !is_answer => self.move_node(sender, message.address.clone()),
-                    Beat::Pong if is_answer => self.hear_pong(sender),
+                match kind {
+                    HeartbeatKind::Ping if !is_answer => {
+                        self.move_node(sender, message.address.clone())
+                    }
+                    HeartbeatKind::Pong if is_answer => self.hear_pong(sender),
                     _ => {}
                 }
                 self.hear_role(&message, link);

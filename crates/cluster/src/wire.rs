@@ -62,7 +62,7 @@ pub struct Message {
 }
 
 #[derive(Clone, Copy, PartialEq, Debug)]
-pub enum Beat {
+pub enum HeartbeatKind {
     Ping,
     Pong,
     Meet,
@@ -70,7 +70,7 @@ pub enum Beat {
 
 #[derive(Clone, PartialEq, Debug)]
 pub enum Body {
-    Heartbeat(Beat, Vec<Gossip>, Extras),
+    Heartbeat(HeartbeatKind, Vec<Gossip>, Extras),
     Fail(NodeId),
     Publish(Publication),
     AskForVote,
@@ -114,7 +114,7 @@ pub struct Extras {
 impl Body {
     pub fn number(&self) -> u16 {
         match self {
-            Self::Heartbeat(beat, ..) => *beat as u16,
+            Self::Heartbeat(kind, ..) => *kind as u16,
             Self::Fail(_) => 3,
             Self::Publish(publication) => 4 + 6 * u16::from(publication.is_sharded),
             Self::AskForVote => 5,
@@ -245,7 +245,8 @@ impl Message {
                     0
                 })?;
                 Body::Heartbeat(
-                    [Beat::Ping, Beat::Pong, Beat::Meet][usize::from(kind)],
+                    [HeartbeatKind::Ping, HeartbeatKind::Pong, HeartbeatKind::Meet]
+                        [usize::from(kind)],
                     gossip,
                     extras,
                 )

@@ -27,14 +27,14 @@ struct Budget {
 }
 
 struct Spares {
-    shelves: Vec<Weak<dyn Clear>>,
+    slots: Vec<Weak<dyn Clear>>,
     discarded: Vec<Box<dyn Send>>,
 }
 
 static BUDGET: Budget = Budget {
     limit: AtomicUsize::new(MIN_LIMIT),
     charged: [const { AtomicUsize::new(0) }; _],
-    spares: Mutex::new(Spares { shelves: Vec::new(), discarded: Vec::new() }),
+    spares: Mutex::new(Spares { slots: Vec::new(), discarded: Vec::new() }),
     swept_at: Mutex::new(None),
 };
 
@@ -183,14 +183,14 @@ impl<T: Send> Clear for Mutex<Option<T>> {
 }
 
 /// A place for something that its owner can do without, and which is freed if it is there at a sweep.
-pub struct Shelf<T>(Arc<Mutex<Option<T>>>);
+pub struct SpareSlot<T>(Arc<Mutex<Option<T>>>);
 
-impl<T: Send + 'static> Shelf<T> {
+impl<T: Send + 'static> SpareSlot<T> {
     pub fn new() -> Self {
         let place = Arc::new(Mutex::new(None));
-        let shelves = &mut BUDGET.spares.lock().unwrap().shelves;
-        shelves.retain(|shelf| shelf.strong_count() > 0);
-        shelves.push(Arc::downgrade(&place) as Weak<dyn Clear>);
+        let slots = &mut BUDGET.spares.lock().unwrap().slots;
+        slots.retain(|slot| slot.strong_count() > 0);
+        slots.push(Arc::downgrade(&place) as Weak<dyn Clear>);
         Self(place)
     }
 
@@ -208,7 +208,7 @@ pub fn discard(garbage: impl Send + 'static) {
     BUDGET.spares.lock().unwrap().discarded.push(Box::new(garbage));
 }
 
-/// Frees what is shelved or discarded, unless that was done lately. Says whether it did.
+/// Frees what is spare or discarded, unless that was done lately. Says whether it did.
 pub fn sweep() -> bool {
     let mut swept_at = BUDGET.swept_at.lock().unwrap();
     let is_due = swept_at.is_none_or(|at| at.elapsed() >= SWEEP_INTERVAL);
@@ -220,9 +220,9 @@ pub fn sweep() -> bool {
 
 fn free_spares(swept_at: &mut Option<Instant>) {
     let mut spares = BUDGET.spares.lock().unwrap();
-    let (shelves, discarded) = (spares.shelves.clone(), std::mem::take(&mut spares.discarded));
+    let (slots, discarded) = (spares.slots.clone(), std::mem::take(&mut spares.discarded));
     drop(spares);
     drop(discarded);
-    shelves.iter().filter_map(Weak::upgrade).for_each(|shelf| shelf.clear());
+    slots.iter().filter_map(Weak::upgrade).for_each(|slot| slot.clear());
     *swept_at = Some(Instant::now());
 }

@@ -1,7 +1,7 @@
 //! The scripts that the server knows. There is one cache, under a lock. Each thread remembers what
 //! it has found there, so that running a known script takes neither the lock nor a SHA-1.
 
-use super::budget::{self, Shelf};
+use super::budget::{self, SpareSlot};
 use super::context::JsonSettings;
 use super::digest::digest;
 use super::header::{self, Flags};
@@ -102,7 +102,7 @@ thread_local! {
     static MEMO: RefCell<Memo> = RefCell::default();
     static RUNNER: Cell<Option<Box<Runner>>> = const { Cell::new(None) };
     /// Where the runner waits instead, if its heap has grown. Another is made if it has gone.
-    static SHELF: Shelf<Box<Runner>> = Shelf::new();
+    static SPARE_RUNNER: SpareSlot<Box<Runner>> = SpareSlot::new();
 }
 
 impl Cache {
@@ -182,7 +182,7 @@ impl Cache {
         if old.scripts.len() > MAX_FREED_IN_PLACE {
             budget::discard(old);
         }
-        if let Some(runner) = RUNNER.take().or_else(|| SHELF.with(Shelf::take)) {
+        if let Some(runner) = RUNNER.take().or_else(|| SPARE_RUNNER.with(SpareSlot::take)) {
             runner.interpreter.retire();
         }
     }
@@ -275,7 +275,7 @@ impl Runner {
     #[inline]
     fn take(cache: &Cache) -> Box<Self> {
         let flushes = cache.flushes.load(Relaxed);
-        match RUNNER.take().or_else(|| SHELF.with(Shelf::take)) {
+        match RUNNER.take().or_else(|| SPARE_RUNNER.with(SpareSlot::take)) {
             Some(runner) if runner.flushes == flushes => runner,
             stale => Self::replace(cache, stale, flushes),
         }
@@ -287,7 +287,7 @@ impl Runner {
         if self.interpreter.lua().heap_bytes() <= allowed {
             RUNNER.set(Some(self));
         } else {
-            SHELF.with(|shelf| shelf.put(self));
+            SPARE_RUNNER.with(|slot| slot.put(self));
         }
     }
 

@@ -12,8 +12,8 @@ use minium_lua::flags_of_script;
 
 const NO_SCRIPT: Error = Error::Fixed("NOSCRIPT No matching script. Please use EVAL.");
 const ALL_NODES: &str = "request_policy:all_nodes response_policy:all_succeeded";
-const BY_SOURCE: Route = Route::ByScript(|host, words| may_roam(host, By::Source, words));
-const BY_DIGEST: Route = Route::ByScript(|host, words| may_roam(host, By::Digest, words));
+const BY_SOURCE: Route = Route::ByScript(|host, words| may_touch_any_key(host, By::Source, words));
+const BY_DIGEST: Route = Route::ByScript(|host, words| may_touch_any_key(host, By::Digest, words));
 
 pub const COMMANDS: &[Command] = &[
     Command::script("eval", -3, MAY_WRITE, eval::<false>)
@@ -85,7 +85,7 @@ fn find(host: &dyn Host, by: By, word: &[u8]) -> Option<Handle> {
 }
 
 /// A script that is not cached yet may be by the time that it runs, and may then touch any key.
-fn may_roam(host: &dyn Host, by: By, words: &[&[u8]]) -> bool {
+fn may_touch_any_key(host: &dyn Host, by: By, words: &[&[u8]]) -> bool {
     find(host, by, words[1]).is_none_or(|script| !script.is_confined)
 }
 
