@@ -28,10 +28,12 @@ use minium_base::title::Title;
 use minium_base::{heap, log};
 use minium_keyspace::reclaim;
 use minium_net::{Driver, listener};
+use socket2::Socket;
 use std::ffi::CString;
 use std::fs;
-use std::io::Write;
-use std::path::Path;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread;
 
@@ -45,16 +47,7 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
 
     title.follow(&config);
     enter_dir(&config)?;
-    log::set_level(config.loglevel);
-    if !config.logfile.is_empty() {
-        let opened = log::open(Path::new(&config.logfile));
-        opened.map_err(|error| format!("Could not open logfile {}: {error}", config.logfile))?;
-    }
-    if config.syslog_enabled {
-        let identity = CString::new(config.syslog_ident.as_str())
-            .map_err(|error| format!("syslog-ident: {error}"))?;
-        log::copy_to_syslog(identity, config.syslog_facility);
-    }
+    open_log(&config)?;
     log::notice(format_args!("minium {VERSION} is starting, with {} shards", config.shards));
     config.warnings().iter().for_each(|warning| log::warning(format_args!("{warning}")));
     fit_maxclients(&mut config)?;
@@ -73,29 +66,55 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
         .map_err(|error| format!("Could not catch signals: {error}"))?;
     let own_files = write_own_files(&config);
 
-    minium_lua::set_maxmemory(config.maxmemory);
-    let no_thread = |error| format!("Could not start: {error}");
-    let started = reclaim::start(&config).map_err(no_thread);
-    let served = started
-        .and_then(|()| start_cores(config, front_end, mode, membership, title))
-        .and_then(|shared| {
-            metrics::start(&shared, metrics_listeners).map_err(no_thread)?;
-            let loader = Loader::start(Arc::<Shared>::clone(&shared), bus_listeners, || {
-                log::notice(format_args!("Ready to accept connections"));
-                notify_supervisor("READY=1");
-            });
-            let loader = loader.map_err(no_thread)?;
-            let _account = Account::Clients.enter();
-            acceptor::run(&shared, &stop_signals);
-            notify_supervisor("STOPPING=1");
-            shared.front_end.listeners.close();
-            shared.meet_to_stop();
-            loader.finish(&*shared).inspect(|()| log::warning(format_args!("minium has stopped")))
-        });
+    let served = start_workers(config, front_end, mode, membership, title)
+        .and_then(|shared| serve(&shared, metrics_listeners, bus_listeners, &stop_signals));
     for path in own_files {
         _ = fs::remove_file(path);
     }
     served
+}
+
+/// Starts the threads that need the workers, and accepts connections until it is time to stop.
+fn serve(
+    shared: &Arc<Shared>,
+    metrics_listeners: Vec<Socket>,
+    bus_listeners: Option<Vec<Socket>>,
+    stop_signals: &OwnedFd,
+) -> Result<(), String> {
+    housekeeper::start(shared).map_err(could_not_start)?;
+    metrics::start(shared, metrics_listeners).map_err(could_not_start)?;
+    let announce = || {
+        log::notice(format_args!("Ready to accept connections"));
+        notify_supervisor("READY=1");
+    };
+    let loader = Loader::start(Arc::<Shared>::clone(shared), bus_listeners, announce)
+        .map_err(could_not_start)?;
+    let _account = Account::Clients.enter();
+    acceptor::run(shared, stop_signals);
+    notify_supervisor("STOPPING=1");
+    shared.front_end.listeners.close();
+    shared.meet_to_stop();
+    loader.finish(&**shared)?;
+    log::warning(format_args!("minium has stopped"));
+    Ok(())
+}
+
+fn could_not_start(error: io::Error) -> String {
+    format!("Could not start: {error}")
+}
+
+fn open_log(config: &Config) -> Result<(), String> {
+    log::set_level(config.loglevel);
+    if !config.logfile.is_empty() {
+        let opened = log::open(Path::new(&config.logfile));
+        opened.map_err(|error| format!("Could not open logfile {}: {error}", config.logfile))?;
+    }
+    if config.syslog_enabled {
+        let identity = CString::new(config.syslog_ident.as_str())
+            .map_err(|error| format!("syslog-ident: {error}"))?;
+        log::copy_to_syslog(identity, config.syslog_facility);
+    }
+    Ok(())
 }
 
 fn enter_dir(config: &Config) -> Result<(), String> {
@@ -123,7 +142,7 @@ fn fit_maxclients(config: &mut Config) -> Result<(), String> {
 }
 
 /// Writes the pid file, and returns the files to remove on the way out.
-fn write_own_files(config: &Config) -> Vec<std::path::PathBuf> {
+fn write_own_files(config: &Config) -> Vec<PathBuf> {
     let default = if config.daemonize { "/var/run/redis.pid" } else { "" };
     let pidfile = if config.pidfile.is_empty() { default } else { &config.pidfile };
     let is_written = !pidfile.is_empty()
@@ -145,46 +164,53 @@ fn notify_supervisor(state: &str) {
     }
 }
 
-/// Returns once every core has its driver.
-fn start_cores(
+/// Returns once every worker has its driver.
+fn start_workers(
     config: Config,
     front_end: FrontEnd,
     mode: Mode,
     membership: Option<Membership>,
     title: Title,
 ) -> Result<Arc<Shared>, String> {
+    minium_lua::set_maxmemory(config.maxmemory);
+    reclaim::start(&config).map_err(could_not_start)?;
     let processors = process::processors_for(config.shards);
-    let (shared, ports) = Shared::new(config, front_end, mode, membership, title)
-        .map_err(|error| format!("Could not start: {error}"))?;
+    let (shared, ports) =
+        Shared::new(config, front_end, mode, membership, title).map_err(could_not_start)?;
     let mut has_fallen_back = false;
     for port in ports {
-        let (report, started) = mpsc::channel();
-        let (for_core, processor) =
-            (Arc::clone(&shared), processors.as_ref().map(|all| all[port.core()]));
-        let thread = thread::Builder::new().name(format!("core-{}", port.core()));
-        let thread = thread.stack_size(minium_lua::STACK_BYTES);
-        let spawned = thread.spawn(move || run_core(&for_core, port, processor, &report));
-        match spawned.and_then(|_| started.recv().expect("a core reports")) {
-            Ok(refusal) => {
-                if let Some(error) =
-                    refusal.filter(|_| !std::mem::replace(&mut has_fallen_back, true))
-                {
-                    log::warning(format_args!("Using epoll, since io_uring cannot start: {error}"));
-                }
-            }
-            Err(error) => {
-                shared.shut_down();
-                return Err(error.to_string());
-            }
+        let processor = processors.as_ref().map(|all| all[port.core()]);
+        let refusal = spawn_worker(Arc::clone(&shared), port, processor).map_err(|error| {
+            shared.shut_down();
+            error.to_string()
+        })?;
+        if let Some(error) = refusal
+            && !std::mem::replace(&mut has_fallen_back, true)
+        {
+            log::warning(format_args!("Using epoll, since io_uring cannot start: {error}"));
         }
     }
-    housekeeper::start(&shared).map_err(|error| format!("Could not start: {error}"))?;
     Ok(shared)
 }
 
-type Report = mpsc::Sender<std::io::Result<Option<std::io::Error>>>;
+/// Waits for its driver to start, and returns why io_uring was passed over, if it was.
+fn spawn_worker(shared: Arc<Shared>, port: Port, processor: Option<usize>) -> Started {
+    let (report, started) = mpsc::channel();
+    thread::Builder::new()
+        .name(format!("core-{}", port.core()))
+        .stack_size(minium_lua::STACK_BYTES)
+        .spawn(move || run_worker(&shared, port, processor, &report))?;
+    started.recv().expect("a worker reports")
+}
 
-fn run_core(shared: &Shared, port: Port, processor: Option<usize>, report: &Report) {
+type Started = io::Result<Option<io::Error>>;
+
+fn run_worker(
+    shared: &Shared,
+    port: Port,
+    processor: Option<usize>,
+    report: &mpsc::Sender<Started>,
+) {
     let _account = Account::Clients.enter();
     if let Some(Err(error)) = processor.map(process::pin_to) {
         log::warning(format_args!("Could not pin core {}: {error}", port.core()));

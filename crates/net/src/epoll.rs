@@ -1,15 +1,15 @@
 //! The driver for hosts that forbid io_uring: level-triggered epoll, and a system call for each
 //! read and write.
 
-use super::sockets::Sockets;
+use super::sockets::{HasSockets, Sockets};
 use super::{Event, Token, Transport};
-use minium_base::bulk::Bulk;
+
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 const WAKER: u64 = u64::MAX;
@@ -20,7 +20,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 /// What epoll has been asked to report: input, and room for output.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Interest {
+pub struct Interest {
     input: bool,
     output: bool,
 }
@@ -73,6 +73,18 @@ impl Epoll {
     }
 }
 
+impl HasSockets for Epoll {
+    type State = Interest;
+
+    fn sockets(&self) -> &Sockets<Interest> {
+        &self.sockets
+    }
+
+    fn sockets_mut(&mut self) -> &mut Sockets<Interest> {
+        &mut self.sockets
+    }
+}
+
 impl Transport for Epoll {
     fn name(&self) -> &'static str {
         "epoll"
@@ -84,34 +96,6 @@ impl Transport for Epoll {
         let token = self.sockets.insert(socket);
         self.sockets.open[token as usize].state.input = true;
         Ok(token)
-    }
-
-    fn fd(&self, token: Token) -> BorrowedFd<'_> {
-        self.sockets.open[token as usize].fd.as_fd()
-    }
-
-    fn set_paused(&mut self, token: Token, is_paused: bool) {
-        self.sockets.mark_dirty(token).is_paused = is_paused;
-    }
-
-    fn set_direct(&mut self, token: Token, is_direct: bool) {
-        self.sockets.mark_dirty(token).is_direct = is_direct;
-    }
-
-    fn set_corked(&mut self, token: Token, is_corked: bool) {
-        self.sockets.mark_dirty(token).is_corked = is_corked;
-    }
-
-    fn output(&mut self, token: Token) -> &mut Vec<u8> {
-        self.sockets.output(token)
-    }
-
-    fn lend(&mut self, token: Token, bulk: Bulk) {
-        self.sockets.mark_dirty(token).outbox.lend(bulk);
-    }
-
-    fn unsent(&self, token: Token) -> usize {
-        self.sockets.open[token as usize].outbox.len()
     }
 
     fn close(&mut self, token: Token) {

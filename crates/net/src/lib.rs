@@ -11,10 +11,9 @@ mod uring;
 
 pub use driver::Driver;
 
-use minium_base::bulk::Bulk;
 use outbox::Outbox;
 use std::io::{self, Write};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 /// Names a socket within its driver, from `adopt` to `close`. Tokens are small, and are reused.
@@ -50,16 +49,9 @@ impl Stream {
 }
 
 /// What moves a driver's bytes. The methods are those of [`Driver`], without TLS.
-pub(crate) trait Transport {
+pub(crate) trait Transport: sockets::SocketTable {
     fn name(&self) -> &'static str;
     fn adopt(&mut self, socket: OwnedFd) -> io::Result<Token>;
-    fn fd(&self, token: Token) -> BorrowedFd<'_>;
-    fn set_paused(&mut self, token: Token, is_paused: bool);
-    fn set_direct(&mut self, token: Token, is_direct: bool);
-    fn set_corked(&mut self, token: Token, is_corked: bool);
-    fn output(&mut self, token: Token) -> &mut Vec<u8>;
-    fn lend(&mut self, token: Token, bulk: Bulk);
-    fn unsent(&self, token: Token) -> usize;
     fn close(&mut self, token: Token);
     fn spare_bytes(&self) -> usize;
     fn release_spares(&mut self);

@@ -2,8 +2,9 @@
 
 use super::outbox::Spares;
 use super::{Outbox, Token};
+use minium_base::bulk::Bulk;
 use slab::Slab;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 /// `State` is whatever else the driver must remember.
 pub struct Socket<State> {
@@ -84,5 +85,53 @@ impl<State: Default> Sockets<State> {
     pub fn output(&mut self, token: Token) -> &mut Vec<u8> {
         self.mark_dirty(token);
         self.open[token as usize].outbox.back(&mut self.spares)
+    }
+}
+
+pub trait HasSockets {
+    type State: Default;
+
+    fn sockets(&self) -> &Sockets<Self::State>;
+    fn sockets_mut(&mut self) -> &mut Sockets<Self::State>;
+}
+
+/// The half of a transport that only touches its table, and so is the same for all.
+pub trait SocketTable {
+    fn fd(&self, token: Token) -> BorrowedFd<'_>;
+    fn set_paused(&mut self, token: Token, is_paused: bool);
+    fn set_direct(&mut self, token: Token, is_direct: bool);
+    fn set_corked(&mut self, token: Token, is_corked: bool);
+    fn output(&mut self, token: Token) -> &mut Vec<u8>;
+    fn lend(&mut self, token: Token, bulk: Bulk);
+    fn unsent(&self, token: Token) -> usize;
+}
+
+impl<T: HasSockets> SocketTable for T {
+    fn fd(&self, token: Token) -> BorrowedFd<'_> {
+        self.sockets().open[token as usize].fd.as_fd()
+    }
+
+    fn set_paused(&mut self, token: Token, is_paused: bool) {
+        self.sockets_mut().mark_dirty(token).is_paused = is_paused;
+    }
+
+    fn set_direct(&mut self, token: Token, is_direct: bool) {
+        self.sockets_mut().mark_dirty(token).is_direct = is_direct;
+    }
+
+    fn set_corked(&mut self, token: Token, is_corked: bool) {
+        self.sockets_mut().mark_dirty(token).is_corked = is_corked;
+    }
+
+    fn output(&mut self, token: Token) -> &mut Vec<u8> {
+        self.sockets_mut().output(token)
+    }
+
+    fn lend(&mut self, token: Token, bulk: Bulk) {
+        self.sockets_mut().mark_dirty(token).outbox.lend(bulk);
+    }
+
+    fn unsent(&self, token: Token) -> usize {
+        self.sockets().open[token as usize].outbox.len()
     }
 }

@@ -3,17 +3,17 @@
 mod buffers;
 mod sleep;
 
-use super::sockets::Sockets;
+use super::sockets::{HasSockets, Sockets};
 use super::{Event, Token, Transport};
 use buffers::Buffers;
 use io_uring::types::Fd;
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
-use minium_base::bulk::Bulk;
+
 use rustix::net::Shutdown;
 use sleep::Sleeper;
 use std::io;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 /// Rings count against the memlock limit. These take 40 KB, so 8 MB is enough for 200 cores.
@@ -30,7 +30,7 @@ const CANCEL: u64 = 3;
 
 /// The operations that the kernel has for a socket.
 #[derive(Default)]
-struct InFlight {
+pub struct InFlight {
     receive: bool,
     /// That receive is only a poll. It starts once the last has ended, so bytes stay in order.
     is_poll: bool,
@@ -152,6 +152,18 @@ fn check(entered: io::Result<usize>) {
     }
 }
 
+impl HasSockets for Uring {
+    type State = InFlight;
+
+    fn sockets(&self) -> &Sockets<InFlight> {
+        &self.sockets
+    }
+
+    fn sockets_mut(&mut self) -> &mut Sockets<InFlight> {
+        &mut self.sockets
+    }
+}
+
 impl Transport for Uring {
     fn name(&self) -> &'static str {
         "io_uring"
@@ -161,34 +173,6 @@ impl Transport for Uring {
         let token = self.sockets.insert(socket);
         self.sockets.mark_dirty(token);
         Ok(token)
-    }
-
-    fn fd(&self, token: Token) -> BorrowedFd<'_> {
-        self.sockets.open[token as usize].fd.as_fd()
-    }
-
-    fn set_paused(&mut self, token: Token, is_paused: bool) {
-        self.sockets.mark_dirty(token).is_paused = is_paused;
-    }
-
-    fn set_direct(&mut self, token: Token, is_direct: bool) {
-        self.sockets.mark_dirty(token).is_direct = is_direct;
-    }
-
-    fn set_corked(&mut self, token: Token, is_corked: bool) {
-        self.sockets.mark_dirty(token).is_corked = is_corked;
-    }
-
-    fn output(&mut self, token: Token) -> &mut Vec<u8> {
-        self.sockets.output(token)
-    }
-
-    fn lend(&mut self, token: Token, bulk: Bulk) {
-        self.sockets.mark_dirty(token).outbox.lend(bulk);
-    }
-
-    fn unsent(&self, token: Token) -> usize {
-        self.sockets.open[token as usize].outbox.len()
     }
 
     fn close(&mut self, token: Token) {
