@@ -1,18 +1,17 @@
 //! Runs a part's operations in order, with each lookup's cache misses started well ahead of it.
 
-use super::{CallMode, Common, Op, Output, Part, ShardTask, clustered, timing};
+use super::{CallMode, Common, Op, Output, Part, clustered, timing};
 use crate::engine::command_timer;
 use crate::engine::server_state::ServerState;
 use crate::engine::table::Run;
 use crate::engine::{
     Args, Caller, Error, Host, LocalWorker, Outcome, blocking, journal, output_limits,
 };
-use crate::pubsub::Scope;
 
+use minium_base::UnixMs;
 use minium_base::memory::Account;
 use minium_base::resp::Mark;
-use minium_base::{UnixMs, latency_monitor};
-use minium_cluster::wire::Publication;
+
 use minium_keyspace::waiters::{self, Waiter};
 use minium_keyspace::{Db, Record, Shard, defrag, eviction};
 use minium_types::encoding::segmented::Segmented;
@@ -37,9 +36,7 @@ pub fn execute(
     db.observe(host.subscriptions().interest(config));
     (part.pushes.cause.position, part.pushes.cause.client) = (0, 0);
     let mut caller = Caller::new(host, local_worker, &mut part.pushes);
-    part.shard_tasks
-        .drain(..)
-        .for_each(|shard_task| run_shard_task(shard_task, &mut db, &mut caller));
+    part.shard_tasks.drain(..).for_each(|shard_task| shard_task.run(&mut db, &mut caller));
     if db.effects.unsettled.get() {
         // A primary's writes have no client's commands beside them, and are seen whole or not at all.
         if common.reserves_all && common.runs.is_empty() && !caller.pushes.cause.is_in_section {
@@ -78,30 +75,6 @@ pub fn execute(
             common,
             host.server_state(),
         );
-    }
-}
-
-#[inline(never)]
-fn run_shard_task(shard_task: ShardTask, db: &mut Db<'_>, caller: &mut Caller<'_>) {
-    match shard_task {
-        ShardTask::Sweep => latency_monitor::watch("expire-cycle", || db.sweep()),
-        ShardTask::Evict => eviction::obey_order(db),
-        ShardTask::Defrag => {
-            latency_monitor::watch("active-defrag-cycle", || defrag::run_slice(db))
-        }
-        ShardTask::ForgetWaiter(waiter) => db.forget_waiter(&waiter),
-        ShardTask::ForgetWatch(watch) => db.forget_watch(&watch),
-        ShardTask::Task(task) => {
-            task(caller.host(), &mut db.all_shards().expect("a task is given every shard"))
-        }
-        ShardTask::Apply(chunk) => chunk.apply(caller, db),
-        ShardTask::Publish(publications) => {
-            let channels = caller.host().subscriptions().channels();
-            for Publication { is_sharded, channel, message } in publications {
-                let scope = if is_sharded { Scope::Sharded } else { Scope::Channel };
-                channels.publish(scope, &channel, &message, caller.pushes);
-            }
-        }
     }
 }
 

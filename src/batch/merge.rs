@@ -1,9 +1,11 @@
 //! Puts replies from several parts back into the order in which their commands were sent.
 
-use super::{Batch, OPS_KEPT};
+use super::{Batch, OPS_KEPT, Run};
+use crate::pubsub::{Kind, Push};
 use minium_base::bytes;
 use minium_base::resp::{Loan, Reply};
 use minium_keyspace::ShardSet;
+use minium_keyspace::waiters::ClientHandle;
 use std::ops::Range;
 
 /// Replies of this size are handed to their connection in their buffer, if they have it to themselves.
@@ -117,6 +119,30 @@ impl Batch {
             loans.extend(reply.loans_in(range).iter().map(moved));
         });
         (output, loans)
+    }
+
+    /// For each connection with replies here, in order of id, the first of `pushes` that must come
+    /// after them. An invalidation must follow the reply that it makes stale, a connection's own
+    /// message the reply to its PUBLISH, and any message the reply to an earlier SUBSCRIBE.
+    pub fn first_late_pushes(&self, pushes: &[Push]) -> Vec<(ClientHandle, usize)> {
+        let runs = &self.common.runs;
+        let first_late = |(index, run): (usize, &Run)| {
+            let is_after = |client: u64| runs[index..].iter().any(|later| later.owner.id == client);
+            let is_late = |push: &Push| {
+                let is_own = push.cause.client == run.owner.id;
+                push.kind != Kind::Message
+                    || is_own
+                    || push.cause.is_in_section && is_after(push.cause.client)
+            };
+            let first = pushes.iter().position(|push| push.to.includes(run.owner) && is_late(push));
+            Some((run.owner, first?))
+        };
+        let listeners =
+            runs.iter().enumerate().rev().filter(|(_, run)| run.is_listening || run.is_barrier);
+        let mut last_runs: Vec<_> = listeners.collect();
+        last_runs.sort_by_key(|(_, run)| run.owner.id);
+        last_runs.dedup_by_key(|(_, run)| run.owner.id);
+        last_runs.into_iter().filter_map(first_late).collect()
     }
 
     /// `on_copy` is told of each range of a reply that is copied, and where in `output` it goes.

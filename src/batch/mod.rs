@@ -1,39 +1,39 @@
 //! A batch's life: commands are routed into parts, the parts run on their shards, and the replies
 //! are put back in each connection's order.
 
-mod acl_checked;
-mod checked;
 mod clustered;
 mod execute;
 mod feeders;
 mod merge;
-mod modes;
+
 mod names;
-mod route;
+mod router;
+mod shard_task;
 mod timing;
 mod withdraw;
 
 pub use execute::execute;
 pub use merge::LARGE_OUTPUT;
 pub use names::Names;
-pub use route::Routed;
+pub use router::Routed;
+pub use shard_task::ShardTask;
 pub use withdraw::Withdrawn;
 
 use crate::acl::User;
-use crate::engine::StreamChunk;
+
 use crate::engine::command_timer::Pace;
 use crate::engine::session::ClusterFlags;
 use crate::engine::table::{Command, DataHandler, Route};
 use crate::engine::transaction::Job;
-use crate::engine::{Args, ClientInfo, Outcome, Task};
-use crate::pubsub::{Kind, Push, Pushes};
+use crate::engine::{Args, ClientInfo, Outcome};
+use crate::pubsub::Pushes;
 use merge::{Plan, Source};
 use minium_base::config::Config;
 use minium_base::resp::{Reply, Requests};
-use minium_cluster::wire::Publication;
+
 use minium_keyspace::wait_graph::Declaration;
 use minium_keyspace::waiters::{ClientHandle, Waiter};
-use minium_keyspace::watch::Watch;
+
 use minium_keyspace::{Db, Effects, OwnedKey, Shard, ShardSet};
 use minium_mesh::Stop;
 use std::collections::VecDeque;
@@ -97,24 +97,6 @@ fn nothing(_: &mut Db<'_>, _: &Args<'_>, _: &mut Reply) -> Outcome {
 
 /// The command of an operation that does `nothing`, and that the statistics pass over.
 static NO_COMMAND: Command = Command::new("", -1, "readonly", nothing);
-
-/// Work that has no reply. It comes before the operations of its part.
-pub enum ShardTask {
-    /// A slice of active expiry.
-    Sweep,
-    /// A slice of eviction.
-    Evict,
-    /// A slice of compaction.
-    Defrag,
-    /// Take a waiter that has timed out or left off its keys.
-    ForgetWaiter(Arc<Waiter>),
-    ForgetWatch(Arc<Watch>),
-    /// Only in a section that holds every shard.
-    Task(Task),
-    /// This part's share of what the primary sent.
-    Apply(Arc<dyn StreamChunk>),
-    Publish(Vec<Publication>),
-}
 
 /// Replies, back to back, and where each ends.
 #[derive(Default)]
@@ -381,30 +363,6 @@ impl Batch {
     pub fn for_each_part(&mut self, mut visit: impl FnMut(&mut Part)) {
         self.touched.iter().for_each(|shard| visit(self.parts[shard].get_or_insert_default()));
         visit(&mut self.section);
-    }
-
-    /// For each connection with replies here, in order of id, the first of `pushes` that must come
-    /// after them. An invalidation must follow the reply that it makes stale, a connection's own
-    /// message the reply to its PUBLISH, and any message the reply to an earlier SUBSCRIBE.
-    pub fn first_late_pushes(&self, pushes: &[Push]) -> Vec<(ClientHandle, usize)> {
-        let runs = &self.common.runs;
-        let first_late = |(index, run): (usize, &Run)| {
-            let is_after = |client: u64| runs[index..].iter().any(|later| later.owner.id == client);
-            let is_late = |push: &Push| {
-                let is_own = push.cause.client == run.owner.id;
-                push.kind != Kind::Message
-                    || is_own
-                    || push.cause.is_in_section && is_after(push.cause.client)
-            };
-            let first = pushes.iter().position(|push| push.to.includes(run.owner) && is_late(push));
-            Some((run.owner, first?))
-        };
-        let listeners =
-            runs.iter().enumerate().rev().filter(|(_, run)| run.is_listening || run.is_barrier);
-        let mut last_runs: Vec<_> = listeners.collect();
-        last_runs.sort_by_key(|(_, run)| run.owner.id);
-        last_runs.dedup_by_key(|(_, run)| run.owner.id);
-        last_runs.into_iter().filter_map(first_late).collect()
     }
 
     pub fn clear(&mut self) {

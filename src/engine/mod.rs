@@ -25,6 +25,7 @@ pub mod output_limits;
 pub mod pause;
 pub mod pending_stop;
 pub mod permission;
+pub mod placement;
 pub mod promotion;
 pub mod redirection;
 pub mod replication;

@@ -1,14 +1,15 @@
 //! A stretch of the primary's stream that ends between transactions. It is applied as one batch, so
 //! its shards work at the same time, and readers see all of it or none.
 
+use crate::engine::placement::{Destination, Placement};
 use crate::engine::replication::Position;
 use crate::engine::table::Property;
 use crate::engine::table::{self, Naming};
-use crate::engine::{BackgroundHost, Caller, ClientInfo, Command, StreamChunk, Word};
+use crate::engine::{Args, BackgroundHost, Caller, ClientInfo, Command, StreamChunk, Word};
 use crate::persistence::replay;
 use minium_base::config::Config;
 use minium_base::resp::Reply;
-use minium_keyspace::{Db, Key, ShardSet};
+use minium_keyspace::{Db, ShardSet};
 use minium_storage::aof;
 use smallvec::SmallVec;
 use std::ops::Range;
@@ -111,12 +112,8 @@ impl Chunk {
                 db.map_err(|_| "a database is selected that 'databases' leaves out")? as usize;
             return Ok(());
         }
-        let (mut shards, mut hash) = (ShardSet::default(), None);
-        command.for_each_key(words, |position| {
-            let key = Key::new(words[position]);
-            hash.get_or_insert(key.hash);
-            shards.insert(key.shard(config.shards));
-        });
+        let (mut placement, mut hash) = (Placement::new(config.shards), None);
+        placement.add_keys(command, &Args::new(words), |_, key, _| _ = hash.get_or_insert(key));
         let first = self.words.len();
         self.words.extend(words.iter().map(|word| {
             let start = word.as_ptr().addr() - origin;
@@ -128,10 +125,10 @@ impl Chunk {
             db: self.end.db,
             hash: hash.unwrap_or(0),
         };
-        if command.may_hold_every_shard(words) || shards.len() > 1 || !self.gathered.is_empty() {
-            self.gathered.push(step);
-        } else {
-            self.by_shard[shards.iter().next().unwrap_or(0)].push(step);
+        let must_gather = command.may_hold_every_shard(words) || !self.gathered.is_empty();
+        match placement.destination(0, must_gather) {
+            Destination::Shard(shard) => self.by_shard[shard].push(step),
+            Destination::Section(_) => self.gathered.push(step),
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ use std::sync::Arc;
 pub fn check(config: &Config) -> Result<Vec<String>, String> {
     commands::install();
     enter_dir(config)?;
-    front_end::load_guards(config)?;
+    front_end::load_access_control(config)?;
     listener::check(config)?;
     if config.cluster_enabled {
         setup::check_settings(config)?;

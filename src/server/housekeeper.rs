@@ -84,7 +84,7 @@ pub fn start(shared: &Arc<Shared>) -> std::io::Result<()> {
 
 impl Housekeeper {
     /// Has the cores give back their spares, and notes what stays over the budget all the same.
-    fn tend_working_memory(&mut self, usage: &Usage) {
+    fn check_working_memory(&mut self, usage: &Usage) {
         let working = usage.total() - usage[Account::Data];
         if std::mem::replace(&mut self.working, working) != working {
             self.releases_left = RELEASES_AFTER_CHANGE;
@@ -104,7 +104,7 @@ impl Housekeeper {
 
     fn tick(&mut self) {
         let (config, usage) = (self.shared.config(), Usage::measure());
-        self.tend_working_memory(&usage);
+        self.check_working_memory(&usage);
         let used = usage.total();
         let has_moved = std::mem::replace(&mut self.used, used) != used;
         self.busy_ticks =

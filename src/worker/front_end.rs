@@ -1,4 +1,4 @@
-//! Where the server listens, and whom it lets in: the settings that act at the door.
+//! Where the server listens, and whom it lets in.
 
 use crate::acl::Users;
 use crate::engine::table;
@@ -23,8 +23,8 @@ fn load_tls(config: &Config) -> Result<Tls, Fault> {
     Ok((server.transpose()?, client.transpose()?))
 }
 
-/// Reads everything that guards the server.
-pub fn load_guards(config: &Config) -> Result<(Users, Tls), String> {
+/// Reads the renamed commands, the users and the TLS files.
+pub fn load_access_control(config: &Config) -> Result<(Users, Tls), String> {
     table::rename(&config.source.renames)?;
     let users = Users::new(config, table::catalogue())?;
     Ok((users, load_tls(config).map_err(|fault| fault.to_string())?))
@@ -33,7 +33,7 @@ pub fn load_guards(config: &Config) -> Result<(Users, Tls), String> {
 impl FrontEnd {
     /// Listens only once everything that guards the server is in place.
     pub fn open(config: &Config) -> Result<Self, String> {
-        let (users, tls) = load_guards(config)?;
+        let (users, tls) = load_access_control(config)?;
         Ok(Self { listeners: Listeners::open(config)?, users, tls: Mutex::new(tls) })
     }
 

@@ -74,7 +74,7 @@ impl Writes {
             log.rotate_aof();
             end = log.append(entry, self.stamp);
         }
-        self.at_turn.into_iter().for_each(|sequel| sequel());
+        self.at_turn.into_iter().for_each(|callback| callback());
         let end_if = |must| if must { end } else { 0 };
         Needs {
             batch: self.batch,

@@ -27,21 +27,21 @@ pub fn start(shared: &Arc<Shared>, listeners: Vec<Socket>) -> std::io::Result<()
     if listeners.is_empty() {
         return Ok(());
     }
-    let mut inquirer = Inquirer { shared: Arc::clone(shared), overdue: None };
+    let mut info_source = InfoSource { shared: Arc::clone(shared), overdue: None };
     let serve = move || {
         let _account = Account::Server.enter();
-        http::serve(&listeners, |path| inquirer.respond(path))
+        http::serve(&listeners, |path| info_source.respond(path))
     };
     std::thread::Builder::new().name("metrics".into()).spawn(serve).map(drop)
 }
 
-struct Inquirer {
+struct InfoSource {
     shared: Arc<Shared>,
     /// An inquiry that the shards have yet to answer. No other is sent meanwhile.
     overdue: Option<Receiver<String>>,
 }
 
-impl Inquirer {
+impl InfoSource {
     fn respond(&mut self, path: &str) -> Response {
         let inquiry: Inquiry = match path {
             "/metrics" => figures,

@@ -1,0 +1,172 @@
+//! Sends an admitted command to where it runs, by the kind of its handler.
+
+use super::Router;
+use super::ops::Footprint;
+use crate::batch::merge::Action;
+use crate::batch::{CallMode, Op, nothing};
+use crate::engine::session::Replies;
+use crate::engine::table::{Command, Preparer, Property, Route, Run};
+use crate::engine::transaction::Job;
+use crate::engine::{Args, Client, Error, Outcome, command_timer};
+use minium_base::resp::Reply;
+use minium_keyspace::{Key, ShardSet, eviction};
+use std::ops::Range;
+
+impl Router<'_, '_> {
+    #[inline(always)]
+    pub(super) fn dispatch(&mut self, command: &'static Command, range: Range<usize>) {
+        match (command.run, command.route) {
+            (Run::Data(handler), Route::FirstKey) if !self.is_gathering && !command.may_block() => {
+                let key = Key::new(self.words(&range)[1]);
+                let (hash, shard) = (key.hash, key.shard(self.shards));
+                self.push(shard, self.op(command, handler, range, hash, shard), Some(Action::Copy));
+            }
+            _ => self.dispatch_otherwise(command, range),
+        }
+    }
+
+    #[inline(never)]
+    fn dispatch_otherwise(&mut self, command: &'static Command, range: Range<usize>) {
+        // A command that may be refused for want of memory stays whole, so that one place decides.
+        self.is_gathering |= self.client.config.maxmemory > 0
+            && matches!(command.route, Route::Split { .. })
+            && command.needs_memory()
+            && eviction::is_full(self.client.config);
+        match (command.run, command.route) {
+            (Run::Data(_), Route::Split { step, each, combine })
+                if !self.is_gathering && !self.client.config.cluster_enabled =>
+            {
+                return self.split(command, range, step, each, combine);
+            }
+            (Run::Data(handler), _) => {
+                if command.may_block() && self.shards > 1 {
+                    self.batch.blockers.push((command, range.clone()));
+                }
+                self.route_by_keys(self.whole(command, handler, range));
+                self.is_barrier = command.may_block();
+            }
+            (Run::Client(handler), _) => self.run_here(command, range, handler),
+            (Run::Container, _) => self.refuse(Some(command), Error::Arity),
+            (Run::Hosted(_) | Run::Script(_), _) => self.route_hosted(command, range),
+            (Run::Prepared(prepare), _) => self.route_job(command, prepare, range),
+            (Run::Server(_), _) => self.route_to_server(command, range),
+        }
+        self.needs_client_info |= !matches!(command.run, Run::Data(_) | Run::Client(_));
+        self.is_interrupted = true;
+    }
+
+    fn run_here(
+        &mut self,
+        command: &'static Command,
+        range: Range<usize>,
+        handler: impl FnOnce(&mut Client<'_>, &Args<'_>, &mut Reply) -> Outcome,
+    ) {
+        let (words, reply) = (self.batch.common.requests.words(range), &mut self.batch.local.reply);
+        reply.resp3 = self.client.session.resp3;
+        let start = reply.mark();
+        self.is_repeatable &= command.has(Property::Repeatable);
+        self.has_changed_session |= command.has(Property::BeginsTransaction);
+        // A run's scripts and transactions all have one user.
+        self.is_barrier |= self.needs_client_info && command.has(Property::ChangesUser);
+        let before = (self.client.session.is_no_touch, self.client.session.cluster_flags);
+        let (outcome, nanos) =
+            command_timer::time(|| handler(self.client, &Args::new(words), reply));
+        // Those are properties of a whole run.
+        self.is_barrier |=
+            (self.client.session.is_no_touch, self.client.session.cluster_flags) != before;
+        let sender = (self.client.host.server_state(), self.client.session.client_info.owner.id);
+        command_timer::record(command, nanos, words, sender);
+        if let Err(error) = outcome {
+            reply.rewind(start);
+            error.report(command, reply);
+        } else if self.client.session.replies != Replies::On && command.has(Property::SetsReplyMode)
+        {
+            reply.rewind(start);
+        }
+        self.reply_now(|_| {});
+    }
+
+    /// Keeps other connections out of the batch, since their replies could not be sent while a
+    /// script in it was busy. Fails, and holds the request back, if it is too late for that.
+    fn claim_batch(&mut self) -> bool {
+        let id = self.client.session.client_info.owner.id;
+        let is_alone = self.batch.common.runs.iter().all(|run| run.owner.id == id);
+        self.batch.is_closed = true;
+        if !is_alone {
+            self.hold_back();
+        }
+        is_alone
+    }
+
+    fn hosted_call_mode(&mut self) -> CallMode {
+        self.batch.may_push = true;
+        self.user = self.user.take().or_else(|| self.client.session.restricted_user());
+        // Its own messages follow its replies, and must not follow those of its later commands.
+        self.is_barrier |= self.client.session.is_subscribed;
+        if self.call_mode == CallMode::Plain { CallMode::Hosted } else { self.call_mode }
+    }
+
+    fn route_hosted(&mut self, command: &'static Command, range: Range<usize>) {
+        if !matches!(command.run, Run::Script(_)) || self.claim_batch() {
+            let call_mode = self.hosted_call_mode();
+            self.route_by_keys(Op { call_mode, ..self.whole(command, nothing, range) });
+            self.is_barrier |= command.may_block();
+        }
+    }
+
+    fn route_to_server(&mut self, command: &'static Command, range: Range<usize>) {
+        if self.restrictions.is_busy() {
+            let handler = command.while_busy.expect("admission has refused every other command");
+            return self.run_here(command, range, handler);
+        }
+        let op = Op { call_mode: self.hosted_call_mode(), ..self.whole(command, nothing, range) };
+        self.gather(op, ShardSet::all(self.shards));
+        (self.is_barrier, self.batch.must_order) = (true, true);
+    }
+
+    fn route_job(&mut self, command: &'static Command, prepare: Preparer, range: Range<usize>) {
+        let transaction = self
+            .client
+            .session
+            .transaction
+            .as_ref()
+            .filter(|_| command.has(Property::RunsTransaction));
+        let has_script = transaction.is_some_and(|queued| queued.has_script);
+        if has_script && !self.claim_batch() {
+            return;
+        }
+        (self.is_repeatable, self.has_changed_session) = (false, true);
+        let job =
+            match prepare(self.client, &Args::new(self.batch.common.requests.words(range.clone())))
+            {
+                Ok(job) => job,
+                Err(error) => {
+                    self.show_monitors(command, range.clone());
+                    return self.fail(command, range, &error);
+                }
+            };
+        let op = Op { call_mode: self.hosted_call_mode(), ..self.whole(command, nothing, range) };
+        let position = op.first_word;
+        match &job {
+            Job::Watch(watch) if self.restrictions.is_busy() => {
+                // The script may be changing the keys.
+                watch.set_broken();
+                return self.reply_now(Reply::ok);
+            }
+            Job::Watch(_) => self.route_by_keys(op),
+            Job::Exec(transaction, watch) => {
+                let mut footprint = Footprint::new(self.shards);
+                transaction.for_each(|command, words| {
+                    footprint.add(self.client.host, command, &Args::new(words), false)
+                });
+                watch.iter().for_each(|watch| footprint.placement.add_shards(watch.keys().shards));
+                if job.needs_session() {
+                    (self.is_gathering, self.is_barrier, self.batch.must_order) =
+                        (true, true, true);
+                }
+                self.send(op, footprint);
+            }
+        }
+        self.batch.common.jobs.push((position, job));
+    }
+}

@@ -1,0 +1,170 @@
+//! Turns a command into operations, and puts each in its shard's part or in the section.
+
+use super::Router;
+use crate::batch::merge::{Action, Source};
+use crate::batch::timing::Split;
+use crate::batch::{Batch, CallMode, NO_COMMAND, Op, nothing};
+use crate::engine::placement::{Destination, Placement};
+use crate::engine::table::{Combine, Command, DataHandler};
+use crate::engine::{Args, Error, Host};
+use arrayvec::ArrayVec;
+use minium_base::resp::Reply;
+use minium_keyspace::{Key, ShardSet};
+use std::ops::Range;
+
+/// How many keys after its first a command or a transaction has prefetched.
+const MAX_KEYS_WARMED: usize = 8;
+
+/// The shards that an operation needs, and the keys to prefetch for it.
+pub struct Footprint {
+    pub placement: Placement,
+    /// The shard of the key that the operation itself prefetches.
+    first: Option<usize>,
+    others: ArrayVec<(u64, usize), MAX_KEYS_WARMED>,
+}
+
+impl Footprint {
+    #[inline]
+    pub fn new(shard_count: usize) -> Self {
+        Self { placement: Placement::new(shard_count), first: None, others: ArrayVec::new() }
+    }
+
+    /// `is_own` if these are the operation's own words.
+    #[inline]
+    pub fn add(&mut self, host: &dyn Host, command: &Command, args: &Args<'_>, is_own: bool) {
+        if command.holds_every_shard(host, args) {
+            self.placement.add_every_shard();
+        }
+        self.placement.add_keys(command, args, |position, hash, shard| {
+            if position == 1 && is_own {
+                self.first = Some(shard)
+            } else {
+                _ = self.others.try_push((hash, shard))
+            }
+        });
+    }
+}
+
+impl Router<'_, '_> {
+    pub(super) fn route_by_keys(&mut self, op: Op) {
+        let mut footprint = Footprint::new(self.shards);
+        let words = self.words(&(op.first_word as usize..op.end_word as usize));
+        footprint.add(self.client.host, op.command, &Args::hashed(words, op.hash), true);
+        self.send(op, footprint);
+    }
+
+    pub(super) fn send(&mut self, mut op: Op, Footprint { placement, first, others }: Footprint) {
+        op.shard = first.unwrap_or(placement.first_shard(self.home)) as u8;
+        let destination = placement.destination(self.home, self.is_gathering);
+        // An operation that does nothing still has its key prefetched.
+        for (hash, shard) in others {
+            let name = op.first_word as usize..op.first_word as usize + 1;
+            let warm = Op {
+                call_mode: CallMode::Plain,
+                ..self.op(&NO_COMMAND, nothing, name, hash, shard)
+            };
+            match destination {
+                Destination::Shard(_) => self.push(shard, warm, None),
+                Destination::Section(_) => self.batch.section.ops.push(warm),
+            }
+        }
+        match destination {
+            Destination::Shard(shard) => self.push(shard, op, Some(Action::Copy)),
+            Destination::Section(shards) => self.gather(op, shards),
+        }
+    }
+
+    pub(super) fn split(
+        &mut self,
+        command: &'static Command,
+        range: Range<usize>,
+        step: usize,
+        each: DataHandler,
+        combine: Combine,
+    ) {
+        let keys = range.len() - 1;
+        if !keys.is_multiple_of(step) {
+            return self.fail(command, range, &Error::Arity);
+        }
+        let run = self.batch.common.runs.len();
+        self.batch.splits.push(Split { command, words: range.clone(), keys: keys / step, run });
+        let action = match combine {
+            Combine::Array => {
+                self.reply_now(|reply| reply.array(keys));
+                Some(Action::Copy)
+            }
+            Combine::Count => Some(Action::Count),
+            Combine::Ok => None,
+        };
+        // Each piece is given the word before its key too, so that its key is the second word.
+        let mut before = range.start;
+        while before + 1 < range.end {
+            let words = before..before + 1 + step;
+            let key = Key::new(self.words(&words)[1]);
+            let (hash, shard) = (key.hash, key.shard(self.shards));
+            self.push(shard, self.op(command, each, words, hash, shard), action);
+            before += step;
+        }
+        match combine {
+            Combine::Array => {}
+            Combine::Count => self.batch.plan.push(Action::Total, 0, 0),
+            Combine::Ok => self.reply_now(Reply::ok),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn op(
+        &self,
+        command: &'static Command,
+        handler: DataHandler,
+        words: Range<usize>,
+        hash: u64,
+        shard: usize,
+    ) -> Op {
+        Op {
+            handler,
+            command,
+            hash,
+            first_word: words.start as u32,
+            end_word: words.end as u32,
+            db: self.client.session.db as u16,
+            run: self.batch.common.runs.len() as u16,
+            shard: shard as u8,
+            resp3: self.client.session.resp3,
+            call_mode: self.call_mode,
+        }
+    }
+
+    pub(super) fn whole(
+        &self,
+        command: &'static Command,
+        handler: DataHandler,
+        range: Range<usize>,
+    ) -> Op {
+        let hash = self.words(&range).get(1).map_or(0, |word| Key::new(word).hash);
+        self.op(command, handler, range, hash, self.home)
+    }
+
+    /// `action` is what to do with the operation's reply, if it makes one.
+    #[inline(always)]
+    pub(super) fn push(&mut self, shard: usize, op: Op, action: Option<Action>) {
+        self.batch.op_count += 1;
+        let part = self.batch.part(shard);
+        let index = part.ops.len();
+        part.has_prefetchers |= op.command.prefetcher.is_some();
+        part.ops.push(op);
+        if let Some(action) = action {
+            self.batch.plan.push(action, shard as Source, index);
+        }
+    }
+
+    pub(super) fn gather(&mut self, op: Op, shards: ShardSet) {
+        let Batch { section, reserved, plan, op_count, .. } = self.batch;
+        plan.push(Action::Copy, plan.section(), section.ops.len());
+        section.has_prefetchers |= op.command.prefetcher.is_some();
+        section.ops.push(op);
+        reserved.add_all(shards);
+        *op_count += 1;
+        self.is_gathering = true;
+    }
+}

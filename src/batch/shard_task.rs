@@ -1,0 +1,52 @@
+//! What a batch does on a shard besides running commands.
+
+use crate::engine::{Caller, StreamChunk, Task};
+use crate::pubsub::Scope;
+use minium_base::latency_monitor;
+use minium_cluster::wire::Publication;
+use minium_keyspace::waiters::Waiter;
+use minium_keyspace::watch::Watch;
+use minium_keyspace::{Db, defrag, eviction};
+use std::sync::Arc;
+
+/// Work that has no reply. It comes before the operations of its part.
+pub enum ShardTask {
+    /// A slice of active expiry.
+    Sweep,
+    /// A slice of eviction.
+    Evict,
+    /// A slice of compaction.
+    Defrag,
+    /// Take a waiter that has timed out or left off its keys.
+    ForgetWaiter(Arc<Waiter>),
+    ForgetWatch(Arc<Watch>),
+    /// Only in a section that holds every shard.
+    Task(Task),
+    /// This part's share of what the primary sent.
+    Apply(Arc<dyn StreamChunk>),
+    Publish(Vec<Publication>),
+}
+
+impl ShardTask {
+    #[inline(never)]
+    pub(super) fn run(self, db: &mut Db<'_>, caller: &mut Caller<'_>) {
+        match self {
+            Self::Sweep => latency_monitor::watch("expire-cycle", || db.sweep()),
+            Self::Evict => eviction::obey_order(db),
+            Self::Defrag => latency_monitor::watch("active-defrag-cycle", || defrag::run_slice(db)),
+            Self::ForgetWaiter(waiter) => db.forget_waiter(&waiter),
+            Self::ForgetWatch(watch) => db.forget_watch(&watch),
+            Self::Task(task) => {
+                task(caller.host(), &mut db.all_shards().expect("a task is given every shard"))
+            }
+            Self::Apply(chunk) => chunk.apply(caller, db),
+            Self::Publish(publications) => {
+                let channels = caller.host().subscriptions().channels();
+                for Publication { is_sharded, channel, message } in publications {
+                    let scope = if is_sharded { Scope::Sharded } else { Scope::Channel };
+                    channels.publish(scope, &channel, &message, caller.pushes);
+                }
+            }
+        }
+    }
+}
