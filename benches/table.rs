@@ -2,7 +2,7 @@
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use minium_base::config::Config;
-use minium_keyspace::{Db, Effects, Key, Shard};
+use minium_keyspace::{Db, Effects, Key, KeyspaceState, Shard};
 
 const KEYS: usize = 1_000_000;
 
@@ -14,7 +14,7 @@ fn prefetch(db: &Db<'_>, keys: &[Key<'_>]) {
 
 fn table(criterion: &mut Criterion) {
     let (config, mut effects) = (Config { shards: 1, ..Config::default() }, Effects::default());
-    let mut shards = [Shard::new(0, 1)];
+    let mut shards = [Shard::new(0, 1, &KeyspaceState::start(&config).unwrap())];
     let mut db = Db::new(&mut shards, &config, &mut effects, 0);
     let name =
         |number: usize| <[u8; 16]>::try_from(format!("key:{number:012}").as_bytes()).unwrap();

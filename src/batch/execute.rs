@@ -13,7 +13,7 @@ use minium_base::memory::Account;
 use minium_base::resp::Mark;
 
 use minium_keyspace::waiters::{self, Waiter};
-use minium_keyspace::{Db, Record, Shard, defrag, eviction};
+use minium_keyspace::{Db, Record, Shard, eviction};
 use minium_types::encoding::segmented::Segmented;
 use std::sync::Arc;
 
@@ -90,7 +90,7 @@ struct Executor<'a> {
 impl<'a> Executor<'a> {
     #[inline(never)]
     fn run_limited(&mut self, ops: &[Op], has_prefetchers: bool) {
-        let guard = eviction::Guard::start();
+        let guard = eviction::Guard::start(&self.server_state.keyspace);
         let config = self.db.config();
         let admits = |executor: &mut Self, op: &Op| {
             let may_grow = op.command.needs_memory() || op.call_mode != CallMode::Plain;
@@ -111,7 +111,7 @@ impl<'a> Executor<'a> {
         }
         if config.maxmemory > 0 {
             eviction::publish(&mut self.db);
-            defrag::limit_slack(&mut self.db);
+            self.db.limit_slack();
         }
     }
 
@@ -123,7 +123,7 @@ impl<'a> Executor<'a> {
     /// Says whether the command may run, and refuses it if not. Scripts and EXEC refuse for
     /// themselves, and a split command was judged whole before it was split.
     #[cold]
-    fn make_room(&mut self, op: &Op, guard: &eviction::Guard) -> bool {
+    fn make_room(&mut self, op: &Op, guard: &eviction::Guard<'_>) -> bool {
         let is_nesting = matches!(op.command.run, Run::Script(_) | Run::Prepared(_));
         if op.is_piece() || !op.command.needs_memory() && !is_nesting {
             return true;

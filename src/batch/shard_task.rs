@@ -6,7 +6,7 @@ use minium_base::latency_monitor;
 use minium_cluster::wire::Publication;
 use minium_keyspace::waiters::Waiter;
 use minium_keyspace::watch::Watch;
-use minium_keyspace::{Db, defrag, eviction};
+use minium_keyspace::{Db, eviction};
 use std::sync::Arc;
 
 /// Work that has no reply. It comes before the operations of its part.
@@ -32,8 +32,8 @@ impl ShardTask {
     pub(super) fn run(self, db: &mut Db<'_>, caller: &mut Caller<'_>) {
         match self {
             Self::Sweep => latency_monitor::watch("expire-cycle", || db.sweep()),
-            Self::Evict => eviction::obey_order(db),
-            Self::Defrag => latency_monitor::watch("active-defrag-cycle", || defrag::run_slice(db)),
+            Self::Evict => eviction::run_task(&caller.host().server_state().keyspace, db),
+            Self::Defrag => latency_monitor::watch("active-defrag-cycle", || db.defragment()),
             Self::ForgetWaiter(waiter) => db.forget_waiter(&waiter),
             Self::ForgetWatch(watch) => db.forget_watch(&watch),
             Self::Task(task) => {

@@ -6,7 +6,7 @@ use crate::engine::session::ClusterFlags;
 use crate::engine::{Command, Host, blocking, pause, redirection};
 use minium_base::slots::{SlotMap, SlotSet, slot_of};
 use minium_cluster::Cluster;
-use minium_keyspace::{AllShards, Db, Key, waiters};
+use minium_keyspace::{AllShards, Db, Key};
 use std::sync::{Arc, MutexGuard};
 
 impl Membership {
@@ -49,7 +49,8 @@ pub fn install(host: &dyn Host, db: &mut AllShards<'_>) {
 }
 
 fn redirect_waiters(host: &dyn Host, db: &mut AllShards<'_>, map: &SlotMap) {
-    for waiter in waiters::all().iter().filter(|waiter| !waiter.wait.keys.is_empty()) {
+    let waiters = host.server_state().keyspace.blocked.all();
+    for waiter in waiters.iter().filter(|waiter| !waiter.wait.keys.is_empty()) {
         let words = Vec::from_iter(waiter.words.iter().map(Vec::as_slice));
         let command = Command::of(waiter);
         let is_tls = host

@@ -5,7 +5,6 @@ use crate::engine::membership::{Membership, NodesFile};
 use minium_base::config::Config;
 use minium_base::{UnixMs, file, log};
 use minium_cluster::Cluster;
-use minium_keyspace::index_keys_by_slot;
 use minium_net::listener;
 use socket2::Socket;
 use std::io::ErrorKind;
@@ -14,7 +13,6 @@ use std::sync::Arc;
 /// Reads `nodes.conf`, opens the bus's port, and puts the node's role into `config`.
 pub fn prepare(config: &mut Config, now: UnixMs) -> Result<(Membership, Vec<Socket>), String> {
     check_settings(config)?;
-    index_keys_by_slot();
     config.overrule(|config| config.databases = 1);
     let nodes_file = NodesFile::lock(config)?;
     let path = nodes_file.path.clone();

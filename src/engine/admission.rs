@@ -10,7 +10,6 @@ use super::{
 };
 
 use minium_base::config::Config;
-use minium_keyspace::eviction;
 use minium_lua::Flags;
 
 pub const STALE: Error = Error::Fixed(
@@ -49,7 +48,11 @@ pub fn check(
         )?;
     }
     // Outside a transaction, memory is checked where the command runs.
-    if session.transaction.is_some() && command.needs_memory() && eviction::is_full(client.config) {
+    if session.transaction.is_some()
+        && command.needs_memory()
+        && client.config.maxmemory > 0
+        && client.host.server_state().keyspace.memory_limit.is_full(client.config)
+    {
         return Err(Error::OUT_OF_MEMORY);
     }
     let needs = if restrictions.is_empty() {

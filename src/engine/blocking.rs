@@ -8,7 +8,7 @@ use super::{Args, Caller, Command, Error, Host, journal};
 use minium_base::memory::Account;
 use minium_base::resp::Reply;
 use minium_keyspace::wait_graph::Declaration;
-use minium_keyspace::waiters::{self, CallMode, ClientHandle, Wait, Waiter};
+use minium_keyspace::waiters::{CallMode, ClientHandle, Wait, Waiter};
 use minium_keyspace::{AllShards, Db, Key, OwnedKey, Record, ShardSet};
 use minium_types::value::Kind;
 use std::sync::Arc;
@@ -30,6 +30,7 @@ pub fn enqueue(
     });
     let waiter =
         Waiter::new(wait, (command, words), db.index(), call_mode, shards, owner, declaration);
+    let waiter = db.keyspace().blocked.add(waiter);
     waiter.keys().for_each(|key| db.waiters_of(Key::new(key)).add(key, &waiter));
     waiter
 }
@@ -80,7 +81,7 @@ fn serve_queue(caller: &mut Caller<'_>, db: &mut Db<'_>, key: &OwnedKey, kind: K
             waiter.words_for_stream(&key.name)
         };
         if let Some(reply) = run_again(caller, db, &waiter, words) {
-            claim.serve(reply);
+            claim.serve(reply, &db.keyspace().blocked);
             if holds_all {
                 dequeue(db, &waiter);
             } else {
@@ -149,7 +150,7 @@ pub fn interrupt(
     error: Option<Error>,
 ) -> bool {
     let Some(claim) = waiter.claim() else { return false };
-    claim.serve(give_up(waiter, error, host));
+    claim.serve(give_up(waiter, error, host), &host.server_state().keyspace.blocked);
     dequeue(db, waiter);
     db.effects.served.push(Arc::clone(waiter));
     true
@@ -158,7 +159,10 @@ pub fn interrupt(
 /// The server has become a replica, on which a waiter must take nothing.
 pub fn evict_all(host: &dyn Host, db: &mut AllShards<'_>) {
     let text = "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)";
-    waiters::all()
+    host.server_state()
+        .keyspace
+        .blocked
+        .all()
         .iter()
         .for_each(|waiter| _ = interrupt(host, db, waiter, Some(Error::Fixed(text))));
 }

@@ -3,7 +3,6 @@
 use super::client_info::Role;
 use super::{ClientInfo, Host};
 use minium_base::UnixMs;
-use minium_keyspace::waiters;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub fn is_subscribed(client_info: &ClientInfo, host: &dyn Host) -> bool {
@@ -22,7 +21,7 @@ pub fn describe(client_info: &ClientInfo, host: &dyn Host, now: UnixMs) -> Strin
         (profile.role == Role::Primary, 'M'),
         (channels + patterns + sharded > 0, 'P'),
         (profile.queued.is_some(), 'x'),
-        (profile.is_postponed || waiters::of_client(id).is_some(), 'b'),
+        (profile.is_postponed || host.server_state().keyspace.blocked.of_client(id).is_some(), 'b'),
         (tracker.is_some(), 't'),
         (tracker.is_some_and(|tracker| tracker.is_cut_off.load(Relaxed)), 'R'),
         (tracker.is_some_and(|tracker| !tracker.prefixes.is_empty()), 'B'),

@@ -5,7 +5,7 @@ use super::table::{Command, Run};
 use super::transaction::{Job, Transaction};
 use super::{Args, Caller, Error, Outcome, output_limits};
 use minium_base::resp::Reply;
-use minium_keyspace::{Db, eviction};
+use minium_keyspace::Db;
 
 /// The reply to an EXEC that was refused.
 pub fn aborted(cause: &Error) -> Error {
@@ -63,9 +63,7 @@ impl Job {
                 (1..args.len()).for_each(|position| db.watch(args.key(position), watch));
                 reply.ok();
             }
-            Self::Exec(transaction, watch)
-                if transaction.needs_memory() && eviction::is_full(db.config()) =>
-            {
+            Self::Exec(transaction, watch) if transaction.needs_memory() && db.is_full() => {
                 watch.iter().for_each(|watch| _ = db.end_watch(watch));
                 return Err(aborted(&Error::OUT_OF_MEMORY));
             }

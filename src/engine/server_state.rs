@@ -15,6 +15,7 @@ use crate::acl::Refusals;
 use minium_base::config::Config;
 use minium_base::latency_monitor;
 use minium_base::{UnixMs, random_id};
+use minium_keyspace::KeyspaceState;
 use minium_keyspace::waiters::ClientHandle;
 use minium_storage::Persistence;
 use std::collections::BTreeMap;
@@ -32,6 +33,7 @@ pub struct ServerState {
     pub restrictions: SharedRestrictions,
     /// Sorted as `Recipients` are.
     pub monitors: RwLock<Arc<Vec<ClientHandle>>>,
+    pub keyspace: Arc<KeyspaceState>,
     pub persistence: Persistence,
     pub replication: Replication,
     pub cluster: Option<Membership>,
@@ -48,6 +50,7 @@ pub struct ServerState {
 impl ServerState {
     pub fn new(
         config: &Arc<Config>,
+        keyspace: Arc<KeyspaceState>,
         mode: Mode,
         cluster: Option<Membership>,
         now: UnixMs,
@@ -61,6 +64,7 @@ impl ServerState {
             cores,
             restrictions: Default::default(),
             monitors: RwLock::default(),
+            keyspace,
             persistence: Persistence::new(now),
             replication: Replication::new(Arc::clone(config), Arc::clone(&mode), wake_worker),
             mode: Mutex::new(mode),

@@ -27,7 +27,8 @@ pub fn load(
 ) -> Result<Rewriter<'_>, String> {
     let (config, persistence, start) =
         (host.config(), &host.server_state().persistence, Instant::now());
-    let mut shards = Vec::from_iter((0..config.shards).map(|at| Shard::new(at, config.databases)));
+    let new_shard = |at| Shard::new(at, config.databases, &host.server_state().keyspace);
+    let mut shards = Vec::from_iter((0..config.shards).map(new_shard));
     let locked = config.appendonly.then(|| persistence.aof.files().open(&config)).transpose()?;
     let mut manifest = locked.clone().filter(|manifest| manifest.parts().next().is_some());
     let single_file = Some(Path::new(&config.dir).join(&config.appendfilename));

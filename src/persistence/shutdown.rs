@@ -7,7 +7,7 @@ use crate::engine::restrictions::Restrictions;
 use crate::engine::{Client, Host, blocking, pause};
 use minium_base::config::Config;
 use minium_base::log;
-use minium_keyspace::waiters::{self, Wait};
+use minium_keyspace::waiters::Wait;
 
 const FAILED: Error = Error::Fixed("ERR Errors trying to SHUTDOWN. Check logs.");
 
@@ -102,7 +102,7 @@ pub fn finish_if_due(host: &dyn Host, db: &mut AllShards<'_>, replicas_have_all:
 
 fn cancel(host: &dyn Host, db: &mut AllShards<'_>) {
     pause::change(host, db, |pause| pause.is_for_shutdown = false);
-    for waiter in waiters::all() {
+    for waiter in host.server_state().keyspace.blocked.all() {
         if Command::of(&waiter).has(Property::WaitsForShutdown) {
             blocking::interrupt(host, db, &waiter, Some(FAILED));
         }

@@ -11,7 +11,7 @@ use crate::engine::{BackgroundHost, Host};
 use minium_base::config::Config;
 use minium_base::{file, log};
 use minium_keyspace::journal::Targets;
-use minium_keyspace::{AllShards, Shard, reclaim};
+use minium_keyspace::{AllShards, Shard};
 use minium_lua::functions::{self, Policy};
 use minium_storage::{Failure, Loaded, Loader};
 use std::fs::File;
@@ -114,7 +114,8 @@ struct FullSync<'a> {
 
 impl FullSync<'_> {
     fn new_shards(&self) -> Shards {
-        (0..self.config.shards).map(|at| Shard::new(at, self.config.databases)).collect()
+        let keyspace = &self.host.server_state().keyspace;
+        (0..self.config.shards).map(|at| Shard::new(at, self.config.databases, keyspace)).collect()
     }
 
     fn loader(&self) -> Loader<'_> {
@@ -178,7 +179,7 @@ impl FullSync<'_> {
         wire: &mut Wire<'_>,
     ) -> io::Result<Position> {
         self.drop_old_data(libraries)?;
-        while reclaim::counts().0 > 0 {
+        while self.host.server_state().keyspace.reclaimer.counts().0 > 0 {
             wire.keep_alive();
             std::thread::sleep(FREEING_POLL);
         }

@@ -6,8 +6,8 @@ use crate::worker::shared::Shared;
 use minium_base::config::Config;
 use minium_base::memory::{self, Account, Usage, budget};
 use minium_base::{blocks, heap};
-use minium_keyspace::defrag;
-use minium_keyspace::eviction::{self, MemoryState};
+use minium_keyspace::eviction::{MemoryState, working_memory_excess};
+use minium_keyspace::{AGEING_INTERVAL, KeyspaceState};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -36,6 +36,7 @@ const TICKS_TO_LAST: usize = 10;
 
 struct Housekeeper {
     shared: Arc<Shared>,
+    keyspace: Arc<KeyspaceState>,
     used: usize,
     /// All but data, as of the last tick.
     working: usize,
@@ -58,6 +59,7 @@ pub fn start(shared: &Arc<Shared>) -> std::io::Result<()> {
     memory::note_start();
     let mut housekeeper = Housekeeper {
         shared: Arc::clone(shared),
+        keyspace: Arc::clone(&shared.server_state.keyspace),
         used: 0,
         working: 0,
         releases_left: 0,
@@ -98,8 +100,8 @@ impl Housekeeper {
             self.shared.post_to_all(|| Message::ReleaseSpares);
         }
         self.excesses.rotate_left(1);
-        self.excesses[TICKS_TO_LAST - 1] = eviction::excess(usage);
-        eviction::set_lasting_excess(self.excesses.into_iter().min().unwrap_or(0));
+        self.excesses[TICKS_TO_LAST - 1] = working_memory_excess(usage);
+        self.keyspace.memory_limit.set_lasting_excess(self.excesses.into_iter().min().unwrap_or(0));
     }
 
     fn tick(&mut self) {
@@ -108,7 +110,7 @@ impl Housekeeper {
         let used = usage.total();
         let has_moved = std::mem::replace(&mut self.used, used) != used;
         self.busy_ticks =
-            if has_moved || self.is_in_pass || self.excesses[0] < eviction::excess(&usage) {
+            if has_moved || self.is_in_pass || self.excesses[0] < working_memory_excess(&usage) {
                 BUSY_TICKS
             } else {
                 self.busy_ticks.saturating_sub(1)
@@ -117,7 +119,7 @@ impl Housekeeper {
             blocks::free_unused_ends();
         }
         // Cores watch what they allocate themselves, but other threads allocate too.
-        if eviction::assess(&config) == MemoryState::Behind {
+        if self.keyspace.memory_limit.assess(&config) == MemoryState::Behind {
             self.shared.mesh.ring(0);
         }
         let is_left_alone =
@@ -126,10 +128,10 @@ impl Housekeeper {
             self.busy_ticks = BUSY_TICKS;
             return self.plan(&config, 0);
         }
-        let is_pass_over = self.is_in_pass && defrag::is_pass_over(config.shards);
+        let is_pass_over = self.is_in_pass && self.keyspace.defrag.is_pass_over(config.shards);
         blocks::trim(|| thread::sleep(PAUSE_BETWEEN_STEPS));
         let (waste, has_compacted) =
-            (cold_waste(), is_pass_over && defrag::compacting_percent() > 0);
+            (cold_waste(), is_pass_over && self.keyspace.defrag.compacting_percent() > 0);
         if has_compacted || waste > MIN_WASTE.max(used / 32) {
             heap::purge();
             // Elsewhere, huge pages are worth more than the holes.
@@ -158,21 +160,24 @@ impl Housekeeper {
 
     fn plan(&mut self, config: &Config, waste: usize) {
         let wanted = effort_for(config, self.used, waste);
-        let running = if self.is_in_pass { defrag::compacting_percent() } else { 0 };
-        let percent = if !self.is_in_pass && defrag::IS_PURGE_WANTED.swap(false, Relaxed) {
-            Some(config.active_defrag_cycle_max)
-        } else if running > 0 {
-            // A pass frees most of its pages towards its end, so it is seen through.
-            wanted.max(Some(running))
-        } else {
-            let has_changed = waste.abs_diff(self.stubborn_waste) > self.stubborn_waste / 4;
-            wanted.filter(|_| has_changed || self.compacted_at.elapsed() >= self.patience)
-        };
-        defrag::set_effort(percent.unwrap_or(config.active_defrag_cycle_min), percent.is_some());
-        let must_age = self.aged_at.elapsed().as_millis() >= defrag::AGEING_INTERVAL as u128;
+        let running = if self.is_in_pass { self.keyspace.defrag.compacting_percent() } else { 0 };
+        let percent =
+            if !self.is_in_pass && self.keyspace.defrag.is_purge_wanted.swap(false, Relaxed) {
+                Some(config.active_defrag_cycle_max)
+            } else if running > 0 {
+                // A pass frees most of its pages towards its end, so it is seen through.
+                wanted.max(Some(running))
+            } else {
+                let has_changed = waste.abs_diff(self.stubborn_waste) > self.stubborn_waste / 4;
+                wanted.filter(|_| has_changed || self.compacted_at.elapsed() >= self.patience)
+            };
+        self.keyspace
+            .defrag
+            .set_effort(percent.unwrap_or(config.active_defrag_cycle_min), percent.is_some());
+        let must_age = self.aged_at.elapsed().as_millis() >= AGEING_INTERVAL as u128;
         if !self.is_in_pass && (percent.is_some() || must_age) {
             (self.is_in_pass, self.aged_at) = (true, Instant::now());
-            defrag::begin_pass(config.shards);
+            self.keyspace.defrag.begin_pass(config.shards);
             self.shared.ring_all();
         }
     }

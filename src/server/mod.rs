@@ -26,7 +26,6 @@ use minium_base::memory::Account;
 use minium_base::process;
 use minium_base::title::Title;
 use minium_base::{heap, log};
-use minium_keyspace::reclaim;
 use minium_net::{Driver, listener};
 use socket2::Socket;
 use std::ffi::CString;
@@ -173,7 +172,6 @@ fn start_workers(
     title: Title,
 ) -> Result<Arc<Shared>, String> {
     minium_lua::set_maxmemory(config.maxmemory);
-    reclaim::start(&config).map_err(could_not_start)?;
     let processors = process::processors_for(config.shards);
     let (shared, ports) =
         Shared::new(config, front_end, mode, membership, title).map_err(could_not_start)?;

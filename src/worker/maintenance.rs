@@ -7,18 +7,22 @@ use crate::engine::clock::Reading;
 use crate::engine::mode::Mode;
 use minium_base::UnixMs;
 use minium_base::config::Config;
-use minium_keyspace::defrag;
-use minium_keyspace::eviction::{self, MemoryState};
+use minium_keyspace::KeyspaceState;
+use minium_keyspace::eviction::MemoryState;
 
-#[derive(Default)]
-pub struct Maintenance {
+pub struct Maintenance<'a> {
+    keyspace: &'a KeyspaceState,
     is_sweeping: bool,
     /// The numbers of the last batches to carry these orders.
     eviction: u64,
     defrag: u64,
 }
 
-impl Maintenance {
+impl<'a> Maintenance<'a> {
+    pub fn new(keyspace: &'a KeyspaceState) -> Self {
+        Self { keyspace, is_sweeping: false, eviction: 0, defrag: 0 }
+    }
+
     #[inline]
     pub fn next_sweep(&self, mailbox: &Mailbox) -> UnixMs {
         if self.is_sweeping { UnixMs::MAX } else { mailbox.next_sweep() }
@@ -45,10 +49,10 @@ impl Maintenance {
         if config.maxmemory > 0
             && !mode.pause.is_on()
             && pipeline.is_answered(self.eviction)
-            && eviction::memory_state(config) == MemoryState::Behind
+            && self.keyspace.memory_limit.state(config) == MemoryState::Behind
         {
             self.eviction = pipeline.next_number();
-            for shard in eviction::shards_to_ask(config, time.unix()).iter() {
+            for shard in self.keyspace.summaries.shards_to_ask(config, time.unix()).iter() {
                 pipeline.add_task(shard, ShardTask::Evict);
             }
         }
@@ -56,7 +60,7 @@ impl Maintenance {
 
     #[inline]
     pub fn next_defrag(&self, shard: usize, pipeline: &Pipeline<'_>) -> UnixMs {
-        match defrag::next_slice(shard) {
+        match self.keyspace.defrag.next_slice(shard) {
             due if due < UnixMs::MAX && pipeline.is_answered(self.defrag) => due,
             _ => UnixMs::MAX,
         }

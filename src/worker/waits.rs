@@ -28,7 +28,7 @@ impl Worker<'_> {
     pub(super) fn abandon_wait(&mut self, waiter: &Arc<Waiter>, reply: impl FnOnce() -> Vec<u8>) {
         self.timers.cancel_wait(waiter);
         if let Some(claim) = waiter.claim() {
-            claim.serve(reply());
+            claim.serve(reply(), &self.shared.server_state.keyspace.blocked);
             self.pipeline.forget_waiter(waiter);
         }
     }

@@ -22,10 +22,13 @@ pub mod sanitizer;
 pub mod sha1;
 pub mod slots;
 pub mod stopwatch;
+mod targets;
 pub mod time_in_state;
 pub mod title;
 pub mod vectorise;
 pub mod words;
+
+pub use targets::Targets;
 
 /// The version of Redis whose behaviour minium has. Clients gate features on it.
 pub const REDIS_VERSION: &str = "7.4.0";

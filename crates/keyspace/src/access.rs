@@ -170,13 +170,13 @@ impl Record {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Db, Effects, Key, Shard};
+    use crate::{Db, Effects, Key, KeyspaceState, Shard};
 
     const START: UnixMs = 1_800_000_000_123;
 
     fn with_record(test: impl FnOnce(&Record, &Config)) {
         let (config, mut effects) = (Config { shards: 1, ..Config::default() }, Effects::default());
-        let mut shards = [Shard::new(0, 1)];
+        let mut shards = [Shard::new(0, 1, &KeyspaceState::start(&config).unwrap())];
         let mut db = Db::new(&mut shards, &config, &mut effects, START);
         db.slot(Key::new(b"key")).set_string(b"value", None);
         test(db.peek(Key::new(b"key")).unwrap(), &config);

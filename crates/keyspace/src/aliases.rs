@@ -1,7 +1,7 @@
 //! What `rename-command` does to the journal. Commands are recorded under their own names, and leave
 //! under their new ones, which are the only ones that a Redis with the same settings knows.
 
-use super::journal::{write_count, write_word};
+use super::request::{write_count, write_word};
 use minium_base::integer;
 
 /// In a file, this and a command's own name are the line before one that was renamed or removed.

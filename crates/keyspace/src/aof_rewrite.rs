@@ -1,7 +1,7 @@
 //! Writes a key as the commands that would make it, for an append-only file with no RDB preamble.
 
 use super::Record;
-use super::journal::{write_command, write_count, write_word};
+use super::request::{write_command, write_count, write_word};
 use minium_base::config::Config;
 use minium_base::float;
 use minium_types::module::{Cursor, Progress, SLICE_BYTES};

@@ -3,7 +3,7 @@
 use super::journal::Journal;
 use super::readers::ClientIds;
 use super::waiters::Waiter;
-use super::{Event, Interest};
+use super::{Event, Interest, OwnedKey};
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -24,13 +24,6 @@ pub enum Notice {
     },
     /// Every cached key is out of date.
     Flush,
-}
-
-/// A key's name and database, kept past the command that named it.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct OwnedKey {
-    pub db: usize,
-    pub name: Box<[u8]>,
 }
 
 /// Counts for INFO.
@@ -62,7 +55,7 @@ pub struct Effects {
     /// Keys that the command may be about to create, while that is announced.
     pub absent: Vec<OwnedKey>,
     /// Keys that a read found expired. They are removed once its command is over.
-    pub(crate) lapsed: RefCell<Vec<OwnedKey>>,
+    pub(crate) found_expired: RefCell<Vec<OwnedKey>>,
     /// Changed keys that clients are blocked on.
     pub ready: VecDeque<OwnedKey>,
     /// Served waiters that are still queued on shards which were not held.

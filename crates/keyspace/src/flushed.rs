@@ -2,7 +2,7 @@
 //! to learn how much of the data account is really the snapshot's.
 
 use super::Table;
-use super::reclaim::{self, Unmeasured};
+use super::state::reclaim::Unmeasured;
 use minium_base::memory::Account;
 use minium_types::encoding::segmented::Place;
 
@@ -18,8 +18,10 @@ pub struct FlushedTable {
 
 impl FlushedTable {
     pub fn new(table: Table) -> Self {
-        let (packed, measuring) =
-            (table.packed_bytes(), Some((Place::default(), Unmeasured::new())));
+        let (packed, measuring) = (
+            table.packed_bytes(),
+            Some((Place::default(), table.keyspace.reclaimer.expect_unmeasured())),
+        );
         let mut flushed = Self { table, bytes: 0, measuring };
         flushed.count(packed);
         flushed
@@ -50,7 +52,7 @@ impl FlushedTable {
 
 impl Drop for FlushedTable {
     fn drop(&mut self) {
-        reclaim::measured_table(std::mem::take(&mut self.table), self.bytes);
+        self.table.take_all().reclaim(Some(self.bytes));
         Account::Snapshot.transfer(Account::Data, self.bytes as isize);
     }
 }

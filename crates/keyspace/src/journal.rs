@@ -1,36 +1,14 @@
 //! The writes of one run of commands, as the commands that would repeat them.
 
+pub use super::request::{write_command, write_select};
+pub use minium_base::Targets;
+
 use super::aliases::Aliases;
-use minium_base::bytes;
 use minium_base::memory::Account;
 
 /// A buffer that one huge command has stretched is cut back to this size.
 const BYTES_KEPT: usize = 1 << 20;
 const MIN_BUFFER: usize = 56;
-
-/// Where a write is recorded.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Targets(u8);
-
-impl Targets {
-    pub const FILE: Self = Self(1);
-    pub const REPLICAS: Self = Self(2);
-
-    #[inline(always)]
-    pub fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-
-    #[inline(always)]
-    pub fn has(self, target: Self) -> bool {
-        self.0 & target.0 != 0
-    }
-
-    #[inline(always)]
-    pub fn with(self, targets: Self, is_on: bool) -> Self {
-        Self(if is_on { self.0 | targets.0 } else { self.0 & !targets.0 })
-    }
-}
 
 #[derive(Default)]
 pub struct Journal {
@@ -92,12 +70,12 @@ impl Journal {
     }
 
     /// Records that the server has itself removed a key.
-    pub fn push_loss(&mut self, db: usize, key: &[u8]) {
+    pub fn push_removal(&mut self, db: usize, key: &[u8]) {
         self.push(self.on, db, &[b"DEL", key], &[]);
     }
 
     /// Records that a hash's field has expired.
-    pub fn push_field_loss(&mut self, db: usize, key: &[u8], field: &[u8]) {
+    pub fn push_field_removal(&mut self, db: usize, key: &[u8], field: &[u8]) {
         self.push(self.on, db, &[b"HDEL", key, field], &[]);
     }
 
@@ -167,35 +145,4 @@ impl Entry {
             .into_iter()
             .for_each(out);
     }
-}
-
-/// Appends the words of `first` and then of `rest`, as one request.
-#[inline]
-pub fn write_command(out: &mut Vec<u8>, first: &[&[u8]], rest: &[&[u8]]) {
-    write_count(out, b'*', first.len() + rest.len());
-    for word in first.iter().chain(rest) {
-        write_word(out, word);
-    }
-}
-
-#[inline(always)]
-pub(crate) fn write_word(out: &mut Vec<u8>, word: &[u8]) {
-    write_count(out, b'$', word.len());
-    bytes::append(out, [word, b"\r\n"]);
-}
-
-#[inline(always)]
-pub(crate) fn write_count(out: &mut Vec<u8>, kind: u8, count: usize) {
-    let digit = |number: usize| b'0' + number as u8;
-    match count {
-        0..10 => out.extend_from_slice(&[kind, digit(count), b'\r', b'\n']),
-        10..100 => {
-            out.extend_from_slice(&[kind, digit(count / 10), digit(count % 10), b'\r', b'\n'])
-        }
-        _ => bytes::append(out, [&[kind], itoa::Buffer::new().format(count).as_bytes(), b"\r\n"]),
-    }
-}
-
-pub fn write_select(out: &mut Vec<u8>, db: usize) {
-    write_command(out, &[b"SELECT", itoa::Buffer::new().format(db).as_bytes()], &[]);
 }

@@ -36,6 +36,13 @@ impl<'a> Key<'a> {
     }
 }
 
+/// A key's name and database, kept past the command that named it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct OwnedKey {
+    pub db: usize,
+    pub name: Box<[u8]>,
+}
+
 /// Rules out most keys in a few instructions, by looking for `{` eight bytes at a time.
 #[inline(always)]
 fn may_have_tag(key: &[u8]) -> bool {

@@ -1,36 +1,28 @@
 //! Which clients have read, and so may have cached, each key of a shard. As in Redis, a name
 //! stands for that key in every database.
 
-use super::reclaim;
+use super::KeyspaceState;
 use minium_base::memory::Account;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-static KEYS: AtomicUsize = AtomicUsize::new(0);
-static PAIRS: AtomicUsize = AtomicUsize::new(0);
-
-/// How many keys are remembered on all shards.
-pub fn count_keys() -> usize {
-    KEYS.load(Relaxed)
-}
-
-/// How many pairs of a key and a reader are.
-pub fn count_pairs() -> usize {
-    PAIRS.load(Relaxed)
-}
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub type ClientIds = BTreeSet<u64>;
 
 /// A tree, which grows without a pause. The hash comes first, so that names are seldom compared
 /// and so that the order is a random one to evict in.
-#[derive(Default)]
 pub struct Readers {
     by_key: BTreeMap<(u64, Box<[u8]>), ClientIds>,
     pairs: usize,
     last_evicted: u64,
+    keyspace: Arc<KeyspaceState>,
 }
 
 impl Readers {
+    pub(crate) fn new(keyspace: &Arc<KeyspaceState>) -> Self {
+        Self { by_key: BTreeMap::new(), pairs: 0, last_evicted: 0, keyspace: Arc::clone(keyspace) }
+    }
+
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.by_key.is_empty()
@@ -39,10 +31,10 @@ impl Readers {
     pub(crate) fn add(&mut self, key: super::Key<'_>, client: u64) {
         let _account = Account::Clients.enter();
         let clients = self.by_key.entry((key.hash, key.bytes.into())).or_default();
-        KEYS.fetch_add(clients.is_empty().into(), Relaxed);
+        self.keyspace.counts.tracked.keys.fetch_add(clients.is_empty().into(), Relaxed);
         if clients.insert(client) {
             self.pairs += 1;
-            PAIRS.fetch_add(1, Relaxed);
+            self.keyspace.counts.tracked.pairs.fetch_add(1, Relaxed);
         }
     }
 
@@ -66,12 +58,12 @@ impl Readers {
 
     pub(crate) fn clear(&mut self) {
         self.discount(self.by_key.len(), self.pairs);
-        reclaim::part(self.by_key.len(), std::mem::take(&mut self.by_key));
+        self.keyspace.reclaimer.free_part(self.by_key.len(), std::mem::take(&mut self.by_key));
     }
 
     fn discount(&mut self, keys: usize, pairs: usize) {
         self.pairs -= pairs;
-        KEYS.fetch_sub(keys, Relaxed);
-        PAIRS.fetch_sub(pairs, Relaxed);
+        self.keyspace.counts.tracked.keys.fetch_sub(keys, Relaxed);
+        self.keyspace.counts.tracked.pairs.fetch_sub(pairs, Relaxed);
     }
 }

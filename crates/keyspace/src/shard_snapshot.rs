@@ -8,7 +8,7 @@
 
 use super::aof_rewrite::AofRewrite;
 use super::flushed::FlushedTable;
-use super::sink::{Piece, Sink};
+use super::snapshot_queue::{Piece, SnapshotQueue};
 use super::table::rehash;
 use super::{Key, Record, Table};
 use minium_base::UnixMs;
@@ -26,7 +26,7 @@ const SLICE_BYTES: usize = 128 << 10;
 const GATHERED_BYTES: usize = 512 << 10;
 const MIN_PIECE_BYTES: usize = 16 << 10;
 /// How many records ahead of the one being written are prefetched.
-const LEAD: usize = 16;
+const PREFETCH_DISTANCE: usize = 16;
 
 pub struct ShardSnapshot {
     /// The unfinished tables, by the number that each has now.
@@ -56,7 +56,7 @@ enum Large {
 }
 
 struct Writer {
-    sink: Arc<Sink>,
+    queue: Arc<SnapshotQueue>,
     config: Arc<Config>,
     instant: UnixMs,
     /// Whole keys of `out_db` that have yet to be sent.
@@ -68,13 +68,18 @@ struct Writer {
 }
 
 impl ShardSnapshot {
-    pub(crate) fn new(tables: &[Table], sink: Arc<Sink>, config: Arc<Config>, now: UnixMs) -> Self {
+    pub(crate) fn new(
+        tables: &[Table],
+        queue: Arc<SnapshotQueue>,
+        config: Arc<Config>,
+        now: UnixMs,
+    ) -> Self {
         let in_use = (0..tables.len()).filter(|&db| !tables[db].is_empty());
         let live = in_use.map(|db| (db, Walk { db, cursor: 0, large: None })).collect();
         let (out, version) = (Output::new(config.rdbcompression), rdb::VERSION);
         let piece_bytes = (GATHERED_BYTES / config.shards).max(MIN_PIECE_BYTES);
         let writer = Writer {
-            sink,
+            queue,
             config,
             instant: now,
             out,
@@ -126,14 +131,14 @@ impl ShardSnapshot {
     pub(crate) fn before_flush(&mut self, tables: &mut [Table], db: usize) {
         self.flag_opened(tables);
         if let Some(walk) = self.live.remove(&db) {
-            self.flushed.push((FlushedTable::new(std::mem::take(&mut tables[db])), walk));
+            self.flushed.push((FlushedTable::new(tables[db].take_all()), walk));
         }
     }
 
     /// Whether the walk must wait a moment for the disk.
     pub(crate) fn rests(&mut self, now: UnixMs) -> bool {
         let is_measured = self.flushed.iter().all(|(flushed, _)| flushed.is_measured());
-        let is_backed_up = is_measured && self.writer.sink.is_backed_up();
+        let is_backed_up = is_measured && self.writer.queue.is_backed_up();
         self.due = if is_backed_up { now + 1 } else { 0 };
         is_backed_up
     }
@@ -146,7 +151,7 @@ impl ShardSnapshot {
         if let Some((flushed, _)) = self.flushed.iter_mut().find(|(it, _)| !it.is_measured()) {
             flushed.measure_slice();
         } else if let Some((flushed, walk)) = self.flushed.last_mut() {
-            if writer.sink.is_cancelled() || walk.advance(&flushed.table, writer) {
+            if writer.queue.is_cancelled() || walk.advance(&flushed.table, writer) {
                 self.flushed.pop();
             }
         } else if let Some(mut first) = self.live.first_entry() {
@@ -158,7 +163,7 @@ impl ShardSnapshot {
         let is_done = self.live.is_empty() && self.flushed.is_empty();
         if is_done {
             writer.send_keys();
-            writer.sink.send(Piece::Done { version: writer.version });
+            writer.queue.send(Piece::Done { version: writer.version });
         }
         is_done
     }
@@ -193,10 +198,10 @@ impl Walk {
             return false;
         }
         let (records, next) = table.records.rest_of_segment(self.cursor, rehash);
-        records.iter().take(LEAD).for_each(|record| record.prefetch());
+        records.iter().take(PREFETCH_DISTANCE).for_each(|record| record.prefetch());
         let mut spent = 0;
         for (index, record) in records.iter().enumerate() {
-            records.get(index + LEAD).inspect(|ahead| ahead.prefetch());
+            records.get(index + PREFETCH_DISTANCE).inspect(|ahead| ahead.prefetch());
             if record.is_saved() {
                 continue;
             }
@@ -222,16 +227,17 @@ impl Writer {
     /// Writes a record, unless its value is large: that is left to `write_slice`.
     #[inline]
     fn write(&mut self, db: usize, record: &Record) -> Option<Large> {
-        if self.sink.is_cancelled() || record.has_expired(self.instant) && !self.sink.keeps_expired
+        if self.queue.is_cancelled()
+            || record.has_expired(self.instant) && !self.queue.keeps_expired
         {
             return None;
         }
-        if self.sink.takes_commands {
+        if self.queue.takes_commands {
             let mut large = Large::Commands(AofRewrite::of(record));
             return (!self.write_slice(db, record, &mut large)).then_some(large);
         }
         if let Some(slices) = record.value().and_then(Slices::of) {
-            return Some(Large::Stored(self.sink.name_large_value(), slices));
+            return Some(Large::Stored(self.queue.name_large_value(), slices));
         }
         self.select(db);
         let head = self.head(record);
@@ -243,7 +249,7 @@ impl Writer {
     /// Says whether that was the last.
     fn write_slice(&mut self, db: usize, record: &Record, large: &mut Large) -> bool {
         match large {
-            _ if self.sink.is_cancelled() => true,
+            _ if self.queue.is_cancelled() => true,
             Large::Commands(aof_rewrite) => {
                 self.select(db);
                 aof_rewrite.write_next(&mut self.out.bytes, record, &self.config)
@@ -252,11 +258,12 @@ impl Writer {
                 let value = record.value().expect("only a `Value` is large");
                 let mut out = Output::new(self.config.rdbcompression);
                 let is_done = slices.write_next(&mut out, value);
-                self.sink.send(Piece::Slice { value: name, bytes: std::mem::take(&mut out.bytes) });
+                self.queue
+                    .send(Piece::Slice { value: name, bytes: std::mem::take(&mut out.bytes) });
                 if is_done {
                     file::write_head(&mut out, &self.head(record));
                     slices.write_head(&mut out, value);
-                    self.sink.send(Piece::Large { value: name, db, head: out.bytes });
+                    self.queue.send(Piece::Large { value: name, db, head: out.bytes });
                 }
                 is_done
             }
@@ -280,7 +287,7 @@ impl Writer {
     }
 
     fn send_keys(&mut self) {
-        self.sink.keys_written.fetch_add(std::mem::take(&mut self.out_keys), Relaxed);
+        self.queue.keys_written.fetch_add(std::mem::take(&mut self.out_keys), Relaxed);
         if !self.out.bytes.is_empty() {
             // A buffer that one long string has stretched is not kept.
             let bytes = if self.out.bytes.len() > 2 * self.piece_bytes {
@@ -289,7 +296,7 @@ impl Writer {
                 self.out.bytes.clone()
             };
             self.out.bytes.clear();
-            self.sink.send(Piece::Keys { db: self.out_db, bytes });
+            self.queue.send(Piece::Keys { db: self.out_db, bytes });
         }
     }
 }

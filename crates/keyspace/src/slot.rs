@@ -1,7 +1,7 @@
 //! A key that has been looked up for writing, whether or not it exists.
 
-use super::reclaim::Cause;
 use super::record::{Content, Record, WrongType};
+use super::state::reclaim::Cause;
 use super::table::{Detached, Table};
 use super::{Access, Key};
 use minium_base::UnixMs;

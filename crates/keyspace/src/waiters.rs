@@ -11,34 +11,53 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-static ARRIVALS: AtomicU64 = AtomicU64::new(1);
-/// Every blocked client's waiter, by the client's id.
-static WAITING: Mutex<BTreeMap<u64, Arc<Waiter>>> = Mutex::new(BTreeMap::new());
-
-/// How many clients are blocked.
-pub fn count() -> usize {
-    WAITING.lock().unwrap().len()
+/// Every blocked client's waiter.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct BlockedClients {
+    arrivals: AtomicU64,
+    by_client: Mutex<BTreeMap<u64, Arc<Waiter>>>,
 }
 
-/// How many of them have a timeout.
-pub fn count_timed() -> usize {
-    WAITING.lock().unwrap().values().filter(|waiter| waiter.wait.deadline.is_some()).count()
-}
+impl BlockedClients {
+    /// Lists a waiter until it is served, and numbers it after all that came before.
+    pub fn add(&self, mut waiter: Waiter) -> Arc<Waiter> {
+        waiter.arrival = self.arrivals.fetch_add(1, Relaxed) + 1;
+        let waiter = Arc::new(waiter);
+        self.by_client.lock().unwrap().insert(waiter.owner.id, Arc::clone(&waiter));
+        waiter
+    }
 
-/// How many keys the blocked clients whose waits pass `test` are waiting on.
-pub fn count_keys(test: impl Fn(&Wait) -> bool) -> usize {
-    let waiting = WAITING.lock().unwrap();
-    let waiters = waiting.values().filter(|waiter| test(&waiter.wait));
-    let keys = waiters.flat_map(|waiter| waiter.keys().map(|key| (waiter.db, key)));
-    keys.collect::<HashSet<_>>().len()
-}
+    /// How many clients are blocked.
+    pub fn count(&self) -> usize {
+        self.by_client.lock().unwrap().len()
+    }
 
-pub fn all() -> Vec<Arc<Waiter>> {
-    WAITING.lock().unwrap().values().cloned().collect()
-}
+    /// How many of them have a timeout.
+    pub fn count_timed(&self) -> usize {
+        self.by_client
+            .lock()
+            .unwrap()
+            .values()
+            .filter(|waiter| waiter.wait.deadline.is_some())
+            .count()
+    }
 
-pub fn of_client(id: u64) -> Option<Arc<Waiter>> {
-    WAITING.lock().unwrap().get(&id).cloned()
+    /// How many keys the blocked clients whose waits pass `test` are waiting on.
+    pub fn count_keys(&self, test: impl Fn(&Wait) -> bool) -> usize {
+        let waiting = self.by_client.lock().unwrap();
+        let waiters = waiting.values().filter(|waiter| test(&waiter.wait));
+        let keys = waiters.flat_map(|waiter| waiter.keys().map(|key| (waiter.db, key)));
+        keys.collect::<HashSet<_>>().len()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Waiter>> {
+        self.by_client.lock().unwrap().values().cloned().collect()
+    }
+
+    pub fn of_client(&self, id: u64) -> Option<Arc<Waiter>> {
+        self.by_client.lock().unwrap().get(&id).cloned()
+    }
 }
 
 /// The connection that a command came from.
@@ -92,6 +111,7 @@ pub struct Waiter {
     /// Every shard that the command needs, its destination's too.
     pub shards: ShardSet,
     pub owner: ClientHandle,
+    /// From 1, once it is among the `BlockedClients`.
     arrival: u64,
     state: Mutex<State>,
 }
@@ -109,9 +129,9 @@ pub struct Claim<'a> {
 }
 
 impl Claim<'_> {
-    pub fn serve(mut self, reply: Vec<u8>) {
+    pub fn serve(mut self, reply: Vec<u8>, blocked: &BlockedClients) {
         *self.state = State::Served(reply);
-        WAITING.lock().unwrap().remove(&self.client_id);
+        blocked.by_client.lock().unwrap().remove(&self.client_id);
     }
 }
 
@@ -124,17 +144,13 @@ impl Waiter {
         shards: ShardSet,
         owner: ClientHandle,
         declaration: Option<Arc<Declaration>>,
-    ) -> Arc<Self> {
+    ) -> Self {
         let mut words: Vec<Vec<u8>> = words.iter().map(|word| word.to_vec()).collect();
         for (position, word) in wait.rewrites.drain(..) {
             words[position] = word;
         }
-        let arrival = ARRIVALS.fetch_add(1, Relaxed);
         let state = Mutex::new(State::Waiting { _declaration: declaration });
-        let waiter =
-            Arc::new(Self { command, wait, words, db, call_mode, shards, owner, arrival, state });
-        WAITING.lock().unwrap().insert(owner.id, Arc::clone(&waiter));
-        waiter
+        Self { command, wait, words, db, call_mode, shards, owner, arrival: 0, state }
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &[u8]> {

@@ -1,18 +1,11 @@
 //! WATCH: which connections want to know that a key has changed.
 
-use super::{Key, OwnedKey, ShardSet};
+use super::{Key, KeyspaceState, OwnedKey, ShardSet};
 use hashbrown::HashMap;
 use minium_base::memory::Account;
 use smallvec::SmallVec;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
-
-static WATCHED_KEYS: AtomicUsize = AtomicUsize::new(0);
-
-/// How many keys are watched, on all shards.
-pub fn count_keys() -> usize {
-    WATCHED_KEYS.load(Relaxed)
-}
 
 /// One connection's keys, from its first WATCH to the EXEC, DISCARD or UNWATCH that ends it.
 #[derive(Default)]
@@ -57,12 +50,16 @@ impl Watch {
 type Watchers = SmallVec<[Arc<Watch>; 1]>;
 
 /// One shard's watched keys.
-#[derive(Default)]
 pub struct Watches {
+    keyspace: Arc<KeyspaceState>,
     by_db: HashMap<usize, HashMap<Box<[u8]>, Watchers>>,
 }
 
 impl Watches {
+    pub(crate) fn new(keyspace: &Arc<KeyspaceState>) -> Self {
+        Self { keyspace: Arc::clone(keyspace), by_db: HashMap::new() }
+    }
+
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.by_db.is_empty()
@@ -71,7 +68,7 @@ impl Watches {
     pub(crate) fn add(&mut self, db: usize, key: &[u8], watch: &Arc<Watch>) {
         let _account = Account::Clients.enter();
         let watchers = self.by_db.entry(db).or_default().entry(key.into()).or_default();
-        WATCHED_KEYS.fetch_add(watchers.is_empty().into(), Relaxed);
+        self.keyspace.counts.watched_keys.fetch_add(watchers.is_empty().into(), Relaxed);
         if !watchers.iter().any(|other| Arc::ptr_eq(other, watch)) {
             watchers.push(Arc::clone(watch));
         }
@@ -100,7 +97,7 @@ impl Watches {
         change(watchers);
         if watchers.is_empty() {
             keys.remove(key);
-            WATCHED_KEYS.fetch_sub(1, Relaxed);
+            self.keyspace.counts.watched_keys.fetch_sub(1, Relaxed);
         }
         if keys.is_empty() {
             self.by_db.remove(&db);

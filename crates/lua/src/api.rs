@@ -5,8 +5,9 @@ use super::context::recycle;
 use super::convert;
 use super::digest::digest;
 use super::formats::{before_nul, numbers};
-use super::interface::{Purpose, Targets};
+use super::interface::Purpose;
 use super::lua::{Lua, Raised, Returns, Type, native};
+use minium_base::Targets;
 use minium_base::log::{self, Level};
 use minium_base::memory::Account;
 use minium_base::{REDIS_VERSION, float};
@@ -204,8 +205,9 @@ fn set_repl(lua: Lua<'_>) -> Returns {
             "ERR Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.",
         ));
     }
-    let targets =
-        Targets { append_only_file: flags & TO_FILE != 0, replicas: flags & TO_REPLICAS != 0 };
+    let targets = Targets::default()
+        .with(Targets::FILE, flags & TO_FILE != 0)
+        .with(Targets::REPLICAS, flags & TO_REPLICAS != 0);
     lua.with_dispatcher(|dispatcher| dispatcher.propagate_to(targets));
     Ok(0)
 }

@@ -1,5 +1,6 @@
 //! What the server and the interpreters hand each other.
 
+use minium_base::Targets;
 use minium_base::resp::Reply;
 
 /// The stack that a thread needs to run scripts. Lua's C functions nest 200 deep, with an 8 KB buffer
@@ -27,12 +28,6 @@ pub trait Dispatcher {
     fn propagate_to(&mut self, targets: Targets);
     /// Called many times a millisecond while a script runs. An error stops the script.
     fn poll(&mut self) -> Result<(), &'static str>;
-}
-
-#[derive(Clone, Copy)]
-pub struct Targets {
-    pub append_only_file: bool,
-    pub replicas: bool,
 }
 
 /// What a script is called with.

@@ -26,7 +26,7 @@ mod sandbox;
 
 pub use budget::set_maxmemory;
 pub use header::{Flags, flags_of_script};
-pub use interface::{Dispatcher, Failure, Inputs, STACK_BYTES, Targets};
+pub use interface::{Dispatcher, Failure, Inputs, STACK_BYTES};
 
 /// Gives back what a burst left in the heaps. A background thread calls it twice a second, or more.
 pub fn release_memory(functions: &functions::Functions) {

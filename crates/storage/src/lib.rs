@@ -1,7 +1,7 @@
 //! Snapshots and the append-only file: when they are written, how, and how they are loaded.
 //!
 //! A snapshot begins while every shard is held, which makes it one instant. The shards then write
-//! their keys into a sink, as `minium_keyspace::shard_snapshot` describes, and the storage thread files them.
+//! their keys into a queue, as `minium_keyspace::shard_snapshot` describes, and the storage thread files them.
 
 #![forbid(unsafe_code)]
 

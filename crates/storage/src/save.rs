@@ -3,14 +3,13 @@
 use super::disk::{Disk, Draft};
 use minium_base::config::Config;
 use minium_base::{UnixMs, memory};
-use minium_keyspace::sink::{Piece, Sink};
-use minium_keyspace::{HAS_HAD_FIELD_DEADLINES, journal};
+use minium_keyspace::journal;
+use minium_keyspace::snapshot_queue::{Piece, SnapshotQueue};
 use minium_types::rdb::{self, Checksum, Output, file};
 use std::collections::HashMap;
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use tempfile::SpooledTempFile;
 
 /// A large value must be in one piece in the file. Past this size, it waits its turn on disk.
@@ -30,13 +29,15 @@ pub enum Destination {
 
 /// A snapshot that the shards have begun.
 pub struct Snapshot {
-    pub sink: Arc<Sink>,
+    pub queue: Arc<SnapshotQueue>,
     pub config: Arc<Config>,
     pub instant: UnixMs,
     pub destination: Destination,
     /// The file whose owner and mode a new one takes.
     pub predecessor: PathBuf,
     pub syncs_as_it_goes: bool,
+    /// Those need a later version of the format.
+    pub may_have_field_deadlines: bool,
     /// The name and value of each remark that opens the file.
     pub notes: Vec<(&'static str, String)>,
     pub libraries: Vec<Vec<u8>>,
@@ -51,22 +52,22 @@ impl Snapshot {
         let (mut shards, mut version) = (self.config.shards, rdb::VERSION);
         while shards > 0 {
             if assembly.is_err() {
-                self.sink.cancel();
+                self.queue.cancel();
             }
-            let piece = self.sink.receive();
+            let piece = self.queue.receive();
             if let Piece::Done { version: needed } = piece {
                 (shards, version) = (shards - 1, version.max(needed));
             } else if let Ok(open) = &mut assembly
-                && !self.sink.is_cancelled()
+                && !self.queue.is_cancelled()
                 && let Err(error) = open.add(piece)
             {
                 assembly = Err(error);
             }
         }
         let assembly = assembly?;
-        let outcome = (!self.sink.is_cancelled()).then(|| assembly.finish(version, self));
+        let outcome = (!self.queue.is_cancelled()).then(|| assembly.finish(version, self));
         // Calling a snapshot off removes its draft, which fails the rename if that is yet to come.
-        let is_meant = |outcome: &io::Result<()>| outcome.is_ok() || !self.sink.is_cancelled();
+        let is_meant = |outcome: &io::Result<()>| outcome.is_ok() || !self.queue.is_cancelled();
         outcome.filter(is_meant).unwrap_or(Err(io::ErrorKind::Interrupted.into()))
     }
 
@@ -96,14 +97,14 @@ enum Medium<'a> {
     /// With the name that it will have.
     File(Draft<'a>, &'a Path),
     /// With the version that it has announced.
-    Pipe(&'a dyn Pipe, &'a Sink, u16),
+    Pipe(&'a dyn Pipe, &'a SnapshotQueue, u16),
 }
 
 impl Medium<'_> {
     fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
         match self {
             Self::File(draft, _) => draft.write_all(bytes),
-            Self::Pipe(pipe, sink, _) => pipe.send(bytes, &|| sink.can_wait()),
+            Self::Pipe(pipe, queue, _) => pipe.send(bytes, &|| queue.can_wait()),
         }
     }
 
@@ -129,7 +130,7 @@ impl Write for Summed<'_> {
 impl<'a> Assembly<'a> {
     fn start(snapshot: &'a Snapshot, disk: &'a Disk) -> io::Result<Self> {
         let (config, directory) = (&snapshot.config, snapshot.directory());
-        let version = rdb::VERSION + u16::from(HAS_HAD_FIELD_DEADLINES.load(Relaxed));
+        let version = rdb::VERSION + u16::from(snapshot.may_have_field_deadlines);
         let mut medium = match &snapshot.destination {
             Destination::File(path) => Medium::File(
                 Draft::create(
@@ -140,9 +141,10 @@ impl<'a> Assembly<'a> {
                 )?,
                 path,
             ),
-            Destination::Pipe(pipe) => Medium::Pipe(&**pipe, &snapshot.sink, version),
+            Destination::Pipe(pipe) => Medium::Pipe(&**pipe, &snapshot.queue, version),
         };
-        let (mut out, is_rdb) = (Output::new(config.rdbcompression), !snapshot.sink.takes_commands);
+        let (mut out, is_rdb) =
+            (Output::new(config.rdbcompression), !snapshot.queue.takes_commands);
         if is_rdb {
             medium.write_all(&file::header(version))?;
             snapshot.notes.iter().for_each(|(name, value)| file::write_note(&mut out, name, value));

@@ -9,7 +9,7 @@ use crate::engine::table::{Command, Preparer, Property, Route, Run};
 use crate::engine::transaction::Job;
 use crate::engine::{Args, Client, Error, Outcome, command_timer};
 use minium_base::resp::Reply;
-use minium_keyspace::{Key, ShardSet, eviction};
+use minium_keyspace::{Key, ShardSet};
 use std::ops::Range;
 
 impl Router<'_, '_> {
@@ -31,7 +31,7 @@ impl Router<'_, '_> {
         self.is_gathering |= self.client.config.maxmemory > 0
             && matches!(command.route, Route::Split { .. })
             && command.needs_memory()
-            && eviction::is_full(self.client.config);
+            && self.client.host.server_state().keyspace.memory_limit.is_full(self.client.config);
         match (command.run, command.route) {
             (Run::Data(_), Route::Split { step, each, combine })
                 if !self.is_gathering && !self.client.config.cluster_enabled =>

@@ -87,7 +87,7 @@ impl Migrator<'_> {
         self.host.hold_every_shard(move |host, db| {
             pause::hold_keys(host, db, None);
             if let Some(claim) = waiter.claim() {
-                claim.serve(reply.bytes);
+                claim.serve(reply.bytes, &db.keyspace().blocked);
                 db.effects.served.push(Arc::clone(&waiter));
             }
         });

@@ -100,7 +100,7 @@ fn resetstat(
 ) -> Outcome {
     client.host.server_state().cores[0].absorb(&mut db.effects.tally);
     client.host.server_state().reset();
-    super::memory::reset_counts();
+    super::memory::reset_counts(&client.host.server_state().keyspace);
     reply.ok();
     Ok(())
 }

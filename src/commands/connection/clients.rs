@@ -7,7 +7,7 @@ use crate::engine::prelude::*;
 use crate::engine::table::quotable;
 use crate::engine::{Client, ClientInfo, Host, blocking};
 use minium_base::UnixMs;
-use minium_keyspace::waiters::{self, Waiter};
+use minium_keyspace::waiters::Waiter;
 use std::sync::Arc;
 
 const OWN: &str = "noscript loading stale @connection";
@@ -257,7 +257,7 @@ fn unblock(
         [_] => return Err(Error::Fixed("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR")),
         _ => return Err(Error::subcommand_syntax(args)),
     };
-    let waiter = waiters::of_client(args[2].integer()? as u64);
+    let waiter = client.host.server_state().keyspace.blocked.of_client(args[2].integer()? as u64);
     let error = is_error.then_some(Error::Fixed("UNBLOCKED client unblocked via CLIENT UNBLOCK"));
     // A SHUTDOWN has no reply to time out with.
     let has_timeout = |it: &Arc<Waiter>| Command::of(it).may_block();

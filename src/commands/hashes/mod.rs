@@ -46,7 +46,7 @@ fn remove_lapsed(db: &mut Db<'_>, key: Key<'_>, most: usize) {
         db.effects.tally.expired_fields += removed as u64;
         db.shrank(key, Event::FIELDS_EXPIRED, is_empty);
         let index = db.index();
-        names.iter().for_each(|name| db.effects.journal.push_field_loss(index, key.bytes, name));
+        names.iter().for_each(|name| db.effects.journal.push_field_removal(index, key.bytes, name));
     }
 }
 

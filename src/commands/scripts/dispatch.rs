@@ -7,10 +7,10 @@ use crate::engine::restrictions::Restrictions;
 use crate::engine::slow_scripts::Slow;
 use crate::engine::table::flags::COMMAND_FLAGS;
 use crate::engine::{Busy, Caller, redirection, table};
+use minium_base::Targets;
 use minium_base::log;
 use minium_base::slots::{Slot, slot_of};
-use minium_keyspace::{eviction, journal};
-use minium_lua::{Dispatcher, Failure, Flags, Targets};
+use minium_lua::{Dispatcher, Failure, Flags};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -73,7 +73,7 @@ impl Invocation<'_> {
             caller.check_write(db)?;
         }
         let allows_oom = self.flags.is_some_and(|flags| flags.has(Flags::ALLOW_OOM));
-        let lacks_memory = !allows_oom && eviction::is_full(db.config());
+        let lacks_memory = !allows_oom && db.is_full();
         if lacks_memory && declares_writes == Some(true) {
             return Err(Error::OUT_OF_MEMORY);
         }
@@ -231,9 +231,7 @@ impl Dispatcher for Running<'_, '_, '_> {
     }
 
     fn propagate_to(&mut self, targets: Targets) {
-        self.db.effects.journal.muted = journal::Targets::default()
-            .with(journal::Targets::FILE, !targets.append_only_file)
-            .with(journal::Targets::REPLICAS, !targets.replicas);
+        self.db.effects.journal.muted = Targets::ALL.with(targets, false);
     }
 
     fn poll(&mut self) -> Result<(), &'static str> {

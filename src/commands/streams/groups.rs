@@ -2,7 +2,6 @@
 
 use super::{CREATE_CONSUMER, ids, no_group, subcommand_syntax};
 use crate::engine::prelude::*;
-use minium_keyspace::reclaim;
 use minium_types::value::stream::{Group, Id, Log, Progress, Stream};
 
 pub const COMMANDS: &[Command] =
@@ -120,7 +119,7 @@ fn destroy(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let group = db.get_mut::<Stream>(key)?.ok_or(NO_KEY)?.remove_group(args[3]);
     reply.flag(group.is_some());
     if let Some(group) = group {
-        reclaim::part(group.allocations(), group);
+        db.keyspace().reclaimer.free_part(group.allocations(), group);
         // The group's blocked readers wake, and get an error.
         db.changed(key, Event(Class::StreamState, "xgroup-destroy"));
     }

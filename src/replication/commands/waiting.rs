@@ -91,7 +91,8 @@ pub(super) fn serve_satisfied(host: &dyn Host) {
     let satisfied = host.server_state().replication.state().satisfied_waiters();
     for waiter in satisfied {
         if let Some(claim) = waiter.claim() {
-            claim.serve(blocking::give_up(&waiter, None, host));
+            let reply = blocking::give_up(&waiter, None, host);
+            claim.serve(reply, &host.server_state().keyspace.blocked);
             host.tell_served(waiter.owner);
         }
     }

@@ -17,9 +17,9 @@ use crate::pubsub::Subscriptions;
 use minium_base::config::Config;
 use minium_base::memory::{Account, budget};
 use minium_base::title::Title;
-use minium_keyspace::Shard;
 use minium_keyspace::wait_graph::WaitGraph;
 use minium_keyspace::waiters::Waiter;
+use minium_keyspace::{KeyspaceState, Shard};
 use rustix::event::{EventfdFlags, eventfd};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -71,9 +71,10 @@ impl Shared {
         let wakers = (0..config.shards).map(|_| new_waker()).collect::<io::Result<Vec<_>>>()?;
 
         let mailboxes = wakers.iter().copied().map(Mailbox::new).collect();
+        let keyspace = KeyspaceState::start(&config)?;
         let new_shard = |index| {
             let _account = Account::Data.enter();
-            Shard::new(index, config.databases)
+            Shard::new(index, config.databases, &keyspace)
         };
         let shards = (0..config.shards).map(new_shard).collect();
         let ports = Port::connect(shards, move |core| wake(wakers[core]));
@@ -82,6 +83,7 @@ impl Shared {
         let (config, mesh) = (Arc::new(config), Arc::clone(ports[0].mesh()));
         let server_state = ServerState::new(
             &config,
+            keyspace,
             mode,
             cluster,
             clock.read().unix(),

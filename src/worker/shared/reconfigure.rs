@@ -29,7 +29,7 @@ impl Shared {
         log::set_level(config.loglevel);
         self.title.follow(&config);
         budget::configure(config.maxmemory);
-        minium_keyspace::reclaim::configure(&config);
+        self.server_state.keyspace.reclaimer.configure(&config);
         minium_lua::set_maxmemory(config.maxmemory);
         self.server_state.configure_stats(&config);
         config.source.just_set.clear();

@@ -1,12 +1,13 @@
 //! Who hears of a change: blocked clients, WATCH, and those that the layers above tell by a push.
 
 use super::Db;
-use crate::reclaim::{self, Cause};
+use crate::state::reclaim::Cause;
 use crate::waiters::Waiter;
 use crate::watch::Watch;
-use crate::{Effects, Event, Key, Notice, OwnedKey, Shard, readers};
+use crate::{Effects, Event, Key, Notice, OwnedKey, Shard};
 use minium_base::memory::Account;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 impl Db<'_> {
     /// Every write ends here, so that no command can forget those who must hear of it.
@@ -64,7 +65,7 @@ impl Db<'_> {
         let existed = self.slot(key).remove_for(Cause::Eviction);
         if existed {
             let position = self.position_of(key);
-            self.shards[position].announce_loss(self.index, key, Event::EVICTED, self.effects);
+            self.shards[position].announce_removal(self.index, key, Event::EVICTED, self.effects);
         }
         existed
     }
@@ -98,7 +99,7 @@ impl Db<'_> {
 
     /// Removes the keys that reads have found expired, and announces their misses.
     pub fn settle_reads(&mut self) {
-        for key in self.effects.lapsed.take() {
+        for key in self.effects.found_expired.take() {
             self.other(key.db).slot(Key::new(&key.name));
         }
         let missed = self.effects.missed.take().into_iter();
@@ -120,9 +121,9 @@ impl Db<'_> {
             if let Some(shard_snapshot) = &mut shard.shard_snapshot {
                 shard_snapshot.before_flush(&mut shard.tables, self.index);
             }
-            let table = std::mem::take(&mut shard.tables[self.index]);
+            let table = shard.tables[self.index].take_all();
             if is_lazy {
-                reclaim::table(table);
+                table.free_lazily();
             }
         }
         if self.effects.interest.tracks && !matches!(self.effects.notices[..], [.., Notice::Flush])
@@ -192,7 +193,9 @@ impl Db<'_> {
 
     /// Forgets up to `most` cached keys of the held shards, while the server has over `limit`.
     pub fn limit_readers(&mut self, limit: usize, most: usize) {
-        let mut excess = readers::count_keys().saturating_sub(limit).min(most);
+        let Some(shard) = self.shards.first() else { return };
+        let mut excess =
+            shard.keyspace.counts.tracked.keys.load(Relaxed).saturating_sub(limit).min(most);
         while excess > 0 && self.shards.iter().any(|shard| !shard.readers.is_empty()) {
             let evicted = self.shards.iter_mut().filter_map(|shard| shard.readers.evict());
             for (name, readers) in evicted.take(excess) {
@@ -241,10 +244,16 @@ impl Shard {
 
     /// Tells everyone that the server has itself removed a key: `Event::EXPIRED` or `EVICTED`.
     #[cold]
-    pub fn announce_loss(&mut self, db: usize, key: Key<'_>, event: Event, effects: &mut Effects) {
+    pub fn announce_removal(
+        &mut self,
+        db: usize,
+        key: Key<'_>,
+        event: Event,
+        effects: &mut Effects,
+    ) {
         // Expired fields have been recorded one by one.
         if event.1 != Event::FIELDS_EXPIRED.1 {
-            effects.journal.push_loss(db, key.bytes);
+            effects.journal.push_removal(db, key.bytes);
         }
         if effects.is_observed {
             self.announce(db, key, event, effects);

@@ -5,10 +5,12 @@ mod changes;
 mod own_expiry;
 mod storage;
 
-use super::reclaim::Cause;
 use super::record::{Record, WrongType};
+use super::state::reclaim::Cause;
 use super::waiters::Waiters;
-use super::{Access, Effects, Event, Interest, Key, OwnedKey, Shard, ShardSet, Slot, Table};
+use super::{
+    Access, Effects, Event, Interest, Key, KeyspaceState, OwnedKey, Shard, ShardSet, Slot, Table,
+};
 pub use all_shards::AllShards;
 use minium_base::UnixMs;
 use minium_base::config::Config;
@@ -143,6 +145,29 @@ impl<'a> Db<'a> {
         }
     }
 
+    /// Runs one slice of the defragmentation pass, on each held shard where one is due.
+    pub fn defragment(&mut self) {
+        self.shards.iter_mut().for_each(|shard| shard.defragment(self.config, self.now));
+    }
+
+    /// Keeps the holes in the slabs to a small part of `maxmemory`, so that it bounds resident memory
+    /// too. Called after each run of commands, it does more than one run can undo.
+    pub fn limit_slack(&mut self) {
+        self.shards.iter_mut().for_each(|shard| shard.limit_slack(self.config));
+    }
+
+    /// What all shards share. At least one is held.
+    #[inline]
+    pub fn keyspace(&self) -> &KeyspaceState {
+        &self.shards[0].keyspace
+    }
+
+    /// Whether a command that needs memory must be refused.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.config.maxmemory > 0 && self.keyspace().memory_limit.is_full(self.config)
+    }
+
     #[inline(always)]
     pub fn shards(&self) -> &[Box<Shard>] {
         self.shards
@@ -203,18 +228,18 @@ impl<'a> Db<'a> {
     pub fn is_live(&self, record: &Record) -> bool {
         let has_expired = record.has_expired(self.now);
         if has_expired {
-            self.note_lapsed(record);
+            self.note_expired(record);
         }
         !has_expired
     }
 
     #[cold]
-    fn note_lapsed(&self, record: &Record) {
+    fn note_expired(&self, record: &Record) {
         if !self.may_expire() {
             return;
         }
         self.effects
-            .lapsed
+            .found_expired
             .borrow_mut()
             .push(OwnedKey { db: self.index, name: record.key().into() });
         self.effects.unsettled.set(true);
@@ -277,7 +302,7 @@ impl<'a> Db<'a> {
                 table.remove(found, Cause::Expiry);
                 place = None;
                 self.effects.tally.expired_keys += 1;
-                shard.announce_loss(self.index, key, Event::EXPIRED, self.effects);
+                shard.announce_removal(self.index, key, Event::EXPIRED, self.effects);
             }
         }
         if place.is_none() && self.effects.is_observed {

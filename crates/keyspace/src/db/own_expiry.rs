@@ -1,7 +1,7 @@
 //! Active expiry on a writable replica, of what `own_deadlines` lists.
 
 use super::Db;
-use crate::own_deadlines::Owned;
+use crate::table::own_deadlines::Owned;
 use crate::{Event, Key, Record};
 use minium_base::UnixMs;
 use minium_types::value::hash::Hash;
@@ -46,7 +46,9 @@ impl Db<'_> {
             let is_empty = hash.is_empty();
             view.shrank(key, Event::FIELDS_EXPIRED, is_empty);
             self.effects.tally.expired_fields += removed as u64;
-            names.iter().for_each(|name| self.effects.journal.push_field_loss(db, key.bytes, name));
+            names
+                .iter()
+                .for_each(|name| self.effects.journal.push_field_removal(db, key.bytes, name));
         }
         removed
     }

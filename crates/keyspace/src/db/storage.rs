@@ -3,7 +3,7 @@
 use super::Db;
 use crate::journal::Targets;
 use crate::shard_snapshot::ShardSnapshot;
-use crate::sink::Sink;
+use crate::snapshot_queue::SnapshotQueue;
 use crate::{Key, Record, Shard};
 use minium_base::UnixMs;
 use minium_base::config::Config;
@@ -85,10 +85,15 @@ impl Shard {
         self.next_sweep = self.next_sweep.min(loaded.next_sweep);
     }
 
-    pub fn begin_snapshot(&mut self, sink: &Arc<Sink>, config: &Arc<Config>, now: UnixMs) {
+    pub fn begin_snapshot(
+        &mut self,
+        queue: &Arc<SnapshotQueue>,
+        config: &Arc<Config>,
+        now: UnixMs,
+    ) {
         let _account = Account::Snapshot.enter();
         let shard_snapshot =
-            ShardSnapshot::new(&self.tables, Arc::clone(sink), Arc::clone(config), now);
+            ShardSnapshot::new(&self.tables, Arc::clone(queue), Arc::clone(config), now);
         assert!(
             self.shard_snapshot.replace(Box::new(shard_snapshot)).is_none(),
             "one snapshot at a time"

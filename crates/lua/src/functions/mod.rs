@@ -3,11 +3,12 @@
 mod registration;
 
 use super::context::Registrations;
-use super::interface::{Dispatcher, Failure, Inputs, Purpose, Targets};
+use super::interface::{Dispatcher, Failure, Inputs, Purpose};
 use super::interpreter::{self, CALLABLES, IDLE_HEAP, Interpreter, REAL_GLOBALS};
 use super::lua::{GLOBALS, Lua, Type, native};
 use super::{api, budget, frozen, header, sandbox};
 use hashbrown::{HashMap, HashSet};
+use minium_base::Targets;
 use minium_base::memory::Account;
 use minium_base::resp::Reply;
 use smallvec::SmallVec;

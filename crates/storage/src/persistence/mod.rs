@@ -92,7 +92,7 @@ impl Saving {
     /// How many keys are written, and how many there are.
     pub fn progress(&self) -> (u64, usize) {
         let total = self.snapshot.sizes.iter().map(|(keys, _)| keys).sum();
-        (self.snapshot.sink.keys_written.load(SeqCst), total)
+        (self.snapshot.queue.keys_written.load(SeqCst), total)
     }
 }
 

@@ -7,7 +7,7 @@ use crate::workers;
 use minium_base::config::Config;
 use minium_base::{UnixMs, log};
 use minium_keyspace::Db;
-use minium_keyspace::sink::Sink;
+use minium_keyspace::snapshot_queue::SnapshotQueue;
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, MutexGuard};
@@ -56,7 +56,7 @@ impl Persistence {
     pub fn cancel(&self) -> bool {
         let state = self.state();
         if let Some(Saving { snapshot, .. }) = &state.saving {
-            snapshot.sink.cancel();
+            snapshot.queue.cancel();
             // The storage thread removes it too, if the process lasts that long.
             _ = std::fs::remove_file(snapshot.draft_path());
         }
@@ -83,19 +83,20 @@ impl Persistence {
             }
         };
         let is_in_stream = notes.iter().any(|(name, _)| name.starts_with("repl-"));
-        let sink = Arc::new(Sink::new(!is_rdb, is_in_stream || keeps_expired));
+        let queue = Arc::new(SnapshotQueue::new(!is_rdb, is_in_stream || keeps_expired));
         let predecessor = match &purpose {
             Purpose::Base { predecessor, .. } => predecessor.clone(),
             _ => snapshot_path(&config),
         };
-        db.shards_mut().iter_mut().for_each(|shard| shard.begin_snapshot(&sink, &config, instant));
+        db.shards_mut().iter_mut().for_each(|shard| shard.begin_snapshot(&queue, &config, instant));
         let snapshot = Arc::new(Snapshot {
-            sink,
+            queue,
             config,
             instant,
             destination,
             predecessor,
             syncs_as_it_goes,
+            may_have_field_deadlines: db.keyspace().has_had_field_deadlines.load(SeqCst),
             notes,
             libraries,
             sizes,

@@ -5,7 +5,7 @@ use crate::acl::Reason;
 use crate::engine::stats::Counter;
 use crate::engine::stats::rates::Rate;
 use crate::pubsub::Scope;
-use minium_keyspace::{readers, waiters, watch};
+use minium_keyspace::KeyspaceState;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub fn clients(report: &mut Report<'_>) {
@@ -16,14 +16,15 @@ pub fn clients(report: &mut Report<'_>) {
     drop(replication);
     report.field("maxclients", report.config.maxclients);
     let postponed: usize = server_state.cores.iter().map(|core| core.postponed.load(Relaxed)).sum();
-    report.field("blocked_clients", waiters::count() + postponed);
+    let KeyspaceState { blocked, counts, .. } = &*server_state.keyspace;
+    report.field("blocked_clients", blocked.count() + postponed);
     report.field("tracking_clients", subscriptions.trackers().clients());
     report.field("pubsub_clients", subscriptions.channels().clients());
     report.field("watching_clients", report.server_state.client_totals.watching.load(Relaxed));
-    report.field("clients_in_timeout_table", waiters::count_timed());
-    report.field("total_watched_keys", watch::count_keys());
-    report.field("total_blocking_keys", waiters::count_keys(|_| true));
-    report.field("total_blocking_keys_on_nokey", waiters::count_keys(|wait| wait.minds_loss));
+    report.field("clients_in_timeout_table", blocked.count_timed());
+    report.field("total_watched_keys", counts.watched_keys.load(Relaxed));
+    report.field("total_blocking_keys", blocked.count_keys(|_| true));
+    report.field("total_blocking_keys_on_nokey", blocked.count_keys(|wait| wait.minds_loss));
 }
 
 pub fn stats(report: &mut Report<'_>) {
@@ -69,8 +70,9 @@ pub fn stats(report: &mut Report<'_>) {
     ] {
         report.field(name, subscriptions.channels().names(scope).len());
     }
-    report.field("tracking_total_keys", readers::count_keys());
-    report.field("tracking_total_items", readers::count_pairs());
+    let tracked = &server_state.keyspace.counts.tracked;
+    report.field("tracking_total_keys", tracked.keys.load(Relaxed));
+    report.field("tracking_total_items", tracked.pairs.load(Relaxed));
     report.field("tracking_total_prefixes", subscriptions.trackers().prefixes());
     let refused = server_state.refusals.lock().unwrap().counts;
     for (name, reason) in [

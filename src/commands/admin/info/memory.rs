@@ -2,8 +2,8 @@
 
 use super::Report;
 use crate::commands::admin::memory::Figures;
+use crate::commands::admin::memory::{counts, times_in_state};
 use minium_base::memory::{self, Account, budget};
-use minium_keyspace::{defrag, eviction, reclaim};
 use std::sync::atomic::Ordering::Relaxed;
 
 pub fn section(report: &mut Report<'_>) {
@@ -31,7 +31,8 @@ pub fn section(report: &mut Report<'_>) {
         report.field(format_args!("mem_account_{}", account.name()), figures.accounts[account]);
     }
     report.field("mem_working_budget", budget::size());
-    let counted = eviction::counted(&figures.accounts);
+    let keyspace = &report.server_state.keyspace;
+    let counted = keyspace.memory_limit.counted(&figures.accounts);
     report.field("mem_not_counted_for_evict", figures.used.saturating_sub(counted));
     let links =
         report.server_state.cluster.as_ref().map(|membership| membership.links.lock().unwrap());
@@ -43,18 +44,18 @@ pub fn section(report: &mut Report<'_>) {
     report.field("mem_overhead_db_hashtable_rehashing", 0);
     report.field("mem_clients_normal", figures.clients);
     report.field("mem_allocator", "mimalloc");
-    report.field("active_defrag_running", defrag::compacting_percent());
-    let (pending, freed) = reclaim::counts();
+    report.field("active_defrag_running", keyspace.defrag.compacting_percent());
+    let (pending, freed) = keyspace.reclaimer.counts();
     report.field("lazyfree_pending_objects", pending);
     report.field("lazyfreed_objects", freed);
 }
 
 pub fn stats(report: &mut Report<'_>) {
     report.field("evicted_clients", report.server_state.client_totals.evicted.load(Relaxed));
-    for (name, count) in crate::commands::admin::memory::COUNTS {
+    for (name, count) in counts(&report.server_state.keyspace) {
         report.field(name, count.load(Relaxed));
     }
-    for (name, time_in_state) in crate::commands::admin::memory::TIMES_IN_STATE {
+    for (name, time_in_state) in times_in_state(&report.server_state.keyspace) {
         let (current, total) = time_in_state.read();
         report.field(format_args!("total_{name}_time"), total.as_millis());
         report.field(format_args!("current_{name}_time"), current.as_millis());

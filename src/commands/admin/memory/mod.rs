@@ -10,7 +10,7 @@ use crate::engine::prelude::*;
 use minium_base::heap;
 use minium_base::memory::Account;
 use minium_base::time_in_state::TimeInState;
-use minium_keyspace::{defrag, eviction, reclaim};
+use minium_keyspace::KeyspaceState;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const REPORT_TIPS: &str =
@@ -44,19 +44,26 @@ pub const COMMANDS: &[Command] = &[Command::container(
 .about("4.0.0", "Reports on memory.")];
 
 /// Under their names in INFO.
-pub static COUNTS: [(&str, &AtomicU64); 4] = [
-    ("evicted_keys", &eviction::EVICTED_KEYS),
-    ("active_defrag_hits", &defrag::MOVES),
-    ("active_defrag_key_hits", &defrag::KEYS_MOVED),
-    ("active_defrag_key_misses", &defrag::KEYS_LEFT),
-];
-pub static TIMES_IN_STATE: [(&str, &TimeInState); 2] =
-    [("eviction_exceeded", &eviction::OVER_THE_LIMIT), ("active_defrag", &defrag::COMPACTING)];
+pub fn counts(keyspace: &KeyspaceState) -> [(&'static str, &AtomicU64); 4] {
+    [
+        ("evicted_keys", &keyspace.counts.evicted_keys),
+        ("active_defrag_hits", &keyspace.defrag.moves),
+        ("active_defrag_key_hits", &keyspace.defrag.keys_moved),
+        ("active_defrag_key_misses", &keyspace.defrag.keys_left),
+    ]
+}
 
-pub fn reset_counts() {
-    reclaim::reset_count();
-    COUNTS.iter().for_each(|(_, count)| count.store(0, Relaxed));
-    TIMES_IN_STATE.iter().for_each(|(_, time_in_state)| time_in_state.reset());
+pub fn times_in_state(keyspace: &KeyspaceState) -> [(&'static str, &TimeInState); 2] {
+    [
+        ("eviction_exceeded", &keyspace.memory_limit.time_exceeded),
+        ("active_defrag", &keyspace.defrag.time_compacting),
+    ]
+}
+
+pub fn reset_counts(keyspace: &KeyspaceState) {
+    keyspace.reclaimer.reset_count();
+    counts(keyspace).iter().for_each(|(_, count)| count.store(0, Relaxed));
+    times_in_state(keyspace).iter().for_each(|(_, time_in_state)| time_in_state.reset());
 }
 
 /// Values keep count of their memory, so SAMPLES is checked but not needed.
@@ -171,8 +178,8 @@ fn malloc_stats(_: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome 
     Ok(())
 }
 
-fn purge(_: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    defrag::IS_PURGE_WANTED.store(true, Relaxed);
+fn purge(client: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    client.host.server_state().keyspace.defrag.is_purge_wanted.store(true, Relaxed);
     reply.ok();
     Ok(())
 }

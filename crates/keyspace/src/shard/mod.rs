@@ -1,13 +1,16 @@
 //! One core's share of every database.
 
-use super::defrag::Progress;
-use super::eviction::Candidates;
-use super::journal::Targets;
-use super::readers::Readers;
-use super::shard_snapshot::ShardSnapshot;
-use super::waiters::Waiters;
-use super::watch::Watches;
-use super::{Effects, Key, Table};
+mod defrag;
+mod own_deadlines;
+
+use crate::eviction_pool::EvictionPool;
+use crate::journal::Targets;
+use crate::readers::Readers;
+use crate::shard_snapshot::ShardSnapshot;
+use crate::waiters::Waiters;
+use crate::watch::Watches;
+use crate::{Effects, Key, KeyspaceState, Table};
+use defrag::Progress;
 use minium_base::UnixMs;
 use minium_base::slots::SlotMap;
 use std::sync::Arc;
@@ -17,6 +20,7 @@ const SWEEP_BUDGET: usize = 4000;
 
 pub struct Shard {
     pub index: usize,
+    pub(crate) keyspace: Arc<KeyspaceState>,
     pub tables: Box<[Table]>,
     pub waiters: Waiters,
     pub watches: Watches,
@@ -34,21 +38,22 @@ pub struct Shard {
     pub(crate) next_own_sweep: UnixMs,
     /// Sweeps take the databases in turn, so that a busy one cannot starve the rest.
     sweep_from: usize,
-    pub(crate) candidates: Candidates,
-    pub(crate) defrag: Progress,
+    pub(crate) eviction_pool: EvictionPool,
+    defrag: Progress,
     /// Active expiry is off.
     pub(crate) keeps_expired: bool,
 }
 
 impl Shard {
-    pub fn new(index: usize, databases: usize) -> Box<Self> {
-        let tables = std::iter::repeat_with(Table::default).take(databases).collect();
+    pub fn new(index: usize, databases: usize, keyspace: &Arc<KeyspaceState>) -> Box<Self> {
+        let tables = std::iter::repeat_with(|| Table::new(keyspace)).take(databases).collect();
         Box::new(Self {
             index,
+            keyspace: Arc::clone(keyspace),
             tables,
             waiters: Waiters::default(),
-            watches: Watches::default(),
-            readers: Readers::default(),
+            watches: Watches::new(keyspace),
+            readers: Readers::new(keyspace),
             shard_snapshot: None,
             journaled: Targets::default(),
             is_following: false,
@@ -57,7 +62,7 @@ impl Shard {
             next_sweep: UnixMs::MAX,
             next_own_sweep: UnixMs::MAX,
             sweep_from: 0,
-            candidates: Candidates::default(),
+            eviction_pool: EvictionPool::default(),
             defrag: Progress::default(),
             keeps_expired: false,
         })
@@ -91,7 +96,7 @@ impl Shard {
                 shard_snapshot.iter_mut().for_each(|it| it.before_expiry(db, record))
             };
             for (name, event) in tables[db].sweep((db, now), &mut budget, effects, before) {
-                self.announce_loss(db, Key::new(&name), event, effects);
+                self.announce_removal(db, Key::new(&name), event, effects);
             }
             if budget == 0 {
                 break;

@@ -1,10 +1,9 @@
 //! One shard's next victims: the best of those that it has sampled.
 //!
-//! Samples are taken by a hand that goes round each table, not at random. Every key is therefore
-//! looked at once in a turn, and no cold key lingers for want of being drawn.
+//! Samples are taken by a cursor that goes round each table, not at random. Every key is therefore
+//! looked at once in each pass, and no cold key lingers for want of being drawn.
 
-use super::Rank;
-use super::board::OFFERS;
+use crate::state::{Rank, ShardSummaries};
 use crate::table::rehash;
 use crate::{Record, Table};
 use arrayvec::ArrayVec;
@@ -12,7 +11,6 @@ use minium_base::UnixMs;
 use minium_base::config::{Config, Policy, Victims};
 use minium_types::encoding::segmented::Place;
 use std::cmp::Reverse;
-use std::sync::atomic::Ordering::Relaxed;
 
 /// How many victims one round of sampling is for.
 pub const ROUND: usize = 16;
@@ -24,19 +22,19 @@ const MAX_PASSED_OVER: usize = 16 << 10;
 struct Candidate {
     rank: Rank,
     /// Orders equal ranks.
-    lot: u16,
+    tiebreak: u16,
     db: u16,
     hash: u64,
 }
 
 #[derive(Default)]
-pub struct Candidates {
+pub struct EvictionPool {
     /// The best last.
-    pool: Vec<Candidate>,
+    candidates: Vec<Candidate>,
     /// The policy that the ranks are of.
     policy: Policy,
     /// How many more may be taken before the next round.
-    credit: usize,
+    left_in_round: usize,
     keys_at_last_round: usize,
 }
 
@@ -58,40 +56,44 @@ fn evictable(table: &Table, policy: Policy) -> usize {
     if policy.is_volatile { table.deadlines().0 } else { table.len() }
 }
 
-impl Candidates {
-    /// Brings the offer of the shard that has `tables` up to date, and says whether it is stale.
-    pub fn publish(&mut self, shard: usize, tables: &[Table], policy: Policy) -> bool {
+impl EvictionPool {
+    /// Brings the summary of the shard that has `tables` up to date, and says whether it is stale.
+    pub fn publish(
+        &mut self,
+        summaries: &ShardSummaries,
+        shard: usize,
+        tables: &[Table],
+        policy: Policy,
+    ) -> bool {
         if self.policy != policy {
             *self = Self { policy, ..Self::default() };
         }
         let keys = tables.iter().map(|table| evictable(table, policy)).sum();
         let is_stale = keys > self.keys_at_last_round + self.keys_at_last_round / 32;
         self.keys_at_last_round = self.keys_at_last_round.min(keys);
-        let offer = &OFFERS[shard];
-        offer.keys.store(keys, Relaxed);
-        offer.rank.store(self.pool.last().map_or(0, |best| best.rank), Relaxed);
-        offer.is_stale.store(is_stale, Relaxed);
+        let rank = self.candidates.last().map_or(0, |best| best.rank);
+        summaries.publish(shard, keys, rank, is_stale);
         is_stale
     }
 
-    pub fn is_due_a_round(&self) -> bool {
-        self.credit == 0 || self.pool.is_empty()
+    pub fn needs_round(&self) -> bool {
+        self.left_in_round == 0 || self.candidates.is_empty()
     }
 
     /// Samples each database in proportion to its keys.
     pub fn run_round(&mut self, tables: &mut [Table], config: &Config, now: UnixMs) {
         let keys = tables.iter().map(|table| evictable(table, self.policy)).sum();
-        (self.credit, self.keys_at_last_round) = (ROUND, keys);
+        (self.left_in_round, self.keys_at_last_round) = (ROUND, keys);
         for (db, table) in tables.iter_mut().enumerate() {
             let own = evictable(table, self.policy);
             if own > 0 {
                 let count = (ROUND * config.maxmemory_samples * own).div_ceil(keys).min(own);
-                table.hand = self.sample(db as u16, table, count, config, now);
+                table.sample_cursor = self.sample(db as u16, table, count, config, now);
             }
         }
     }
 
-    /// Returns where the table's hand has got to.
+    /// Returns where the table's cursor has got to.
     fn sample(
         &mut self,
         db: u16,
@@ -108,13 +110,13 @@ impl Candidates {
                 records.first_from(place)
             }
         };
-        let (mut hand, mut passed_over) = (table.hand, 0);
+        let (mut cursor, mut passed_over) = (table.sample_cursor, 0);
         while count > 0 && passed_over < MAX_PASSED_OVER {
             let mut loading = ArrayVec::<&Record, 32>::new();
             while loading.len() < count.min(loading.capacity()) && passed_over < MAX_PASSED_OVER {
-                let place = first_from(hand).or_else(|| first_from(Place::default()));
+                let place = first_from(cursor).or_else(|| first_from(Place::default()));
                 let place = place.expect("the table has keys to evict");
-                hand = place.next();
+                cursor = place.next();
                 let record = records.at(place);
                 if is_volatile && record.mark() == 0 {
                     passed_over += 1;
@@ -130,26 +132,30 @@ impl Candidates {
                 }
             }
         }
-        hand
+        cursor
     }
 
     #[inline]
     fn consider(&mut self, db: u16, record: &Record, rank: Rank) {
-        let is_full = self.pool.len() == MAX_KEPT;
-        let order = |candidate: &Candidate| Reverse((candidate.rank, candidate.lot));
+        let is_full = self.candidates.len() == MAX_KEPT;
+        let order = |candidate: &Candidate| Reverse((candidate.rank, candidate.tiebreak));
         let own = Reverse((rank, fastrand::u16(..)));
-        if is_full && own <= order(&self.pool[0]) {
+        if is_full && own <= order(&self.candidates[0]) {
             return;
         }
         let hash = rehash(record);
-        if self.pool.iter().any(|kept| kept.hash == hash && kept.db == db && kept.rank == rank) {
+        if self
+            .candidates
+            .iter()
+            .any(|kept| kept.hash == hash && kept.db == db && kept.rank == rank)
+        {
             return;
         }
         if is_full {
-            self.pool.remove(0);
+            self.candidates.remove(0);
         }
-        let position = self.pool.partition_point(|kept| order(kept) < own);
-        self.pool.insert(position, Candidate { rank, lot: own.0.1, db, hash });
+        let position = self.candidates.partition_point(|kept| order(kept) < own);
+        self.candidates.insert(position, Candidate { rank, tiebreak: own.0.1, db, hash });
     }
 
     /// The best candidate that has not been used or removed since it was sampled, with its database.
@@ -160,19 +166,19 @@ impl Candidates {
         now: UnixMs,
     ) -> Option<(usize, &'t Record, Rank)> {
         loop {
-            let best = *self.pool.last()?;
+            let best = *self.candidates.last()?;
             let records = tables[usize::from(best.db)].records();
             let found = records.find(best.hash, |record| rehash(record) == best.hash);
             match found.filter(|record| rank(record, config, now) == Some(best.rank)) {
                 Some(record) => return Some((best.db.into(), record, best.rank)),
-                None => _ = self.pool.pop(),
+                None => _ = self.candidates.pop(),
             }
         }
     }
 
     /// Drops the candidate that `peek` gave.
     pub fn pop(&mut self) {
-        self.pool.pop();
-        self.credit = self.credit.saturating_sub(1);
+        self.candidates.pop();
+        self.left_in_round = self.left_in_round.saturating_sub(1);
     }
 }

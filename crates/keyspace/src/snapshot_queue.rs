@@ -27,7 +27,7 @@ impl Piece {
 }
 
 #[derive(Default)]
-pub struct Sink {
+pub struct SnapshotQueue {
     /// Keys are written as commands, and not in the RDB format.
     pub takes_commands: bool,
     /// Keys past their deadline are written too, since a stream of writes may still name them.
@@ -46,7 +46,7 @@ pub struct Sink {
     pub keys_written: AtomicU64,
 }
 
-impl Sink {
+impl SnapshotQueue {
     pub fn new(takes_commands: bool, keeps_expired: bool) -> Self {
         let pause_at = budget::size() / 8;
         let full_at = (3 * pause_at).max(8 << 20);

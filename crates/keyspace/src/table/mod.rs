@@ -1,29 +1,36 @@
 //! One database's keys on one shard: the index, and the slab that holds the records.
 
-use super::expiry::{self, Schedule};
-use super::own_deadlines::OwnDeadlines;
-use super::reclaim::{self, Cause};
-use super::record::{Content, LONGEST_PACKED, LONGEST_SHORT, Record};
-use super::slab::Slab;
-use super::slot_index::SlotIndex;
-use super::{Access, Key};
+pub(crate) mod own_deadlines;
+pub(crate) mod schedule;
+mod slot_index;
+
+use crate::record::{Content, LONGEST_PACKED, LONGEST_SHORT, Record};
+use crate::slab::Slab;
+use crate::state::KeyspaceState;
+use crate::state::reclaim::{Cause, MAX_FREED_IN_PLACE};
+use crate::{Access, Key};
 use minium_base::bulk::Bulk;
 use minium_base::hash::hash;
 use minium_base::{UnixMs, bytes};
 use minium_types::encoding::segmented::{Place, Segmented};
 use minium_types::value::Value;
+use own_deadlines::OwnDeadlines;
+use schedule::Schedule;
+use slot_index::SlotIndex;
 use smallvec::SmallVec;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Invariant: every record in `records` was made with `slab`.
-#[derive(Default)]
 pub struct Table {
     pub(crate) records: Segmented<Record>,
     pub(crate) slab: Slab,
     pub(crate) schedule: Schedule,
     /// Where sampling for eviction goes on from.
-    pub(crate) hand: Place,
+    pub(crate) sample_cursor: Place,
     pub(crate) by_slot: SlotIndex,
     pub(crate) own_deadlines: Option<Box<OwnDeadlines>>,
+    pub(crate) keyspace: Arc<KeyspaceState>,
 }
 
 /// A key's value, on its way to another key.
@@ -48,6 +55,38 @@ pub(crate) fn rehash(record: &Record) -> u64 {
 }
 
 impl Table {
+    pub(crate) fn new(keyspace: &Arc<KeyspaceState>) -> Self {
+        Self {
+            records: Segmented::default(),
+            slab: Slab::default(),
+            schedule: Schedule::default(),
+            sample_cursor: Place::default(),
+            by_slot: SlotIndex::new(keyspace.indexes_slots),
+            own_deadlines: None,
+            keyspace: Arc::clone(keyspace),
+        }
+    }
+
+    /// Moves everything out, and leaves this table empty.
+    pub(crate) fn take_all(&mut self) -> Self {
+        std::mem::replace(self, Self::new(&self.keyspace))
+    }
+
+    /// Has the reclaim thread free it.
+    pub(crate) fn free_lazily(self) {
+        let is_small = self.len() <= MAX_FREED_IN_PLACE;
+        if !self.is_empty() {
+            let bytes = is_small.then(|| self.records.iter().map(Record::footprint).sum());
+            self.reclaim(bytes);
+        }
+    }
+
+    /// `free_lazily`, given about how much it holds if that is known.
+    pub(crate) fn reclaim(self, bytes: Option<usize>) {
+        let reclaimer = Arc::clone(&self.keyspace.reclaimer);
+        reclaimer.enqueue(self.len(), bytes, Box::new(self));
+    }
+
     pub fn len(&self) -> usize {
         self.records.len()
     }
@@ -210,7 +249,13 @@ impl Table {
     /// Has active expiry visit the record at its next deadline, if it has one.
     #[inline]
     pub(crate) fn reschedule(&mut self, place: Place) {
-        if let Some(due) = expiry::mark(self.records.at_mut(place)) {
+        let note_field_deadline = || {
+            let has_had = &self.keyspace.has_had_field_deadlines;
+            if !has_had.load(Relaxed) {
+                has_had.store(true, Relaxed);
+            }
+        };
+        if let Some(due) = schedule::mark(self.records.at_mut(place), note_field_deadline) {
             self.records.schedule(place, due);
             self.schedule.bring_forward(due);
         }
@@ -220,7 +265,7 @@ impl Table {
     #[inline]
     pub(crate) fn discard(&mut self, record: Record, cause: Cause) {
         if let Some(value) = self.free(record) {
-            reclaim::value(value, cause);
+            self.keyspace.reclaimer.free_value(value, cause);
         }
     }
 

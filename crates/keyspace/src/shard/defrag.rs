@@ -3,16 +3,13 @@
 //! The housekeeper asks every shard for a *pass*. A shard's core runs it a slice at a time, and
 //! rests between slices so as to take no more than its given share of the processor.
 
-pub use super::access::AGEING_INTERVAL;
-
-use super::table::rehash;
-use super::{Db, MAX_SHARDS, Record, Shard, Table};
+use super::Shard;
+use crate::table::rehash;
+use crate::{Record, Table};
 use minium_base::config::Config;
-use minium_base::time_in_state::TimeInState;
 use minium_base::{UnixMs, memory};
 use minium_types::encoding::segmented::Place;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 /// Work is counted in bytes copied. A slice is a few tenths of a millisecond.
@@ -23,48 +20,9 @@ const VISIT: usize = 256;
 const SLACK_DIVISOR: usize = 32;
 const MIN_SLACK: usize = 256 << 10;
 
-/// Allocations that were moved, and keys that had a value moved or were passed over.
-pub static MOVES: AtomicU64 = AtomicU64::new(0);
-pub static KEYS_MOVED: AtomicU64 = AtomicU64::new(0);
-pub static KEYS_LEFT: AtomicU64 = AtomicU64::new(0);
-pub static COMPACTING: TimeInState = TimeInState::new();
-/// MEMORY PURGE has asked for a pass, which the housekeeper has yet to begin.
-pub static IS_PURGE_WANTED: AtomicBool = AtomicBool::new(false);
-
-/// When each shard's next slice is due.
-static DUE: [AtomicI64; MAX_SHARDS] = [const { AtomicI64::new(UnixMs::MAX) }; _];
-static PERCENT: AtomicUsize = AtomicUsize::new(1);
-static COMPACTS: AtomicBool = AtomicBool::new(false);
-
-/// Asks each shard for a pass. The caller wakes the cores.
-pub fn begin_pass(shards: usize) {
-    DUE[..shards].iter().for_each(|due| due.store(0, SeqCst));
-}
-
-/// Sets the share of a core that a pass takes, and whether it compacts as well as ages.
-pub fn set_effort(percent: usize, compacts: bool) {
-    PERCENT.store(percent.clamp(1, 100), Relaxed);
-    COMPACTS.store(compacts, Relaxed);
-    COMPACTING.set_running(compacts);
-}
-
-/// The share of each core that compaction is taking.
-pub fn compacting_percent() -> usize {
-    if COMPACTS.load(Relaxed) { PERCENT.load(Relaxed) } else { 0 }
-}
-
-pub fn is_pass_over(shards: usize) -> bool {
-    (0..shards).all(|shard| next_slice(shard) == UnixMs::MAX)
-}
-
-#[inline]
-pub fn next_slice(shard: usize) -> UnixMs {
-    DUE[shard].load(SeqCst)
-}
-
 /// How far a shard has got in its pass.
 #[derive(Default)]
-pub struct Progress {
+pub(super) struct Progress {
     db: usize,
     are_slabs_done: bool,
     place: Place,
@@ -73,33 +31,21 @@ pub struct Progress {
     /// Rest that is owed, and is less than the timer's millisecond.
     rest_micros: u64,
     /// The slack that was left when no more pages could be emptied.
-    least_slack: usize,
-}
-
-/// Runs one slice of the pass on each held shard where one is due.
-pub fn run_slice(db: &mut Db<'_>) {
-    let (config, now) = (db.config(), db.now());
-    db.shards_mut().iter_mut().for_each(|shard| shard.defragment(config, now));
-}
-
-/// Keeps the holes in the slabs to a small part of `maxmemory`, so that it bounds resident memory
-/// too. Called after each run of commands, it does more than one run can undo.
-pub fn limit_slack(db: &mut Db<'_>) {
-    let config = db.config();
-    db.shards_mut().iter_mut().for_each(|shard| shard.limit_slack(config));
+    min_slack: usize,
 }
 
 impl Shard {
-    fn defragment(&mut self, config: &Config, now: UnixMs) {
-        if next_slice(self.index) > now {
+    pub(crate) fn defragment(&mut self, config: &Config, now: UnixMs) {
+        let state = &self.keyspace.defrag;
+        if state.next_slice(self.index) > now {
             return;
         }
-        let (start, compacts, mut budget) = (Instant::now(), COMPACTS.load(Relaxed), SLICE);
+        let (start, compacts, mut budget) = (Instant::now(), state.compacts(), SLICE);
         let progress = &mut self.defrag;
         while budget > 0 {
             let Some(table) = self.tables.get_mut(progress.db) else {
                 *progress = Progress::default();
-                return DUE[self.index].store(UnixMs::MAX, SeqCst);
+                return state.set_next_slice(self.index, UnixMs::MAX);
             };
             if compacts && !progress.are_slabs_done {
                 progress.are_slabs_done = table.compact(&mut budget);
@@ -108,23 +54,23 @@ impl Shard {
                 (progress.place, progress.piece) = Default::default();
             }
         }
-        let percent = PERCENT.load(Relaxed) as u64;
+        let percent = state.percent() as u64;
         // A slice that was interrupted must not earn a long rest.
         let worked = (start.elapsed().as_micros() as u64).min(2000);
         progress.rest_micros += worked * (100 - percent) / percent;
-        DUE[self.index].store(now + (progress.rest_micros / 1000) as i64, SeqCst);
+        state.set_next_slice(self.index, now + (progress.rest_micros / 1000) as i64);
         progress.rest_micros %= 1000;
     }
 
-    fn limit_slack(&mut self, config: &Config) {
+    pub(crate) fn limit_slack(&mut self, config: &Config) {
         let slack = |tables: &[Table]| tables.iter().map(Table::slack).sum::<usize>();
         let allowed = (config.maxmemory / SLACK_DIVISOR / config.shards).max(MIN_SLACK);
         let found = slack(&self.tables);
-        self.defrag.least_slack = self.defrag.least_slack.min(found);
-        if found > allowed.max(self.defrag.least_slack + MIN_SLACK) {
+        self.defrag.min_slack = self.defrag.min_slack.min(found);
+        if found > allowed.max(self.defrag.min_slack + MIN_SLACK) {
             let mut budget = SLICE / 2;
             if self.tables.iter_mut().all(|table| table.compact(&mut budget)) {
-                self.defrag.least_slack = slack(&self.tables);
+                self.defrag.min_slack = slack(&self.tables);
             }
         }
     }
@@ -154,7 +100,7 @@ impl Table {
             hashes.extend(moves.iter().map(|&(_, new)| rehash(&moved(new))));
             hashes.iter().for_each(|&hash| self.records.prefetch(hash));
             *budget = budget.saturating_sub(slack - self.slab.slack() + moves.len() * VISIT);
-            MOVES.fetch_add(moves.len() as u64, Relaxed);
+            self.keyspace.defrag.moves.fetch_add(moves.len() as u64, Relaxed);
             for ((old, new), hash) in moves.drain(..).zip(hashes.drain(..)) {
                 let place = self.records.locate(hash, |record| record.is_at(old));
                 let record = self.records.at_mut(place.expect("every record is in its table"));
@@ -217,9 +163,9 @@ impl Table {
             }
             *budget = budget.saturating_sub(copied + VISIT);
         }
-        MOVES.fetch_add(moves, Relaxed);
-        KEYS_MOVED.fetch_add(keys_moved, Relaxed);
-        KEYS_LEFT.fetch_add(keys_left, Relaxed);
+        self.keyspace.defrag.moves.fetch_add(moves, Relaxed);
+        self.keyspace.defrag.keys_moved.fetch_add(keys_moved, Relaxed);
+        self.keyspace.defrag.keys_left.fetch_add(keys_left, Relaxed);
         *budget > 0
     }
 }

@@ -1,31 +1,33 @@
 //! In a cluster, the keys of each hash slot, so that a slot can be moved without scanning the table.
 
-use super::table::{Table, rehash};
-use super::{Key, Record};
+use super::{Table, rehash};
+use crate::{Key, Record};
 use hashbrown::HashMap;
 use minium_base::slots::{Slot, slot_of};
 use minium_types::encoding::segmented::Segmented;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-static IS_IN_USE: AtomicBool = AtomicBool::new(false);
-
-/// Call it before any table has a key.
-pub fn index_keys_by_slot() {
-    IS_IN_USE.store(true, Relaxed);
-}
 
 /// It holds the keys' hashes, which stay true when records move.
-#[derive(Default)]
-pub(crate) struct SlotIndex(HashMap<Slot, Segmented<u64>>);
+pub(crate) struct SlotIndex {
+    hashes: HashMap<Slot, Segmented<u64>>,
+    is_in_use: bool,
+}
 
 impl SlotIndex {
+    pub fn new(is_in_use: bool) -> Self {
+        Self { hashes: HashMap::new(), is_in_use }
+    }
+
     #[inline(always)]
     pub fn add(&mut self, key: Key<'_>) {
         #[cold]
         fn add(index: &mut SlotIndex, key: Key<'_>) {
-            index.0.entry(slot_of(key.bytes)).or_default().insert(key.hash, key.hash, |hash| *hash);
+            index.hashes.entry(slot_of(key.bytes)).or_default().insert(
+                key.hash,
+                key.hash,
+                |hash| *hash,
+            );
         }
-        if IS_IN_USE.load(Relaxed) {
+        if self.is_in_use {
             add(self, key);
         }
     }
@@ -35,14 +37,14 @@ impl SlotIndex {
         #[cold]
         fn remove(index: &mut SlotIndex, record: &Record) {
             let (slot, hash) = (slot_of(record.key()), rehash(record));
-            let hashes = index.0.get_mut(&slot).expect("every key is indexed");
+            let hashes = index.hashes.get_mut(&slot).expect("every key is indexed");
             let place = hashes.locate(hash, |other| *other == hash).expect("every key is indexed");
             hashes.remove(place, |hash| *hash);
             if hashes.is_empty() {
-                index.0.remove(&slot);
+                index.hashes.remove(&slot);
             }
         }
-        if !self.0.is_empty() {
+        if !self.hashes.is_empty() {
             remove(self, record);
         }
     }
@@ -50,16 +52,16 @@ impl SlotIndex {
 
 impl Table {
     pub fn slots_in_use(&self) -> impl Iterator<Item = Slot> {
-        self.by_slot.0.keys().copied()
+        self.by_slot.hashes.keys().copied()
     }
 
     pub fn count_in_slot(&self, slot: Slot) -> usize {
-        self.by_slot.0.get(&slot).map_or(0, Segmented::len)
+        self.by_slot.hashes.get(&slot).map_or(0, Segmented::len)
     }
 
     /// Those that have expired too.
     pub fn keys_in_slot(&self, slot: Slot) -> impl Iterator<Item = &[u8]> {
-        let hashes = self.by_slot.0.get(&slot).into_iter().flat_map(Segmented::iter);
+        let hashes = self.by_slot.hashes.get(&slot).into_iter().flat_map(Segmented::iter);
         hashes.filter_map(|&hash| self.records.find(hash, |it| rehash(it) == hash)).map(Record::key)
     }
 }
