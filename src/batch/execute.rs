@@ -3,9 +3,9 @@
 use super::{CallMode, Common, Op, Output, Part, clustered, timing};
 use crate::engine::command_timer;
 use crate::engine::server_state::ServerState;
-use crate::engine::table::Run;
+use crate::engine::table::{Route, Run};
 use crate::engine::{
-    Args, Caller, Error, Host, LocalWorker, Outcome, blocking, journal, output_limits,
+    Args, Caller, Error, Host, LocalWorker, Outcome, blocking, journal, output_limits, undeclared,
 };
 
 use minium_base::UnixMs;
@@ -141,8 +141,22 @@ impl<'a> Executor<'a> {
         has_room || is_nesting
     }
 
-    /// Each operation goes through `STEPS` of prefetching, `LEAD` operations apart, and then runs.
+    #[inline]
     fn run_all<const STEPS: usize, const JOURNALS: bool>(
+        &mut self,
+        ops: &[Op],
+        admits: impl Fn(&mut Self, &Op) -> bool,
+    ) {
+        if self.db.holds_every_shard() {
+            self.run_each::<STEPS, JOURNALS, false>(ops, admits)
+        } else {
+            self.run_each::<STEPS, JOURNALS, true>(ops, admits)
+        }
+    }
+
+    /// Each operation goes through `STEPS` of prefetching, `LEAD` operations apart, and then runs.
+    /// `IS_PARTIAL` if some shard is not held.
+    fn run_each<const STEPS: usize, const JOURNALS: bool, const IS_PARTIAL: bool>(
         &mut self,
         ops: &[Op],
         admits: impl Fn(&mut Self, &Op) -> bool,
@@ -159,6 +173,10 @@ impl<'a> Executor<'a> {
                     self.prefetch(ahead, step);
                 }
             }
+            // The router has placed the second word of these, which the lookup need not do again.
+            if IS_PARTIAL && matches!(op.command.route, Route::FirstKey | Route::Split { .. }) {
+                self.db.note_placed(op.hash);
+            }
             if admits(self, op) {
                 let changes = self.db.effects.tally.changes;
                 if command_timer::count_in_run(op.command) {
@@ -174,9 +192,14 @@ impl<'a> Executor<'a> {
                     journal::record(&mut self.db, op.command, words);
                 }
             }
-            if self.db.effects.unsettled.get() && !op.goes_on_in(ops.get(index + 1)) {
-                self.set_cause(op);
-                blocking::settle(&mut self.caller, &mut self.db);
+            if self.db.effects.unsettled.get() {
+                if IS_PARTIAL && self.db.has_undeclared_key() {
+                    self.fail_for_undeclared_key(op);
+                }
+                if !op.goes_on_in(ops.get(index + 1)) {
+                    self.set_cause(op);
+                    blocking::settle(&mut self.caller, &mut self.db);
+                }
             }
             if self.output.reply.bytes.len() > uncharged {
                 self.charge_reply(op);
@@ -274,6 +297,10 @@ impl<'a> Executor<'a> {
         let (db, reply, common) = (&mut self.db, &mut self.output.reply, self.common);
         let run = &common.runs[usize::from(op.run)];
         let client_info = run.client_info.as_ref().expect("the router left it");
+        if !op.command.has_keys() {
+            // A sharded channel stands where a key would, but is not routed as one.
+            db.note_placed(0);
+        }
         let access = db.access;
         if run.is_no_touch {
             db.access = access.untouched();
@@ -303,8 +330,26 @@ impl<'a> Executor<'a> {
     }
 
     #[cold]
+    fn fail_for_undeclared_key(&mut self, op: &Op) {
+        if let Err(error) = undeclared::check(&mut self.db, op.command.name) {
+            self.output.reply.truncate(self.output.ends.last().copied().unwrap_or(0));
+            error.report(op.command, &mut self.output.reply);
+        }
+    }
+
+    #[cold]
     fn fail(&mut self, op: &Op, start: Mark, error: Error) {
         self.output.reply.rewind(start);
+        if !self.db.holds_every_shard() {
+            if let Error::Blocked(wait) = &error {
+                let args = Args::hashed(self.words(op), op.hash);
+                wait.keys.clone().for_each(|position| self.db.require(args.key(position)));
+            }
+            if self.db.has_undeclared_key() {
+                // `fail_for_undeclared_key` replies, once the journal has passed the command over.
+                return;
+            }
+        }
         if let Error::Blocked(wait) = error {
             let (run, words) = (&self.common.runs[usize::from(op.run)], self.words(op));
             let call_mode = waiters::CallMode {

@@ -3,7 +3,7 @@
 use super::command_timer;
 
 use super::table::Run;
-use super::{Args, Caller, Command, Error, Host, journal};
+use super::{Args, Caller, Command, Error, Host, journal, undeclared};
 
 use minium_base::memory::Account;
 use minium_base::resp::Reply;
@@ -44,6 +44,8 @@ pub fn dequeue(db: &mut Db<'_>, waiter: &Waiter) {
 #[cold]
 pub fn settle(caller: &mut Caller<'_>, db: &mut Db<'_>) {
     while db.effects.unsettled.replace(false) {
+        // No command is running, but the next must not be failed for it.
+        _ = undeclared::check(db, "a background task");
         caller.announce(db);
         while let Some(key) = db.effects.ready.pop_front() {
             let db = &mut db.other(key.db);
@@ -108,6 +110,7 @@ fn run_again(
     let (outcome, nanos) = journal::around(db, command, &words, |db| {
         command_timer::time(|| handler(db, &Args::new(&words), &mut reply))
     });
+    let outcome = undeclared::check(db, command.name).and(outcome);
     caller.pushes.cause.client = waiter.owner.id;
     caller.announce(db);
     if waiter.call_mode.is_tracked {

@@ -11,7 +11,7 @@ use super::restrictions::Restrictions;
 use super::scripting::Scripting;
 use super::session::ClusterFlags;
 use super::table::{Command, Property, Run};
-use super::{Args, Client, ClientInfo, Error, Host, Outcome, Session, journal};
+use super::{Args, Client, ClientInfo, Error, Host, Outcome, Session, journal, undeclared};
 use crate::acl::User;
 use crate::pubsub::Pushes;
 use minium_base::config::Config;
@@ -169,11 +169,20 @@ impl<'a> Caller<'a> {
             command_timer::rejected(Some(command), &error.text(command.name));
             return error.write(command.name, reply);
         }
+        let args = Args::new(words);
+        // What is replayed was routed by these very keys.
+        if !db.holds_every_shard()
+            && !self.is_replaying
+            && let Err(error) = undeclared::check_nested(db, command, &args)
+        {
+            command_timer::rejected(Some(command), &error.text(command.name));
+            return error.write(command.name, reply);
+        }
         let start = reply.mark();
         self.show_monitors(db, command, words, false);
         let was_nested = std::mem::replace(&mut db.effects.is_nested, true);
         let (outcome, nanos) = journal::around(db, command, words, |db| {
-            command_timer::time(|| self.run(db, command, &Args::new(words), reply, as_client))
+            command_timer::time(|| self.run(db, command, &args, reply, as_client))
         });
         db.effects.is_nested = was_nested;
         self.show_monitors(db, command, words, true);
@@ -183,7 +192,7 @@ impl<'a> Caller<'a> {
             words,
             (self.server_state, self.client_info().owner.id),
         );
-        if let Err(error) = outcome {
+        if let Err(error) = undeclared::check(db, command.name).and(outcome) {
             reply.rewind(start);
             match error {
                 Error::Blocked(_) if command.has(Property::NullWhenNested) => reply.null(),

@@ -27,6 +27,9 @@ pub fn around<T>(
 pub fn record(db: &mut Db<'_>, command: &Command, words: &[&[u8]]) {
     // Keys that the command found expired must be gone before it is run again.
     if db.effects.unsettled.get() {
+        if db.has_undeclared_key() {
+            return;
+        }
         db.settle_reads();
     }
     match command.journaled {

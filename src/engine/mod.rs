@@ -39,6 +39,7 @@ pub mod slow_scripts;
 pub mod stats;
 pub mod table;
 pub mod transaction;
+pub mod undeclared;
 
 pub use args::{Args, Word};
 pub use background::{BackgroundHost, StreamChunk};

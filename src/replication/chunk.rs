@@ -163,6 +163,7 @@ impl Chunk {
             reply.bytes.clear();
             caller.pushes.cause.position = step.words.start as u32;
             db.select(step.db);
+            db.note_placed(step.hash);
             caller.call(db, step.command, &words, &mut reply);
             if let Some(error) = reply.bytes.strip_prefix(b"-").filter(|_| !is_lenient) {
                 let error = error.trim_ascii_end().escape_ascii();

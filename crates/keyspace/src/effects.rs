@@ -2,9 +2,10 @@
 
 use super::journal::Journal;
 use super::readers::ClientIds;
+use super::undeclared::Undeclared;
 use super::waiters::Waiter;
 use super::{Event, Interest, OwnedKey};
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -45,10 +46,14 @@ pub struct Effects {
     pub is_nested: bool,
     /// How far `Db::now` is behind the clock, during a replay.
     pub(crate) time_set_back: i64,
+    /// The hash of a key that is known to be on a held shard, or 0.
+    pub(crate) placed_hash: Cell<u64>,
     /// Whether anybody might need to hear of a change, so that one test in each write covers all.
     pub is_observed: bool,
     /// Whether any list below has anything, so that one test after each command covers all.
     pub unsettled: Cell<bool>,
+    /// The running command has reached for a key whose shard is not held.
+    pub(crate) undeclared: OnceCell<Box<Undeclared>>,
     pub notices: Vec<Notice>,
     /// Keys that the command found missing, while that is announced.
     pub(crate) missed: RefCell<Vec<OwnedKey>>,

@@ -5,6 +5,7 @@ pub use minium_base::Targets;
 
 use super::aliases::Aliases;
 use minium_base::memory::Account;
+use std::cell::Cell;
 
 /// A buffer that one huge command has stretched is cut back to this size.
 const BYTES_KEPT: usize = 1 << 20;
@@ -15,7 +16,7 @@ pub struct Journal {
     /// It follows the held shards, and so changes at one ticket.
     pub on: Targets,
     /// Where a script has asked for its own writes to be left out.
-    pub muted: Targets,
+    pub muted: Cell<Targets>,
     /// What is recorded here belongs in the next file.
     pub rotates_aof: bool,
     /// The replies must wait until all that came before is on disk.
@@ -37,7 +38,7 @@ impl Journal {
     /// Where a client's writes go.
     #[inline(always)]
     pub fn unmuted(&self) -> Targets {
-        self.on.with(self.muted, false)
+        self.on.with(self.muted.get(), false)
     }
 
     pub fn is_blank(&self) -> bool {

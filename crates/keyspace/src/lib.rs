@@ -23,6 +23,7 @@ pub mod snapshot_queue;
 mod state;
 mod stored;
 mod table;
+mod undeclared;
 pub mod wait_graph;
 pub mod waiters;
 pub mod watch;

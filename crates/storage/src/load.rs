@@ -140,6 +140,7 @@ impl Loader<'_> {
                 let shard = std::slice::from_mut(&mut shards[entry.shard as usize]);
                 let db = &mut Db::new(shard, self.config, &mut effects, self.now);
                 db.select(entry.db as usize);
+                db.note_placed(entry.hash);
                 self.build_key(db, &batch, entry, &mut loaded)?;
             }
         }

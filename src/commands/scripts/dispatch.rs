@@ -92,7 +92,7 @@ impl Invocation<'_> {
             time: Vec::new(),
         });
         db.is_in_script = false;
-        db.effects.journal.muted = Default::default();
+        db.effects.journal.muted.set(Default::default());
         db.select(selected);
         Ok(outcome?)
     }
@@ -231,7 +231,7 @@ impl Dispatcher for Running<'_, '_, '_> {
     }
 
     fn propagate_to(&mut self, targets: Targets) {
-        self.db.effects.journal.muted = Targets::ALL.with(targets, false);
+        self.db.effects.journal.muted.set(Targets::ALL.with(targets, false));
     }
 
     fn poll(&mut self) -> Result<(), &'static str> {

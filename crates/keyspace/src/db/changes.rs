@@ -63,8 +63,7 @@ impl Db<'_> {
     /// Says whether there was a key to evict, as one that has expired is not.
     pub(crate) fn evict(&mut self, key: Key<'_>) -> bool {
         let existed = self.slot(key).remove_for(Cause::Eviction);
-        if existed {
-            let position = self.position_of(key);
+        if existed && let Some(position) = self.position_of(key) {
             self.shards[position].announce_removal(self.index, key, Event::EVICTED, self.effects);
         }
         existed
@@ -80,6 +79,7 @@ impl Db<'_> {
 
     #[cold]
     fn announce(&mut self, key: Key<'_>, event: &Event, wakes: bool) {
+        let Some(position) = self.position_of(key) else { return };
         // What the command's reads met comes before what it then did.
         self.settle_reads();
         let mut absent = std::mem::take(&mut self.effects.absent);
@@ -90,7 +90,7 @@ impl Db<'_> {
                 self.effects.notices.push(Notice::Event(key, Event::NEW));
             }
         }
-        let shard = &mut self.shards[self.position_of(key)];
+        let shard = &mut self.shards[position];
         shard.announce(self.index, key, *event, self.effects);
         if wakes {
             shard.wake(self.index, key, self.effects);
@@ -162,8 +162,10 @@ impl Db<'_> {
     pub fn watch(&mut self, key: Key<'_>, watch: &Arc<Watch>) {
         self.peek(key);
         self.settle_reads();
-        if !watch.is_broken() {
-            self.shards[self.position_of(key)].watches.add(self.index, key.bytes, watch);
+        if !watch.is_broken()
+            && let Some(position) = self.position_of(key)
+        {
+            self.shards[position].watches.add(self.index, key.bytes, watch);
             self.effects.is_observed = true;
         }
     }
@@ -188,7 +190,9 @@ impl Db<'_> {
 
     /// Notes that a client may have cached the key.
     pub fn add_reader(&mut self, key: Key<'_>, client: u64) {
-        self.shards[self.position_of(key)].readers.add(key, client);
+        if let Some(position) = self.position_of(key) {
+            self.shards[position].readers.add(key, client);
+        }
     }
 
     /// Forgets up to `most` cached keys of the held shards, while the server has over `limit`.

@@ -3,10 +3,12 @@
 mod all_shards;
 mod changes;
 mod own_expiry;
+mod placement;
 mod storage;
 
 use super::record::{Record, WrongType};
 use super::state::reclaim::Cause;
+use super::undeclared::Undeclared;
 use super::waiters::Waiters;
 use super::{
     Access, Effects, Event, Interest, Key, KeyspaceState, OwnedKey, Shard, ShardSet, Slot, Table,
@@ -22,6 +24,8 @@ use std::sync::Arc;
 pub struct Db<'a> {
     /// In order of index.
     shards: &'a mut [Box<Shard>],
+    /// The server has one shard, and it is held.
+    has_only_shard: bool,
     config: &'a Config,
     pub effects: &'a mut Effects,
     pub is_in_script: bool,
@@ -41,7 +45,9 @@ impl<'a> Db<'a> {
         effects: &'a mut Effects,
         now: UnixMs,
     ) -> Self {
+        effects.placed_hash.set(0);
         Self {
+            has_only_shard: shards.len() == 1 && config.shards == 1,
             shards,
             config,
             effects,
@@ -79,6 +85,7 @@ impl<'a> Db<'a> {
     pub fn other(&mut self, index: usize) -> Db<'_> {
         Db {
             shards: self.shards,
+            has_only_shard: self.has_only_shard,
             config: self.config,
             effects: self.effects,
             is_in_script: self.is_in_script,
@@ -193,28 +200,19 @@ impl<'a> Db<'a> {
     }
 
     #[inline(always)]
-    fn position_of(&self, key: Key<'_>) -> usize {
-        debug_assert!(self.holds(key.shard(self.config.shards)), "an undeclared key");
-        if self.shards.len() == 1 { 0 } else { self.position_among_several(key) }
-    }
-
-    #[inline(never)]
-    fn position_among_several(&self, key: Key<'_>) -> usize {
-        let shard = key.shard(self.config.shards);
-        if self.shards.len() == self.config.shards {
-            return shard;
-        }
-        self.shards.binary_search_by_key(&shard, |held| held.index).expect("a declared key")
-    }
-
-    #[inline(always)]
     pub fn table_of(&self, key: Key<'_>) -> &Table {
-        &self.shards[self.position_of(key)].tables[self.index]
+        match self.position_of(key) {
+            Some(position) => &self.shards[position].tables[self.index],
+            None => &self.effects.scratch().table,
+        }
     }
 
     pub fn waiters_of(&mut self, key: Key<'_>) -> &mut Waiters {
         self.effects.is_observed = true;
-        &mut self.shards[self.position_of(key)].waiters
+        match self.position_of(key) {
+            Some(position) => &mut self.shards[position].waiters,
+            None => &mut self.effects.scratch_mut(key).0.waiters,
+        }
     }
 
     /// Looks a key up, leaving no trace in its idle time or in the hit and miss counts.
@@ -235,7 +233,7 @@ impl<'a> Db<'a> {
 
     #[cold]
     fn note_expired(&self, record: &Record) {
-        if !self.may_expire() {
+        if !self.may_expire() || self.has_undeclared_key() {
             return;
         }
         self.effects
@@ -262,7 +260,7 @@ impl<'a> Db<'a> {
 
     #[cold]
     fn note_missed(&self, key: Key<'_>) {
-        if self.effects.interest.wants(Event::MISS) {
+        if self.effects.interest.wants(Event::MISS) && !self.has_undeclared_key() {
             let key = OwnedKey { db: self.index, name: key.bytes.into() };
             self.effects.missed.borrow_mut().push(key);
             self.effects.unsettled.set(true);
@@ -288,7 +286,11 @@ impl<'a> Db<'a> {
     /// Looks a key up for writing. If it has expired, it is removed first.
     #[inline(always)]
     pub fn slot<'s>(&'s mut self, key: Key<'s>) -> Slot<'s> {
-        let shard = &mut *self.shards[self.position_of(key)];
+        let Some(position) = self.position_of(key) else {
+            let (Undeclared { table, next_sweep, .. }, place) = self.effects.scratch_mut(key);
+            return Slot { table, next_sweep, key, place, access: self.access };
+        };
+        let shard = &mut *self.shards[position];
         if let Some(shard_snapshot) = &mut shard.shard_snapshot {
             shard_snapshot.before_write(&shard.tables, self.index, key);
         }

@@ -37,7 +37,8 @@ impl Db<'_> {
         key: Key<'_>,
         describe: impl FnOnce(&Record, &mut dyn FnMut(&[&[u8]])),
     ) {
-        let table = &self.shards[self.position_of(key)].tables[self.index];
+        let Some(position) = self.position_of(key) else { return };
+        let table = &self.shards[position].tables[self.index];
         let journal = &mut self.effects.journal;
         if let Some(record) = table.find(key).filter(|_| journal.is_on()) {
             describe(record, &mut |words| {

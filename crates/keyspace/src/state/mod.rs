@@ -63,9 +63,18 @@ impl<T> std::ops::Deref for CachePadded<T> {
 impl KeyspaceState {
     /// Starts the reclaim thread, which inherits the caller's affinity: call it before pinning.
     pub fn start(config: &Config) -> io::Result<Arc<Self>> {
-        let reclaimer = Arc::new(Reclaimer::start(config)?);
+        Ok(Self::new(config, Reclaimer::start(config)?))
+    }
+
+    /// For a table that is no part of the server's data, and must not show in its figures.
+    pub(crate) fn detached(config: &Config) -> Arc<Self> {
+        Self::new(config, Reclaimer::without_thread())
+    }
+
+    fn new(config: &Config, reclaimer: Reclaimer) -> Arc<Self> {
+        let reclaimer = Arc::new(reclaimer);
         let summaries = Arc::new(ShardSummaries::new(config.shards));
-        Ok(Arc::new(Self {
+        Arc::new(Self {
             memory_limit: MemoryLimit::new(Arc::clone(&reclaimer), Arc::clone(&summaries)),
             reclaimer,
             summaries,
@@ -74,6 +83,6 @@ impl KeyspaceState {
             counts: Counts::default(),
             has_had_field_deadlines: false.into(),
             indexes_slots: config.cluster_enabled,
-        }))
+        })
     }
 }

@@ -5,7 +5,7 @@ use minium_types::value::Value;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
-use std::sync::mpsc::{Sender, channel};
+use std::sync::mpsc::{SendError, Sender, channel};
 
 /// Freeing this many allocations on the spot is quicker than handing them over.
 pub(crate) const MAX_FREED_IN_PLACE: usize = 64;
@@ -72,6 +72,11 @@ impl Reclaimer {
         Ok(reclaimer)
     }
 
+    /// One with no thread, which frees everything on the spot.
+    pub(super) fn without_thread() -> Self {
+        Self { is_eager: Default::default(), backlog: Arc::default(), queue: channel().0 }
+    }
+
     pub fn configure(&self, config: &Config) {
         for (cause, is_lazy) in [
             (Cause::Eviction, config.lazyfree_lazy_eviction),
@@ -123,7 +128,9 @@ impl Reclaimer {
         let (pending, size) = self.backlog.size_of(&garbage);
         pending.fetch_add(size, SeqCst);
         self.backlog.objects.fetch_add(objects, SeqCst);
-        self.queue.send(garbage).expect("the thread outlives the queue");
+        if let Err(SendError(garbage)) = self.queue.send(garbage) {
+            self.backlog.free(garbage);
+        }
     }
 }
 
