@@ -29,12 +29,18 @@ fn sources(directory: &Path) -> Vec<PathBuf> {
 /// Each place where `code` decides by one of `names`, without its white space.
 fn decisions(code: &str, names: &[&str]) -> Vec<String> {
     let code: String = code.split_whitespace().collect();
-    let mut patterns = Vec::from_iter(TESTS_OF_A_NAME.iter().map(|it| it.to_string()));
-    for name in names {
-        patterns.extend(BEFORE_A_NAME.iter().map(|opening| format!("{opening}\"{name}\"")));
+    let tests = TESTS_OF_A_NAME.iter().filter(|test| code.contains(**test));
+    let mut found = Vec::from_iter(tests.map(|test| test.to_string()));
+    for opening in BEFORE_A_NAME {
+        let literals = code
+            .split(opening)
+            .skip(1)
+            .filter_map(|rest| rest.strip_prefix('"')?.split('"').next());
+        found.extend(
+            literals.filter(|it| names.contains(it)).map(|name| format!("{opening}{name}")),
+        );
     }
-    patterns.retain(|pattern| code.contains(pattern));
-    patterns
+    found
 }
 
 #[test]

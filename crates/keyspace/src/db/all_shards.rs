@@ -34,6 +34,10 @@ impl<'a> DerefMut for AllShards<'a> {
 }
 
 impl AllShards<'_> {
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.shards.iter_mut().for_each(|shard| shard.is_paused = is_paused);
+    }
+
     pub fn set_slot_map(&mut self, map: &Arc<SlotMap>) {
         self.shards.iter_mut().for_each(|shard| shard.slot_map = Some(Arc::clone(map)));
     }

@@ -130,11 +130,6 @@ impl<'a> Db<'a> {
         self.shards.first().is_some_and(|shard| shard.is_paused)
     }
 
-    /// Every shard is held.
-    pub fn set_paused(&mut self, is_paused: bool) {
-        self.shards.iter_mut().for_each(|shard| shard.is_paused = is_paused);
-    }
-
     /// Whether reads remove the expired keys and fields that they meet, or only pass over them.
     pub fn may_expire(&self) -> bool {
         self.shards.first().is_none_or(|shard| !shard.is_following && !shard.is_paused)

@@ -6,7 +6,7 @@ use crate::save::{Destination, Snapshot};
 use crate::workers;
 use minium_base::config::Config;
 use minium_base::{UnixMs, log};
-use minium_keyspace::Db;
+use minium_keyspace::AllShards;
 use minium_keyspace::snapshot_queue::SnapshotQueue;
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
@@ -24,10 +24,10 @@ pub struct SnapshotOptions {
 }
 
 impl Persistence {
-    /// Begins a snapshot, unless one is under way. `db` holds every shard.
+    /// Begins a snapshot, unless one is under way.
     pub fn save_in_background(
         &self,
-        db: &mut Db<'_>,
+        db: &mut AllShards<'_>,
         options: SnapshotOptions,
         purpose: Purpose,
     ) -> bool {
@@ -38,15 +38,15 @@ impl Persistence {
         is_free
     }
 
-    /// Saves on all cores, in place of any snapshot that is under way. `db` holds every shard.
-    pub fn save(&self, db: &mut Db<'_>, options: SnapshotOptions) -> bool {
+    /// Saves on all cores, in place of any snapshot that is under way.
+    pub fn save(&self, db: &mut AllShards<'_>, options: SnapshotOptions) -> bool {
         self.abandon(db);
         self.save_in_background(db, options, Purpose::Foreground)
             && self.complete(db).was_last_written
     }
 
-    /// Ends any snapshot that is under way, and leaves the old file. `db` holds every shard.
-    pub fn abandon(&self, db: &mut Db<'_>) {
+    /// Ends any snapshot that is under way, and leaves the old file.
+    pub fn abandon(&self, db: &mut AllShards<'_>) {
         if self.cancel() {
             drop(self.complete(db));
         }
@@ -63,7 +63,7 @@ impl Persistence {
         state.saving.is_some()
     }
 
-    fn begin(&self, db: &mut Db<'_>, options: SnapshotOptions, purpose: Purpose) {
+    fn begin(&self, db: &mut AllShards<'_>, options: SnapshotOptions, purpose: Purpose) {
         let (SnapshotOptions { config, notes, libraries, changes, keeps_expired }, instant) =
             (options, db.now());
         let size = |index: usize| {
@@ -108,7 +108,7 @@ impl Persistence {
     }
 
     /// Runs the shards' part to its end, and waits for the storage thread.
-    fn complete(&self, db: &mut Db<'_>) -> MutexGuard<'_, State> {
+    fn complete(&self, db: &mut AllShards<'_>) -> MutexGuard<'_, State> {
         let shards = db.shards_mut();
         let share = workers::share_of(shards.len());
         std::thread::scope(|scope| {
