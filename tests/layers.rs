@@ -90,7 +90,8 @@ fn resolve(sources: &Sources, from: &Module, path: &[String]) -> Option<Module> 
             module = child;
         } else {
             let code = &sources[&module];
-            let imports = code.split(';').filter(|it| it.trim().split(' ').take(2).any(|w| w == "use"));
+            let imports =
+                code.split(';').filter(|it| it.trim().split(' ').take(2).any(|w| w == "use"));
             let origin = imports.flat_map(paths_in).find(|it| it.last() == Some(word));
             let onward = origin.map(|origin| [&origin[..], &path[index + 1..]].concat());
             return onward.and_then(|path| resolve(sources, &module, &path)).or(Some(module));

@@ -161,7 +161,8 @@ impl<'a> Executor<'a> {
         ops: &[Op],
         admits: impl Fn(&mut Self, &Op) -> bool,
     ) {
-        let uncharged = output_limits::uncharged_bytes(self.db.config());
+        let uncharged = output_limits::uncharged_bytes(self.db.config(), self.common.has_listener);
+        self.caller.charges.uncharged_bytes = uncharged;
         if ops.len() > 1 {
             for step in 0..STEPS {
                 ops.iter().take((STEPS - step) * LEAD).for_each(|op| self.prefetch(op, step));
@@ -273,8 +274,7 @@ impl<'a> Executor<'a> {
             return self.run(op);
         }
         let blocked = self.blocked.len();
-        // What a read works with, such as the result of SUNION, must not cost other shards keys.
-        let account = command.is_read_only().then(|| Account::Clients.enter());
+        let account = command.uses_scratch_memory().then(|| Account::Clients.enter());
         let ((), nanos) = command_timer::time(|| self.run(op));
         drop(account);
         // One that blocks is recorded when its wait ends.
@@ -301,6 +301,7 @@ impl<'a> Executor<'a> {
             // A sharded channel stands where a key would, but is not routed as one.
             db.note_placed(0);
         }
+        self.caller.charges.is_silent = common.is_silent(op);
         let access = db.access;
         if run.is_no_touch {
             db.access = access.untouched();
@@ -375,6 +376,7 @@ impl<'a> Executor<'a> {
     fn charge_reply(&mut self, op: &Op) {
         let start = self.output.ends.last().copied().unwrap_or(0);
         let client = self.common.runs[usize::from(op.run)].owner.id;
+        self.caller.charges.is_silent = self.common.is_silent(op);
         self.caller.charge_reply(self.db.config(), client, &mut self.output.reply, start);
     }
 }

@@ -183,6 +183,9 @@ pub struct Run {
 pub struct Common {
     pub requests: Requests,
     pub runs: Vec<Run>,
+    has_listener: bool,
+    /// The words of the requests whose replies are dropped.
+    silent: Vec<Range<usize>>,
     /// Each with its operation's `first_word`.
     jobs: Vec<(u32, Job)>,
     /// Likewise.
@@ -194,6 +197,13 @@ pub struct Common {
 }
 
 impl Common {
+    #[inline]
+    fn is_silent(&self, op: &Op) -> bool {
+        let first = op.first_word as usize;
+        let index = self.silent.partition_point(|words| words.end <= first);
+        self.silent.get(index).is_some_and(|words| words.start <= first)
+    }
+
     fn client_of(&self, op: &Op) -> u64 {
         self.runs[usize::from(op.run)].owner.id
     }
@@ -376,6 +386,8 @@ impl Batch {
         self.local.clear();
         self.common.requests.clear();
         self.common.runs.clear();
+        self.common.silent.clear();
+        self.common.has_listener = false;
         self.common.jobs.clear();
         self.common.declarations.clear();
         self.blockers.clear();

@@ -15,6 +15,7 @@ use super::{Args, Client, ClientInfo, Error, Host, Outcome, Session, journal, un
 use crate::acl::User;
 use crate::pubsub::Pushes;
 use minium_base::config::Config;
+use minium_base::memory::Account;
 use minium_base::resp::Reply;
 use minium_keyspace::{Db, Key};
 use std::sync::Arc;
@@ -181,9 +182,11 @@ impl<'a> Caller<'a> {
         let start = reply.mark();
         self.show_monitors(db, command, words, false);
         let was_nested = std::mem::replace(&mut db.effects.is_nested, true);
+        let account = command.uses_scratch_memory().then(|| Account::Clients.enter());
         let (outcome, nanos) = journal::around(db, command, words, |db| {
             command_timer::time(|| self.run(db, command, &args, reply, as_client))
         });
+        drop(account);
         db.effects.is_nested = was_nested;
         self.show_monitors(db, command, words, true);
         command_timer::record(
@@ -292,9 +295,7 @@ impl<'a> Caller<'a> {
 
     /// Charges `client` for the reply that begins at `start`, or drops that if it has been closed.
     pub fn charge_reply(&mut self, config: &Config, client: u64, reply: &mut Reply, start: usize) {
-        if !self.is_replaying {
-            self.charges.charge((self.host, config), client, reply, start);
-        }
+        self.charges.charge((self.host, config), client, reply, start);
     }
 
     pub fn announce(&mut self, db: &mut Db<'_>) {

@@ -62,5 +62,5 @@ pub struct Caller<'a> {
     /// While it does, the error of each command that a script has called in vain.
     pub failed_calls: Vec<FailedCall>,
     pub(super) busy: Option<Busy>,
-    pub(super) charges: ReplyCharges,
+    pub charges: ReplyCharges,
 }

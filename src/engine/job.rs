@@ -3,7 +3,7 @@
 use super::table::flags::COMMAND_FLAGS;
 use super::table::{Command, Run};
 use super::transaction::{Job, Transaction};
-use super::{Args, Caller, Error, Outcome, output_limits};
+use super::{Args, Caller, Error, Outcome};
 use minium_base::resp::Reply;
 use minium_keyspace::Db;
 
@@ -71,7 +71,7 @@ impl Job {
             Self::Exec(transaction, _) => {
                 let needs_session = self.needs_session();
                 reply.array(transaction.count());
-                let uncharged = output_limits::uncharged_bytes(db.config());
+                let uncharged = caller.charges.uncharged_bytes;
                 transaction.for_each(|command, words| {
                     let start = reply.bytes.len();
                     if needs_session {

@@ -20,19 +20,29 @@ pub const PUSH_STEP: usize = 1 << 20;
 
 /// How long a buffer of replies may get before `ReplyCharges::charge` must be called.
 #[inline]
-pub fn uncharged_bytes(config: &Config) -> usize {
-    let is_limited =
+pub fn uncharged_bytes(config: &Config, has_listener: bool) -> usize {
+    let has_limit =
         config.client_output_buffer_limit.normal.hard > 0 || config.maxmemory_clients.amount > 0;
-    if is_limited { REPLY_STEP } else { usize::MAX }
+    if has_limit || has_listener { REPLY_STEP } else { usize::MAX }
 }
 
 /// Follows one buffer of replies, in which each connection's stand together.
-#[derive(Default)]
 pub struct ReplyCharges {
+    pub uncharged_bytes: usize,
+    /// The running command's reply will never be sent, as after CLIENT REPLY OFF.
+    pub is_silent: bool,
     client: u64,
     counted_to: usize,
     uncharged: usize,
     is_closed: bool,
+}
+
+impl Default for ReplyCharges {
+    #[inline]
+    fn default() -> Self {
+        let (is_silent, client, counted_to, uncharged, is_closed) = Default::default();
+        Self { uncharged_bytes: usize::MAX, is_silent, client, counted_to, uncharged, is_closed }
+    }
 }
 
 impl ReplyCharges {
@@ -44,8 +54,11 @@ impl ReplyCharges {
         reply: &mut Reply,
         start: usize,
     ) {
+        if self.is_silent {
+            return reply.truncate(start);
+        }
         if self.client != client {
-            *self = Self { client, ..Self::default() };
+            *self = Self { client, uncharged_bytes: self.uncharged_bytes, ..Self::default() };
         }
         self.uncharged += reply.bytes.len().saturating_sub(start.max(self.counted_to));
         if self.uncharged > REPLY_STEP && !self.is_closed {

@@ -96,9 +96,10 @@ impl<'a> Session<'a> {
             local_address: channel.socket.local_addr()?.to_string(),
             ..Origin::nowhere(host.now())
         };
-        let link = &mut replication.state_in(epoch).ok_or_else(outdated)?.link;
-        (link.stage, link.connection) =
-            (Stage::Greeting, Some((channel.socket.try_clone()?, origin.id)));
+        let mut state = replication.state_in(epoch).ok_or_else(outdated)?;
+        state.link.connection = Some((channel.socket.try_clone()?, origin.id));
+        state.link.stage = Stage::Greeting;
+        drop(state);
         let client_info = Arc::new(ClientInfo::new(
             origin,
             0,

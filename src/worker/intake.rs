@@ -19,6 +19,9 @@ const PAUSE_AT: usize = 256 << 10;
 impl Worker<'_> {
     pub(super) fn take_events(&mut self) {
         let mut received = 0;
+        // With one batch to a turn, new requests would otherwise always take the place of waiting ones.
+        let may_route =
+            self.busy.is_none() && !(budget::is_spent() && self.connections.runnable_count() > 0);
         while let Some(event) = self.driver.next_event() {
             match event {
                 Event::Received(token, bytes) => {
@@ -27,7 +30,7 @@ impl Worker<'_> {
                     let (turn, so_far) = connection.received;
                     let so_far = if turn == self.turn { so_far } else { 0 };
                     connection.received = (self.turn, so_far + bytes.len());
-                    let has_room = !self.pipeline.filling().is_full() && self.busy.is_none();
+                    let has_room = may_route && !self.pipeline.filling().is_full();
                     let is_next = connection.may_parse() && so_far < SHARE && has_room;
                     if is_next && connection.inbox.is_empty() {
                         self.pipeline.filling_mut().common.requests.load(bytes);

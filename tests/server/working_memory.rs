@@ -3,8 +3,9 @@
 use crate::keyspace::for_each;
 use crate::memory::{figure, resident};
 use crate::support::data::{run, wait_for_rewrite};
-use crate::support::replicas::catch_up;
+use crate::support::replicas::{catch_up, wait_for_link};
 use crate::support::{Client, Launch, Server, encode, eventually, on_both_drivers};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const ACCOUNTS: [&str; 7] =
     ["data", "clients", "journal", "snapshot", "scripts", "spare", "server"];
@@ -259,4 +260,76 @@ fn long_replies_under_the_limits_arrive_whole() {
     for _ in 0..10 {
         assert!(client.pipeline(&reads).iter().all(|reply| reply.bytes().len() == 1_000_000));
     }
+}
+
+#[test]
+fn a_subscribers_own_transaction_stops_at_the_pubsub_limit() {
+    let server = Server::with_flags(4, &["--client-output-buffer-limit", "pubsub 5mb 0 0"]);
+    let (admin, victim) = (&mut server.connect(), &mut server.connect_resp3());
+    for_each(admin, 0..16, "SETRANGE long# 999999 v");
+    let before = peak_resident(&server);
+    victim.call("SUBSCRIBE news");
+    victim.pipeline(&Vec::from_iter(["MULTI".into()].into_iter().chain(long_reads())));
+    victim.send(&["EXEC"]);
+    victim.expect_closed();
+    assert!(peak_resident(&server) < before + 60 * MB);
+}
+
+#[test]
+fn replies_that_are_turned_off_count_against_no_limit() {
+    let server = Server::with_flags(4, &["--client-output-buffer-limit", "normal 1mb 0 0"]);
+    let client = &mut server.connect();
+    run(client, "SETRANGE long 2999999 v");
+    let read = "GETRANGE long 0 -1";
+    client.send(&[
+        "CLIENT REPLY OFF",
+        read,
+        "MULTI",
+        read,
+        read,
+        "EXEC",
+        "CLIENT REPLY ON",
+        "PING",
+    ]);
+    client.expect("+OK\r\n+PONG\r\n");
+}
+
+#[test]
+fn what_a_read_stores_is_data() {
+    let server = Server::with_shards(1);
+    let client = &mut server.connect();
+    run(client, "CONFIG SET hll-sparse-max-bytes 0");
+    run(client, "PFADD first a b c");
+    let dense = client.call("GET first");
+    for key in 0..300 {
+        client.call_args(&[b"SET", key.to_string().as_bytes(), dense.bytes()]);
+    }
+    let data = account(client, "data");
+    for_each(client, 0..300, "PFCOUNT #");
+    assert!(data > 3 * MB && account(client, "data") >= data - MB / 8);
+}
+
+#[test]
+fn with_the_budget_spent_every_client_is_served_and_a_replica_can_sync() {
+    let flags = ["--maxmemory", "80mb", "--appendonly", "yes", "--appendfsync", "always"];
+    let server = Launch::minium(4).prompt().flags(&flags).start();
+    let (client, stalled) = (&mut server.connect(), &mut server.connect());
+    fill(client, 100);
+    stalled.send(&vec!["GET key0"; 20_000]);
+    eventually("it is spent", || account(client, "clients") > figure(client, "mem_working_budget"));
+    let replica = Launch::minium(1).replica_of(server.port()).start();
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| {
+                let writer = &mut server.connect();
+                while !is_over.load(Relaxed) {
+                    for_each(writer, 0..600, "INCR counter#");
+                }
+            });
+        }
+        let synced = scope.spawn(|| wait_for_link(&mut replica.connect())).join();
+        is_over.store(true, Relaxed);
+        assert!(synced.is_ok());
+    });
 }

@@ -3,7 +3,7 @@
 
 use super::Table;
 use super::state::reclaim::Unmeasured;
-use minium_base::memory::Account;
+use minium_base::memory::{Account, budget};
 use minium_types::encoding::segmented::Place;
 
 /// A few tenths of a millisecond's work.
@@ -28,6 +28,7 @@ impl FlushedTable {
     }
 
     fn count(&mut self, bytes: usize) {
+        budget::set_aside(bytes as isize);
         Account::Data.transfer(Account::Snapshot, bytes as isize);
         self.bytes += bytes;
     }
@@ -54,5 +55,6 @@ impl Drop for FlushedTable {
     fn drop(&mut self) {
         self.table.take_all().reclaim(Some(self.bytes));
         Account::Snapshot.transfer(Account::Data, self.bytes as isize);
+        budget::set_aside(-(self.bytes as isize));
     }
 }

@@ -39,7 +39,7 @@ impl Router<'_, '_> {
         if mode == Replies::SkipNext {
             self.client.session.replies = Replies::On;
         }
-        let command = self.check_and_dispatch(range, names);
+        let command = self.check_and_dispatch(range.clone(), names);
         let is_sent = command.is_some_and(|command| {
             command.has(Property::AlwaysReplies)
                 || command.has(Property::SetsReplyMode) && may_turn_on
@@ -48,6 +48,7 @@ impl Router<'_, '_> {
             self.client.session.replies = mode;
         } else if !is_sent {
             self.batch.plan.drop_replies_since(mark);
+            self.batch.common.silent.push(range);
             self.client.session.is_reply_dropped =
                 self.is_barrier && command.is_some_and(Command::may_block);
             // Its replies can no longer be had without the plan, nor can it be parsed again.

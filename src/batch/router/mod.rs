@@ -113,6 +113,7 @@ impl Batch {
                 end_step: self.plan.end_run(),
             });
             self.must_order |= is_listening;
+            self.common.has_listener |= is_listening;
         }
         Routed { last_command, has_run: requests > 0, is_barrier }
     }

@@ -351,6 +351,15 @@ impl Command {
             && matches!(self.run, Run::Data(_))
     }
 
+    /// Whether it may allocate much, as SUNION does, and stores none of it.
+    #[inline(always)]
+    pub fn uses_scratch_memory(&self) -> bool {
+        self.flags & const { COMMAND_FLAGS.parse("readonly fast") }
+            == const { COMMAND_FLAGS.parse("readonly") }
+            && matches!(self.run, Run::Data(_))
+            && !self.has(Property::MayReplicate)
+    }
+
     #[inline]
     pub fn needs_memory(&self) -> bool {
         self.flags & const { COMMAND_FLAGS.parse("denyoom") } != 0

@@ -17,7 +17,7 @@ impl Pipeline<'_> {
         !self.exclusive_jobs.is_empty() && self.filling.is_empty() && self.can_submit(config)
     }
 
-    /// Puts the next job into the batch being filled, which must be submitted at once.
+    /// Puts the next job into the batch being filled, which then takes no requests.
     pub fn load_exclusive_job(&mut self, config: &Config) {
         let (batch, all) = (&mut self.filling, ShardSet::all(config.shards));
         match self.exclusive_jobs.pop_front().expect("it is not empty") {
@@ -41,5 +41,6 @@ impl Pipeline<'_> {
             }
         }
         batch.must_order = true;
+        batch.close();
     }
 }

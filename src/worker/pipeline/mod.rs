@@ -144,10 +144,15 @@ impl<'a> Pipeline<'a> {
             ordered == Ordered::All || ordered == Ordered::Publishers && self.filling.may_push;
         // A batch sent before more had to be ordered may need a late turn, which none may overtake.
         let has_room = || {
-            self.in_flight.len() < MAX_IN_FLIGHT && ordered <= self.ordered && !budget::is_spent()
+            self.in_flight.len() < MAX_IN_FLIGHT && ordered <= self.ordered && !self.is_throttled()
         };
         (self.in_flight.is_empty() || has_room())
             && !(may_push && self.shared.sequencer.is_backed_up())
+    }
+
+    /// Clients' batches go one at a time while the budget is spent, but hold up no exclusive job.
+    fn is_throttled(&self) -> bool {
+        budget::is_spent() && !self.filling.common.runs.is_empty() && self.exclusive_jobs.is_empty()
     }
 
     /// Queues the batch being filled at its shards, and returns them. `time` is brought up to date.
