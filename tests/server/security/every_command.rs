@@ -56,6 +56,7 @@ fn sample(command: &Command) -> Vec<&'static str> {
 
 /// A container cannot be named without one of its subcommands.
 fn runnable() -> impl Iterator<Item = &'static Command> {
+    minium::commands::install();
     with_subcommands().filter(|command| command.subcommands.is_empty() || command.accepts(1))
 }
 
