@@ -46,7 +46,7 @@ fn wall() -> Duration {
 }
 
 impl Clock {
-    pub fn new() -> Self {
+    pub fn start() -> Self {
         let (step, checked_second) = Default::default();
         Self { origin: Instant::now(), wall_at_origin: wall(), step, checked_second }
     }

@@ -27,6 +27,8 @@ struct Step {
     hash: u64,
 }
 
+type Completion = (Arc<dyn BackgroundHost>, Sender<()>);
+
 pub struct Chunk {
     epoch: u64,
     client_info: Arc<ClientInfo>,
@@ -38,7 +40,7 @@ pub struct Chunk {
     pub end: Position,
     pub wants_ack: bool,
     /// Dropped when the chunk is done with, for the link to hear of that.
-    completion: Mutex<Option<(Arc<dyn BackgroundHost>, Sender<()>)>>,
+    completion: Mutex<Option<Completion>>,
     fault: OnceLock<String>,
 }
 

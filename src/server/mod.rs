@@ -51,7 +51,7 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     config.warnings().iter().for_each(|warning| log::warning(format_args!("{warning}")));
     fit_maxclients(&mut config)?;
     let retired_primary = promotion::recall(&mut config)?;
-    let now = clock::Clock::new().read().unix();
+    let now = clock::Clock::start().read().unix();
     let cluster = config.cluster_enabled.then(|| setup::prepare(&mut config, now)).transpose()?;
     let (membership, bus_listeners) = cluster.unzip();
     let mode =

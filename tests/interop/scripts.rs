@@ -227,6 +227,7 @@ fn commands_have_the_same_effects_inside_scripts() {
 fn as_script(pick: &Picker, args: &[Vec<u8>]) -> Vec<Vec<u8>> {
     let words: Vec<_> = args.iter().map(Vec::as_slice).collect();
     let mut positions = Vec::new();
+    minium::commands::install();
     if let Some(command) = table::resolve(&words).ok().filter(|known| known.accepts(words.len())) {
         command.for_each_key(&words, |position| positions.push(position));
     }

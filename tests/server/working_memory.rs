@@ -60,7 +60,8 @@ fn stalled_replica(server: &Server) -> Client {
     let mut replica = server.connect();
     replica.check("REPLCONF capa eof", "+OK\r\n");
     replica.send(&["PSYNC ? -1"]);
-    assert!(replica.read().text().starts_with("FULLRESYNC"));
+    let admin = &mut server.connect();
+    eventually("its snapshot has begun", || admin.info("rdb_bgsave_in_progress") == "1");
     replica
 }
 

@@ -56,10 +56,12 @@ impl Usage {
     }
 }
 
+/// Each time that was seen and its calls, in place of a histogram.
+type Samples = Vec<(u64, u64)>;
+
 #[derive(Default)]
 struct Settled {
-    /// With each time and its calls, in place of the histogram.
-    commands: BTreeMap<&'static str, (Usage, Vec<(u64, u64)>)>,
+    commands: BTreeMap<&'static str, (Usage, Samples)>,
     errors: BTreeMap<Vec<u8>, u64>,
 }
 

@@ -78,7 +78,7 @@ impl Shared {
         };
         let shards = (0..config.shards).map(new_shard).collect();
         let ports = Port::connect(shards, move |core| wake(wakers[core]));
-        let clock = Clock::new();
+        let clock = Clock::start();
         budget::configure(config.maxmemory);
         let (config, mesh) = (Arc::new(config), Arc::clone(ports[0].mesh()));
         let server_state = ServerState::new(

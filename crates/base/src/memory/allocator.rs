@@ -50,7 +50,6 @@ pub fn take_has_freed_large() -> bool {
 }
 
 /// Moves a buffer to the data account, for a key that takes it over.
-#[expect(clippy::ptr_arg, reason = "only a whole allocation has a tag")]
 pub fn count_as_data(buffer: &Vec<u8>) {
     if is_tagged(buffer.as_ptr(), buffer.capacity()) {
         // SAFETY: a `Vec` that has capacity points to a live block of the global allocator.

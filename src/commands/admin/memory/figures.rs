@@ -23,7 +23,6 @@ pub struct Figures {
 }
 
 impl Figures {
-    ///
     pub fn measure(db: &Db<'_>, server_state: &ServerState) -> Self {
         let accounts = Usage::measure();
         let used = accounts.total();
