@@ -6,7 +6,6 @@ mod execute;
 mod feeders;
 mod merge;
 
-mod names;
 mod router;
 mod shard_task;
 mod timing;
@@ -14,7 +13,6 @@ mod withdraw;
 
 pub use execute::execute;
 pub use merge::LARGE_OUTPUT;
-pub use names::Names;
 pub use router::Routed;
 pub use shard_task::ShardTask;
 pub use withdraw::Withdrawn;
@@ -325,7 +323,16 @@ impl Batch {
     #[inline(always)]
     pub fn part(&mut self, shard: usize) -> &mut Part {
         self.touched.insert(shard);
-        self.parts[shard].get_or_insert_default()
+        match &mut self.parts[shard] {
+            Some(part) => part,
+            absent => Self::add_part(absent),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add_part(place: &mut Option<Box<Part>>) -> &mut Part {
+        place.insert(Box::default())
     }
 
     /// Every shard that the batch stops at.
@@ -371,7 +378,9 @@ impl Batch {
     }
 
     pub fn for_each_part(&mut self, mut visit: impl FnMut(&mut Part)) {
-        self.touched.iter().for_each(|shard| visit(self.parts[shard].get_or_insert_default()));
+        self.touched
+            .iter()
+            .for_each(|shard| visit(self.parts[shard].as_mut().expect("the part is back")));
         visit(&mut self.section);
     }
 

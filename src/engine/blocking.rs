@@ -1,6 +1,7 @@
 //! Queues commands that block, and runs them again when their keys have changed.
 
 use super::command_timer;
+use smallvec::SmallVec;
 
 use super::table::Run;
 use super::{Args, Caller, Command, Error, Host, journal, undeclared};
@@ -77,12 +78,12 @@ fn serve_queue(caller: &mut Caller<'_>, db: &mut Db<'_>, key: &OwnedKey, kind: K
         let holds_all = waiter.shards.iter().all(|shard| db.holds(shard));
         // Expiry and eviction hold only the key's shard, but that key alone makes the command fail.
         assert!(holds_all || is_lost, "a write holds the shards of those that it feeds");
-        let words = if holds_all {
+        let words: SmallVec<[_; 8]> = if holds_all {
             waiter.words.iter().map(Vec::as_slice).collect()
         } else {
-            waiter.words_for_stream(&key.name)
+            waiter.words_for_stream(&key.name).into()
         };
-        if let Some(reply) = run_again(caller, db, &waiter, words) {
+        if let Some(reply) = run_again(caller, db, &waiter, &words) {
             claim.serve(reply, &db.keyspace().blocked);
             if holds_all {
                 dequeue(db, &waiter);
@@ -99,7 +100,7 @@ fn run_again(
     caller: &mut Caller<'_>,
     db: &mut Db<'_>,
     waiter: &Waiter,
-    words: Vec<&[u8]>,
+    words: &[&[u8]],
 ) -> Option<Vec<u8>> {
     let db = &mut db.other(waiter.db);
     db.set_no_touch(waiter.call_mode.is_no_touch);
@@ -107,14 +108,17 @@ fn run_again(
         unreachable!("only data commands block");
     };
     let mut reply = Reply::new(waiter.call_mode.resp3);
-    let (outcome, nanos) = journal::around(db, command, &words, |db| {
-        command_timer::time(|| handler(db, &Args::new(&words), &mut reply))
+    let account = Account::Clients.enter();
+    reply.bytes.reserve(120);
+    drop(account);
+    let (outcome, nanos) = journal::around(db, command, words, |db| {
+        command_timer::time(|| handler(db, &Args::new(words), &mut reply))
     });
     let outcome = undeclared::check(db, command.name).and(outcome);
     caller.pushes.cause.client = waiter.owner.id;
     caller.announce(db);
     if waiter.call_mode.is_tracked {
-        caller.add_reader(db, command, &words, waiter.owner.id);
+        caller.add_reader(db, command, words, waiter.owner.id);
     }
     match outcome {
         Ok(()) => {}
@@ -124,7 +128,7 @@ fn run_again(
             error.report(command, &mut reply);
         }
     }
-    command_timer::record(command, nanos, &words, (caller.host().server_state(), waiter.owner.id));
+    command_timer::record(command, nanos, words, (caller.host().server_state(), waiter.owner.id));
     Some(reply.bytes)
 }
 

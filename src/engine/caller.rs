@@ -195,7 +195,9 @@ impl<'a> Caller<'a> {
             words,
             (self.server_state, self.client_info().owner.id),
         );
-        if let Err(error) = undeclared::check(db, command.name).and(outcome) {
+        let outcome =
+            if db.has_undeclared_key() { undeclared::check(db, command.name) } else { outcome };
+        if let Err(error) = outcome {
             reply.rewind(start);
             match error {
                 Error::Blocked(_) if command.has(Property::NullWhenNested) => reply.null(),

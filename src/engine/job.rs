@@ -16,8 +16,9 @@ pub fn aborted(cause: &Error) -> Error {
 
 impl Transaction {
     pub fn push(&mut self, command: &'static Command, words: &[&[u8]]) {
-        self.bytes.reserve(words.iter().map(|word| word.len()).sum::<usize>().max(256));
-        self.word_ends.reserve(words.len().max(16));
+        let (min_bytes, min_words) = if self.commands.is_empty() { (248, 15) } else { (0, 0) };
+        self.bytes.reserve(words.iter().map(|word| word.len()).sum::<usize>().max(min_bytes));
+        self.word_ends.reserve(words.len().max(min_words));
         for word in words {
             self.bytes.extend_from_slice(word);
             self.word_ends.push(self.bytes.len());

@@ -21,6 +21,7 @@ pub mod membership;
 pub mod mode;
 pub mod mode_change;
 pub mod monitors;
+pub mod name_cache;
 pub mod output_limits;
 pub mod pause;
 pub mod pending_stop;

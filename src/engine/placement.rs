@@ -2,7 +2,6 @@
 //! section, which holds several shards at once.
 
 use super::args::Args;
-
 use super::table::Command;
 use minium_keyspace::ShardSet;
 
@@ -50,10 +49,16 @@ impl Placement {
         self.shards = ShardSet::all(self.shard_count);
     }
 
+    /// With one shard, nothing need be asked about a command to place it.
+    #[inline]
+    pub fn has_choice(&self) -> bool {
+        self.shard_count > 1
+    }
+
     /// The lowest of its shards. Without any, it runs on `home`.
     #[inline]
     pub fn first_shard(&self, home: usize) -> usize {
-        self.shards.iter().next().unwrap_or(home)
+        self.shards.first().unwrap_or(home)
     }
 
     /// `must_gather` is for one that follows another into the section, to keep their order.
@@ -61,7 +66,7 @@ impl Placement {
     pub fn destination(mut self, home: usize, must_gather: bool) -> Destination {
         let first = self.first_shard(home);
         self.shards.insert(first);
-        if must_gather || self.shards.len() > 1 {
+        if must_gather || self.shards.has_other_than(first) {
             Destination::Section(self.shards)
         } else {
             Destination::Shard(first)

@@ -29,8 +29,21 @@ pub fn prepare_for(threads: usize) {
         return use_small_pages(start..start + small_start);
     }
     if small_start > FIRST_ARENA {
-        // SAFETY: it takes no pointers. If it fails, arenas are mapped as they are needed.
-        unsafe { sys::mi_reserve_os_memory(small_start - FIRST_ARENA, true, false) };
+        let (mut arena, mut len) = (std::ptr::null_mut(), 0);
+        // SAFETY: each call writes to one of these. If the first fails, arenas are mapped as needed.
+        unsafe {
+            if sys::mi_reserve_os_memory_ex(
+                small_start - FIRST_ARENA,
+                true,
+                false,
+                false,
+                &mut arena,
+            ) == 0
+            {
+                let start = sys::mi_arena_area(arena, &mut len).addr();
+                use_small_pages(start..start + len);
+            }
+        }
     }
     keep_holes();
 }

@@ -83,8 +83,21 @@ impl ShardSet {
         self.0.iter().map(|word| word.count_ones() as usize).sum()
     }
 
+    #[inline]
+    pub fn first(&self) -> Option<usize> {
+        let index = self.0.iter().position(|&word| word != 0)?;
+        Some(index * 64 + self.0[index].trailing_zeros() as usize)
+    }
+
+    #[inline]
+    pub fn has_other_than(mut self, shard: usize) -> bool {
+        self.0[shard / 64] &= !(1 << (shard % 64));
+        !self.is_empty()
+    }
+
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        *self == Self::default()
+        self.0.iter().fold(0, |all, word| all | word) == 0
     }
 
     pub fn iter(mut self) -> impl Iterator<Item = usize> {

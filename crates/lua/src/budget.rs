@@ -139,6 +139,20 @@ impl Heap {
         bytes <= self.charge.bytes()
     }
 
+    /// Fails, and changes nothing, if the charge would have to rise.
+    #[inline(always)]
+    pub fn grow_within_charge(&self, more: usize) -> bool {
+        let bytes = self.bytes() + more;
+        self.covers(bytes).then(|| self.bytes.set(bytes)).is_some()
+    }
+
+    /// Fails, and changes nothing, if the charge should fall.
+    #[inline(always)]
+    pub fn shrink_within_charge(&self, less: usize) -> bool {
+        let bytes = self.bytes() - less;
+        (bytes + 2 * STEP >= self.charge.bytes()).then(|| self.bytes.set(bytes)).is_some()
+    }
+
     #[inline]
     pub fn set_bytes(&self, bytes: usize) {
         self.bytes.set(bytes);

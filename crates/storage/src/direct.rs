@@ -106,9 +106,13 @@ async fn carry_out(request: Request, open: &mut Option<DmaFile>) -> Answer {
         }
         Request::Write(block, offset) => {
             let file = open.as_ref()?;
+            // The allocator takes a buffer that is aligned like this for data.
+            Account::Data.transfer(Account::Snapshot, block.len() as isize);
             let mut buffer = file.alloc_dma_buffer(block.len());
             buffer.as_bytes_mut().copy_from_slice(&block);
-            file.write_at(buffer, offset).await.ok()
+            let written = file.write_at(buffer, offset).await.ok();
+            Account::Snapshot.transfer(Account::Data, block.len() as isize);
+            written
         }
         Request::Close => open.take()?.close().await.ok().map(|_| 0),
     }

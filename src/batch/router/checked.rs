@@ -2,7 +2,8 @@
 //! whatever else restricts a session or the server.
 
 use super::Router;
-use crate::batch::{CallMode, Names};
+use crate::batch::CallMode;
+use crate::engine::name_cache::NameCache;
 use crate::engine::restrictions::Restrictions;
 use crate::engine::session::Replies;
 use crate::engine::stats::Counter;
@@ -16,7 +17,7 @@ impl Router<'_, '_> {
     pub(super) fn route_checked(
         &mut self,
         range: Range<usize>,
-        names: &mut Names,
+        names: &mut NameCache,
     ) -> Option<&'static Command> {
         match self.client.session.replies {
             Replies::On => self.check_and_dispatch(range, names),
@@ -29,7 +30,7 @@ impl Router<'_, '_> {
         &mut self,
         mode: Replies,
         range: Range<usize>,
-        names: &mut Names,
+        names: &mut NameCache,
     ) -> Option<&'static Command> {
         let mark = self.batch.plan.mark();
         let turns_on =
@@ -62,7 +63,7 @@ impl Router<'_, '_> {
     fn check_and_dispatch(
         &mut self,
         range: Range<usize>,
-        names: &mut Names,
+        names: &mut NameCache,
     ) -> Option<&'static Command> {
         let command = self.find(&range, names)?;
         let words = self.batch.common.requests.words(range.clone());

@@ -8,9 +8,10 @@ mod dispatch;
 mod ops;
 
 use super::merge::Action;
-use super::{Batch, CallMode, Names, Run};
+use super::{Batch, CallMode, Run};
 use crate::acl::User;
 use crate::engine::mode::Mode;
+use crate::engine::name_cache::NameCache;
 use crate::engine::restrictions::Restrictions;
 use crate::engine::table::{self, Command};
 use crate::engine::{Client, Error, Word, admission, command_timer};
@@ -63,7 +64,7 @@ impl Batch {
         client: &mut Client<'_>,
         mode: &Mode,
         restrictions: Restrictions,
-        names: &mut Names,
+        names: &mut NameCache,
         is_gathering: &mut bool,
     ) -> Routed {
         let (owner, is_listening) =
@@ -122,7 +123,7 @@ impl Batch {
 impl Router<'_, '_> {
     /// Routes requests until they run out or the connection must stop.
     #[inline(always)]
-    fn route_all(&mut self, names: &mut Names) -> Progress {
+    fn route_all(&mut self, names: &mut NameCache) -> Progress {
         let mut progress = Progress::default();
         while self.route_while::<false>(names, &mut progress) {
             // The copy lets the loop above keep its own in registers.
@@ -137,7 +138,7 @@ impl Router<'_, '_> {
     }
 
     #[inline(never)]
-    fn route_acl_checked(&mut self, names: &mut Names, progress: &mut Progress) -> bool {
+    fn route_acl_checked(&mut self, names: &mut NameCache, progress: &mut Progress) -> bool {
         self.route_while::<true>(names, progress)
     }
 
@@ -146,7 +147,7 @@ impl Router<'_, '_> {
     #[inline(always)]
     fn route_while<const CHECKS_ACL: bool>(
         &mut self,
-        names: &mut Names,
+        names: &mut NameCache,
         progress: &mut Progress,
     ) -> bool {
         let longest_bulk = self.client.config.proto_max_bulk_len;
@@ -207,7 +208,11 @@ impl Router<'_, '_> {
     }
 
     #[inline(always)]
-    fn route_fast(&mut self, range: Range<usize>, names: &mut Names) -> Option<&'static Command> {
+    fn route_fast(
+        &mut self,
+        range: Range<usize>,
+        names: &mut NameCache,
+    ) -> Option<&'static Command> {
         let command = self.find(&range, names)?;
         if command.accepts(range.len()) {
             self.dispatch(command, range);
@@ -219,7 +224,11 @@ impl Router<'_, '_> {
 
     /// The command, if a quick look at the access rules is enough to allow it.
     #[inline(always)]
-    fn plainly_allowed(&self, range: &Range<usize>, names: &mut Names) -> Option<&'static Command> {
+    fn plainly_allowed(
+        &self,
+        range: &Range<usize>,
+        names: &mut NameCache,
+    ) -> Option<&'static Command> {
         let words @ [name, key, ..] = self.batch.common.requests.words(range.clone()) else {
             return None;
         };
@@ -231,7 +240,7 @@ impl Router<'_, '_> {
 
     /// Refuses the request if it names no command.
     #[inline(always)]
-    fn find(&mut self, range: &Range<usize>, names: &mut Names) -> Option<&'static Command> {
+    fn find(&mut self, range: &Range<usize>, names: &mut NameCache) -> Option<&'static Command> {
         names.find(self.words(range)[0]).or_else(|| self.resolve(range))
     }
 

@@ -32,7 +32,7 @@ impl Footprint {
     /// `is_own` if these are the operation's own words.
     #[inline]
     pub fn add(&mut self, host: &dyn Host, command: &Command, args: &Args<'_>, is_own: bool) {
-        if command.holds_every_shard(host, args) {
+        if self.placement.has_choice() && command.holds_every_shard(host, args) {
             self.placement.add_every_shard();
         }
         self.placement.add_keys(command, args, |position, hash, shard| {
@@ -54,10 +54,10 @@ impl Router<'_, '_> {
     }
 
     pub(super) fn send(&mut self, mut op: Op, Footprint { placement, first, others }: Footprint) {
-        op.shard = first.unwrap_or(placement.first_shard(self.home)) as u8;
+        op.shard = first.unwrap_or_else(|| placement.first_shard(self.home)) as u8;
         let destination = placement.destination(self.home, self.is_gathering);
         // An operation that does nothing still has its key prefetched.
-        for (hash, shard) in others {
+        for &(hash, shard) in &others {
             let name = op.first_word as usize..op.first_word as usize + 1;
             let warm = Op {
                 call_mode: CallMode::Plain,

@@ -2,6 +2,7 @@
 
 use crate::engine::FailedCall;
 use crate::engine::command_timer;
+use crate::engine::name_cache::NameCache;
 use crate::engine::prelude::*;
 use crate::engine::restrictions::Restrictions;
 use crate::engine::slow_scripts::Slow;
@@ -11,6 +12,7 @@ use minium_base::Targets;
 use minium_base::log;
 use minium_base::slots::{Slot, slot_of};
 use minium_lua::{Dispatcher, Failure, Flags};
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -187,10 +189,15 @@ fn refuse(command: Option<&'static Command>, error: &Error, reply: &mut Reply) {
     error.write("", reply);
 }
 
+thread_local! {
+    static NAMES: RefCell<NameCache> = const { RefCell::new(NameCache::EMPTY) };
+}
+
 impl Running<'_, '_, '_> {
     #[inline]
     fn dispatch(&mut self, words: &[&[u8]], reply: &mut Reply) {
-        let Ok(command) = table::resolve(words) else {
+        let cached = NAMES.with_borrow_mut(|names| names.find(words[0]));
+        let Some(command) = cached.or_else(|| table::resolve(words).ok()) else {
             return refuse(
                 None,
                 &Error::Fixed("ERR Unknown Redis command called from script"),

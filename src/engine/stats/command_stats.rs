@@ -3,7 +3,7 @@
 //! A histogram takes some 20 KB, for each command on each thread. So the threads' figures are moved now
 //! and then into one set, which keeps only the times that have been seen.
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashTable};
 use hdrhistogram::Histogram;
 use minium_base::memory::Account;
 use std::collections::BTreeMap;
@@ -37,9 +37,19 @@ pub struct Usage {
 }
 
 impl Usage {
+    #[inline]
     fn histogram(&mut self) -> &mut Histogram<u64> {
-        let new = || Histogram::new(SIGNIFICANT_DIGITS).expect("a valid precision");
-        self.histogram.get_or_insert_with(new)
+        match &mut self.histogram {
+            Some(histogram) => histogram,
+            absent => Self::add_histogram(absent),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add_histogram(place: &mut Option<Histogram<u64>>) -> &mut Histogram<u64> {
+        let _account = Account::Server.enter();
+        place.insert(Histogram::new(SIGNIFICANT_DIGITS).expect("a valid precision"))
     }
 
     fn add_counts(&mut self, other: &Self) {
@@ -65,8 +75,8 @@ struct Settled {
     errors: BTreeMap<Vec<u8>, u64>,
 }
 
-/// By the address and length of the command's name.
-type ByCommand = HashMap<(usize, usize), (&'static str, Usage)>;
+/// Each with a hash of its name's address.
+type ByCommand = HashTable<(u64, &'static str, Usage)>;
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -79,14 +89,26 @@ pub struct ThreadStats {
 impl ThreadStats {
     #[inline]
     pub fn usage(&mut self, command: &'static str) -> &mut Usage {
-        let entry = self.commands.entry((command.as_ptr().addr(), command.len()));
-        &mut entry.or_insert_with(|| (command, Usage::default())).1
+        let hash =
+            (command.as_ptr().addr() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(32);
+        let is_it = |(_, name, _): &(u64, &str, Usage)| std::ptr::eq(*name, command);
+        let index = self.commands.find_bucket_index(hash, is_it);
+        let index = index.unwrap_or_else(|| self.add_command(hash, command));
+        &mut self.commands.get_bucket_mut(index).expect("it was just found").2
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add_command(&mut self, hash: u64, command: &'static str) -> usize {
+        let entry = (hash, command, Usage::default());
+        self.commands.insert_unique(hash, entry, |entry| entry.0).bucket_index()
     }
 
     /// Adds `calls` that took `nanos` together.
+    #[inline]
     pub fn add_calls(&mut self, command: &'static str, calls: u64, nanos: u64) {
         let keeps_histograms = self.keeps_histograms;
-        let (usage, _account) = (self.usage(command), Account::Server.enter());
+        let usage = self.usage(command);
         usage.calls += calls;
         usage.nanos += nanos;
         if keeps_histograms {
@@ -130,7 +152,7 @@ impl CommandStats {
         let settled = &mut *self.settled.lock().unwrap();
         for thread in threads.iter() {
             let (commands, errors) = thread.lock().unwrap().take();
-            for (name, mut usage) in commands.into_values() {
+            for (_, name, mut usage) in commands {
                 let (sum, samples) = settled.commands.entry(name).or_default();
                 sum.add_counts(&usage);
                 usage.add_samples(samples);
@@ -160,7 +182,7 @@ impl CommandStats {
     pub fn commands(&self, with_histograms: bool) -> BTreeMap<&'static str, Usage> {
         let mut all = BTreeMap::<_, Usage>::new();
         let settled = self.for_each(|thread| {
-            for (name, usage) in thread.commands.values() {
+            for (_, name, usage) in &thread.commands {
                 let sum = all.entry(*name).or_default();
                 sum.add_counts(usage);
                 if let Some(histogram) = usage.histogram.as_ref().filter(|_| with_histograms) {

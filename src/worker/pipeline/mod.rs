@@ -6,10 +6,11 @@ mod ordering;
 use super::connections::Connection;
 use super::mailbox::ExclusiveJob;
 use super::shared::Shared;
-use crate::batch::{Batch, LARGE_OUTPUT, Names, Port, Routed, ShardTask, Stage, Withdrawn};
+use crate::batch::{Batch, LARGE_OUTPUT, Port, Routed, ShardTask, Stage, Withdrawn};
 use crate::engine::Client;
 use crate::engine::clock::Reading;
 use crate::engine::mode::Mode;
+use crate::engine::name_cache::NameCache;
 use crate::engine::restrictions::Restrictions;
 use hashbrown::HashSet;
 use minium_base::config::Config;
@@ -26,7 +27,7 @@ use std::sync::Arc;
 pub struct Pipeline<'a> {
     shared: &'a Shared,
     port: &'a Port,
-    names: Names,
+    names: NameCache,
     filling: Box<Batch>,
     /// The number that `filling` will have.
     next_number: u64,
@@ -49,7 +50,7 @@ impl<'a> Pipeline<'a> {
         Self {
             shared,
             port,
-            names: Names::default(),
+            names: NameCache::EMPTY,
             filling: Batch::new(port, shared.mailboxes.len()),
             next_number: 1,
             in_flight: VecDeque::new(),

@@ -32,7 +32,7 @@ pub use classes::STEP;
 /// Set in the address of a record that came from the heap.
 pub const FROM_HEAP: usize = 1;
 /// What each size keeps in the heap, and how many of its pages come before huge ones.
-const BYTES_IN_HEAP: usize = 8 << 10;
+const BYTES_IN_HEAP: usize = 4 << 10;
 const EARLY_PAGES: u32 = 8;
 
 /// By whether the pages are large, and whether they are early.

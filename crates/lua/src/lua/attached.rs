@@ -101,6 +101,37 @@ pub unsafe extern "C" fn allocate(
 ) -> *mut c_void {
     // SAFETY: Lua hands back what `State::new` gave it.
     let attached = unsafe { &*attached.cast::<Attached>() };
+    let heap = &attached.heap;
+    // SAFETY: Lua gives the true size of each block, and these sizes are small.
+    unsafe {
+        let layout = |size| Layout::from_size_align_unchecked(size, 8);
+        match (old_size, size) {
+            (0, 0) => ptr::null_mut(),
+            (1..=SMALL, 0) if heap.shrink_within_charge(footprint(old_size)) => {
+                MiMalloc.dealloc(block.cast(), layout(old_size));
+                ptr::null_mut()
+            }
+            (0, 1..=SMALL) if heap.grow_within_charge(footprint(size)) => {
+                let new = MiMalloc.alloc(layout(size));
+                if new.is_null() { handle_alloc_error(layout(size)) } else { new.cast() }
+            }
+            _ => resize(attached, block, old_size, size),
+        }
+    }
+}
+
+/// Most blocks are no larger, and take the short way through `allocate`.
+const SMALL: usize = 128;
+
+/// # Safety
+/// As for `allocate`.
+#[inline(never)]
+unsafe fn resize(
+    attached: &Attached,
+    block: *mut c_void,
+    old_size: usize,
+    size: usize,
+) -> *mut c_void {
     let weight = |size| if size == 0 { 0 } else { footprint(size) };
     if size > isize::MAX as usize / 2 {
         return ptr::null_mut();

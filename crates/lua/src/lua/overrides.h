@@ -87,14 +87,20 @@ TString *luaS_newlstr(lua_State *L, const char *bytes, size_t len) {
 
 /* As lua_tolstring, and keeps the string from the collector. Sets `pinned` unless it was kept already. */
 const char *minium_pin(lua_State *L, int index, size_t *len, TString **pinned) {
-    const char *bytes = lua_tolstring(L, index, len);
-    if (!bytes) return NULL;
-    TString *string = (TString *)bytes - 1;
+    TString *string;
+    if (index > 0 && index <= L->top - L->base && ttisstring(L->base + index - 1)) {
+        string = rawtsvalue(L->base + index - 1);
+    } else {
+        const char *bytes = lua_tolstring(L, index, NULL);
+        if (!bytes) return NULL;
+        string = (TString *)bytes - 1;
+    }
+    *len = string->tsv.len;
     if (!testbit(string->tsv.marked, FIXEDBIT)) {
         luaS_fix(string);
         *pinned = string;
     }
-    return bytes;
+    return getstr(string);
 }
 
 void minium_unpin(TString *const *pinned, size_t count) {

@@ -268,7 +268,7 @@ impl<'a> Lua<'a> {
     }
 
     /// A string, or a number, which is turned into a string where it stands.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(self, index: i32) -> Option<&'a [u8]> {
         let (mut len, mut pinned) = (0, ptr::null_mut());
         let start = api!(minium_pin, self, self.checked(index), &raw mut len, &raw mut pinned);

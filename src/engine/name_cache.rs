@@ -1,7 +1,7 @@
-//! A core's cache of command names as clients spell them, so that most lookups are two comparisons.
+//! A thread's cache of command names as clients spell them, so that most lookups are two comparisons.
 
-use crate::engine::permission::Simple;
-use crate::engine::table::{self, Command};
+use super::permission::Simple;
+use super::table::{self, Command};
 
 /// A name of 3 to 16 bytes: its first and last bytes, which overlap to cover it, and its length.
 type Spelling = (u64, u64, u8);
@@ -15,7 +15,7 @@ struct Entry {
     simple: Option<Simple>,
 }
 
-pub struct Names([Option<Entry>; 128]);
+pub struct NameCache([Option<Entry>; 128]);
 
 #[inline(always)]
 fn spelling(name: &[u8]) -> Option<Spelling> {
@@ -33,13 +33,9 @@ fn spelling(name: &[u8]) -> Option<Spelling> {
     Some((first, last, name.len() as u8))
 }
 
-impl Default for Names {
-    fn default() -> Self {
-        Self([None; _])
-    }
-}
+impl NameCache {
+    pub const EMPTY: Self = Self([None; _]);
 
-impl Names {
     /// The command called `name`, unless it is unknown, has subcommands, or is too long to cache.
     #[inline(always)]
     pub fn find(&mut self, name: &[u8]) -> Option<&'static Command> {
