@@ -109,6 +109,10 @@ def info(server: Server, field: str) -> str:
     return ask(server, "INFO").partition(f"\n{field}:")[2].partition("\r")[0]
 
 
+def allocated(server: Server) -> int:
+    return int(info(server, "used_memory")) + int(info(server, "mem_account_spare") or 0)
+
+
 def wait_for(server: Server, **fields: str) -> None:
     deadline = time.monotonic() + 120
     while any(info(server, field) != value for field, value in fields.items()):
@@ -160,7 +164,7 @@ def disturbed_cache(lab: Lab, name: str, shards: int | None) -> list[str]:
     flags = [*limit, "--repl-diskless-sync-delay", 0, *(["--shards", shards] if shards else [])]
     errors = [] if shards else ["--allow-errors"]
     with lab.start(name, *flags) as one:
-        empty = int(info(one, "used_memory"))
+        empty = allocated(one)
         fill = ["-c", "8", "-P", "16", "-d", CACHE_SIZES, "-r", "1000000000", "-n", "1200000"]
         lab.load(one, *fill, *errors, "SET", "key:__rand_int__", "__value__")
         counts = [key_count(one)]
@@ -179,7 +183,7 @@ def disturbed_cache(lab: Lab, name: str, shards: int | None) -> list[str]:
         peak = status_bytes(one, "VmHWM")
         ask(one, "FLUSHALL")
         time.sleep(10)
-        left = int(info(one, "used_memory")) - empty
+        left = allocated(one) - empty
     return [
         f"{name}, {shards}" if shards else name,
         f"{counts[0]:,}",
@@ -199,8 +203,8 @@ def working_section(lab: Lab) -> list[str]:
             f"`maxmemory {RESIDENT_LIMIT // MB}mb` and `allkeys-lru`, filled with values of "
             f"{CACHE_SIZES} bytes. The burst is 200 connections that pipeline 16 requests for 200 "
             "values of 4,000 bytes. The peak is of all resident memory, over the limit; the peers' "
-            "would leave out their forks. The last column is the growth of `used_memory`, 10 s after "
-            "FLUSHALL."
+            "would leave out their forks. The last column is the growth of `used_memory` and of "
+            "spare buffers, 10 s after FLUSHALL."
         ),
         table(["Server, shards", "Keys", *events, "Peak", "MB left"], rows),
     ]

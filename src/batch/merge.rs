@@ -22,8 +22,18 @@ pub enum Action {
     Count,
     /// Pass over them.
     Drop,
-    /// Reply with the count so far.
+    /// Reply with the count so far. This and the rest end a split command, and have no source.
     Total,
+    /// Likewise, for a command that writes.
+    TotalWritten,
+    Ok,
+}
+
+impl Action {
+    #[inline(always)]
+    fn ends_split(self) -> bool {
+        self as u8 >= Self::Total as u8
+    }
 }
 
 /// Takes what a source has not yet given, up to the end of its reply number `last`.
@@ -39,11 +49,13 @@ pub struct Plan {
     run_start: usize,
     /// How many bytes have been taken from each source.
     taken: Box<[usize]>,
+    /// What split commands that write reply instead.
+    pub refusal: Option<Vec<u8>>,
 }
 
 impl Plan {
     pub fn new(shards: usize) -> Self {
-        Self { steps: Vec::new(), run_start: 0, taken: vec![0; shards + 2].into() }
+        Self { steps: Vec::new(), run_start: 0, taken: vec![0; shards + 2].into(), refusal: None }
     }
 
     pub fn section(&self) -> Source {
@@ -69,20 +81,25 @@ impl Plan {
         }
     }
 
+    #[inline]
+    pub fn end_split(&mut self, action: Action) {
+        self.steps.push(Step { last: 0, source: 0, action });
+    }
+
     /// Returns where the steps that are pushed from now on begin.
     pub fn mark(&mut self) -> usize {
         self.end_run()
     }
 
     pub fn drop_replies_since(&mut self, mark: usize) {
-        self.steps.extract_if(mark.., |step| step.action == Action::Total).for_each(drop);
+        self.steps.extract_if(mark.., |step| step.action.ends_split()).for_each(drop);
         self.steps[mark..].iter_mut().for_each(|step| step.action = Action::Drop);
     }
 
     /// Follows operations that have moved. `places` has, for each source but the local one, the new
     /// source and index of each operation. With several shards, no step covers two replies.
     pub fn redirect(&mut self, places: &[Vec<(Source, usize)>]) {
-        for step in self.steps.iter_mut().filter(|step| step.action != Action::Total) {
+        for step in self.steps.iter_mut().filter(|step| !step.action.ends_split()) {
             if let Some(places) = places.get(usize::from(step.source)) {
                 let (source, index) = places[step.last as usize];
                 (step.source, step.last) = (source, index as u32);
@@ -99,7 +116,7 @@ impl Plan {
     pub fn clear(&mut self, shards: ShardSet) {
         self.steps.clear();
         self.steps.shrink_to(OPS_KEPT);
-        self.run_start = 0;
+        (self.run_start, self.refusal) = (0, None);
         let section = usize::from(self.section());
         shards.iter().chain([section, section + 1]).for_each(|source| self.taken[source] = 0);
     }
@@ -159,9 +176,13 @@ impl Batch {
         let mut count = 0;
         for index in steps {
             let Step { last, source, action } = self.plan.steps[index];
-            if action == Action::Total {
+            if action.ends_split() {
                 let mut reply = Reply { bytes: std::mem::take(output), ..Reply::default() };
-                reply.count(std::mem::take(&mut count));
+                match (action, &self.plan.refusal, std::mem::take(&mut count)) {
+                    (Action::TotalWritten | Action::Ok, Some(error), _) => reply.error(error),
+                    (Action::Ok, ..) => reply.ok(),
+                    (.., count) => reply.count(count),
+                }
                 *output = reply.bytes;
                 continue;
             }

@@ -9,6 +9,7 @@ mod merge;
 mod router;
 mod shard_task;
 mod timing;
+mod unlogged;
 mod withdraw;
 
 pub use execute::execute;

@@ -17,11 +17,20 @@ impl Worker<'_> {
         self.deliveries.note_let_out(number);
     }
 
-    /// The batch's writes were made, and could not be logged. No reply would be true, so its
-    /// connections are closed, as they would be by a crash.
+    /// The batch's writes were made, and could not be logged, so each gets an error for a reply.
+    ///
+    /// A connection is closed instead, as it would be by a crash, if it may have been changed by such
+    /// a command, or is promised that all it reads is on disk.
     pub(super) fn disown(&mut self, number: u64) {
-        let runs = &self.pipeline.held(number).common.runs;
-        for owner in Vec::from_iter(runs.iter().map(|run| run.owner)) {
+        let cause = self.shared.server_state.persistence.aof.log.error().unwrap_or_default();
+        let error = format!(
+            "MISCONF Errors writing to the AOF file: {cause}. The command may have run, but is not logged."
+        );
+        let batch = self.pipeline.held(number);
+        batch.fail_writes(error.as_bytes());
+        let syncs_always = self.config.appendfsync == "always";
+        let closed = batch.common.runs.iter().filter(|run| syncs_always || run.is_barrier);
+        for owner in Vec::from_iter(closed.map(|run| run.owner)) {
             if self.connections.has(owner) {
                 self.drop_connection(owner.token);
             }

@@ -277,7 +277,8 @@ fn a_full_disk_stops_writes_until_there_is_room() {
         limit(Some(50_000));
         let (mut writer, client) = (server.connect(), &mut server.connect());
         writer.send(&[format!("SET large {}", "v".repeat(60_000))]);
-        assert_eq!(writer.try_read().ok(), None);
+        let refusal = writer.try_read().ok().map(|reply| reply.text().starts_with("MISCONF"));
+        assert_eq!(refusal, (fsync != "always").then_some(true));
         for line in ["SET k v", "PING"] {
             assert!(client.call(line).text().starts_with("MISCONF Errors writing to the AOF"));
         }

@@ -15,7 +15,9 @@ const MB: usize = 1 << 20;
 fn accounts(client: &mut Client) -> [usize; 7] {
     let stats = client.call("MEMORY STATS");
     let bytes = ACCOUNTS.map(|name| stats.field(&format!("account.{name}")).integer() as usize);
-    assert_eq!(bytes.iter().sum::<usize>(), stats.field("total.allocated").integer() as usize);
+    let [all, used, spare] = ["allocator.allocated", "total.allocated", "account.spare"]
+        .map(|name| stats.field(name).integer() as usize);
+    assert_eq!((bytes.iter().sum::<usize>(), used + spare), (all, all));
     bytes
 }
 

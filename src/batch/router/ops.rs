@@ -8,7 +8,6 @@ use crate::engine::placement::{Destination, Placement};
 use crate::engine::table::{Combine, Command, DataHandler};
 use crate::engine::{Args, Error, Host};
 use arrayvec::ArrayVec;
-use minium_base::resp::Reply;
 use minium_keyspace::{Key, ShardSet};
 use std::ops::Range;
 
@@ -107,8 +106,9 @@ impl Router<'_, '_> {
         }
         match combine {
             Combine::Array => {}
-            Combine::Count => self.batch.plan.push(Action::Total, 0, 0),
-            Combine::Ok => self.reply_now(Reply::ok),
+            Combine::Count if command.is_read_only() => self.batch.plan.end_split(Action::Total),
+            Combine::Count => self.batch.plan.end_split(Action::TotalWritten),
+            Combine::Ok => self.batch.plan.end_split(Action::Ok),
         }
     }
 

@@ -92,11 +92,43 @@ fn no_one_hears_of_a_write_that_is_not_in_the_log() {
         eventually("it waits", || other.info("blocked_clients") == "1");
         fill_disk(&server);
         writer.send(&[format!("RPUSH jobs {} last", "v".repeat(60_000))]);
-        assert_eq!(writer.read_until_closed(), b"", "{fsync}");
+        match writer.try_read() {
+            Ok(reply) => assert!(reply.text().starts_with("MISCONF") && fsync != "always"),
+            Err(_) => assert_eq!(fsync, "always"),
+        }
         assert!(waiter.read_until_closed().is_empty(), "{fsync}");
         other.check("EXISTS a", ":0\r\n");
         other.send(&["WAITAOF 1 0 10"]);
         assert!(!other.try_read().is_ok_and(|counts| counts.items()[0].integer() == 1));
+    }
+}
+
+#[test]
+fn each_kind_of_write_that_is_not_logged_gets_an_error_in_its_place() {
+    for shards in [1, 4] {
+        let server = logging(shards).start();
+        let client = &mut server.connect();
+        run(client, &format!("SET long {}", "v".repeat(60_000)));
+        run(client, "MSET a 1 b 1 c 1");
+        fill_disk(&server);
+        let replies = client.pipeline(&[
+            "SET d 1",
+            "GET long",
+            "MSET e 1 f 1",
+            "MSET g 1",
+            "EXISTS a b",
+            "DEL a b",
+            "ECHO next",
+            "MULTI",
+            "INCR c",
+            "EXEC",
+            "STRLEN long",
+        ]);
+        let refused = replies.iter().map(|it| it.is_error() && it.text().starts_with("MISCONF"));
+        let refused = Vec::from_iter(refused.enumerate().filter_map(|(at, is)| is.then_some(at)));
+        assert_eq!(refused, [0, 2, 3, 5, 9]);
+        assert_eq!((replies[1].bytes().len(), replies[4].integer()), (60_000, 2));
+        assert_eq!((replies[6].text(), replies[10].integer()), ("next", 60_000));
     }
 }
 

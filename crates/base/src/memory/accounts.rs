@@ -100,14 +100,19 @@ impl Usage {
         }
         // A block may be seen freed by one thread and not yet allocated by another.
         let usage = Self(sums.map(|sum| sum.max(0) as usize));
-        if usage.total() > PEAK.load(Relaxed) {
-            PEAK.fetch_max(usage.total(), Relaxed);
+        if usage.used() > PEAK.load(Relaxed) {
+            PEAK.fetch_max(usage.used(), Relaxed);
         }
         usage
     }
 
     pub fn total(&self) -> usize {
         self.0.iter().sum()
+    }
+
+    /// Spares are allocated, but as free as the allocator's own empty pages.
+    pub fn used(&self) -> usize {
+        self.total() - self[Account::Spare]
     }
 
     pub fn of(&self, accounts: &[Account]) -> usize {
@@ -123,7 +128,7 @@ impl std::ops::Index<Account> for Usage {
     }
 }
 
-/// The most that all accounts together have been seen to hold.
+/// The most that has been seen to be used.
 pub fn peak() -> usize {
     PEAK.load(Relaxed)
 }

@@ -33,7 +33,7 @@ pub const fn footprint(size: usize) -> usize {
 
 /// The bytes in use by the whole process.
 pub fn used() -> usize {
-    Usage::measure().total()
+    Usage::measure().used()
 }
 
 pub fn at_start() -> Usage {
@@ -44,10 +44,10 @@ pub fn note_start() {
     AT_START.get_or_init(|| (Usage::measure(), resident_data()));
 }
 
-/// How much more resident memory has grown since the start than used memory has.
+/// How much more resident memory has grown since the start than allocated memory has.
 pub fn waste() -> usize {
     let (used_then, resident_then) = AT_START.get().copied().unwrap_or_default();
-    (resident_data() + used_then.total()).saturating_sub(used() + resident_then)
+    (resident_data() + used_then.total()).saturating_sub(Usage::measure().total() + resident_then)
 }
 
 pub fn of_the_machine() -> usize {

@@ -156,6 +156,14 @@ impl Reply {
         &self.loans[before(range.start)..before(range.end)]
     }
 
+    /// Appends a range of another's `bytes`, with its loans.
+    pub fn append(&mut self, other: &Self, range: Range<usize>) {
+        let moved =
+            |loan: &Loan| Loan { at: self.bytes.len() + loan.at - range.start, ..loan.clone() };
+        self.loans.extend(other.loans_in(&range).iter().map(moved));
+        self.bytes.extend_from_slice(&other.bytes[range]);
+    }
+
     pub fn text(&mut self, text: &str) {
         self.bulk(text.as_bytes());
     }

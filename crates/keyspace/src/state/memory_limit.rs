@@ -27,9 +27,9 @@ pub enum MemoryState {
     Full,
 }
 
-/// Buffers that come and go with clients, and all else that is neither data nor on its way to a file
-/// or a replica. Evicting for those would only give them more to catch up with.
-const WORKING: &[Account] = &[Account::Clients, Account::Spare, Account::Scripts, Account::Server];
+/// What is in use, and is neither data nor on its way to a file or a replica. Evicting for those would
+/// only give them more to catch up with.
+const WORKING: &[Account] = &[Account::Clients, Account::Scripts, Account::Server];
 /// Writes make room for this much working memory, so that a calm server uses no more than its limit.
 const MAX_RESERVED: usize = 1 << 20;
 
@@ -56,9 +56,9 @@ fn working(usage: &Usage) -> usize {
     usage.of(WORKING).saturating_sub(memory::at_start().of(WORKING))
 }
 
-/// How far working memory is above its budget. Spares are given back instead of being counted.
+/// How far working memory is above its budget.
 pub fn working_memory_excess(usage: &Usage) -> usize {
-    working(usage).saturating_sub(usage[Account::Spare] + budget::size())
+    working(usage).saturating_sub(budget::size())
 }
 
 #[inline]

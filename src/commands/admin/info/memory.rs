@@ -16,7 +16,7 @@ pub fn section(report: &mut Report<'_>) {
     report.field("used_memory_startup", figures.at_start);
     report.field("used_memory_dataset", figures.dataset());
     report.field("used_memory_dataset_perc", format_args!("{:.2}%", figures.dataset_percent()));
-    report.field("allocator_allocated", figures.used);
+    report.field("allocator_allocated", figures.accounts.total());
     report.field("allocator_active", figures.active());
     report.field("allocator_resident", figures.resident_data);
     report.bytes("total_system_memory", memory::of_the_machine());

@@ -25,7 +25,7 @@ pub struct Figures {
 impl Figures {
     pub fn measure(db: &Db<'_>, server_state: &ServerState) -> Self {
         let accounts = Usage::measure();
-        let used = accounts.total();
+        let used = accounts.used();
         let tables = |index: usize| db.shards().iter().map(move |shard| &shard.tables[index]);
         let all_tables = db.shards().iter().flat_map(|shard| &shard.tables);
         let index_bytes = |table: &Table| table.records().heap_bytes();
@@ -33,7 +33,7 @@ impl Figures {
             accounts,
             used,
             peak: memory::peak(),
-            at_start: memory::at_start().total().min(used),
+            at_start: memory::at_start().used().min(used),
             resident: memory::resident(),
             resident_data: memory::resident_data(),
             waste: memory::waste(),
@@ -69,16 +69,21 @@ impl Figures {
         100.0 * ratio(self.used, self.peak)
     }
 
-    /// What is used, with the holes that compaction could close.
+    /// What is allocated, with the holes that compaction could close.
     pub fn active(&self) -> usize {
-        self.used + self.waste.max(self.slack)
+        self.accounts.total() + self.waste.max(self.slack)
     }
 
     /// Each step from `used` to `resident`, as a ratio and in bytes, and last the whole way.
     pub fn steps(&self) -> [(f64, i64); 4] {
         let (active, data) = (self.active(), self.resident_data);
-        [(active, self.used), (data, active), (self.resident, data), (self.resident, self.used)]
-            .map(|(outer, inner)| (ratio(outer, inner), outer as i64 - inner as i64))
+        [
+            (active, self.accounts.total()),
+            (data, active),
+            (self.resident, data),
+            (self.resident, self.used),
+        ]
+        .map(|(outer, inner)| (ratio(outer, inner), outer as i64 - inner as i64))
     }
 }
 

@@ -116,7 +116,7 @@ fn stats(
             (figures.used - figures.at_start).checked_div(figures.keys).unwrap_or(0),
         ),
         ("dataset.bytes", figures.dataset()),
-        ("allocator.allocated", figures.used),
+        ("allocator.allocated", figures.accounts.total()),
         ("allocator.active", figures.active()),
         ("allocator.resident", figures.resident_data),
     ] {
