@@ -324,7 +324,12 @@ impl Batch {
     #[inline(always)]
     pub fn part(&mut self, shard: usize) -> &mut Part {
         self.touched.insert(shard);
-        match &mut self.parts[shard] {
+        Self::part_in(&mut self.parts[shard])
+    }
+
+    #[inline(always)]
+    fn part_in(place: &mut Option<Box<Part>>) -> &mut Part {
+        match place {
             Some(part) => part,
             absent => Self::add_part(absent),
         }

@@ -58,16 +58,17 @@ impl Placement {
     /// The lowest of its shards. Without any, it runs on `home`.
     #[inline]
     pub fn first_shard(&self, home: usize) -> usize {
-        self.shards.first().unwrap_or(home)
+        if self.has_choice() { self.shards.first().unwrap_or(home) } else { 0 }
     }
 
     /// `must_gather` is for one that follows another into the section, to keep their order.
     #[inline]
-    pub fn destination(mut self, home: usize, must_gather: bool) -> Destination {
+    pub fn destination(&self, home: usize, must_gather: bool) -> Destination {
         let first = self.first_shard(home);
-        self.shards.insert(first);
-        if must_gather || self.shards.has_other_than(first) {
-            Destination::Section(self.shards)
+        if must_gather || self.has_choice() && self.shards.has_other_than(first) {
+            let mut shards = self.shards;
+            shards.insert(first);
+            Destination::Section(shards)
         } else {
             Destination::Shard(first)
         }

@@ -28,6 +28,8 @@ const MIN_WASTE: usize = 4 << 20;
 const MAX_KEPT_FOR_REUSE: usize = 128 << 20;
 /// Under `maxmemory`, compaction starts unasked once resident memory is this far over it.
 const OVER_LIMIT_PERCENT: usize = 8;
+/// It is woken early when this much more has been freed, or a quarter of the budget if that is less.
+const MAX_WARM_BYTES: usize = 8 << 20;
 const RELEASE_INTERVAL: Duration = Duration::from_secs(1);
 /// A core keeps the receive buffers that it has used since the last release, so one is not enough.
 const RELEASES_AFTER_CHANGE: u32 = 2;
@@ -129,7 +131,9 @@ impl Housekeeper {
             return self.plan(&config, 0);
         }
         let is_pass_over = self.is_in_pass && self.keyspace.defrag.is_pass_over(config.shards);
-        blocks::trim(|| thread::sleep(PAUSE_BETWEEN_STEPS));
+        blocks::trim((budget::size() / 4).min(MAX_WARM_BYTES), || {
+            thread::sleep(PAUSE_BETWEEN_STEPS)
+        });
         let (waste, has_compacted) =
             (cold_waste(), is_pass_over && self.keyspace.defrag.compacting_percent() > 0);
         if has_compacted || waste > MIN_WASTE.max(used / 32) {

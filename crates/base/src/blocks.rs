@@ -21,8 +21,6 @@ const MAX_REGION: usize = 32 * HUGE_PAGE;
 /// What each pool keeps warm, so that a size that hovers does not call the kernel each time.
 const KEPT_WARM: usize = 128 << 10;
 const TRIMMED_AT_ONCE: usize = 1 << 20;
-/// The thread that trims is woken when this much more is warm than it left so.
-const TOO_WARM: usize = 8 << 20;
 
 /// The pools that have been used.
 static POOLS: Mutex<Vec<&Pool>> = Mutex::new(Vec::new());
@@ -62,8 +60,8 @@ impl Stock {
 }
 
 /// Hands warm blocks back to the kernel, calling `rest` after each megabyte. One thread calls this,
-/// and is unparked when there are many more.
-pub fn trim(mut rest: impl FnMut()) {
+/// and is unparked when `alarm_after` more bytes are warm than it left so.
+pub fn trim(alarm_after: usize, mut rest: impl FnMut()) {
     TRIMMER.get_or_init(thread::current);
     ALARM_AT.store(usize::MAX, Relaxed);
     let pools = POOLS.lock().unwrap().clone();
@@ -78,7 +76,7 @@ pub fn trim(mut rest: impl FnMut()) {
             }
         }
     }
-    ALARM_AT.store(WARM_BYTES.load(Relaxed) + TOO_WARM, Relaxed);
+    ALARM_AT.store(WARM_BYTES.load(Relaxed) + alarm_after, Relaxed);
 }
 
 /// A pool's last huge page is resident as a whole. This leaves its unused blocks to `trim`.

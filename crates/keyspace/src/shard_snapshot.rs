@@ -205,7 +205,7 @@ impl Walk {
             if record.is_saved() {
                 continue;
             }
-            if spent < SLICE_BYTES {
+            if spent < SLICE_BYTES.min(4 * writer.piece_bytes) {
                 spent += record.footprint();
                 self.large =
                     writer.write(self.db, record).map(|large| (record.key().into(), large));

@@ -48,7 +48,7 @@ pub struct SnapshotQueue {
 
 impl SnapshotQueue {
     pub fn new(takes_commands: bool, keeps_expired: bool) -> Self {
-        let pause_at = budget::size() / 8;
+        let pause_at = (budget::size() / 8).max(2 << 20);
         let full_at = (3 * pause_at).max(8 << 20);
         Self { takes_commands, keeps_expired, pause_at, full_at, ..Self::default() }
     }

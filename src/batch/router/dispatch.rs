@@ -164,7 +164,7 @@ impl Router<'_, '_> {
                     (self.is_gathering, self.is_barrier, self.batch.must_order) =
                         (true, true, true);
                 }
-                self.send(op, footprint);
+                self.send(op, &footprint);
             }
         }
         self.batch.common.jobs.push((position, job));

@@ -49,14 +49,14 @@ impl Router<'_, '_> {
         let mut footprint = Footprint::new(self.shards);
         let words = self.words(&(op.first_word as usize..op.end_word as usize));
         footprint.add(self.client.host, op.command, &Args::hashed(words, op.hash), true);
-        self.send(op, footprint);
+        self.send(op, &footprint);
     }
 
-    pub(super) fn send(&mut self, mut op: Op, Footprint { placement, first, others }: Footprint) {
+    pub(super) fn send(&mut self, mut op: Op, Footprint { placement, first, others }: &Footprint) {
         op.shard = first.unwrap_or_else(|| placement.first_shard(self.home)) as u8;
         let destination = placement.destination(self.home, self.is_gathering);
         // An operation that does nothing still has its key prefetched.
-        for &(hash, shard) in &others {
+        for &(hash, shard) in others {
             let name = op.first_word as usize..op.first_word as usize + 1;
             let warm = Op {
                 call_mode: CallMode::Plain,
@@ -149,8 +149,11 @@ impl Router<'_, '_> {
     #[inline(always)]
     pub(super) fn push(&mut self, shard: usize, op: Op, action: Option<Action>) {
         self.batch.op_count += 1;
-        let part = self.batch.part(shard);
+        let part = Batch::part_in(&mut self.batch.parts[shard]);
         let index = part.ops.len();
+        if index == 0 {
+            self.batch.touched.insert(shard);
+        }
         part.has_prefetchers |= op.command.prefetcher.is_some();
         part.ops.push(op);
         if let Some(action) = action {

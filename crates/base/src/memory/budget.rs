@@ -14,7 +14,7 @@ static SET_ASIDE: AtomicIsize = AtomicIsize::new(0);
 static IS_SPENT: AtomicBool = AtomicBool::new(false);
 
 pub fn configure(maxmemory: usize) {
-    SIZE.store(if maxmemory == 0 { MAX } else { (maxmemory / 20).clamp(MIN, MAX) }, Relaxed);
+    SIZE.store(if maxmemory == 0 { MAX } else { (maxmemory / 32).clamp(MIN, MAX) }, Relaxed);
 }
 
 pub fn size() -> usize {

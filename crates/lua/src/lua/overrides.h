@@ -45,6 +45,7 @@ typedef void (*lua_Hook)(lua_State *, lua_Debug *);
 LUA_API const char *lua_tolstring(lua_State *, int, size_t *);
 LUA_API void lua_pushlstring(lua_State *, const char *, size_t);
 LUA_API void lua_createtable(lua_State *, int, int);
+LUA_API int lua_type(lua_State *, int);
 LUA_API void lua_rawset(lua_State *, int);
 LUA_API int lua_checkstack(lua_State *, int);
 
@@ -83,6 +84,12 @@ TString *luaS_newlstr(lua_State *L, const char *bytes, size_t len) {
     /* It may be garbage that is about to be swept. */
     if (isdead(G(L), entry)) changewhite(entry);
     return &entry->ts;
+}
+
+/* As lua_type, and quicker for an argument. */
+int minium_type(lua_State *L, int index) {
+    if (index > 0 && index <= L->top - L->base) return ttype(L->base + index - 1);
+    return lua_type(L, index);
 }
 
 /* As lua_tolstring, and keeps the string from the collector. Sets `pinned` unless it was kept already. */

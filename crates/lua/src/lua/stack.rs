@@ -242,7 +242,7 @@ impl<'a> Lua<'a> {
 
     #[inline]
     pub fn type_of(self, index: i32) -> Type {
-        match api!(ffi::lua_type, self, self.checked(index)) {
+        match api!(minium_type, self, self.checked(index)) {
             ffi::LUA_TNONE => Type::Absent,
             ffi::LUA_TNIL => Type::Nil,
             ffi::LUA_TBOOLEAN => Type::Boolean,
