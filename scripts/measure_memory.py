@@ -160,8 +160,8 @@ def resident_section(lab: Lab) -> list[str]:
 
 
 def disturbed_cache(lab: Lab, name: str, shards: int | None) -> list[str]:
-    limit: list[str | int] = ["--maxmemory", RESIDENT_LIMIT, "--maxmemory-policy", "allkeys-lru"]
-    flags = [*limit, "--repl-diskless-sync-delay", 0, *(["--shards", shards] if shards else [])]
+    flags: list[str | int] = ["--maxmemory", RESIDENT_LIMIT, "--maxmemory-policy", "allkeys-lru"]
+    flags += ["--repl-diskless-sync-delay", "0", *(["--shards", str(shards)] if shards else [])]
     errors = [] if shards else ["--allow-errors"]
     with lab.start(name, *flags) as one:
         empty = allocated(one)
