@@ -23,8 +23,8 @@ use std::sync::atomic::Ordering::Relaxed;
 /// How much memory one slice of the walk reads: one or two tenths of a millisecond's work.
 const SLICE_BYTES: usize = 128 << 10;
 /// How much all shards together gather before they send it, and the least for each.
-const GATHERED_BYTES: usize = 512 << 10;
-const MIN_PIECE_BYTES: usize = 16 << 10;
+const GATHERED_BYTES: usize = 256 << 10;
+const MIN_PIECE_BYTES: usize = 4 << 10;
 /// How many records ahead of the one being written are prefetched.
 const PREFETCH_DISTANCE: usize = 16;
 

@@ -121,7 +121,11 @@ impl Server {
 
     /// Runs one command, and returns its error, if that is its reply.
     fn ask(&self, mut socket: &Socket, words: &[&str]) -> Result<Option<String>> {
-        socket.write_all(&plain_request(words))?;
+        match socket.write_all(&plain_request(words)) {
+            // A server that has turned us away may have left its reason to be read.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+            sent => sent?,
+        }
         let (mut scanner, mut replies, mut buffer) =
             (Scanner::default(), Replies::default(), [0; 1024]);
         scanner.expected.push(Expect::Any);
