@@ -85,7 +85,7 @@ mod tests {
     #[test]
     fn a_few_records_of_many_sizes_take_no_pages() {
         let mut slab = Slab::default();
-        let sizes = (1..classes::COUNT).map(size_of_class);
+        let sizes = (1..COUNT).map(size_of_class);
         let records = Vec::from_iter(sizes.map(|size| (slab.allocate(size), size)));
         assert_eq!(slab.page_bytes, 0);
         for (record, size) in records {
