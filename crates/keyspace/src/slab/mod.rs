@@ -27,7 +27,7 @@ use minium_base::sanitizer;
 use std::alloc::{self, Layout};
 use std::ptr::{self, NonNull};
 
-pub use classes::STEP;
+pub use classes::{STEP, choose_classes_for};
 
 /// Set in the address of a record that came from the heap.
 pub const FROM_HEAP: usize = 1;

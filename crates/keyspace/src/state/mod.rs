@@ -63,6 +63,7 @@ impl<T> std::ops::Deref for CachePadded<T> {
 impl KeyspaceState {
     /// Starts the reclaim thread, which inherits the caller's affinity: call it before pinning.
     pub fn start(config: &Config) -> io::Result<Arc<Self>> {
+        crate::slab::choose_classes_for(config.shards);
         Ok(Self::new(config, Reclaimer::start(config)?))
     }
 
