@@ -46,6 +46,7 @@ LUA_API const char *lua_tolstring(lua_State *, int, size_t *);
 LUA_API void lua_pushlstring(lua_State *, const char *, size_t);
 LUA_API void lua_createtable(lua_State *, int, int);
 LUA_API int lua_type(lua_State *, int);
+LUA_API void lua_settop(lua_State *, int);
 LUA_API void lua_rawset(lua_State *, int);
 LUA_API int lua_checkstack(lua_State *, int);
 
@@ -69,6 +70,7 @@ static TString *newlstr(lua_State *, const char *, size_t, unsigned int);
 static unsigned int hash_string(lua_State *L, const char *bytes, size_t len) {
     if (len > LONGEST_SHORT_STRING) return minium_host(L)->hash_long_string(bytes, len);
     unsigned int hash = len;
+#pragma GCC unroll 8
     while (len > 0) hash ^= (hash << 5) + (hash >> 2) + (unsigned char)bytes[--len];
     return hash;
 }
@@ -86,17 +88,31 @@ TString *luaS_newlstr(lua_State *L, const char *bytes, size_t len) {
     return &entry->ts;
 }
 
-/* As lua_type, and quicker for an argument. */
+/* Null unless `index` names a value on the running function's stack. */
+static inline StkId on_stack(lua_State *L, int index) {
+    size_t count = L->top - L->base, place = index > 0 ? (size_t)index - 1 : count + index;
+    return index > LUA_REGISTRYINDEX && place < count ? L->base + place : NULL;
+}
+
+/* As lua_type, and quicker for a value on the stack. */
 int minium_type(lua_State *L, int index) {
-    if (index > 0 && index <= L->top - L->base) return ttype(L->base + index - 1);
-    return lua_type(L, index);
+    StkId slot = on_stack(L, index);
+    return slot ? ttype(slot) : lua_type(L, index);
+}
+
+/* As lua_settop, and quicker at dropping values. */
+void minium_set_top(lua_State *L, int index) {
+    size_t count = L->top - L->base, kept = index >= 0 ? (size_t)index : count + index + 1;
+    if (kept <= count) L->top = L->base + kept;
+    else lua_settop(L, index);
 }
 
 /* As lua_tolstring, and keeps the string from the collector. Sets `pinned` unless it was kept already. */
 const char *minium_pin(lua_State *L, int index, size_t *len, TString **pinned) {
     TString *string;
-    if (index > 0 && index <= L->top - L->base && ttisstring(L->base + index - 1)) {
-        string = rawtsvalue(L->base + index - 1);
+    StkId slot = on_stack(L, index);
+    if (slot && ttisstring(slot)) {
+        string = rawtsvalue(slot);
     } else {
         const char *bytes = lua_tolstring(L, index, NULL);
         if (!bytes) return NULL;

@@ -5,6 +5,7 @@ use std::ffi::{c_char, c_int, c_void};
 
 unsafe extern "C-unwind" {
     pub fn minium_type(state: *mut lua_State, index: c_int) -> c_int;
+    pub fn minium_set_top(state: *mut lua_State, index: c_int);
     pub fn minium_pin(
         state: *mut lua_State,
         index: c_int,

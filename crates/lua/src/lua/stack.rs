@@ -210,7 +210,7 @@ impl<'a> Lua<'a> {
 
     #[inline]
     pub fn set_top(self, top: i32) {
-        api!(ffi::lua_settop, self, top);
+        api!(minium_set_top, self, top);
     }
 
     #[inline]

@@ -107,8 +107,24 @@ fn read_command<'a>(rest: &mut &'a [u8], words: &mut Vec<&'a [u8]>) -> Result<()
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn read_count(rest: &mut &[u8], kind: u8) -> Result<usize, Stop> {
+    let (count, after) = match **rest {
+        [first, ones @ b'0'..=b'9', b'\r', b'\n', ref after @ ..] if first == kind => {
+            (ones - b'0', after)
+        }
+        [first, tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ref after @ ..]
+            if first == kind =>
+        {
+            ((tens - b'0') * 10 + (ones - b'0'), after)
+        }
+        _ => return read_any_count(rest, kind),
+    };
+    *rest = after;
+    Ok(count.into())
+}
+
+fn read_any_count(rest: &mut &[u8], kind: u8) -> Result<usize, Stop> {
     if *rest.first().ok_or(Stop::Short)? != kind {
         return Err(Stop::Malformed);
     }
