@@ -83,6 +83,7 @@ impl Cluster {
     pub(crate) fn hear_role(&mut self, message: &Message, link: LinkId) {
         let (sender, epoch) = (message.sender, message.config_epoch);
         match message.primary {
+            Some(_) if self.is_from_before_takeover(message) => {}
             // The slots go straight to its heir, so that they are never unserved.
             Some(heir) if heir != self.my_id && self.nodes[&sender].is_voter() => {
                 if self.node(heir).is_some_and(|node| node.epoch < epoch) {
@@ -114,6 +115,16 @@ impl Cluster {
                 );
             }
         }
+    }
+
+    /// Two nodes have two links, so a replica's last heartbeat can arrive after its first as a primary.
+    fn is_from_before_takeover(&self, message: &Message) -> bool {
+        let sender = &self.nodes[&message.sender];
+        sender.is_voter()
+            && message.config_epoch < sender.epoch
+            && message.current_epoch <= sender.epoch
+            && message.slots == &sender.slots - &self.disowned
+            && !message.slots.is_empty()
     }
 
     pub(crate) fn take_new_epoch(&mut self) {

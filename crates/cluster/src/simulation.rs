@@ -313,3 +313,19 @@ fn a_moved_slot_and_a_forgotten_node_are_heard_of_everywhere() {
     world.nodes[0].forget(spare.bytes()).unwrap();
     world.run_until("all forget", |world| world.working().all(|node| node.node(spare).is_none()));
 }
+
+#[test]
+fn a_heartbeat_from_before_a_takeover_leaves_no_slot_unserved() {
+    let mut world = World::new(3, 1, seeds(1).start);
+    let (replica, slots) = (world.nodes[3].my_id, world.nodes[0].myself().slots.clone());
+    world.nodes[3].announce_to(|_| true);
+    let Some(Action::Send(_, late)) = world.nodes[3].actions.pop() else { panic!("no heartbeat") };
+    world.nodes[3].fail_over(Takeover::Agreed).unwrap();
+    world.run_until("it has taken over", |world| world.nodes[3].myself().slots == slots);
+    world.converge();
+    for node in &mut world.nodes[..3] {
+        let link = node.new_link();
+        node.receive(&Arrival { link, peer_host: "host", own_host: "host" }, (*late).clone());
+        assert!(node.is_up() && node.nodes[&replica].slots == slots);
+    }
+}
