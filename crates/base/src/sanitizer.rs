@@ -20,7 +20,7 @@ pub fn unpoison(_start: *const u8, _len: usize) {
     __asan_unpoison_memory_region(_start, _len);
 }
 
-#[cfg(all(test, asan))]
+#[cfg(asan)]
 pub fn is_poisoned(address: *const u8) -> bool {
     unsafe extern "C" {
         safe fn __asan_address_is_poisoned(address: *const u8) -> i32;
