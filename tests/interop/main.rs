@@ -1,5 +1,5 @@
-//! Tests against stock Redis 7.4, whose `redis-server`, `redis-cli` and `redis-benchmark` must be
-//! on PATH. Run them with `cargo test --test interop`.
+//! Tests against stock Redis and Valkey. `docs/testing.md` says where they must be installed. Run
+//! them with `cargo test --test interop`.
 
 // These two are public because no one test binary uses all that they offer.
 pub mod differential;

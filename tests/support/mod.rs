@@ -5,6 +5,7 @@ mod client;
 pub mod cluster;
 pub mod data;
 mod http;
+mod peer;
 pub mod replicas;
 mod server;
 mod value;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 pub use client::{Client, encode};
 pub use http::{http_get, http_request};
+pub use peer::Peer;
 pub use server::{Launch, Server, reserve_port};
 pub use value::{Bytes, Value};
 

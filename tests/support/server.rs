@@ -9,14 +9,14 @@ use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
-use super::{Client, eventually};
+use super::{Client, Peer, eventually};
 
 const LOG: &str = "output.log";
 const CONFIG: &str = "test.conf";
 
 /// How to start a server. It runs in its own directory, where relative paths lead.
 pub struct Launch {
-    program: &'static str,
+    program: String,
     wrapper: Vec<String>,
     config: Option<Vec<u8>>,
     bind: &'static [&'static str],
@@ -29,14 +29,14 @@ impl Launch {
         Self::of(env!("CARGO_BIN_EXE_minium")).flags(&["--shards", &shards.to_string()])
     }
 
-    /// The `redis-server` on PATH.
+    /// Redis 7.4. [`Peer`] has the others.
     pub fn redis() -> Self {
-        Self::of("redis-server").flags(&["--save", ""])
+        Peer::Redis7.launch()
     }
 
-    pub fn of(program: &'static str) -> Self {
+    pub fn of(program: impl Into<String>) -> Self {
         Self {
-            program,
+            program: program.into(),
             wrapper: Vec::new(),
             config: None,
             bind: &["127.0.0.1"],
@@ -119,7 +119,7 @@ impl Launch {
             fs::create_dir_all(path.parent().expect("a directory")).expect("a directory");
             fs::write(path, content).expect("a file");
         }
-        let mut words = self.wrapper.iter().map(String::as_str).chain([self.program]);
+        let mut words = self.wrapper.iter().map(String::as_str).chain([&*self.program]);
         let mut command = Command::new(words.next().expect("a program"));
         command.args(words);
         if let Some(content) = self.config {
@@ -164,13 +164,10 @@ impl Server {
         Launch::minium(shards).flags(flags).start()
     }
 
-    /// Stock Redis 7.4, the reference for every reply.
+    /// Redis 7.4. [`Peer`] has the others.
     #[track_caller]
     pub fn redis() -> Self {
-        let server = Launch::redis().start();
-        let version = server.connect().info("redis_version");
-        assert!(version.starts_with("7.4."), "redis-server on PATH is {version}, not 7.4");
-        server
+        Peer::Redis7.start()
     }
 
     pub fn port(&self) -> u16 {

@@ -12,7 +12,10 @@ pub use picker::Picker;
 pub use crate::command;
 use crate::support::number_from_environment;
 pub use crate::support::seed;
-use crate::support::{Client, Value};
+use crate::support::{Client, Peer, Value};
+
+/// Whose replies are the right ones.
+pub const REFERENCE: Peer = Peer::Redis7;
 
 /// How far apart, in milliseconds, the two servers may run one command.
 pub const CLOCK_TOLERANCE_MS: u64 = 60_000;
@@ -35,6 +38,11 @@ pub fn commands_per_round() -> u64 {
 
 /// Runs a round in RESP2 and one in RESP3 under each of the families' settings.
 pub fn run(families: &[&Family]) {
+    run_against(REFERENCE, families);
+}
+
+/// Like [`run`], for commands that only another peer has.
+pub fn run_against(peer: Peer, families: &[&Family]) {
     let seed = seed();
     let prefixes = families.iter().map(|family| family.prefix).chain(["string"]);
     let pick = Picker::new(seed, prefixes.collect());
@@ -45,7 +53,7 @@ pub fn run(families: &[&Family]) {
     }
     for settings in &configurations {
         for protocol in [2, 3] {
-            run_round(&mut Pair::start(seed, protocol, settings), families, &pick);
+            run_round(&mut Pair::against(peer, seed, protocol, settings), families, &pick);
         }
     }
 }

@@ -3,8 +3,8 @@
 use std::fmt::{Debug, Write};
 use std::io;
 
-use super::{CLOCK_TOLERANCE_MS, Command, command};
-use crate::support::{Client, Server, Value, encode};
+use super::{CLOCK_TOLERANCE_MS, Command, REFERENCE, command};
+use crate::support::{Client, Peer, Server, Value, encode};
 
 pub struct Pair {
     ours: Client,
@@ -18,12 +18,16 @@ pub struct Pair {
 
 impl Pair {
     pub fn start(seed: u64, protocol: i32, settings: &[(&str, &str)]) -> Self {
-        let servers = [Server::with_shards(4), Server::redis()];
+        Self::against(REFERENCE, seed, protocol, settings)
+    }
+
+    pub fn against(peer: Peer, seed: u64, protocol: i32, settings: &[(&str, &str)]) -> Self {
+        let servers = [Server::with_shards(4), peer.start()];
         let connect = if protocol == 3 { Server::connect_resp3 } else { Server::connect };
         let mut pair = Self {
             ours: connect(&servers[0]),
             theirs: connect(&servers[1]),
-            heading: format!("MINIUM_SEED={seed}, RESP{protocol}, settings {settings:?}"),
+            heading: format!("{peer:?}, MINIUM_SEED={seed}, RESP{protocol}, settings {settings:?}"),
             history: Vec::new(),
             servers,
         };
