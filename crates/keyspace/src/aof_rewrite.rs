@@ -176,7 +176,7 @@ impl AofRewrite {
             for consumer in group.consumers() {
                 write(&[b"XGROUP", b"CREATECONSUMER", key, name, consumer.name()]);
             }
-            for (&id, delivery) in group.pending() {
+            for (&id, delivery) in group.pending().iter() {
                 write_claim(key, name, group, (id, delivery), &mut write);
             }
         }

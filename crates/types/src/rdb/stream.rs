@@ -67,7 +67,7 @@ pub fn encode_rest(out: &mut Output, stream: &Stream) {
         out.id(group.progress.last_id);
         out.length(group.progress.entries_read.unwrap_or(UNKNOWN_ENTRIES_READ));
         out.count(group.pending().len());
-        for (&id, delivery) in group.pending() {
+        for (&id, delivery) in group.pending().iter() {
             out.raw_id(id);
             out.raw(&delivery.time.to_le_bytes());
             out.length(delivery.count);

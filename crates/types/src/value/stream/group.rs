@@ -1,10 +1,10 @@
 //! A consumer group: its consumers, and the deliveries that they have yet to acknowledge.
 
-use super::{Entry, Id, Log, Progress, TREE_NODE_FILL, tree_bytes};
+use super::{Entry, Id, IdMap, IdSet, Log, Progress, tree_bytes};
 use minium_base::UnixMs;
 use minium_base::memory::footprint;
 use slab::Slab;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ pub struct Consumer {
     pub seen_time: UnixMs,
     /// When it last took on an entry.
     pub active_time: Option<UnixMs>,
-    pending: BTreeSet<Id>,
+    pending: IdSet,
 }
 
 impl Consumer {
@@ -36,13 +36,12 @@ impl Consumer {
         &self.name
     }
 
-    pub fn pending(&self) -> &BTreeSet<Id> {
+    pub fn pending(&self) -> &IdSet {
         &self.pending
     }
 
     fn heap_bytes(&self) -> usize {
-        footprint(2 * size_of::<usize>() + self.name.len())
-            + tree_bytes::<Id, ()>(self.pending.len())
+        footprint(2 * size_of::<usize>() + self.name.len()) + self.pending.heap_bytes()
     }
 }
 
@@ -50,7 +49,7 @@ impl Consumer {
 #[derive(Clone)]
 pub struct Group {
     pub progress: Progress,
-    pending: BTreeMap<Id, Delivery>,
+    pending: IdMap<Delivery>,
     consumers: Slab<Consumer>,
     by_name: BTreeMap<Arc<[u8]>, ConsumerId>,
 }
@@ -59,7 +58,7 @@ impl Group {
     pub(super) fn new(progress: Progress) -> Self {
         Self {
             progress,
-            pending: BTreeMap::new(),
+            pending: IdMap::default(),
             consumers: Slab::new(),
             by_name: BTreeMap::new(),
         }
@@ -81,7 +80,7 @@ impl Group {
         }
         let (name, consumer) = (Arc::from(name), ConsumerId(self.consumers.vacant_key()));
         self.by_name.insert(Arc::clone(&name), consumer);
-        let pending = BTreeSet::new();
+        let pending = IdSet::default();
         self.consumers.insert(Consumer { name, seen_time: now, active_time: None, pending });
         (consumer, true)
     }
@@ -89,13 +88,13 @@ impl Group {
     /// Removes a consumer with its deliveries, and returns how many it had.
     pub fn remove_consumer(&mut self, name: &[u8]) -> Option<usize> {
         let consumer = self.consumers.remove(self.by_name.remove(name)?.0);
-        for id in &consumer.pending {
+        for id in consumer.pending.iter() {
             self.pending.remove(id);
         }
         Some(consumer.pending.len())
     }
 
-    pub fn pending(&self) -> &BTreeMap<Id, Delivery> {
+    pub fn pending(&self) -> &IdMap<Delivery> {
         &self.pending
     }
 
@@ -144,7 +143,7 @@ impl Group {
     }
 
     pub(super) fn heap_bytes(&self) -> usize {
-        tree_bytes::<Id, Delivery>(self.pending.len())
+        self.pending.heap_bytes()
             + tree_bytes::<Arc<[u8]>, ConsumerId>(self.by_name.len())
             + footprint(self.consumers.capacity() * size_of::<Consumer>())
             + self.consumers().map(Consumer::heap_bytes).sum::<usize>()
@@ -152,7 +151,7 @@ impl Group {
 
     /// About how many allocations dropping the group would free.
     pub fn allocations(&self) -> usize {
-        4 + 2 * (self.by_name.len() + self.pending.len() / TREE_NODE_FILL)
+        4 + 2 * (self.by_name.len() + self.pending.run_count())
     }
 }
 

@@ -1,6 +1,7 @@
 //! The stream type: a log of entries, and the consumer groups that read it.
 
 mod group;
+mod id_map;
 mod log;
 mod progress;
 #[cfg(test)]
@@ -8,6 +9,7 @@ mod tests;
 
 pub use crate::encoding::stream_node::{Entry, Id, Limits, MAX_BYTES};
 pub use group::{Consumer, ConsumerId, Delivery, Group};
+pub use id_map::{IdMap, IdSet};
 pub use log::{Keep, Log, Trim};
 pub use progress::Progress;
 

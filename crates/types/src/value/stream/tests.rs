@@ -1,6 +1,7 @@
-use super::{Delivery, Id, Keep, Limits, Log, Progress, Stream, Trim};
+use super::{Delivery, Id, IdMap, Keep, Limits, Log, Progress, Stream, Trim};
 use fastrand::Rng;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Included};
 
 fn id(ms: u64) -> Id {
     Id { ms, seq: 0 }
@@ -83,5 +84,50 @@ fn each_pending_entry_belongs_to_exactly_one_consumer() {
             let owned = model.iter().filter(|(_, name)| *name == consumer.name());
             assert!(consumer.pending().iter().eq(owned.map(|(id, _)| id)));
         }
+    }
+}
+
+#[test]
+fn an_id_map_behaves_as_an_ordered_map() {
+    for seed in 0..10 {
+        let random = &mut Rng::with_seed(seed);
+        let (mut map, mut model) = (IdMap::default(), BTreeMap::new());
+        for step in 0..6000 {
+            let near = id(if random.u8(..4) == 0 { step / 4 } else { random.u64(..=step / 4) });
+            let is_growing = step / 1500 % 2 == 0;
+            if random.u8(..10) < if is_growing { 9 } else { 1 } {
+                assert_eq!(map.insert(near, step), model.insert(near, step), "seed {seed}");
+            } else {
+                assert_eq!(map.remove(&near), model.remove(&near), "seed {seed}");
+            }
+            let least = id(random.u64(..=step / 4));
+            let start = if random.bool() { Included(least) } else { Excluded(least) };
+            let bounds = (start, Included(id(least.ms + random.u64(..80))));
+            assert!(map.range(bounds).eq(model.range(bounds)), "seed {seed}");
+            assert_eq!(map.get(&least), model.get(&least), "seed {seed}");
+            assert_eq!(map.last_key_value(), model.last_key_value(), "seed {seed}");
+            assert_eq!(map.len(), model.len(), "seed {seed}");
+        }
+        assert!(map.iter().eq(&model), "seed {seed}");
+    }
+}
+
+#[test]
+fn pending_entries_stay_compact_in_whatever_order_they_are_acknowledged() {
+    const DELIVERED: u64 = 50_000;
+    let rising = Vec::from_iter(0..DELIVERED);
+    let (falling, mut shuffled) = (rising.iter().rev().copied().collect(), rising.clone());
+    Rng::with_seed(1).shuffle(&mut shuffled);
+    for order in [rising, falling, shuffled] {
+        let mut stream = Stream::default();
+        let group = stream.create_group(b"group", Progress::default()).unwrap();
+        let (consumer, _) = group.find_or_create_consumer(b"reader", 0);
+        (0..DELIVERED)
+            .for_each(|ms| group.assign(id(ms), Delivery { consumer, time: 0, count: 1 }));
+        assert!(group.heap_bytes() / group.pending().len() <= 60);
+        for &ms in order.iter().filter(|&&ms| ms % 50 != 0) {
+            assert!(group.acknowledge(id(ms)));
+        }
+        assert!(group.heap_bytes() / group.pending().len() <= 85);
     }
 }
