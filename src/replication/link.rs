@@ -161,6 +161,8 @@ impl<'a> Session<'a> {
         if !config.replica_announce_ip.is_empty() {
             call(reader, &[b"REPLCONF", b"ip-address", config.replica_announce_ip.as_bytes()])?;
         }
+        // Valkey sends its newest format only to a replica that says that it is new enough.
+        call(reader, &[b"REPLCONF", b"version", minium_base::VALKEY_VERSION.as_bytes()])?;
         call(reader, &[b"REPLCONF", b"capa", b"eof", b"capa", b"psync2"]).map(drop)
     }
 

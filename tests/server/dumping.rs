@@ -54,7 +54,7 @@ fn restore_takes_its_options_and_names_what_is_wrong() {
         assert!(client.call("OBJECT IDLETIME b").integer() >= 1000);
         assert_eq!(client.call("PEXPIRETIME b").integer(), FAR_FUTURE);
         client.check("EXISTS a", ":0\r\n");
-        for bad in [&payload[2..], b"", &seal(b"\0\x01a".into(), 15)] {
+        for bad in [&payload[2..], b"", &seal(b"\0\x01a".into(), 16)] {
             let expected = "ERR DUMP payload version or checksum are wrong";
             assert_eq!(restore(client, "c 0", bad, "").text(), expected);
         }

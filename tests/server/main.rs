@@ -34,6 +34,7 @@ mod package;
 mod protocol;
 mod pubsub;
 mod races;
+mod rdb_versions;
 mod replication;
 mod script_memory;
 mod scripts;

@@ -32,6 +32,8 @@ pub use targets::Targets;
 
 /// The version of Redis whose behaviour minium has. Clients gate features on it.
 pub const REDIS_VERSION: &str = "7.4.0";
+/// The version of Valkey whose own commands and formats minium has.
+pub const VALKEY_VERSION: &str = "9.1.0";
 
 /// Milliseconds since the Unix epoch.
 pub type UnixMs = i64;

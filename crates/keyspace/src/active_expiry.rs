@@ -1,6 +1,7 @@
 //! Active expiry: removes the keys and fields that a table's schedule says are due.
 
 use crate::state::reclaim::Cause;
+use crate::table::newer_forms::NewerForms;
 use crate::table::schedule::{TICK_BITS, WHEEL, mark};
 use crate::table::{Table, rehash};
 use crate::{Effects, Event, Record};
@@ -41,7 +42,7 @@ impl Table {
                     budget,
                     &mut expired,
                     &mut removals,
-                    effects,
+                    (effects, &mut self.newer_forms),
                     before,
                 )
             };
@@ -68,7 +69,7 @@ fn sweep_segment(
     budget: &mut usize,
     expired: &mut Vec<Record>,
     removals: &mut Removals,
-    effects: &mut Effects,
+    (effects, newer_forms): (&mut Effects, &mut NewerForms),
     before: &mut dyn FnMut(&Record),
 ) -> i64 {
     let since_on_wheel = since % WHEEL;
@@ -103,6 +104,7 @@ fn sweep_segment(
             *budget = budget.saturating_sub(fields);
             effects.tally.expired_fields += fields as u64;
             is_gone = hash.is_empty();
+            newer_forms.recount(record);
             events = [(fields > 0).then_some(Event::FIELDS_EXPIRED), is_gone.then_some(Event::DEL)];
         }
         if effects.is_observed || effects.journal.is_on() {

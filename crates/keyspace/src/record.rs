@@ -35,6 +35,8 @@ const EXPIRES: u16 = 1 << 11;
 const HOLDS_VALUE: u16 = 1 << 12;
 /// The string was stored as text, so OBJECT ENCODING does not call it an integer.
 const TEXT: u16 = 1 << 13;
+/// Its table's `NewerForms` counts it. Only a string can be text, so the bit is free.
+const COUNTED: u16 = HOLDS_VALUE | TEXT;
 const LONG: u16 = 1 << 14;
 /// The snapshot that is under way has dealt with the key.
 const SAVED: u16 = 1 << 15;
@@ -393,7 +395,18 @@ impl Record {
     }
 
     pub(crate) fn is_text(&self) -> bool {
-        self.shape() & TEXT != 0
+        self.shape() & COUNTED == TEXT
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_counted(&self) -> bool {
+        self.shape() & COUNTED == COUNTED
+    }
+
+    /// For a record that holds a `Value`.
+    pub(crate) fn toggle_counted(&self) {
+        // SAFETY: as in `set_saved`. The flag has no bearing on the record's size.
+        unsafe { self.start().cast::<u16>().write(self.shape() ^ TEXT) };
     }
 
     pub fn kind(&self) -> Kind {

@@ -76,7 +76,8 @@ impl ShardSnapshot {
     ) -> Self {
         let in_use = (0..tables.len()).filter(|&db| !tables[db].is_empty());
         let live = in_use.map(|db| (db, Walk { db, cursor: 0, large: None })).collect();
-        let (out, version) = (Output::new(config.rdbcompression), rdb::VERSION);
+        let (out, version) =
+            (Output::new(config.rdbcompression).in_dialect(queue.dialect), rdb::VERSION);
         let piece_bytes = (GATHERED_BYTES / config.shards).max(MIN_PIECE_BYTES);
         let writer = Writer {
             queue,
@@ -256,7 +257,8 @@ impl Writer {
             }
             &mut Large::Stored(name, ref mut slices) => {
                 let value = record.value().expect("only a `Value` is large");
-                let mut out = Output::new(self.config.rdbcompression);
+                let mut out =
+                    Output::new(self.config.rdbcompression).in_dialect(self.queue.dialect);
                 let is_done = slices.write_next(&mut out, value);
                 self.queue
                     .send(Piece::Slice { value: name, bytes: std::mem::take(&mut out.bytes) });

@@ -1,6 +1,7 @@
 //! The bounded queue that carries a snapshot's bytes from the shards to whoever writes them.
 
 use minium_base::memory::budget;
+use minium_types::rdb::Dialect;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex};
@@ -32,6 +33,7 @@ pub struct SnapshotQueue {
     pub takes_commands: bool,
     /// Keys past their deadline are written too, since a stream of writes may still name them.
     pub keeps_expired: bool,
+    pub dialect: Dialect,
     /// With this much queued, shards stop walking their tables.
     pause_at: usize,
     /// With this much, a command that must save a key first waits for the disk.
@@ -51,6 +53,10 @@ impl SnapshotQueue {
         let pause_at = (budget::size() / 8).max(2 << 20);
         let full_at = (3 * pause_at).max(8 << 20);
         Self { takes_commands, keeps_expired, pause_at, full_at, ..Self::default() }
+    }
+
+    pub fn in_dialect(self, dialect: Dialect) -> Self {
+        Self { dialect, ..self }
     }
 
     pub(crate) fn send(&self, piece: Piece) {

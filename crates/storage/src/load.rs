@@ -6,7 +6,7 @@ use minium_base::config::Config;
 use minium_base::{UnixMs, log};
 use minium_keyspace::{Db, Effects, Key, Shard};
 use minium_types::rdb::file::{self, Format, Item};
-use minium_types::rdb::{self, Checksum, Decoded, Fault, Input};
+use minium_types::rdb::{Checksum, Decoded, Fault, Input};
 use std::fmt;
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -156,7 +156,7 @@ impl Loader<'_> {
         loaded: &mut Loaded,
     ) -> Result<(), Failure> {
         let input = &mut Input(&batch.chunk[entry.start..]);
-        let Ok(Item::Key(head)) = file::read_item(input) else {
+        let Ok(Item::Key(head)) = file::read_item(input, batch.format.dialect) else {
             unreachable!("the reader took it for one")
         };
         let failure = |fault| {
@@ -164,7 +164,7 @@ impl Loader<'_> {
             let cause = format!("{fault}, in the key \"{name}\"");
             Failure::at(batch.chunk_offset + entry.start as u64, cause)
         };
-        let value = rdb::decode(input, head.tag, batch.format.dialect, self.config);
+        let value = batch.format.decode_value(input, head.tag, self.config);
         let value = value.map_err(failure)?;
         if !batch.keeps_expired && head.deadline.is_some_and(|deadline| deadline < self.now) {
             loaded.expired_keys += 1;
@@ -224,11 +224,11 @@ impl<'a> Distributor<'a> {
             next_chunk(&mut source, rest).map_err(|error| Failure::of_system(offset, error))
         };
         let (mut chunk, mut is_last) = read(&[], 0)?;
-        let format = Format::read(&mut Input(&chunk)).map_err(|fault| Failure::at(0, fault))?;
+        let mut format = Format::read(&mut Input(&chunk)).map_err(|fault| Failure::at(0, fault))?;
         let mut start = file::HEADER_LEN;
         loop {
             let stop = loop {
-                match self.distribute_item(&chunk, start, format) {
+                match self.distribute_item(&chunk, start, &mut format) {
                     Ok(end) => start = end,
                     Err(stop) => break stop,
                 }
@@ -238,6 +238,7 @@ impl<'a> Distributor<'a> {
             let keeps_expired = self.loader.keeps_expired || !self.loaded.notes.is_empty();
             for (worker, keys) in &mut self.workers {
                 let (chunk, keys) = (Arc::clone(&chunk), std::mem::take(keys));
+                let format = format.clone();
                 let batch = KeyBatch { chunk, chunk_offset, format, keeps_expired, keys };
                 match worker {
                     // One that has stopped has an earlier failure to report.
@@ -277,10 +278,10 @@ impl<'a> Distributor<'a> {
         &mut self,
         chunk: &[u8],
         start: usize,
-        format: Format,
+        format: &mut Format,
     ) -> Result<usize, Stop> {
         let (input, config) = (&mut Input(&chunk[start..]), self.loader.config);
-        match file::read_item(input)? {
+        match file::read_item(input, format.dialect)? {
             Item::Key(head) => {
                 format.skip_value(input, head.tag)?;
                 let key = Key::new(&head.key);
@@ -297,6 +298,7 @@ impl<'a> Distributor<'a> {
                 )));
             }
             Item::Library(source) => self.loaded.libraries.push(source.into_vec()),
+            Item::Template(id, names) => format.templates.define(id, names)?,
             Item::ModuleData(name) => {
                 log::warning(format_args!("Passing over the settings of the module type '{name}'"));
             }

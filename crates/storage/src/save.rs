@@ -36,8 +36,8 @@ pub struct Snapshot {
     /// The file whose owner and mode a new one takes.
     pub predecessor: PathBuf,
     pub syncs_as_it_goes: bool,
-    /// Those need a later version of the format.
-    pub may_have_field_deadlines: bool,
+    /// One of Redis's versions of the format that holds the data. A file may turn out to need less.
+    pub version: u16,
     /// The name and value of each remark that opens the file.
     pub notes: Vec<(&'static str, String)>,
     pub libraries: Vec<Vec<u8>>,
@@ -130,7 +130,7 @@ impl Write for Summed<'_> {
 impl<'a> Assembly<'a> {
     fn start(snapshot: &'a Snapshot, disk: &'a Disk) -> io::Result<Self> {
         let (config, directory) = (&snapshot.config, snapshot.directory());
-        let version = rdb::VERSION + u16::from(snapshot.may_have_field_deadlines);
+        let version = snapshot.queue.dialect.version(snapshot.version);
         let mut medium = match &snapshot.destination {
             Destination::File(path) => Medium::File(
                 Draft::create(
@@ -206,7 +206,7 @@ impl<'a> Assembly<'a> {
         let header = file::header(if let Medium::Pipe(.., announced) = medium {
             announced
         } else {
-            version
+            snapshot.queue.dialect.version(version)
         });
         let checksum = if snapshot.config.rdbchecksum { checksum.value_after(&header) } else { 0 };
         medium.write_all(&checksum.to_le_bytes())?;

@@ -37,6 +37,7 @@ fn replconf(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outc
         let greeting = client.session.greeting.get_or_insert_default();
         match &name.to_ascii_lowercase()[..] {
             b"getack" => return Ok(()),
+            b"version" => {}
             b"listening-port" => greeting.port = value.integer()? as u16,
             b"ip-address" => greeting.host = host_name(value)?,
             b"capa" => {

@@ -10,17 +10,18 @@ use std::sync::LazyLock;
 static CONFIG: LazyLock<Config> = LazyLock::new(Config::default);
 
 fn read(input: &mut Input<'_>) -> rdb::Result<u64> {
-    let format = Format::read(input)?;
+    let mut format = Format::read(input)?;
     loop {
-        match read_item(input)? {
+        match read_item(input, format.dialect)? {
             Item::Key(head) => {
                 let mut built = *input;
                 let skipped = format.skip_value(input, head.tag);
-                if rdb::decode(&mut built, head.tag, format.dialect, &CONFIG).is_ok() {
+                if format.decode_value(&mut built, head.tag, &CONFIG).is_ok() {
                     assert_eq!((skipped, input.0.len()), (Ok(()), built.0.len()));
                 }
                 skipped?;
             }
+            Item::Template(id, names) => format.templates.define(id, names)?,
             Item::End => return format.read_checksum(input),
             _ => {}
         }

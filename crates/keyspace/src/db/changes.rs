@@ -1,6 +1,7 @@
 //! Who hears of a change: blocked clients, WATCH, and those that the layers above tell by a push.
 
 use super::Db;
+use crate::event::Class;
 use crate::state::reclaim::Cause;
 use crate::waiters::Waiter;
 use crate::watch::Watch;
@@ -14,6 +15,7 @@ impl Db<'_> {
     #[inline(always)]
     pub fn changed(&mut self, key: Key<'_>, event: Event) {
         self.effects.tally.changes += 1;
+        self.recount_form(key, event);
         if self.effects.is_observed {
             self.announce(key, &event, true);
         }
@@ -23,8 +25,21 @@ impl Db<'_> {
     #[inline(always)]
     pub fn changed_without_waking(&mut self, key: Key<'_>, event: Event) {
         self.effects.tally.changes += 1;
+        self.recount_form(key, event);
         if self.effects.is_observed {
             self.announce(key, &event, false);
+        }
+    }
+
+    /// Only a hash or a stream can come to need another version of the RDB format in place.
+    #[inline(always)]
+    fn recount_form(&mut self, key: Key<'_>, Event(class, _): Event) {
+        let may_differ = match class {
+            Class::Hash => self.keyspace().has_had_field_deadlines.load(Relaxed),
+            _ => matches!(class, Class::Stream | Class::StreamState | Class::Bookkeeping),
+        };
+        if may_differ && let Some(position) = self.position_of(key) {
+            self.shards[position].tables[self.index].recount_form(key);
         }
     }
 

@@ -25,7 +25,7 @@ pub struct KeyspaceState {
     pub defrag: DefragState,
     pub blocked: BlockedClients,
     pub counts: Counts,
-    /// Whether any hash has ever had a field with a deadline, which needs a later version of snapshot.
+    /// Whether any hash has ever had a field with a deadline. Until then, none needs recounting.
     pub has_had_field_deadlines: AtomicBool,
     /// Whether tables list their keys by hash slot.
     pub(crate) indexes_slots: bool,

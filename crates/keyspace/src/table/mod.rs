@@ -1,5 +1,6 @@
 //! One database's keys on one shard: the index, and the slab that holds the records.
 
+pub(crate) mod newer_forms;
 pub(crate) mod own_deadlines;
 pub(crate) mod schedule;
 mod slot_index;
@@ -14,6 +15,7 @@ use minium_base::hash::hash;
 use minium_base::{UnixMs, bytes};
 use minium_types::encoding::segmented::{Place, Segmented};
 use minium_types::value::Value;
+use newer_forms::NewerForms;
 use own_deadlines::OwnDeadlines;
 use schedule::Schedule;
 use slot_index::SlotIndex;
@@ -26,6 +28,7 @@ pub struct Table {
     pub(crate) records: Segmented<Record>,
     pub(crate) slab: Slab,
     pub(crate) schedule: Schedule,
+    pub(crate) newer_forms: NewerForms,
     /// Where sampling for eviction goes on from.
     pub(crate) sample_cursor: Place,
     pub(crate) by_slot: SlotIndex,
@@ -60,6 +63,7 @@ impl Table {
             records: Segmented::default(),
             slab: Slab::default(),
             schedule: Schedule::default(),
+            newer_forms: NewerForms::default(),
             sample_cursor: Place::default(),
             by_slot: SlotIndex::new(keyspace.indexes_slots),
             own_deadlines: None,
@@ -221,13 +225,15 @@ impl Table {
             self.schedule.count(old_deadline, deadline);
             self.reschedule(place);
         } else if deadline != old_deadline {
-            let detached = Self::detach(record);
+            let detached = self.detach(place);
             self.store_detached(Some(place), key, detached, deadline, access);
         }
     }
 
     /// Takes the value out of a record that is about to be freed.
-    fn detach(record: &mut Record) -> Detached {
+    fn detach(&mut self, place: Place) -> Detached {
+        let record = self.records.at_mut(place);
+        self.newer_forms.forget(record);
         match record.value_mut() {
             Some(value) => Detached::Value(std::mem::replace(value, Value::String(Vec::new()))),
             None => Detached::packed(record),
@@ -235,7 +241,7 @@ impl Table {
     }
 
     pub(crate) fn take(&mut self, place: Place) -> Detached {
-        let detached = Self::detach(self.records.at_mut(place));
+        let detached = self.detach(place);
         self.remove(place, Cause::Server);
         detached
     }
@@ -255,6 +261,7 @@ impl Table {
                 has_had.store(true, Relaxed);
             }
         };
+        self.newer_forms.recount(self.records.at(place));
         if let Some(due) = schedule::mark(self.records.at_mut(place), note_field_deadline) {
             self.records.schedule(place, due);
             self.schedule.bring_forward(due);
@@ -272,6 +279,7 @@ impl Table {
     #[inline]
     fn free(&mut self, record: Record) -> Option<Value> {
         self.schedule.count(record.deadline(), None);
+        self.newer_forms.forget(&record);
         // SAFETY: by the table's invariant, the record was made with this slab.
         unsafe { record.free(&mut self.slab) }
     }

@@ -6,8 +6,9 @@ use crate::save::{Destination, Snapshot};
 use crate::workers;
 use minium_base::config::Config;
 use minium_base::{UnixMs, log};
-use minium_keyspace::AllShards;
 use minium_keyspace::snapshot_queue::SnapshotQueue;
+use minium_keyspace::{AllShards, Table};
+use minium_types::rdb;
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, MutexGuard};
@@ -83,7 +84,10 @@ impl Persistence {
             }
         };
         let is_in_stream = notes.iter().any(|(name, _)| name.starts_with("repl-"));
-        let queue = Arc::new(SnapshotQueue::new(!is_rdb, is_in_stream || keeps_expired));
+        let tables = db.shards().iter().flat_map(|shard| &shard.tables);
+        let version = tables.map(Table::rdb_version).fold(rdb::VERSION, u16::max);
+        let queue = SnapshotQueue::new(!is_rdb, is_in_stream || keeps_expired);
+        let queue = Arc::new(queue.in_dialect(rdb::Dialect::to_write(version, &config)));
         let predecessor = match &purpose {
             Purpose::Base { predecessor, .. } => predecessor.clone(),
             _ => snapshot_path(&config),
@@ -96,7 +100,7 @@ impl Persistence {
             destination,
             predecessor,
             syncs_as_it_goes,
-            may_have_field_deadlines: db.keyspace().has_had_field_deadlines.load(SeqCst),
+            version,
             notes,
             libraries,
             sizes,

@@ -1,5 +1,6 @@
 //! Builds a value from any of its stored forms. Which encoding it then has is up to the settings.
 
+use super::template::{self, Templates};
 use super::{Dialect, Fault, Input, Result, Text, ensure, legacy, listpack, module, stream, tag};
 use crate::value::Value;
 use crate::value::hash::{self, Field, Hash, LAST_DEADLINE};
@@ -31,6 +32,19 @@ pub fn decode<'a>(
         return input.string().map(Decoded::String);
     }
     Ok(collection(input, tag, dialect, config)?.map_or(Decoded::Empty, Decoded::Value))
+}
+
+pub(super) fn decode_compact_hash<'a>(
+    input: &mut Input<'a>,
+    tag: u8,
+    templates: &Templates,
+    config: &Config,
+) -> Result<Decoded<'a>> {
+    let built = template::read(input, tag, templates, |names, values| {
+        let fields = names.iter().zip(values);
+        hash(fields.map(|(name, it)| Ok((Text::Borrowed(name), Text::Borrowed(it), None))), config)
+    });
+    Ok(built?.map_or(Decoded::Empty, Decoded::Value))
 }
 
 type Built = Result<Option<Value>>;

@@ -3,7 +3,7 @@
 //! Lists, sets, hashes and sorted sets are written element by element, which every Redis loads into
 //! its own compact encodings. That form has no inner sizes, so it can be cut anywhere.
 
-use super::{Output, lzf, module, stream, tag};
+use super::{Dialect, Output, lzf, module, stream, tag};
 use crate::encoding::stream_node::Id;
 use crate::module::{Cursor, SLICE_BYTES};
 use crate::value::Value;
@@ -90,6 +90,16 @@ impl Slices {
             }
             Value::Set(set) => {
                 self.cursor = set.scan(self.cursor, share(out, set.len()), |one| out.string(one));
+                self.cursor == 0
+            }
+            Value::Hash(hash)
+                if out.dialect == Dialect::Valkey && hash.next_deadline().is_some() =>
+            {
+                self.cursor = hash.scan(self.cursor, share(out, hash.len()), |field| {
+                    out.string(field.name);
+                    out.string(field.value);
+                    out.raw(&field.deadline.unwrap_or(-1).to_le_bytes());
+                });
                 self.cursor == 0
             }
             Value::Hash(hash) => {

@@ -7,11 +7,18 @@
 //!        or an opcode with its operands, such as the database of the keys that follow
 //! ```
 
+use super::decode::{Decoded, decode, decode_compact_hash};
+use super::template::{self, Names, Templates};
+use super::version::VALKEY_VERSION;
 use super::{Dialect, Fault, Input, Output, Result, Text, ensure, module, skip};
 use minium_base::UnixMs;
+use minium_base::config::Config;
 
 pub const HEADER_LEN: usize = 9;
 
+const TEMPLATE: u8 = 242;
+/// Redis's for a module's data about the next key, and Valkey's for slots that are being imported.
+const KEY_METADATA_OR_IMPORT: u8 = 243;
 const SLOT_INFO: u8 = 244;
 pub(super) const FUNCTION: u8 = 245;
 const MODULE_DATA: u8 = 247;
@@ -40,10 +47,12 @@ pub struct Head<K> {
 }
 
 pub enum Item<'a> {
-    /// The value is left for `decode` or `Format::skip_value`.
+    /// The value is left for `Format::decode_value` or `skip_value`.
     Key(Head<Text<'a>>),
     Select(u64),
     Library(Text<'a>),
+    /// Field names for later hashes, to be given to `Format::templates`.
+    Template(u64, Names),
     /// A module's own state, apart from any key, under the name of its type.
     ModuleData(String),
     /// A name and a value, about the server that wrote the file.
@@ -54,10 +63,11 @@ pub enum Item<'a> {
     End,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Format {
     pub dialect: Dialect,
     pub has_checksum: bool,
+    pub templates: Templates,
 }
 
 impl Format {
@@ -67,22 +77,47 @@ impl Format {
         let version = digits.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
         let version = version.ok_or(Fault::Damaged("it is not an RDB file"))?;
         let dialect = Dialect::of(version).ok_or(Fault::UnknownVersion(version))?;
-        Ok(Self { dialect, has_checksum: version >= 5 })
+        Ok(Self::new(dialect, version >= 5))
+    }
+
+    pub(super) fn new(dialect: Dialect, has_checksum: bool) -> Self {
+        Self { dialect, has_checksum, templates: Templates::default() }
     }
 
     /// Reads what follows `Item::End`. Zero stands for no checksum.
-    pub fn read_checksum(self, input: &mut Input<'_>) -> Result<u64> {
+    pub fn read_checksum(&self, input: &mut Input<'_>) -> Result<u64> {
         if self.has_checksum { input.array().map(u64::from_le_bytes) } else { Ok(0) }
     }
 
     #[inline]
-    pub fn skip_value(self, input: &mut Input<'_>, tag: u8) -> Result<()> {
+    pub fn skip_value(&self, input: &mut Input<'_>, tag: u8) -> Result<()> {
+        if self.is_compact_hash(tag) {
+            return template::skip(input, tag, &self.templates);
+        }
         skip::value(input, tag, self.dialect)
+    }
+
+    #[inline]
+    pub fn decode_value<'a>(
+        &self,
+        input: &mut Input<'a>,
+        tag: u8,
+        config: &Config,
+    ) -> Result<Decoded<'a>> {
+        if self.is_compact_hash(tag) {
+            return decode_compact_hash(input, tag, &self.templates, config);
+        }
+        decode(input, tag, self.dialect, config)
+    }
+
+    #[inline]
+    fn is_compact_hash(&self, tag: u8) -> bool {
+        template::is_compact(tag) && self.dialect == Dialect::Redis
     }
 }
 
 #[inline]
-pub fn read_item<'a>(input: &mut Input<'a>) -> Result<Item<'a>> {
+pub fn read_item<'a>(input: &mut Input<'a>, dialect: Dialect) -> Result<Item<'a>> {
     let (mut deadline, mut usage) = (None, None);
     let item = loop {
         match input.byte()? {
@@ -108,6 +143,15 @@ pub fn read_item<'a>(input: &mut Input<'a>) -> Result<Item<'a>> {
                     .map(|_| Item::Remark)?;
             }
             END => break Item::End,
+            TEMPLATE if dialect == Dialect::Redis => {
+                break Item::Template(input.length()?, template::read_names(input)?);
+            }
+            KEY_METADATA_OR_IMPORT => {
+                return Err(Fault::Unsupported(match dialect {
+                    Dialect::Redis => "the metadata that a module has attached to a key",
+                    Dialect::Valkey => "a snapshot that was taken while slots were being imported",
+                }));
+            }
             unknown => return Err(Fault::UnknownType(unknown)),
         }
     };
@@ -116,7 +160,11 @@ pub fn read_item<'a>(input: &mut Input<'a>) -> Result<Item<'a>> {
 }
 
 pub fn header(version: u16) -> [u8; HEADER_LEN] {
-    format!("REDIS{version:04}").as_bytes().try_into().expect("four digits")
+    let text = match version {
+        VALKEY_VERSION => format!("VALKEY{version:03}"),
+        _ => format!("REDIS{version:04}"),
+    };
+    text.as_bytes().try_into().expect("a version that minium writes")
 }
 
 pub fn write_note(out: &mut Output, name: &str, value: impl ToString) {
@@ -154,6 +202,6 @@ pub fn write_head(out: &mut Output, head: &Head<&[u8]>) {
         Some(Usage::Frequency(count)) => out.tagged(FREQUENCY, &[count]),
         None => {}
     }
-    out.byte(head.tag);
+    out.value_tag(head.tag);
     out.string(head.key);
 }

@@ -13,35 +13,16 @@ mod output;
 pub mod payload;
 mod skip;
 mod stream;
+mod template;
+mod version;
 
-pub use decode::{Decoded, decode};
+pub use decode::Decoded;
 pub use encode::{Slices, encode, tag_of};
 pub use input::{Input, Text};
 pub use output::Output;
+pub use version::{Dialect, NEWEST_VERSION, VERSION, VERSION_WITH_FIELD_DEADLINES, version_for};
 
 use std::fmt;
-
-/// What minium writes. Redis 7.2 and later, and Valkey, load it.
-pub const VERSION: u16 = 11;
-/// What it writes when a hash has fields with deadlines.
-pub const VERSION_WITH_FIELD_DEADLINES: u16 = 12;
-
-/// Redis and Valkey went separate ways after version 11, and give some tags different meanings.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Dialect {
-    Redis,
-    Valkey,
-}
-
-impl Dialect {
-    fn of(version: u16) -> Option<Self> {
-        match version {
-            1..=14 => Some(Self::Redis),
-            80 => Some(Self::Valkey),
-            _ => None,
-        }
-    }
-}
 
 /// The byte that says how a value is laid out.
 mod tag {
@@ -72,11 +53,11 @@ mod tag {
     pub const HASH_TIMED_LISTPACK: u8 = 25;
     pub const STREAM_4: u8 = 26;
     pub const STREAM_5: u8 = 27;
-}
 
-/// The least version that has `tag`, among those that minium writes.
-pub fn version_for(tag: u8) -> u16 {
-    if tag == tag::HASH_WITH_DEADLINES { VERSION_WITH_FIELD_DEADLINES } else { VERSION }
+    pub const COMPACT_HASH_LISTPACK: u8 = 29;
+    pub const COMPACT_HASH_LISTPACK_BY_ID: u8 = 30;
+    pub const COMPACT_HASH: u8 = 31;
+    pub const COMPACT_HASH_BY_ID: u8 = 32;
 }
 
 /// Why bytes cannot be read.
@@ -86,6 +67,8 @@ pub enum Fault {
     Damaged(&'static str),
     UnknownVersion(u16),
     UnknownType(u8),
+    /// Something that minium knows by this name, and cannot keep.
+    Unsupported(&'static str),
     /// A value of the module type with this ID.
     UnknownModule(u64),
 }
@@ -99,6 +82,7 @@ impl fmt::Display for Fault {
             Self::Damaged(cause) => f.write_str(cause),
             Self::UnknownVersion(version) => write!(f, "minium cannot read RDB version {version}"),
             Self::UnknownType(tag) => write!(f, "minium has no RDB type {tag}"),
+            Self::Unsupported(what) => write!(f, "minium cannot load {what}"),
             Self::UnknownModule(id) => {
                 let (name, version) = crate::module::name_and_version(id);
                 write!(f, "minium has no module type '{name}', version {version}")

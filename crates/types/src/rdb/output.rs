@@ -1,7 +1,7 @@
 //! Writes the numbers and strings that `input` reads.
 
 use super::input::{COMPRESSED, INT_8, INT_16, INT_32};
-use super::lzf;
+use super::{Dialect, lzf};
 use crate::encoding::stream_node::Id;
 use minium_base::{bytes, integer};
 
@@ -12,12 +12,23 @@ const SHORTEST_COMPRESSED: usize = 21;
 pub struct Output {
     pub bytes: Vec<u8>,
     pub(super) compresses: bool,
+    pub(super) dialect: Dialect,
     scratch: Vec<u8>,
 }
 
 impl Output {
     pub fn new(compresses: bool) -> Self {
         Self { compresses, ..Self::default() }
+    }
+
+    pub fn in_dialect(self, dialect: Dialect) -> Self {
+        Self { dialect, ..self }
+    }
+
+    /// Takes Redis's tag, whatever the dialect.
+    #[inline]
+    pub(super) fn value_tag(&mut self, tag: u8) {
+        self.byte(self.dialect.tag(tag));
     }
 
     #[inline]

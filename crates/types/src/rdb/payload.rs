@@ -1,23 +1,24 @@
 //! What DUMP and FUNCTION DUMP give.
 //!
 //! ```text
-//! | tag, value  or  libraries | version u16 | CRC-64 of all before it |
+//! | tag, value  or  libraries | version u16 | CRC-64 of all before it, or 0 |
 //! ```
 
-use super::file::{self, FUNCTION};
+use super::file::{self, FUNCTION, Format};
 use super::{
-    Checksum, Decoded, Dialect, Fault, Input, Output, Result, VERSION, decode, encode, tag_of,
-    version_for,
+    Checksum, Decoded, Dialect, Fault, Input, Output, Result, VERSION, encode, tag_of, version_for,
 };
 use crate::value::Value;
 use minium_base::config::Config;
 
 /// The payload of a collection, or else of `string`.
 pub fn of_value(value: Option<&Value>, string: &[u8], config: &Config) -> Vec<u8> {
-    let (mut out, tag) = (Output::new(config.rdbcompression), tag_of(value));
-    out.byte(tag);
+    let tag = tag_of(value);
+    let dialect = Dialect::to_write(version_for(tag), config);
+    let mut out = Output::new(config.rdbcompression).in_dialect(dialect);
+    out.value_tag(tag);
     encode(&mut out, value, string);
-    seal(out.bytes, version_for(tag))
+    seal(out.bytes, dialect.version(version_for(tag)))
 }
 
 pub fn of_libraries(sources: &[impl AsRef<[u8]>], config: &Config) -> Vec<u8> {
@@ -41,13 +42,13 @@ impl<'a> Payload<'a> {
         let (summed, checksum) = bytes.split_last_chunk()?;
         let (body, version) = summed.split_last_chunk()?;
         let dialect = Dialect::of(u16::from_le_bytes(*version))?;
-        (Checksum::of(summed) == u64::from_le_bytes(*checksum))
-            .then_some(Self(Input(body), dialect))
+        let checksum = u64::from_le_bytes(*checksum);
+        (checksum == 0 || checksum == Checksum::of(summed)).then_some(Self(Input(body), dialect))
     }
 
     pub fn value(mut self, config: &Config) -> Result<Decoded<'a>> {
         let tag = self.0.byte()?;
-        decode(&mut self.0, tag, self.1, config)
+        Format::new(self.1, true).decode_value(&mut self.0, tag, config)
     }
 
     /// Each library's source.

@@ -117,6 +117,7 @@ fn keyspace(report: &mut Report<'_>) {
     for index in 0..report.config.databases {
         let tables = report.db.shards().iter().map(|shard| &shard.tables[index]);
         let keys: usize = tables.clone().map(Table::len).sum();
+        let hashes: usize = tables.clone().map(Table::hashes_with_deadlines).sum();
         let (expires, sum) =
             tables.map(Table::deadlines).fold((0, 0), |all, one| (all.0 + one.0, all.1 + one.1));
         let mean_ttl = sum
@@ -125,7 +126,7 @@ fn keyspace(report: &mut Report<'_>) {
         if keys > 0 {
             report.field(
                 format_args!("db{index}"),
-                format_args!("keys={keys},expires={expires},avg_ttl={mean_ttl}"),
+                format_args!("keys={keys},expires={expires},avg_ttl={mean_ttl},subexpiry={hashes}"),
             );
         }
     }

@@ -137,6 +137,7 @@ directives! {
         dbfilename: String = "dump.rdb", Checked(file_name), Protected;
         rdbchecksum: bool = "yes", YesNo, AtStart;
         rdbcompression: bool = "yes", YesNo;
+        rdb_dialect: &'static str = "redis", OneOf("redis valkey");
         rdb_save_incremental_fsync: bool = "yes", YesNo;
         stop_writes_on_bgsave_error: bool = "yes", YesNo;
         shutdown_on_sigint: Vec<&'static str> = "default", SomeOf("default save nosave now force");
