@@ -1,12 +1,15 @@
 //! A key, its value and its deadline, packed into one allocation.
 //!
 //! ```text
-//! 0         2         3        6                                       size - 8
-//! +---------+---------+--------+- - - - - -+-----+--------------+-----+- - - - - +
-//! | shape   | key_len | access | key_len   | key | string bytes | pad | deadline |
-//! | u16     | u8      | u24    | u64       |     | or a `Value` |     | i64, ms  |
-//! +---------+---------+--------+- - - - - -+-----+--------------+-----+- - - - - +
-//!                               if key_len is 255                      if EXPIRES
+//! 0         1        4                                                    size - 8
+//! +---------+--------+- - - - - -+-----+- - - -+--------------+-----+- - - - - +
+//! | key_len | access | key_len   | key | shape | string bytes | pad | deadline |
+//! | u8      | u24    | u64       |     | u16   | or a `Value` |     | i64, ms  |
+//! +---------+--------+- - - - - -+-----+- - - -+--------------+-----+- - - - - +
+//!                  if key_len is 255   unless plain                   if EXPIRES
+//!
+//! 63            48 47                  2    1         0
+//! | mark, or shape | address             | PLAIN | FROM_HEAP |      the `Record` in the table
 //! ```
 //!
 //! `shape` holds the string's length in 11 bits, and flags. A longer string is `LONG`: its length is
@@ -16,14 +19,15 @@
 //! never expire pay nothing for a deadline; the price is that a record moves when it gains or
 //! loses one.
 //!
-//! The table holds a `Record`, which is the address with a 16-bit `mark` above it, and the slab's
-//! flag in its lowest bit.
+//! The 16-bit `mark` is for expiry. A *plain* record, a packed string with no deadline, has no use for
+//! it, and keeps its shape there.
 //!
-//! Invariant: the header alone determines the allocation's size.
+//! Invariant: the key's length and the shape alone determine the allocation's size.
 
 use super::slab::{self, Slab};
 use minium_base::{UnixMs, bytes, integer, memory, prefetch};
 use minium_types::value::{Collection, Kind, Value};
+use std::cell::Cell;
 use std::ptr::NonNull;
 use std::slice;
 
@@ -41,10 +45,15 @@ const LONG: u16 = 1 << 14;
 /// The snapshot that is under way has dealt with the key.
 const SAVED: u16 = 1 << 15;
 
-const HEADER: usize = 6;
+const HEADER: usize = 4;
+const SHAPE_BYTES: usize = size_of::<u16>();
 const LONG_KEY: u8 = 255;
 const ADDRESS_BITS: u32 = 48;
-const ADDRESS: usize = (1 << ADDRESS_BITS) - 1;
+const PLAIN: usize = 2;
+/// The bits of a `Record` that the slab returned.
+const ALLOCATION: usize = ((1 << ADDRESS_BITS) - 1) & !PLAIN;
+
+const _: () = assert!(slab::STEP > PLAIN | slab::FROM_HEAP);
 
 /// A command asked a key for a type that it does not hold.
 #[derive(Debug)]
@@ -61,7 +70,7 @@ pub enum Content<'a> {
 }
 
 /// The owner of a record. It has no `Drop`: only its table, which has the slab, can `free` it.
-pub struct Record(NonNull<u8>);
+pub struct Record(Cell<NonNull<u8>>);
 
 // SAFETY: a `Record` alone owns its bytes and its `Value`, which is `Send`.
 unsafe impl Send for Record {}
@@ -78,9 +87,24 @@ fn content_len(shape: u16) -> usize {
 }
 
 #[inline(always)]
+fn is_plain(shape: u16) -> bool {
+    shape & (EXPIRES | HOLDS_VALUE) == 0
+}
+
+#[inline(always)]
+fn content_start(key_end: usize, shape: u16) -> usize {
+    key_end + if is_plain(shape) { 0 } else { SHAPE_BYTES }
+}
+
+#[inline(always)]
+fn value_start(key_end: usize) -> usize {
+    (key_end + SHAPE_BYTES).next_multiple_of(8)
+}
+
+#[inline(always)]
 fn size_for(key_end: usize, shape: u16) -> usize {
-    let content = content_len(shape);
-    (key_end + content).next_multiple_of(slab::STEP) + if shape & EXPIRES == 0 { 0 } else { 8 }
+    let content_end = (content_start(key_end, shape) + content_len(shape)).max(slab::SMALLEST);
+    content_end.next_multiple_of(slab::STEP) + if shape & EXPIRES == 0 { 0 } else { 8 }
 }
 
 #[inline(always)]
@@ -94,7 +118,7 @@ fn shape_for(key_end: usize, content: &Content<'_>, deadline: Option<UnixMs>) ->
             (bytes.len() / 8 + 1) as u16 | LONG
         }
         Content::Value(_) => {
-            (key_end.next_multiple_of(8) - key_end + size_of::<Value>()) as u16 | HOLDS_VALUE
+            (value_start(key_end) + size_of::<Value>() - key_end - SHAPE_BYTES) as u16 | HOLDS_VALUE
         }
     };
     shape | if deadline.is_some() { EXPIRES } else { 0 }
@@ -115,12 +139,12 @@ impl Record {
         let shape = shape_for(key_end, &content, deadline);
         let start = slab.allocate(size_for(key_end, shape));
         assert!(start.addr().get() >> ADDRESS_BITS == 0);
-        let mut record = Self(start);
+        let mut record = Self(Cell::new(start));
         let start = record.start();
         // SAFETY: the allocation has the size that this key and shape need.
         unsafe {
             let key_len = if is_long { LONG_KEY } else { key.len() as u8 };
-            start.add(2).cast::<u32>().write_unaligned((u32::from(key_len) | access << 8).to_le());
+            start.cast::<u32>().write((u32::from(key_len) | access << 8).to_le());
             if is_long {
                 start.add(HEADER).cast::<usize>().write_unaligned(key.len());
             }
@@ -141,20 +165,28 @@ impl Record {
         deadline: Option<UnixMs>,
     ) {
         let start = self.start();
+        if is_plain(shape) {
+            self.set_tags(PLAIN, shape);
+        } else {
+            self.set_tags(0, self.mark());
+        }
         // SAFETY: by the contract, every write is inside the allocation, which is aligned for its
         // content.
         unsafe {
-            start.cast::<u16>().write(shape);
+            if !is_plain(shape) {
+                start.add(key_end).cast::<u16>().write_unaligned(shape);
+            }
             match content {
                 Content::Packed { bytes, .. } => {
-                    bytes::copy_to(bytes, start.add(key_end));
+                    let string = start.add(content_start(key_end, shape));
+                    bytes::copy_to(bytes, string);
                     if bytes.len() > LONGEST_SHORT {
                         let padded = content_len(shape);
-                        start.add(key_end + padded - 1).write((padded - bytes.len()) as u8);
+                        string.add(padded - 1).write((padded - bytes.len()) as u8);
                     }
                 }
                 Content::Value(value) => {
-                    start.add(key_end.next_multiple_of(8)).cast::<Value>().write(value)
+                    start.add(value_start(key_end)).cast::<Value>().write(value)
                 }
             }
             if let Some(deadline) = deadline {
@@ -208,14 +240,14 @@ impl Record {
 
     #[inline(always)]
     fn start(&self) -> *mut u8 {
-        self.0.as_ptr().map_addr(|address| address & ADDRESS & !slab::FROM_HEAP)
+        self.0.get().as_ptr().map_addr(|address| address & ALLOCATION & !slab::FROM_HEAP)
     }
 
     /// What the slab returned.
     #[inline(always)]
     fn allocation(&self) -> NonNull<u8> {
-        // SAFETY: that was not null, and only its mark is taken off.
-        unsafe { NonNull::new_unchecked(self.0.as_ptr().map_addr(|address| address & ADDRESS)) }
+        // SAFETY: that was not null, and only the tags are taken off.
+        unsafe { NonNull::new_unchecked(self.0.get().as_ptr().map_addr(|bits| bits & ALLOCATION)) }
     }
 
     /// Moves a record that shares a page of the heap to fresh memory, and returns its size if so.
@@ -223,16 +255,14 @@ impl Record {
     /// # Safety
     /// The record was made with `slab`.
     pub(crate) unsafe fn relocate(&mut self, slab: &mut Slab) -> Option<usize> {
-        let (old, size, mark) = (self.allocation(), self.size(), self.mark());
+        let (old, from, size) = (self.allocation(), self.start(), self.size());
         (slab::is_from_heap(old) && size <= memory::LARGEST_SMALL).then(|| {
-            let mut moved = Self(slab.allocate(size));
-            moved.set_mark(mark);
-            // SAFETY: both have `size` bytes. The old one's only owner is replaced.
+            // SAFETY: both have `size` bytes, and nothing reads the new one before it is filled.
             unsafe {
-                moved.start().copy_from_nonoverlapping(self.start(), size);
+                self.follow(slab.allocate(size));
+                self.start().copy_from_nonoverlapping(from, size);
                 slab.free(old, size);
             }
-            *self = moved;
             size
         })
     }
@@ -240,15 +270,32 @@ impl Record {
     /// Sixteen bits that can be read without touching the record. Expiry owns their meaning.
     #[inline(always)]
     pub(crate) fn mark(&self) -> u16 {
-        (self.0.addr().get() >> ADDRESS_BITS) as u16
+        if self.is_plain() { 0 } else { self.high_bits() }
+    }
+
+    /// A plain record's stays 0.
+    #[inline(always)]
+    pub(crate) fn set_mark(&mut self, mark: u16) {
+        if !self.is_plain() {
+            self.set_tags(0, mark);
+        }
     }
 
     #[inline(always)]
-    pub(crate) fn set_mark(&mut self, mark: u16) {
-        let address = self.allocation().as_ptr();
-        let marked = address.map_addr(|address| address | usize::from(mark) << ADDRESS_BITS);
-        // SAFETY: the address was not null.
-        self.0 = unsafe { NonNull::new_unchecked(marked) };
+    fn is_plain(&self) -> bool {
+        self.0.get().addr().get() & PLAIN != 0
+    }
+
+    #[inline(always)]
+    fn high_bits(&self) -> u16 {
+        (self.0.get().addr().get() >> ADDRESS_BITS) as u16
+    }
+
+    /// `plain` is `PLAIN` or 0.
+    #[inline(always)]
+    fn set_tags(&self, plain: usize, high_bits: u16) {
+        let tags = plain | usize::from(high_bits) << ADDRESS_BITS;
+        self.0.set(self.allocation().map_addr(|address| address | tags));
     }
 
     /// Starts loading the record's first 64 bytes, which may lie on two cache lines.
@@ -260,15 +307,18 @@ impl Record {
 
     #[inline(always)]
     fn shape(&self) -> u16 {
-        // SAFETY: every record starts with its shape.
-        unsafe { self.start().cast::<u16>().read() }
+        if self.is_plain() {
+            return self.high_bits();
+        }
+        // SAFETY: a record that is not plain has its shape after its key.
+        unsafe { self.start().add(self.key_range().end).cast::<u16>().read_unaligned() }
     }
 
     #[inline(always)]
     fn key_range(&self) -> std::ops::Range<usize> {
         // SAFETY: the header is always there, and the long length is there when it says so.
         unsafe {
-            match self.start().add(2).read() {
+            match self.start().read() {
                 LONG_KEY => {
                     HEADER + 8
                         ..HEADER + 8 + self.start().add(HEADER).cast::<usize>().read_unaligned()
@@ -295,7 +345,7 @@ impl Record {
         // SAFETY: a record that expires ends with its deadline.
         let read =
             || unsafe { self.start().add(self.size() - 8).cast::<UnixMs>().read_unaligned() };
-        (self.shape() & EXPIRES != 0).then(read)
+        (!self.is_plain() && self.shape() & EXPIRES != 0).then(read)
     }
 
     #[inline(always)]
@@ -305,8 +355,8 @@ impl Record {
 
     #[inline(always)]
     fn value_address(&self) -> Option<*mut Value> {
-        let address = || self.start().wrapping_add(self.key_range().end.next_multiple_of(8)).cast();
-        (self.shape() & HOLDS_VALUE != 0).then(address)
+        let address = || self.start().wrapping_add(value_start(self.key_range().end)).cast();
+        (!self.is_plain() && self.shape() & HOLDS_VALUE != 0).then(address)
     }
 
     /// `None` for a packed string.
@@ -324,9 +374,8 @@ impl Record {
 
     #[inline(always)]
     pub fn string(&self) -> Result<&[u8], WrongType> {
-        // SAFETY: `fill` wrote that many bytes after the key.
-        let packed =
-            |len| unsafe { slice::from_raw_parts(self.start().add(self.key_range().end), len) };
+        // SAFETY: `fill` wrote that many bytes there.
+        let packed = |len| unsafe { slice::from_raw_parts(self.content(), len) };
         if self.shape() & (HOLDS_VALUE | LONG) == 0 {
             return Ok(packed(usize::from(self.shape() & LENGTH)));
         }
@@ -340,35 +389,52 @@ impl Record {
         }
     }
 
+    #[inline(always)]
+    fn content(&self) -> *const u8 {
+        let shape_bytes = if self.is_plain() { 0 } else { SHAPE_BYTES };
+        self.start().wrapping_add(self.key_range().end + shape_bytes)
+    }
+
     /// Of a long string's padding.
     fn last_byte(&self) -> u8 {
         // SAFETY: `fill` wrote it.
-        unsafe { self.start().add(self.key_range().end + content_len(self.shape()) - 1).read() }
+        unsafe { self.content().add(content_len(self.shape()) - 1).read() }
     }
 
     /// The 24 bits that say how the key has been used. `access` owns their meaning.
     #[inline(always)]
     pub(crate) fn access(&self) -> u32 {
         // SAFETY: these four bytes are header.
-        u32::from_le(unsafe { self.start().add(2).cast::<u32>().read_unaligned() }) >> 8
+        u32::from_le(unsafe { self.start().cast::<u32>().read() }) >> 8
     }
 
     #[inline(always)]
     pub(crate) fn set_access(&self, access: u32) {
         // SAFETY: these four bytes are header, which is never lent out, and a record is not `Sync`.
         unsafe {
-            let word = self.start().add(2).cast::<u32>();
+            let word = self.start().cast::<u32>();
             let key_len = u32::from(word.cast::<u8>().read());
-            word.write_unaligned((key_len | access << 8).to_le());
+            word.write((key_len | access << 8).to_le());
         }
     }
 
-    /// The owner of a record that the slab has moved.
+    /// The key of a record that the slab has moved, whose owner has yet to be found.
     ///
     /// # Safety
-    /// A whole record is at `start`, and the result replaces the one that owned it.
-    pub(crate) unsafe fn moved_to(start: NonNull<u8>) -> Self {
-        Self(start)
+    /// A whole record is at `start`, and stays there while the key is borrowed.
+    pub(crate) unsafe fn key_at<'a>(start: NonNull<u8>) -> &'a [u8] {
+        let key = Self(Cell::new(start)).key_range();
+        // SAFETY: by the contract.
+        unsafe { slice::from_raw_parts(start.as_ptr().add(key.start), key.len()) }
+    }
+
+    /// Points it at another allocation, without reading the old one.
+    ///
+    /// # Safety
+    /// The record's bytes are in `allocation` by the time that it is next used.
+    pub(crate) unsafe fn follow(&mut self, allocation: NonNull<u8>) {
+        let tags = self.0.get().addr().get() & !ALLOCATION;
+        self.0.set(allocation.map_addr(|address| address | tags));
     }
 
     pub(crate) fn is_at(&self, start: NonNull<u8>) -> bool {
@@ -388,10 +454,15 @@ impl Record {
     /// A record that is already so is not written to, so that its cache line stays clean.
     #[inline(always)]
     pub(crate) fn set_saved(&self, is_saved: bool) {
-        if self.is_saved() != is_saved {
-            // SAFETY: the shape is header, which is never lent out, and a record is not `Sync`.
-            unsafe { self.start().cast::<u16>().write(self.shape() ^ SAVED) };
+        if self.is_saved() == is_saved {
+            return;
         }
+        let shape = self.shape() ^ SAVED;
+        if self.is_plain() {
+            return self.set_tags(PLAIN, shape);
+        }
+        // SAFETY: the shape is there, it is never lent out, and a record is not `Sync`.
+        unsafe { self.start().add(self.key_range().end).cast::<u16>().write_unaligned(shape) };
     }
 
     pub(crate) fn is_text(&self) -> bool {

@@ -4,9 +4,9 @@
 //! rests between slices so as to take no more than its given share of the processor.
 
 use super::Shard;
-use crate::table::rehash;
 use crate::{Record, Table};
 use minium_base::config::Config;
+use minium_base::hash::hash;
 use minium_base::{UnixMs, memory};
 use minium_types::encoding::segmented::Place;
 use std::sync::atomic::Ordering::Relaxed;
@@ -95,18 +95,16 @@ impl Table {
             if !self.slab.empty_a_page(&mut moves) {
                 return true;
             }
-            // SAFETY: each new address holds a whole record, whose old owner is replaced below.
-            let moved = |new| unsafe { Record::moved_to(new) };
-            hashes.extend(moves.iter().map(|&(_, new)| rehash(&moved(new))));
+            // SAFETY: each new address holds a whole record.
+            hashes.extend(moves.iter().map(|&(_, new)| hash(unsafe { Record::key_at(new) })));
             hashes.iter().for_each(|&hash| self.records.prefetch(hash));
             *budget = budget.saturating_sub(slack - self.slab.slack() + moves.len() * VISIT);
             self.keyspace.defrag.moves.fetch_add(moves.len() as u64, Relaxed);
             for ((old, new), hash) in moves.drain(..).zip(hashes.drain(..)) {
                 let place = self.records.locate(hash, |record| record.is_at(old));
                 let record = self.records.at_mut(place.expect("every record is in its table"));
-                let mark = record.mark();
-                *record = moved(new);
-                record.set_mark(mark);
+                // SAFETY: the slab has moved this record there.
+                unsafe { record.follow(new) };
             }
         }
         false

@@ -19,7 +19,7 @@
 mod classes;
 mod compact;
 
-use classes::{FIRST_RECORD, LARGE_PAGE, LARGEST, LARGEST_EXACT, SMALL_PAGE, SMALLEST};
+use classes::{FIRST_RECORD, LARGE_PAGE, LARGEST, LARGEST_EXACT, SMALL_PAGE};
 use classes::{class_of, page_for, size_of_class};
 use minium_base::blocks::Pool;
 use minium_base::memory::{self, Account};
@@ -27,7 +27,7 @@ use minium_base::sanitizer;
 use std::alloc::{self, Layout};
 use std::ptr::{self, NonNull};
 
-pub use classes::{STEP, choose_classes_for};
+pub use classes::{SMALLEST, STEP, choose_classes_for};
 
 /// Set in the address of a record that came from the heap.
 pub const FROM_HEAP: usize = 1;
