@@ -37,6 +37,8 @@ pub trait Host {
     fn wake_bus(&self);
     /// Hands a MIGRATE to the thread that carries it out.
     fn start_migration(&self, waiter: &Arc<Waiter>);
+    /// Ends a wait as its timeout would, once all that is being freed in the background has been.
+    fn end_wait_once_freed(&self, waiter: &Arc<Waiter>);
     fn shut_down(&self);
     /// Has `core` take an ended watch off its keys.
     fn forget_watch(&self, core: usize, watch: Arc<Watch>);

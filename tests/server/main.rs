@@ -44,6 +44,7 @@ mod sets;
 mod snapshots;
 mod sort;
 mod sorted_sets;
+mod stalls;
 mod statistics;
 mod storage;
 mod streams;

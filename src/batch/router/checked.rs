@@ -51,7 +51,7 @@ impl Router<'_, '_> {
             self.batch.plan.drop_replies_since(mark);
             self.batch.common.silent.push(range);
             self.client.session.is_reply_dropped =
-                self.is_barrier && command.is_some_and(Command::may_block);
+                self.is_barrier && command.is_some_and(Command::may_wait);
             // Its replies can no longer be had without the plan, nor can it be parsed again.
             self.batch.op_count += 1;
             self.is_repeatable = false;

@@ -110,7 +110,7 @@ impl Router<'_, '_> {
         if !matches!(command.run, Run::Script(_)) || self.claim_batch() {
             let call_mode = self.hosted_call_mode();
             self.route_by_keys(Op { call_mode, ..self.whole(command, nothing, range) });
-            self.is_barrier |= command.may_block();
+            self.is_barrier |= command.may_wait();
         }
     }
 

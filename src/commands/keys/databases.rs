@@ -5,8 +5,12 @@ use crate::engine::prelude::*;
 use crate::persistence::saving;
 use minium_base::config::Config;
 use minium_keyspace::Table;
+use minium_keyspace::waiters::Wait;
+use std::ops::Range;
 
 const FLUSH_TIPS: &str = "request_policy:all_shards response_policy:all_succeeded";
+/// A flush with SYNC frees up to this many allocations on the spot: a tenth of a millisecond's work.
+const MAX_FREED_IN_PLACE: usize = 2000;
 const NO_SUCH_DATABASE: Error = Error::Fixed("ERR DB index is out of range");
 
 pub const COMMANDS: &[Command] = &[
@@ -14,13 +18,17 @@ pub const COMMANDS: &[Command] = &[
         .route(Route::Everywhere)
         .tips("request_policy:all_shards response_policy:agg_sum")
         .about("1.0.0", "Counts the keys of the current database."),
-    Command::new("flushdb", -1, "write @keyspace @dangerous", flushdb)
+    Command::on_host("flushdb", -1, "write @keyspace @dangerous", flushdb)
         .route(Route::Everywhere)
+        .on_wait(|host, waiter| host.end_wait_once_freed(waiter))
+        .on_timeout(|_, _, reply| reply.ok())
         .tips(FLUSH_TIPS)
         .usage("[ASYNC | SYNC]")
         .about("1.0.0", "Empties the current database."),
     Command::on_host("flushall", -1, "write @keyspace @dangerous", flushall)
         .route(Route::Everywhere)
+        .on_wait(|host, waiter| host.end_wait_once_freed(waiter))
+        .on_timeout(|_, _, reply| reply.ok())
         .tips(FLUSH_TIPS)
         .usage("[ASYNC | SYNC]")
         .about("1.0.0", "Empties every database."),
@@ -55,21 +63,50 @@ pub fn flush_mode(words: &[&[u8]]) -> Option<()> {
     (words.len() <= 1 && words.iter().all(|word| word.is("sync") || word.is("async"))).then_some(())
 }
 
-/// Whether a flush frees its memory on another thread.
-fn is_lazy(args: &Args<'_>, config: &Config) -> Result<bool, Error> {
-    flush_mode(args.from(1)).ok_or(Error::SYNTAX)?;
-    Ok(args.from(1).first().map_or(config.lazyfree_lazy_user_flush, |mode| mode.is("async")))
-}
-
 fn dbsize(db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     reply.count(db.tables().map(Table::len).sum());
     Ok(())
 }
 
-fn flushdb(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    db.flush_freeing(is_lazy(args, db.config())?);
+/// Empties some databases, and says whether the reply must wait for their memory to be freed.
+///
+/// With SYNC too, that is left to another thread, so that only this client waits. A script or a
+/// transaction cannot wait, and nobody waits for what a primary or a file has sent.
+fn flush(
+    caller: &Caller<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    indexes: Range<usize>,
+) -> Result<bool, Error> {
+    flush_mode(args.from(1)).ok_or(Error::SYNTAX)?;
+    let by_default = !db.config().lazyfree_lazy_user_flush;
+    let is_sync = args.from(1).first().map_or(by_default, |mode| mode.is("sync"));
+    let is_small = || {
+        let mut tables = db.shards().iter().flat_map(|shard| &shard.tables[indexes.clone()]);
+        let spend = |left: usize, table: &Table| left.checked_sub(table.allocations_up_to(left));
+        tables.try_fold(MAX_FREED_IN_PLACE, spend).is_some()
+    };
+    let is_in_place = is_sync && (db.effects.is_nested && !caller.is_replaying() || is_small());
+    indexes.for_each(|index| db.other(index).flush_freeing(!is_in_place));
+    Ok(is_sync && !is_in_place && !caller.is_replaying())
+}
+
+fn end_flush(must_wait: bool, reply: &mut Reply) -> Outcome {
+    if must_wait {
+        return Err(Wait::without_keys(None).into());
+    }
     reply.ok();
     Ok(())
+}
+
+fn flushdb(
+    caller: &mut Caller<'_>,
+    db: &mut Db<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    let index = db.index();
+    end_flush(flush(caller, db, args, index..index + 1)?, reply)
 }
 
 fn flushall(
@@ -78,14 +115,12 @@ fn flushall(
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
-    let is_lazy = is_lazy(args, db.config())?;
-    (0..db.config().databases).for_each(|index| db.other(index).flush_freeing(is_lazy));
+    let must_wait = flush(caller, db, args, 0..db.config().databases)?;
     saving::forget_flushed(
         caller.host(),
         &mut db.all_shards().expect("it is routed to every shard"),
     );
-    reply.ok();
-    Ok(())
+    end_flush(must_wait, reply)
 }
 
 fn swapdb(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {

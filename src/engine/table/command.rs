@@ -345,6 +345,11 @@ impl Command {
         self.flags & const { COMMAND_FLAGS.parse("blocking") } != 0
     }
 
+    /// Whether its reply may have to wait, even if COMMAND does not call it `blocking`.
+    pub fn may_wait(&self) -> bool {
+        self.may_block() || self.start_wait.is_some()
+    }
+
     #[inline(always)]
     pub fn is_read_only(&self) -> bool {
         self.flags & const { COMMAND_FLAGS.parse("readonly") } != 0

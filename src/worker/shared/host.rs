@@ -3,11 +3,12 @@
 use super::{Shared, wake};
 use crate::acl::Users;
 use crate::engine::server_state::ServerState;
-use crate::engine::{Busy, Host, Task};
+use crate::engine::{Busy, Host, Task, blocking};
 use crate::pubsub::Subscriptions;
 use crate::worker::mailbox::{Delivery, ExclusiveJob, Message};
 use minium_base::UnixMs;
 use minium_base::config::Config;
+use minium_base::memory::Account;
 use minium_keyspace::waiters::{ClientHandle, Waiter};
 use minium_keyspace::watch::Watch;
 use std::sync::Arc;
@@ -85,6 +86,18 @@ impl Host for Shared {
 
     fn start_migration(&self, waiter: &Arc<Waiter>) {
         self.migrator.send(Arc::clone(waiter)).expect("it never ends");
+    }
+
+    fn end_wait_once_freed(&self, waiter: &Arc<Waiter>) {
+        let (shared, waiter) = (self.this.upgrade().expect("it is in use"), Arc::clone(waiter));
+        self.server_state.keyspace.reclaimer.after_backlog(move || {
+            let _account = Account::Clients.enter();
+            if let Some(claim) = waiter.claim() {
+                let reply = blocking::give_up(&waiter, None, &*shared);
+                claim.serve(reply, &shared.server_state.keyspace.blocked);
+                shared.tell_served(waiter.owner);
+            }
+        });
     }
 
     fn shut_down(&self) {

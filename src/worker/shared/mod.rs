@@ -24,9 +24,11 @@ use rustix::event::{EventfdFlags, eventfd};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Barrier, Mutex, OnceLock, mpsc};
+use std::sync::{Arc, Barrier, Mutex, OnceLock, Weak, mpsc};
 
 pub struct Shared {
+    /// For work that is left to another thread.
+    this: Weak<Self>,
     pub mesh: Arc<Mesh>,
     pub mailboxes: Box<[Mailbox]>,
     pub server_state: ServerState,
@@ -92,6 +94,7 @@ impl Shared {
         let (migrator, migrations) = mpsc::channel();
         role::restrict(&server_state, clock.read().unix());
         let shared = Self {
+            this: Weak::new(),
             mesh: Arc::clone(ports[0].mesh()),
             mailboxes,
             front_end,
@@ -110,7 +113,7 @@ impl Shared {
             bus_waker: new_waker()?,
             migrator,
         };
-        let shared = Arc::new(shared);
+        let shared = Arc::new_cyclic(|this| Self { this: this.clone(), ..shared });
         let (own, thread) =
             (Arc::clone(&shared), std::thread::Builder::new().name("migrator".into()));
         thread.spawn(move || crate::cluster::migrate::run(&*own, &migrations))?;

@@ -117,6 +117,17 @@ impl Reclaimer {
         }
     }
 
+    /// Has `then` called, on the reclaim thread, once all that waits now has been freed.
+    pub fn after_backlog(&self, then: impl FnOnce() + Send + 'static) {
+        struct OnDrop<F: FnOnce()>(Option<F>);
+        impl<F: FnOnce()> Drop for OnDrop<F> {
+            fn drop(&mut self) {
+                self.0.take().into_iter().for_each(|then| then());
+            }
+        }
+        self.enqueue(0, Some(0), Box::new(OnDrop(Some(then))));
+    }
+
     pub(crate) fn expect_unmeasured(&self) -> Unmeasured {
         self.backlog.tables.fetch_add(1, SeqCst);
         Unmeasured(Arc::clone(&self.backlog))

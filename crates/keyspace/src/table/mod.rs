@@ -85,6 +85,12 @@ impl Table {
         }
     }
 
+    /// About how many allocations dropping it would free, or else some number over `limit`.
+    pub fn allocations_up_to(&self, limit: usize) -> usize {
+        let values = self.records.iter().filter_map(Record::value);
+        self.len() + if self.len() > limit { 0 } else { values.map(Value::allocations).sum() }
+    }
+
     /// `free_lazily`, given about how much it holds if that is known.
     pub(crate) fn reclaim(self, bytes: Option<usize>) {
         let reclaimer = Arc::clone(&self.keyspace.reclaimer);
