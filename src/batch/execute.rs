@@ -67,15 +67,6 @@ pub fn execute(
         executor.run_all::<2, false>(&part.ops, |_, _| true);
     }
     part.pace = command_timer::flush();
-    if part.pace.nanos >= command_timer::LONG_NANOS {
-        timing::apportion(
-            part.pace.nanos,
-            &part.ops,
-            &part.output.ends,
-            common,
-            host.server_state(),
-        );
-    }
 }
 
 struct Executor<'a> {
@@ -168,6 +159,8 @@ impl<'a> Executor<'a> {
                 ops.iter().take((STEPS - step) * LEAD).for_each(|op| self.prefetch(op, step));
             }
         }
+        let (data_bytes, context) = (Account::Data.gauge(), (self.common, self.server_state));
+        let mut timer = timing::GroupTimer::new(data_bytes());
         for (index, op) in ops.iter().enumerate() {
             for step in 0..STEPS {
                 if let Some(ahead) = ops.get(index + (STEPS - step) * LEAD) {
@@ -206,7 +199,11 @@ impl<'a> Executor<'a> {
                 self.charge_reply(op);
             }
             self.output.ends.push(self.output.reply.bytes.len());
+            if timer.note(index, data_bytes()) && index + 1 < ops.len() {
+                timer.end_group(&ops[..=index], true, self.output, context);
+            }
         }
+        timer.end_group(ops, false, self.output, context);
     }
 
     #[inline(always)]

@@ -102,6 +102,8 @@ static NO_COMMAND: Command = Command::new("", -1, "readonly", nothing);
 struct Output {
     reply: Reply,
     ends: Vec<usize>,
+    /// The first word and the nanoseconds of each piece of a split command that was timed apart.
+    slow_pieces: Vec<(usize, u64)>,
 }
 
 impl Output {

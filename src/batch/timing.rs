@@ -1,13 +1,18 @@
 //! Times that are known only for many operations together, shared out among their commands.
 
-use super::{Batch, Common, Op};
+use super::{Batch, Common, Op, Output};
 use crate::engine::Command;
-use crate::engine::command_timer::{self, LONG_NANOS, Pace};
+use crate::engine::command_timer::{self, Pace};
 use crate::engine::server_state::ServerState;
-use crate::engine::table::Route;
-use minium_base::latency_monitor;
+use arrayvec::ArrayVec;
 use std::ops::Range;
-use std::time::Duration;
+
+/// How many operations share a reading of the clock.
+const GROUP: usize = 16;
+/// A group of ordinary calls takes a few microseconds at most.
+const SLOW_GROUP_NANOS: u64 = 10_000;
+/// Dealing with a word of a request costs about as much as copying this many bytes.
+const WORD_BYTES: usize = 128;
 
 /// A command whose keys went to their shards one by one.
 pub struct Split {
@@ -18,54 +23,111 @@ pub struct Split {
 }
 
 impl Batch {
-    /// Once the parts are back, records each split command, at the batch's mean time for a key.
+    /// Once the parts are back, records each split command. Keys that were not slow count at the
+    /// batch's mean time for a key.
     #[inline]
     pub fn record_splits(&mut self, server_state: &ServerState) {
         if self.splits.is_empty() {
             return;
         }
-        let mut all = Pace::default();
+        let (mut all, mut slow_pieces) = (Pace::default(), Vec::new());
         self.for_each_part(|part| {
+            if !part.output.slow_pieces.is_empty() {
+                slow_pieces.extend(std::mem::take(&mut part.output.slow_pieces));
+            }
             let pace = std::mem::take(&mut part.pace);
             all = Pace { calls: all.calls + pace.calls, nanos: all.nanos + pace.nanos };
         });
         for split in self.splits.drain(..).filter(|split| !self.withdrawn.contains(&split.run)) {
             let sender = (server_state, self.common.runs[split.run].owner.id);
+            let slow = slow_pieces.iter().filter(|(word, _)| split.words.contains(word));
+            let (keys, nanos) = slow.fold((split.keys, 0), |(keys, sum), (_, nanos)| {
+                (keys.saturating_sub(1), sum + nanos)
+            });
             let words = self.common.requests.words(split.words);
-            command_timer::record(split.command, all.nanos_for(split.keys as u64), words, sender);
+            command_timer::record(split.command, nanos + all.nanos_for(keys as u64), words, sender);
         }
         command_timer::flush();
     }
 }
 
-/// Offers the commands of a run that took long to the slow log. Quick commands are slow mostly
-/// when their values are large, so each is charged by its bytes. `ends` is where each reply ends.
-#[cold]
-#[inline(never)]
-pub fn apportion(
-    nanos: u64,
-    ops: &[Op],
-    ends: &[usize],
-    common: &Common,
-    server_state: &ServerState,
-) {
-    latency_monitor::note("fast-command", Duration::from_nanos(nanos));
-    let is_split = |op: &Op| matches!(op.command.route, Route::Split { .. });
-    let words = |op: &Op| common.requests.words(op.first_word as usize..op.end_word as usize);
-    let replies = ends.iter().scan(0, |start, &end| Some(end - std::mem::replace(start, end)));
-    let in_run = ops
-        .iter()
-        .zip(replies)
-        .filter(|(op, _)| is_split(op) || command_timer::is_quick(op.command, server_state));
-    let sizes = in_run.map(|(op, reply)| {
-        (op, (reply + words(op).iter().map(|word| word.len()).sum::<usize>()) as f64)
-    });
-    let all: f64 = sizes.clone().map(|(_, size)| size).sum();
-    for (op, size) in sizes.filter(|(op, _)| !is_split(op)) {
-        let share = (nanos as f64 * size / all) as u64;
-        if share >= LONG_NANOS {
-            let sender = (server_state, common.runs[usize::from(op.run)].owner.id);
-            command_timer::note_slow(op.command, share, words(op), sender);
+/// Finds the slow calls in a run of quick ones, from one reading of the clock for each `GROUP`.
+#[derive(Default)]
+pub struct GroupTimer {
+    /// The thread's data account before the group, and after each of its operations.
+    data_before: isize,
+    data_after: [isize; GROUP],
+}
+
+impl GroupTimer {
+    #[inline(always)]
+    pub fn new(data_before: isize) -> Self {
+        Self { data_before, ..Self::default() }
+    }
+
+    /// Call it after each operation. Says whether that ends a group.
+    #[inline(always)]
+    pub fn note(&mut self, index: usize, data: isize) -> bool {
+        self.data_after[index % GROUP] = data;
+        index % GROUP == GROUP - 1
+    }
+
+    /// `done` are the part's operations so far.
+    #[inline]
+    pub fn end_group(
+        &mut self,
+        done: &[Op],
+        goes_on: bool,
+        output: &mut Output,
+        context: (&Common, &ServerState),
+    ) {
+        let nanos = command_timer::end_group(goes_on);
+        if nanos >= SLOW_GROUP_NANOS {
+            self.apportion(nanos, done, output, context);
+        }
+        self.data_before = self.data_after[GROUP - 1];
+    }
+
+    /// A quick command is slow when it reads, writes, allocates or frees many bytes, so each call is
+    /// charged by those.
+    #[cold]
+    #[inline(never)]
+    fn apportion(
+        &self,
+        nanos: u64,
+        done: &[Op],
+        output: &mut Output,
+        (common, server_state): (&Common, &ServerState),
+    ) {
+        let first = done.len().saturating_sub(1) / GROUP * GROUP;
+        let words = |op: &Op| common.requests.words(op.first_word as usize..op.end_word as usize);
+        let mut reply_start = first.checked_sub(1).map_or(0, |before| output.ends[before]);
+        let (mut data_before, mut calls) = (self.data_before, ArrayVec::<_, GROUP>::new());
+        for ((op, &reply_end), data) in
+            done[first..].iter().zip(&output.ends[first..]).zip(self.data_after)
+        {
+            if command_timer::is_in_run(op.command) {
+                let request: usize = words(op).iter().map(|word| WORD_BYTES + word.len()).sum();
+                let reply = reply_end.saturating_sub(reply_start);
+                calls.push((op, request + reply + data.abs_diff(data_before)));
+            }
+            (reply_start, data_before) = (reply_end, data);
+        }
+        let all: usize = calls.iter().map(|(_, bytes)| bytes).sum();
+        if calls.iter().all(|&(_, bytes)| bytes <= all / 2) {
+            command_timer::time_singly_for_a_while();
+        }
+        for (op, bytes) in calls {
+            let share = (nanos as f64 * bytes as f64 / all as f64) as u64;
+            if !command_timer::take_from_run(op.command, share) {
+                continue;
+            }
+            if op.is_piece() {
+                output.slow_pieces.push((op.first_word as usize, share));
+            } else {
+                let sender = (server_state, common.runs[usize::from(op.run)].owner.id);
+                command_timer::record(op.command, share, words(op), sender);
+            }
         }
     }
 }

@@ -18,7 +18,7 @@ impl Batch {
     #[cold]
     pub fn fail_writes(&mut self, error: &[u8]) {
         self.for_each_part(|part| {
-            let Output { reply: old, ends } = std::mem::take(&mut part.output);
+            let Output { reply: old, ends, .. } = std::mem::take(&mut part.output);
             let (new, mut start) = (&mut part.output, 0);
             new.reply.is_charged = old.is_charged;
             for (op, end) in part.ops.iter().zip(ends) {

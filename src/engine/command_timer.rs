@@ -3,6 +3,9 @@
 //! Reading the clock costs a tenth of a GET, so quick commands are only counted. The clock is read
 //! at both ends of a **run** of them, and they share its time equally. Other commands are timed one
 //! by one. Both kinds gather in a table of the thread's own, which `flush` empties into its `ThreadStats`.
+//!
+//! So that a slow call does not hide in that mean, whoever runs the commands asks every few calls how
+//! long they took, and has those of a slow group taken out of the run and recorded singly.
 
 use super::Command;
 use super::server_state::ServerState;
@@ -22,8 +25,10 @@ use std::time::Duration;
 const SLOTS: usize = 256;
 /// Timed calls that are shorter than this reach the histogram as their mean.
 const BRIEF_NANOS: u64 = 1000;
-/// A run of healthy commands is shorter than this, and the latency monitor sees nothing shorter.
-pub const LONG_NANOS: u64 = 1_000_000;
+/// The latency monitor sees nothing shorter.
+const LONG_NANOS: u64 = 1_000_000;
+/// For how many flushes `time_singly_for_a_while` lasts.
+const FLUSHES_TIMED_SINGLY: u32 = 16;
 
 /// A client's id, and where to look it up should its command prove slow.
 pub type Sender<'a> = (&'a ServerState, u64);
@@ -47,6 +52,10 @@ struct CommandTimer {
     lap_start: Cell<Option<Tick>>,
     /// The run's earlier laps.
     run_nanos: Cell<u64>,
+    /// How much of that `end_group` has reported.
+    grouped_nanos: Cell<u64>,
+    /// No command is quick until this many more flushes have passed.
+    timed_singly_for: Cell<u32>,
     /// Calls since `take_count`.
     total: Cell<u64>,
     command_stats: Cell<Option<&'static Mutex<ThreadStats>>>,
@@ -67,6 +76,8 @@ thread_local! {
             used: Cell::new(0),
             lap_start: Cell::new(None),
             run_nanos: Cell::new(0),
+            grouped_nanos: Cell::new(0),
+            timed_singly_for: Cell::new(0),
             total: Cell::new(0),
             command_stats: Cell::new(None),
         }
@@ -134,12 +145,15 @@ impl CommandTimer {
                 (None, _) => own_nanos,
                 // These are pieces. Their batch records each whole command.
                 (Some(_), Route::Split { .. }) => continue,
+                (Some(_), _) if calls == 0 => continue,
                 (Some(_), _) => pace.nanos_for(calls),
             };
             command_stats.add_calls(command.name, calls, nanos);
             self.total.update(|total| total + calls);
         }
         self.used.set(0);
+        self.grouped_nanos.set(0);
+        self.timed_singly_for.update(|flushes| flushes.saturating_sub(1));
         pace
     }
 }
@@ -179,6 +193,43 @@ pub fn is_quick(command: &Command, server_state: &ServerState) -> bool {
     (is_fast && !command.may_block() || command.has(Property::Quick))
         && !matches!(command.route, Route::Split { .. })
         && server_state.slow_log.min_nanos() >= LONG_NANOS
+        && TIMER.with(|timer| timer.timed_singly_for.get() == 0)
+}
+
+/// For when quick commands were slow, and nothing says which.
+pub fn time_singly_for_a_while() {
+    TIMER.with(|timer| timer.timed_singly_for.set(FLUSHES_TIMED_SINGLY));
+}
+
+/// How long the run's calls have taken since this was last asked. Unless the run `goes_on`, its clock stops.
+#[inline]
+pub fn end_group(goes_on: bool) -> u64 {
+    TIMER.with(|timer| {
+        if timer.lap_start.get().is_some() {
+            let now = stopwatch::now();
+            timer.end_lap(now);
+            timer.lap_start.set(goes_on.then_some(now));
+        }
+        timer.run_nanos.get() - timer.grouped_nanos.replace(timer.run_nanos.get())
+    })
+}
+
+pub fn is_in_run(command: &'static Command) -> bool {
+    TIMER.with(|timer| holds(&timer.slots[position(command)].quick, command))
+}
+
+/// Takes one call of the last group out of the run, with `nanos` of its time. Says whether it was there.
+pub fn take_from_run(command: &'static Command, nanos: u64) -> bool {
+    TIMER.with(|timer| {
+        let slot = &timer.slots[position(command)];
+        let is_there = holds(&slot.quick, command) && slot.calls.get() > 0;
+        if is_there {
+            slot.calls.update(|calls| calls - 1);
+            timer.run_nanos.update(|all| all.saturating_sub(nanos));
+            timer.grouped_nanos.set(timer.run_nanos.get());
+        }
+        is_there
+    })
 }
 
 /// Counts a call in the run, and starts the clock if need be. Fails if another command has its slot.
@@ -250,12 +301,7 @@ fn record_alone(timer: &CommandTimer, command: &'static Command, nanos: u64) {
 
 /// Offers a call that is already counted to the slow log and the latency monitor.
 #[cold]
-pub fn note_slow(
-    command: &Command,
-    nanos: u64,
-    words: &[&[u8]],
-    (server_state, client): Sender<'_>,
-) {
+fn note_slow(command: &Command, nanos: u64, words: &[&[u8]], (server_state, client): Sender<'_>) {
     let is_fast = command.flags & const { COMMAND_FLAGS.parse("fast") } != 0;
     latency_monitor::note(
         if is_fast { "fast-command" } else { "command" },

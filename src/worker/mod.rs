@@ -39,7 +39,7 @@ use crate::engine::command_timer;
 use crate::engine::mode::Mode;
 use crate::engine::restrictions::Restrictions;
 use crate::engine::stats::rates;
-use crate::engine::stats::{Counter, WorkerStats};
+use crate::engine::stats::{Counter, TurnTimer, WorkerStats};
 use buffered_clients::BufferedClients;
 use busy::BUSY_POLL;
 use connections::Connections;
@@ -121,9 +121,12 @@ impl<'a> Worker<'a> {
 
     pub fn run(mut self) {
         command_timer::attach(&self.shared.server_state);
+        let mut turn_timer = TurnTimer::of_this_thread();
         loop {
-            self.sample_if_due();
+            let start = stopwatch::now();
+            self.sample_if_due(start);
             let timeout = self.turn();
+            turn_timer.end_turn(start, self.stats);
             self.stats.add(Counter::Commands, command_timer::take_count());
             if self.shared.is_stopping() {
                 self.driver.wait(Some(Duration::ZERO));
@@ -172,8 +175,7 @@ impl<'a> Worker<'a> {
     }
 
     #[inline]
-    fn sample_if_due(&mut self) {
-        let now = stopwatch::now();
+    fn sample_if_due(&mut self, now: Tick) {
         if self.turn == 0 || now.nanos_since(self.last_sample) >= rates::INTERVAL_NANOS {
             self.last_sample = now;
             stopwatch::calibrate();

@@ -188,3 +188,52 @@ fn the_slow_log_is_bounded_and_keeps_no_secret() {
         assert!(!server.log().contains("hunter2"));
     });
 }
+
+/// The microseconds at which each of a command's calls is counted, least first.
+fn histogram(client: &mut Client, command: &str) -> Vec<i64> {
+    let reply = client.call(&format!("LATENCY HISTOGRAM {command}"));
+    let mut times = Vec::new();
+    for bucket in reply.field(command).field("histogram_usec").items().chunks(2) {
+        times.resize(bucket[1].integer() as usize, bucket[0].integer());
+    }
+    times
+}
+
+#[test]
+fn one_slow_call_among_quick_ones_shows_as_itself() {
+    let members = String::from_iter((0..100_000).map(|number| format!(" m{number}")));
+    at_1_and_4_shards(|server| {
+        let mut client = server.connect();
+        client.call("CONFIG SET slowlog-log-slower-than 1000 lazyfree-lazy-user-del no");
+        for (command, quick, slow) in [
+            ("sadd", "SADD {k}small a", format!("SADD {{k}}set{members}")),
+            ("setbit", "SETBIT {k}bits 7 1", "SETBIT {k}bits 800000000 1".into()),
+            ("del", "DEL {k}none {k}other", "DEL {k}none {k}set".into()),
+        ] {
+            client.pipeline(&["CONFIG RESETSTAT", "SLOWLOG RESET"]);
+            let mut lines = vec![quick; 201];
+            lines[100] = &slow;
+            client.pipeline(&lines);
+            let times = histogram(&mut client, command);
+            assert!(times.len() == 201 && times[200] >= 32 * times[100], "{command}: {times:?}");
+            let logged = slow_commands(&mut client);
+            assert!(logged.iter().any(|it| it.starts_with(&slow[..15])), "{command}: {logged:?}");
+        }
+    });
+}
+
+#[test]
+fn the_longest_turn_counts_work_and_not_sleep() {
+    let server = Server::with_flags(1, &["--enable-debug-command", "yes"]);
+    let mut client = server.connect();
+    let longest_turn = |client: &mut Client| -> u64 {
+        client.info("shard0").rsplit_once("longest_turn_usec=").unwrap().1.parse().unwrap()
+    };
+    client.call("CONFIG SET latency-monitor-threshold 1");
+    client.call_args(&["EVAL", "for i = 1, 5000000 do end", "0"]);
+    assert!(longest_turn(&mut client) >= 1000);
+    assert!(!client.call("LATENCY HISTORY turn").items().is_empty());
+    client.call("CONFIG RESETSTAT");
+    client.call("DEBUG SLEEP 0.3");
+    assert!(longest_turn(&mut client) < 150_000);
+}

@@ -106,6 +106,10 @@ fn advice(event: &str) -> &'static str {
         "expire-cycle" | "eviction-cycle" | "active-defrag-cycle" => {
             "This work yields within a millisecond, so check for swapping and for a busy host."
         }
+        "turn" => {
+            "A core worked this long without looking at its connections. Unless another event or \
+             SLOWLOG GET explains it, many commands came at once."
+        }
         _ if event.starts_with("aof") => "The disk is slow, or is shared with other work.",
         _ => "",
     }

@@ -3,6 +3,8 @@
 pub mod command_stats;
 pub mod rates;
 pub mod slowlog;
+mod turn_timer;
 mod worker_stats;
 
+pub use turn_timer::TurnTimer;
 pub use worker_stats::{Counter, WorkerStats};

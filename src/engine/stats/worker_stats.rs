@@ -32,6 +32,8 @@ pub struct WorkerStats {
     pub connections: AtomicUsize,
     /// Connections that wait for the end of a pause.
     pub postponed: AtomicUsize,
+    /// In processor time, since the statistics were reset.
+    pub longest_turn_nanos: AtomicU64,
     pub rates: Rates,
     pub io_driver: OnceLock<&'static str>,
 }
@@ -63,6 +65,7 @@ impl WorkerStats {
 
     pub fn reset(&self) {
         self.counters[..Counter::Changes as usize].iter().for_each(|it| it.store(0, Relaxed));
+        self.longest_turn_nanos.store(0, Relaxed);
         self.rates.samples.lock().unwrap().clear();
     }
 

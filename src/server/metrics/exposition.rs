@@ -110,6 +110,7 @@ const NUMBERED: &[(&str, &str, &str, &str, &str)] = &[
     ("shard", "clients", "minium_shard_clients", "gauge", "Connections, by core."),
     ("shard", "commands", "minium_shard_commands_total", "counter", "Commands run, by core."),
     ("shard", "cpu", "minium_shard_cpu_seconds_total", "counter", "Processor time, by core."),
+    ("shard", "longest_turn_usec", "minium_shard_longest_turn_microseconds", "gauge", "Processor time of the longest turn, by core."),
 ];
 
 const IDENTITY: [&str; 7] = [

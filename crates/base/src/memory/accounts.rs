@@ -72,7 +72,14 @@ impl Account {
     /// What the calling thread has added to the account, less what it has taken off.
     #[inline(always)]
     pub fn of_this_thread(self) -> isize {
-        TALLIES[own_tally()].0[self as usize].load(Relaxed)
+        self.gauge()()
+    }
+
+    /// `of_this_thread`, for a loop in which each reading should be a single load.
+    #[inline(always)]
+    pub fn gauge(self) -> impl Fn() -> isize {
+        let tally = &TALLIES[own_tally()].0[self as usize];
+        || tally.load(Relaxed)
     }
 }
 

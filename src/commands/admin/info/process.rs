@@ -54,11 +54,13 @@ pub fn shards(report: &mut Report<'_>) {
         let (clients, commands) = (core.connections.load(Relaxed), core.get(Counter::Commands));
         let (pace, load) = (core.per_second(Rate::Commands), core.per_second(Rate::CpuNanos) / 1e9);
         let (cpu, driver) = (core.cpu_nanos() as f64 / 1e9, core.io_driver.get().unwrap_or(&""));
+        let longest_turn = core.longest_turn_nanos.load(Relaxed) / 1000;
         report.field(
             format_args!("shard{}", shard.index),
             format_args!(
                 "keys={keys},memory={memory},clients={clients},commands={commands},\
-                 ops_per_sec={pace:.0},cpu={cpu:.6},load={load:.2},io_driver={driver}"
+                 ops_per_sec={pace:.0},cpu={cpu:.6},load={load:.2},io_driver={driver},\
+                 longest_turn_usec={longest_turn}"
             ),
         );
     }
