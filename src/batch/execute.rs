@@ -88,11 +88,13 @@ impl<'a> Executor<'a> {
             !may_grow || guard.has_room(config) || executor.make_room(op, &guard)
         };
         if config.cluster_enabled {
+            let meter = clustered::SlotMeter::new(self.caller.host(), config);
             self.run_all::<4, true>(ops, |executor, op| {
                 let Executor { db, caller, common, output, .. } = executor;
-                clustered::admits(caller.host(), op, common, db, &mut output.reply)
+                clustered::admits(caller.host(), op, common, db, &mut output.reply, meter.as_ref())
                     && (config.maxmemory == 0 || admits(executor, op))
-            })
+            });
+            meter.inspect(|meter| meter.end(&self.output.reply));
         } else if self.may_journal() {
             self.run_all::<4, true>(ops, admits)
         } else if has_prefetchers {

@@ -4,9 +4,9 @@ use crate::engine::membership::Membership;
 use crate::engine::mode_change::{self, set_primary};
 use crate::engine::session::ClusterFlags;
 use crate::engine::{Command, Host, blocking, pause, redirection};
-use minium_base::slots::{SlotMap, SlotSet, slot_of};
+use minium_base::slots::{SlotMap, slot_of};
 use minium_cluster::Cluster;
-use minium_keyspace::{AllShards, Db, Key};
+use minium_keyspace::{AllShards, Event};
 use std::sync::{Arc, MutexGuard};
 
 impl Membership {
@@ -34,6 +34,7 @@ pub fn install(host: &dyn Host, db: &mut AllShards<'_>) {
 
     if db.slot_map().is_none_or(|old| **old != map) {
         redirect_waiters(host, db, &map);
+        membership.slot_usage.reset(|slot| !map.serves(slot));
         mode_change::change(host, db, |mode| mode.slot_map = Some(Arc::new(map)));
     }
     let mode = host.server_state().mode();
@@ -41,7 +42,7 @@ pub fn install(host: &dyn Host, db: &mut AllShards<'_>) {
         set_primary(host, db, primary);
     }
     if !is_replica {
-        purge(db, &lost);
+        db.empty_slots(&lost, Event::UNANNOUNCED);
     }
     if mode.pause.is_for_failover != wants_pause {
         pause::change(host, db, |pause| pause.is_for_failover = wants_pause);
@@ -53,14 +54,10 @@ fn redirect_waiters(host: &dyn Host, db: &mut AllShards<'_>, map: &SlotMap) {
     for waiter in waiters.iter().filter(|waiter| !waiter.wait.keys.is_empty()) {
         let words = Vec::from_iter(waiter.words.iter().map(Vec::as_slice));
         let command = Command::of(waiter);
-        let is_tls = host
-            .server_state()
-            .clients
-            .lock()
-            .unwrap()
-            .get(&waiter.owner.id)
-            .is_some_and(|it| it.origin.is_tls);
-        let cluster_flags = ClusterFlags { is_asking: true, reads_replica: true, is_tls };
+        let client_info =
+            host.server_state().clients.lock().unwrap().get(&waiter.owner.id).cloned();
+        let approach = client_info.map(|it| it.origin.approach()).unwrap_or_default();
+        let cluster_flags = ClusterFlags { is_asking: true, reads_replica: true, approach };
         if let Err(error) =
             redirection::check(host, map, db.config(), cluster_flags, None, |visit| {
                 visit(command, &words)
@@ -69,24 +66,8 @@ fn redirect_waiters(host: &dyn Host, db: &mut AllShards<'_>, map: &SlotMap) {
             blocking::interrupt(host, db, waiter, Some(error));
         }
     }
-    let is_served = |name: &[u8]| {
-        map.owners[usize::from(slot_of(name))]
-            .is_some_and(|it| it == map.myself || Some(it) == map.my_primary)
-    };
+    let is_served = |name: &[u8]| map.serves(slot_of(name));
     host.end_sharded_channels(
         host.subscriptions().edit_channels(|channels| channels.end_sharded(is_served)),
     );
-}
-
-fn purge(db: &mut Db<'_>, slots: &SlotSet) {
-    for slot in slots.iter() {
-        let keys = Vec::from_iter(
-            db.tables().flat_map(|table| table.keys_in_slot(slot)).map(<[u8]>::to_vec),
-        );
-        for key in keys {
-            if db.delete(Key::new(&key)) {
-                db.record(&[b"DEL", &key], &[]);
-            }
-        }
-    }
 }

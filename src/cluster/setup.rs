@@ -13,7 +13,7 @@ use std::sync::Arc;
 /// Reads `nodes.conf`, opens the bus's port, and puts the node's role into `config`.
 pub fn prepare(config: &mut Config, now: UnixMs) -> Result<(Membership, Vec<Socket>), String> {
     check_settings(config)?;
-    config.overrule(|config| config.databases = 1);
+    config.overrule(|config| config.databases = config.cluster_databases);
     let nodes_file = NodesFile::lock(config)?;
     let path = nodes_file.path.clone();
     let failure =

@@ -64,6 +64,7 @@ const BUILT_IN: &[Family] = &[
     ("server", &[connection::MONITOR]),
     ("server", &[keys::RESTORE_ASKING]),
     ("cluster", cluster::commands::COMMANDS),
+    ("cluster", &[keys::CLUSTER_SCAN]),
     ("scripting", scripts::COMMANDS),
 ];
 

@@ -3,6 +3,7 @@
 use super::client_memory::{ClientMemory, ClientTotals};
 use crate::acl::Login;
 use minium_base::UnixMs;
+use minium_cluster::Approach;
 use minium_keyspace::waiters::ClientHandle;
 use minium_keyspace::watch::Watch;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
@@ -59,6 +60,10 @@ pub struct Profile {
 }
 
 impl Origin {
+    pub fn approach(&self) -> Approach {
+        Approach { is_tls: self.is_tls, is_ipv6: self.address.starts_with('[') }
+    }
+
     /// For commands that the server runs itself.
     pub fn nowhere(now: UnixMs) -> Self {
         let (address, local_address) = Default::default();

@@ -1,17 +1,19 @@
 //! The cluster's state machine as the server holds it, and its file.
 
+use super::BackgroundHost;
 use super::replication::Replication;
+use super::slot_usage::SlotUsage;
 use minium_base::config::Config;
 use minium_base::slots::SlotMap;
 use minium_base::{UnixMs, file};
-use minium_cluster::wire::Publication;
+use minium_cluster::wire::{self, Body, Publication};
 use minium_cluster::{Cluster, Data, LinkId};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 pub struct Membership {
     cluster: Mutex<Cluster>,
@@ -21,7 +23,15 @@ pub struct Membership {
     pub publications: Mutex<Vec<Publication>>,
     pub links: Mutex<BTreeMap<LinkId, LinkFigures>>,
     pub overflowed_links: AtomicU64,
+    /// The bytes that the bus has sent, and received.
+    pub bus_bytes: [BusBytes; 2],
+    pub slot_usage: SlotUsage,
+    chores: Mutex<VecDeque<Chore>>,
+    has_chore: Condvar,
 }
+
+/// Work for the `slots` thread, which may wait for the workers.
+pub type Chore = Box<dyn FnOnce(&Arc<dyn BackgroundHost>) + Send>;
 
 /// The place of `nodes.conf`, from which other nodes are kept away.
 pub struct NodesFile {
@@ -49,6 +59,24 @@ impl NodesFile {
     }
 }
 
+#[derive(Default)]
+pub struct BusBytes {
+    pub all: AtomicU64,
+    pub pubsub: AtomicU64,
+    pub module: AtomicU64,
+}
+
+impl BusBytes {
+    pub fn add(&self, body: &Body, len: usize) {
+        let kind = match body {
+            Body::Publish(_) => Some(&self.pubsub),
+            Body::Other(wire::MODULE) => Some(&self.module),
+            _ => None,
+        };
+        kind.into_iter().chain([&self.all]).for_each(|it| _ = it.fetch_add(len as u64, Relaxed));
+    }
+}
+
 pub struct LinkFigures {
     pub opened: UnixMs,
     pub unsent: usize,
@@ -57,8 +85,29 @@ pub struct LinkFigures {
 
 impl Membership {
     pub fn new(cluster: Cluster, file: NodesFile) -> Self {
-        let (publications, links, overflowed_links) = Default::default();
-        Self { cluster: cluster.into(), file: file.into(), publications, links, overflowed_links }
+        let (publications, links, overflowed_links, bus_bytes, slot_usage) = Default::default();
+        Self {
+            cluster: cluster.into(),
+            file: file.into(),
+            publications,
+            links,
+            overflowed_links,
+            bus_bytes,
+            slot_usage,
+            chores: Mutex::default(),
+            has_chore: Condvar::new(),
+        }
+    }
+
+    pub fn add_chore(&self, chore: impl FnOnce(&Arc<dyn BackgroundHost>) + Send + 'static) {
+        self.chores.lock().unwrap().push_back(Box::new(chore));
+        self.has_chore.notify_one();
+    }
+
+    /// Waits for one.
+    pub fn next_chore(&self) -> Chore {
+        let chores = self.has_chore.wait_while(self.chores.lock().unwrap(), |it| it.is_empty());
+        chores.unwrap().pop_front().expect("it is not empty")
     }
 
     /// The state machine, told of the time, the settings and the data.

@@ -36,6 +36,7 @@ pub mod scripting;
 pub mod secrets;
 pub mod server_state;
 pub mod session;
+pub mod slot_usage;
 pub mod slow_scripts;
 pub mod stats;
 pub mod table;

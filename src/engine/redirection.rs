@@ -11,6 +11,7 @@ use super::table::flags::COMMAND_FLAGS;
 
 use minium_base::config::Config;
 use minium_base::slots::{Endpoint, Slot, SlotMap, slot_of};
+use minium_cluster::Approach;
 
 const CROSS_SLOT: &str = "CROSSSLOT Keys in request don't hash to the same slot";
 const TRY_AGAIN: Error = Error::Fixed("TRYAGAIN Multiple keys request during rehashing of slot");
@@ -26,7 +27,10 @@ struct Survey {
     writes: bool,
     is_asking: bool,
     is_migrate: bool,
-    /// These four are found only for a slot that is moving.
+    /// The database that a transaction has selected so far, if it has.
+    selected: Option<usize>,
+    /// The rest are found only for a slot that is moving.
+    crosses_databases: bool,
     first_key: Option<Box<[u8]>>,
     has_other_keys: bool,
     has_present: bool,
@@ -70,18 +74,24 @@ pub fn check(
         return Err(Error::Fixed("CLUSTERDOWN The cluster is down and only accepts read commands"));
     }
     let redirect = |kind: &str, node: u16| {
-        let Endpoint { host, port, tls_port } = &map.endpoints[usize::from(node)];
-        Err(format!("{kind} {slot} {host}:{}", if cluster_flags.is_tls { tls_port } else { port })
-            .into())
+        let Endpoint { hosts, port, tls_port } = &map.endpoints[usize::from(node)];
+        let Approach { is_tls, is_ipv6 } = cluster_flags.approach;
+        let (host, port) = (&hosts[usize::from(is_ipv6)], if is_tls { tls_port } else { port });
+        Err(format!("{kind} {slot} {host}:{port}").into())
     };
     let (is_importing, is_partial) = (map.importing.contains(slot), survey.has_missing);
     match map.migrating.get(&slot).filter(|_| owner == map.myself) {
+        Some(_) if survey.crosses_databases => Err(TRY_AGAIN),
         Some(_) if !is_partial || survey.is_migrate => Ok(()),
         Some(_) if survey.has_present => Err(TRY_AGAIN),
         Some(&destination) => redirect("ASK", destination),
         None if owner == map.myself || is_importing && survey.is_migrate => Ok(()),
         None if is_importing && (cluster_flags.is_asking || survey.is_asking) => {
-            if is_partial && survey.has_other_keys { Err(TRY_AGAIN) } else { Ok(()) }
+            if survey.crosses_databases || is_partial && survey.has_other_keys {
+                Err(TRY_AGAIN)
+            } else {
+                Ok(())
+            }
         }
         None if Some(owner) == map.my_primary
             && !survey.writes
@@ -108,14 +118,20 @@ impl Survey {
             is(const { COMMAND_FLAGS.parse("write") }) || command.declares_writes(host, words);
         self.is_asking |= is(const { COMMAND_FLAGS.parse("asking") });
         self.is_migrate |= command.has(Property::MigratesKeys);
+        if command.has(Property::SelectsDatabase) {
+            let last = db.map_or(0, |db| db.config().databases as i64 - 1);
+            self.selected = words[1].integer_in(0..=last).ok().map(|it| it as _).or(self.selected);
+        }
         let mut visit = |position: usize, is_key: bool| {
             let (name, slot) = (words[position], slot_of(words[position]));
             self.is_cross_slot |= *self.slot.get_or_insert(slot) != slot;
-            self.names_keys |= is_key;
+            self.names_keys |= is_key || is(const { COMMAND_FLAGS.parse("readonly") });
             let is_moving = map.importing.contains(slot) || map.migrating.contains_key(&slot);
             if let Some(db) = db.filter(|_| is_key && is_moving) {
                 self.has_other_keys |= **self.first_key.get_or_insert_with(|| name.into()) != *name;
-                let is_here = db.peek(Key::new(name)).is_some();
+                self.crosses_databases |=
+                    command.has(Property::CrossesDatabases) && db.config().databases > 1;
+                let is_here = db.exists_in(self.selected.unwrap_or(db.index()), Key::new(name));
                 *(if is_here { &mut self.has_present } else { &mut self.has_missing }) = true;
             }
         };

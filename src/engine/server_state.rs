@@ -118,6 +118,7 @@ impl ServerState {
         self.client_totals.evicted.store(0, Relaxed);
         self.current_command_stats().reset();
         self.scripting.cache.reset_evictions();
+        self.cluster.iter().for_each(|membership| membership.slot_usage.reset(|_| true));
         self.replication.state().counts = Default::default();
         self.refusals.lock().unwrap().counts = Default::default();
     }

@@ -5,6 +5,7 @@ use super::replication::Greeting;
 use super::transaction::Transaction;
 use super::{ClientInfo, Host};
 use crate::acl::{Login, User};
+use minium_cluster::Approach;
 use minium_keyspace::watch::Watch;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -47,7 +48,7 @@ pub struct Session {
 pub struct ClusterFlags {
     pub is_asking: bool,
     pub reads_replica: bool,
-    pub is_tls: bool,
+    pub approach: Approach,
 }
 
 /// CLIENT REPLY.
@@ -90,7 +91,7 @@ impl Session {
             is_replica: false,
             greeting: None,
             cluster_flags: ClusterFlags {
-                is_tls: client_info.origin.is_tls,
+                approach: client_info.origin.approach(),
                 ..ClusterFlags::default()
             },
             is_no_touch: false,

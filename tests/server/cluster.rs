@@ -279,7 +279,9 @@ fn a_silent_target_holds_up_only_the_writes_to_the_key_that_is_leaving() {
 fn a_node_that_cannot_save_its_file_exits_with_a_failure() {
     let mut node = Node::start(Launch::minium(2));
     let file = node.dir().join("nodes.conf");
-    std::fs::remove_file(&file).and_then(|()| std::fs::create_dir(&file)).unwrap();
+    eventually("no save comes in between", || {
+        std::fs::remove_file(&file).and_then(|()| std::fs::create_dir(&file)).is_ok()
+    });
     node.connect().send(&["CLUSTER ADDSLOTS 1"]);
     assert_eq!(node.server.wait_for_exit().code(), Some(1));
     assert!(node.log().contains("cannot be saved"));

@@ -10,6 +10,7 @@ mod blocking;
 mod blocking_order;
 mod bloom;
 mod cluster;
+mod cluster_options;
 mod command_line;
 mod config_rewrite;
 mod connections;

@@ -1,7 +1,9 @@
 //! A cluster's hash slots, and who serves each.
 
+use arrayvec::ArrayVec;
 use std::collections::BTreeMap;
 use std::ops::{BitAnd, BitOrAssign, RangeInclusive, Sub};
+use std::sync::LazyLock;
 
 pub const SLOTS: usize = 16384;
 
@@ -27,6 +29,26 @@ pub fn slot_of(key: &[u8]) -> Slot {
     };
     let add = |crc: u16, byte: &u8| crc << 8 ^ TABLE[usize::from((crc >> 8) as u8 ^ byte)];
     hash_tag(key).unwrap_or(key).iter().fold(0, add) % SLOTS as Slot
+}
+
+/// The shortest hash tag of letters and digits that is in `slot`.
+pub fn tag_for(slot: Slot) -> &'static [u8] {
+    const ALPHABET: &[u8] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    static TAGS: LazyLock<Vec<ArrayVec<u8, 3>>> = LazyLock::new(|| {
+        let mut tags = vec![ArrayVec::new(); SLOTS];
+        for len in 1..=3 {
+            for number in 0..ALPHABET.len().pow(len) {
+                let letter = |at| ALPHABET[number / ALPHABET.len().pow(at) % ALPHABET.len()];
+                let tag = ArrayVec::from_iter((0..len).rev().map(letter));
+                let known = &mut tags[usize::from(slot_of(&tag))];
+                if known.is_empty() {
+                    *known = tag;
+                }
+            }
+        }
+        tags
+    });
+    &TAGS[usize::from(slot)]
 }
 
 #[derive(Clone, PartialEq, Debug)]
@@ -111,7 +133,8 @@ impl BitOrAssign<&Self> for SlotSet {
 /// Where clients are sent.
 #[derive(PartialEq)]
 pub struct Endpoint {
-    pub host: String,
+    /// For a client that came over IPv4, and over IPv6.
+    pub hosts: [String; 2],
     pub port: u16,
     pub tls_port: u16,
 }
@@ -129,6 +152,13 @@ pub struct SlotMap {
     pub is_up: bool,
 }
 
+impl SlotMap {
+    /// Whether the slot is this node's, or its primary's.
+    pub fn serves(&self, slot: Slot) -> bool {
+        self.owners[usize::from(slot)] == Some(self.my_primary.unwrap_or(self.myself))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -137,6 +167,7 @@ mod tests {
     fn a_slot_is_the_checksum_of_the_tag_or_else_of_the_key() {
         assert_eq!(slot_of(b"123456789"), 0x31C3);
         assert_eq!(slot_of(b"a{123456789}{b}"), 0x31C3);
+        assert!((0..SLOTS as Slot).all(|slot| slot_of(tag_for(slot)) == slot));
         assert_ne!(slot_of(b"{}{123456789}"), 0x31C3);
         assert_eq!(
             SlotSet::from_iter([0, 1, 63, 64, 16383]).ranges(),

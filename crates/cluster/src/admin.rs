@@ -1,11 +1,9 @@
 //! What an operator can change, and when that is refused.
 
-use super::election::{MANUAL_MS, Manual, Step};
+use super::election::{Manual, Step};
 use super::wire::Body;
 use super::{Address, Cluster, Node, NodeId};
 use minium_base::slots::{Slot, SlotSet};
-
-const BAN_MS: i64 = 60_000;
 
 /// The text of an error, without its code.
 pub type Refusal = String;
@@ -42,9 +40,14 @@ impl Cluster {
         let id = self.find(name)?.id;
         ensure(id != self.my_id, "I tried hard but I can't forget myself...")?;
         ensure(self.myself().primary != Some(id), "Can't forget my master!")?;
-        self.banned.insert(id, self.now + BAN_MS);
-        self.remove(id);
+        self.ban(id, self.config.cluster_blacklist_ttl as u64);
         Ok(())
+    }
+
+    /// Removes a node, and ignores gossip about it for a while.
+    pub(crate) fn ban(&mut self, id: NodeId, seconds: u64) {
+        self.banned.insert(id, self.now + seconds.min(u32::MAX.into()) as i64 * 1000);
+        self.remove(id);
     }
 
     pub fn add_slots(&mut self, slots: &SlotSet) -> Outcome {
@@ -174,6 +177,18 @@ impl Cluster {
         Ok(())
     }
 
+    /// Makes a replica a primary with no slots, in a shard of its own.
+    pub fn stop_replicating(&mut self) {
+        if self.myself().is_replica {
+            let shard = NodeId::random(&mut self.random);
+            let me = self.me();
+            (me.is_replica, me.primary, me.shard) = (false, None, shard);
+            (self.election, self.manual) = (None, None);
+            self.note_change();
+            self.announce_to(|_| true);
+        }
+    }
+
     pub fn fail_over(&mut self, takeover: Takeover) -> Outcome {
         ensure(self.myself().is_replica, "You should send CLUSTER FAILOVER to a replica")?;
         let primary = self.my_primary().ok_or("I'm a replica but my master is unknown to me")?;
@@ -181,7 +196,8 @@ impl Cluster {
         let cause = "Master is down or failed, please use CLUSTER FAILOVER FORCE";
         ensure(is_reachable || takeover != Takeover::Agreed, cause)?;
         let step = if takeover == Takeover::Agreed { Step::AwaitingOffset } else { Step::Ready };
-        (self.election, self.manual) = (None, Some(Manual { ends: self.now + MANUAL_MS, step }));
+        let ends = self.now + self.config.cluster_manual_failover_timeout;
+        (self.election, self.manual) = (None, Some(Manual { ends, step }));
         match takeover {
             Takeover::Agreed => self.send_to(Body::StartManualFailover, |node| node.id == id),
             Takeover::WithoutPrimary => {}

@@ -10,7 +10,6 @@ use std::collections::BTreeSet;
 const DELAY_MS: i64 = 500;
 /// A replica waits this much longer for each other that has more of the data.
 const RANK_DELAY_MS: i64 = 1000;
-pub const MANUAL_MS: i64 = 5000;
 
 pub struct Election {
     starts: UnixMs,
@@ -42,8 +41,8 @@ impl Cluster {
     /// It stays paused for longer than the replica tries, so that a late win loses no write.
     pub(crate) fn pause_for(&mut self, replica: NodeId) {
         if self.nodes[&replica].primary == Some(self.my_id) && !self.myself().is_replica {
-            self.manual =
-                Some(Manual { ends: self.now + 2 * MANUAL_MS, step: Step::PausedFor(replica) });
+            let ends = self.now + 2 * self.config.cluster_manual_failover_timeout;
+            self.manual = Some(Manual { ends, step: Step::PausedFor(replica) });
             self.has_news = true;
         }
     }

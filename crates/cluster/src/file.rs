@@ -4,17 +4,18 @@
 //! id host:port@bus-port[,hostname[,name=value]...] flags primary ping pong epoch link slots...
 //! ```
 
-use super::{Address, Cluster, Health, Node, NodeId};
+use super::{Address, Approach, Cluster, ForClients, Health, Node, NodeId};
 use minium_base::slots::{SLOTS, Slot, SlotSet};
 use minium_base::words::{is_node_name, is_plain_name};
 use std::collections::BTreeMap;
 
 impl Cluster {
-    /// With `shows_tls`, the port is that for TLS.
-    pub fn describe(&self, node: &Node, shows_tls: bool) -> String {
+    pub fn describe(&self, node: &Node, approach: Approach) -> String {
         let hostname =
             if node.hostname.is_empty() { String::new() } else { format!(",{}", node.hostname) };
-        self.line(node, shows_tls, &hostname)
+        let (port, tls_port) = self.ports_of(node);
+        let port = if approach.is_tls { tls_port } else { port };
+        self.line(node, (node.host_for(approach), port), &hostname)
     }
 
     pub fn to_file(&self) -> String {
@@ -31,8 +32,20 @@ impl Cluster {
             } else {
                 format!("tls-port={tls_port}")
             };
-            let extras = format!(",{}{nickname},{other},shard-id={}", node.hostname, node.shard);
-            text += &(self.line(node, self.config.tls_cluster, &extras) + "\n");
+            let ForClients { ipv4, ipv6, port, tls_port, zone } = &node.for_clients;
+            let text_of = |port: &u16| if *port == 0 { String::new() } else { port.to_string() };
+            let fields = [
+                ("client-ipv4", ipv4),
+                ("client-ipv6", ipv6),
+                ("client-tcp-port", &text_of(port)),
+                ("client-tls-port", &text_of(tls_port)),
+                ("availability-zone", zone),
+            ];
+            let mut extras =
+                format!(",{}{nickname},{other},shard-id={}", node.hostname, node.shard);
+            let fields = fields.iter().filter(|(_, value)| !value.is_empty());
+            extras.extend(fields.map(|(name, value)| format!(",{name}={value}")));
+            text += &(self.line(node, (&node.address.host, node.address.port), &extras) + "\n");
         }
         text + &format!(
             "vars currentEpoch {} lastVoteEpoch {}\n",
@@ -40,7 +53,7 @@ impl Cluster {
         )
     }
 
-    fn line(&self, node: &Node, shows_tls: bool, extras: &str) -> String {
+    fn line(&self, node: &Node, (host, port): (&str, u16), extras: &str) -> String {
         let (is_me, is_met) = (node.id == self.my_id, node.handshake.is_none());
         let flags = [
             (is_me, "myself"),
@@ -55,9 +68,7 @@ impl Cluster {
         let flags = Vec::from_iter(flags.iter().filter(|flag| flag.0).map(|flag| flag.1)).join(",");
         let (Node { id, address, ping_sent, pong_received, .. }, epoch) =
             (node, self.head_of(node).epoch);
-        let (port, tls_port) = address.client_ports(self.config.tls_cluster);
-        let (host, port, bus_port) =
-            (&address.host, if shows_tls { tls_port } else { port }, address.bus_port);
+        let bus_port = address.bus_port;
         let primary = node.primary.map_or("-".into(), |id| id.to_string());
         let link = if is_me || node.is_connected() { "connected" } else { "disconnected" };
         let mut line = format!(
@@ -175,6 +186,13 @@ impl Cluster {
                 ("shard-id", shard) => node.shard = node_id(shard).ok()?,
                 // Redis would refuse a file with any other, which Valkey and older versions allow.
                 ("nodename", name) if is_node_name(name.as_bytes()) => node.nickname = name.into(),
+                ("client-ipv4", host) => node.for_clients.ipv4 = plain(host)?,
+                ("client-ipv6", host) => node.for_clients.ipv6 = plain(host)?,
+                ("client-tcp-port", port) => node.for_clients.port = port.parse().ok()?,
+                ("client-tls-port", port) => node.for_clients.tls_port = port.parse().ok()?,
+                ("availability-zone", zone) if is_node_name(zone.as_bytes()) => {
+                    node.for_clients.zone = zone.into()
+                }
                 (name @ ("tcp-port" | "tls-port"), other) => {
                     let address = &mut node.address;
                     address.other_port = other.parse().ok()?;

@@ -10,7 +10,6 @@ const MIN_GOSSIP: usize = 3;
 const PING_SAMPLE: usize = 5;
 /// A time from another node's clock may be this far ahead.
 const MAX_SKEW_MS: i64 = 500;
-const MAX_BAN_SECONDS: u64 = 3600;
 
 impl Cluster {
     pub fn connected(&mut self, link: LinkId) {
@@ -121,6 +120,7 @@ impl Cluster {
                 .map(|(id, until)| (*id, (until - self.now).max(0) as u64 / 1000))
                 .collect(),
             shard: Some(me.shard),
+            for_clients: me.for_clients.clone(),
         };
         Body::Heartbeat(kind, chosen.into_iter().chain(suspects).map(describe).collect(), extras)
     }
@@ -158,12 +158,14 @@ impl Cluster {
     pub(crate) fn hear_extras(
         &mut self,
         sender: NodeId,
-        Extras { hostname, nickname, forgotten, shard }: Extras,
+        Extras { hostname, nickname, forgotten, shard, for_clients }: Extras,
     ) {
         let node = self.known(sender);
         let shard = shard.filter(|_| !node.is_replica).unwrap_or(node.shard);
-        if (&node.hostname, &node.nickname, node.shard) != (&hostname, &nickname, shard) {
-            (node.hostname, node.nickname) = (hostname, nickname);
+        if (&node.hostname, &node.nickname, node.shard) != (&hostname, &nickname, shard)
+            || node.for_clients != for_clients
+        {
+            (node.hostname, node.nickname, node.for_clients) = (hostname, nickname, for_clients);
             let members =
                 self.nodes.values_mut().filter(|it| it.id == sender || it.primary == Some(sender));
             members.for_each(|member| member.shard = shard);
@@ -172,8 +174,7 @@ impl Cluster {
         for (id, seconds) in forgotten {
             if self.nodes.contains_key(&id) && id != self.my_id && self.myself().primary != Some(id)
             {
-                self.banned.insert(id, self.now + seconds.min(MAX_BAN_SECONDS) as i64 * 1000);
-                self.remove(id);
+                self.ban(id, seconds);
             }
         }
     }

@@ -20,13 +20,14 @@ pub mod wire;
 mod simulation;
 
 pub use admin::{Refusal, Takeover};
-pub use node::{Address, Health, LinkId, Node, NodeId};
+pub use node::{Address, Approach, Dialect, ForClients, Health, LinkId, Node, NodeId};
 pub use receive::Arrival;
 
 use election::{Election, Manual};
 use minium_base::UnixMs;
 use minium_base::config::Config;
 use minium_base::slots::{Slot, SlotSet};
+use minium_base::words::is_node_name;
 use node::flag;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -164,6 +165,12 @@ impl Cluster {
         self.last_link
     }
 
+    /// That of the node at the other end of `link`, if it is known.
+    pub fn dialect_on(&self, link: LinkId) -> Option<Dialect> {
+        let is_on = |node: &&Node| [node.link.map(|it| it.id), node.inbound].contains(&Some(link));
+        self.nodes().find(is_on)?.dialect
+    }
+
     pub fn tick(&mut self) {
         self.ticks += 1;
         self.follow_settings();
@@ -193,6 +200,16 @@ impl Cluster {
         let (port, other_port) = if config.tls_cluster { (tls, plain) } else { (plain, tls) };
         let bus_port = or(config.cluster_announce_bus_port, config.bus_port().unwrap_or(0));
         let me = self.me();
+        let for_clients = ForClients {
+            ipv4: config.cluster_announce_client_ipv4.clone(),
+            ipv6: config.cluster_announce_client_ipv6.clone(),
+            port: config.cluster_announce_client_port,
+            tls_port: config.cluster_announce_client_tls_port,
+            // Only a name that can stand in `nodes.conf`.
+            zone: Some(config.availability_zone.clone())
+                .filter(|zone| is_node_name(zone.as_bytes()))
+                .unwrap_or_default(),
+        };
         let host = Some(&config.cluster_announce_ip)
             .filter(|host| !host.is_empty())
             .unwrap_or(&me.address.host);
@@ -200,10 +217,12 @@ impl Cluster {
         let (hostname, nickname) =
             (&config.cluster_announce_hostname, &config.cluster_announce_human_nodename);
         let wanted = (&address, hostname, nickname, config.cluster_replica_no_failover);
-        if wanted != (&me.address, &me.hostname, &me.nickname, me.never_fails_over) {
+        if wanted != (&me.address, &me.hostname, &me.nickname, me.never_fails_over)
+            || for_clients != me.for_clients
+        {
             (me.hostname, me.nickname, me.never_fails_over) =
                 (hostname.clone(), nickname.clone(), wanted.3);
-            me.address = address;
+            (me.address, me.for_clients) = (address, for_clients);
             self.note_change();
         }
     }

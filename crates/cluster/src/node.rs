@@ -14,6 +14,8 @@ pub mod flag {
     pub const MYSELF: u16 = 16;
     pub const NO_ADDRESS: u16 = 64;
     pub const NO_FAILOVER: u16 = 512;
+    /// It reads messages with a short header, as Valkey 8 and later do, and no Redis.
+    pub const LIGHT_HEADERS: u16 = 2048;
 }
 
 /// Names a connection of the bus, in either direction.
@@ -59,6 +61,23 @@ impl Address {
     }
 }
 
+/// What a node announces for clients alone. Each part may be empty, or zero.
+#[derive(Clone, Default, PartialEq, Debug)]
+pub struct ForClients {
+    pub ipv4: String,
+    pub ipv6: String,
+    pub port: u16,
+    pub tls_port: u16,
+    pub zone: String,
+}
+
+/// How a client has connected, which decides the addresses that it is given.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Approach {
+    pub is_tls: bool,
+    pub is_ipv6: bool,
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Health {
     Good,
@@ -83,12 +102,22 @@ pub struct Link {
     pub is_connected: bool,
 }
 
+/// The two give different meanings to one extension of the heartbeat. minium speaks as Redis does.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Dialect {
+    Redis,
+    Valkey,
+}
+
 pub struct Node {
     pub id: NodeId,
     pub shard: NodeId,
     pub address: Address,
     pub hostname: String,
     pub nickname: String,
+    pub for_clients: ForClients,
+    /// Unknown until it is heard from.
+    pub dialect: Option<Dialect>,
     pub is_replica: bool,
     pub primary: Option<NodeId>,
     pub epoch: u64,
@@ -121,6 +150,8 @@ impl Node {
             address,
             hostname: String::new(),
             nickname: String::new(),
+            for_clients: ForClients::default(),
+            dialect: None,
             is_replica: false,
             primary: None,
             epoch: 0,
@@ -139,6 +170,13 @@ impl Node {
             has_had_replicas: false,
             orphaned_since: None,
         }
+    }
+
+    pub fn host_for(&self, approach: Approach) -> &str {
+        let ForClients { ipv4, ipv6, .. } = &self.for_clients;
+        Some(if approach.is_ipv6 { ipv6 } else { ipv4 })
+            .filter(|host| !host.is_empty())
+            .unwrap_or(&self.address.host)
     }
 
     pub fn has_failed(&self) -> bool {

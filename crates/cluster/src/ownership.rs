@@ -1,7 +1,7 @@
 //! Who serves which slots, and who follows whom. Of two claims to a slot, the later epoch wins.
 
 use super::wire::{Body, Message};
-use super::{Cluster, LinkId, Node, NodeId};
+use super::{Approach, Cluster, LinkId, Node, NodeId};
 use minium_base::slots::{Endpoint, SLOTS, Slot, SlotMap, SlotSet};
 
 /// How long a primary must have been without replicas before it is given a spare one.
@@ -13,13 +13,20 @@ impl Cluster {
     }
 
     /// The name that clients are to reach a node by, as `cluster-preferred-endpoint-type` says.
-    pub fn endpoint_of<'a>(&self, node: &'a Node) -> &'a str {
+    pub fn endpoint_of<'a>(&self, node: &'a Node, approach: Approach) -> &'a str {
         match self.config.cluster_preferred_endpoint_type {
-            "ip" => &node.address.host,
+            "ip" => node.host_for(approach),
             "hostname" if node.hostname.is_empty() => "?",
             "hostname" => &node.hostname,
             _ => "",
         }
+    }
+
+    /// The plain port and the TLS port that clients are to reach a node by.
+    pub fn ports_of(&self, node: &Node) -> (u16, u16) {
+        let (port, tls_port) = node.address.client_ports(self.config.tls_cluster);
+        let or = |announced: u16, own: u16| if announced == 0 { own } else { announced };
+        (or(node.for_clients.port, port), or(node.for_clients.tls_port, tls_port))
     }
 
     pub fn slot_map(&self) -> SlotMap {
@@ -27,8 +34,9 @@ impl Cluster {
         let (mut owners, mut endpoints) = (vec![None; SLOTS], Vec::new());
         for (index, node) in (0..).zip(self.nodes()) {
             node.slots.iter().for_each(|slot| owners[usize::from(slot)] = Some(index));
-            let (port, tls_port) = node.address.client_ports(self.config.tls_cluster);
-            endpoints.push(Endpoint { host: self.endpoint_of(node).into(), port, tls_port });
+            let host = |is_ipv6| self.endpoint_of(node, Approach { is_ipv6, is_tls: false }).into();
+            let (port, tls_port) = self.ports_of(node);
+            endpoints.push(Endpoint { hosts: [false, true].map(host), port, tls_port });
         }
         SlotMap {
             owners,

@@ -2,7 +2,7 @@
 
 use super::node::flag;
 use super::wire::{Body, HeartbeatKind, Message};
-use super::{Action, Address, Cluster, LinkId, Node, NodeId};
+use super::{Action, Address, Cluster, Dialect, LinkId, Node, NodeId};
 
 /// The connection that a message came on.
 pub struct Arrival<'a> {
@@ -91,6 +91,8 @@ impl Cluster {
         }
         let node = self.known(sender);
         (node.last_heard, node.offset) = (now, message.offset);
+        let is_valkey = message.flags & flag::LIGHT_HEADERS != 0;
+        node.dialect = Some(if is_valkey { Dialect::Valkey } else { Dialect::Redis });
         if message.is_paused {
             self.hear_paused(sender, message.offset);
         }

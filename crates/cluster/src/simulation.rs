@@ -130,7 +130,7 @@ impl World {
 
     fn send(&mut self, from: End, message: &Message) {
         if self.random.u8(..) == 0 {
-            let bytes = message.encode();
+            let bytes = message.encode(Some(crate::Dialect::Redis));
             assert_eq!(wire::length(&bytes, 0), Ok(Some(bytes.len())));
             assert_eq!(Message::decode(&bytes).as_ref(), Ok(message));
         }

@@ -12,7 +12,7 @@
 //! extension  length u32, type u16, unused u16, data padded to 8 bytes
 //! ```
 
-use super::node::{Address, NodeId};
+use super::node::{Address, Dialect, ForClients, NodeId};
 use minium_base::slots::SlotSet;
 use minium_base::words::{is_node_name, is_plain_name};
 
@@ -25,6 +25,25 @@ const LONGEST_WITHOUT_PAYLOAD: usize = 8 << 20;
 const PAUSED: u8 = 1;
 const FORCED: u8 = 2;
 const HAS_EXTENSIONS: u8 = 4;
+
+/// The types of extension.
+mod extension {
+    pub const HOSTNAME: u16 = 0;
+    pub const NICKNAME: u16 = 1;
+    pub const FORGOTTEN: u16 = 2;
+    pub const SHARD: u16 = 3;
+    /// Redis has another use for this number, so only Valkey is sent it.
+    pub const VALKEY_IPV4: u16 = 4;
+    pub const IPV6: u16 = 5;
+    pub const PORT: u16 = 6;
+    pub const TLS_PORT: u16 = 7;
+    pub const ZONE: u16 = 8;
+    /// minium's own, for all other nodes.
+    pub const IPV4: u16 = 0x4d04;
+}
+
+/// The type of the messages that modules send each other.
+pub const MODULE: u16 = 9;
 
 /// By the number of each type.
 pub const TYPE_NAMES: [&str; 11] = [
@@ -109,6 +128,7 @@ pub struct Extras {
     /// Each with the seconds for which it must not be learned of again.
     pub forgotten: Vec<(NodeId, u64)>,
     pub shard: Option<NodeId>,
+    pub for_clients: ForClients,
 }
 
 impl Body {
@@ -182,10 +202,17 @@ impl<'a> Reader<'a> {
             let len = len.checked_sub(8).filter(|len| len % 8 == 0).ok_or(Malformed)?;
             let mut data = Reader(self.bytes(len)?);
             match kind {
-                0 => extras.hostname = data.text(len)?,
-                1 => extras.nickname = data.text_if(len, is_node_name)?,
-                2 => extras.forgotten.push((data.id()?, data.u64()?)),
-                3 => extras.shard = Some(data.id()?),
+                extension::HOSTNAME => extras.hostname = data.text(len)?,
+                extension::NICKNAME => extras.nickname = data.text_if(len, is_node_name)?,
+                extension::FORGOTTEN => extras.forgotten.push((data.id()?, data.u64()?)),
+                extension::SHARD => extras.shard = Some(data.id()?),
+                extension::VALKEY_IPV4 | extension::IPV4 if len <= 16 => {
+                    extras.for_clients.ipv4 = data.text(len)?
+                }
+                extension::IPV6 => extras.for_clients.ipv6 = data.text(len)?,
+                extension::PORT => extras.for_clients.port = data.u16()?,
+                extension::TLS_PORT => extras.for_clients.tls_port = data.u16()?,
+                extension::ZONE => extras.for_clients.zone = data.text_if(len, is_node_name)?,
                 _ => {}
             }
         }
@@ -201,7 +228,7 @@ pub fn length(bytes: &[u8], longest_payload: usize) -> Result<Option<usize>, Mal
     let (signature, len, version, _, kind) =
         (input.bytes(4)?, input.u32()? as usize, input.u16()?, input.u16()?, input.u16()?);
     let longest =
-        LONGEST_WITHOUT_PAYLOAD + if matches!(kind, 4 | 9 | 10) { longest_payload } else { 0 };
+        LONGEST_WITHOUT_PAYLOAD + if matches!(kind, 4 | MODULE | 10) { longest_payload } else { 0 };
     let is_sound = signature == b"RCmb" && version == 1 && (HEADER_LEN..=longest).contains(&len);
     if is_sound { Ok(Some(len)) } else { Err(Malformed) }
 }
@@ -215,13 +242,25 @@ fn numbers(out: &mut Vec<u8>, numbers: &[u16]) {
 }
 
 impl Extras {
-    fn to_extensions(&self) -> Vec<(u16, Vec<u8>)> {
-        let names =
-            [(0, &self.hostname), (1, &self.nickname)].into_iter().filter(|it| !it.1.is_empty());
+    fn to_extensions(&self, dialect: Option<Dialect>) -> Vec<(u16, Vec<u8>)> {
+        use extension::*;
+        let ForClients { ipv4, ipv6, port, tls_port, zone } = &self.for_clients;
+        let names = [
+            (HOSTNAME, &self.hostname),
+            (NICKNAME, &self.nickname),
+            (if dialect == Some(Dialect::Valkey) { VALKEY_IPV4 } else { IPV4 }, ipv4),
+            (IPV6, ipv6),
+            (ZONE, zone),
+        ];
+        let names = names.into_iter().filter(|it| !it.1.is_empty());
         let names = names.map(|(kind, name)| (kind, [name.as_bytes(), &[0]].concat()));
+        let ports = [(PORT, port), (TLS_PORT, tls_port)].into_iter().filter(|it| *it.1 != 0);
+        let ports = ports.map(|(kind, port)| (kind, port.to_be_bytes().into()));
+        let forgotten = self.forgotten.iter();
         let forgotten =
-            self.forgotten.iter().map(|(id, ttl)| (2, [id.bytes(), &ttl.to_be_bytes()].concat()));
-        names.chain(forgotten).chain(self.shard.map(|id| (3, id.bytes().into()))).collect()
+            forgotten.map(|(id, ttl)| (FORGOTTEN, [id.bytes(), &ttl.to_be_bytes()].concat()));
+        let shard = self.shard.map(|id| (SHARD, id.bytes().into()));
+        names.chain(ports).chain(forgotten).chain(shard).collect()
     }
 }
 
@@ -284,9 +323,10 @@ impl Message {
         if input.0.is_empty() { Ok(message) } else { Err(Malformed) }
     }
 
-    pub fn encode(&self) -> Vec<u8> {
+    /// For a node that speaks `dialect`.
+    pub fn encode(&self, dialect: Option<Dialect>) -> Vec<u8> {
         let (gossip, extensions) = match &self.body {
-            Body::Heartbeat(_, gossip, extras) => (&gossip[..], extras.to_extensions()),
+            Body::Heartbeat(_, gossip, extras) => (&gossip[..], extras.to_extensions(dialect)),
             _ => Default::default(),
         };
         let out = &mut Vec::with_capacity(HEADER_LEN + gossip.len() * GOSSIP_LEN + 64);

@@ -102,11 +102,11 @@ impl Link {
         session.reader().read_to_end(&mut self.inbox).and(Err(ErrorKind::UnexpectedEof.into()))
     }
 
-    /// Hands over the messages that have arrived whole, even if the link then fails.
+    /// Hands over the messages that have arrived whole, each with its length, even if the link then fails.
     pub fn receive(
         &mut self,
         longest_payload: usize,
-        mut take: impl FnMut(Message),
+        mut take: impl FnMut(Message, usize),
     ) -> io::Result<()> {
         let (outcome, mut used) = (unless_blocked(self.fill()), 0);
         let malformed = |_| io::Error::new(ErrorKind::InvalidData, "a message is malformed");
@@ -114,7 +114,7 @@ impl Link {
             wire::length(&self.inbox[used..], longest_payload).map_err(malformed)?
             && let Some(bytes) = self.inbox.get(used..used + len)
         {
-            take(Message::decode(bytes).map_err(malformed)?);
+            take(Message::decode(bytes).map_err(malformed)?, len);
             used += len;
         }
         self.inbox.drain(..used);

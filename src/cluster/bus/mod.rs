@@ -3,11 +3,12 @@
 mod link;
 
 use super::decisions;
-use crate::engine::BackgroundHost;
 use crate::engine::membership::{LinkFigures, Membership};
+use crate::engine::{BackgroundHost, command_timer};
 use link::Link;
 use minium_base::memory::Account;
 use minium_base::{UnixMs, log};
+use minium_cluster::wire::{Body, Message};
 use minium_cluster::{Action, Arrival, LinkId, TICK_MS};
 use minium_net::{dial, listener, tls};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -26,13 +27,21 @@ const MIN_IDLE_TIMEOUT_MS: i64 = 60_000;
 /// Call it once the data is loaded.
 pub fn start(host: &Arc<dyn BackgroundHost>, listeners: Vec<Socket>) -> io::Result<()> {
     host.hold_every_shard(|host, db| {
-        let slots = db.tables().flat_map(|table| table.slots_in_use()).collect();
+        let slots = db.slots_in_use();
         host.server_state()
             .cluster
             .iter()
             .for_each(|membership| membership.lock(host).account_for(&slots));
         decisions::install(host, db);
     });
+    let own = Arc::clone(host);
+    std::thread::Builder::new().name("slots".into()).spawn(move || {
+        let membership = own.server_state().cluster.as_ref().expect("it was prepared");
+        command_timer::attach(own.server_state());
+        loop {
+            membership.next_chore()(&own);
+        }
+    })?;
     let host = Arc::clone(host);
     let run = move || {
         let _account = Account::Server.enter();
@@ -45,8 +54,9 @@ pub fn start(host: &Arc<dyn BackgroundHost>, listeners: Vec<Socket>) -> io::Resu
 /// Saves a change that the bus has not got to. Call it when the cores have stopped.
 pub fn finish(host: &dyn BackgroundHost) -> Result<(), String> {
     let Some(membership) = &host.server_state().cluster else { return Ok(()) };
-    let has_changed = membership.lock(host).must_save;
-    membership.save().or_else(|error| if has_changed { Err(unsaved(&error)) } else { Ok(()) })
+    let is_needed =
+        membership.lock(host).must_save && host.config().cluster_config_save_behavior == "sync";
+    membership.save().or_else(|error| if is_needed { Err(unsaved(&error)) } else { Ok(()) })
 }
 
 fn unsaved(error: &io::Error) -> String {
@@ -177,7 +187,10 @@ impl Bus<'_> {
         let Ok([peer_host, own_host]) = &link.hosts() else { return self.close(id) };
         let outcome = link.receive(
             self.host.config().proto_max_bulk_len.saturating_mul(2).min(u32::MAX as usize),
-            |it| messages.push(it),
+            |message, len| {
+                self.membership.bus_bytes[1].add(&message.body, len);
+                messages.push(message)
+            },
         );
         let mut cluster = self.membership.lock(self.host);
         if std::mem::take(&mut link.is_connecting) {
@@ -196,6 +209,20 @@ impl Bus<'_> {
         }
     }
 
+    fn send(&mut self, ids: &[LinkId], message: &Message) {
+        let mut encoded = None;
+        for id in ids {
+            let Some(link) = self.links.get_mut(id) else { continue };
+            let is_heartbeat = matches!(message.body, Body::Heartbeat(..));
+            let dialect =
+                is_heartbeat.then(|| self.membership.lock(self.host).dialect_on(*id)).flatten();
+            encoded.take_if(|(last, _)| *last != dialect);
+            let (_, bytes) = encoded.get_or_insert_with(|| (dialect, message.encode(dialect)));
+            link.outbox.extend(&*bytes);
+            self.membership.bus_bytes[0].add(&message.body, bytes.len());
+        }
+    }
+
     /// Does what the state machine has decided.
     fn act(&mut self) {
         let publications = std::mem::take(&mut *self.membership.publications.lock().unwrap());
@@ -208,7 +235,10 @@ impl Bus<'_> {
         drop(cluster);
         if must_save && let Err(error) = self.membership.save() {
             // A node that forgot its vote could give it twice.
-            return self.host.fail(unsaved(&error));
+            if self.host.config().cluster_config_save_behavior == "sync" {
+                return self.host.fail(unsaved(&error));
+            }
+            log::warning(format_args!("Could not save the cluster's file: {error}"));
         }
         if has_news {
             self.host.run_everywhere(Box::new(decisions::install));
@@ -220,15 +250,7 @@ impl Bus<'_> {
                     Ok(link) => _ = self.links.insert(id, link),
                     Err(_) => self.close(id),
                 },
-                Action::Send(ids, message) => {
-                    let bytes = message.encode();
-                    ids.iter().for_each(|id| {
-                        self.links
-                            .get_mut(id)
-                            .into_iter()
-                            .for_each(|link| link.outbox.extend(&bytes))
-                    });
-                }
+                Action::Send(ids, message) => self.send(&ids, &message),
                 Action::Close(id) => _ = self.links.remove(&id),
                 Action::Deliver(publication) => delivered.push(publication),
                 Action::Log(line) => log::notice(format_args!("{line}")),

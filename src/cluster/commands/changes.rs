@@ -1,11 +1,11 @@
 //! The subcommands of CLUSTER that change something.
 
 use super::membership;
-use super::{install, parse_slot, refusal};
+use super::{install, parse_slot, parse_slots, refusal};
 use crate::engine::Client;
+use crate::engine::args::deadline_after_millis;
 use crate::engine::prelude::*;
 use minium_base::integer;
-use minium_base::slots::SlotSet;
 use minium_cluster::{Address, Cluster, Refusal, Takeover};
 use std::net::IpAddr;
 
@@ -26,7 +26,12 @@ fn change(
 }
 
 fn has_keys(db: &Db<'_>) -> bool {
-    db.tables().any(|table| !table.is_empty())
+    db.all_tables().any(|table| !table.is_empty())
+}
+
+fn flush_all(db: &mut Db<'_>) {
+    (0..db.config().databases).for_each(|index| db.other(index).flush());
+    db.record(&[b"FLUSHALL"], &[]);
 }
 
 pub fn meet(
@@ -79,24 +84,7 @@ pub fn slots<const ADDS: bool, const IN_RANGES: bool>(
     reply: &mut Reply,
 ) -> Outcome {
     membership(client)?;
-    if IN_RANGES && !args.len().is_multiple_of(2) {
-        return Err(Error::Arity);
-    }
-    let mut slots = SlotSet::default();
-    for range in args.from(2).chunks(1 + usize::from(IN_RANGES)) {
-        let (first, last) = (parse_slot(range[0])?, parse_slot(range[range.len() - 1])?);
-        if first > last {
-            return Err(refusal(format!(
-                "start slot number {first} is greater than end slot number {last}"
-            )));
-        }
-        for slot in first..=last {
-            if slots.contains(slot) {
-                return Err(refusal(format!("Slot {slot} specified multiple times")));
-            }
-            slots.insert(slot);
-        }
-    }
+    let slots = parse_slots(args.from(2), 1 + usize::from(IN_RANGES))?;
     change(client, db, reply, |cluster| {
         if ADDS { cluster.add_slots(&slots) } else { cluster.delete_slots(&slots) }
     })
@@ -125,8 +113,20 @@ pub fn set_slot(
         return Err(Error::Fixed("ERR Please use SETSLOT only with masters."));
     }
     let slot = parse_slot(args[2])?;
-    let has_keys = db.tables().any(|table| table.count_in_slot(slot) > 0);
-    change(client, db, reply, |cluster| match args.from(3) {
+    let has_keys = db.all_tables().any(|table| table.count_in_slot(slot) > 0);
+    // It bounds a wait for replicas, which are not told of the change here.
+    let words = match args.from(3) {
+        [_, .., option] if option.is("timeout") => {
+            return Err(Error::Fixed("ERR Missing timeout value"));
+        }
+        [words @ .., option, millis] if option.is("timeout") => {
+            let invalid = Error::Fixed("ERR timeout is not an integer or out of range");
+            deadline_after_millis(integer::parse(millis).ok_or(invalid)?, db.now())?;
+            words
+        }
+        words => words,
+    };
+    change(client, db, reply, |cluster| match words {
         [action, node] if action.is("migrating") => cluster.begin_migrating(slot, node),
         [action, node] if action.is("importing") => cluster.begin_importing(slot, node),
         [action, node] if action.is("node") => cluster.give_slot(slot, node, has_keys),
@@ -145,7 +145,22 @@ pub fn replicate(
     reply: &mut Reply,
 ) -> Outcome {
     let has_keys = has_keys(db);
-    change(client, db, reply, |cluster| cluster.replicate(args[2], has_keys))
+    match args.from(2) {
+        [node] => change(client, db, reply, |cluster| cluster.replicate(node, has_keys)),
+        [no, one] if no.is("no") && one.is("one") => {
+            let mut was_replica = false;
+            change(client, db, reply, |cluster| {
+                was_replica = cluster.myself().is_replica;
+                cluster.stop_replicating();
+                Ok(())
+            })?;
+            if was_replica {
+                flush_all(db);
+            }
+            Ok(())
+        }
+        _ => Err(Error::subcommand_syntax(args)),
+    }
 }
 
 pub fn failover(
@@ -223,8 +238,7 @@ pub fn reset(
         Ok(())
     })?;
     if has_keys {
-        db.flush();
-        db.record(&[b"FLUSHDB"], &[]);
+        flush_all(db);
     }
     Ok(())
 }

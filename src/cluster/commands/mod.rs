@@ -1,7 +1,9 @@
 //! CLUSTER, and the commands by which a client asks for more than a node's own slots.
 
 mod changes;
+mod removal;
 mod reports;
+mod slot_stats;
 
 use super::decisions::install;
 use crate::engine::membership::Membership;
@@ -11,10 +13,12 @@ use crate::engine::Client;
 use crate::engine::prelude::*;
 use crate::engine::session::ClusterFlags;
 use minium_base::integer;
-use minium_base::slots::{SLOTS, Slot, slot_of};
+use minium_base::slots::{SLOTS, Slot, SlotSet, slot_of};
 
+pub const DISABLED: Error = Error::Fixed("ERR This instance has cluster support disabled");
 const VARIES: &str = "nondeterministic_output";
 const CHANGES: &str = "admin stale no_async_loading";
+const FLUSHES: &str = "write admin no_async_loading @keyspace";
 
 const fn report(
     name: &'static str,
@@ -39,6 +43,10 @@ pub const COMMANDS: &[&[Command]] = &[&[
         set_cluster_flags(client, reply, |cluster_flags| cluster_flags.reads_replica = false)
     })
     .about("3.0.0", "Undoes READONLY."),
+    Command::on_server("trimslots", -5, "write @keyspace @dangerous", removal::trim_slots)
+        .journaled(Journaled::ByHandler)
+        .usage("RANGES (<numranges:int> (<startslot:int> <endslot:int>)...)")
+        .about("8.4.0", "Deletes the keys of slots that this node does not serve."),
     Command::container(
         "cluster",
         &[
@@ -74,6 +82,18 @@ pub const COMMANDS: &[&[Command]] = &[&[
             report("cluster|getkeysinslot", 4, "stale", reports::keys)
                 .usage("<slot:int> <count:int>")
                 .about("3.0.0", "Lists keys here that are in a slot."),
+            Command::on_server("cluster|slot-stats", -4, "loading stale", slot_stats::slot_stats)
+                .tips("nondeterministic_output request_policy:all_shards")
+                .on_wait(slot_stats::measure_memory)
+                .usage(
+                    "(SLOTSRANGE (<start-slot:int> <end-slot:int>) | ORDERBY (<metric> \
+                     [LIMIT <limit:int>] [ASC | DESC]))",
+                )
+                .about("8.2.0", "Tells what this node's slots hold, and what they have cost."),
+            Command::on_server("cluster|flushslot", -3, FLUSHES, removal::flush_slot)
+                .journaled(Journaled::ByHandler)
+                .usage("<slot:int> [ASYNC | SYNC]")
+                .about("9.0.0", "Deletes a slot's keys from every database."),
             Command::on_server("cluster|meet", -4, CHANGES, changes::meet)
                 .usage("<ip> <port:int> [<cluster-bus-port:int>]")
                 .about("3.0.0", "Joins this node to another."),
@@ -97,12 +117,12 @@ pub const COMMANDS: &[&[Command]] = &[&[
             Command::on_server("cluster|setslot", -4, CHANGES, changes::set_slot)
                 .usage(
                     "<slot:int> (IMPORTING <node-id> | MIGRATING <node-id> | NODE <node-id> | \
-             STABLE)",
+             STABLE) [TIMEOUT <timeout:int>]",
                 )
                 .about("3.0.0", "Begins, ends or calls off the move of a slot."),
-            Command::on_server("cluster|replicate", 3, CHANGES, changes::replicate)
-                .usage("<node-id>")
-                .about("3.0.0", "Makes this node a replica of another."),
+            Command::on_server("cluster|replicate", -3, CHANGES, changes::replicate)
+                .usage("(<node-id> | (NO ONE))")
+                .about("3.0.0", "Makes this node a replica of another, or an empty primary."),
             Command::on_server("cluster|failover", -2, CHANGES, changes::failover)
                 .usage("[FORCE | TAKEOVER]")
                 .about("3.0.0", "Has this replica take its primary's place."),
@@ -123,8 +143,7 @@ pub const COMMANDS: &[&[Command]] = &[&[
 ]];
 
 fn membership<'a>(client: &Client<'a>) -> Result<&'a Membership, Error> {
-    let disabled = Error::Fixed("ERR This instance has cluster support disabled");
-    client.host.server_state().cluster.as_ref().ok_or(disabled)
+    client.host.server_state().cluster.as_ref().ok_or(DISABLED)
 }
 
 fn set_cluster_flags(
@@ -143,9 +162,32 @@ fn keyslot(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outco
     membership(client).map(|_| reply.count(slot_of(args[2]).into()))
 }
 
-fn parse_slot(word: &[u8]) -> Result<Slot, Error> {
+pub fn parse_slot(word: &[u8]) -> Result<Slot, Error> {
     let slot = integer::parse(word).filter(|slot| (0..SLOTS as i64).contains(slot));
     slot.map(|slot| slot as Slot).ok_or(Error::Fixed("ERR Invalid or out of range slot"))
+}
+
+/// With `width` 2, each pair of words is a range.
+fn parse_slots(words: &[&[u8]], width: usize) -> Result<SlotSet, Error> {
+    if !words.len().is_multiple_of(width) {
+        return Err(Error::Arity);
+    }
+    let mut slots = SlotSet::default();
+    for range in words.chunks(width) {
+        let (first, last) = (parse_slot(range[0])?, parse_slot(range[width - 1])?);
+        if first > last {
+            return Err(refusal(format!(
+                "start slot number {first} is greater than end slot number {last}"
+            )));
+        }
+        for slot in first..=last {
+            if slots.contains(slot) {
+                return Err(refusal(format!("Slot {slot} specified multiple times")));
+            }
+            slots.insert(slot);
+        }
+    }
+    Ok(slots)
 }
 
 fn refusal(cause: minium_cluster::Refusal) -> Error {

@@ -6,9 +6,11 @@ use crate::engine::membership::Membership;
 use crate::engine::prelude::*;
 use crate::engine::{Client, Host};
 use minium_cluster::wire::TYPE_NAMES;
-use minium_cluster::{Cluster, Health, Node, NodeId};
+use minium_cluster::{Approach, Cluster, Health, Node, NodeId};
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
+
+const ZONE: &str = "availability-zone";
 
 pub fn info(
     client: &mut Client<'_>,
@@ -31,6 +33,12 @@ pub fn info_text(membership: &Membership, host: &dyn Host) -> String {
     field("slots_ok", slots(|node| node.health == Health::Good) as u64);
     field("slots_pfail", slots(|node| node.health == Health::Suspected) as u64);
     field("slots_fail", slots(Node::has_failed) as u64);
+    for (name, voters_only) in [("nodes", false), ("voting_nodes", true)] {
+        let nodes = cluster.nodes().filter(|node| node.is_voter() || !voters_only);
+        let suspected = nodes.clone().filter(|node| node.health == Health::Suspected);
+        field(&format!("{name}_pfail"), suspected.count() as u64);
+        field(&format!("{name}_fail"), nodes.filter(|node| node.has_failed()).count() as u64);
+    }
     field("known_nodes", cluster.nodes().len() as u64);
     field("size", cluster.nodes().filter(|node| node.is_voter()).count() as u64);
     field("current_epoch", cluster.current_epoch());
@@ -40,6 +48,13 @@ pub fn info_text(membership: &Membership, host: &dyn Host) -> String {
             field(&format!("stats_messages_{name}_{way}"), count);
         }
         field(&format!("stats_messages_{way}"), counts.iter().sum());
+    }
+    for (bytes, way) in membership.bus_bytes.iter().zip(["sent", "received"]) {
+        for (kind, count) in
+            [("", &bytes.all), ("pubsub_", &bytes.pubsub), ("module_", &bytes.module)]
+        {
+            field(&format!("stats_{kind}bytes_{way}"), count.load(Relaxed));
+        }
     }
     text += &format!(
         "total_cluster_links_buffer_limit_exceeded:{}\r\n",
@@ -54,10 +69,10 @@ pub fn nodes(
     _: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
-    let (cluster, is_tls) =
-        (membership(client)?.lock(client.host), client.session.cluster_flags.is_tls);
+    let (cluster, approach) =
+        (membership(client)?.lock(client.host), client.session.cluster_flags.approach);
     reply.verbatim(
-        String::from_iter(cluster.nodes().map(|node| cluster.describe(node, is_tls) + "\n"))
+        String::from_iter(cluster.nodes().map(|node| cluster.describe(node, approach) + "\n"))
             .as_bytes(),
     );
     Ok(())
@@ -69,14 +84,14 @@ pub fn replicas(
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
-    let (cluster, is_tls) =
-        (membership(client)?.lock(client.host), client.session.cluster_flags.is_tls);
+    let (cluster, approach) =
+        (membership(client)?.lock(client.host), client.session.cluster_flags.approach);
     let node = cluster.find(args[2]).map_err(refusal)?;
     if node.is_replica {
         return Err(Error::Fixed("ERR The specified node is not a master"));
     }
     reply.bulks(&Vec::from_iter(
-        cluster.replicas_of(node.id).map(|it| cluster.describe(it, is_tls)),
+        cluster.replicas_of(node.id).map(|it| cluster.describe(it, approach)),
     ));
     Ok(())
 }
@@ -97,6 +112,7 @@ pub fn slots(
         .flat_map(|node| node.slots.ranges().into_iter().map(move |it| (it.into_inner(), node)));
     let (ranges, kind) =
         (BTreeMap::from_iter(ranges), client.config.cluster_preferred_endpoint_type);
+    let approach = client.session.cluster_flags.approach;
     reply.array(ranges.len());
     for ((first, last), primary) in ranges {
         // One with no offset has yet to get any data.
@@ -106,21 +122,25 @@ pub fn slots(
         reply.array(3 + replicas.clone().count());
         [first, last].into_iter().for_each(|slot| reply.count(slot.into()));
         for node in [primary].into_iter().chain(replicas) {
-            let (port, tls_port) = node.address.client_ports(client.config.tls_cluster);
+            let (port, tls_port) = cluster.ports_of(node);
             reply.array(4);
             reply.bulk_or_null(
-                Some(cluster.endpoint_of(node).as_bytes()).filter(|_| kind != "unknown-endpoint"),
+                Some(cluster.endpoint_of(node, approach).as_bytes())
+                    .filter(|_| kind != "unknown-endpoint"),
             );
-            reply.count(if client.session.cluster_flags.is_tls { tls_port } else { port }.into());
+            reply.count(if approach.is_tls { tls_port } else { port }.into());
             reply.bulk(node.id.bytes());
-            let names = [("ip", &node.address.host), ("hostname", &node.hostname)];
+            let names = [
+                ("ip", node.host_for(approach)),
+                ("hostname", &node.hostname),
+                (ZONE, &node.for_clients.zone),
+            ];
             let others = names
                 .iter()
                 .filter(|(name, value)| *name != kind && (*name == "ip" || !value.is_empty()));
             reply.map(others.clone().count());
-            others.for_each(|(name, value)| {
-                [name, value.as_str()].into_iter().for_each(|it| reply.text(it))
-            });
+            others
+                .for_each(|(name, value)| [name, value].into_iter().for_each(|it| reply.text(it)));
         }
     }
     Ok(())
@@ -149,24 +169,26 @@ pub fn shards(
             .for_each(|&slot| reply.count(slot.into()));
         reply.text("nodes");
         reply.array(nodes.len());
-        nodes.into_iter().for_each(|node| describe_member(&cluster, node, reply));
+        nodes.into_iter().for_each(|node| {
+            describe_member(&cluster, node, client.session.cluster_flags.approach, reply)
+        });
     }
     Ok(())
 }
 
-fn describe_member(cluster: &Cluster, node: &Node, reply: &mut Reply) {
-    let ((port, tls_port), offset) =
-        (node.address.client_ports(cluster.config.tls_cluster), offset_of(cluster, node));
+fn describe_member(cluster: &Cluster, node: &Node, approach: Approach, reply: &mut Reply) {
+    let ((port, tls_port), offset) = (cluster.ports_of(node), offset_of(cluster, node));
     let ports = [("port", port), ("tls-port", tls_port)].into_iter().filter(|port| port.1 != 0);
     let hostname = Some(["hostname", &node.hostname]).filter(|_| !node.hostname.is_empty());
-    reply.map(6 + ports.clone().count() + hostname.iter().len());
+    let zone = Some([ZONE, &node.for_clients.zone]).filter(|[_, zone]| !zone.is_empty());
+    reply.map(6 + ports.clone().count() + hostname.iter().len() + zone.iter().len());
     reply.text("id");
     reply.bulk(node.id.bytes());
     for (name, port) in ports {
         reply.text(name);
         reply.count(port.into());
     }
-    let names = ["ip", &node.address.host, "endpoint", cluster.endpoint_of(node)]
+    let names = ["ip", node.host_for(approach), "endpoint", cluster.endpoint_of(node, approach)]
         .into_iter()
         .chain(hostname.into_iter().flatten());
     let role = if node.is_replica { "replica" } else { "master" };
@@ -178,6 +200,7 @@ fn describe_member(cluster: &Cluster, node: &Node, reply: &mut Reply) {
         0 if node.is_replica => "loading",
         _ => "online",
     });
+    zone.into_iter().flatten().for_each(|text| reply.text(text));
 }
 
 pub fn links(

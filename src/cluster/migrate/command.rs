@@ -1,11 +1,11 @@
-//! MIGRATE's table entry and its options.
+//! MIGRATE's table entry, and its handler.
 
+use super::options::{Migration, key_positions};
+use super::transfer::{Sender, delete, dump};
 use crate::engine::Client;
 use crate::engine::prelude::*;
 use crate::engine::secrets::follows;
 use minium_keyspace::waiters::Wait;
-use std::ops::Range;
-use std::time::Duration;
 
 pub const COMMANDS: &[Command] =
     &[Command::on_server("migrate", -6, "write @keyspace @dangerous", migrate)
@@ -16,6 +16,7 @@ pub const COMMANDS: &[Command] =
         .find_keys_with(|words, visit| key_positions(words).for_each(visit))
         .tips("nondeterministic_output")
         .with(&[Property::MigratesKeys])
+        .journaled(Journaled::ByHandler)
         .secrets(|words, at| follows(words, at, "auth", 1) || follows(words, at, "auth2", 2))
         .on_wait(|host, waiter| host.start_migration(waiter))
         .usage(
@@ -25,80 +26,25 @@ pub const COMMANDS: &[Command] =
         )
         .about("2.6.0", "Moves or copies keys to another server.")];
 
-pub struct Migration<'a> {
-    pub host: String,
-    pub port: u16,
-    pub db: &'a [u8],
-    pub timeout: Duration,
-    pub copies: bool,
-    pub replaces: bool,
-    /// The arguments of AUTH.
-    pub credentials: &'a [&'a [u8]],
-    pub keys: &'a [&'a [u8]],
-}
-
-/// Where each option starts. KEYS is the last, since it takes all that follows.
-fn options<'a>(words: &'a [&[u8]]) -> impl Iterator<Item = usize> + 'a {
-    let next = |&at: &usize| match words[at] {
-        word if word.is("keys") => None,
-        word => Some(at + 1 + usize::from(word.is("auth")) + 2 * usize::from(word.is("auth2"))),
-    };
-    let within = |at: Option<usize>| at.filter(|&at| at < words.len());
-    std::iter::successors(within(Some(6)), move |at| within(next(at)))
-}
-
-fn key_positions(words: &[&[u8]]) -> Range<usize> {
-    options(words).find(|&at| words[at].is("keys")).map_or(3..4, |at| at + 1..words.len())
-}
-
-impl<'a> Migration<'a> {
-    pub fn parse(words: &'a [&'a [u8]]) -> Result<Self, Error> {
-        let (mut copies, mut replaces, mut credentials) = (false, false, &words[..0]);
-        for at in options(words) {
-            match &words[at].to_ascii_lowercase()[..] {
-                b"copy" => copies = true,
-                b"replace" => replaces = true,
-                b"auth" => credentials = words.get(at + 1..at + 2).ok_or(Error::SYNTAX)?,
-                b"auth2" => credentials = words.get(at + 1..at + 3).ok_or(Error::SYNTAX)?,
-                b"keys" if words[3].is_empty() => {}
-                b"keys" => {
-                    return Err(Error::Fixed(
-                        "ERR When using MIGRATE KEYS option, the key argument must be set to the empty string",
-                    ));
-                }
-                _ => return Err(Error::SYNTAX),
-            }
-        }
-        let (millis, _) = (words[5].integer()?, words[4].integer()?);
-        Ok(Self {
-            host: String::from_utf8_lossy(words[1]).into(),
-            port: words[2].integer().ok().and_then(|port| port.try_into().ok()).unwrap_or(0),
-            db: words[4],
-            timeout: Duration::from_millis(if millis > 0 {
-                millis.min(i32::MAX.into()) as u64
-            } else {
-                1000
-            }),
-            copies,
-            replaces,
-            credentials,
-            keys: &words[key_positions(words)],
-        })
-    }
-}
-
 fn migrate(
     _: &mut Client<'_>,
     db: &mut AllShards<'_>,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
-    if Migration::parse(args.from(0))?.keys.iter().all(|key| db.read(Key::new(key)).is_none()) {
+    let migration = Migration::parse(args.from(0))?;
+    if migration.keys.iter().all(|key| db.read(Key::new(key)).is_none()) {
         reply.simple("NOKEY");
-        Ok(())
-    } else if db.effects.is_nested {
-        Err(Error::Fixed("ERR MIGRATE cannot run inside a transaction or a script"))
-    } else {
-        Err(Wait::without_keys(None).into())
+        return Ok(());
+    } else if !db.effects.is_nested {
+        return Err(Wait::without_keys(None).into());
     }
+    // Nothing may come between the commands of a transaction or a script, so every shard waits.
+    let (keys, mut accepted) = (migration.keys.iter().map(|key| key.to_vec()), Vec::new());
+    let (sent, requests) = dump(db, keys.collect(), migration.replaces);
+    let outcome = Sender::default().send((&migration, db.config()), sent, &requests, &mut accepted);
+    if !migration.copies {
+        delete(db, &accepted);
+    }
+    outcome.map(|()| reply.ok())
 }

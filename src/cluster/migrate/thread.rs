@@ -3,69 +3,35 @@
 //! Writes to the keys are held back from before they are read until they are deleted. Reads of them,
 //! and all other commands, go on.
 
-use super::command::Migration;
-use crate::engine::command_timer;
-use crate::engine::{BackgroundHost, Command, Error, Outcome, pause};
+use super::options::Migration;
+use super::transfer::{Name, Sender, delete, dump};
+use crate::engine::{BackgroundHost, Command, Outcome, command_timer, pause};
 use minium_base::resp::Reply;
-use minium_keyspace::journal::write_command;
+use minium_keyspace::Key;
 use minium_keyspace::waiters::Waiter;
 use minium_keyspace::watch::Watch;
-use minium_keyspace::{Db, Key};
-use minium_net::dial::Channel;
-use minium_types::rdb::payload;
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
-const LONGEST_REPLY: u64 = 4096;
-
-type Name = Vec<u8>;
 
 struct Migrator<'a> {
     host: &'a dyn BackgroundHost,
-    /// The last target, and the connection to it.
-    open: Option<((String, u16), BufReader<Channel>)>,
+    sender: Sender,
 }
 
 pub fn run(host: &dyn BackgroundHost, waiters: &Receiver<Arc<Waiter>>) {
     command_timer::attach(host.server_state());
-    let mut migrator = Migrator { host, open: None };
+    let mut migrator = Migrator { host, sender: Sender::default() };
     loop {
-        match waiters.recv_timeout(if migrator.open.is_some() { IDLE_LIMIT } else { Duration::MAX })
-        {
+        let is_open = migrator.sender.open.is_some();
+        match waiters.recv_timeout(if is_open { IDLE_LIMIT } else { Duration::MAX }) {
             Ok(waiter) => migrator.serve(waiter),
-            Err(RecvTimeoutError::Timeout) => migrator.open = None,
+            Err(RecvTimeoutError::Timeout) => migrator.sender.open = None,
             Err(RecvTimeoutError::Disconnected) => return,
         }
     }
-}
-
-/// The keys that exist, and a RESTORE for each.
-fn dump(
-    db: &mut Db<'_>,
-    keys: Vec<Name>,
-    replaces: bool,
-    watch: &Arc<Watch>,
-) -> (Vec<Name>, Vec<u8>) {
-    let (mut found, mut requests, config) = (Vec::new(), Vec::new(), db.config());
-    let name: &[u8] = if config.cluster_enabled { b"RESTORE-ASKING" } else { b"RESTORE" };
-    for key in keys {
-        let Some(record) = db.peek(Key::new(&key)) else { continue };
-        let ttl = record.deadline().map_or(0, |deadline| (deadline - db.now()).max(1)).to_string();
-        let payload =
-            payload::of_value(record.value(), record.string().unwrap_or_default(), config);
-        write_command(
-            &mut requests,
-            &[name, &key, ttl.as_bytes(), &payload],
-            &[&b"REPLACE"[..]][..replaces.into()],
-        );
-        watch.intend(db.index(), &key, config.shards);
-        db.watch(Key::new(&key), watch);
-        found.push(key);
-    }
-    (found, requests)
 }
 
 impl Migrator<'_> {
@@ -99,13 +65,20 @@ impl Migrator<'_> {
         loop {
             let watch = Arc::<Watch>::default();
             let own = Arc::clone(&watch);
-            let (sent, requests) = self
-                .host
-                .hold_every_shard(move |_, db| dump(&mut db.other(index), keys, replaces, &own));
+            let (sent, requests) = self.host.hold_every_shard(move |_, db| {
+                let db = &mut db.other(index);
+                let (found, requests) = dump(db, keys, replaces);
+                for key in &found {
+                    own.intend(index, key, db.config().shards);
+                    db.watch(Key::new(key), &own);
+                }
+                (found, requests)
+            });
             let mut accepted = Vec::new();
             if !sent.is_empty() {
                 status = "OK";
-                outcome = outcome.and(self.send(migration, sent, &requests, &mut accepted));
+                let target = (migration, &*self.host.config());
+                outcome = outcome.and(self.sender.send(target, sent, &requests, &mut accepted));
             }
             if self.conclude(index, if migration.copies { &[] } else { &accepted }, &watch) {
                 return outcome.map(|()| reply.simple(status));
@@ -127,11 +100,8 @@ impl Migrator<'_> {
                 let is_read_only =
                     host.server_state().mode().is_replica() && config.replica_read_only;
                 let is_unchanged = db.end_watch(&watch);
-                let may_delete = is_unchanged && !is_read_only;
-                for key in keys.iter().filter(|_| may_delete) {
-                    if db.delete(Key::new(key)) {
-                        db.record(&[b"DEL", key], &[]);
-                    }
+                if is_unchanged && !is_read_only {
+                    delete(db, &keys);
                 }
                 Some(is_unchanged || keys.is_empty())
             });
@@ -140,78 +110,5 @@ impl Migrator<'_> {
                 None => std::thread::sleep(Duration::from_millis(10)),
             }
         }
-    }
-
-    fn connect(&mut self, migration: &Migration<'_>) -> io::Result<BufReader<Channel>> {
-        let target = (migration.host.as_str(), migration.port);
-        if let Some(((host, port), link)) = self.open.take() {
-            let socket = &link.get_ref().socket;
-            // Between requests it has nothing to say, so anything to read is its close.
-            let peeked = rustix::net::recv(
-                socket,
-                &mut [0],
-                rustix::net::RecvFlags::PEEK | rustix::net::RecvFlags::DONTWAIT,
-            );
-            if (host.as_str(), port) == target && peeked == Err(rustix::io::Errno::AGAIN) {
-                socket.set_read_timeout(Some(migration.timeout))?;
-                socket.set_write_timeout(Some(migration.timeout))?;
-                return Ok(link);
-            }
-        }
-        let config = self.host.config();
-        Channel::open(target, config.tls_cluster, &config, migration.timeout).map(BufReader::new)
-    }
-
-    /// Adds the keys that the target has taken to `accepted`.
-    fn send(
-        &mut self,
-        migration: &Migration<'_>,
-        keys: Vec<Name>,
-        requests: &[u8],
-        accepted: &mut Vec<Name>,
-    ) -> Outcome {
-        let mut link = self
-            .connect(migration)
-            .or(Err(Error::Fixed("IOERR error or timeout connecting to the client")))?;
-        let mut opening = Vec::new();
-        if !migration.credentials.is_empty() {
-            write_command(&mut opening, &[b"AUTH"], migration.credentials);
-        }
-        write_command(&mut opening, &[b"SELECT", migration.db], &[]);
-        // After a failed SELECT, the keys would go into the wrong database.
-        write(&mut link, &opening)?;
-        (0..1 + usize::from(!migration.credentials.is_empty()))
-            .try_for_each(|_| read_reply(&mut link)?)?;
-        write(&mut link, requests)?;
-        let mut outcome = Ok(());
-        for key in keys {
-            outcome = outcome.and(read_reply(&mut link)?.map(|()| accepted.push(key)));
-        }
-        // Another MIGRATE must not inherit a login.
-        self.open = migration
-            .credentials
-            .is_empty()
-            .then(|| ((migration.host.clone(), migration.port), link));
-        outcome
-    }
-}
-
-fn write(link: &mut BufReader<Channel>, bytes: &[u8]) -> Outcome {
-    let written = link.get_mut().write_all(bytes).and_then(|()| link.get_mut().flush());
-    written.or(Err(Error::Fixed("IOERR error or timeout writing to target instance")))
-}
-
-/// The outer error is the connection's, and the inner is the target's.
-fn read_reply(link: &mut BufReader<Channel>) -> Result<Outcome, Error> {
-    let mut line = Vec::new();
-    let read = link.take(LONGEST_REPLY).read_until(b'\n', &mut line);
-    let whole =
-        read.and_then(|_| line.strip_suffix(b"\r\n").ok_or(ErrorKind::UnexpectedEof.into()));
-    match whole.or(Err(Error::Fixed("IOERR error or timeout reading to target instance")))? {
-        b"+OK" => Ok(Ok(())),
-        other => Ok(Err(Error::joined(&[
-            b"ERR Target instance replied with error: ",
-            other.strip_prefix(b"-").unwrap_or(other),
-        ]))),
     }
 }

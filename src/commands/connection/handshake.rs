@@ -2,7 +2,7 @@
 
 use super::clients::checked_name;
 use crate::acl::{Context, DEFAULT_USER, Login, Reason, Refusal};
-use crate::commands::keys::{database_index, refuse_in_cluster};
+use crate::commands::keys::{database_index, refuse_if_one_database};
 use crate::engine::Client;
 use crate::engine::permission::record_refusal;
 use crate::engine::prelude::*;
@@ -68,7 +68,7 @@ fn echo(_: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 
 fn select(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     if args[1].integer()? != 0 {
-        refuse_in_cluster("SELECT", client.config)?;
+        refuse_if_one_database("SELECT", client.config)?;
     }
     client.session.select(database_index(args[1], client.config)?);
     reply.ok();

@@ -49,8 +49,12 @@ pub fn database_index(word: &[u8], config: &Config) -> Result<usize, Error> {
         .ok_or(NO_SUCH_DATABASE)
 }
 
-/// A cluster has one database.
-pub fn refuse_in_cluster(what: &str, config: &Config) -> Outcome {
+/// A cluster has one database, unless `cluster-databases` gives it more.
+pub fn refuse_if_one_database(what: &str, config: &Config) -> Outcome {
+    if config.databases == 1 { refuse_in_cluster(what, config) } else { Ok(()) }
+}
+
+fn refuse_in_cluster(what: &str, config: &Config) -> Outcome {
     if config.cluster_enabled {
         Err(format!("ERR {what} is not allowed in cluster mode").into())
     } else {

@@ -1,5 +1,6 @@
 //! The commands that work on keys of any type, and on whole databases.
 
+mod cluster_scan;
 mod databases;
 mod deadlines;
 mod dumping;
@@ -10,7 +11,8 @@ mod object;
 
 use crate::engine::prelude::*;
 
-pub use databases::{database_index, flush_mode, refuse_in_cluster};
+pub use cluster_scan::CLUSTER_SCAN;
+pub use databases::{database_index, flush_mode, refuse_if_one_database};
 pub use deadlines::record_deadline;
 pub use dumping::RESTORE_ASKING;
 

@@ -18,10 +18,12 @@ pub const COMMANDS: &[Command] = &[
         .about("1.0.0", "Gives a key another name, if that is free."),
     Command::new("copy", -3, "write denyoom @keyspace", copy)
         .keys(&[KeySpec::at(1, "RO access"), KeySpec::at(2, "OW update")])
+        .with(&[Property::CrossesDatabases])
         .usage("<source:key> <destination:key2> [DB <destination-db:int>] [REPLACE]")
         .about("6.2.0", "Duplicates a key, with its deadline."),
     Command::new("move", 3, "write fast @keyspace", move_to_database)
         .keys(&[KeySpec::at(1, "RW access update")])
+        .with(&[Property::CrossesDatabases])
         .usage("<key> <db:int>")
         .about("1.0.0", "Transfers a key to another database."),
 ];
@@ -81,7 +83,7 @@ fn copy(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn move_to_database(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    super::refuse_in_cluster("MOVE", db.config())?;
+    super::refuse_if_one_database("MOVE", db.config())?;
     let (key, target) = (args.key(1), database_index(args[2], db.config())?);
     if target == db.index() {
         return Err(SAME_KEY);

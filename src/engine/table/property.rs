@@ -36,6 +36,8 @@ pub enum Property {
 
     /// In a cluster it runs wherever its slot is moving, whichever of its keys are there.
     MigratesKeys,
+    /// It may write to another database than the one that is selected.
+    CrossesDatabases,
     /// Its wait ends only when the server stops, or calls the stop off.
     WaitsForShutdown,
     /// Where it cannot wait, it replies with a null string, and not a null array.

@@ -25,7 +25,7 @@ fn run(input: &[u8]) -> Option<()> {
     cluster.slot_map();
     for action in &cluster.actions {
         if let Action::Send(_, message) = action {
-            message.encode();
+            message.encode(None);
         }
     }
     Cluster::new(Arc::clone(&CONFIG), 1 << 40, 1).read_file(&cluster.to_file()).unwrap();

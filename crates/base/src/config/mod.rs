@@ -4,6 +4,7 @@ mod file;
 mod invocation;
 mod rewrite;
 mod save_rules;
+mod slot_metrics;
 mod source;
 mod syntax;
 mod table;

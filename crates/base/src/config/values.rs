@@ -3,6 +3,7 @@
 use super::syntax::{Cause, Syntax, parse_size};
 use crate::words::{is_node_name, is_plain_name};
 use crate::{float, integer};
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum IoDriver {
@@ -232,6 +233,14 @@ pub fn host_name(name: &str) -> Result<(), Cause> {
     require(name.len() < 256, "Hostnames must be less than 256 characters")?;
     let is_valid = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
     require(is_valid, "Hostnames may only contain alphanumeric characters, hyphens or dots")
+}
+
+pub fn ipv4(address: &str) -> Result<(), Cause> {
+    require(address.is_empty() || address.parse::<Ipv4Addr>().is_ok(), "Invalid IPv4 address")
+}
+
+pub fn ipv6(address: &str) -> Result<(), Cause> {
+    require(address.is_empty() || address.parse::<Ipv6Addr>().is_ok(), "Invalid IPv6 address")
 }
 
 pub fn addresses(addresses: &[String]) -> Result<(), Cause> {

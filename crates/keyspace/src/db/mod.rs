@@ -4,6 +4,7 @@ mod all_shards;
 mod changes;
 mod own_expiry;
 mod placement;
+mod slots;
 mod storage;
 
 use super::record::{Record, WrongType};

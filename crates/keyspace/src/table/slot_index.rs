@@ -51,8 +51,9 @@ impl SlotIndex {
 }
 
 impl Table {
-    pub fn slots_in_use(&self) -> impl Iterator<Item = Slot> {
-        self.by_slot.hashes.keys().copied()
+    /// Each slot that has keys, with their number.
+    pub fn slots_in_use(&self) -> impl Iterator<Item = (Slot, usize)> {
+        self.by_slot.hashes.iter().map(|(slot, hashes)| (*slot, hashes.len()))
     }
 
     pub fn count_in_slot(&self, slot: Slot) -> usize {
@@ -63,5 +64,17 @@ impl Table {
     pub fn keys_in_slot(&self, slot: Slot) -> impl Iterator<Item = &[u8]> {
         let hashes = self.by_slot.hashes.get(&slot).into_iter().flat_map(Segmented::iter);
         hashes.filter_map(|&hash| self.records.find(hash, |it| rehash(it) == hash)).map(Record::key)
+    }
+
+    /// Like `scan`, over one slot.
+    pub fn scan_slot<'a>(
+        &'a self,
+        (slot, cursor): (Slot, u32),
+        count: usize,
+        mut visit: impl FnMut(&'a Record),
+    ) -> u32 {
+        let Some(hashes) = self.by_slot.hashes.get(&slot) else { return 0 };
+        let find = |&hash: &u64| self.records.find(hash, |it| rehash(it) == hash);
+        hashes.scan(cursor, count, |hash| *hash, |hash| find(hash).into_iter().for_each(&mut visit))
     }
 }

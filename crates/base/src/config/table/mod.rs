@@ -5,6 +5,7 @@ mod directive;
 pub use directive::{Change, Directive, Effect};
 
 use super::save_rules::{SaveRule, SaveRules};
+use super::slot_metrics::{MetricNames, SlotMetrics};
 use super::source::Source;
 use super::syntax::*;
 use super::title_template::title_template;
@@ -182,18 +183,27 @@ directives! {
         shutdown_timeout: usize = "10", COUNT;
 
         cluster_enabled: bool = "no", YesNo, AtStart;
+        availability_zone: String = "", Text;
         tls_cluster: bool = "no", YesNo;
         cluster_allow_pubsubshard_when_down: bool = "yes", YesNo;
         cluster_allow_reads_when_down: bool = "no", YesNo;
         cluster_allow_replica_migration: bool = "yes", YesNo;
         cluster_announce_bus_port: u16 = "0", PORT;
+        cluster_announce_client_ipv4: String = "", Checked(ipv4);
+        cluster_announce_client_ipv6: String = "", Checked(ipv6);
+        cluster_announce_client_port: u16 = "0", PORT;
+        cluster_announce_client_tls_port: u16 = "0", PORT;
         cluster_announce_hostname: String = "", Checked(host_name);
         cluster_announce_human_nodename: String = "", Checked(node_name);
         cluster_announce_ip: String = "", Checked(plain_name);
         cluster_announce_port: u16 = "0", PORT;
         cluster_announce_tls_port: u16 = "0", PORT;
+        cluster_blacklist_ttl: usize = "60", LONG_COUNT;
         cluster_config_file: String = "nodes.conf", Text, AtStart;
+        cluster_config_save_behavior: &'static str = "sync", OneOf("sync best-effort");
+        cluster_databases: usize = "1", Number(1..=65536), AtStart;
         cluster_link_sendbuf_limit: usize = "0", SIZE;
+        cluster_manual_failover_timeout: i64 = "5000", Number(1..=INT);
         cluster_migration_barrier: usize = "1", COUNT;
         cluster_node_timeout: usize = "15000", LONG_COUNT;
         cluster_port: u16 = "0", PORT, AtStart;
@@ -201,6 +211,7 @@ directives! {
         cluster_replica_no_failover: bool = "no", YesNo, "cluster-slave-no-failover";
         cluster_replica_validity_factor: usize = "10", COUNT, "cluster-slave-validity-factor";
         cluster_require_full_coverage: bool = "yes", YesNo;
+        cluster_slot_stats_enabled: SlotMetrics = "no", MetricNames;
 
         hash_max_listpack_entries: usize = "512", LONG_COUNT, "hash-max-ziplist-entries";
         hash_max_listpack_value: usize = "64", SIZE, "hash-max-ziplist-value";
