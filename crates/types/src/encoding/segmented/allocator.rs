@@ -29,12 +29,15 @@ pub fn footprint(size: usize) -> usize {
 unsafe impl Allocator for SegmentAllocator {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         assert!(layout.align() <= 64);
-        if let Some(pool) = pool_for(layout.size()) {
+        let block = if let Some(pool) = pool_for(layout.size()) {
             Account::Data.add(BLOCKS[pool] as isize);
-            Ok(NonNull::slice_from_raw_parts(POOLS[pool].take(), layout.size()))
+            NonNull::slice_from_raw_parts(POOLS[pool].take(), layout.size())
         } else {
-            Global.allocate(layout)
-        }
+            Global.allocate(layout)?
+        };
+        // For `Segment::control_bytes`.
+        block.cast::<u8>().expose_provenance();
+        Ok(block)
     }
 
     unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {

@@ -11,12 +11,13 @@
 //! ```
 //!
 //! A full segment splits its range in two, and two sparse neighbours merge. An element's position
-//! never changes, so a position is a scan cursor that survives both.
+//! never changes, nor does its tag, so a cursor made of them survives both.
 //!
 //! The table does not know how to hash its elements: calls that may move them take a `hasher`.
 //! It is tuned for elements of four, six or eight bytes.
 
 mod allocator;
+mod tags;
 mod walk;
 
 #[cfg(test)]
@@ -32,6 +33,8 @@ const SEGMENT_CAPACITY: usize = SEGMENT_BUCKETS / 8 * 7;
 const MERGE_AT: usize = SEGMENT_CAPACITY / 2;
 /// Colliding hashes could otherwise double the directory without end.
 const MAX_DIRECTORY_ENTRIES_PER_SEGMENT: usize = 16;
+/// No segment's range is narrower, so that a scan's cursor can leave these bits out.
+const MIN_WIDTH_BITS: u32 = 8;
 
 /// The time in a segment that nothing is due in.
 pub const NEVER: i64 = i64::MAX;
@@ -48,7 +51,7 @@ pub struct Segmented<T> {
 
 struct Segment<T> {
     buckets: Buckets<T>,
-    /// The address of hashbrown's control bytes. It is only ever prefetched.
+    /// The address of hashbrown's control bytes, once it has held an element.
     control: usize,
     /// The range of positions is `start..start + (1 << width_bits)`.
     start: u32,
@@ -225,7 +228,7 @@ impl<T> Segmented<T> {
         let (start, width_bits, due) = (segment.start, segment.width_bits, segment.due);
         if width_bits == self.shift {
             let most = self.segments.len() * MAX_DIRECTORY_ENTRIES_PER_SEGMENT;
-            if self.shift == 0 || self.directory.len() >= most {
+            if self.shift == MIN_WIDTH_BITS || self.directory.len() >= most {
                 return;
             }
             self.directory = self.directory.iter().flat_map(|&entry| [entry; 2]).collect();

@@ -50,6 +50,42 @@ fn a_scan_meets_each_stable_element_once_through_splits_and_merges() {
 }
 
 #[test]
+fn a_scan_meets_each_element_once_however_its_count_changes() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for len in [0, 1, 3, 20, 100, 1700, 9000] {
+        let mut table = Segmented::default();
+        (0..len).for_each(|number| toggle(&mut table, number, true));
+        for most in [1, 10, 300, 20_000] {
+            let (mut cursor, mut seen) = (0, Vec::new());
+            loop {
+                let (count, before) = (random.usize(1..=most), seen.len());
+                cursor = table.scan(cursor, count, mix, |&number| seen.push(number));
+                assert!(seen.len() - before <= 3 * count + 20, "a page for {count} of {len}");
+                if cursor == 0 {
+                    break;
+                }
+            }
+            seen.sort_unstable();
+            assert_eq!(seen, Vec::from_iter(0..len));
+        }
+        assert_eq!(table.scan(0, len as usize, mix, |_| {}), 0);
+        (0..200).for_each(|_| _ = table.scan(random.u32(..), 10, mix, |_| {}));
+    }
+}
+
+#[test]
+fn a_page_of_a_scan_hashes_nothing() {
+    let mut table = Segmented::default();
+    (0..20_000).for_each(|number| toggle(&mut table, number, true));
+    let (mut cursor, mut pages) = (0, 0);
+    while cursor != 0 || pages == 0 {
+        cursor = table.scan(cursor, 10, |_| panic!("an element was hashed"), |_| {});
+        pages += 1;
+    }
+    assert!((1400..2600).contains(&pages), "{pages}");
+}
+
+#[test]
 fn memory_per_element_is_steady_as_the_table_grows() {
     let mut table = Segmented::default();
     for number in 1..=200_000 {

@@ -1,6 +1,7 @@
 //! Ways to visit a table's elements: all at once, by cursor, at random, and by due time.
 
-use super::{Buckets, NEVER, Place, Segment, Segmented, position};
+use super::tags::{Band, TAGS};
+use super::{Buckets, MIN_WIDTH_BITS, NEVER, Place, Segment, Segmented, position};
 
 impl Place {
     /// Where a walk goes on from, after this place.
@@ -73,29 +74,48 @@ impl<T> Segmented<T> {
 
     /// Visits about `count` elements from `cursor` on, and returns the next cursor, or 0 at the end.
     /// A scan from 0 to 0 visits exactly once each element that was present throughout.
+    ///
+    /// It goes through all the segments for one band of tags, and then again for the next, since tags
+    /// are found without hashing anything. A band is as wide as gives `count` elements in a segment.
+    /// The cursor is the band, in its top byte, and the position that has been reached in it.
     pub fn scan<'a>(
         &'a self,
-        mut cursor: u32,
+        cursor: u32,
         count: usize,
         hasher: impl Fn(&T) -> u64,
         mut visit: impl FnMut(&'a T),
     ) -> u32 {
-        let mut wanted = count.max(1) as u64;
+        let count = count.clamp(1, u32::MAX as usize) as u64;
+        let most_tags = count * u64::from(TAGS) / (self.len / self.segments.len()).max(1) as u64;
+        let (mut band, mut from) =
+            (Band::from_byte((cursor >> 24) as u8), cursor << MIN_WIDTH_BITS);
+        let (mut steps, mut seen) = (0, 0);
         loop {
-            let segment = &self.segments[self.index_at(cursor)];
-            let (len, width) = (segment.buckets.len() as u64, 1u64 << segment.width_bits);
-            let span = if wanted >= len { width } else { (width * wanted).div_ceil(len) };
-            let range = u64::from(cursor)..segment.end().min(u64::from(cursor) + span);
+            if from == 0 {
+                band = Band::starting_at(band.first, most_tags);
+            }
+            let segment = &self.segments[self.index_at(from)];
+            let expected = segment.buckets.len() as u64 * u64::from(band.size) / u64::from(TAGS);
+            if seen + expected.min(count) / 2 >= count || steps > count {
+                return u32::from(band.to_byte()) << 24 | from >> MIN_WIDTH_BITS;
+            }
+            let width = 1u64 << segment.width_bits;
+            let span = if expected <= 2 * count { width } else { width / expected * count + 1 };
+            let end = u64::from(from) + span.next_multiple_of(1 << MIN_WIDTH_BITS);
+            let range = u64::from(from)..segment.end().min(end);
             let is_whole = range.end - range.start == width;
-            for element in &segment.buckets {
+            segment.for_each_in(band, |element| {
                 if is_whole || range.contains(&u64::from(position(hasher(element)))) {
+                    seen += 1;
                     visit(element);
                 }
-            }
-            wanted = wanted.saturating_sub(((range.end - range.start) * len / width).max(1));
-            cursor = range.end as u32;
-            if cursor == 0 || wanted == 0 {
-                return cursor;
+            });
+            (from, steps) = (range.end as u32, steps + 1);
+            if from == 0 {
+                band.first += band.size;
+                if band.first == TAGS {
+                    return 0;
+                }
             }
         }
     }
