@@ -4,7 +4,11 @@ use crate::differential::{self, Command, Family, Picker, command};
 
 pub const FAMILY: Family = Family {
     prefix: "list",
-    settings: &[&[("list-max-listpack-size", "4")], &[("list-max-listpack-size", "-1")]],
+    settings: &[
+        &[("list-max-listpack-size", "4")],
+        &[("list-max-listpack-size", "-1")],
+        &[("list-max-listpack-size", "3"), ("list-compress-depth", "1")],
+    ],
     generate,
 };
 

@@ -40,6 +40,42 @@ fn the_encoding_changes_past_the_limit_and_back_at_half_of_it() {
 }
 
 #[test]
+fn a_compressed_list_is_smaller_and_otherwise_the_same() {
+    for shards in [1, 4] {
+        let server = Server::with_flags(shards, &["--enable-debug-command", "local"]);
+        let mut client = server.connect();
+        let lines = Vec::from_iter((0..5000).map(|line| format!("GET-/orders/{line}-200-OK")));
+        let mut replies_and_size = |depth: usize| {
+            client.check(&format!("CONFIG SET list-compress-depth {depth}"), "+OK\r\n");
+            client.check("FLUSHALL", "+OK\r\n");
+            client.check(&format!("RPUSH list {}", lines.join(" ")), ":5000\r\n");
+            let replies = client.pipeline(&[
+                "LINDEX list 2500",
+                "LSET list 2000 new",
+                "LINSERT list BEFORE GET-/orders/3000-200-OK new",
+                "LPOS list new COUNT 0",
+                "LREM list -1 new",
+                "SORT list ALPHA DESC STORE sorted",
+                "COPY list copy",
+                "DUMP copy",
+                "DEBUG DIGEST",
+                "DEBUG RELOAD",
+                "LPOP list 700",
+                "LTRIM list 500 -500",
+                "LRANGE list 0 -1",
+            ]);
+            assert!(!replies.iter().any(Value::is_error));
+            let size = client.call("MEMORY USAGE list").integer();
+            client.check("CONFIG SET list-compress-depth 0", "+OK\r\n");
+            (replies, client.call("RPOP list 5000"), size)
+        };
+        let (plain, compressed) = (replies_and_size(0), replies_and_size(1));
+        assert!(plain.0 == compressed.0 && plain.1 == compressed.1);
+        assert!(compressed.2 < plain.2 / 2, "{} of {}", compressed.2, plain.2);
+    }
+}
+
+#[test]
 fn a_refused_command_changes_nothing() {
     at_1_and_4_shards(|server| {
         let mut client = server.connect();

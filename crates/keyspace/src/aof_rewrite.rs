@@ -99,8 +99,7 @@ impl AofRewrite {
             }
             Some(Value::List(list)) => {
                 let mut batches = Batches::new(out, b"RPUSH", key);
-                let elements = list.iter_from(done).take(next_of(list.len()).len());
-                elements.for_each(|element| batches.push(&[element]));
+                list.visit(next_of(list.len()), |element| batches.push(&[element]));
             }
             Some(Value::SortedSet(set)) => {
                 let mut batches = Batches::new(out, b"ZADD", key);

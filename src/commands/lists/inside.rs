@@ -69,10 +69,12 @@ fn llen(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn lindex(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    reply.bulk_or_null(match db.get::<List>(args.key(1))? {
-        Some(list) => place(args[2], list)?.and_then(|index| list.iter_from(index).next()),
-        None => None,
-    });
+    match db.get::<List>(args.key(1))? {
+        Some(list) if let Some(index) = place(args[2], list)? => {
+            list.visit(index..index + 1, |element| reply.bulk(element));
+        }
+        _ => reply.null(),
+    }
     Ok(())
 }
 
@@ -82,9 +84,7 @@ fn lrange(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let indexes = index_range(first, last, list.map_or(0, List::len));
     reply.array(indexes.len());
     if let Some(list) = list {
-        for element in list.iter_from(indexes.start).take(indexes.len()) {
-            reply.bulk(element);
-        }
+        list.visit(indexes, |element| reply.bulk(element));
     }
     Ok(())
 }

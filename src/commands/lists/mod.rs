@@ -38,7 +38,7 @@ fn popped(end: End) -> Event {
 
 #[inline(always)]
 fn limit(db: &Db<'_>) -> Limit {
-    Limit::new(db.config().list_max_listpack_size)
+    Limit::of(db.config())
 }
 
 #[inline(always)]

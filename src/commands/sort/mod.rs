@@ -79,21 +79,22 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// The elements at `ranks` in the collection's own order. An intset's are spelled into `digits`.
-    fn elements(self, ranks: Range<usize>, digits: &'a mut Vec<u8>) -> Vec<&'a [u8]> {
+    /// The elements at `ranks` in the collection's own order. Those that it cannot lend, such as an
+    /// intset's, go into `copies`.
+    fn elements(self, ranks: Range<usize>, copies: &'a mut Vec<u8>) -> Vec<&'a [u8]> {
         match self {
             Self::Missing => Vec::new(),
-            Self::List(list) => list.iter_from(ranks.start).take(ranks.len()).collect(),
+            Self::List(list) => list.collect(ranks, copies),
             Self::SortedSet(set) => set.range(ranks).map(|(member, _)| member).collect(),
             Self::Set(set) => {
                 let mut elements = Vec::with_capacity(ranks.len());
                 for member in set.iter().skip(ranks.start).take(ranks.len()) {
                     match member {
                         Element::Text(text) => elements.push(text),
-                        number => number.spell(|text| bytes::append(digits, [text, b" "])),
+                        number => number.spell(|text| bytes::append(copies, [text, b" "])),
                     }
                 }
-                elements.extend(digits.split(|&byte| byte == b' ').filter(|text| !text.is_empty()));
+                elements.extend(copies.split(|&byte| byte == b' ').filter(|text| !text.is_empty()));
                 elements
             }
         }
@@ -115,16 +116,16 @@ fn sort(db: &mut Db<'_>, args: &Args<'_>, may_store: bool, reply: &mut Reply) ->
         }
     }
 
-    let (len, mut digits) = (source.len(), Vec::new());
+    let (len, mut copies) = (source.len(), Vec::new());
     let window = options.window(len);
     let elements = if !options.unsorted {
-        order::sorted(db, &source.elements(0..len, &mut digits), &options)?
+        order::sorted(db, &source.elements(0..len, &mut copies), &options)?
     } else if options.descending {
-        let mut elements = source.elements(len - window.end..len - window.start, &mut digits);
+        let mut elements = source.elements(len - window.end..len - window.start, &mut copies);
         elements.reverse();
         elements
     } else {
-        source.elements(window, &mut digits)
+        source.elements(window, &mut copies)
     };
 
     let results = (elements.iter())
@@ -146,7 +147,7 @@ fn sort(db: &mut Db<'_>, args: &Args<'_>, may_store: bool, reply: &mut Reply) ->
 }
 
 fn list_of<'a>(elements: impl Iterator<Item = &'a [u8]>, config: &Config) -> Result<List, Error> {
-    let (mut list, limit) = (List::default(), Limit::new(config.list_max_listpack_size));
+    let (mut list, limit) = (List::default(), Limit::of(config));
     for element in elements {
         list.push(End::Back, &[storable(element)?], limit);
     }
@@ -165,6 +166,6 @@ fn record_stored(db: &mut Db<'_>, command: &Command, words: &[&[u8]]) {
     db.record(&[b"DEL", target], &[]);
     db.record_from(Key::new(target), |record, write| {
         let list: &List = record.collection().expect("it was just stored");
-        write(&Vec::from_iter([b"RPUSH", target].into_iter().chain(list.iter())));
+        write(&[&[b"RPUSH", target], &list.collect(0..list.len(), &mut Vec::new())[..]].concat());
     });
 }

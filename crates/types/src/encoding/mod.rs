@@ -5,6 +5,7 @@ pub mod geohash;
 pub mod hyperloglog;
 pub mod intset;
 pub mod listpack;
+pub mod lzf;
 pub mod members;
 pub mod murmur;
 pub mod quicklist;

@@ -123,7 +123,7 @@ fn groups<'a, const N: usize>(
 }
 
 fn list(input: &mut Input<'_>, tag: u8, config: &Config) -> Built {
-    let (mut list, limit) = (List::default(), Limit::new(config.list_max_listpack_size));
+    let (mut list, limit) = (List::default(), Limit::of(config));
     let mut push = |element: &Text<'_>| {
         ensure(element.len() <= LONGEST_ELEMENT, "a list element is too long")?;
         list.push(End::Back, &[element], limit);

@@ -76,7 +76,7 @@ impl Slices {
             }
             Value::List(list) => {
                 let count = share(out, list.len()).min(list.len() - done);
-                list.iter_from(done).take(count).for_each(|element| out.string(element));
+                list.visit(done..done + count, |element| out.string(element));
                 self.advance(count, list.len())
             }
             Value::SortedSet(set) => {

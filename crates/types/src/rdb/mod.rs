@@ -7,7 +7,6 @@ pub mod file;
 mod input;
 mod legacy;
 mod listpack;
-mod lzf;
 mod module;
 mod output;
 pub mod payload;
@@ -22,6 +21,7 @@ pub use input::{Input, Text};
 pub use output::Output;
 pub use version::{Dialect, NEWEST_VERSION, VERSION, VERSION_WITH_FIELD_DEADLINES, version_for};
 
+use crate::encoding::lzf;
 use std::fmt;
 
 /// The byte that says how a value is laid out.

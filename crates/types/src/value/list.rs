@@ -6,7 +6,7 @@ use minium_base::bytes;
 use minium_base::memory::footprint;
 use std::ops::{ControlFlow, Range};
 
-pub use crate::encoding::quicklist::{End, Iter, LONGEST_ELEMENT, Limit};
+pub use crate::encoding::quicklist::{End, LONGEST_ELEMENT, Limit};
 
 /// What Redis's listpack takes besides its elements.
 const EMPTY_WEIGHT: usize = 7;
@@ -67,18 +67,25 @@ impl List {
         self.len() == 0
     }
 
+    /// Shows `visit` the elements at `indexes`, which all exist. They cannot be lent for longer,
+    /// since they may be compressed.
     #[inline]
-    pub fn iter(&self) -> Iter<'_> {
-        self.iter_from(0)
+    pub fn visit(&self, indexes: Range<usize>, visit: impl FnMut(&[u8])) {
+        match &self.0 {
+            Form::Small(node) => node.iter_from(indexes.start).take(indexes.len()).for_each(visit),
+            Form::Large(quicklist) => quicklist.visit(indexes, visit),
+        }
     }
 
-    /// `index` is at most the length.
-    #[inline]
-    pub fn iter_from(&self, index: usize) -> Iter<'_> {
-        match &self.0 {
-            Form::Small(node) => node.iter_from(index).into(),
-            Form::Large(quicklist) => quicklist.iter_from(index),
-        }
+    /// The elements at `indexes`, all at once. They are copied into `bytes`.
+    pub fn collect<'a>(&self, indexes: Range<usize>, bytes: &'a mut Vec<u8>) -> Vec<&'a [u8]> {
+        let (mut lens, start) = (Vec::with_capacity(indexes.len()), bytes.len());
+        self.visit(indexes, |element| {
+            lens.push(element.len());
+            bytes::append(bytes, [element]);
+        });
+        let mut rest = &bytes[start..];
+        lens.into_iter().map(|len| rest.split_off(..len).expect("it was copied")).collect()
     }
 
     /// Shows `visit` the index of each element that equals `needle`, among the `span` nearest to `end`.
@@ -97,6 +104,7 @@ impl List {
         while passed < span
             && let Some(node) = only.take().or_else(|| nodes.next_at(end))
         {
+            let node = node.plain();
             if node.may_hold(needle) {
                 let mut elements = node.iter();
                 for distance in passed..span.min(passed + node.len()) {
@@ -131,7 +139,7 @@ impl List {
     pub fn pop(&mut self, end: End, count: usize, limit: Limit, visit: impl FnMut(&[u8])) {
         match &mut self.0 {
             Form::Small(node) => node.pop(end, count, visit),
-            Form::Large(quicklist) => quicklist.pop(end, count, visit),
+            Form::Large(quicklist) => quicklist.pop(end, count, limit, visit),
         }
         self.shrink(limit);
     }
@@ -141,7 +149,7 @@ impl List {
         for (end, count) in [(End::Back, self.len() - indexes.end), (End::Front, indexes.start)] {
             match &mut self.0 {
                 Form::Small(node) => node.pop(end, count, |_| {}),
-                Form::Large(quicklist) => quicklist.discard(end, count),
+                Form::Large(quicklist) => quicklist.discard(end, count, limit),
             }
         }
         self.shrink(limit);

@@ -54,7 +54,7 @@ impl Digest {
         match value {
             Value::String(bytes) => self.append(bytes),
             Value::Bulk(bulk) => self.append(bulk),
-            Value::List(list) => list.iter().for_each(|element| self.append(element)),
+            Value::List(list) => list.visit(0..list.len(), |element| self.append(element)),
             Value::Set(set) => set.for_each(|member| self.include(member)),
             Value::SortedSet(sorted_set) => {
                 for (member, score) in sorted_set.iter() {

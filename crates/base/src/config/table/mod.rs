@@ -216,6 +216,7 @@ directives! {
         hash_max_listpack_entries: usize = "512", LONG_COUNT, "hash-max-ziplist-entries";
         hash_max_listpack_value: usize = "64", SIZE, "hash-max-ziplist-value";
         list_max_listpack_size: i64 = "-2", Number(-INT - 1..=INT), "list-max-ziplist-size";
+        list_compress_depth: usize = "0", COUNT;
         set_max_intset_entries: usize = "512", LONG_COUNT;
         set_max_listpack_entries: usize = "128", LONG_COUNT;
         set_max_listpack_value: usize = "64", LONG_COUNT;
@@ -250,7 +251,6 @@ directives! {
         max_new_connections_per_cycle: usize = "10", Number(1..=1000);
         max_new_tls_connections_per_cycle: usize = "1", Number(1..=1000);
         replica_lazy_flush: bool = "no", YesNo, "slave-lazy-flush";
-        list_compress_depth: usize = "0", COUNT;
         jemalloc_bg_thread: bool = "yes", YesNo;
         disable_thp: bool = "yes", YesNo, AtStart;
         supervised: &'static str = "no", OneOf("upstart systemd auto no"), AtStart;

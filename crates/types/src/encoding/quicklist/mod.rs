@@ -13,18 +13,25 @@
 //! An edit in the middle detaches the nodes up to that place and attaches them again, which
 //! renumbers them and merges any neighbours that have become small.
 //!
-//! Invariant: no node is empty.
+//! With `list-compress-depth`, nodes are compressed as they move away from the ends, and expanded as
+//! they come near one. A read in between expands a copy.
+//!
+//! Invariant: no node is empty, and neither outermost node is compressed.
 
 mod node;
 #[cfg(test)]
 mod tests;
 
-pub use node::{Elements, LONGEST_ELEMENT, Node};
+pub use node::{LONGEST_ELEMENT, Node};
 
+use minium_base::config::Config;
 use minium_base::memory::footprint;
 use minium_base::prefetch;
 use std::collections::{VecDeque, vec_deque};
 use std::ops::Range;
+
+/// A split cuts one node into three.
+const MAX_ADDED_BY_SPLIT: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
@@ -44,15 +51,26 @@ impl End {
 pub struct Limit {
     pub bytes: usize,
     pub elements: usize,
+    /// How many nodes at each end stay plain, or 0 for all.
+    pub compress_depth: usize,
 }
 
 impl Limit {
     /// From `list-max-listpack-size`: a number of elements, or -1 to -5 for 4 to 64 kilobytes.
     #[inline(always)]
-    pub fn new(setting: i64) -> Self {
-        match setting {
-            0.. => Self { bytes: 8192, elements: setting.max(1) as usize },
-            _ => Self { bytes: 2048 << setting.unsigned_abs().min(5), elements: usize::MAX },
+    fn new(setting: i64) -> Self {
+        let (bytes, elements) = match setting {
+            0.. => (8192, setting.max(1) as usize),
+            _ => (2048 << setting.unsigned_abs().min(5), usize::MAX),
+        };
+        Self { bytes, elements, compress_depth: 0 }
+    }
+
+    #[inline(always)]
+    pub fn of(config: &Config) -> Self {
+        Self {
+            compress_depth: config.list_compress_depth,
+            ..Self::new(config.list_max_listpack_size)
         }
     }
 
@@ -152,14 +170,19 @@ impl Quicklist {
         (position, (number - self.links[position].first) as usize)
     }
 
+    /// Shows `visit` the elements at `indexes`, which all exist.
     #[inline]
-    pub fn iter_from(&self, index: usize) -> Iter<'_> {
-        if index >= self.len() {
-            return Iter::default();
+    pub fn visit(&self, indexes: Range<usize>, mut visit: impl FnMut(&[u8])) {
+        if indexes.is_empty() {
+            return;
         }
-        let (position, inner) = self.locate(index);
-        let rest = Nodes(self.links.range(position + 1..));
-        Iter { current: self.links[position].node.iter_from(inner), rest }
+        let ((mut position, mut inner), mut left) = (self.locate(indexes.start), indexes.len());
+        while left > 0 {
+            let node = self.links[position].node.plain();
+            let count = left.min(node.len() - inner);
+            node.iter_from(inner).take(count).for_each(&mut visit);
+            (position, inner, left) = (position + 1, 0, left - count);
+        }
     }
 
     #[inline(always)]
@@ -198,7 +221,41 @@ impl Quicklist {
         link.map(|link| link.node).inspect(|node| self.totals.subtract(node))
     }
 
-    /// Puts back nodes that were detached from `end`, the last first.
+    /// Changes the node at `position`, but not the numbers of those after it.
+    fn edit_at(&mut self, position: usize, change: impl FnOnce(&mut Node)) {
+        let node = &mut self.links[position].node;
+        self.totals.subtract(node);
+        change(node);
+        self.totals.add(node);
+    }
+
+    /// Compresses the node at `position`, if it is far enough from both ends.
+    fn compress_at(&mut self, position: usize, limit: Limit) {
+        let depth = limit.compress_depth;
+        if depth > 0 && position >= depth && position + depth < self.links.len() {
+            self.edit_at(position, Node::compress);
+        }
+    }
+
+    /// Expands the nodes near the ends, after a change that added up to `added` nodes, and compresses
+    /// those that it moved inwards.
+    fn settle(&mut self, added: usize, limit: Limit) {
+        let (count, depth) = (self.links.len(), limit.compress_depth);
+        for position in 0..depth.max(1).min(count) {
+            self.edit_at(position, Node::expand);
+            self.edit_at(count - 1 - position, Node::expand);
+        }
+        for position in depth..(depth + added).min(count) {
+            self.compress_at(position, limit);
+            self.compress_at(count - 1 - position, limit);
+        }
+        if count + 4 < self.links.capacity() / 4 {
+            self.links.shrink_to(count * 2);
+        }
+    }
+
+    /// Puts back nodes that were detached from `end`, the last first. Those that were edited have been
+    /// compressed again, if any are.
     fn reattach(&mut self, end: End, detached: Vec<Node>, limit: Limit) {
         for node in detached.into_iter().rev().filter(|node| !node.is_empty()) {
             let merges = self.outermost(end).is_some_and(|Link { node: outer, .. }| {
@@ -208,19 +265,15 @@ impl Quicklist {
                 self.edit(end, |outer| {
                     let pair = if end == End::Front { [&node, outer] } else { [outer, &node] };
                     *outer = Node::concat(pair.into_iter());
+                    if limit.compress_depth > 0 {
+                        outer.compress();
+                    }
                 });
             } else {
                 self.link(end, node);
             }
         }
-        self.release_spare_links();
-    }
-
-    #[inline]
-    fn release_spare_links(&mut self) {
-        if self.links.len() + 4 < self.links.capacity() / 4 {
-            self.links.shrink_to(self.links.len() * 2);
-        }
+        self.settle(MAX_ADDED_BY_SPLIT, limit);
     }
 
     #[inline(always)]
@@ -245,29 +298,35 @@ impl Quicklist {
             });
         }
         self.link(end, Node::with_room(room, end));
+        let depth = limit.compress_depth;
+        if let Some(from_back) = self.links.len().checked_sub(depth + 1) {
+            self.compress_at(if end == End::Front { depth } else { from_back }, limit);
+        }
     }
 
     /// Removes up to `count` elements, showing each to `visit`.
     #[inline]
-    pub fn pop(&mut self, end: End, count: usize, mut visit: impl FnMut(&[u8])) {
+    pub fn pop(&mut self, end: End, count: usize, limit: Limit, mut visit: impl FnMut(&[u8])) {
         let kept = self.len().saturating_sub(count);
         while let count @ 1.. = self.len() - kept {
             self.edit(end, |node| node.pop(end, count, &mut visit));
             if self.outermost(end).is_some_and(|link| link.node.is_empty()) {
                 self.detach(end);
-                self.release_spare_links();
+                self.settle(0, limit);
             }
         }
     }
 
     /// Like `pop`, without reading the nodes that go whole.
-    pub fn discard(&mut self, end: End, count: usize) {
-        let kept = self.len().saturating_sub(count);
+    pub fn discard(&mut self, end: End, count: usize, limit: Limit) {
+        let (kept, nodes) = (self.len().saturating_sub(count), self.links.len());
         while self.outermost(end).is_some_and(|link| self.len() - link.node.len() >= kept) {
             self.detach(end);
         }
-        self.release_spare_links();
-        self.pop(end, self.len() - kept, |_| {});
+        if self.links.len() < nodes {
+            self.settle(0, limit);
+        }
+        self.pop(end, self.len() - kept, limit, |_| {});
     }
 
     /// Puts `element` at `indexes.start`, in place of the one element or none that `indexes` covers.
@@ -276,10 +335,11 @@ impl Quicklist {
             return self.push(End::Back, element, limit);
         }
         let (position, at) = self.locate(indexes.start);
-        let node = &mut self.links[position].node;
-        self.totals.subtract(node);
-        node.splice(at..at + indexes.len(), element);
-        self.totals.add(node);
+        self.edit_at(position, |node| {
+            node.expand();
+            node.splice(at..at + indexes.len(), element);
+        });
+        let node = &self.links[position].node;
         let overflows = node.len() > 1 && !limit.allows(node.size(), node.len());
         let added = 1 - indexes.len() as isize;
         if added != 0 {
@@ -287,6 +347,8 @@ impl Quicklist {
         }
         if overflows {
             self.split_around(position, at, limit);
+        } else {
+            self.compress_at(position, limit);
         }
     }
 
@@ -301,6 +363,9 @@ impl Quicklist {
         if end == End::Back {
             pieces.reverse();
         }
+        if limit.compress_depth > 0 {
+            pieces.iter_mut().for_each(Node::compress);
+        }
         detached.extend(pieces);
         self.reattach(end, detached, limit);
     }
@@ -311,7 +376,11 @@ impl Quicklist {
         while removed < most
             && let Some(mut node) = self.detach(end)
         {
-            removed += node.remove_equal(end, needle, most - removed);
+            let found = node.remove_equal(end, needle, most - removed);
+            if found > 0 && limit.compress_depth > 0 {
+                node.compress();
+            }
+            removed += found;
             detached.push(node);
         }
         self.reattach(end, detached, limit);
@@ -353,30 +422,3 @@ impl<'a> Iterator for Nodes<'a> {
 }
 
 impl ExactSizeIterator for Nodes<'_> {}
-
-#[derive(Clone, Default)]
-pub struct Iter<'a> {
-    current: Elements<'a>,
-    rest: Nodes<'a>,
-}
-
-impl<'a> From<Elements<'a>> for Iter<'a> {
-    #[inline]
-    fn from(current: Elements<'a>) -> Self {
-        Self { current, rest: Nodes::default() }
-    }
-}
-
-impl<'a> Iterator for Iter<'a> {
-    type Item = &'a [u8];
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<&'a [u8]> {
-        loop {
-            if let Some(element) = self.current.next() {
-                return Some(element);
-            }
-            self.current = self.rest.next()?.iter();
-        }
-    }
-}

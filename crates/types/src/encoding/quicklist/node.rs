@@ -10,16 +10,26 @@
 //!
 //! The spare room makes a push or a pop at either end cost only its own bytes, where a listpack
 //! would move all the others. An empty node may have no buffer at all.
+//!
+//! A compressed node can only be measured, copied and expanded:
+//!
+//! ```text
+//! | 0 | bytes of elements | len | weight | bytes of LZF: u32 | LZF ... |
+//! ```
 
 use super::End;
+use crate::encoding::lzf;
 use minium_base::bytes::{self, WINDOW};
 use minium_base::memory::footprint;
 use minium_base::{integer, prefetch};
+use std::borrow::Cow;
 use std::ops::Range;
 
 const HEADER: usize = 16;
 const LONG: u8 = 0xFF;
 const LONG_FRAME: usize = 5;
+/// A node of one longer element is left plain, since each use of it would be a stall.
+const LARGEST_COMPRESSED: usize = 256 << 10;
 
 /// Two such elements, which an insertion puts in one node for a moment, still have 32-bit offsets.
 pub const LONGEST_ELEMENT: usize = (1 << 31) - (1 << 20);
@@ -172,6 +182,48 @@ impl Node {
         self.set_header(Header { start, end: start + used, ..old });
     }
 
+    #[inline(always)]
+    pub fn is_compressed(&self) -> bool {
+        self.header().start == 0 && !self.is_empty()
+    }
+
+    /// Does nothing unless that saves memory.
+    pub fn compress(&mut self) {
+        if self.is_compressed() || self.size() > LARGEST_COMPRESSED {
+            return;
+        }
+        let (old, framed) = (self.header(), self.iter().0);
+        let mut packed = Vec::with_capacity(framed.len());
+        if lzf::compress_if_shorter(framed, &mut packed) {
+            let mut node = Self::joined(&[&(packed.len() as u32).to_ne_bytes(), &packed], 0, 0);
+            node.set_header(Header { start: 0, end: framed.len(), ..old });
+            if node.heap_bytes() < footprint(self.size()) {
+                *self = node;
+            }
+        }
+    }
+
+    /// The node itself, or an expanded copy if it is compressed.
+    #[inline(always)]
+    pub fn plain(&self) -> Cow<'_, Self> {
+        if self.is_compressed() { Cow::Owned(self.expanded()) } else { Cow::Borrowed(self) }
+    }
+
+    #[inline]
+    pub fn expand(&mut self) {
+        if self.is_compressed() {
+            *self = self.expanded();
+        }
+    }
+
+    #[cold]
+    fn expanded(&self) -> Self {
+        let (stored, rest) = self.0[HEADER..].split_first_chunk().expect("it is compressed");
+        let packed = &rest[..u32::from_ne_bytes(*stored) as usize];
+        let framed = lzf::expand(packed, self.header().end).expect("it was compressed here");
+        Self::joined(&[&framed], self.len(), self.weight())
+    }
+
     /// Gives back the spare room.
     pub fn tighten(&mut self) {
         if footprint(self.size()) < self.0.len() {
@@ -231,19 +283,23 @@ impl Node {
         self.size() + next.size() - HEADER
     }
 
+    /// Any of `nodes` may be compressed, but the result is not.
     pub fn concat<'a>(nodes: impl Iterator<Item = &'a Self> + Clone) -> Self {
-        let pieces = Vec::from_iter(nodes.clone().map(|node| node.iter().0));
+        let plain = Vec::from_iter(nodes.clone().map(Self::plain));
+        let pieces = Vec::from_iter(plain.iter().map(|node| node.iter().0));
         Self::joined(&pieces, nodes.clone().map(Self::len).sum(), nodes.map(Self::weight).sum())
     }
 
-    /// Removes the `most` elements nearest to `end` that equal `needle`, and counts them.
+    /// Removes the `most` elements nearest to `end` that equal `needle`, and counts them. If
+    /// there are any, the node is left plain.
     pub fn remove_equal(&mut self, end: End, needle: &[u8], most: usize) -> usize {
-        if !self.may_hold(needle) {
+        let plain = self.plain();
+        if !plain.may_hold(needle) {
             return 0;
         }
         // The runs of framed elements between the matches.
         let mut runs = Vec::new();
-        let (mut run, mut rest) = (self.iter().0, self.iter());
+        let (mut run, mut rest) = (plain.iter().0, plain.iter());
         while runs.len() < most
             && let Some(element) = rest.next_at(end)
         {

@@ -16,10 +16,13 @@ fn assert_sound(list: &Quicklist, limit: Limit) {
     for Link { first, node } in &list.links {
         assert_eq!(first - origin, totals.len as isize);
         assert!(node.len() == 1 || (node.len() > 1 && limit.allows(node.size(), node.len())));
-        assert_eq!(node.weight(), node.slice(0..node.len()).weight());
+        assert_eq!(node.weight(), node.plain().slice(0..node.len()).weight());
         assert_eq!(node.heap_bytes(), footprint(node.heap_bytes()));
         totals.add(node);
     }
+    let depth = if limit.compress_depth == 0 { usize::MAX } else { limit.compress_depth };
+    let mut outer = list.links.iter().take(depth).chain(list.links.iter().rev().take(depth));
+    assert!(outer.all(|link| !link.node.is_compressed()));
     assert_eq!((totals.len, totals.weight), (list.len(), list.weight()));
     assert_eq!(totals.heap_bytes, list.totals.heap_bytes);
 }
@@ -29,6 +32,7 @@ fn every_edit_agrees_with_a_deque() {
     for seed in 0..24 {
         let rng = &mut Rng::with_seed(seed);
         let limit = Limit::new([1, 3, 20, -1][seed as usize % 4]);
+        let limit = Limit { compress_depth: seed as usize % 3, ..limit };
         let (mut list, mut model) = (Quicklist::default(), VecDeque::<Vec<u8>>::new());
         for _ in 0..400 {
             let end = if rng.bool() { End::Front } else { End::Back };
@@ -36,9 +40,9 @@ fn every_edit_agrees_with_a_deque() {
             let mut pop_model =
                 || if end == End::Front { model.pop_front() } else { model.pop_back() };
             match rng.u8(..20) {
-                0 => list.pop(end, count, |popped| assert_eq!(popped, pop_model().unwrap())),
+                0 => list.pop(end, count, limit, |popped| assert_eq!(popped, pop_model().unwrap())),
                 1 => {
-                    list.discard(end, count);
+                    list.discard(end, count, limit);
                     (0..count).for_each(|_| drop(pop_model()));
                 }
                 2..4 => {
@@ -68,9 +72,10 @@ fn every_edit_agrees_with_a_deque() {
             }
             assert_sound(&list, limit);
             let index = rng.usize(..=model.len());
-            assert!(list.iter_from(index).eq(model.range(index..)), "seed {seed}");
+            let mut expected = model.range(index..);
+            list.visit(index..model.len(), |element| assert_eq!(element, expected.next().unwrap()));
+            assert_eq!((list.len(), expected.len()), (model.len(), 0), "seed {seed}");
         }
-        assert!(list.iter_from(0).eq(&model), "seed {seed}");
     }
 }
 
@@ -81,6 +86,26 @@ fn memory_follows_the_content_up_and_down() {
         list.push(end, &[b'v'; 32], limit);
     }
     assert!(list.heap_bytes() < 40_000 * 35, "{}", list.heap_bytes());
-    list.discard(End::Front, 39_999);
+    list.discard(End::Front, 39_999, limit);
     assert!(list.heap_bytes() < 256, "{}", list.heap_bytes());
+}
+
+#[test]
+fn every_inner_node_stays_compressed_through_edits() {
+    let rng = &mut Rng::with_seed(1);
+    let (mut list, limit) = (Quicklist::default(), Limit { compress_depth: 2, ..Limit::new(4) });
+    for _ in 0..1000 {
+        let (end, element) = (rng.choice([End::Front, End::Back]).unwrap(), [rng.u8(..20); 200]);
+        let index = rng.usize(..=list.len());
+        match rng.u8(..10) {
+            0 => list.discard(end, rng.usize(..6), limit),
+            1 => _ = list.remove_equal(end, &element, 2, limit),
+            2 if index < list.len() => list.splice(index..index + 1, &element, limit),
+            2..6 => list.splice(index..index, &element, limit),
+            _ => list.push(end, &element, limit),
+        }
+        let mut inner = list.links.iter().skip(2).rev().skip(2);
+        assert!(inner.all(|link| link.node.is_compressed()));
+    }
+    assert!(list.links.len() > 20);
 }

@@ -1,4 +1,4 @@
-//! LZF, the compression of RDB strings: a sequence of literals and of copies from earlier output.
+//! LZF, the compression of RDB strings and list nodes: literals, and copies from earlier output.
 //!
 //! ```text
 //! 000LLLLL, bytes                 L + 1 literal bytes
