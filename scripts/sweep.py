@@ -248,7 +248,7 @@ def main() -> None:
     with ExitStack() as stack:
         clients = start(options, stack)
         missing = commands_without_case(clients[0], covered)
-        for section, size in ((section, size) for section in sections for size in section.sizes):
+        for section, size in ((it, size) for it in sections for size in it.sizes):
             labelled = ((f"{section.name} {size}: {case.text}", case) for case in section.cases)
             cases = [(label, case) for label, case in labelled if chosen.search(label)]
             for client in clients if cases else []:
