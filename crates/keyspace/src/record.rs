@@ -476,8 +476,9 @@ impl Record {
 
     /// For a record that holds a `Value`.
     pub(crate) fn toggle_counted(&self) {
+        let shape = self.shape() ^ TEXT;
         // SAFETY: as in `set_saved`. The flag has no bearing on the record's size.
-        unsafe { self.start().cast::<u16>().write(self.shape() ^ TEXT) };
+        unsafe { self.start().add(self.key_range().end).cast::<u16>().write_unaligned(shape) };
     }
 
     pub fn kind(&self) -> Kind {
