@@ -105,7 +105,7 @@ const SETUPS: &[Setup] = &[
         rows: &[("set-aof", Load::Pipelined(SET))],
     },
     Setup {
-        flags: &["--shards", "4"],
+        flags: &["--shards", "4", "--core-packing", "no"],
         rows: &[
             ("set-4", Load::Pipelined(SET)),
             ("get-4", Load::Pipelined("GET key:#")),

@@ -20,7 +20,7 @@ fn mesh(criterion: &mut Criterion) {
             format!("mesh/{} {touched} of {shards}", if reserves { "gathered" } else { "split" });
         criterion.bench_function(&title, |bencher| {
             bencher.iter(|| {
-                port.submit(&batch, &stops, 0);
+                port.submit(&batch, &stops, 0, || ());
                 stops.iter().for_each(|stop| port.visit(stop.shard, &mut run));
                 assert!(batch.has_arrived());
                 if reserves {

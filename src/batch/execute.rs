@@ -44,10 +44,7 @@ pub fn execute(
         }
         blocking::settle(&mut caller, &mut db);
     }
-    if std::mem::replace(&mut part.has_run, true) {
-        command_timer::flush();
-        return;
-    }
+    part.has_run = true;
     let mut executor = Executor {
         db,
         caller,
@@ -103,8 +100,7 @@ impl<'a> Executor<'a> {
             self.run_all::<2, false>(ops, admits)
         }
         if config.maxmemory > 0 {
-            eviction::publish(&mut self.db);
-            self.db.limit_slack();
+            eviction::follow_writes(&mut self.db);
         }
     }
 
@@ -140,7 +136,7 @@ impl<'a> Executor<'a> {
         ops: &[Op],
         admits: impl Fn(&mut Self, &Op) -> bool,
     ) {
-        if self.db.holds_every_shard() {
+        if self.db.config().shards == 1 {
             self.run_each::<STEPS, JOURNALS, false>(ops, admits)
         } else {
             self.run_each::<STEPS, JOURNALS, true>(ops, admits)
@@ -148,8 +144,7 @@ impl<'a> Executor<'a> {
     }
 
     /// Each operation goes through `STEPS` of prefetching, `LEAD` operations apart, and then runs.
-    /// `IS_PARTIAL` if some shard is not held.
-    fn run_each<const STEPS: usize, const JOURNALS: bool, const IS_PARTIAL: bool>(
+    fn run_each<const STEPS: usize, const JOURNALS: bool, const IS_SHARDED: bool>(
         &mut self,
         ops: &[Op],
         admits: impl Fn(&mut Self, &Op) -> bool,
@@ -158,7 +153,9 @@ impl<'a> Executor<'a> {
         self.caller.charges.uncharged_bytes = uncharged;
         if ops.len() > 1 {
             for step in 0..STEPS {
-                ops.iter().take((STEPS - step) * LEAD).for_each(|op| self.prefetch(op, step));
+                ops.iter()
+                    .take((STEPS - step) * LEAD)
+                    .for_each(|op| self.prefetch::<IS_SHARDED>(op, step));
             }
         }
         let (data_bytes, context) = (Account::Data.gauge(), (self.common, self.server_state));
@@ -166,12 +163,12 @@ impl<'a> Executor<'a> {
         for (index, op) in ops.iter().enumerate() {
             for step in 0..STEPS {
                 if let Some(ahead) = ops.get(index + (STEPS - step) * LEAD) {
-                    self.prefetch(ahead, step);
+                    self.prefetch::<IS_SHARDED>(ahead, step);
                 }
             }
             // The router has placed the second word of these, which the lookup need not do again.
-            if IS_PARTIAL && matches!(op.command.route, Route::FirstKey | Route::Split { .. }) {
-                self.db.note_placed(op.hash);
+            if IS_SHARDED && matches!(op.command.route, Route::FirstKey | Route::Split { .. }) {
+                self.db.note_placed_at(op.hash, self.position::<IS_SHARDED>(op));
             }
             if admits(self, op) {
                 let changes = self.db.effects.tally.changes;
@@ -189,7 +186,7 @@ impl<'a> Executor<'a> {
                 }
             }
             if self.db.effects.unsettled.get() {
-                if IS_PARTIAL && self.db.has_undeclared_key() {
+                if IS_SHARDED && self.db.has_undeclared_key() {
                     self.fail_for_undeclared_key(op);
                 }
                 if !op.goes_on_in(ops.get(index + 1)) {
@@ -213,28 +210,24 @@ impl<'a> Executor<'a> {
         self.common.requests.words(op.first_word as usize..op.end_word as usize)
     }
 
+    /// Of its shard, among those that are held.
     #[inline(always)]
-    fn records(&self, op: &Op) -> &Segmented<Record> {
-        let shard = match self.db.shards() {
-            [only] => only,
-            several => {
-                &several[several
-                    .binary_search_by_key(&op.shard.into(), |shard| shard.index)
-                    .unwrap_or(0)]
-            }
-        };
-        shard.tables[usize::from(op.db)].records()
+    fn position<const IS_SHARDED: bool>(&self, op: &Op) -> usize {
+        if IS_SHARDED { self.db.position_of_shard(op.shard.into()).unwrap_or(0) } else { 0 }
     }
 
     #[inline(always)]
-    fn prefetch(&self, op: &Op, step: usize) {
+    fn prefetch<const IS_SHARDED: bool>(&self, op: &Op, step: usize) {
+        let records = || -> &Segmented<Record> {
+            self.db.shards()[self.position::<IS_SHARDED>(op)].tables[usize::from(op.db)].records()
+        };
         match step {
-            0 => self.records(op).prefetch(op.hash),
-            1 => _ = self.records(op).likely(op.hash).inspect(|record| record.prefetch()),
+            0 => records().prefetch(op.hash),
+            1 => _ = records().likely(op.hash).inspect(|record| record.prefetch()),
             _ => {
                 if let Some(prefetcher) = op.command.prefetcher
                     && op.command.accepts(self.words(op).len())
-                    && let Some(value) = self.records(op).likely(op.hash).and_then(Record::value)
+                    && let Some(value) = records().likely(op.hash).and_then(Record::value)
                 {
                     prefetcher(value, self.words(op), step as u8 - 2);
                 }

@@ -79,26 +79,27 @@ impl Batch {
     }
 
     /// Reserves what the batch's writes need, and moves to the section those that need more than
-    /// their part's shard.
+    /// their part's group.
     #[inline(never)]
     pub fn reserve_for_waiters(&mut self, mut lookup: Lookup<'_>) {
-        let (common, mut cuts) = (&*self.common, Cuts::new());
+        let (common, grouping, mut cuts) = (&*self.common, self.grouping, Cuts::new());
         for op in &self.section.ops {
             if may_feed(op, &lookup) {
-                self.reserved.add_all(shards_to_serve(op, common, &mut lookup));
+                self.reserved.add_all(grouping.groups_of(shards_to_serve(op, common, &mut lookup)));
             }
         }
-        for shard in self.touched.iter() {
-            let part = self.parts[shard].as_ref().expect("it was touched");
-            if part.shard_tasks.iter().any(|shard_task| matches!(shard_task, ShardTask::Apply(_))) {
-                self.reserved = ShardSet::all(self.parts.len());
+        for group in self.touched.iter() {
+            let part = self.parts[group].as_ref().expect("it was touched");
+            if part.shard_tasks.iter().any(|shard_task| matches!(shard_task, ShardTask::Apply(..)))
+            {
+                self.reserved = grouping.all();
             }
             for op in &part.ops {
                 if !may_feed(op, &lookup) {
                     continue;
                 }
-                let needed = shards_to_serve(op, common, &mut lookup);
-                if needed.iter().any(|other| other != shard) {
+                let needed = grouping.groups_of(shards_to_serve(op, common, &mut lookup));
+                if needed.has_other_than(group) {
                     self.reserved.add_all(needed);
                     let (client, start) = (common.client_of(op), self.start_of(op));
                     cuts.entry(client).and_modify(|cut| *cut = start.min(*cut)).or_insert(start);
@@ -130,17 +131,17 @@ impl Batch {
         // For each source, where its operations are now.
         let mut places: Vec<Vec<(Source, usize)>> = vec![Vec::new(); usize::from(section) + 1];
         places[usize::from(section)].resize(gathered.len(), (section, 0));
-        for shard in self.touched.iter() {
-            let part = self.parts[shard].as_mut().expect("it was touched");
-            let (places, mut kept) = (&mut places[shard], 0);
+        for group in self.touched.iter() {
+            let part = self.parts[group].as_mut().expect("it was touched");
+            let (places, mut kept) = (&mut places[group], 0);
             part.ops.retain(|op| {
                 let stays = !is_cut(self.common.client_of(op), op.first_word);
                 if !stays {
-                    gathered.push((*op, shard as Source, places.len()));
-                    self.reserved.insert(shard);
+                    gathered.push((*op, group as Source, places.len()));
+                    self.reserved.insert(group);
                     self.section.has_prefetchers |= op.command.prefetcher.is_some();
                 }
-                places.push((shard as Source, kept));
+                places.push((group as Source, kept));
                 kept += usize::from(stays);
                 stays
             });

@@ -4,14 +4,14 @@ use super::{Batch, OPS_KEPT, Run};
 use crate::pubsub::{Kind, Push};
 use minium_base::bytes;
 use minium_base::resp::{Loan, Reply};
-use minium_keyspace::ShardSet;
+use minium_keyspace::GroupSet;
 use minium_keyspace::waiters::ClientHandle;
 use std::ops::Range;
 
 /// Replies of this size are handed to their connection in their buffer, if they have it to themselves.
 pub const LARGE_OUTPUT: usize = 32 << 10;
 
-/// A shard's index, or one of the two numbers after the last: the section, and local replies.
+/// A group's index, or one of the two numbers after the last: the section, and local replies.
 pub type Source = u16;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,13 +49,16 @@ pub struct Plan {
     run_start: usize,
     /// How many bytes have been taken from each source.
     taken: Box<[usize]>,
+    /// With one group a whole run is one copy. With more, the test would mostly be mispredicted.
+    pub joins_steps: bool,
     /// What split commands that write reply instead.
     pub refusal: Option<Vec<u8>>,
 }
 
 impl Plan {
     pub fn new(shards: usize) -> Self {
-        Self { steps: Vec::new(), run_start: 0, taken: vec![0; shards + 2].into(), refusal: None }
+        let taken = vec![0; shards + 2].into();
+        Self { steps: Vec::new(), run_start: 0, taken, joins_steps: true, refusal: None }
     }
 
     pub fn section(&self) -> Source {
@@ -69,8 +72,7 @@ impl Plan {
     #[inline(always)]
     pub fn push(&mut self, action: Action, source: Source, last: usize) {
         let last = last as u32;
-        // With one shard a whole run is one copy. With more, the test would mostly be mispredicted.
-        if self.section() == 1
+        if self.joins_steps
             && self.steps.len() > self.run_start
             && let Some(step) =
                 self.steps.last_mut().filter(|step| step.source == source && step.action == action)
@@ -97,7 +99,7 @@ impl Plan {
     }
 
     /// Follows operations that have moved. `places` has, for each source but the local one, the new
-    /// source and index of each operation. With several shards, no step covers two replies.
+    /// source and index of each operation. With several groups, no step covers two replies.
     pub fn redirect(&mut self, places: &[Vec<(Source, usize)>]) {
         for step in self.steps.iter_mut().filter(|step| !step.action.ends_split()) {
             if let Some(places) = places.get(usize::from(step.source)) {
@@ -113,12 +115,12 @@ impl Plan {
         self.run_start
     }
 
-    pub fn clear(&mut self, shards: ShardSet) {
+    pub fn clear(&mut self, groups: GroupSet) {
         self.steps.clear();
         self.steps.shrink_to(OPS_KEPT);
         (self.run_start, self.refusal) = (0, None);
         let section = usize::from(self.section());
-        shards.iter().chain([section, section + 1]).for_each(|source| self.taken[source] = 0);
+        groups.iter().chain([section, section + 1]).for_each(|source| self.taken[source] = 0);
     }
 }
 

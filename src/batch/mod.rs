@@ -1,9 +1,10 @@
-//! A batch's life: commands are routed into parts, the parts run on their shards, and the replies
+//! A batch's life: commands are routed into parts, the parts run on their groups of shards, and the replies
 //! are put back in each connection's order.
 
 mod clustered;
 mod execute;
 mod feeders;
+mod group;
 mod merge;
 
 mod router;
@@ -13,6 +14,7 @@ mod unlogged;
 mod withdraw;
 
 pub use execute::execute;
+pub use group::ShardGroup;
 pub use merge::LARGE_OUTPUT;
 pub use router::Routed;
 pub use shard_task::ShardTask;
@@ -28,12 +30,13 @@ use crate::engine::{Args, ClientInfo, Outcome};
 use crate::pubsub::Pushes;
 use merge::{Plan, Source};
 use minium_base::config::Config;
+use minium_base::memory::budget;
 use minium_base::resp::{Reply, Requests};
 
 use minium_keyspace::wait_graph::Declaration;
 use minium_keyspace::waiters::{ClientHandle, Waiter};
 
-use minium_keyspace::{Db, Effects, OwnedKey, Shard, ShardSet};
+use minium_keyspace::{Db, Effects, GroupSet, Grouping, OwnedKey};
 use minium_mesh::Stop;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -43,13 +46,16 @@ use std::sync::{Arc, Mutex, RwLock};
 const MAX_OPS: usize = 512;
 const MAX_BYTES: usize = 96 << 10;
 const MAX_RUNS: usize = 256;
+/// Those limits are for this many groups. With more they grow, or a part would hold next to nothing.
+const GROUPS_PER_SIZE: usize = 4;
+const MAX_SIZES: usize = 16;
 /// Buffers that one huge command has stretched are cut back to these sizes.
 const OPS_KEPT: usize = 16 << 10;
 const OUTPUT_KEPT: usize = 2 << 20;
 const MIN_OUTPUT: usize = 56;
 
-pub type Port = minium_mesh::Port<Box<Shard>, Work>;
-pub type Mesh = minium_mesh::Mesh<Box<Shard>, Work>;
+pub type Port = minium_mesh::Port<ShardGroup, Work>;
+pub type Mesh = minium_mesh::Mesh<ShardGroup, Work>;
 
 /// One command, or one key of a split command.
 #[derive(Clone, Copy)]
@@ -126,17 +132,13 @@ impl Output {
     }
 }
 
-/// What a batch does on one shard, or in its section, and what came of it.
+/// What a batch does on one group of shards, or in its section, and what came of it.
 #[derive(Default)]
 pub struct Part {
     ops: Vec<Op>,
     has_prefetchers: bool,
-    /// A batch that makes a further trip does not run its operations again.
     has_run: bool,
     pub shard_tasks: Vec<ShardTask>,
-    /// Only on shard 0: draw a turn at the sequencer.
-    pub wants_turn: bool,
-    pub turn: Option<u64>,
     output: Output,
     /// Of its quick operations.
     pace: Pace,
@@ -195,6 +197,8 @@ pub struct Common {
     pub clock_step: i64,
     /// The section will hold every shard.
     reserves_all: bool,
+    /// The shards were regrouped after it was routed, so its parts run in its section.
+    pub is_outdated: bool,
 }
 
 impl Common {
@@ -241,16 +245,24 @@ pub struct Batch {
     pub stage: Stage,
     /// Its place among its core's batches.
     pub number: u64,
-    pub shared: Arc<minium_mesh::Batch<Box<Shard>, Work>>,
+    pub shared: Arc<minium_mesh::Batch<ShardGroup, Work>>,
     pub common: Box<Common>,
-    /// One for each shard. A part is made when first needed, and is absent while it is away.
+    /// What it is routed by.
+    grouping: Grouping,
+    /// How many times the usual limits it takes.
+    size: usize,
+    /// The section divides the shards anew.
+    pub new_grouping: Option<Grouping>,
+    /// One for each group that there can be. A part is made when first needed, and is absent while it is away.
     parts: Box<[Option<Box<Part>>]>,
     pub section: Part,
     /// Replies that were made while parsing.
     local: Output,
-    touched: ShardSet,
-    /// The shards that the section holds.
-    pub reserved: ShardSet,
+    touched: GroupSet,
+    /// The groups that the section holds.
+    pub reserved: GroupSet,
+    /// Its stops, as of when it left.
+    pub away_at: GroupSet,
     plan: Plan,
     op_count: usize,
     splits: Vec<timing::Split>,
@@ -263,6 +275,8 @@ pub struct Batch {
     /// It passes through the sequencer: in any case, or if anybody is subscribed.
     pub must_order: bool,
     pub may_push: bool,
+    /// Its place at the sequencer.
+    pub turn: Option<u64>,
     /// What its parts have left for other connections.
     pub pushes: Pushes,
     pub served: Vec<ClientHandle>,
@@ -281,11 +295,15 @@ impl Batch {
             number: 0,
             shared: port.new_batch(work),
             common: Box::default(),
+            grouping: Grouping::new(1, shards),
+            size: 1,
+            new_grouping: None,
             parts: (0..shards).map(|_| None).collect(),
             section: Part::default(),
             local: Output::default(),
-            touched: ShardSet::default(),
-            reserved: ShardSet::default(),
+            touched: GroupSet::default(),
+            reserved: GroupSet::default(),
+            away_at: GroupSet::default(),
             plan: Plan::new(shards),
             op_count: 0,
             splits: Vec::new(),
@@ -294,6 +312,7 @@ impl Batch {
             is_closed: false,
             must_order: false,
             may_push: false,
+            turn: None,
             pushes: Pushes::default(),
             served: Vec::new(),
             withdrawn: Vec::new(),
@@ -301,7 +320,27 @@ impl Batch {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.common.runs.is_empty() && self.shards().is_empty()
+        self.common.runs.is_empty() && self.stops().is_empty()
+    }
+
+    #[inline]
+    pub fn grouping(&self) -> Grouping {
+        self.grouping
+    }
+
+    /// Only while it is empty.
+    #[inline]
+    pub fn set_grouping(&mut self, grouping: Grouping) {
+        let size = (grouping.count() / GROUPS_PER_SIZE).clamp(1, MAX_SIZES);
+        (self.grouping, self.size) = (grouping, if budget::is_spent() { 1 } else { size });
+        self.plan.joins_steps = grouping.count() == 1;
+    }
+
+    /// Has it run whole in a section over every group of `grouping`, which it was not routed by.
+    #[cold]
+    pub fn outdate(&mut self, grouping: Grouping) {
+        self.common.is_outdated = true;
+        (self.grouping, self.reserved) = (grouping, grouping.all());
     }
 
     /// About what its buffers take while it is empty.
@@ -312,8 +351,8 @@ impl Batch {
 
     pub fn is_full(&self) -> bool {
         self.is_closed
-            || self.op_count >= MAX_OPS
-            || self.common.requests.loaded() >= MAX_BYTES
+            || self.op_count >= self.size * MAX_OPS
+            || self.common.requests.loaded() >= self.size * MAX_BYTES
             || self.common.runs.len() >= MAX_RUNS
     }
 
@@ -322,11 +361,12 @@ impl Batch {
         self.is_closed = true;
     }
 
-    /// The batch's part for `shard`, which it will now stop at.
+    /// The batch's part for the group of `shard`, which it will now stop at.
     #[inline(always)]
     pub fn part(&mut self, shard: usize) -> &mut Part {
-        self.touched.insert(shard);
-        Self::part_in(&mut self.parts[shard])
+        let group = self.grouping.group_of(shard);
+        self.touched.insert(group);
+        Self::part_in(&mut self.parts[group])
     }
 
     #[inline(always)]
@@ -343,22 +383,23 @@ impl Batch {
         place.insert(Box::default())
     }
 
-    /// Every shard that the batch stops at.
-    pub fn shards(&self) -> ShardSet {
-        let mut shards = self.touched;
-        shards.add_all(self.reserved);
-        shards
+    /// Every group that the batch stops at.
+    #[inline]
+    pub fn stops(&self) -> GroupSet {
+        let mut groups = self.reserved;
+        if !self.common.is_outdated {
+            groups.add_all(self.touched);
+        }
+        groups
     }
 
     /// Lends the parts to the mesh, and lists their stops.
     pub fn depart(&mut self, stops: &mut Vec<Stop>) {
-        self.common.reserves_all = self.reserved.len() == self.parts.len();
+        self.common.reserves_all = self.reserved == self.grouping.all();
+        let (groups, reserved) = (self.stops(), self.reserved);
         stops.clear();
-        stops.extend(
-            self.shards()
-                .iter()
-                .map(|shard| Stop { shard, reserves: self.reserved.contains(shard) }),
-        );
+        stops.extend(groups.iter().map(|shard| Stop { shard, reserves: reserved.contains(shard) }));
+        self.away_at = groups;
         self.exchange(Stage::Away);
     }
 
@@ -370,14 +411,28 @@ impl Batch {
     fn exchange(&mut self, stage: Stage) {
         let work = &self.shared.work;
         std::mem::swap(&mut self.common, &mut work.common.write().unwrap());
-        for shard in self.touched.iter() {
-            std::mem::swap(&mut self.parts[shard], &mut work.parts[shard].lock().unwrap());
+        for group in self.touched.iter() {
+            std::mem::swap(&mut self.parts[group], &mut work.parts[group].lock().unwrap());
         }
         self.stage = stage;
     }
 
+    /// Calls `run` for the section, and first for each part that has had to wait for it.
+    #[inline]
+    pub fn run_section(&mut self, mut run: impl FnMut(&mut Part, &Common)) {
+        if self.common.is_outdated {
+            let parts = self.touched.iter();
+            parts.for_each(|group| run(Self::part_in(&mut self.parts[group]), &self.common));
+        }
+        self.section.pushes.cause.is_in_section = true;
+        if self.common.runs.is_empty() {
+            self.pass_on_fed_keys();
+        }
+        run(&mut self.section, &self.common);
+    }
+
     /// Hands the section the fed keys that the parts have left for it to serve.
-    pub fn pass_on_fed_keys(&mut self) {
+    fn pass_on_fed_keys(&mut self) {
         let effects = &mut self.section.effects;
         for part in self.parts.iter_mut().flatten().filter(|part| !part.fed_keys.is_empty()) {
             effects.ready.append(&mut part.fed_keys);
@@ -388,7 +443,7 @@ impl Batch {
     pub fn for_each_part(&mut self, mut visit: impl FnMut(&mut Part)) {
         self.touched
             .iter()
-            .for_each(|shard| visit(self.parts[shard].as_mut().expect("the part is back")));
+            .for_each(|group| visit(self.parts[group].as_mut().expect("the part is back")));
         visit(&mut self.section);
     }
 
@@ -404,14 +459,14 @@ impl Batch {
         self.common.requests.clear();
         self.common.runs.clear();
         self.common.silent.clear();
-        self.common.has_listener = false;
+        (self.common.has_listener, self.common.is_outdated) = Default::default();
         self.common.jobs.clear();
         self.common.declarations.clear();
         self.blockers.clear();
         self.withdrawn.clear();
         (self.is_closed, self.must_order, self.may_push) = Default::default();
         (self.touched, self.reserved) = Default::default();
-        (self.op_count, self.is_sweep) = Default::default();
+        (self.op_count, self.is_sweep, self.new_grouping) = Default::default();
         self.stage = Stage::Filling;
     }
 

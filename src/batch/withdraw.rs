@@ -28,7 +28,7 @@ impl Batch {
             lent = shared.work.common.read().unwrap();
             guards = touched
                 .iter()
-                .map_while(|shard| shared.work.parts[shard].try_lock().ok())
+                .map_while(|group| shared.work.parts[group].try_lock().ok())
                 .collect::<Vec<_>>();
             let is_running = guards.len() < touched.len();
             (

@@ -124,7 +124,7 @@ fn subscribe(client: &mut Client<'_>, scope: Scope, args: &Args<'_>, reply: &mut
     });
     // A PUBLISH that set out while nobody listened has yet to draw its turn. It must have delivered
     // before this client can leave again.
-    client.session.awaits_every_core |= !client.session.is_subscribed;
+    client.session.is_new_listener |= !client.session.is_subscribed;
     client.session.is_subscribed = true;
     Ok(())
 }

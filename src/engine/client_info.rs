@@ -81,15 +81,9 @@ impl Origin {
 }
 
 impl ClientInfo {
-    pub fn new(
-        origin: Origin,
-        core: usize,
-        token: u32,
-        login: Login,
-        totals: &Arc<ClientTotals>,
-    ) -> Self {
+    pub fn new(origin: Origin, token: u32, login: Login, totals: &Arc<ClientTotals>) -> Self {
         let (owner, last_active) =
-            (ClientHandle { id: origin.id, core, token }, origin.connected_at.into());
+            (ClientHandle { id: origin.id, token }, origin.connected_at.into());
         Self {
             owner,
             origin,

@@ -40,8 +40,8 @@ pub trait Host {
     /// Ends a wait as its timeout would, once all that is being freed in the background has been.
     fn end_wait_once_freed(&self, waiter: &Arc<Waiter>);
     fn shut_down(&self);
-    /// Has `core` take an ended watch off its keys.
-    fn forget_watch(&self, core: usize, watch: Arc<Watch>);
+    /// Has a connection's core take an ended watch off its keys.
+    fn forget_watch(&self, owner: ClientHandle, watch: Arc<Watch>);
     /// Runs `task` soon, holding every shard. Any thread may ask.
     fn run_everywhere(&self, task: Task);
     fn set_busy(&self, busy: Busy, has_begun: bool);

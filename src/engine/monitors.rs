@@ -19,7 +19,7 @@ impl ServerState {
         let owners = Arc::make_mut(&mut shared);
         owners.retain(|owner| owner.id != client.id);
         owners.extend(is_monitor.then_some(client));
-        owners.sort_by_key(|owner| (owner.core, owner.id));
+        owners.sort_by_key(|owner| owner.id);
         self.restrictions.set(Restrictions::MONITORED, !owners.is_empty());
     }
 

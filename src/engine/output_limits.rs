@@ -132,8 +132,7 @@ fn hard_limit(host: &dyn Host, config: &Config, client: u64) -> usize {
 fn close_for_output(host: &dyn Host, client_info: &ClientInfo) {
     if client_info.memory.retire() {
         log_closing(client_info, "client-output-buffer-limit");
-        host.server_state().cores[client_info.owner.core]
-            .add(Counter::OutputLimitDisconnections, 1);
+        host.server_state().cores[0].add(Counter::OutputLimitDisconnections, 1);
         host.disconnect(client_info.owner);
     }
 }

@@ -49,9 +49,13 @@ impl Placement {
         self.shards = ShardSet::all(self.shard_count);
     }
 
-    /// With one shard, nothing need be asked about a command to place it.
     #[inline]
-    pub fn has_choice(&self) -> bool {
+    pub fn shards(&self) -> ShardSet {
+        self.shards
+    }
+
+    #[inline]
+    fn has_choice(&self) -> bool {
         self.shard_count > 1
     }
 

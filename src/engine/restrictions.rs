@@ -36,6 +36,12 @@ impl Restrictions {
         self.0 & restriction.0 != 0
     }
 
+    /// Whether a command that only reads is free of them all.
+    #[inline(always)]
+    pub fn allow_reads(self) -> bool {
+        self.0 & !(Self::READ_ONLY.0 | Self::FEW_REPLICAS.0 | Self::DISK_FAILED.0) == 0
+    }
+
     #[inline(always)]
     pub fn is_busy(self) -> bool {
         self.has(Self::BUSY_SCRIPTS) || self.has(Self::BUSY_FUNCTIONS)

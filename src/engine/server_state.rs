@@ -15,12 +15,12 @@ use crate::acl::Refusals;
 use minium_base::config::Config;
 use minium_base::latency_monitor;
 use minium_base::{UnixMs, random_id};
-use minium_keyspace::KeyspaceState;
 use minium_keyspace::waiters::ClientHandle;
+use minium_keyspace::{Grouping, KeyspaceState};
 use minium_storage::Persistence;
 use std::collections::BTreeMap;
 use std::sync::RwLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use minium_base::REDIS_VERSION;
@@ -29,6 +29,8 @@ pub struct ServerState {
     pub started_at: UnixMs,
     pub run_id: String,
     pub cores: Box<[WorkerStats]>,
+    /// How many of them have shards. It changes only while every gate of the wait graph is held.
+    pub active_cores: AtomicUsize,
     mode: Mutex<Arc<Mode>>,
     pub restrictions: SharedRestrictions,
     /// Sorted as `Recipients` are.
@@ -62,6 +64,7 @@ impl ServerState {
             started_at: now,
             run_id: random_id(),
             cores,
+            active_cores: config.cores_at_start().into(),
             restrictions: Default::default(),
             monitors: RwLock::default(),
             keyspace,
@@ -103,6 +106,15 @@ impl ServerState {
     #[inline]
     pub fn is_ordering(&self) -> bool {
         self.persistence.aof.is_ordering() || self.replication.is_ordering()
+    }
+
+    #[inline]
+    pub fn active_cores(&self) -> usize {
+        self.active_cores.load(SeqCst)
+    }
+
+    pub fn grouping(&self) -> Grouping {
+        Grouping::new(self.active_cores(), self.cores.len())
     }
 
     pub fn total(&self, counter: Counter) -> u64 {

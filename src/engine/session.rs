@@ -41,6 +41,8 @@ pub struct Session {
     pub is_unauthenticated: bool,
     /// Its reply is held until every core has seen its change, and finished what it began before.
     pub awaits_every_core: bool,
+    /// Likewise, but only for the cores with batches that set out while nobody listened.
+    pub is_new_listener: bool,
 }
 
 /// What a connection may be served beyond this node's own slots, and how it is to be redirected.
@@ -82,6 +84,7 @@ impl Session {
             is_unauthenticated: login.must_authenticate(),
             login,
             awaits_every_core: false,
+            is_new_listener: false,
             db: 0,
             resp3: false,
             is_closing: false,
@@ -210,7 +213,7 @@ impl Session {
         self.transaction = None;
         if let Some(watch) = self.watch.take() {
             watch.set_broken();
-            host.forget_watch(self.client_info.owner.core, watch);
+            host.forget_watch(self.client_info.owner, watch);
             self.update_profile();
         }
     }

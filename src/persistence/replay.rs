@@ -113,7 +113,6 @@ fn load_file(
     let client_info = Arc::new(ClientInfo::new(
         Origin::nowhere(host.now()),
         0,
-        0,
         Login::new(host.users()),
         &host.server_state().client_totals,
     ));

@@ -39,7 +39,7 @@ struct Subscriber {
 const SUBSCRIPTION_BYTES: usize = 128;
 
 fn place(subscribers: &[ClientHandle], owner: ClientHandle) -> Result<usize, usize> {
-    subscribers.binary_search_by_key(&(owner.core, owner.id), |other| (other.core, other.id))
+    subscribers.binary_search_by_key(&owner.id, |other| other.id)
 }
 
 impl Channels {

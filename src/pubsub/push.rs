@@ -19,7 +19,7 @@ pub enum Kind {
     Monitor,
 }
 
-/// Sorted by core, and then by id.
+/// Sorted by id.
 #[derive(Clone)]
 pub enum Recipients {
     One(ClientHandle),
@@ -38,18 +38,8 @@ impl Deref for Recipients {
 }
 
 impl Recipients {
-    pub fn on_core(&self, core: usize) -> &[ClientHandle] {
-        let from = &self[self.partition_point(|owner| owner.core < core)..];
-        &from[..from.partition_point(|owner| owner.core == core)]
-    }
-
-    pub fn cores(&self) -> impl Iterator<Item = usize> {
-        let after = |core: &usize| self.get(self.partition_point(|owner| owner.core <= *core));
-        std::iter::successors(self.first(), move |owner| after(&owner.core)).map(|owner| owner.core)
-    }
-
     pub fn includes(&self, owner: ClientHandle) -> bool {
-        self.on_core(owner.core).binary_search_by_key(&owner.id, |other| other.id).is_ok()
+        self.binary_search_by_key(&owner.id, |other| other.id).is_ok()
     }
 }
 

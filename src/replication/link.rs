@@ -103,7 +103,6 @@ impl<'a> Session<'a> {
         let client_info = Arc::new(ClientInfo::new(
             origin,
             0,
-            0,
             Login::new(host.users()),
             &host.server_state().client_totals,
         ));

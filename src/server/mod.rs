@@ -1,9 +1,9 @@
 //! Start-up, the threads, and shutdown.
 
-mod acceptor;
 mod check;
 mod housekeeper;
 mod loader;
+mod main_loop;
 mod metrics;
 mod signals;
 
@@ -89,7 +89,7 @@ fn serve(
     let loader = Loader::start(Arc::<Shared>::clone(shared), bus_listeners, announce)
         .map_err(could_not_start)?;
     let _account = Account::Clients.enter();
-    acceptor::run(shared, stop_signals);
+    main_loop::run(shared, stop_signals);
     notify_supervisor("STOPPING=1");
     shared.front_end.listeners.close();
     shared.meet_to_stop();
@@ -172,13 +172,11 @@ fn start_workers(
     title: Title,
 ) -> Result<Arc<Shared>, String> {
     minium_lua::set_maxmemory(config.maxmemory);
-    let processors = process::processors_for(config.shards);
     let (shared, ports) =
         Shared::new(config, front_end, mode, membership, title).map_err(could_not_start)?;
     let mut has_fallen_back = false;
     for port in ports {
-        let processor = processors.as_ref().map(|all| all[port.core()]);
-        let refusal = spawn_worker(Arc::clone(&shared), port, processor).map_err(|error| {
+        let refusal = spawn_worker(Arc::clone(&shared), port).map_err(|error| {
             shared.shut_down();
             error.to_string()
         })?;
@@ -192,27 +190,19 @@ fn start_workers(
 }
 
 /// Waits for its driver to start, and returns why io_uring was passed over, if it was.
-fn spawn_worker(shared: Arc<Shared>, port: Port, processor: Option<usize>) -> Started {
+fn spawn_worker(shared: Arc<Shared>, port: Port) -> Started {
     let (report, started) = mpsc::channel();
     thread::Builder::new()
         .name(format!("core-{}", port.core()))
         .stack_size(minium_lua::STACK_BYTES)
-        .spawn(move || run_worker(&shared, port, processor, &report))?;
+        .spawn(move || run_worker(&shared, port, &report))?;
     started.recv().expect("a worker reports")
 }
 
 type Started = io::Result<Option<io::Error>>;
 
-fn run_worker(
-    shared: &Shared,
-    port: Port,
-    processor: Option<usize>,
-    report: &mpsc::Sender<Started>,
-) {
+fn run_worker(shared: &Shared, port: Port, report: &mpsc::Sender<Started>) {
     let _account = Account::Clients.enter();
-    if let Some(Err(error)) = processor.map(process::pin_to) {
-        log::warning(format_args!("Could not pin core {}: {error}", port.core()));
-    }
     match Driver::start(shared.config().io_driver, shared.mailboxes[port.core()].waker) {
         Ok((driver, refusal)) => {
             shared.server_state.cores[port.core()].io_driver.get_or_init(|| driver.name());

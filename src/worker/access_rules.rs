@@ -14,35 +14,56 @@ use crate::engine::context::Source;
 use crate::engine::permission;
 use crate::pubsub::Scope;
 use minium_base::resp::Reply;
+use minium_keyspace::ShardSet;
 use minium_keyspace::waiters::Waiter;
 use minium_net::Token;
 use std::sync::Arc;
 
 impl Worker<'_> {
     pub(super) fn follow_new_rules(&mut self) {
-        for token in self.connections.tokens() {
-            let session = &mut self.connections[token].session;
-            if session.login().user().is_outdated() && !session.is_closing {
-                match session.login().renewed(&self.shared.front_end.users) {
-                    Some(login) => session.set_login(login),
-                    None => self.dismiss(token),
-                }
-            }
-        }
+        self.connections.tokens().into_iter().for_each(|token| self.renew_login(token));
         self.defer(DeferredAction::Review);
     }
 
-    /// The connection has just been given replies, which now stay in its buffer for a while.
+    /// For a connection that was between two cores, and so may have missed a change.
+    pub(super) fn catch_up_with_rules(&mut self, token: Token) {
+        self.renew_login(token);
+        if self.connections.get_mut(token).is_some() {
+            self.review(token);
+        }
+    }
+
+    fn renew_login(&mut self, token: Token) {
+        let session = &mut self.connections[token].session;
+        if session.login().user().is_outdated() && !session.is_closing {
+            match session.login().renewed(&self.shared.front_end.users) {
+                Some(login) => session.set_login(login),
+                None => self.dismiss(token),
+            }
+        }
+    }
+
+    /// The connection has just been given replies, which stay in its buffer until the cores that it
+    /// must wait for have passed the barrier.
     #[cold]
     pub(super) fn begin_worker_barrier(&mut self, token: Token) {
+        let (mailboxes, ordered) =
+            (&self.shared.mailboxes, self.pipeline.ordered_now(&self.config));
         let connection = &mut self.connections[token];
-        (connection.gate, connection.session.awaits_every_core) = (Gate::WorkerBarrier, false);
+        let awaits_all = std::mem::take(&mut connection.session.awaits_every_core);
+        let is_awaited = |&core: &usize| awaits_all || mailboxes[core].ordered.is_below(ordered);
+        let cores: ShardSet = (0..mailboxes.len()).filter(is_awaited).collect();
+        connection.session.is_new_listener = false;
+        if cores.is_empty() {
+            connection.gate = Gate::Open;
+            return self.regulate(token);
+        }
+        connection.gate = Gate::WorkerBarrier;
         self.driver.set_corked(token, true);
-        let cores = self.shared.mailboxes.len();
-        let calls = std::iter::repeat_n(Arc::new(connection.session.client_info.owner), cores);
-        calls
-            .enumerate()
-            .for_each(|(core, call)| self.shared.post(core, Message::WorkerBarrier(call)));
+        let call = Arc::new(connection.session.client_info.owner);
+        for (core, call) in cores.iter().zip(std::iter::repeat_n(call, cores.len())) {
+            self.shared.post(core, Message::WorkerBarrier(call));
+        }
     }
 
     pub(super) fn end_worker_barrier(&mut self, token: Token) {
@@ -67,7 +88,7 @@ impl Worker<'_> {
                 }
                 DeferredAction::PassWorkerBarrier(call) => {
                     if let Some(owner) = Arc::into_inner(call) {
-                        self.shared.post(owner.core, Message::WorkerBarrierPassed(owner));
+                        self.shared.post(0, Message::WorkerBarrierPassed(owner));
                     }
                 }
             }

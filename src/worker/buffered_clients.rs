@@ -86,7 +86,7 @@ impl BufferedClients {
             query: connection.inbox.len(),
             query_free: connection.inbox.spare_capacity(),
             is_paused: connection.is_paused,
-            output: driver.unsent(token),
+            output: driver.waiting_output(token),
             unfinished: 0,
             state,
         };

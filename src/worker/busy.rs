@@ -11,7 +11,7 @@ use crate::engine::restrictions::Restrictions;
 use crate::engine::{ClientInfo, LocalWorker, Session};
 
 use minium_base::memory::Account;
-use minium_net::Token;
+use minium_net::{Sleep, Token};
 use std::time::Duration;
 
 /// Nobody wakes a core for the end of a script, so it looks this often.
@@ -24,7 +24,7 @@ impl LocalWorker for Worker<'_> {
 
     fn serve_while_busy(&mut self) {
         self.busy_turn(self.shared.server_state.restrictions.get());
-        self.driver.wait(Some(Duration::ZERO));
+        self.driver.wait(Sleep::NONE);
         if self.shared.is_stopping() {
             self.shared.meet_to_stop();
             // The script must neither end nor go on, and the process is about to exit.
@@ -39,6 +39,8 @@ impl Worker<'_> {
     pub(super) fn busy_turn(&mut self, restrictions: Restrictions) {
         let _account = Account::Clients.enter();
         self.busy = Some(restrictions);
+        std::mem::take(&mut self.moving).into_iter().for_each(|token| self.cancel_move(token));
+        self.watch_listeners();
         self.take_events();
         self.read_mail();
         self.advance();

@@ -1,9 +1,12 @@
 //! A worker's connections: the state of each, and which have requests waiting or are closing.
 
+use super::moves::Move;
 use crate::engine::{ClientInfo, Session};
 use minium_base::UnixMs;
 use minium_base::config::{Config, OutputLimit};
 use minium_base::resp::{Inbox, ProtocolError};
+use minium_base::stopwatch::Tick;
+use minium_base::token_map::TokenMap;
 use minium_keyspace::waiters::{ClientHandle, Waiter};
 use minium_net::{Driver, Token};
 use std::collections::VecDeque;
@@ -62,6 +65,8 @@ pub struct Connection {
     pub gathered_in: u64,
     /// The last turn in which it sent anything, and how many bytes.
     pub received: (u64, usize),
+    /// When that turn began.
+    pub received_at: Tick,
     /// While this is above zero, it is read straight into its inbox.
     pub direct_reads_left: u8,
     is_runnable: bool,
@@ -75,11 +80,14 @@ pub struct Connection {
     pub progress_at_last_check: (u64, usize),
     /// Its wait was ended before the batch that began it was answered.
     pub is_served_early: bool,
+    pub moving: Option<Move>,
+    /// How many connections had moved when it came here. Pushes posted earlier were sent by its old core.
+    pub moves_at_arrival: u64,
 }
 
 impl Connection {
-    fn new(client_info: Arc<ClientInfo>) -> Self {
-        Self {
+    pub fn new(client_info: Arc<ClientInfo>) -> Box<Self> {
+        Box::new(Self {
             session: Session::new(client_info),
             inbox: Inbox::default(),
             gate: Gate::Open,
@@ -87,6 +95,7 @@ impl Connection {
             runs: 0,
             gathered_in: 0,
             received: (0, 0),
+            received_at: Tick::ZERO,
             direct_reads_left: 0,
             is_runnable: false,
             is_paused: false,
@@ -96,7 +105,16 @@ impl Connection {
             over_soft_limit_since: None,
             progress_at_last_check: (0, 0),
             is_served_early: false,
-        }
+            moving: None,
+            moves_at_arrival: 0,
+        })
+    }
+
+    /// Forgets what only has a meaning on one core.
+    pub fn leave_core(&mut self, moves: u64) {
+        (self.moving, self.moves_at_arrival) = (None, moves);
+        (self.gathered_in, self.received, self.progress_at_last_check.0) = Default::default();
+        (self.is_runnable, self.listing) = Default::default();
     }
 
     #[inline]
@@ -122,7 +140,10 @@ impl Connection {
 
     #[inline]
     pub fn may_parse(&self) -> bool {
-        matches!(self.gate, Gate::Open) && !self.session.is_closing && !self.session.is_postponed
+        matches!(self.gate, Gate::Open)
+            && !self.session.is_closing
+            && !self.session.is_postponed
+            && self.moving.is_none()
     }
 
     /// The length of the first request in its inbox, once all of that is here.
@@ -137,22 +158,24 @@ impl Connection {
 
 #[derive(Default)]
 pub struct Connections {
-    table: Vec<Option<Box<Connection>>>,
-    /// Those with requests waiting in their inboxes. Some may have closed since.
+    table: TokenMap<Connection>,
+    /// Those with requests waiting in their inboxes. Some may have gone since.
     runnable: VecDeque<Token>,
     /// Those to close once their output is sent.
     draining: Vec<Token>,
 }
 
 impl Connections {
-    pub fn insert(&mut self, client_info: Arc<ClientInfo>) {
-        let index = client_info.owner.token as usize;
-        self.table.resize_with(self.table.len().max(index + 1), || None);
-        self.table[index] = Some(Box::new(Connection::new(client_info)));
+    pub fn insert(&mut self, connection: Box<Connection>) {
+        self.table.insert(connection.session.client_info.owner.token, connection);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.table.is_empty()
     }
 
     pub fn remove(&mut self, token: Token) -> Box<Connection> {
-        let connection = self.table[token as usize].take().expect("an open connection");
+        let connection = self.table.remove(token);
         if connection.is_draining {
             self.draining.retain(|&other| other != token);
         }
@@ -160,27 +183,20 @@ impl Connections {
     }
 
     pub fn get_mut(&mut self, token: Token) -> Option<&mut Connection> {
-        self.table.get_mut(token as usize)?.as_deref_mut()
+        self.table.get_mut(token)
     }
 
+    #[inline]
     pub fn has(&self, owner: ClientHandle) -> bool {
-        self.table
-            .get(owner.token as usize)
-            .and_then(Option::as_ref)
-            .is_some_and(|connection| connection.session.client_info.owner.id == owner.id)
+        self.table.get(owner.token).is_some_and(|it| it.session.client_info.owner.id == owner.id)
     }
 
     pub fn shrink(&mut self) {
-        while self.table.pop_if(|slot| slot.is_none()).is_some() {}
-        self.table.shrink_to(2 * self.table.len());
+        self.table.shrink();
     }
 
     pub fn tokens(&self) -> Vec<Token> {
-        self.table
-            .iter()
-            .flatten()
-            .map(|connection| connection.session.client_info.owner.token)
-            .collect()
+        self.table.tokens().collect()
     }
 
     #[inline]
@@ -226,13 +242,13 @@ impl Index<Token> for Connections {
 
     #[inline]
     fn index(&self, token: Token) -> &Connection {
-        self.table[token as usize].as_ref().expect("an open connection")
+        &self.table[token]
     }
 }
 
 impl IndexMut<Token> for Connections {
     #[inline]
     fn index_mut(&mut self, token: Token) -> &mut Connection {
-        self.table[token as usize].as_mut().expect("an open connection")
+        &mut self.table[token]
     }
 }

@@ -43,6 +43,10 @@ impl Deliveries {
         None
     }
 
+    pub fn has_postponed(&self) -> bool {
+        !self.postponed.is_empty()
+    }
+
     #[inline]
     pub fn take_due(&mut self) -> Option<Delivery> {
         Some(self.postponed.pop_front_if(|(after, _)| *after <= self.answered_through)?.1)

@@ -1,36 +1,36 @@
 //! A batch's trip: out through the mesh, through its section, and back to be answered.
 
 use super::Worker;
-use crate::batch::{Batch, Work, execute};
+use crate::batch::{Batch, ShardGroup, Work, execute};
 use crate::engine::clock::time_of;
-use minium_keyspace::{Shard, ShardSet};
+use minium_base::stopwatch;
+use minium_keyspace::GroupSet;
 use minium_mesh::Ticket;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 /// Waking a core costs a few microseconds on each side, which is worth it for a part this long.
-const HEAVY: Duration = Duration::from_micros(100);
+const HEAVY_NANOS: u64 = 100_000;
 
 impl Worker<'_> {
-    /// Runs a batch's part on a shard that this core has taken.
-    fn run_part(&mut self, work: &Work, shard: &mut Box<Shard>, ticket: Ticket) {
-        if let Some(part) = work.parts[shard.index].lock().unwrap().as_mut() {
-            if std::mem::take(&mut part.wants_turn) {
-                part.turn = Some(self.shared.sequencer.draw_turn());
-            }
+    /// Runs a batch's part on a group that this core has taken.
+    fn run_part(&mut self, work: &Work, group: &mut ShardGroup, ticket: Ticket) {
+        if let Some(part) = work.parts[group.index].lock().unwrap().as_mut() {
             let common = work.common.read().unwrap();
-            let now = time_of(ticket, common.clock_step);
-            execute(part, &common, std::slice::from_mut(shard), now, self.shared, self);
-            self.shared.publish_next_sweep(shard, self.port.core());
+            if !common.is_outdated {
+                let now = time_of(ticket, common.clock_step);
+                execute(part, &common, &mut group.shards, now, self.shared, self);
+                self.shared.publish_next_sweep(group, self.port.core());
+            }
         }
     }
 
-    /// Submits the batch being filled if there is room, drains this core's shard, and answers
+    /// Submits the batch being filled if there is room, drains this core's group, and answers
     /// whatever is finished.
     pub(super) fn dispatch(&mut self) {
         self.refresh_config();
         if !self.pipeline.filling().is_empty() && self.pipeline.can_submit(&self.config) {
-            let shards = self.pipeline.submit_filling(&self.config, &mut self.time);
-            self.start_shards(shards);
+            let groups = self.pipeline.submit_filling(&self.config, &mut self.time);
+            self.start_groups(groups);
         } else {
             // The beginnings of long requests can fill a batch without giving it anything to run.
             if self.pipeline.filling().is_empty() && self.pipeline.filling().is_full() {
@@ -59,47 +59,46 @@ impl Worker<'_> {
         }
     }
 
-    fn visit(&mut self, shard: usize) {
+    fn visit(&mut self, group: usize) {
         let port = self.port;
-        port.visit(shard, &mut |work, shard, ticket| self.run_part(work, shard, ticket));
+        port.visit(group, &mut |work, group, ticket| self.run_part(work, group, ticket));
     }
 
-    /// Has shards look at their queues, and runs as much of that as this core should.
-    fn start_shards(&mut self, shards: ShardSet) {
+    /// Has groups look at their queues, and runs as much of that as this core should.
+    fn start_groups(&mut self, groups: GroupSet) {
         let (port, own) = (self.port, self.port.core());
         if self.busy.is_some() {
-            return shards.iter().for_each(|shard| self.shared.mesh.ring(shard));
+            return groups.iter().for_each(|group| self.shared.mesh.ring(group));
         }
-        let mut others = shards.iter().filter(|&shard| shard != own).peekable();
-        if others.peek().is_none() {
+        if !groups.has_other_than(own) {
             return self.visit(own);
         }
-        let mut asleep = ShardSet::default();
-        for shard in others {
-            if !self.is_work_heavy && port.is_asleep(shard) {
-                asleep.insert(shard)
+        let mut asleep = GroupSet::default();
+        for group in groups.iter().filter(|&group| group != own) {
+            if !self.is_work_heavy && port.is_asleep(group) {
+                asleep.insert(group)
             } else {
-                self.shared.mesh.ring(shard)
+                self.shared.mesh.ring(group)
             }
         }
-        let start = Instant::now();
+        let start = stopwatch::now();
         self.visit(own);
-        self.is_work_heavy = start.elapsed() > HEAVY;
-        for shard in asleep.iter() {
-            port.wake_or_borrow(shard, &mut |work, shard, ticket| {
-                self.run_part(work, shard, ticket)
+        self.is_work_heavy = stopwatch::now().nanos_since(start) > HEAVY_NANOS;
+        for group in asleep.iter() {
+            port.wake_or_borrow(group, &mut |work, group, ticket| {
+                self.run_part(work, group, ticket)
             });
         }
     }
 
-    /// With nothing else to do, runs this core's unfinished batches on shards whose owners have not
+    /// With nothing else to do, runs this core's unfinished batches on groups whose owners have not
     /// got to them. Says whether there were any.
     pub(super) fn help_own_batches(&mut self) -> bool {
         if !self.pipeline.has_in_flight() || self.is_work_heavy {
             return false;
         }
-        let (shards, own) = (self.pipeline.shards_away(), self.port.core());
-        shards.iter().filter(|&shard| shard != own).for_each(|shard| self.visit(shard));
+        let (groups, own) = (self.pipeline.stops_ahead(), self.port.core());
+        groups.iter().filter(|&group| group != own).for_each(|group| self.visit(group));
         self.advance();
         true
     }
@@ -108,27 +107,19 @@ impl Worker<'_> {
     pub(super) fn advance(&mut self) {
         let is_busy = self.busy.is_some();
         while let Some(mut batch) = self.pipeline.take_arrived(is_busy) {
-            batch.record_splits(&self.shared.server_state);
             let has_section = !std::mem::take(&mut batch.reserved).is_empty();
             if has_section {
                 self.run_section(&mut batch);
             }
-            let must_go_again =
-                self.pipeline.conclude(&mut batch, self.stats, &self.config, &self.time);
-            let next_trip = must_go_again
-                .then(|| self.pipeline.submit(&mut batch, &self.config, &mut self.time));
+            batch.record_splits(&self.shared.server_state);
+            self.pipeline.conclude(&mut batch, self.stats, &self.config, &self.time);
             self.pipeline.put_back(batch);
             if has_section {
                 let port = self.port;
-                port.resume(&mut |work, shard, ticket| self.run_part(work, shard, ticket));
-            }
-            if let Some(shards) = next_trip {
-                self.start_shards(shards);
+                port.resume(&mut |work, group, ticket| self.run_part(work, group, ticket));
             }
         }
-        if self.pipeline.has_held() {
-            self.read_mail();
-        }
+        self.read_mail();
         // What has run since the last snapshot must not be acknowledged.
         if self.shared.is_stopping() {
             return;
@@ -143,18 +134,24 @@ impl Worker<'_> {
     fn run_section(&mut self, batch: &mut Batch) {
         let (shared, port) = (self.shared, self.port);
         self.pipeline.begin_section(batch);
-        batch.section.pushes.cause.is_in_section = true;
-        if batch.common.runs.is_empty() {
-            batch.pass_on_fed_keys();
-        }
         // INFO counts the commands before it in its pipeline.
+        if !batch.common.is_outdated {
+            batch.record_splits(&shared.server_state);
+        }
         batch.for_each_part(|part| self.stats.absorb(&mut part.effects.tally));
-        port.run_section(&batch.shared, |shards, ticket| {
+        let (meshed, mut scratch) = (Arc::clone(&batch.shared), std::mem::take(&mut self.joined));
+        port.run_section(&meshed, |groups, ticket| {
             let now = time_of(ticket, batch.common.clock_step);
-            execute(&mut batch.section, &batch.common, shards, now, shared, self);
-            shards.iter().for_each(|shard| shared.publish_next_sweep(shard, port.core()));
+            ShardGroup::join(groups, batch.new_grouping, &mut scratch, |shards| {
+                batch.run_section(|part, common| execute(part, common, shards, now, shared, self))
+            });
+            groups.iter().for_each(|group| shared.publish_next_sweep(group, port.core()));
         });
+        self.joined = scratch;
         self.pipeline.end_section();
         self.refresh_config();
+        if batch.new_grouping.is_some() {
+            batch.away_at.iter().for_each(|core| shared.mesh.ring(core));
+        }
     }
 }

@@ -8,7 +8,8 @@ use minium_net::tls::{self, Fault};
 use std::sync::{Arc, Mutex};
 
 pub struct FrontEnd {
-    pub listeners: Listeners,
+    /// A core's ring may watch them until the process ends.
+    pub listeners: &'static Listeners,
     pub users: Users,
     tls: Mutex<Tls>,
 }
@@ -34,7 +35,11 @@ impl FrontEnd {
     /// Listens only once everything that guards the server is in place.
     pub fn open(config: &Config) -> Result<Self, String> {
         let (users, tls) = load_access_control(config)?;
-        Ok(Self { listeners: Listeners::open(config)?, users, tls: Mutex::new(tls) })
+        Ok(Self {
+            listeners: Box::leak(Box::new(Listeners::open(config)?)),
+            users,
+            tls: Mutex::new(tls),
+        })
     }
 
     pub fn tls(&self) -> Option<Arc<tls::Settings>> {
@@ -56,9 +61,8 @@ impl FrontEnd {
         })?;
         // Held throughout, so that a connection to a new port finds its settings.
         let tls = &mut *self.tls.lock().unwrap();
-        if let Some(name) =
-            named.iter().find(|name| ["bind", "port", "tls-port"].contains(&name.as_str()))
-        {
+        let listeners_own = ["bind", "port", "tls-port", "tcp-keepalive"];
+        if let Some(name) = named.iter().find(|name| listeners_own.contains(&name.as_str())) {
             self.listeners.follow(new).map_err(|cause| {
                 let lost = self.listeners.follow(old).err().map(|cause| format!(". {cause}"));
                 let failure = match &**name {

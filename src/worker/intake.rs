@@ -29,6 +29,8 @@ impl Worker<'_> {
                     let connection = &mut self.connections[token];
                     let (turn, so_far) = connection.received;
                     let so_far = if turn == self.turn { so_far } else { 0 };
+                    self.coalescing.note_request(&mut connection.received_at);
+                    self.load.note_work(token, bytes.len());
                     connection.received = (self.turn, so_far + bytes.len());
                     let has_room = may_route && !self.pipeline.filling().is_full();
                     let is_next = connection.may_parse() && so_far < SHARE && has_room;
@@ -57,6 +59,7 @@ impl Worker<'_> {
                     self.close_if_over(token);
                 }
                 Event::Failed(token) => self.drop_connection(token),
+                Event::Incoming => self.accept(),
             }
         }
         self.stats.add(Counter::BytesIn, received as u64);

@@ -1,7 +1,7 @@
 //! A connection's life from adoption to close, and the limits that can cut it short.
 
 use super::Worker;
-use super::connections::Gate;
+use super::connections::{Connection, Gate};
 use crate::acl::Login;
 use crate::engine::stats::Counter;
 use crate::engine::{ClientInfo, Origin, output_limits};
@@ -15,18 +15,12 @@ const MAX_UNSENT_BEFORE_AUTH: usize = 32 << 10;
 
 impl Worker<'_> {
     pub(super) fn adopt(&mut self, stream: Stream, origin: Origin) {
-        let token = match self.driver.adopt(stream) {
-            Ok(token) => token,
-            Err(error) => {
-                self.stats.connections.fetch_sub(1, Relaxed);
-                return log::warning(format_args!("Could not serve {}: {error}", origin.address));
-            }
-        };
+        let token = self.driver.attach(stream.into());
+        self.shared.homes.lock().set(token, self.port.core());
         log::verbose(format_args!("Accepted {}", origin.address));
         let login = Login::new(&self.shared.front_end.users);
         let client_info = Arc::new(ClientInfo::new(
             origin,
-            self.port.core(),
             token,
             login,
             &self.shared.server_state.client_totals,
@@ -37,7 +31,7 @@ impl Worker<'_> {
             .lock()
             .unwrap()
             .insert(client_info.owner.id, Arc::clone(&client_info));
-        self.connections.insert(client_info);
+        self.connections.insert(Connection::new(client_info));
         self.note_growth(token);
     }
 
@@ -103,6 +97,7 @@ impl Worker<'_> {
             return;
         }
         match connection.gate {
+            _ if connection.moving.is_some() => self.cancel_move(token),
             Gate::Blocked(_) | Gate::Dropped => self.drop_connection(token),
             Gate::WorkerBarrier => {}
             _ if connection.runs > 0 || connection.is_runnable() || connection.is_draining() => {}

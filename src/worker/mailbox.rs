@@ -1,5 +1,7 @@
 //! How other threads reach a worker, and what they can tell it.
 
+use super::moves::Arrival;
+use super::turns::OrderedInFlight;
 use crate::engine::{Origin, StreamChunk, Task};
 use crate::pubsub::Push;
 
@@ -12,15 +14,17 @@ use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
+/// Those that name a connection, and pushes, go to whichever core has the connection when they are posted.
 pub enum Message {
     Adopt(Stream, Origin),
+    Arrive(Box<Arrival>),
     Deliver(Delivery),
     /// The sequencer has let out the replies of the batch with this number.
     Answer(u64),
     /// In place of `Answer`, for a batch whose writes could not be logged.
     Disown(u64),
     Disconnect(ClientHandle),
-    ForgetWatch(Arc<Watch>),
+    ForgetWatch(ClientHandle, Arc<Watch>),
     ExclusiveJob(ExclusiveJob),
     /// The frame that ends its subscription to a sharded channel.
     Unsubscribed(ClientHandle, Vec<u8>),
@@ -33,10 +37,26 @@ pub enum Message {
     WorkerBarrierPassed(ClientHandle),
 }
 
+impl Message {
+    /// The one connection that it is for.
+    pub fn recipient(&self) -> Option<ClientHandle> {
+        match self {
+            Self::Deliver(Delivery::Served(owner))
+            | Self::Disconnect(owner)
+            | Self::ForgetWatch(owner, _)
+            | Self::Unsubscribed(owner, _)
+            | Self::WorkerBarrierPassed(owner) => Some(*owner),
+            _ => None,
+        }
+    }
+}
+
 /// Work that has a batch to itself, so that no command can come between its parts and its section.
 pub enum ExclusiveJob {
     Task(Task),
     Chunk(Arc<dyn StreamChunk>),
+    /// Divides the shards among this many cores.
+    Regroup(usize),
     /// From other nodes of the cluster.
     Publish(Vec<Publication>),
 }
@@ -45,8 +65,9 @@ pub enum ExclusiveJob {
 pub enum Delivery {
     /// The connection's blocked command has its reply.
     Served(ClientHandle),
-    /// Those that come before their batch's replies, or else those that come after.
-    Pushes { bundle: Arc<Bundle>, is_late: bool },
+    /// Those that come before their batch's replies, or else those that come after. Posting sets
+    /// `moves` to how many connections have moved by then.
+    Pushes { bundle: Arc<Bundle>, is_late: bool, moves: u64 },
 }
 
 /// One batch's pushes, shared by the cores that deliver them.
@@ -56,14 +77,15 @@ pub struct Bundle {
     pub late_from: Vec<(ClientHandle, usize)>,
 }
 
-/// How other threads reach one core, apart from through its shard.
+/// How other threads reach one core, apart from through its shards.
 #[repr(align(128))]
 pub struct Mailbox {
     pub waker: BorrowedFd<'static>,
     mail: Mutex<Vec<Message>>,
     has_mail: AtomicBool,
-    /// When its shard next has expired keys to sweep. Whoever holds the shard keeps it current.
+    /// When its shards next have expired keys to sweep. Whoever holds them keeps it current.
     next_sweep: AtomicI64,
+    pub ordered: OrderedInFlight,
 }
 
 impl Mailbox {
@@ -73,18 +95,24 @@ impl Mailbox {
             mail: Mutex::default(),
             has_mail: false.into(),
             next_sweep: UnixMs::MAX.into(),
+            ordered: OrderedInFlight::default(),
         }
     }
 
-    /// For the mailbox's own core, which needs no waking.
+    /// It wakes nobody.
     pub fn put(&self, message: Message) {
         self.mail.lock().unwrap().push(message);
         self.has_mail.store(true, SeqCst);
     }
 
     #[inline]
+    pub fn has_mail(&self) -> bool {
+        self.has_mail.load(SeqCst)
+    }
+
+    #[inline]
     pub fn take_mail(&self) -> Vec<Message> {
-        if self.has_mail.load(SeqCst) && self.has_mail.swap(false, SeqCst) {
+        if self.has_mail() && self.has_mail.swap(false, SeqCst) {
             std::mem::take(&mut self.mail.lock().unwrap())
         } else {
             Vec::new()

@@ -24,12 +24,16 @@ impl<'a> Maintenance<'a> {
     }
 
     #[inline]
-    pub fn next_sweep(&self, mailbox: &Mailbox) -> UnixMs {
-        if self.is_sweeping { UnixMs::MAX } else { mailbox.next_sweep() }
+    pub fn next_sweep(&self, mailbox: &Mailbox, pipeline: &Pipeline<'_>) -> UnixMs {
+        if self.is_sweeping || pipeline.own_shards().is_empty() {
+            UnixMs::MAX
+        } else {
+            mailbox.next_sweep()
+        }
     }
 
-    pub fn order_sweep(&mut self, shard: usize, pipeline: &mut Pipeline<'_>) {
-        pipeline.add_task(shard, ShardTask::Sweep);
+    pub fn order_sweep(&mut self, pipeline: &mut Pipeline<'_>) {
+        pipeline.add_task(pipeline.own_shards().start, ShardTask::Sweep);
         (pipeline.filling_mut().is_sweep, self.is_sweeping) = (true, true);
     }
 
@@ -52,22 +56,21 @@ impl<'a> Maintenance<'a> {
             && self.keyspace.memory_limit.state(config) == MemoryState::Behind
         {
             self.eviction = pipeline.next_number();
-            for shard in self.keyspace.summaries.shards_to_ask(config, time.unix()).iter() {
-                pipeline.add_task(shard, ShardTask::Evict);
-            }
+            let shards = self.keyspace.summaries.shards_to_ask(config, time.unix());
+            pipeline.add_tasks(shards, || ShardTask::Evict);
         }
     }
 
     #[inline]
-    pub fn next_defrag(&self, shard: usize, pipeline: &Pipeline<'_>) -> UnixMs {
-        match self.keyspace.defrag.next_slice(shard) {
+    pub fn next_defrag(&self, pipeline: &Pipeline<'_>) -> UnixMs {
+        match self.keyspace.defrag.next_slice_among(pipeline.own_shards()) {
             due if due < UnixMs::MAX && pipeline.is_answered(self.defrag) => due,
             _ => UnixMs::MAX,
         }
     }
 
-    pub fn order_defrag(&mut self, shard: usize, pipeline: &mut Pipeline<'_>) {
+    pub fn order_defrag(&mut self, pipeline: &mut Pipeline<'_>) {
         self.defrag = pipeline.next_number();
-        pipeline.add_task(shard, ShardTask::Defrag);
+        pipeline.add_task(pipeline.own_shards().start, ShardTask::Defrag);
     }
 }

@@ -5,15 +5,20 @@
 //! for each step of a turn, join them.
 
 // What all workers share.
+pub mod acceptor;
 pub mod front_end;
+mod homes;
 pub mod mailbox;
 mod sequencer;
 pub mod shared;
+mod turns;
 
 // The parts.
 mod buffered_clients;
+mod coalescing;
 mod connections;
 mod deliveries;
+mod load;
 mod maintenance;
 mod paused;
 mod pipeline;
@@ -28,6 +33,8 @@ mod direct;
 mod dispatch;
 mod intake;
 mod lifecycle;
+mod moves;
+mod packing;
 mod pushes;
 mod replies;
 mod timeouts;
@@ -42,23 +49,26 @@ use crate::engine::stats::rates;
 use crate::engine::stats::{Counter, TurnTimer, WorkerStats};
 use buffered_clients::BufferedClients;
 use busy::BUSY_POLL;
+use coalescing::Coalescing;
 use connections::Connections;
 use deliveries::{DeferredAction, Deliveries};
+use load::LoadMeter;
 use mailbox::Message;
 use maintenance::Maintenance;
 use minium_base::config::Config;
 use minium_base::heap;
 use minium_base::stopwatch::{self, Tick};
+use minium_keyspace::Shard;
+use packing::Packing;
 use paused::Paused;
 use pipeline::Pipeline;
 use replica_feeds::ReplicaFeeds;
 use shared::Shared;
 use spares::Spares;
 
-use minium_net::Driver;
+use minium_net::{Driver, Sleep, Token};
 
 use std::sync::Arc;
-use std::time::Duration;
 use timers::Timers;
 
 pub struct Worker<'a> {
@@ -76,8 +86,13 @@ pub struct Worker<'a> {
     turn: u64,
     /// Set during a turn that a busy script calls for.
     busy: Option<Restrictions>,
-    /// Whether this core's shard lately took so long that others' are worth waking their owners for.
+    /// Whether this core's shards lately took so long that others' are worth waking their owners for.
     is_work_heavy: bool,
+    is_watching_listeners: bool,
+    /// The connections that are on their way to other cores. Some may have closed since.
+    moving: Vec<Token>,
+    /// Kept for its capacity, which is for the shards of a section.
+    joined: Vec<Box<Shard>>,
 
     connections: Connections,
     pipeline: Pipeline<'a>,
@@ -88,6 +103,9 @@ pub struct Worker<'a> {
     replica_feeds: ReplicaFeeds,
     buffered_clients: BufferedClients,
     spares: Spares,
+    load: LoadMeter,
+    packing: Packing,
+    coalescing: Coalescing,
 }
 
 impl<'a> Worker<'a> {
@@ -99,6 +117,7 @@ impl<'a> Worker<'a> {
 
             port,
             driver,
+            packing: Packing::new(port.core(), config.shards),
             config,
             mode: shared.server_state.mode(),
             config_version,
@@ -107,6 +126,9 @@ impl<'a> Worker<'a> {
             turn: 0,
             busy: None,
             is_work_heavy: false,
+            is_watching_listeners: false,
+            moving: Vec::new(),
+            joined: Vec::new(),
             connections: Connections::default(),
             pipeline: Pipeline::new(shared, port),
             timers: Timers::default(),
@@ -116,6 +138,8 @@ impl<'a> Worker<'a> {
             replica_feeds: ReplicaFeeds::default(),
             buffered_clients: BufferedClients::default(),
             spares: Spares::default(),
+            load: LoadMeter::of_this_thread(),
+            coalescing: Coalescing::new(),
         }
     }
 
@@ -125,28 +149,32 @@ impl<'a> Worker<'a> {
         loop {
             let start = stopwatch::now();
             self.sample_if_due(start);
-            let timeout = self.turn();
+            let sleep = self.turn(start);
             turn_timer.end_turn(start, self.stats);
             self.stats.add(Counter::Commands, command_timer::take_count());
             if self.shared.is_stopping() {
-                self.driver.wait(Some(Duration::ZERO));
+                self.driver.wait(Sleep::NONE);
                 self.shared.meet_to_stop();
                 // The process is about to end, which frees everything faster than dropping it would.
                 return std::mem::forget(self);
             }
-            self.driver.wait(timeout);
+            self.driver.wait(sleep);
         }
     }
 
     /// Returns how long the core may sleep.
-    fn turn(&mut self) -> Option<Duration> {
+    fn turn(&mut self, now: Tick) -> Sleep {
         self.port.answer();
         self.turn += 1;
         self.refresh_config();
+        self.coalescing.begin_turn(now);
         let restrictions = self.shared.server_state.restrictions.get();
         if restrictions.is_busy() {
             self.busy_turn(restrictions);
-            return Some(BUSY_POLL);
+            return Sleep::until_event(Some(BUSY_POLL));
+        }
+        if self.config.shards > 1 {
+            self.follow_load(now);
         }
         self.take_events();
         self.read_mail();
@@ -154,9 +182,11 @@ impl<'a> Worker<'a> {
         self.resume_runnable();
         self.dispatch();
         self.dispatch_exclusive_jobs();
+        let is_moving = !self.moving.is_empty() && self.advance_moves();
         self.feed_replicas();
+        self.watch_listeners();
         let mut has_output = self.driver.flush();
-        if !has_output && self.help_own_batches() {
+        if !has_output && !self.driver.has_sends() && self.help_own_batches() {
             has_output = self.driver.flush();
         }
         self.close_drained();
@@ -165,13 +195,28 @@ impl<'a> Worker<'a> {
         let is_idle = self.connections.runnable_count() == 0 && self.pipeline.is_idle();
         let has_input = !is_idle && self.pipeline.can_submit(&self.config)
             || self.replica_feeds.can_feed_more(&self.driver);
-        let timeout =
-            if has_output || has_input { Some(Duration::ZERO) } else { self.time_to_next_timer() };
-        if timeout != Some(Duration::ZERO) && self.port.try_sleep() {
-            timeout
-        } else {
-            Some(Duration::ZERO)
+        // A send that reports nothing is known to be over only in the next turn.
+        let awaits_sends = self.driver.has_sends()
+            && (self.pipeline.has_in_flight() || self.connections.has_draining());
+        let has_mail = self.shared.mailboxes[self.port.core()].has_mail();
+        if has_output || has_input || awaits_sends || has_mail || is_moving {
+            return Sleep::NONE;
         }
+        match self.choose_sleep() {
+            sleep if sleep != Sleep::NONE && self.port.try_sleep() => sleep,
+            _ => Sleep::NONE,
+        }
+    }
+
+    #[inline]
+    fn choose_sleep(&self) -> Sleep {
+        let timeout = self.time_to_next_timer();
+        let coalescing = self.coalescing.sleep(self.config.io_batch_delay);
+        // The end of a batch must not wait for requests.
+        let is_fit = |sleep: &Sleep| {
+            !self.pipeline.has_in_flight() && timeout.is_none_or(|it| Some(it) > sleep.timeout)
+        };
+        coalescing.filter(is_fit).unwrap_or(Sleep::until_event(timeout))
     }
 
     #[inline]
@@ -227,10 +272,11 @@ impl<'a> Worker<'a> {
         for message in self.shared.mailboxes[self.port.core()].take_mail() {
             match message {
                 Message::Adopt(stream, origin) => self.adopt(stream, origin),
+                Message::Arrive(arrival) => self.receive(*arrival),
                 Message::Deliver(delivery) => self.deliver_in_order(delivery),
                 Message::Answer(number) => self.let_out(number),
                 Message::Disown(number) => self.disown(number),
-                Message::ForgetWatch(watch) => self.pipeline.forget_watch(&watch),
+                Message::ForgetWatch(_, watch) => self.pipeline.forget_watch(&watch),
                 Message::ExclusiveJob(job) => self.pipeline.queue_exclusive_job(job),
                 Message::Disconnect(owner) if self.connections.has(owner) => {
                     self.drop_connection(owner.token)

@@ -66,8 +66,8 @@ impl Worker<'_> {
                 }
             }
             Delivery::Served(_) => {}
-            Delivery::Pushes { bundle, is_late } => {
-                self.deliver_pushes(&bundle, is_late);
+            Delivery::Pushes { bundle, is_late, moves } => {
+                self.deliver_pushes(&bundle, is_late, moves);
                 if Arc::into_inner(bundle)
                     .is_some_and(|last| self.shared.sequencer.note_delivered(&last))
                 {
@@ -77,14 +77,20 @@ impl Worker<'_> {
         }
     }
 
-    fn deliver_pushes(&mut self, bundle: &Bundle, is_late: bool) {
+    fn deliver_pushes(&mut self, bundle: &Bundle, is_late: bool, moves: u64) {
         self.time = self.shared.clock.read();
         let mut sent = 0;
         for (index, push) in bundle.pushes.iter().enumerate() {
-            for &owner in push.to.on_core(self.port.core()) {
+            for &owner in push.to.iter() {
+                if !self.connections.has(owner)
+                    || self.connections[owner.token].moves_at_arrival > moves
+                {
+                    continue;
+                }
                 let found = bundle.late_from.binary_search_by_key(&owner.id, |(late, _)| late.id);
                 let follows_replies = found.is_ok_and(|at| index >= bundle.late_from[at].1);
-                if follows_replies == is_late && self.connections.has(owner) {
+                if follows_replies == is_late {
+                    self.load.note_work(owner.token, push.frame.len());
                     sent += self.write_push(owner, push);
                 }
             }

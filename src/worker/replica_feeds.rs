@@ -39,11 +39,16 @@ impl ReplicaFeeds {
         is_new
     }
 
+    /// For a connection that is going to another core.
+    pub fn forget(&mut self, token: Token) {
+        self.feeds.retain(|feed| feed.token != token);
+    }
+
     /// For a replica's connection that is closing.
     #[cold]
     pub fn remove(&mut self, connection: &Connection, shared: &Shared, now: UnixMs) {
-        let ClientHandle { id, token, .. } = connection.session.client_info.owner;
-        self.feeds.retain(|feed| feed.token != token);
+        let ClientHandle { id, token } = connection.session.client_info.owner;
+        self.forget(token);
         let mut state = shared.server_state.replication.state();
         for mut replica in state.replicas.extract_if(.., |replica| replica.owner.id == id) {
             replica.lose(cause_of_end(connection));

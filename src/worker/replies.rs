@@ -34,7 +34,7 @@ impl Worker<'_> {
                 batch.take_replies(index, &mut Vec::new());
                 continue;
             }
-            let run = &batch.common.runs[index];
+            let (run, sent_before) = (&batch.common.runs[index], sent);
             let (token, is_barrier) = (run.owner.token, run.is_barrier);
             let connection = &mut self.connections[token];
             connection.session.client_info.set_last_active(self.time.unix());
@@ -54,13 +54,18 @@ impl Worker<'_> {
                 }
                 self.enforce_output_limit(token);
             }
+            self.load.note_work(token, sent - sent_before);
             let connection = &mut self.connections[token];
             connection.runs -= 1;
             if connection.runs == 0 {
                 connection.push_mode = PushMode::of(&connection.session);
             }
             match connection.gate {
-                Gate::Barrier if is_barrier && connection.session.awaits_every_core => {
+                Gate::Barrier
+                    if is_barrier
+                        && (connection.session.awaits_every_core
+                            || connection.session.is_new_listener) =>
+                {
                     self.begin_worker_barrier(token)
                 }
                 Gate::Barrier if is_barrier && connection.session.is_replica => {

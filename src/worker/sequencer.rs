@@ -1,7 +1,7 @@
 //! Lets out what batches have for other connections in ticket order, whichever finishes first.
 //!
-//! A batch that may make pushes, or that answers a connection which gets them, draws a turn as it
-//! passes shard 0. When it is finished it hands in its mail, and that is posted once every earlier
+//! A batch that may make pushes, or that answers a connection which gets them, draws a turn with
+//! its ticket. When it is finished it hands in its mail, and that is posted once every earlier
 //! turn's has been. Its own replies wait for a message in that mail, so on each core they keep
 //! their place among the pushes.
 //!
@@ -19,7 +19,7 @@ use minium_keyspace::journal::Entry;
 use minium_storage::aof::Log;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 /// A recipient is as much work as about this many bytes.
 const RECIPIENT_WEIGHT: usize = 32;
@@ -86,7 +86,6 @@ impl Writes {
 
 #[derive(Default)]
 pub struct Sequencer {
-    turns_drawn: AtomicU64,
     queue: Mutex<Queue>,
     backlog: AtomicUsize,
 }
@@ -128,11 +127,6 @@ impl Queue {
 }
 
 impl Sequencer {
-    /// Only the holder of shard 0 may call this.
-    pub fn draw_turn(&self) -> u64 {
-        self.turns_drawn.fetch_add(1, SeqCst)
-    }
-
     pub fn hand_in(
         &self,
         turn: u64,

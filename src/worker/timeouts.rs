@@ -19,7 +19,7 @@ const LONGEST_SLEEP: i64 = 60_000;
 
 impl Worker<'_> {
     fn next_sweep(&self) -> UnixMs {
-        self.maintenance.next_sweep(&self.shared.mailboxes[self.port.core()])
+        self.maintenance.next_sweep(&self.shared.mailboxes[self.port.core()], &self.pipeline)
     }
 
     fn next_timer(&self) -> Option<UnixMs> {
@@ -27,7 +27,7 @@ impl Worker<'_> {
             self.next_sweep()
                 .min(self.timers.next_idle_check(&self.config))
                 .min(self.timers.next_wait_timeout())
-                .min(self.maintenance.next_defrag(self.port.core(), &self.pipeline))
+                .min(self.maintenance.next_defrag(&self.pipeline))
                 .min(self.paused.next_end(&self.mode, self.port.core())),
         )
         .filter(|&due| due < UnixMs::MAX)
@@ -35,7 +35,11 @@ impl Worker<'_> {
 
     pub(super) fn time_to_next_timer(&self) -> Option<Duration> {
         let revisit = self.buffered_clients.time_to_revisit();
-        self.time_to_next_deadline().into_iter().chain(revisit).min()
+        self.time_to_next_deadline()
+            .into_iter()
+            .chain(revisit)
+            .chain(self.time_to_review_packing())
+            .min()
     }
 
     fn time_to_next_deadline(&self) -> Option<Duration> {
@@ -50,10 +54,10 @@ impl Worker<'_> {
         self.time = self.shared.clock.read();
         let now = self.time.unix();
         if self.next_sweep() <= now {
-            self.maintenance.order_sweep(self.port.core(), &mut self.pipeline);
+            self.maintenance.order_sweep(&mut self.pipeline);
         }
-        if self.maintenance.next_defrag(self.port.core(), &self.pipeline) <= now {
-            self.maintenance.order_defrag(self.port.core(), &mut self.pipeline);
+        if self.maintenance.next_defrag(&self.pipeline) <= now {
+            self.maintenance.order_defrag(&mut self.pipeline);
         }
         while let Some(token) = self.timers.take_expired_wait(now) {
             if let Gate::Blocked(waiter) = &self.connections[token].gate {

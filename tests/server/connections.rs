@@ -43,9 +43,9 @@ fn per_shard(client: &mut Client, name: &str) -> Vec<usize> {
 }
 
 #[test]
-fn connections_are_spread_evenly_over_the_cores() {
+fn without_packing_connections_are_spread_evenly_over_the_cores() {
     on_both_drivers(
-        || Launch::minium(4),
+        || Launch::minium(4).flags(&["--core-packing", "no"]),
         |server| {
             let mut clients: Vec<_> = (0..40).map(|_| server.connect()).collect();
             clients.iter_mut().for_each(|client| client.check("PING", "+PONG\r\n"));

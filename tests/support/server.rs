@@ -26,7 +26,8 @@ pub struct Launch {
 
 impl Launch {
     pub fn minium(shards: usize) -> Self {
-        Self::of(env!("CARGO_BIN_EXE_minium")).flags(&["--shards", &shards.to_string()])
+        let launch = Self::of(env!("CARGO_BIN_EXE_minium"));
+        launch.flags(&["--shards", &shards.to_string(), "--core-packing", "shuffle"])
     }
 
     /// Redis 7.4. [`Peer`] has the others.
@@ -251,11 +252,13 @@ impl Server {
         self.switch_to(env!("CARGO_BIN_EXE_minium"), &["--shards", &shards.to_string()]);
     }
 
-    /// Likewise for another program, with more flags and less any `--shards`.
+    /// Likewise for another program, with more flags and less those that only minium has.
     pub fn switch_to(&mut self, program: &str, flags: &[&str]) {
         let mut args = Vec::from_iter(self.command.get_args());
-        if let Some(at) = args.iter().position(|&arg| arg == "--shards") {
-            args.drain(at..at + 2);
+        for own in ["--shards", "--core-packing"] {
+            if let Some(at) = args.iter().position(|&arg| arg == own) {
+                args.drain(at..at + 2);
+            }
         }
         let log = || File::options().append(true).open(self.dir().join(LOG)).expect("a log file");
         let mut command = Command::new(program);

@@ -25,6 +25,7 @@ pub mod stopwatch;
 mod targets;
 pub mod time_in_state;
 pub mod title;
+pub mod token_map;
 pub mod vectorise;
 pub mod words;
 

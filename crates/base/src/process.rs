@@ -3,11 +3,13 @@
 use crate::config::Config;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 /// Turns SIGTERM and SIGINT into input on the returned descriptor, and ignores SIGHUP and SIGXFSZ.
@@ -52,18 +54,51 @@ pub fn make_room_for_clients(config: &Config) -> usize {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).saturating_sub(own) as usize
 }
 
-/// The processors to pin cores to. With fewer cores than processors none is pinned, since several
-/// servers on one machine would all crowd onto the first few.
-pub fn processors_for(cores: usize) -> Option<Vec<usize>> {
-    let allowed = sched_getaffinity(None).ok()?;
-    let processors: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
-    (processors.len() == cores).then_some(processors)
+/// Ties a core's thread to a processor of its own, or lets it go again.
+pub struct Pinning {
+    allowed: CpuSet,
+    own: CpuSet,
+    is_pinned: bool,
 }
 
-pub fn pin_to(processor: usize) -> io::Result<()> {
-    let mut only = CpuSet::new();
-    only.set(processor);
-    Ok(sched_setaffinity(None, &only)?)
+impl Pinning {
+    /// `None` with fewer cores than processors, since several servers on one machine would all crowd
+    /// onto the first few.
+    pub fn of_core(core: usize, cores: usize) -> Option<Self> {
+        let (allowed, mut own) = (sched_getaffinity(None).ok()?, CpuSet::new());
+        own.set((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).nth(core)?);
+        (allowed.count() as usize == cores).then_some(Self { allowed, own, is_pinned: false })
+    }
+
+    /// For the calling thread.
+    pub fn set(&mut self, is_pinned: bool) -> io::Result<()> {
+        if std::mem::replace(&mut self.is_pinned, is_pinned) != is_pinned {
+            sched_setaffinity(None, if is_pinned { &self.own } else { &self.allowed })?;
+        }
+        Ok(())
+    }
+}
+
+/// Tells whether the machine has a processor with nothing to run.
+pub struct RunQueue {
+    loadavg: File,
+    processors: usize,
+}
+
+impl RunQueue {
+    pub fn open() -> Option<Self> {
+        // SAFETY: the call has no preconditions.
+        let processors = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.try_into().ok()?;
+        Some(Self { loadavg: File::open("/proc/loadavg").ok()?, processors })
+    }
+
+    /// At this instant. The fourth field of the file is "runnable/all".
+    pub fn has_idle_processor(&self) -> Option<bool> {
+        let mut line = [0; 128];
+        let len = self.loadavg.read_at(&mut line, 0).ok()?;
+        let runnable = str::from_utf8(&line[..len]).ok()?.split([' ', '/']).nth(3)?;
+        Some(runnable.parse::<usize>().ok()? < self.processors)
+    }
 }
 
 /// Tells systemd of a change of state, if it is listening.

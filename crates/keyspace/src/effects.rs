@@ -46,8 +46,8 @@ pub struct Effects {
     pub is_nested: bool,
     /// How far `Db::now` is behind the clock, during a replay.
     pub(crate) time_set_back: i64,
-    /// The hash of a key that is known to be on a held shard, or 0.
-    pub(crate) placed_hash: Cell<u64>,
+    /// The hash of a key that is known to be on a held shard, or 0, and that shard's position.
+    pub(crate) placed: Cell<(u64, usize)>,
     /// Whether anybody might need to hear of a change, so that one test in each write covers all.
     pub is_observed: bool,
     /// Whether any list below has anything, so that one test after each command covers all.

@@ -67,6 +67,18 @@ pub fn run_task(keyspace: &KeyspaceState, db: &mut Db<'_>) {
     }
 }
 
+/// Call it after each run of commands, for the shards that it wrote to.
+pub fn follow_writes(db: &mut Db<'_>) {
+    let config = db.config();
+    for shard in db.shards_mut() {
+        if std::mem::take(&mut shard.is_written) {
+            let Shard { eviction_pool, keyspace, index, tables, .. } = &mut **shard;
+            eviction_pool.publish(&keyspace.summaries, *index, tables, config.maxmemory_policy);
+            shard.limit_slack(config);
+        }
+    }
+}
+
 /// Tells the other shards what the held ones have to evict.
 pub fn publish(db: &mut Db<'_>) {
     let policy = db.config().maxmemory_policy;

@@ -62,8 +62,11 @@ pub struct ShardSet([u64; MAX_SHARDS / 64]);
 
 impl ShardSet {
     /// The shards below `count`.
+    #[inline]
     pub fn all(count: usize) -> Self {
-        (0..count).collect()
+        Self(std::array::from_fn(|word| {
+            !u64::MAX.unbounded_shl(count.saturating_sub(64 * word) as u32)
+        }))
     }
 
     #[inline]

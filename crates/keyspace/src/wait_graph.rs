@@ -104,6 +104,11 @@ impl WaitGraph {
         self.gates[core].0.lock().unwrap()
     }
 
+    /// Until they are dropped, no other core draws a ticket. The caller must be outside its gate.
+    pub fn enter_every_gate(&self) -> Vec<MutexGuard<'_, ()>> {
+        (0..self.gates.len()).map(|core| self.enter_gate(core)).collect()
+    }
+
     /// `None` if no write can need a shard other than its key's.
     #[inline]
     pub fn lookup(&self) -> Option<Lookup<'_>> {

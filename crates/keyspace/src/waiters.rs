@@ -64,8 +64,7 @@ impl BlockedClients {
 #[derive(Clone, Copy)]
 pub struct ClientHandle {
     pub id: u64,
-    pub core: usize,
-    /// Its number on that core, which a later connection may reuse.
+    /// Its number on whichever core has it, which a later connection may reuse.
     pub token: u32,
 }
 

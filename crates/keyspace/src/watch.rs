@@ -74,11 +74,8 @@ impl Watches {
         }
     }
 
-    /// Takes the watch off whichever of its keys are on this shard.
-    pub fn forget(&mut self, watch: &Arc<Watch>) {
-        for key in &watch.keys().names {
-            self.edit(key.db, &key.name, |all| all.retain(|other| !Arc::ptr_eq(other, watch)));
-        }
+    pub(crate) fn forget(&mut self, key: &OwnedKey, watch: &Arc<Watch>) {
+        self.edit(key.db, &key.name, |all| all.retain(|other| !Arc::ptr_eq(other, watch)));
     }
 
     pub(crate) fn break_key(&mut self, db: usize, key: &[u8]) {

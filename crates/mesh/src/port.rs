@@ -119,7 +119,16 @@ impl<S, W> Port<S, W> {
 
     /// Queues a batch at its stops, and gives it a ticket of at least `floor`. For each stop the
     /// caller must then `visit`, `wake_or_borrow` or ring.
-    pub fn submit(&self, batch: &Arc<Batch<S, W>>, stops: &[Stop], floor: Ticket) {
+    ///
+    /// `lock` is called just before the ticket is drawn, and what it gives is returned just after. So
+    /// batches that take one lock there get their tickets in the order in which they took it.
+    pub fn submit<Guard>(
+        &self,
+        batch: &Arc<Batch<S, W>>,
+        stops: &[Stop],
+        floor: Ticket,
+        lock: impl FnOnce() -> Guard,
+    ) -> Guard {
         let counter = &self.mesh.counter.0;
         if floor > 0 && counter.load(SeqCst) < floor {
             counter.fetch_max(floor, SeqCst);
@@ -133,8 +142,10 @@ impl<S, W> Port<S, W> {
             assert!(pushed.is_ok(), "too many batches in flight");
             self.mesh.slots[shard].callers[self.core / 64].fetch_or(1 << (self.core % 64), SeqCst);
         }
+        let guard = lock();
         batch.stamp.store(early_ticket.unwrap_or(READY), SeqCst);
         batch.settle(counter);
+        guard
     }
 
     /// Runs what is queued for a shard. If another core holds it, its owner will be rung instead.

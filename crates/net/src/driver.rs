@@ -1,18 +1,30 @@
 //! A core's sockets, whichever transport moves their bytes, and whether or not they are encrypted.
 
-use super::tls::Links;
-use super::{Event, Stream, Token, Transport, epoll, uring};
+use super::sockets::Socket;
+use super::tls::{Link, Links};
+use super::{Event, Sleep, Stream, Token, Transport, epoll, uring};
 use minium_base::bulk::Bulk;
 use minium_base::config::IoDriver;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::time::Duration;
 
 pub struct Driver {
     transport: Box<dyn Transport>,
     tls: Links,
+}
+
+/// A socket on its way to a driver, with its unsent output.
+pub struct Detached {
+    socket: Socket<()>,
+    tls: Option<Box<Link>>,
+}
+
+impl From<Stream> for Detached {
+    fn from(stream: Stream) -> Self {
+        Self { socket: Socket::new(stream.socket.into()), tls: stream.tls.map(Link::new) }
+    }
 }
 
 impl Driver {
@@ -42,13 +54,34 @@ impl Driver {
         self.transport.name()
     }
 
-    /// Starts receiving.
-    pub fn adopt(&mut self, stream: Stream) -> io::Result<Token> {
-        let token = self.transport.adopt(stream.socket.into())?;
-        if let Some(session) = stream.tls {
-            self.tls.insert(token, session);
+    /// Starts receiving, and sending whatever output it has.
+    pub fn attach(&mut self, Detached { socket, tls }: Detached) -> Token {
+        let token = self.transport.attach(socket);
+        if let Some(link) = tls {
+            self.tls.attach(token, link);
         }
-        Ok(token)
+        token
+    }
+
+    /// A socket that is leaving can be detached after the next `flush` and `wait`.
+    pub fn set_leaving(&mut self, token: Token, is_leaving: bool) {
+        self.transport.set_leaving(token, is_leaving);
+    }
+
+    /// Whether the kernel has no operation under way on the socket.
+    pub fn can_detach(&self, token: Token) -> bool {
+        self.transport.can_detach(token)
+    }
+
+    /// Ask `can_detach` first. No more events come for the token.
+    pub fn detach(&mut self, token: Token) -> Detached {
+        let tls = self.tls.has(token).then(|| self.tls.detach(token));
+        Detached { socket: self.transport.detach(token), tls }
+    }
+
+    /// Gives one `Event::Incoming`, once the descriptor is readable. Wait for that before calling again.
+    pub fn watch_listeners(&mut self, listeners: BorrowedFd<'static>) {
+        self.transport.watch_listeners(listeners);
     }
 
     /// Stops or resumes receiving. Bytes already on their way may still be delivered.
@@ -110,6 +143,12 @@ impl Driver {
         self.tls.unsent(token) + self.transport.unsent(token)
     }
 
+    /// `unsent`, less what is about to go and will not be heard of again unless it fails.
+    #[inline]
+    pub fn waiting_output(&self, token: Token) -> usize {
+        self.unsent(token) - self.transport.submitted(token)
+    }
+
     /// Drops any unsent output. No more events come for the token.
     pub fn close(&mut self, token: Token) {
         if self.tls.has(token) {
@@ -144,10 +183,16 @@ impl Driver {
         }
     }
 
-    /// Waits until there are events, the waker is written to, or `timeout` has passed.
+    /// Whether the next `wait` has any send to submit, even one that lets it sleep.
     #[inline]
-    pub fn wait(&mut self, timeout: Option<Duration>) {
-        self.transport.wait(timeout);
+    pub fn has_sends(&self) -> bool {
+        self.transport.has_sends()
+    }
+
+    /// Waits for events. A write to the waker counts as one.
+    #[inline]
+    pub fn wait(&mut self, sleep: Sleep) {
+        self.transport.wait(sleep);
     }
 
     /// The next event that `wait` gathered.

@@ -1,8 +1,8 @@
 //! The driver for hosts that forbid io_uring: level-triggered epoll, and a system call for each
 //! read and write.
 
-use super::sockets::{HasSockets, Sockets};
-use super::{Event, Token, Transport};
+use super::sockets::{HasSockets, Socket, Sockets};
+use super::{Event, Sleep, Token, Transport};
 
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -13,6 +13,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 const WAKER: u64 = u64::MAX;
+const LISTENERS: u64 = u64::MAX - 1;
 const READ_SIZE: usize = 64 << 10;
 const MAX_EVENTS: usize = 512;
 /// Older kernels take a timeout in milliseconds, as an `int`.
@@ -52,7 +53,7 @@ impl Epoll {
 
     /// Sends one piece of output, and brings epoll's interest up to date.
     fn service(&mut self, token: Token) -> rustix::io::Result<()> {
-        let socket = &mut self.sockets.open[token as usize];
+        let socket = &mut self.sockets.open[token];
         if socket.has_output() {
             match rustix::net::send(&socket.fd, socket.outbox.front(), SendFlags::NOSIGNAL) {
                 Ok(sent) => socket.outbox.advance(sent, &mut self.sockets.spares),
@@ -90,16 +91,40 @@ impl Transport for Epoll {
         "epoll"
     }
 
-    fn adopt(&mut self, socket: OwnedFd) -> io::Result<Token> {
-        let data = EventData::new_u64(self.sockets.open.vacant_key() as u64);
-        epoll::add(&self.epoll, &socket, data, EventFlags::IN)?;
+    fn attach(&mut self, socket: Socket<()>) -> Token {
         let token = self.sockets.insert(socket);
-        self.sockets.open[token as usize].state.input = true;
-        Ok(token)
+        let socket = &mut self.sockets.open[token];
+        socket.state.input = true;
+        let data = EventData::new_u64(token.into());
+        if epoll::add(&self.epoll, &socket.fd, data, EventFlags::IN).is_err() {
+            self.failed.push(token);
+        }
+        token
+    }
+
+    fn can_detach(&self, token: Token) -> bool {
+        !self.failed.contains(&token)
+    }
+
+    fn detach(&mut self, token: Token) -> Socket<()> {
+        let socket = self.sockets.remove(token);
+        epoll::delete(&self.epoll, &socket.fd).expect("the socket was added");
+        socket
+    }
+
+    fn watch_listeners(&mut self, listeners: BorrowedFd<'static>) {
+        let (data, flags) = (EventData::new_u64(LISTENERS), EventFlags::IN | EventFlags::ONESHOT);
+        epoll::modify(&self.epoll, listeners, data, flags)
+            .or_else(|_| epoll::add(&self.epoll, listeners, data, flags))
+            .expect("epoll has room for the listeners");
+    }
+
+    fn submitted(&self, _: Token) -> usize {
+        0
     }
 
     fn close(&mut self, token: Token) {
-        self.sockets.open.remove(token as usize);
+        self.sockets.remove(token);
         self.failed.retain(|&failed| failed != token);
     }
 
@@ -120,7 +145,12 @@ impl Transport for Epoll {
         !self.failed.is_empty()
     }
 
-    fn wait(&mut self, timeout: Option<Duration>) {
+    fn has_sends(&self) -> bool {
+        false
+    }
+
+    /// It cannot wait for several events.
+    fn wait(&mut self, Sleep { timeout, .. }: Sleep) {
         let timeout =
             timeout.map(|timeout| timeout.min(LONGEST_WAIT).try_into().expect("a short time"));
         self.events.clear();
@@ -138,14 +168,17 @@ impl Transport for Epoll {
         loop {
             let epoll::Event { flags, data, .. } = *self.events.get(self.next_event)?;
             self.next_event += 1;
-            if !self.sockets.open.contains(data.u64() as usize) {
+            let token = match data.u64() {
+                LISTENERS => return Some(Event::Incoming),
+                token => token as Token,
+            };
+            if self.sockets.open.get(token).is_none() {
                 continue;
             }
-            let token = data.u64() as Token;
             if flags != EventFlags::IN {
                 self.sockets.mark_dirty(token);
             }
-            let socket = &mut self.sockets.open[token as usize];
+            let socket = &mut self.sockets.open[token];
             if flags == EventFlags::OUT || !socket.wants_input() {
                 continue;
             }

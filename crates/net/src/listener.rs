@@ -77,7 +77,10 @@ impl Listeners {
                 open.insert((place, socket));
             }
         }
-        Ok(())
+        // Connections inherit these options, which saves each of them five system calls.
+        let mut tcp = open.iter().filter(|(_, (place, _))| *place != Place::Unix);
+        tcp.try_for_each(|(_, (_, socket))| tune_tcp(socket, config.tcp_keepalive as u64))
+            .map_err(|error| format!("Could not set the options of connections: {error}"))
     }
 
     pub fn close(&self) {
@@ -210,7 +213,7 @@ pub struct Accepted {
 pub fn tune_tcp(socket: &Socket, keepalive_seconds: u64) -> io::Result<()> {
     socket.set_tcp_nodelay(true)?;
     if keepalive_seconds == 0 {
-        return Ok(());
+        return socket.set_keepalive(false);
     }
     // The kernel takes no longer time than this.
     let idle = Duration::from_secs(keepalive_seconds.min(32_767));

@@ -116,7 +116,7 @@ impl Router<'_, '_> {
         }
         if transaction.size() > self.client.config.client_query_buffer_limit {
             session.is_closing = true;
-            let core = &self.client.host.server_state().cores[self.home];
+            let core = &self.client.host.server_state().cores[0];
             return core.add(Counter::QueryLimitDisconnections, 1);
         }
         self.reply_now(|reply| reply.raw(b"+QUEUED\r\n"));

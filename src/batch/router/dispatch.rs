@@ -1,7 +1,6 @@
 //! Sends an admitted command to where it runs, by the kind of its handler.
 
 use super::Router;
-use super::ops::Footprint;
 use crate::batch::merge::Action;
 use crate::batch::{CallMode, Op, nothing};
 use crate::engine::session::Replies;
@@ -9,7 +8,7 @@ use crate::engine::table::{Command, Preparer, Property, Route, Run};
 use crate::engine::transaction::Job;
 use crate::engine::{Args, Client, Error, Outcome, command_timer};
 use minium_base::resp::Reply;
-use minium_keyspace::{Key, ShardSet};
+use minium_keyspace::Key;
 use std::ops::Range;
 
 impl Router<'_, '_> {
@@ -120,7 +119,7 @@ impl Router<'_, '_> {
             return self.run_here(command, range, handler);
         }
         let op = Op { call_mode: self.hosted_call_mode(), ..self.whole(command, nothing, range) };
-        self.gather(op, ShardSet::all(self.shards));
+        self.gather(op, self.batch.grouping.all());
         (self.is_barrier, self.batch.must_order) = (true, true);
     }
 
@@ -155,7 +154,7 @@ impl Router<'_, '_> {
             }
             Job::Watch(_) => self.route_by_keys(op),
             Job::Exec(transaction, watch) => {
-                let mut footprint = Footprint::new(self.shards);
+                let mut footprint = self.new_footprint();
                 transaction.for_each(|command, words| {
                     footprint.add(self.client.host, command, &Args::new(words), false)
                 });

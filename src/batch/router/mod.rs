@@ -1,7 +1,7 @@
 //! Parses one connection's requests into a batch, and sends each to the part where it will run.
 //!
 //! One loop serves two paths. A plain session on an unrestricted server takes the fast one, which
-//! looks a command up and dispatches it. Every other request takes the one in `checked`.
+//! looks a command up and dispatches it. So do its reads on a replica. Every other request takes the one in `checked`.
 
 mod checked;
 mod dispatch;
@@ -40,6 +40,7 @@ struct Router<'a, 'c> {
     mode: &'a Mode,
     restrictions: Restrictions,
     shards: usize,
+    /// The shard on which a command without keys runs.
     home: usize,
     /// Of the command being routed.
     call_mode: CallMode,
@@ -65,6 +66,7 @@ impl Batch {
         mode: &Mode,
         restrictions: Restrictions,
         names: &mut NameCache,
+        home: usize,
         is_gathering: &mut bool,
     ) -> Routed {
         let (owner, is_listening) =
@@ -79,7 +81,7 @@ impl Batch {
             mode,
             restrictions,
             shards,
-            home: owner.core,
+            home,
             call_mode: CallMode::Plain,
             is_gathering: *is_gathering,
             is_barrier: false,
@@ -163,8 +165,9 @@ impl Router<'_, '_> {
                 progress.requests += 1;
                 return false;
             }
-            let is_plain =
-                !must_log_in && self.client.session.is_plain() && self.restrictions.is_empty();
+            let may_read =
+                !must_log_in && self.client.session.is_plain() && self.restrictions.allow_reads();
+            let is_plain = may_read && self.restrictions.is_empty();
             self.is_interrupted = false;
             while !self.is_interrupted {
                 match self.batch.common.requests.next(longest_bulk) {
@@ -172,7 +175,10 @@ impl Router<'_, '_> {
                         progress.last_command = self.route_fast(words, names)
                     }
                     Ok(Some(words))
-                        if is_plain && let Some(command) = self.plainly_allowed(&words, names) =>
+                        if may_read
+                            && let Some(command) =
+                                self.plainly_allowed::<CHECKS_ACL>(&words, names)
+                            && (is_plain || command.is_read_only()) =>
                     {
                         progress.last_command = Some(command);
                         self.dispatch(command, words);
@@ -224,7 +230,7 @@ impl Router<'_, '_> {
 
     /// The command, if a quick look at the access rules is enough to allow it.
     #[inline(always)]
-    fn plainly_allowed(
+    fn plainly_allowed<const CHECKS_ACL: bool>(
         &self,
         range: &Range<usize>,
         names: &mut NameCache,
@@ -232,6 +238,9 @@ impl Router<'_, '_> {
         let words @ [name, key, ..] = self.batch.common.requests.words(range.clone()) else {
             return None;
         };
+        if !CHECKS_ACL {
+            return names.find(name).filter(|command| command.accepts(words.len()));
+        }
         let (command, simple) = names.find_simple(name)?;
         let user = self.client.session.login().user();
         (command.accepts(words.len()) && user.plainly_may(simple.number.into(), key, simple.access))

@@ -1,14 +1,14 @@
-//! Turns a command into operations, and puts each in its shard's part or in the section.
+//! Turns a command into operations, and puts each in the part of its shard's group or in the section.
 
 use super::Router;
 use crate::batch::merge::{Action, Source};
 use crate::batch::timing::Split;
 use crate::batch::{Batch, CallMode, NO_COMMAND, Op, nothing};
-use crate::engine::placement::{Destination, Placement};
+use crate::engine::placement::Placement;
 use crate::engine::table::{Combine, Command, DataHandler};
 use crate::engine::{Args, Error, Host};
 use arrayvec::ArrayVec;
-use minium_keyspace::{Key, ShardSet};
+use minium_keyspace::{GroupSet, Key};
 use std::ops::Range;
 
 /// How many keys after its first a command or a transaction has prefetched.
@@ -17,21 +17,18 @@ const MAX_KEYS_WARMED: usize = 8;
 /// The shards that an operation needs, and the keys to prefetch for it.
 pub struct Footprint {
     pub placement: Placement,
+    /// With one group, nothing need be asked about a command to place it.
+    has_choice: bool,
     /// The shard of the key that the operation itself prefetches.
     first: Option<usize>,
     others: ArrayVec<(u64, usize), MAX_KEYS_WARMED>,
 }
 
 impl Footprint {
-    #[inline]
-    pub fn new(shard_count: usize) -> Self {
-        Self { placement: Placement::new(shard_count), first: None, others: ArrayVec::new() }
-    }
-
     /// `is_own` if these are the operation's own words.
     #[inline]
     pub fn add(&mut self, host: &dyn Host, command: &Command, args: &Args<'_>, is_own: bool) {
-        if self.placement.has_choice() && command.holds_every_shard(host, args) {
+        if self.has_choice && command.holds_every_shard(host, args) {
             self.placement.add_every_shard();
         }
         self.placement.add_keys(command, args, |position, hash, shard| {
@@ -45,16 +42,29 @@ impl Footprint {
 }
 
 impl Router<'_, '_> {
+    #[inline]
+    pub(super) fn new_footprint(&self) -> Footprint {
+        let (placement, has_choice) =
+            (Placement::new(self.shards), self.batch.grouping.count() > 1);
+        Footprint { placement, has_choice, first: None, others: ArrayVec::new() }
+    }
+
     pub(super) fn route_by_keys(&mut self, op: Op) {
-        let mut footprint = Footprint::new(self.shards);
+        let mut footprint = self.new_footprint();
         let words = self.words(&(op.first_word as usize..op.end_word as usize));
         footprint.add(self.client.host, op.command, &Args::hashed(words, op.hash), true);
         self.send(op, &footprint);
     }
 
-    pub(super) fn send(&mut self, mut op: Op, Footprint { placement, first, others }: &Footprint) {
-        op.shard = first.unwrap_or_else(|| placement.first_shard(self.home)) as u8;
-        let destination = placement.destination(self.home, self.is_gathering);
+    pub(super) fn send(&mut self, mut op: Op, footprint: &Footprint) {
+        let Footprint { placement, has_choice, first, others } = footprint;
+        let shard = first.unwrap_or_else(|| placement.first_shard(self.home));
+        op.shard = shard as u8;
+        let (grouping, mut groups) = (self.batch.grouping, GroupSet::default());
+        if *has_choice {
+            groups = grouping.groups_of(placement.shards());
+        }
+        let is_gathered = self.is_gathering || groups.has_other_than(grouping.group_of(shard));
         // An operation that does nothing still has its key prefetched.
         for &(hash, shard) in others {
             let name = op.first_word as usize..op.first_word as usize + 1;
@@ -62,14 +72,17 @@ impl Router<'_, '_> {
                 call_mode: CallMode::Plain,
                 ..self.op(&NO_COMMAND, nothing, name, hash, shard)
             };
-            match destination {
-                Destination::Shard(_) => self.push(shard, warm, None),
-                Destination::Section(_) => self.batch.section.ops.push(warm),
+            if is_gathered {
+                self.batch.section.ops.push(warm)
+            } else {
+                self.push(shard, warm, None)
             }
         }
-        match destination {
-            Destination::Shard(shard) => self.push(shard, op, Some(Action::Copy)),
-            Destination::Section(shards) => self.gather(op, shards),
+        if is_gathered {
+            groups.insert(grouping.group_of(shard));
+            self.gather(op, groups)
+        } else {
+            self.push(shard, op, Some(Action::Copy))
         }
     }
 
@@ -149,24 +162,25 @@ impl Router<'_, '_> {
     #[inline(always)]
     pub(super) fn push(&mut self, shard: usize, op: Op, action: Option<Action>) {
         self.batch.op_count += 1;
-        let part = Batch::part_in(&mut self.batch.parts[shard]);
+        let group = self.batch.grouping.group_of(shard);
+        let part = Batch::part_in(&mut self.batch.parts[group]);
         let index = part.ops.len();
         if index == 0 {
-            self.batch.touched.insert(shard);
+            self.batch.touched.insert(group);
         }
         part.has_prefetchers |= op.command.prefetcher.is_some();
         part.ops.push(op);
         if let Some(action) = action {
-            self.batch.plan.push(action, shard as Source, index);
+            self.batch.plan.push(action, group as Source, index);
         }
     }
 
-    pub(super) fn gather(&mut self, op: Op, shards: ShardSet) {
+    pub(super) fn gather(&mut self, op: Op, groups: GroupSet) {
         let Batch { section, reserved, plan, op_count, .. } = self.batch;
         plan.push(Action::Copy, plan.section(), section.ops.len());
         section.has_prefetchers |= op.command.prefetcher.is_some();
         section.ops.push(op);
-        reserved.add_all(shards);
+        reserved.add_all(groups);
         *op_count += 1;
         self.is_gathering = true;
     }

@@ -9,6 +9,7 @@ mod replica;
 
 pub use history::{History, Position};
 pub use link::Link;
+use minium_keyspace::waiters::ClientHandle;
 use minium_storage::backlog::Backlog;
 pub use replica::{Greeting, Phase, Replica};
 
@@ -25,7 +26,7 @@ const PING: &[u8] = b"*1\r\n$4\r\nPING\r\n";
 const GETACK: &[u8] = b"*3\r\n$8\r\nREPLCONF\r\n$6\r\nGETACK\r\n$1\r\n*\r\n";
 
 /// Wakes a core.
-pub type WakeWorker = Box<dyn Fn(usize) + Send>;
+pub type WakeWorker = Box<dyn Fn(ClientHandle) + Send>;
 
 pub struct Replication {
     state: Mutex<State>,
@@ -215,7 +216,7 @@ impl State {
             if self.replicas[index].is_over_hard_limit(&self.backlog, &self.config) {
                 self.drop_replica(index, "it was over client-output-buffer-limit");
             }
-            (self.wake_worker)(self.replicas[index].owner.core);
+            (self.wake_worker)(self.replicas[index].owner);
         }
         self.trim();
     }
@@ -242,7 +243,7 @@ impl State {
         if replica.phase != Phase::Dropped {
             log::warning(format_args!("Dropping the replica {}, as {cause}", replica.greeting));
             replica.reset(Phase::Dropped);
-            (self.wake_worker)(replica.owner.core);
+            (self.wake_worker)(replica.owner);
         }
     }
 

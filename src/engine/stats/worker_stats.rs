@@ -21,6 +21,8 @@ pub enum Counter {
     ExpiredFields,
     QueryLimitDisconnections,
     OutputLimitDisconnections,
+    ConnectionsMoved,
+    Regroupings,
     /// Last, since it is not reset with the others.
     Changes,
 }

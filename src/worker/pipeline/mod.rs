@@ -2,32 +2,38 @@
 
 mod exclusive_jobs;
 mod ordering;
+mod submit;
 
 use super::connections::Connection;
 use super::mailbox::ExclusiveJob;
 use super::shared::Shared;
+use super::turns::Ordered;
 use crate::batch::{Batch, LARGE_OUTPUT, Port, Routed, ShardTask, Stage, Withdrawn};
 use crate::engine::Client;
-use crate::engine::clock::Reading;
 use crate::engine::mode::Mode;
 use crate::engine::name_cache::NameCache;
 use crate::engine::restrictions::Restrictions;
 use hashbrown::HashSet;
 use minium_base::config::Config;
 use minium_base::memory::budget;
-use minium_keyspace::ShardSet;
 use minium_keyspace::waiters::Waiter;
 use minium_keyspace::watch::Watch;
+use minium_keyspace::{GroupSet, Grouping, ShardSet};
 use minium_mesh::{MAX_IN_FLIGHT, Stop};
 use minium_net::Token;
-use ordering::Ordered;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 pub struct Pipeline<'a> {
     shared: &'a Shared,
     port: &'a Port,
     names: NameCache,
+    /// What new batches are routed by.
+    grouping: Grouping,
+    /// A shard of its own group, or of another if it has none.
+    home: usize,
+    own_shards: Range<usize>,
     filling: Box<Batch>,
     /// The number that `filling` will have.
     next_number: u64,
@@ -47,10 +53,14 @@ pub struct Pipeline<'a> {
 
 impl<'a> Pipeline<'a> {
     pub fn new(shared: &'a Shared, port: &'a Port) -> Self {
-        Self {
+        let grouping = shared.server_state.grouping();
+        let mut pipeline = Self {
             shared,
             port,
             names: NameCache::EMPTY,
+            grouping,
+            home: 0,
+            own_shards: 0..0,
             filling: Batch::new(port, shared.mailboxes.len()),
             next_number: 1,
             in_flight: VecDeque::new(),
@@ -60,6 +70,36 @@ impl<'a> Pipeline<'a> {
             stops: Vec::new(),
             has_large_replies: false,
             ordered: Ordered::default(),
+        };
+        pipeline.set_grouping(grouping);
+        pipeline
+    }
+
+    #[inline]
+    pub fn grouping(&self) -> Grouping {
+        self.grouping
+    }
+
+    /// Empty unless the core is active.
+    #[inline]
+    pub fn own_shards(&self) -> Range<usize> {
+        self.own_shards.clone()
+    }
+
+    /// Takes up the latest grouping, for the batches that have yet to be begun.
+    #[inline]
+    pub fn refresh_grouping(&mut self) {
+        if self.shared.server_state.active_cores() != self.grouping.count() {
+            self.set_grouping(self.shared.server_state.grouping());
+        }
+    }
+
+    #[cold]
+    fn set_grouping(&mut self, grouping: Grouping) {
+        (self.grouping, self.own_shards) = (grouping, grouping.shards_of(self.port.core()));
+        self.home = grouping.shards_of(self.port.core() % grouping.count()).start;
+        if self.filling.is_empty() {
+            self.filling.set_grouping(grouping);
         }
     }
 
@@ -110,8 +150,14 @@ impl<'a> Pipeline<'a> {
     ) -> Routed {
         let mut client = Client { session: &mut connection.session, config, host: self.shared };
         let mut is_gathering = connection.gathered_in == self.next_number;
-        let routed =
-            self.filling.route(&mut client, mode, restrictions, &mut self.names, &mut is_gathering);
+        let routed = self.filling.route(
+            &mut client,
+            mode,
+            restrictions,
+            &mut self.names,
+            self.home,
+            &mut is_gathering,
+        );
         if is_gathering {
             connection.gathered_in = self.next_number;
         }
@@ -125,18 +171,22 @@ impl<'a> Pipeline<'a> {
         self.filling.part(shard).shard_tasks.push(task);
     }
 
+    /// Adds a task for each group that has any of `shards`.
+    pub fn add_tasks(&mut self, shards: ShardSet, task: impl Fn() -> ShardTask) {
+        let grouping = self.filling.grouping();
+        for group in grouping.groups_of(shards).iter() {
+            self.add_task(grouping.shards_of(group).start, task());
+        }
+    }
+
     /// Has a waiter whose wait is over taken off its keys.
     pub fn forget_waiter(&mut self, waiter: &Arc<Waiter>) {
-        for shard in waiter.shards.iter() {
-            self.add_task(shard, ShardTask::ForgetWaiter(Arc::clone(waiter)));
-        }
+        self.add_tasks(waiter.shards, || ShardTask::ForgetWaiter(Arc::clone(waiter)));
     }
 
     pub fn forget_watch(&mut self, watch: &Arc<Watch>) {
         let shards = watch.keys().shards;
-        for shard in shards.iter() {
-            self.add_task(shard, ShardTask::ForgetWatch(Arc::clone(watch)));
-        }
+        self.add_tasks(shards, || ShardTask::ForgetWatch(Arc::clone(watch)));
     }
 
     pub fn can_submit(&self, config: &Config) -> bool {
@@ -156,66 +206,13 @@ impl<'a> Pipeline<'a> {
         budget::is_spent() && !self.filling.common.runs.is_empty() && self.exclusive_jobs.is_empty()
     }
 
-    /// Queues the batch being filled at its shards, and returns them. `time` is brought up to date.
+    /// The stops of the batches that are with the mesh.
     #[inline]
-    pub fn submit_filling(&mut self, config: &Arc<Config>, time: &mut Reading) -> ShardSet {
-        let mut batch = self.set_filling_aside();
-        batch.number = self.next_number;
-        self.next_number += 1;
-        self.ordered = self.ordered_now(config);
-        batch.must_order |= self.ordered.covers(&batch);
-        let shards = self.submit_first(&mut batch, config, time);
-        self.in_flight.push_back(batch);
-        shards
-    }
-
-    /// `submit`, for the trip in which a batch's commands run.
-    fn submit_first(
-        &mut self,
-        batch: &mut Batch,
-        config: &Arc<Config>,
-        time: &mut Reading,
-    ) -> ShardSet {
-        let graph = &self.shared.wait_graph;
-        batch.declare_waits(graph);
-        let _gate = (config.shards > 1).then(|| graph.enter_gate(self.port.core()));
-        if let Some(lookup) = graph.lookup() {
-            batch.reserve_for_waiters(lookup);
-        }
-        self.submit(batch, config, time)
-    }
-
-    /// Queues a batch, and returns its shards.
-    pub fn submit(
-        &mut self,
-        batch: &mut Batch,
-        config: &Arc<Config>,
-        time: &mut Reading,
-    ) -> ShardSet {
-        *time = self.shared.clock.read();
-        if !batch.common.config.as_ref().is_some_and(|own| Arc::ptr_eq(own, config)) {
-            batch.common.config = Some(Arc::clone(config));
-        }
-        batch.common.clock_step = time.step;
-        // The journal may have been turned on since `submit_filling` looked.
-        batch.must_order |= self.shared.server_state.is_ordering() && !batch.reserved.is_empty();
-        if batch.must_order {
-            batch.part(0).wants_turn = true;
-        }
-        batch.depart(&mut self.stops);
-        if !self.stops.is_empty() {
-            self.port.submit(&batch.shared, &self.stops, time.floor());
-        }
-        batch.shards()
-    }
-
-    /// The shards of the batches that are with the mesh.
-    #[inline]
-    pub fn shards_away(&self) -> ShardSet {
-        let mut shards = ShardSet::default();
+    pub fn stops_ahead(&self) -> GroupSet {
+        let mut groups = GroupSet::default();
         let away = self.in_flight.iter().filter(|batch| batch.stage == Stage::Away);
-        away.for_each(|batch| shards.add_all(batch.shards()));
-        shards
+        away.for_each(|batch| groups.add_all(batch.away_at));
+        groups
     }
 
     /// Takes out a batch that has arrived at all its shards. No section can run while a script is busy.
@@ -252,10 +249,14 @@ impl<'a> Pipeline<'a> {
     /// Takes out the oldest batch, if only its replies are left to send.
     #[inline]
     pub fn take_done(&mut self) -> Option<Box<Batch>> {
-        self.in_flight.pop_front_if(|batch| {
+        let done = self.in_flight.pop_front_if(|batch| {
             batch.stage == Stage::Done
                 && self.in_section.is_none_or(|(number, _)| batch.number < number)
-        })
+        })?;
+        if self.in_flight.is_empty() && self.in_section.is_none() {
+            self.shared.mailboxes[self.port.core()].ordered.clear();
+        }
+        Some(done)
     }
 
     #[inline]
@@ -282,7 +283,8 @@ impl<'a> Pipeline<'a> {
     /// Returns the batch being filled, and begins an empty one.
     #[inline]
     pub fn set_filling_aside(&mut self) -> Box<Batch> {
-        let empty = self.spares.pop().unwrap_or_else(|| self.new_batch());
+        let mut empty = self.spares.pop().unwrap_or_else(|| self.new_batch());
+        empty.set_grouping(self.grouping);
         self.replace_filling(empty)
     }
 
@@ -310,7 +312,7 @@ impl<'a> Pipeline<'a> {
     pub fn release_spares(&mut self) {
         self.spares.clear();
         if self.filling.is_empty() {
-            self.filling = self.new_batch();
+            self.set_filling_aside();
         }
     }
 }

@@ -8,39 +8,16 @@ use crate::engine::{durability, table};
 use crate::pubsub::Pushes;
 use crate::worker::mailbox::{Bundle, Delivery, Message};
 use crate::worker::sequencer::{Mail, Writes};
+use crate::worker::turns::Ordered;
 use minium_base::config::Config;
 use minium_base::memory::Account;
-use minium_keyspace::ShardSet;
 use minium_keyspace::journal::Targets;
 use minium_keyspace::waiters::ClientHandle;
 use std::sync::Arc;
 
-/// Which batches must pass through the sequencer.
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
-pub enum Ordered {
-    /// Those with a listener's commands, or that may make a listener.
-    #[default]
-    Listeners,
-    /// Also those that may publish.
-    Publishers,
-    /// Any command may cause a push, or be journaled.
-    All,
-}
-
-impl Ordered {
-    #[inline]
-    pub fn covers(self, batch: &Batch) -> bool {
-        match self {
-            Self::Listeners => false,
-            Self::Publishers => batch.may_push,
-            Self::All => !batch.shards().is_empty(),
-        }
-    }
-}
-
 impl Pipeline<'_> {
     #[inline]
-    pub(super) fn ordered_now(&self, config: &Config) -> Ordered {
+    pub fn ordered_now(&self, config: &Config) -> Ordered {
         let subscriptions = &self.shared.subscriptions;
         let has_journal = self.shared.server_state.is_ordering();
         if has_journal || subscriptions.interest(config) != Default::default() {
@@ -52,8 +29,16 @@ impl Pipeline<'_> {
         }
     }
 
-    /// Acts on what the parts did, and says whether the batch must make another trip before it is
-    /// answered, to get a turn for unforeseen pushes.
+    /// `ordered_now`, for a batch about to be submitted. Either it counts a listener that is just
+    /// coming, or that listener's core finds the batch and waits for it.
+    #[inline]
+    pub(super) fn publish_ordered(&self, config: &Config) -> Ordered {
+        let ordered = self.ordered_now(config);
+        self.shared.mailboxes[self.port.core()].ordered.set(ordered);
+        ordered.max(self.ordered_now(config))
+    }
+
+    /// Acts on what the parts did. Unforeseen pushes get a late turn.
     #[inline]
     pub fn conclude(
         &mut self,
@@ -61,26 +46,22 @@ impl Pipeline<'_> {
         stats: &WorkerStats,
         config: &Config,
         time: &Reading,
-    ) -> bool {
-        if let Some(turn) = self.collect_effects(batch, stats) {
+    ) {
+        self.collect_effects(batch, stats);
+        let late_turn = || (!batch.pushes.is_empty()).then(|| self.shared.turns.lock().draw());
+        if let Some(turn) = batch.turn.take().or_else(late_turn) {
             self.hand_in(batch, turn, config, time);
-        } else if !batch.pushes.is_empty() {
-            batch.must_order = true;
-            return true;
         }
+        let own = self.port.core();
         for owner in batch.served.drain(..) {
-            self.shared.post(owner.core, Message::Deliver(Delivery::Served(owner)));
+            self.shared.post_from(own, own, Message::Deliver(Delivery::Served(owner)));
         }
-        false
     }
 
-    /// Returns the turn that the batch drew.
-    fn collect_effects(&mut self, batch: &mut Batch, stats: &WorkerStats) -> Option<u64> {
-        let mut turn = None;
+    fn collect_effects(&mut self, batch: &mut Batch, stats: &WorkerStats) {
         let (mut pushes, mut served) = (Pushes::default(), Vec::new());
         batch.for_each_part(|part| {
             stats.absorb(&mut part.effects.tally);
-            turn = turn.or(part.turn.take());
             if !part.effects.served.is_empty() || !part.pushes.is_empty() {
                 served.extend(part.effects.served.drain(..).map(|waiter| waiter.owner));
                 pushes.append(&mut part.pushes);
@@ -92,14 +73,13 @@ impl Pipeline<'_> {
             batch.pushes.append(&mut pushes);
             batch.served.append(&mut served);
         }
-        turn
     }
 
     /// Hands in the mail of a batch that drew `turn`.
     #[cold]
     fn hand_in(&self, batch: &mut Batch, turn: u64, config: &Config, time: &Reading) {
         let (shared, own) = (self.shared, self.port.core());
-        let served = |owner: ClientHandle| (owner.core, Message::Deliver(Delivery::Served(owner)));
+        let served = |owner: ClientHandle| (own, Message::Deliver(Delivery::Served(owner)));
         let mut mail: Mail = batch.served.drain(..).map(served).collect();
         let mut late = None;
         if !batch.pushes.broadcast.is_empty() {
@@ -108,13 +88,16 @@ impl Pipeline<'_> {
         if !batch.pushes.list.is_empty() {
             let pushes = std::mem::take(&mut batch.pushes.list);
             let late_from = batch.first_late_pushes(&pushes);
-            let cores: ShardSet = pushes.iter().flat_map(|push| push.to.cores()).collect();
             let bundle = Arc::new(Bundle { pushes, late_from });
             shared.sequencer.note_sent(&bundle);
             let deliver = |is_late| {
-                Message::Deliver(Delivery::Pushes { bundle: Arc::clone(&bundle), is_late })
+                Message::Deliver(Delivery::Pushes {
+                    bundle: Arc::clone(&bundle),
+                    is_late,
+                    moves: 0,
+                })
             };
-            mail.extend(cores.iter().map(|core| (core, deliver(false))));
+            mail.push((own, deliver(false)));
             late = (!bundle.late_from.is_empty()).then(|| (own, deliver(true)));
         }
         mail.push((own, Message::Answer(batch.number)));
@@ -127,11 +110,7 @@ impl Pipeline<'_> {
             if log.has_failed() {
                 durability::restrict_writes(shared);
             }
-            if core == own {
-                shared.mailboxes[own].put(message)
-            } else {
-                shared.post(core, message)
-            }
+            shared.post_from(own, core, message)
         });
     }
 
@@ -159,12 +138,6 @@ impl Pipeline<'_> {
             }
         });
         taken
-    }
-
-    /// Whether any batch waits for the sequencer.
-    #[inline]
-    pub fn has_held(&self) -> bool {
-        self.in_flight.iter().any(|batch| batch.stage == Stage::Held)
     }
 
     pub fn held(&mut self, number: u64) -> &mut Batch {

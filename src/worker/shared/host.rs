@@ -27,8 +27,8 @@ impl Host for Shared {
         Shared::config(self)
     }
 
-    fn forget_watch(&self, core: usize, watch: Arc<Watch>) {
-        self.post(core, Message::ForgetWatch(watch));
+    fn forget_watch(&self, owner: ClientHandle, watch: Arc<Watch>) {
+        self.post(0, Message::ForgetWatch(owner, watch));
     }
 
     fn run_everywhere(&self, task: Task) {
@@ -66,18 +66,18 @@ impl Host for Shared {
         self.subscriptions.part_with(owner.id);
         match &mut self.server_state.replication.state().link {
             link if link.connection.as_ref().is_some_and(|(_, id)| *id == owner.id) => link.cut(),
-            _ => self.post(owner.core, Message::Disconnect(owner)),
+            _ => self.post(0, Message::Disconnect(owner)),
         }
     }
 
     fn tell_served(&self, owner: ClientHandle) {
-        self.post(owner.core, Message::Deliver(Delivery::Served(owner)));
+        self.post(0, Message::Deliver(Delivery::Served(owner)));
     }
 
     fn end_sharded_channels(&self, ended: Vec<(ClientHandle, Vec<u8>)>) {
         ended
             .into_iter()
-            .for_each(|(owner, frame)| self.post(owner.core, Message::Unsubscribed(owner, frame)));
+            .for_each(|(owner, frame)| self.post(0, Message::Unsubscribed(owner, frame)));
     }
 
     fn wake_bus(&self) {
@@ -103,6 +103,6 @@ impl Host for Shared {
     fn shut_down(&self) {
         self.is_stopping.store(true, SeqCst);
         self.ring_all();
-        wake(self.main_waker);
+        self.wake_main();
     }
 }

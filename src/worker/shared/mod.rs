@@ -2,12 +2,17 @@
 
 mod background_host;
 mod host;
+mod post;
 mod reconfigure;
 
+use super::acceptor::Acceptor;
 use super::front_end::FrontEnd;
-use super::mailbox::{Mailbox, Message};
+use super::homes::Homes;
+use super::load::Loads;
+use super::mailbox::Mailbox;
 use super::sequencer::Sequencer;
-use crate::batch::{Mesh, Port};
+use super::turns::Turns;
+use crate::batch::{Mesh, Port, ShardGroup};
 use crate::engine::clock::Clock;
 use crate::engine::membership::Membership;
 use crate::engine::mode::Mode;
@@ -19,7 +24,7 @@ use minium_base::memory::{Account, budget};
 use minium_base::title::Title;
 use minium_keyspace::wait_graph::WaitGraph;
 use minium_keyspace::waiters::Waiter;
-use minium_keyspace::{KeyspaceState, Shard};
+use minium_keyspace::{Grouping, KeyspaceState, Shard};
 use rustix::event::{EventfdFlags, eventfd};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -31,9 +36,13 @@ pub struct Shared {
     this: Weak<Self>,
     pub mesh: Arc<Mesh>,
     pub mailboxes: Box<[Mailbox]>,
+    pub homes: Arc<Homes>,
+    pub loads: Loads,
+    pub acceptor: Acceptor,
     pub server_state: ServerState,
     pub front_end: FrontEnd,
     pub subscriptions: Subscriptions,
+    pub turns: Turns,
     pub sequencer: Sequencer,
     pub wait_graph: Arc<WaitGraph>,
     pub clock: Clock,
@@ -79,17 +88,21 @@ impl Shared {
             Shard::new(index, config.databases, &keyspace)
         };
         let shards = (0..config.shards).map(new_shard).collect();
-        let ports = Port::connect(shards, move |core| wake(wakers[core]));
+        let grouping = Grouping::new(config.cores_at_start(), config.shards);
+        let groups = ShardGroup::divide(shards, grouping);
+        let ports = Port::connect(groups, move |core| wake(wakers[core]));
         let clock = Clock::start();
         budget::configure(config.maxmemory);
         let (config, mesh) = (Arc::new(config), Arc::clone(ports[0].mesh()));
+        let homes = Arc::<Homes>::default();
+        let own_homes = Arc::clone(&homes);
         let server_state = ServerState::new(
             &config,
             keyspace,
             mode,
             cluster,
             clock.read().unix(),
-            Box::new(move |core| mesh.ring(core)),
+            Box::new(move |owner| mesh.ring(own_homes.lock().core_of(owner))),
         );
         let (migrator, migrations) = mpsc::channel();
         role::restrict(&server_state, clock.read().unix());
@@ -97,9 +110,13 @@ impl Shared {
             this: Weak::new(),
             mesh: Arc::clone(ports[0].mesh()),
             mailboxes,
+            homes,
+            loads: Loads::new(config.shards),
+            acceptor: Acceptor::default(),
             front_end,
             server_state,
             subscriptions: Subscriptions::default(),
+            turns: Turns::default(),
             sequencer: Sequencer::default(),
             wait_graph: WaitGraph::new(config.shards),
             stopped: Barrier::new(config.shards + 1),
@@ -147,20 +164,15 @@ impl Shared {
         self.stopped.wait();
     }
 
-    pub fn post(&self, core: usize, message: Message) {
-        self.mailboxes[core].put(message);
-        self.mesh.ring(core);
+    pub fn wake_main(&self) {
+        wake(self.main_waker);
     }
 
-    pub fn post_to_all(&self, message: impl Fn() -> Message) {
-        (0..self.mailboxes.len()).for_each(|core| self.post(core, message()));
-    }
-
-    /// Called by `holder` when it has run something on `shard`, whose owner may be asleep.
+    /// Called by `holder` when it has run something on `group`, whose owner may be asleep.
     #[inline]
-    pub fn publish_next_sweep(&self, shard: &Shard, holder: usize) {
-        if self.mailboxes[shard.index].set_next_sweep(shard.next_sweep()) && holder != shard.index {
-            self.mesh.ring(shard.index);
+    pub fn publish_next_sweep(&self, group: &ShardGroup, holder: usize) {
+        if self.mailboxes[group.index].set_next_sweep(group.next_sweep()) && holder != group.index {
+            self.mesh.ring(group.index);
         }
     }
 

@@ -17,7 +17,7 @@ pub use invocation::{Invocation, USAGE};
 pub use source::{Rename, Source};
 pub use syntax::parse_size;
 pub use table::{Change, Config, DIRECTIVES, Directive, Effect};
-pub use values::{IoDriver, KeyspaceEvents, OutputLimit, Policy, Victims};
+pub use values::{CorePacking, IoDriver, KeyspaceEvents, OutputLimit, Policy, Victims};
 
 use crate::glob;
 use std::collections::{BTreeMap, HashMap};
@@ -135,6 +135,11 @@ impl Config {
     fn is_own_and_equal(&self, directive: &Directive, value: &[u8]) -> bool {
         matches!(&*directive.name(), "shards" | "io-driver" | "metrics-port" | "metrics-bind")
             && directive.value(self) == value
+    }
+
+    /// How many cores have shards before there is any load.
+    pub fn cores_at_start(&self) -> usize {
+        if self.core_packing == CorePacking::On { 1 } else { self.shards }
     }
 
     /// A line for each directive that was changed from its default to no effect.

@@ -13,6 +13,16 @@ pub enum IoDriver {
     Epoll,
 }
 
+/// Whether cores that the load does not need are left asleep.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum CorePacking {
+    #[default]
+    On,
+    Off,
+    /// For tests: shards and connections move all the time, whatever the load.
+    Shuffle,
+}
+
 /// Which connections may do something risky.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Allowed {

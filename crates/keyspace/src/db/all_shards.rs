@@ -13,6 +13,7 @@ pub struct AllShards<'a>(Db<'a>);
 impl Db<'_> {
     /// `None` unless every shard is held.
     pub fn all_shards(&mut self) -> Option<AllShards<'_>> {
+        self.shards.iter_mut().for_each(|shard| shard.is_written = true);
         self.holds_every_shard().then(|| AllShards(self.other(self.index)))
     }
 }

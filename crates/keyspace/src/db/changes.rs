@@ -196,11 +196,20 @@ impl Db<'_> {
     }
 
     pub fn forget_watch(&mut self, watch: &Arc<Watch>) {
-        self.shards.iter_mut().for_each(|shard| shard.watches.forget(watch));
+        for key in &watch.keys().names {
+            let shard = Key::new(&key.name).shard(self.config.shards);
+            if let Some(position) = self.position_of_shard(shard) {
+                self.shards[position].watches.forget(key, watch);
+            }
+        }
     }
 
     pub fn forget_waiter(&mut self, waiter: &Waiter) {
-        self.shards.iter_mut().for_each(|shard| shard.waiters.forget(waiter));
+        for shard in waiter.shards.iter() {
+            if let Some(position) = self.position_of_shard(shard) {
+                self.shards[position].waiters.forget(waiter);
+            }
+        }
     }
 
     /// Notes that a client may have cached the key.

@@ -27,6 +27,8 @@ pub struct Db<'a> {
     shards: &'a mut [Box<Shard>],
     /// The server has one shard, and it is held.
     has_only_shard: bool,
+    /// The first held shard, and how many are known to follow it without a gap, itself included.
+    neighbours: (usize, usize),
     config: &'a Config,
     pub effects: &'a mut Effects,
     pub is_in_script: bool,
@@ -46,8 +48,14 @@ impl<'a> Db<'a> {
         effects: &'a mut Effects,
         now: UnixMs,
     ) -> Self {
-        effects.placed_hash.set(0);
+        effects.placed.take();
+        let neighbours = match &*shards {
+            [first, .., last] if last.index - first.index >= shards.len() => (first.index, 1),
+            [first, ..] => (first.index, shards.len()),
+            [] => (0, 0),
+        };
         Self {
+            neighbours,
             has_only_shard: shards.len() == 1 && config.shards == 1,
             shards,
             config,
@@ -87,6 +95,7 @@ impl<'a> Db<'a> {
         Db {
             shards: self.shards,
             has_only_shard: self.has_only_shard,
+            neighbours: self.neighbours,
             config: self.config,
             effects: self.effects,
             is_in_script: self.is_in_script,
@@ -148,15 +157,13 @@ impl<'a> Db<'a> {
         }
     }
 
-    /// Runs one slice of the defragmentation pass, on each held shard where one is due.
+    /// Runs one slice of the defragmentation pass, on the held shard where one is most overdue.
     pub fn defragment(&mut self) {
-        self.shards.iter_mut().for_each(|shard| shard.defragment(self.config, self.now));
-    }
-
-    /// Keeps the holes in the slabs to a small part of `maxmemory`, so that it bounds resident memory
-    /// too. Called after each run of commands, it does more than one run can undo.
-    pub fn limit_slack(&mut self) {
-        self.shards.iter_mut().for_each(|shard| shard.limit_slack(self.config));
+        let sharing = self.shards.len();
+        let due = |shard: &&mut Box<Shard>| shard.keyspace.defrag.next_slice(shard.index);
+        if let Some(shard) = self.shards.iter_mut().min_by_key(due) {
+            shard.defragment(self.config, self.now, sharing);
+        }
     }
 
     /// What all shards share. At least one is held.
@@ -192,7 +199,7 @@ impl<'a> Db<'a> {
     }
 
     pub fn holds(&self, shard: usize) -> bool {
-        self.shards.binary_search_by_key(&shard, |held| held.index).is_ok()
+        self.position_of_shard(shard).is_some()
     }
 
     #[inline(always)]
@@ -287,6 +294,7 @@ impl<'a> Db<'a> {
             return Slot { table, next_sweep, key, place, access: self.access };
         };
         let shard = &mut *self.shards[position];
+        shard.is_written = true;
         if let Some(shard_snapshot) = &mut shard.shard_snapshot {
             shard_snapshot.before_write(&shard.tables, self.index, key);
         }

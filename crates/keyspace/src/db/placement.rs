@@ -16,18 +16,51 @@ impl Db<'_> {
         self.shards.len() == self.config.shards
     }
 
-    /// Says that the key with this hash is on a held shard, so that lookups need not work that out.
+    /// Says where among the held shards the key with this hash is, so that lookups need not work that out.
+    #[inline(always)]
+    pub fn note_placed_at(&self, hash: u64, position: usize) {
+        self.effects.placed.set((hash, position));
+    }
+
+    /// Says that the key with this hash is on a held shard, which helps if that is the only one.
     #[inline(always)]
     pub fn note_placed(&self, hash: u64) {
-        self.effects.placed_hash.set(hash);
+        self.note_placed_at(if self.shards.len() == 1 { hash } else { 0 }, 0);
     }
 
     /// If the key's shard is not held, the command fails as if it had used the key.
     #[inline]
     pub fn require(&self, key: Key<'_>) {
-        if self.position_of(key).is_some() {
-            self.note_placed(key.hash);
+        if let Some(position) = self.position_of(key) {
+            self.note_placed_at(key.hash, position);
         }
+    }
+
+    /// Where a shard is among those that are held. They are usually neighbours.
+    #[inline(always)]
+    pub fn position_of_shard(&self, shard: usize) -> Option<usize> {
+        let position = shard.wrapping_sub(self.neighbours.0);
+        if position < self.neighbours.1 {
+            return Some(position);
+        }
+        self.search_for(shard)
+    }
+
+    #[inline(never)]
+    fn search_for(&self, shard: usize) -> Option<usize> {
+        self.shards.binary_search_by_key(&shard, |held| held.index).ok()
+    }
+
+    /// Runs `work` on a view of just one of the held shards.
+    pub fn on_shard<T>(&mut self, shard: usize, work: impl FnOnce(&mut Db<'_>) -> T) -> T {
+        let position = self.position_of_shard(shard).expect("the shard is held");
+        self.note_placed(0);
+        let mut db = self.other(self.index);
+        (db.shards, db.neighbours) = (&mut db.shards[position..=position], (shard, 1));
+        db.shards[0].is_written = true;
+        let outcome = work(&mut db);
+        self.note_placed(0);
+        outcome
     }
 
     /// Whether the running command has reached for such a key. That sets `Effects::unsettled` too.
@@ -49,12 +82,14 @@ impl Db<'_> {
     /// `None` for an undeclared key, and for every later key of its command.
     #[inline(always)]
     pub(super) fn position_of(&self, key: Key<'_>) -> Option<usize> {
-        if self.has_only_shard
-            || key.hash == self.effects.placed_hash.get() && self.shards.len() == 1
-        {
-            // SAFETY: `new` sets the flag only for one shard, and `shards` is never replaced.
+        if self.has_only_shard {
+            // SAFETY: `new` sets the flag only for one shard, and no view of that is without it.
             unsafe { std::hint::assert_unchecked(!self.shards.is_empty()) };
             return Some(0);
+        }
+        let (hash, position) = self.effects.placed.get();
+        if key.hash == hash {
+            return Some(position);
         }
         self.find_position(key)
     }
@@ -65,8 +100,8 @@ impl Db<'_> {
         if self.holds_every_shard() {
             return Some(shard);
         }
-        match self.shards.binary_search_by_key(&shard, |held| held.index) {
-            Ok(position) if !self.has_undeclared_key() => Some(position),
+        match self.position_of_shard(shard) {
+            Some(position) if !self.has_undeclared_key() => Some(position),
             _ => {
                 self.effects.divert(key, self.config);
                 None
@@ -82,7 +117,7 @@ impl Effects {
             let muted = self.journal.muted.replace(Targets::ALL);
             Box::new(Undeclared::new(key, config, self.tally.changes, muted))
         });
-        self.placed_hash.set(0);
+        self.placed.take();
         self.unsettled.set(true);
     }
 

@@ -35,7 +35,8 @@ pub(super) struct Progress {
 }
 
 impl Shard {
-    pub(crate) fn defragment(&mut self, config: &Config, now: UnixMs) {
+    /// `sharing` is how many shards its core has, among which the core's share is divided.
+    pub(crate) fn defragment(&mut self, config: &Config, now: UnixMs, sharing: usize) {
         let state = &self.keyspace.defrag;
         if state.next_slice(self.index) > now {
             return;
@@ -57,11 +58,13 @@ impl Shard {
         let percent = state.percent() as u64;
         // A slice that was interrupted must not earn a long rest.
         let worked = (start.elapsed().as_micros() as u64).min(2000);
-        progress.rest_micros += worked * (100 - percent) / percent;
+        progress.rest_micros += worked * (100 * sharing as u64 - percent) / percent;
         state.set_next_slice(self.index, now + (progress.rest_micros / 1000) as i64);
         progress.rest_micros %= 1000;
     }
 
+    /// Keeps the holes in the slabs to a small part of `maxmemory`, so that it bounds resident memory
+    /// too. Called after each run of commands, it does more than one run can undo.
     pub(crate) fn limit_slack(&mut self, config: &Config) {
         let slack = |tables: &[Table]| tables.iter().map(Table::slack).sum::<usize>();
         let allowed = (config.maxmemory / SLACK_DIVISOR / config.shards).max(MIN_SLACK);

@@ -31,6 +31,8 @@ pub struct Shard {
     /// Its keys are a primary's, which alone removes those that expire.
     pub(crate) is_following: bool,
     pub(crate) is_paused: bool,
+    /// It may have changed since `eviction::follow_writes` last looked.
+    pub(crate) is_written: bool,
     pub(crate) slot_map: Option<Arc<SlotMap>>,
     /// No table needs sweeping before this.
     pub(crate) next_sweep: UnixMs,
@@ -58,6 +60,7 @@ impl Shard {
             journaled: Targets::default(),
             is_following: false,
             is_paused: false,
+            is_written: true,
             slot_map: None,
             next_sweep: UnixMs::MAX,
             next_own_sweep: UnixMs::MAX,

@@ -4,6 +4,7 @@ use super::CachePadded;
 use crate::MAX_SHARDS;
 use minium_base::UnixMs;
 use minium_base::time_in_state::TimeInState;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 
@@ -17,6 +18,8 @@ pub struct DefragState {
     pub is_purge_wanted: AtomicBool,
     /// When each shard's next slice is due. Its worker reads this in every turn.
     due: CachePadded<[AtomicI64; MAX_SHARDS]>,
+    /// Until this is false, some shard may have a slice due.
+    is_in_pass: AtomicBool,
     percent: AtomicUsize,
     compacts: AtomicBool,
 }
@@ -30,6 +33,7 @@ impl DefragState {
             time_compacting: TimeInState::new(),
             is_purge_wanted: false.into(),
             due: CachePadded([const { AtomicI64::new(UnixMs::MAX) }; _]),
+            is_in_pass: false.into(),
             percent: 1.into(),
             compacts: false.into(),
         }
@@ -38,6 +42,7 @@ impl DefragState {
     /// Asks each shard for a pass. The caller wakes the cores.
     pub fn begin_pass(&self, shards: usize) {
         self.due[..shards].iter().for_each(|due| due.store(0, SeqCst));
+        self.is_in_pass.store(true, SeqCst);
     }
 
     /// Sets the share of a core that a pass takes, and whether it compacts as well as ages.
@@ -60,12 +65,20 @@ impl DefragState {
         if self.compacts() { self.percent() } else { 0 }
     }
 
+    /// Only for the thread that begins passes.
     pub fn is_pass_over(&self, shards: usize) -> bool {
-        (0..shards).all(|shard| self.next_slice(shard) == UnixMs::MAX)
+        let is_over = self.next_slice_among(0..shards) == UnixMs::MAX;
+        self.is_in_pass.store(!is_over, SeqCst);
+        is_over
     }
 
     #[inline]
-    pub fn next_slice(&self, shard: usize) -> UnixMs {
+    pub fn next_slice_among(&self, shards: Range<usize>) -> UnixMs {
+        let shards = if self.is_in_pass.load(SeqCst) { shards } else { 0..0 };
+        shards.map(|shard| self.next_slice(shard)).min().unwrap_or(UnixMs::MAX)
+    }
+
+    pub(crate) fn next_slice(&self, shard: usize) -> UnixMs {
         self.due[shard].load(SeqCst)
     }
 

@@ -43,7 +43,7 @@ fn run_core(port: Port<Shard, ()>, jobs: &[Job], sleepers: &[Notify], unfinished
     for job in jobs {
         let stops = job.shards.iter().map(|&shard| Stop { shard, reserves: job.is_gathered });
         let batch = port.new_batch(());
-        port.submit(&batch, &stops.collect::<Vec<_>>(), 0);
+        port.submit(&batch, &stops.collect::<Vec<_>>(), 0, || ());
         for &shard in job.shards.iter().filter(|&&shard| shard != own) {
             if job.is_helped {
                 port.visit(shard, &mut run_part)

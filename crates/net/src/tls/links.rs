@@ -5,12 +5,13 @@ use crate::outbox::{Outbox, Spares};
 use crate::{Event, Token, Transport};
 use minium_base::bulk::Bulk;
 use minium_base::log;
+use minium_base::token_map::TokenMap;
 use std::io::{self, BufRead, ErrorKind, Write};
 
 /// Output is encrypted only this far ahead of the socket, so a large reply is spread over turns.
 const WINDOW: usize = 256 << 10;
 
-struct Link {
+pub struct Link {
     session: Box<Session>,
     /// Not yet encrypted.
     outbox: Outbox,
@@ -21,7 +22,7 @@ struct Link {
 
 #[derive(Default)]
 pub struct Links {
-    by_token: Vec<Option<Box<Link>>>,
+    by_token: TokenMap<Link>,
     /// Those with something to encrypt.
     sending: Vec<Token>,
     /// Those with something to report that no further record will bring out.
@@ -31,26 +32,27 @@ pub struct Links {
 }
 
 impl Links {
-    /// The session may already hold the peer's first request.
-    pub fn insert(&mut self, token: Token, mut session: Box<Session>) {
-        session.set_buffer_limit(None);
-        self.by_token.resize_with(self.by_token.len().max(token as usize + 1), || None);
-        let link = Link { session, outbox: Outbox::default(), is_sending: false, failure: None };
-        self.by_token[token as usize] = Some(Box::new(link));
+    /// Its session may already hold a request.
+    pub fn attach(&mut self, token: Token, link: Box<Link>) {
+        self.sending.extend(link.is_sending.then_some(token));
         self.unreported.push(token);
+        self.by_token.insert(token, link);
+    }
+
+    pub fn detach(&mut self, token: Token) -> Box<Link> {
+        self.sending.retain(|&other| other != token);
+        self.unreported.retain(|&other| other != token);
+        self.by_token.remove(token)
     }
 
     #[inline]
     pub fn has(&self, token: Token) -> bool {
-        matches!(self.by_token.get(token as usize), Some(Some(_)))
+        self.by_token.get(token).is_some()
     }
 
     /// Returns the record that tells the peer that nothing was cut off, if nothing was.
     pub fn remove(&mut self, token: Token) -> Vec<u8> {
-        let mut link = self.by_token[token as usize].take().expect("a TLS connection");
-        self.sending.retain(|&other| other != token);
-        self.unreported.retain(|&other| other != token);
-        let mut farewell = Vec::new();
+        let (mut link, mut farewell) = (self.detach(token), Vec::new());
         if link.outbox.len() == 0 {
             link.session.send_close_notify();
             link.write_records(&mut farewell);
@@ -60,10 +62,7 @@ impl Links {
 
     #[inline]
     pub fn unsent(&self, token: Token) -> usize {
-        self.by_token
-            .get(token as usize)
-            .and_then(Option::as_ref)
-            .map_or(0, |link| link.outbox.len())
+        self.by_token.get(token).map_or(0, |link| link.outbox.len())
     }
 
     pub fn output(&mut self, token: Token) -> &mut Vec<u8> {
@@ -76,7 +75,7 @@ impl Links {
     }
 
     fn start_sending(&mut self, token: Token) -> (&mut Outbox, &mut Spares) {
-        let link = self.by_token[token as usize].as_mut().expect("a TLS connection");
+        let link = &mut self.by_token[token];
         if !std::mem::replace(&mut link.is_sending, true) {
             self.sending.push(token);
         }
@@ -89,6 +88,7 @@ impl Links {
 
     pub fn release_spares(&mut self) {
         self.spares = Spares::default();
+        self.by_token.shrink();
     }
 
     #[inline]
@@ -99,7 +99,7 @@ impl Links {
     /// As the transport's `flush`, with whatever output there is room for encrypted first.
     pub fn flush(&mut self, transport: &mut dyn Transport) -> bool {
         self.sending.retain(|&token| {
-            let link = self.by_token[token as usize].as_mut().expect("a TLS connection");
+            let link = &mut self.by_token[token];
             if transport.unsent(token) < WINDOW {
                 link.failure = link.encrypt(transport.output(token), &mut self.spares).err();
                 self.unreported.extend(link.failure.is_some().then_some(token));
@@ -119,7 +119,7 @@ impl Links {
 
     /// What `records` mean for the client. They may hold no whole record, and so no bytes.
     pub fn receive(&mut self, token: Token, records: &[u8]) -> Event<'_> {
-        let link = self.by_token[token as usize].as_mut().expect("a TLS connection");
+        let link = &mut self.by_token[token];
         self.decrypted.clear();
         match link.decrypt(records, &mut self.decrypted) {
             Ok(Flow::Ended) if self.decrypted.is_empty() => return Event::Ended(token),
@@ -143,6 +143,11 @@ enum Flow {
 }
 
 impl Link {
+    pub fn new(mut session: Box<Session>) -> Box<Self> {
+        session.set_buffer_limit(None);
+        Box::new(Self { session, outbox: Outbox::default(), is_sending: false, failure: None })
+    }
+
     fn decrypt(&mut self, mut records: &[u8], decrypted: &mut Vec<u8>) -> io::Result<Flow> {
         self.failure.take().map_or(Ok(()), Err)?;
         loop {

@@ -15,7 +15,7 @@ mod suites;
 mod trust;
 
 pub use handshakes::Handshakes;
-pub(super) use links::Links;
+pub(super) use links::{Link, Links};
 pub use rustls::{ClientConfig as ClientSettings, Connection as Session, ServerConfig as Settings};
 pub use settings::{Fault, client_settings, server_settings};
 

@@ -1,10 +1,13 @@
 //! The io_uring driver: a multishot receive for each socket, and one system call for each turn.
+//!
+//! A short send reports nothing when it succeeds, so the call that submits it can go on to sleep. It
+//! never waits for room: the kernel has either finished it or reported it when that call returns.
 
 mod buffers;
 mod sleep;
 
-use super::sockets::{HasSockets, Sockets};
-use super::{Event, Token, Transport};
+use super::sockets::{HasSockets, Socket, Sockets};
+use super::{Event, Sleep, Token, Transport};
 use buffers::Buffers;
 use io_uring::types::Fd;
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
@@ -13,20 +16,26 @@ use rustix::net::Shutdown;
 use sleep::Sleeper;
 use std::io;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::time::Duration;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 /// Rings count against the memlock limit. These take 40 KB, so 8 MB is enough for 200 cores.
 const SUBMISSIONS: u32 = 256;
 const COMPLETIONS: u32 = 1024;
 /// The most that one send is given, since its result is an `i32`.
 const LONGEST_SEND: usize = 1 << 30;
+const LONGEST_SILENT_SEND: usize = 16 << 10;
 
-/// An operation's user data is its token, then one of these in the low two bits.
+/// An operation's user data is its token, then one of these in the low bits.
+const KIND_BITS: u32 = 3;
 const RECEIVE: u64 = 0;
 const SEND: u64 = 1;
 const WAKE: u64 = 2;
 const CANCEL: u64 = 3;
+const LISTEN: u64 = 4;
+
+fn user_data(token: Token, operation: u64) -> u64 {
+    u64::from(token) << KIND_BITS | operation
+}
 
 /// The operations that the kernel has for a socket.
 #[derive(Default)]
@@ -36,6 +45,10 @@ pub struct InFlight {
     is_poll: bool,
     cancel: bool,
     send: bool,
+    /// The length of that send, if it reports only failure.
+    silent_len: u16,
+    /// The last send found too little room, so the next must wait for some.
+    is_full: bool,
     /// The socket is kept, with its output and its token, until they have all completed.
     is_closed: bool,
 }
@@ -51,7 +64,9 @@ pub struct Uring {
     lent: Option<u16>,
     /// How many sockets have found no buffer since the last wait.
     starved: usize,
+    /// Some send will need a look as soon as it is submitted.
     has_new_sends: bool,
+    silent_sends: Vec<Token>,
 }
 
 impl Uring {
@@ -74,6 +89,7 @@ impl Uring {
             lent: None,
             starved: 0,
             has_new_sends: false,
+            silent_sends: Vec::new(),
         };
         driver.watch_waker();
         driver.ring.submit()?;
@@ -82,7 +98,7 @@ impl Uring {
 
     #[inline]
     fn push(&mut self, entry: squeue::Entry, token: Token, operation: u64) {
-        let entry = entry.user_data(u64::from(token) << 2 | operation);
+        let entry = entry.user_data(user_data(token, operation));
         // SAFETY: the only memory that an entry names is an outbox's front, which stays in place
         // until the send has completed.
         while unsafe { self.ring.submission().push(&entry) }.is_err() {
@@ -99,7 +115,7 @@ impl Uring {
     /// Starts or cancels operations until the socket has those that it should.
     #[inline]
     fn service(&mut self, token: Token) {
-        let socket = &mut self.sockets.open[token as usize];
+        let socket = &mut self.sockets.open[token];
         if socket.state.is_closed {
             return;
         }
@@ -111,32 +127,78 @@ impl Uring {
         let cancels = is_unwanted && state.receive && !state.cancel;
         state.is_poll = if arms { is_direct } else { state.is_poll };
         (state.receive, state.cancel) = (state.receive | arms, state.cancel | cancels);
-        if !state.send && has_output {
-            state.send = true;
-            self.has_new_sends = true;
-            let bytes = socket.outbox.front();
-            let send = opcode::Send::new(fd, bytes.as_ptr(), bytes.len().min(LONGEST_SEND) as u32);
-            self.push(send.flags(libc::MSG_NOSIGNAL).build(), token, SEND);
+        if has_output {
+            self.send(token);
         }
         if arms && is_direct {
             self.push(opcode::PollAdd::new(fd, libc::POLLIN as u32).build(), token, RECEIVE);
         } else if arms {
             self.push(opcode::RecvMulti::new(fd, buffers::GROUP).build(), token, RECEIVE);
         } else if cancels {
-            self.push(
-                opcode::AsyncCancel::new(u64::from(token) << 2 | RECEIVE).build(),
-                token,
-                CANCEL,
-            );
+            self.cancel(token, RECEIVE);
+        }
+    }
+
+    fn cancel(&mut self, token: Token, operation: u64) {
+        self.push(opcode::AsyncCancel::new(user_data(token, operation)).build(), token, CANCEL);
+    }
+
+    /// Starts to send a socket's output, unless that is under way.
+    #[inline]
+    fn send(&mut self, token: Token) {
+        let Socket { fd, outbox, state, is_leaving, .. } = &mut self.sockets.open[token];
+        if state.send {
+            let silent_len = usize::from(state.silent_len);
+            self.has_new_sends |= silent_len > 0 && outbox.len() > silent_len;
+            if *is_leaving && silent_len == 0 {
+                self.cancel(token, SEND);
+            }
+            return;
+        }
+        let (all, bytes) = (outbox.len(), outbox.front());
+        let len = bytes.len().min(LONGEST_SEND);
+        let send = opcode::Send::new(Fd(fd.as_raw_fd()), bytes.as_ptr(), len as u32);
+        let entry = if len == all && len <= LONGEST_SILENT_SEND && !state.is_full {
+            state.silent_len = len as u16;
+            self.silent_sends.push(token);
+            // With MSG_WAITALL, sending only a part counts as a failure, and gives that part's length.
+            let flags = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT | libc::MSG_WAITALL;
+            send.flags(flags).build().flags(squeue::Flags::SKIP_SUCCESS)
+        } else if *is_leaving {
+            return;
+        } else {
+            self.has_new_sends = true;
+            send.flags(libc::MSG_NOSIGNAL).build()
+        };
+        state.send = true;
+        self.push(entry, token, SEND);
+    }
+
+    /// Once every completion has been taken, the silent sends that had none have succeeded.
+    #[inline]
+    fn finish_silent_sends(&mut self) {
+        let is_settled =
+            |queue: squeue::SubmissionQueue<'_>| queue.is_empty() && !queue.cq_overflow();
+        if self.silent_sends.is_empty() || !is_settled(self.ring.submission()) {
+            return;
+        }
+        while let Some(token) = self.silent_sends.pop() {
+            let Some(Socket { state, .. }) = self.sockets.open.get_mut(token) else { continue };
+            if let sent @ 1.. = std::mem::take(&mut state.silent_len) {
+                state.send = false;
+                if !self.reap(token) {
+                    self.sockets.advance(token, sent.into());
+                }
+            }
         }
     }
 
     /// Forgets a closed socket once the kernel has let go of it. Returns whether it is closed.
     #[inline]
     fn reap(&mut self, token: Token) -> bool {
-        let InFlight { receive, send, is_closed, .. } = self.sockets.open[token as usize].state;
+        let InFlight { receive, send, is_closed, .. } = self.sockets.open[token].state;
         if is_closed && !receive && !send {
-            self.sockets.open.remove(token as usize);
+            self.sockets.open.remove(token);
         }
         is_closed
     }
@@ -169,18 +231,37 @@ impl Transport for Uring {
         "io_uring"
     }
 
-    fn adopt(&mut self, socket: OwnedFd) -> io::Result<Token> {
-        let token = self.sockets.insert(socket);
-        self.sockets.mark_dirty(token);
-        Ok(token)
+    fn attach(&mut self, socket: Socket<()>) -> Token {
+        self.sockets.insert(socket)
+    }
+
+    fn can_detach(&self, token: Token) -> bool {
+        let InFlight { receive, send, .. } = self.sockets.open[token].state;
+        !receive && !send
+    }
+
+    fn detach(&mut self, token: Token) -> Socket<()> {
+        assert!(self.can_detach(token), "the kernel may still read its output");
+        self.sockets.remove(token)
+    }
+
+    fn watch_listeners(&mut self, listeners: BorrowedFd<'static>) {
+        let poll = opcode::PollAdd::new(Fd(listeners.as_raw_fd()), libc::POLLIN as u32);
+        self.push(poll.build(), 0, LISTEN);
+    }
+
+    fn submitted(&self, token: Token) -> usize {
+        self.sockets.open[token].state.silent_len.into()
     }
 
     fn close(&mut self, token: Token) {
-        let socket = &mut self.sockets.open[token as usize];
+        let socket = &mut self.sockets.open[token];
         socket.state.is_closed = true;
         // This ends the socket's operations, which would keep it open past a plain `close`.
         // It fails only if the peer has already gone, which ends them too.
-        _ = rustix::net::shutdown(&socket.fd, Shutdown::Both);
+        if !socket.has_ended || socket.state.send {
+            _ = rustix::net::shutdown(&socket.fd, Shutdown::Both);
+        }
         self.reap(token);
     }
 
@@ -204,13 +285,17 @@ impl Transport for Uring {
         std::mem::take(&mut self.has_new_sends)
     }
 
-    fn wait(&mut self, timeout: Option<Duration>) {
+    fn has_sends(&self) -> bool {
+        !self.silent_sends.is_empty()
+    }
+
+    fn wait(&mut self, sleep: Sleep) {
         self.buffers.note_use();
         if self.starved > 0 {
             self.buffers.relieve(std::mem::take(&mut self.starved), &self.ring.submitter());
         }
-        if timeout != Some(Duration::ZERO) {
-            return self.sleeper.wait(&mut self.ring, timeout);
+        if sleep != Sleep::NONE {
+            return self.sleeper.wait(&mut self.ring, sleep);
         }
         let queued = self.ring.submission().len() as u32;
         // SAFETY: no argument is passed. Deferred completions are posted only under GETEVENTS.
@@ -224,10 +309,13 @@ impl Transport for Uring {
             if let Some(id) = self.lent.take() {
                 self.buffers.provide(id);
             }
-            let done = self.ring.completion().next()?;
+            let Some(done) = self.ring.completion().next() else {
+                self.finish_silent_sends();
+                return None;
+            };
             let (token, result, flags) =
-                ((done.user_data() >> 2) as Token, done.result(), done.flags());
-            match done.user_data() & 3 {
+                ((done.user_data() >> KIND_BITS) as Token, done.result(), done.flags());
+            match done.user_data() % (1 << KIND_BITS) {
                 RECEIVE => {
                     self.lent = cqueue::buffer_select(flags);
                     if !cqueue::more(flags) {
@@ -255,20 +343,19 @@ impl Transport for Uring {
                     }
                 }
                 SEND => {
-                    self.sockets.open[token as usize].state.send = false;
+                    let state = &mut self.sockets.open[token].state;
+                    (state.send, state.is_full) =
+                        (false, std::mem::take(&mut state.silent_len) > 0);
                     if self.reap(token) {
                         continue;
                     }
-                    let Ok(sent) = usize::try_from(result) else {
-                        return Some(Event::Failed(token));
-                    };
-                    let Sockets { open, spares, .. } = &mut *self.sockets;
-                    let outbox = &mut open[token as usize].outbox;
-                    outbox.advance(sent, spares);
-                    if outbox.len() > 0 {
-                        self.sockets.mark_dirty(token);
+                    match -result {
+                        ..=0 => self.sockets.advance(token, result as usize),
+                        libc::EAGAIN | libc::ECANCELED => self.sockets.advance(token, 0),
+                        _ => return Some(Event::Failed(token)),
                     }
                 }
+                LISTEN => return Some(Event::Incoming),
                 WAKE if !cqueue::more(flags) => self.watch_waker(),
                 _ => {}
             }

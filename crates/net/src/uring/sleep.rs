@@ -5,6 +5,7 @@
 //! nothing to do for `GRACE` sleeps on in `epoll_wait`. A busy core never gets that far.
 
 use super::check;
+use crate::Sleep;
 use io_uring::types::{SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -42,14 +43,14 @@ impl Sleeper {
         Ok(Self::InEpoll { epoll, ring_events })
     }
 
-    /// Submits what is queued, and waits for a completion. It may return early.
+    /// Submits what is queued, and waits for completions. It may return early.
     #[inline]
-    pub fn wait(&self, ring: &mut IoUring, timeout: Option<Duration>) {
+    pub fn wait(&self, ring: &mut IoUring, sleep: Sleep) {
         let Self::InEpoll { epoll, ring_events } = self else {
-            return enter(ring, timeout, EnterFlags::NO_IOWAIT);
+            return enter(ring, sleep, EnterFlags::NO_IOWAIT);
         };
-        let timeout = timeout.unwrap_or(Duration::MAX).min(MAX_EPOLL_WAIT);
-        enter(ring, Some(timeout.min(GRACE)), EnterFlags::empty());
+        let timeout = sleep.timeout.unwrap_or(Duration::MAX).min(MAX_EPOLL_WAIT);
+        enter(ring, Sleep { timeout: Some(timeout.min(GRACE)), ..sleep }, EnterFlags::empty());
         if timeout > GRACE && ring.completion().is_empty() {
             wait_in_epoll(ring, epoll, ring_events, timeout - GRACE);
         }
@@ -57,10 +58,10 @@ impl Sleeper {
 }
 
 #[inline]
-fn enter(ring: &mut IoUring, timeout: Option<Duration>, flags: EnterFlags) {
+fn enter(ring: &mut IoUring, Sleep { timeout, events }: Sleep, flags: EnterFlags) {
     let timeout = timeout.map(Timespec::from);
     let arguments = timeout.as_ref().map_or(SubmitArgs::new(), |it| SubmitArgs::new().timespec(it));
-    check(ring.submitter().submit_with_args_and_flags(1, &arguments, flags));
+    check(ring.submitter().submit_with_args_and_flags(events, &arguments, flags));
 }
 
 #[cold]
@@ -76,17 +77,17 @@ fn wait_in_epoll(ring: &mut IoUring, epoll: &OwnedFd, ring_events: &OwnedFd, tim
     };
     // Old edges are dropped first. Whatever they stood for is then found in the ring.
     sleep(Duration::ZERO);
-    enter(ring, Some(Duration::ZERO), EnterFlags::empty());
+    enter(ring, Sleep::NONE, EnterFlags::empty());
     if ring.completion().is_empty() {
         sleep(timeout);
-        enter(ring, Some(Duration::ZERO), EnterFlags::empty());
+        enter(ring, Sleep::NONE, EnterFlags::empty());
     }
     _ = ring.submitter().unregister_eventfd();
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Event, Transport, Uring};
+    use super::super::{Event, Socket, Transport, Uring};
     use super::*;
     use std::io::Write;
     use std::os::unix::net::UnixStream;
@@ -104,7 +105,7 @@ mod tests {
         };
         driver.sleeper = Sleeper::in_epoll(waker.as_fd()).unwrap();
         let (ours, mut theirs) = UnixStream::pair().unwrap();
-        driver.adopt(ours.into()).unwrap();
+        driver.attach(Socket::new(ours.into()));
         driver.flush();
         let call = format!("/proc/self/task/{}/syscall", rustix::thread::gettid().as_raw_nonzero());
         let (next, rounds) = mpsc::channel();
@@ -127,7 +128,7 @@ mod tests {
         for uses_socket in [true, false, false, true, true] {
             next.send(uses_socket).unwrap();
             while driver.ring.completion().is_empty() {
-                driver.wait(None);
+                driver.wait(Sleep::until_event(None));
             }
             assert_eq!(matches!(driver.next_event(), Some(Event::Received(_, b"x"))), uses_socket);
             assert!(driver.next_event().is_none());

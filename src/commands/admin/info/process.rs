@@ -48,6 +48,9 @@ pub fn cpu(report: &mut Report<'_>) {
 
 pub fn shards(report: &mut Report<'_>) {
     report.field("shards", report.config.shards);
+    report.field("active_cores", report.server_state.active_cores());
+    report.field("total_regroupings", report.server_state.total(Counter::Regroupings));
+    report.field("total_connections_moved", report.server_state.total(Counter::ConnectionsMoved));
     for (shard, core) in report.db.shards().iter().zip(&report.server_state.cores) {
         let keys: usize = shard.tables.iter().map(Table::len).sum();
         let memory: usize = shard.tables.iter().map(Table::packed_bytes).sum();

@@ -26,6 +26,11 @@ const DRIVERS: Choice<IoDriver> = Choice(&[
     ("io_uring", IoDriver::IoUring),
     ("epoll", IoDriver::Epoll),
 ]);
+const PACKINGS: Choice<CorePacking> = Choice(&[
+    ("yes", CorePacking::On),
+    ("no", CorePacking::Off),
+    ("shuffle", CorePacking::Shuffle),
+]);
 const LEVELS: Choice<Level> = Choice(&[
     ("debug", Level::Debug),
     ("verbose", Level::Verbose),
@@ -50,6 +55,8 @@ directives! {
     Works {
         shards: usize = "1", Number(1..=256), AtStart;
         io_driver: IoDriver = "auto", DRIVERS, AtStart;
+        core_packing: CorePacking = "yes", PACKINGS;
+        io_batch_delay: usize = "200", Number(0..=10_000);
         metrics_port: u16 = "0", PORT, AtStart;
         metrics_bind: Vec<String> = "127.0.0.1 -::1", List(addresses), AtStart;
 

@@ -1,0 +1,77 @@
+//! Gives a batch its place in the one order, and all that must be decided together with that.
+
+use super::Pipeline;
+use crate::batch::Batch;
+use crate::engine::clock::Reading;
+use crate::engine::stats::Counter;
+use minium_base::config::Config;
+use minium_keyspace::{GroupSet, Grouping};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+impl Pipeline<'_> {
+    /// Queues the batch being filled at its stops, and returns them. `time` is brought up to date.
+    #[inline]
+    pub fn submit_filling(&mut self, config: &Arc<Config>, time: &mut Reading) -> GroupSet {
+        let mut batch = self.set_filling_aside();
+        batch.number = self.next_number;
+        self.next_number += 1;
+        self.ordered = self.publish_ordered(config);
+        batch.must_order |= self.ordered.covers(&batch);
+        *time = self.shared.clock.read();
+        if !batch.common.config.as_ref().is_some_and(|own| Arc::ptr_eq(own, config)) {
+            batch.common.config = Some(Arc::clone(config));
+        }
+        batch.common.clock_step = time.step;
+        match batch.new_grouping {
+            None if config.shards == 1 => self.submit(&mut batch, time),
+            None => self.submit_inside_gate(&mut batch, time),
+            Some(grouping) => self.submit_regrouping(&mut batch, grouping, time),
+        }
+        let stops = batch.away_at;
+        self.in_flight.push_back(batch);
+        stops
+    }
+
+    /// Neither the grouping nor the waiters that the batch must serve can change before its ticket.
+    fn submit_inside_gate(&mut self, batch: &mut Batch, time: &Reading) {
+        let graph = &self.shared.wait_graph;
+        batch.declare_waits(graph);
+        let _gate = graph.enter_gate(self.port.core());
+        self.refresh_grouping();
+        if batch.grouping() != self.grouping {
+            batch.outdate(self.grouping);
+        } else if let Some(lookup) = graph.lookup().filter(|_| self.grouping.count() > 1) {
+            batch.reserve_for_waiters(lookup);
+        }
+        self.submit(batch, time);
+    }
+
+    /// Every batch with a later ticket finds the new grouping inside its gate.
+    #[cold]
+    fn submit_regrouping(&mut self, batch: &mut Batch, grouping: Grouping, time: &Reading) {
+        let server_state = &self.shared.server_state;
+        let _gates = self.shared.wait_graph.enter_every_gate();
+        let before = server_state.active_cores.swap(grouping.count(), SeqCst);
+        batch.reserved = GroupSet::all(before.max(grouping.count()));
+        server_state.cores[self.port.core()].add(Counter::Regroupings, 1);
+        self.submit(batch, time);
+        self.refresh_grouping();
+        // One of these accepts from now on, however long the section takes to run.
+        self.shared.wake_main();
+        self.shared.mesh.ring(0);
+    }
+
+    fn submit(&mut self, batch: &mut Batch, time: &Reading) {
+        let shared = self.shared;
+        // The journal may have been turned on since `submit_filling` looked.
+        batch.must_order |= shared.server_state.is_ordering() && !batch.reserved.is_empty();
+        batch.depart(&mut self.stops);
+        let lock = || batch.must_order.then(|| shared.turns.lock());
+        let turns = match self.stops.is_empty() {
+            true => lock(),
+            false => self.port.submit(&batch.shared, &self.stops, time.floor(), lock),
+        };
+        batch.turn = turns.map(|turns| turns.draw());
+    }
+}
