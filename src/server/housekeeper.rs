@@ -17,6 +17,10 @@ const BUSY_TICK: Duration = Duration::from_millis(50);
 const IDLE_TICK: Duration = Duration::from_millis(500);
 /// How many ticks stay short after memory last moved.
 const BUSY_TICKS: u32 = 20;
+/// After this many ticks in which the data's size has not moved, what is kept for growth goes back.
+const TICKS_TO_SETTLE: u32 = 5;
+/// The heap's unused end is worth a look once the data has grown by this much since the last.
+const MIN_GROWTH: usize = 2 << 20;
 /// It may share a processor with a core, so it works in short steps.
 const PAUSE_BETWEEN_STEPS: Duration = Duration::from_micros(100);
 const TIME_TO_RELEASE: Duration = Duration::from_millis(5);
@@ -47,6 +51,11 @@ struct Housekeeper {
     /// At each of the last ticks, oldest first.
     excesses: [usize; TICKS_TO_LAST],
     busy_ticks: u32,
+    /// The data's size, and for how many ticks it has been so.
+    still: (usize, u32),
+    /// Its size when it last settled.
+    settled_data: usize,
+    unused_end: heap::UnusedEnd,
     is_in_pass: bool,
     /// Since the cores last let go of their empty pages.
     least_waste: usize,
@@ -68,6 +77,9 @@ pub fn start(shared: &Arc<Shared>) -> std::io::Result<()> {
         released_at: Instant::now(),
         excesses: [0; _],
         busy_ticks: 0,
+        still: (0, 0),
+        settled_data: 0,
+        unused_end: heap::UnusedEnd::default(),
         is_in_pass: false,
         least_waste: 0,
         stubborn_waste: 0,
@@ -106,6 +118,21 @@ impl Housekeeper {
         self.keyspace.memory_limit.set_lasting_excess(self.excesses.into_iter().min().unwrap_or(0));
     }
 
+    /// Frees the unused ends of huge pages once the data's size stands still, and says whether it just has.
+    fn settle(&mut self, data: usize) -> bool {
+        self.still = (data, if data == self.still.0 { self.still.1.saturating_add(1) } else { 0 });
+        let is_still = self.still.1 == TICKS_TO_SETTLE;
+        if is_still {
+            blocks::free_unused_ends();
+            if data > self.settled_data + MIN_GROWTH {
+                self.unused_end.free();
+                self.settled_data = data;
+            }
+            self.settled_data = self.settled_data.min(data);
+        }
+        is_still
+    }
+
     fn tick(&mut self) {
         let (config, usage) = (self.shared.config(), Usage::measure());
         self.check_working_memory(&usage);
@@ -117,9 +144,7 @@ impl Housekeeper {
             } else {
                 self.busy_ticks.saturating_sub(1)
             };
-        if self.busy_ticks == 1 {
-            blocks::free_unused_ends();
-        }
+        let is_still = self.settle(usage[Account::Data]);
         // Cores watch what they allocate themselves, but other threads allocate too.
         if self.keyspace.memory_limit.assess(&config) == MemoryState::Behind {
             self.shared.mesh.ring(0);
@@ -131,7 +156,7 @@ impl Housekeeper {
             return self.plan(&config, 0);
         }
         let is_pass_over = self.is_in_pass && self.keyspace.defrag.is_pass_over(config.shards);
-        blocks::trim((budget::size() / 4).min(MAX_WARM_BYTES), || {
+        blocks::trim((budget::size() / 4).min(MAX_WARM_BYTES), is_still, || {
             thread::sleep(PAUSE_BETWEEN_STEPS)
         });
         let (waste, has_compacted) =

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 use std::thread::{self, Thread};
 
-const HUGE_PAGE: usize = 2 << 20;
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
 /// Each region of a pool is as large as those before it together, up to this. What is mapped counts
 /// against `ulimit -d`, used or not.
 const MAX_REGION: usize = 32 * HUGE_PAGE;
@@ -60,15 +60,17 @@ impl Stock {
 }
 
 /// Hands warm blocks back to the kernel, calling `rest` after each megabyte. One thread calls this,
-/// and is unparked when `alarm_after` more bytes are warm than it left so.
-pub fn trim(alarm_after: usize, mut rest: impl FnMut()) {
+/// and is unparked when `alarm_after` more bytes are warm than it left so. Once memory use `is_still`,
+/// nothing is kept warm.
+pub fn trim(alarm_after: usize, is_still: bool, mut rest: impl FnMut()) {
+    let kept = if is_still { 0 } else { KEPT_WARM };
     TRIMMER.get_or_init(thread::current);
     ALARM_AT.store(usize::MAX, Relaxed);
     let pools = POOLS.lock().unwrap().clone();
     let mut since_rest = 0;
     for pool in pools {
         let blocks = pool.stock.lock().unwrap().warm.len();
-        for bytes in (0..blocks).map(|_| pool.trim()).take_while(|&bytes| bytes > 0) {
+        for bytes in (0..blocks).map(|_| pool.trim(kept)).take_while(|&bytes| bytes > 0) {
             since_rest += bytes;
             if since_rest >= TRIMMED_AT_ONCE {
                 since_rest = 0;
@@ -170,9 +172,9 @@ impl Pool {
     }
 
     /// Returns how many bytes it handed back.
-    fn trim(&self) -> usize {
+    fn trim(&self, kept: usize) -> usize {
         let mut stock = self.stock.lock().unwrap();
-        let spare = stock.warm.len().saturating_sub(KEPT_WARM / self.block_size);
+        let spare = stock.warm.len().saturating_sub(kept / self.block_size);
         let count = spare.min(TRIMMED_AT_ONCE / self.block_size);
         let blocks = Vec::from_iter((0..count).filter_map(|_| stock.warm.pop_last()));
         let mut regions = Vec::from_iter(blocks.iter().map(|&block| stock.region_of(block).range));
@@ -194,7 +196,7 @@ impl Pool {
 }
 
 /// `advice` is about huge pages.
-fn advise(range: Range<usize>, advice: libc::c_int) {
+pub(crate) fn advise(range: Range<usize>, advice: libc::c_int) {
     // SAFETY: such advice changes no content.
     unsafe { libc::madvise(range.start as *mut _, range.len(), advice) };
 }
@@ -238,7 +240,7 @@ mod tests {
         // SAFETY: the whole huge page is mapped, and is this test's alone.
         unsafe { first.write_bytes(1, HUGE_PAGE) };
         POOL.free_unused_end();
-        while POOL.trim() > 0 {}
+        while POOL.trim(KEPT_WARM) > 0 {}
         let start = first.addr().get();
         assert_eq!(resident_bytes(start..start + HUGE_PAGE), BLOCK + KEPT_WARM);
         assert!(

@@ -1,5 +1,6 @@
 //! How mimalloc's heap uses the kernel's pages. `memory` counts what is allocated from it.
 
+use crate::blocks::{HUGE_PAGE, advise};
 use mimalloc::sys;
 use std::ops::Range;
 
@@ -49,8 +50,7 @@ pub fn prepare_for(threads: usize) {
 }
 
 fn use_small_pages(range: Range<usize>) {
-    // SAFETY: this advice changes no content, whatever is mapped there.
-    unsafe { libc::madvise(range.start as *mut _, range.len(), libc::MADV_NOHUGEPAGE) };
+    advise(range, libc::MADV_NOHUGEPAGE);
 }
 
 /// Stops the kernel from filling the holes that `purge` leaves, to make huge pages of what is left.
@@ -73,6 +73,38 @@ pub fn keep_holes() {
 /// it is being called. Pages that another thread allocates from are left alone.
 pub fn purge() {
     mimalloc::collect(true);
+}
+
+/// The heap's last huge page is resident as a whole, though mimalloc has yet to use its end.
+#[derive(Default)]
+pub struct UnusedEnd {
+    /// The huge page that was last cut short.
+    cut: Option<usize>,
+}
+
+impl UnusedEnd {
+    /// Hands that end back. mimalloc purges only what it has used, so this first takes all up to there.
+    pub fn free(&mut self) {
+        const PIECE: usize = 8 << 10;
+        /// The size of the pages that mimalloc keeps such pieces in.
+        const PAGE: usize = 64 << 10;
+        let (mut pieces, mut page) = (Vec::new(), None);
+        while page.is_none() && pieces.len() < 2 * HUGE_PAGE / PIECE {
+            let piece = Box::<[u8]>::new_uninit_slice(PIECE - super::memory::TAG_BYTES);
+            let address = std::hint::black_box(piece.as_ptr()).addr();
+            page = (address % HUGE_PAGE >= HUGE_PAGE - PAGE).then(|| address - address % HUGE_PAGE);
+            pieces.push(piece);
+        }
+        if let Some(page) = page {
+            // The kernel would otherwise fill it again. The last one is in use by now.
+            if let Some(last) = self.cut.replace(page).filter(|&last| last < page) {
+                advise(last..last + HUGE_PAGE, libc::MADV_HUGEPAGE);
+            }
+            use_small_pages(page..page + HUGE_PAGE);
+        }
+        drop(pieces);
+        purge();
+    }
 }
 
 /// Lets go of the emptied pages that the calling thread allocates from.
