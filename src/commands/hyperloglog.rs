@@ -45,7 +45,7 @@ fn edit(mut slot: Slot<'_>) -> Result<HyperLogLog<&mut Vec<u8>>, Error> {
         Some(string) => _ = HyperLogLog::new(string).ok_or(OTHER_STRING)?,
         None => slot.set_string(hyperloglog::EMPTY, None),
     }
-    HyperLogLog::new(slot.into_editable_string()?).ok_or(OTHER_STRING)
+    HyperLogLog::new(slot.into_rewritable_string()?).ok_or(OTHER_STRING)
 }
 
 /// The union of every key of the command.

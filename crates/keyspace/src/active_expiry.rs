@@ -2,6 +2,7 @@
 
 use crate::state::reclaim::Cause;
 use crate::table::newer_forms::NewerForms;
+use crate::table::saving::Saving;
 use crate::table::schedule::{TICK_BITS, WHEEL, mark};
 use crate::table::{Table, rehash};
 use crate::{Effects, Event, Record};
@@ -24,7 +25,7 @@ impl Table {
         (db, now): (usize, UnixMs),
         budget: &mut usize,
         effects: &mut Effects,
-        before: &mut dyn FnMut(&Record),
+        before: &mut dyn FnMut(&mut Record, &mut Saving),
     ) -> Removals {
         let mut removals = Removals::new();
         if self.next_sweep() > now {
@@ -43,7 +44,7 @@ impl Table {
                     &mut expired,
                     &mut removals,
                     (effects, &mut self.newer_forms),
-                    before,
+                    &mut |record| before(record, &mut self.saving),
                 )
             };
             let (due, cursor) =
@@ -70,7 +71,7 @@ fn sweep_segment(
     expired: &mut Vec<Record>,
     removals: &mut Removals,
     (effects, newer_forms): (&mut Effects, &mut NewerForms),
-    before: &mut dyn FnMut(&Record),
+    before: &mut dyn FnMut(&mut Record),
 ) -> i64 {
     let since_on_wheel = since % WHEEL;
     let mut next_due = NEVER;

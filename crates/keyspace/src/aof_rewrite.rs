@@ -3,24 +3,27 @@
 use super::Record;
 use super::request::{write_command, write_count, write_word};
 use minium_base::config::Config;
-use minium_base::float;
+use minium_base::{UnixMs, float};
+use minium_types::frozen::{Frozen, Part};
 use minium_types::module::{Cursor, Progress, SLICE_BYTES};
 use minium_types::rdb::payload;
 use minium_types::value::Value;
-use minium_types::value::stream::{Delivery, Group, Id, Stream};
+use minium_types::value::hash::Field;
+use minium_types::value::stream::{Delivery, Entry, Group, Id, Stream};
 use std::collections::BTreeSet;
 
 const ELEMENTS_PER_COMMAND: usize = 64;
 
-/// How far the writing of one key has come. The key must not change until it is done.
+/// How far the writing of one key has come. Unless it is frozen, it must not change until it is done.
 pub struct AofRewrite {
     slices: usize,
     /// An index, an offset or a scan cursor.
     cursor: u64,
-    next_entry: Id,
     module_cursor: Cursor,
     /// Pending entries that are gone from their stream. XCLAIM needs a stand-in for each.
     gone: Vec<Id>,
+    /// What follows the entries of a stream that is frozen.
+    closing: Vec<u8>,
 }
 
 /// Gathers elements into commands that all start alike.
@@ -44,6 +47,15 @@ impl<'a> Batches<'a> {
         }
     }
 
+    /// `deadlines` takes the commands that must follow the batch.
+    fn push_field(&mut self, field: Field<'_>, deadlines: &mut Vec<u8>) {
+        self.push(&[field.name, field.value]);
+        if let Some(deadline) = field.deadline.map(text) {
+            let words = [b"HPEXPIREAT", self.opening[1], &deadline, b"FIELDS", b"1", field.name];
+            write_command(deadlines, &words, &[]);
+        }
+    }
+
     fn flush(&mut self) {
         if self.words > 0 {
             write_count(self.out, b'*', 2 + std::mem::take(&mut self.words));
@@ -63,6 +75,12 @@ fn text(value: impl ToString) -> Vec<u8> {
     value.to_string().into_bytes()
 }
 
+pub fn write_deadline(out: &mut Vec<u8>, key: &[u8], deadline: Option<UnixMs>) {
+    if let Some(deadline) = deadline {
+        write_command(out, &[b"PEXPIREAT", key, &text(deadline)], &[]);
+    }
+}
+
 pub fn id_text(id: Id) -> Vec<u8> {
     format!("{}-{}", id.ms, id.seq).into_bytes()
 }
@@ -71,31 +89,80 @@ impl AofRewrite {
     pub fn of(record: &Record) -> Self {
         let gone = record.collection().map_or(Vec::new(), pending_but_gone);
         let slices = record.footprint().div_ceil(SLICE_BYTES);
-        Self { slices, cursor: 0, next_entry: Id::ZERO, module_cursor: Cursor::default(), gone }
+        Self { slices, cursor: 0, closing: Vec::new(), module_cursor: Cursor::default(), gone }
     }
 
-    /// Writes whole commands, and says whether they were the last.
-    pub fn write_next(&mut self, out: &mut Vec<u8>, record: &Record, config: &Config) -> bool {
-        let is_done = self.write_value(out, record, config);
-        if let Some(deadline) = record.deadline().filter(|_| is_done) {
-            write_command(out, &[b"PEXPIREAT", record.key(), &text(deadline)], &[]);
+    /// Writes all of a key.
+    pub fn write_whole(out: &mut Vec<u8>, record: &Record, config: &Config) {
+        let (mut rewrite, string) = (Self::of(record), record.string().unwrap_or_default());
+        while !rewrite.write_value(out, record.key(), record.value(), string, config) {}
+        write_deadline(out, record.key(), record.deadline());
+    }
+
+    /// Lets the value change from here on, if it can be frozen. It is then written by `write_frozen`.
+    pub fn freeze(&mut self, key: &[u8], value: &mut Value) -> Option<Frozen> {
+        if let Value::Stream(stream) = value {
+            self.closing = self.stream_closing(key, stream);
+        }
+        Frozen::of(value)
+    }
+
+    /// Like `write_value`.
+    pub fn write_frozen(
+        &mut self,
+        out: &mut Vec<u8>,
+        key: &[u8],
+        frozen: &mut Frozen,
+        value: &Value,
+    ) -> bool {
+        let name: &[u8] = match value {
+            Value::List(_) => b"RPUSH",
+            Value::Set(_) => b"SADD",
+            Value::SortedSet(_) => b"ZADD",
+            _ => b"HSET",
+        };
+        let (mut batches, mut others) = (Batches::new(out, name, key), Vec::new());
+        let is_done = frozen.read(value, |part| match part {
+            Part::Bytes(bytes) => {
+                let name: &[u8] = if self.cursor == 0 { b"SET" } else { b"APPEND" };
+                write_command(&mut others, &[name, key, bytes], &[]);
+                self.cursor += 1;
+            }
+            Part::Element(element) => batches.push(&[element]),
+            Part::Scored(member, score) => batches.push(&[&float::format(score), member]),
+            Part::Field(field) => batches.push_field(field, &mut others),
+            Part::Node(node) => {
+                node.entries_from(Id::ZERO).for_each(|it| self.write_entry(&mut others, key, it))
+            }
+        });
+        drop(batches);
+        out.append(&mut others);
+        if is_done && matches!(value, Value::Stream(_)) {
+            self.write_stand_ins(out, key, None);
+            out.append(&mut self.closing);
         }
         is_done
     }
 
-    fn write_value(&mut self, out: &mut Vec<u8>, record: &Record, config: &Config) -> bool {
-        let (key, done, slices) = (record.key(), self.cursor as usize, self.slices);
+    /// Writes whole commands for a collection, or else for `string`, and says whether they were the last.
+    pub fn write_value(
+        &mut self,
+        out: &mut Vec<u8>,
+        key: &[u8],
+        value: Option<&Value>,
+        string: &[u8],
+        config: &Config,
+    ) -> bool {
+        let (done, slices) = (self.cursor as usize, self.slices);
         let share = |len: usize| if slices == 1 { usize::MAX } else { len.div_ceil(slices) };
         let mut next_of = |len: usize| {
             let end = done + share(len).min(len - done);
             self.cursor = if end == len { 0 } else { end as u64 };
             done..end
         };
-        match record.value() {
+        match value {
             None | Some(Value::String(_) | Value::Bulk(_)) => {
-                let string = record.string().unwrap_or_default();
-                let name: &[u8] = if done == 0 { b"SET" } else { b"APPEND" };
-                write_command(out, &[name, key, &string[next_of(string.len())]], &[]);
+                write_command(out, &[b"SET", key, string], &[]);
             }
             Some(Value::List(list)) => {
                 let mut batches = Batches::new(out, b"RPUSH", key);
@@ -113,18 +180,16 @@ impl AofRewrite {
             }
             Some(Value::Hash(hash)) => {
                 let (mut batches, mut deadlines) = (Batches::new(out, b"HSET", key), Vec::new());
-                self.cursor = hash.scan(self.cursor, share(hash.len()), |field| {
-                    batches.push(&[field.name, field.value]);
-                    if let Some(deadline) = field.deadline.map(text) {
-                        let words = [b"HPEXPIREAT", key, &deadline, b"FIELDS", b"1", field.name];
-                        write_command(&mut deadlines, &words, &[]);
-                    }
-                });
+                let push = |field| batches.push_field(field, &mut deadlines);
+                self.cursor = hash.scan(self.cursor, share(hash.len()), push);
                 drop(batches);
                 out.append(&mut deadlines);
             }
             Some(Value::Stream(stream)) => {
-                return self.write_entries(out, key, stream, share(stream.log().len()));
+                stream.log().range(Id::ZERO, Id::MAX).for_each(|it| self.write_entry(out, key, it));
+                self.write_stand_ins(out, key, None);
+                out.append(&mut self.stream_closing(key, stream));
+                return true;
             }
             value @ Some(Value::Module(module)) => {
                 let mut write = |words: &[&[u8]]| write_command(out, words, &[]);
@@ -138,32 +203,25 @@ impl AofRewrite {
         self.cursor == 0
     }
 
-    fn write_entries(
-        &mut self,
-        out: &mut Vec<u8>,
-        key: &[u8],
-        stream: &Stream,
-        count: usize,
-    ) -> bool {
-        let log = stream.log();
-        let mut entries = log.range(self.next_entry, Id::MAX);
-        let mut stand_in_before = |out: &mut Vec<u8>, bound: Option<Id>| {
-            let is_due = |id: &&Id| bound.is_none_or(|bound| **id < bound);
-            for &id in self.gone[self.cursor as usize..].iter().take_while(is_due) {
-                write_command(out, &[b"XADD", key, &id_text(id), b"", b""], &[]);
-                self.cursor += 1;
-            }
-        };
-        for entry in entries.by_ref().take(count) {
-            stand_in_before(out, Some(entry.id));
-            let words = Vec::from_iter(entry.fields().flat_map(|(name, value)| [name, value]));
-            write_command(out, &[b"XADD", key, &id_text(entry.id)], &words);
+    fn write_entry(&mut self, out: &mut Vec<u8>, key: &[u8], entry: Entry<'_>) {
+        self.write_stand_ins(out, key, Some(entry.id));
+        let words = Vec::from_iter(entry.fields().flat_map(|(name, value)| [name, value]));
+        write_command(out, &[b"XADD", key, &id_text(entry.id)], &words);
+    }
+
+    /// Those below `bound`, or all that are left.
+    fn write_stand_ins(&mut self, out: &mut Vec<u8>, key: &[u8], bound: Option<Id>) {
+        let is_due = |id: &&Id| bound.is_none_or(|bound| **id < bound);
+        for &id in self.gone[self.cursor as usize..].iter().take_while(is_due) {
+            write_command(out, &[b"XADD", key, &id_text(id), b"", b""], &[]);
+            self.cursor += 1;
         }
-        if let Some(next) = entries.next() {
-            self.next_entry = next.id;
-            return false;
-        }
-        stand_in_before(out, None);
+    }
+
+    /// The commands that follow a stream's entries.
+    fn stream_closing(&self, key: &[u8], stream: &Stream) -> Vec<u8> {
+        let (log, mut closing) = (stream.log(), Vec::new());
+        let out = &mut closing;
         if log.is_empty() {
             // Only a group can make an empty stream without giving it a last ID.
             write_command(out, &[b"XGROUP", b"CREATE", key, b"-", b"0", b"MKSTREAM"], &[]);
@@ -191,7 +249,7 @@ impl AofRewrite {
         let added = text(log.entries_added.clamp(log.len() as u64, i64::MAX as u64));
         let counters: [&[u8]; _] = [b"ENTRIESADDED", &added, b"MAXDELETEDID", &deleted];
         write_command(out, &[b"XSETID", key, &last], &counters);
-        true
+        closing
     }
 }
 

@@ -53,7 +53,7 @@ impl FlushedTable {
 
 impl Drop for FlushedTable {
     fn drop(&mut self) {
-        self.table.take_all().reclaim(Some(self.bytes));
+        self.table.take_all().reclaim(self.is_measured().then_some(self.bytes));
         Account::Snapshot.transfer(Account::Data, self.bytes as isize);
         budget::set_aside(-(self.bytes as isize));
     }

@@ -26,6 +26,7 @@ mod state;
 mod stored;
 mod table;
 mod undeclared;
+mod value_save;
 pub mod wait_graph;
 pub mod waiters;
 pub mod watch;

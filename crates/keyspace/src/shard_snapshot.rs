@@ -4,24 +4,35 @@
 //! written and may change freely. Ahead of it, a key that is about to change is written first, and
 //! then flagged so that the walk passes over it. So is a key that is new.
 //!
+//! A large value is not written on the spot, but frozen and left to a `ValueSave`. RENAME can take one
+//! of those to any shard, so a shard that has nothing left to write lingers until none has.
+//!
 //! Invariant: only records ahead of a cursor are flagged, so a finished walk leaves no trace.
 
 use super::aof_rewrite::AofRewrite;
 use super::flushed::FlushedTable;
 use super::snapshot_queue::{Piece, SnapshotQueue};
 use super::table::rehash;
+use super::table::saving::Saving;
+use super::value_save::ValueSave;
 use super::{Key, Record, Table};
 use minium_base::UnixMs;
 use minium_base::config::Config;
 use minium_base::memory::Account;
 use minium_types::encoding::segmented::position;
-use minium_types::rdb::{self, Output, Slices, file};
+use minium_types::rdb::{self, Output, file};
+use minium_types::value::Value;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// How much memory one slice of the walk reads: one or two tenths of a millisecond's work.
 const SLICE_BYTES: usize = 128 << 10;
+/// A collection that is larger than this is frozen, not written, when a command is about to change it.
+/// One batch may change hundreds.
+const MAX_WRITTEN_EARLY: usize = 16 << 10;
+/// In milliseconds.
+const LINGER_INTERVAL: i64 = 5;
 /// How much all shards together gather before they send it, and the least for each.
 const GATHERED_BYTES: usize = 256 << 10;
 const MIN_PIECE_BYTES: usize = 4 << 10;
@@ -32,7 +43,9 @@ pub struct ShardSnapshot {
     /// The unfinished tables, by the number that each has now.
     live: BTreeMap<usize, Walk>,
     /// Those that were flushed before they were finished.
-    flushed: Vec<(FlushedTable, Walk)>,
+    flushed: Vec<(FlushedTable, Option<Walk>)>,
+    /// It counts among the queue's unfinished work.
+    is_walking: bool,
     /// The key that was last opened for writing. Whatever record it has by now needs its flag.
     opened: Option<(usize, u64)>,
     opened_name: Vec<u8>,
@@ -45,14 +58,6 @@ struct Walk {
     /// The table's number at the snapshot's instant.
     db: usize,
     cursor: u32,
-    /// The large value that the walk is in the middle of, and its key.
-    large: Option<(Box<[u8]>, Large)>,
-}
-
-enum Large {
-    /// With the name that its slices go by.
-    Stored(u64, Slices),
-    Commands(AofRewrite),
 }
 
 struct Writer {
@@ -75,9 +80,9 @@ impl ShardSnapshot {
         now: UnixMs,
     ) -> Self {
         let in_use = (0..tables.len()).filter(|&db| !tables[db].is_empty());
-        let live = in_use.map(|db| (db, Walk { db, cursor: 0, large: None })).collect();
-        let (out, version) =
-            (Output::new(config.rdbcompression).in_dialect(queue.dialect), rdb::VERSION);
+        let live = in_use.map(|db| (db, Walk { db, cursor: 0 })).collect();
+        let (out, version) = (queue.output(&config), rdb::VERSION);
+        queue.begin_work();
         let piece_bytes = (GATHERED_BYTES / config.shards).max(MIN_PIECE_BYTES);
         let writer = Writer {
             queue,
@@ -89,17 +94,26 @@ impl ShardSnapshot {
             out_keys: 0,
             version,
         };
-        Self { live, flushed: Vec::new(), opened: None, opened_name: Vec::new(), writer, due: 0 }
+        Self {
+            live,
+            flushed: Vec::new(),
+            is_walking: true,
+            opened: None,
+            opened_name: Vec::new(),
+            writer,
+            due: 0,
+        }
     }
 
     /// Call it before `key` is changed, made or removed.
     #[cold]
     #[inline(never)]
-    pub(crate) fn before_write(&mut self, tables: &[Table], db: usize, key: Key<'_>) {
+    pub(crate) fn before_write(&mut self, tables: &mut [Table], db: usize, key: Key<'_>) {
         self.flag_opened(tables);
         if let Some(walk) = self.live.get_mut(&db).filter(|walk| walk.is_before(key.hash)) {
-            if let Some(record) = tables[db].find(key) {
-                walk.write_early(record, &mut self.writer);
+            let table = &mut tables[db];
+            if let Some(place) = table.locate(key) {
+                walk.write_early(table.records.at_mut(place), &mut table.saving, &mut self.writer);
             }
             self.opened = Some((db, key.hash));
             key.bytes.clone_into(&mut self.opened_name);
@@ -107,9 +121,9 @@ impl ShardSnapshot {
     }
 
     /// Call it before expiry changes or removes `record` in place, and after `flag_opened`.
-    pub(crate) fn before_expiry(&mut self, db: usize, record: &Record) {
+    pub(crate) fn before_expiry(&mut self, db: usize, record: &mut Record, saving: &mut Saving) {
         if let Some(walk) = self.live.get_mut(&db).filter(|walk| walk.is_before(rehash(record))) {
-            walk.write_early(record, &mut self.writer);
+            walk.write_early(record, saving, &mut self.writer);
         }
     }
 
@@ -128,45 +142,70 @@ impl ShardSnapshot {
         self.live.extend(walks.into_iter().filter_map(|(db, walk)| Some((db, walk?))));
     }
 
-    /// Call it before a table is emptied. If the walk still needs the table, it takes it away.
+    /// Call it before a table is emptied. If the snapshot still needs the table, it takes it away.
     pub(crate) fn before_flush(&mut self, tables: &mut [Table], db: usize) {
         self.flag_opened(tables);
-        if let Some(walk) = self.live.remove(&db) {
+        let walk = self.live.remove(&db);
+        if walk.is_some() || tables[db].saving.is_on() {
             self.flushed.push((FlushedTable::new(tables[db].take_all()), walk));
         }
     }
 
-    /// Whether the walk must wait a moment for the disk.
-    pub(crate) fn rests(&mut self, now: UnixMs) -> bool {
+    /// Writes one slice, unless it must wait a moment for the disk. Says whether the shard's part is over.
+    pub(crate) fn step(&mut self, tables: &mut [Table], now: UnixMs) -> bool {
         let is_measured = self.flushed.iter().all(|(flushed, _)| flushed.is_measured());
-        let is_backed_up = is_measured && self.writer.queue.is_backed_up();
-        self.due = if is_backed_up { now + 1 } else { 0 };
-        is_backed_up
+        if is_measured && self.writer.queue.is_backed_up() {
+            self.due = now + 1;
+        } else if self.advance(tables) {
+            self.due = 0;
+        } else if self.writer.queue.has_unfinished_work() {
+            self.due = now + LINGER_INTERVAL;
+        } else {
+            self.finish(tables);
+            return true;
+        }
+        false
     }
 
-    /// Writes one slice, and says whether it was the last.
-    pub(crate) fn advance(&mut self, tables: &[Table]) -> bool {
+    /// Writes all that is left. Unless other shards have finished too, every shard must be held.
+    pub(crate) fn finish(&mut self, tables: &mut [Table]) {
+        while self.advance(tables) {}
+        self.writer.queue.send(Piece::Done { version: self.writer.version });
+    }
+
+    /// Writes one slice, and says whether there was one.
+    fn advance(&mut self, tables: &mut [Table]) -> bool {
         self.flag_opened(tables);
-        let writer = &mut self.writer;
-        let _account = Account::Snapshot.enter();
-        if let Some((flushed, _)) = self.flushed.iter_mut().find(|(it, _)| !it.is_measured()) {
+        let (writer, _account) = (&mut self.writer, Account::Snapshot.enter());
+        let is_cancelled = writer.queue.is_cancelled();
+        let unmeasured = self.flushed.iter_mut().find(|(it, _)| !it.is_measured());
+        if let Some((flushed, _)) = unmeasured.filter(|_| !is_cancelled) {
             flushed.measure_slice();
+        } else if let Some(table) = tables.iter_mut().find(|table| table.saving.is_on()) {
+            table.advance_saving();
         } else if let Some((flushed, walk)) = self.flushed.last_mut() {
-            if writer.queue.is_cancelled() || walk.advance(&flushed.table, writer) {
+            if flushed.table.saving.is_on() {
+                flushed.table.advance_saving();
+            } else if let Some(unfinished) = walk.as_mut().filter(|_| !is_cancelled) {
+                if unfinished.advance(&mut flushed.table, writer) {
+                    *walk = None;
+                }
+            } else {
                 self.flushed.pop();
             }
         } else if let Some(mut first) = self.live.first_entry() {
-            let table = &tables[*first.key()];
+            let table = &mut tables[*first.key()];
             if first.get_mut().advance(table, writer) {
                 first.remove();
             }
+        } else {
+            if std::mem::take(&mut self.is_walking) {
+                writer.send_keys();
+                writer.queue.end_work();
+            }
+            return false;
         }
-        let is_done = self.live.is_empty() && self.flushed.is_empty();
-        if is_done {
-            writer.send_keys();
-            writer.queue.send(Piece::Done { version: writer.version });
-        }
-        is_done
+        true
     }
 }
 
@@ -175,29 +214,20 @@ impl Walk {
         self.cursor <= position(hash)
     }
 
-    /// Writes all that is left of a record ahead of the cursor.
-    fn write_early(&mut self, record: &Record, writer: &mut Writer) {
+    /// Deals with a record ahead of the cursor.
+    fn write_early(&self, record: &mut Record, saving: &mut Saving, writer: &mut Writer) {
         if record.is_saved() {
             return;
         }
         let _account = Account::Snapshot.enter();
-        let begun = self.large.take_if(|(key, _)| **key == *record.key()).map(|(_, large)| large);
-        if let Some(mut large) = begun.or_else(|| writer.write(self.db, record)) {
-            while !writer.write_slice(self.db, record, &mut large) {}
+        if !writer.write(self.db, record, MAX_WRITTEN_EARLY) {
+            writer.begin_large(self.db, record, saving);
         }
         record.set_saved(true);
     }
 
     /// Writes one slice, and says whether the table is finished.
-    fn advance(&mut self, table: &Table, writer: &mut Writer) -> bool {
-        if let Some((key, large)) = &mut self.large {
-            let record = table.find(Key::new(key)).expect("a change would have finished it");
-            if writer.write_slice(self.db, record, large) {
-                record.set_saved(true);
-                self.large = None;
-            }
-            return false;
-        }
+    fn advance(&mut self, table: &mut Table, writer: &mut Writer) -> bool {
         let (records, next) = table.records.rest_of_segment(self.cursor, rehash);
         records.iter().take(PREFETCH_DISTANCE).for_each(|record| record.prefetch());
         let mut spent = 0;
@@ -206,16 +236,16 @@ impl Walk {
             if record.is_saved() {
                 continue;
             }
-            if spent < SLICE_BYTES.min(4 * writer.piece_bytes) {
+            let is_spent = spent >= SLICE_BYTES.min(4 * writer.piece_bytes);
+            if !is_spent && writer.write(self.db, record, SLICE_BYTES) {
                 spent += record.footprint();
-                self.large =
-                    writer.write(self.db, record).map(|large| (record.key().into(), large));
-                if self.large.is_none() {
-                    continue;
-                }
+                continue;
             }
             // The cursor moves by whole segments, so the flags keep the place within this one.
             records[..index].iter().for_each(|done| done.set_saved(true));
+            if let Some(place) = table.locate(Key::new(record.key())).filter(|_| !is_spent) {
+                self.write_early(table.records.at_mut(place), &mut table.saving, writer);
+            }
             return false;
         }
         records.iter().for_each(|record| record.set_saved(false));
@@ -225,51 +255,40 @@ impl Walk {
 }
 
 impl Writer {
-    /// Writes a record, unless its value is large: that is left to `write_slice`.
+    /// Writes a record, unless its value has over `max_bytes`. Says whether it is dealt with.
     #[inline]
-    fn write(&mut self, db: usize, record: &Record) -> Option<Large> {
+    fn write(&mut self, db: usize, record: &Record, max_bytes: usize) -> bool {
         if self.queue.is_cancelled()
             || record.has_expired(self.instant) && !self.queue.keeps_expired
         {
-            return None;
+            return true;
         }
-        if self.queue.takes_commands {
-            let mut large = Large::Commands(AofRewrite::of(record));
-            return (!self.write_slice(db, record, &mut large)).then_some(large);
-        }
-        if let Some(slices) = record.value().and_then(Slices::of) {
-            return Some(Large::Stored(self.queue.name_large_value(), slices));
+        // Expiry changes a hash in place, and a listpack cannot be frozen.
+        let is_large = |value: &Value| match value {
+            Value::Hash(hash) if hash.is_packed() => false,
+            Value::String(_) | Value::Bulk(_) => value.heap_bytes() > SLICE_BYTES,
+            _ => value.heap_bytes() > max_bytes,
+        };
+        if record.value().is_some_and(is_large) {
+            return false;
         }
         self.select(db);
-        let head = self.head(record);
-        file::write_head(&mut self.out, &head);
-        rdb::encode(&mut self.out, record.value(), record.string().unwrap_or_default());
-        None
+        if self.queue.takes_commands {
+            AofRewrite::write_whole(&mut self.out.bytes, record, &self.config);
+        } else {
+            let head = self.head(record);
+            file::write_head(&mut self.out, &head);
+            rdb::encode(&mut self.out, record.value(), record.string().unwrap_or_default());
+        }
+        true
     }
 
-    /// Says whether that was the last.
-    fn write_slice(&mut self, db: usize, record: &Record, large: &mut Large) -> bool {
-        match large {
-            _ if self.queue.is_cancelled() => true,
-            Large::Commands(aof_rewrite) => {
-                self.select(db);
-                aof_rewrite.write_next(&mut self.out.bytes, record, &self.config)
-            }
-            &mut Large::Stored(name, ref mut slices) => {
-                let value = record.value().expect("only a `Value` is large");
-                let mut out =
-                    Output::new(self.config.rdbcompression).in_dialect(self.queue.dialect);
-                let is_done = slices.write_next(&mut out, value);
-                self.queue
-                    .send(Piece::Slice { value: name, bytes: std::mem::take(&mut out.bytes) });
-                if is_done {
-                    file::write_head(&mut out, &self.head(record));
-                    slices.write_head(&mut out, value);
-                    self.queue.send(Piece::Large { value: name, db, head: out.bytes });
-                }
-                is_done
-            }
-        }
+    /// Leaves a record's value for its table to write, a slice at a time.
+    fn begin_large(&mut self, db: usize, record: &mut Record, saving: &mut Saving) {
+        let mut head = self.queue.output(&self.config);
+        file::write_head(&mut head, &self.head(record));
+        let save = ValueSave::begin(record, db, head.bytes, (&self.queue, &self.config));
+        saving.add(record.key(), save);
     }
 
     #[inline]

@@ -7,6 +7,7 @@ use super::{Access, Key};
 use minium_base::UnixMs;
 use minium_types::encoding::segmented::Place;
 use minium_types::value::{Collection, Value};
+use std::ops::Range;
 
 /// Whoever changes anything through a slot must then call `Db::changed`.
 pub struct Slot<'a> {
@@ -61,8 +62,13 @@ impl<'a> Slot<'a> {
 
     /// The key's string, to be edited in place; an empty one if the key does not exist. From now
     /// on its encoding is `raw`. Grow it with `value::lengthen` or `value::reserve`.
+    ///
+    /// Only the bytes at `changed` may change, and it must not shrink.
     #[inline]
-    pub fn into_editable_string(mut self) -> Result<&'a mut Vec<u8>, WrongType> {
+    pub fn into_editable_string(
+        mut self,
+        changed: impl IntoIterator<Item = Range<usize>>,
+    ) -> Result<&'a mut Vec<u8>, WrongType> {
         let place = match self.place {
             Some(place)
                 if matches!(self.table.records.at(place).value(), Some(Value::String(_))) =>
@@ -72,10 +78,23 @@ impl<'a> Slot<'a> {
             _ => self
                 .store(Value::String(self.string()?.unwrap_or_default().to_vec()), self.deadline()),
         };
+        if self.table.saving.is_on() {
+            self.table.before_edit_while_saving(place, changed);
+        }
         match self.table.records.at_mut(place).value_mut() {
             Some(Value::String(string)) => Ok(string),
             _ => Err(WrongType),
         }
+    }
+
+    /// Like `into_editable_string`, for a string that may change in any way.
+    #[inline]
+    pub fn into_rewritable_string(mut self) -> Result<&'a mut Vec<u8>, WrongType> {
+        if self.table.saving.is_on() && self.record().is_some_and(|it| self.table.saving.has(it)) {
+            // The snapshot keeps the old one.
+            self.store(Value::String(self.string()?.unwrap_or_default().to_vec()), self.deadline());
+        }
+        self.into_editable_string([])
     }
 
     /// Replaces whatever the key holds, and its deadline.
@@ -165,5 +184,8 @@ impl<'a> Slot<'a> {
 
 #[inline(always)]
 fn collection_at<T: Collection>(table: &mut Table, place: Place) -> Result<&mut T, WrongType> {
+    if table.saving.is_on() {
+        table.before_change_while_saving(place);
+    }
     table.records.at_mut(place).value_mut().and_then(T::of_mut).ok_or(WrongType)
 }

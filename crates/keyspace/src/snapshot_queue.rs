@@ -1,9 +1,10 @@
 //! The bounded queue that carries a snapshot's bytes from the shards to whoever writes them.
 
+use minium_base::config::Config;
 use minium_base::memory::budget;
-use minium_types::rdb::Dialect;
+use minium_types::rdb::{Dialect, Output};
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Condvar, Mutex};
 
 pub enum Piece {
@@ -45,6 +46,8 @@ pub struct SnapshotQueue {
     has_room: Condvar,
     is_cancelled: AtomicBool,
     large_values: AtomicU64,
+    /// How many shards are still walking, and how many large values are being written.
+    unfinished: AtomicUsize,
     pub keys_written: AtomicU64,
 }
 
@@ -87,6 +90,22 @@ impl SnapshotQueue {
     pub fn can_wait(&self) -> bool {
         !self.is_cancelled()
             && self.queued_bytes.load(Relaxed) < self.pause_at.midpoint(self.full_at)
+    }
+
+    pub(crate) fn output(&self, config: &Config) -> Output {
+        Output::new(config.rdbcompression).in_dialect(self.dialect)
+    }
+
+    pub(crate) fn begin_work(&self) {
+        self.unfinished.fetch_add(1, SeqCst);
+    }
+
+    pub(crate) fn end_work(&self) {
+        self.unfinished.fetch_sub(1, SeqCst);
+    }
+
+    pub(crate) fn has_unfinished_work(&self) -> bool {
+        self.unfinished.load(SeqCst) > 0
     }
 
     pub(crate) fn name_large_value(&self) -> u64 {

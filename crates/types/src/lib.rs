@@ -1,6 +1,7 @@
 //! The data types, the encodings that they are built from, and the form in which Redis stores them.
 
 pub mod encoding;
+pub mod frozen;
 pub mod module;
 pub mod rdb;
 pub mod value;

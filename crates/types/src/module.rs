@@ -36,7 +36,16 @@ pub trait ModuleValue: Any + Send + Sync {
     /// Writes the next slice of its stored form. It does not change until it has said `Done`.
     fn save(&self, out: &mut dyn Writer, cursor: &mut Cursor) -> Progress;
 
-    /// Likewise writes the next of the commands that would make it at `key`. By default it has none,
+    /// Lets a large value be saved as it is now, while it goes on changing; see `crate::frozen`. By
+    /// default it cannot be, and a command that changes it first waits for all of it to be written.
+    fn freeze(&mut self) -> Option<Box<dyn FrozenModule>> {
+        None
+    }
+
+    /// Ends what `freeze` began.
+    fn thaw(&mut self) {}
+
+    /// Like `save`, writes the next of the commands that would make it at `key`. By default it has none,
     /// and its stored form is written whole, in a RESTORE.
     fn rewrite(&self, _key: &[u8], _command: Words<'_>, _cursor: &mut Cursor) -> Option<Progress> {
         None
@@ -44,6 +53,12 @@ pub trait ModuleValue: Any + Send + Sync {
 
     /// Gives its content to DEBUG DIGEST. Order matters within a sequence, but not between them.
     fn digest(&self, _sequence: Words<'_>) {}
+}
+
+/// A value as it was when it was frozen.
+pub trait FrozenModule: Send {
+    /// Writes the next slice of the stored form. `live` is the value as it is now.
+    fn save(&mut self, live: &dyn ModuleValue, out: &mut dyn Writer) -> Progress;
 }
 
 pub struct ModuleType {

@@ -134,7 +134,8 @@ fn bitfield(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let Some(len) = written_len(&steps) else {
         return read_fields(db, key, &steps, reply);
     };
-    let string = db.slot(key).into_editable_string()?;
+    let changed = steps.iter().map(|step| step.field.offset / 8..step.field.end());
+    let string = db.slot(key).into_editable_string(changed)?;
     let (has_grown, mut changed) = (len > string.len(), false);
     value::lengthen(string, len);
     reply.array(steps.len());

@@ -58,7 +58,7 @@ fn setbit(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         b"1" => true,
         _ => return Err(Error::Fixed("ERR bit is not an integer or out of range")),
     };
-    let string = db.slot(key).into_editable_string()?;
+    let string = db.slot(key).into_editable_string(Some(offset / 8..offset / 8 + 1))?;
     let grows = offset / 8 >= string.len();
     value::lengthen(string, offset / 8 + 1);
     let old = bits::replace(string, offset, bit);

@@ -4,13 +4,16 @@
 //! for, so that the whole chain stays within it however long it grows.
 
 use super::layer::{Fingerprint, Layer};
+use minium_types::frozen::Tracker;
 use std::num::NonZeroU16;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Bloom {
-    /// Oldest first, and never empty.
+    /// Oldest first, and never empty while a key holds the filter.
     layers: Vec<Layer>,
     expansion: Option<NonZeroU16>,
+    /// Told of every change.
+    pub(super) tracker: Tracker<Self>,
 }
 
 /// What a new filter is to be like.
@@ -42,7 +45,7 @@ impl Bloom {
         let Shape { capacity, error_rate, expansion } = shape;
         let error_rate = if expansion.is_some() { error_rate / 2.0 } else { error_rate };
         let layers = vec![Layer::new(capacity, error_rate, byte_limit)?];
-        Some(Self { layers, expansion })
+        Some(Self { layers, expansion, tracker: Tracker::default() })
     }
 
     /// Says whether the item seemed new. One that did not changes nothing.
@@ -51,7 +54,8 @@ impl Bloom {
         if self.has(item) {
             return Ok(false);
         }
-        let Self { layers, expansion } = self;
+        let Self { layers, expansion, tracker } = self;
+        tracker.tell(|walk| walk.before_insert(layers, item));
         let newest = layers.last_mut().expect("a layer");
         if newest.items() < newest.capacity() {
             newest.insert(item);
@@ -69,7 +73,7 @@ impl Bloom {
     /// A filter that was stored, if it has a layer and its capacity can be counted.
     pub fn from_layers(layers: Vec<Layer>, expansion: Option<NonZeroU16>) -> Option<Self> {
         layers.iter().try_fold(0i64, |sum, layer| sum.checked_add_unsigned(layer.capacity()))?;
-        (!layers.is_empty()).then_some(Self { layers, expansion })
+        (!layers.is_empty()).then_some(Self { layers, expansion, tracker: Tracker::default() })
     }
 
     pub fn contains(&self, item: &[u8]) -> bool {

@@ -95,7 +95,7 @@ impl Layer {
 
     /// The byte and the mask of each of an item's bits.
     #[inline]
-    fn places(&self, item: Fingerprint) -> impl Iterator<Item = (usize, u8)> + use<> {
+    pub fn places(&self, item: Fingerprint) -> impl Iterator<Item = (usize, u8)> + use<> {
         let bits = self.bits.len() as u64 * 8;
         (0..self.probes).map(move |probe| {
             let bit = item.start.wrapping_add(item.step.wrapping_mul(probe)) % bits;

@@ -2,14 +2,17 @@
 
 mod commands;
 mod filter;
+mod frozen;
 pub mod layer;
 mod stored;
 
 use super::Module;
 use filter::Bloom;
+use frozen::{FrozenBloom, Walk};
 use layer::Layer;
 use minium_base::memory::footprint;
-use minium_types::module::{Cursor, ModuleType, ModuleValue, Progress, SLICE_BYTES, Writer};
+use minium_types::frozen::Freezable;
+use minium_types::module::{Cursor, FrozenModule, ModuleType, ModuleValue, Progress, Writer};
 
 pub const MODULE: Module = Module { group: "bf", commands: commands::COMMANDS, types: &[&TYPE] };
 
@@ -40,9 +43,16 @@ impl ModuleValue for Bloom {
     }
 
     fn save(&self, out: &mut dyn Writer, cursor: &mut Cursor) -> Progress {
-        let end = cursor.state::<usize>();
-        *end += SLICE_BYTES;
-        stored::save(out, self, *end - SLICE_BYTES..*end)
+        let walk = cursor.state::<Option<Walk>>();
+        walk.get_or_insert_with(|| Walk::of(self.layers())).save(self, out)
+    }
+
+    fn freeze(&mut self) -> Option<Box<dyn FrozenModule>> {
+        Some(Box::new(FrozenBloom(self.start_walk(Walk::of(self.layers())))))
+    }
+
+    fn thaw(&mut self) {
+        Freezable::thaw(self);
     }
 }
 

@@ -6,6 +6,7 @@
 //! ```
 
 use super::filter::Bloom;
+use super::frozen::Walk;
 use super::layer::Layer;
 use minium_types::module::{Progress, Reader, Writer};
 use std::f64::consts::LN_2;
@@ -19,17 +20,23 @@ const NOT_SCALABLE: u64 = 8;
 const DAMAGED: &str = "a Bloom filter is damaged";
 
 /// Writes the bytes at `window` of all the layers' bits laid end to end, with whatever goes before
-/// and after them.
-pub fn save(out: &mut dyn Writer, filter: &Bloom, window: Range<usize>) -> Progress {
+/// and after them, as they were when `walk` began.
+pub fn save(
+    out: &mut dyn Writer,
+    filter: &Bloom,
+    walk: &mut Walk,
+    window: Range<usize>,
+) -> Progress {
+    let (layers, newest) = (&filter.layers()[..walk.layers], walk.layers - 1);
     if window.start == 0 {
         let (scaling, expansion) = filter.expansion().map_or((NOT_SCALABLE, 2), |by| (0, by.get()));
-        out.unsigned(filter.items());
-        out.unsigned(filter.layers().len() as u64);
+        out.unsigned(layers[..newest].iter().map(Layer::items).sum::<u64>() + walk.items);
+        out.unsigned(layers.len() as u64);
         out.unsigned(UNROUNDED_SIZES | WIDE_HASHES | scaling);
         out.unsigned(expansion.into());
     }
     let mut start = 0;
-    for layer in filter.layers() {
+    for (index, layer) in layers.iter().enumerate() {
         let (bytes, rate) = (layer.bytes(), layer.error_rate());
         if window.contains(&start) {
             out.unsigned(layer.capacity());
@@ -41,10 +48,15 @@ pub fn save(out: &mut dyn Writer, filter: &Bloom, window: Range<usize>) -> Progr
             out.begin_string(bytes.len());
         }
         let inside = |offset: usize| offset.saturating_sub(start).min(bytes.len());
-        out.string_piece(&bytes[inside(window.start)..inside(window.end)]);
+        let piece = inside(window.start)..inside(window.end);
+        if index == newest {
+            out.string_piece(&walk.patches.read(bytes, piece.len()));
+        } else {
+            out.string_piece(&bytes[piece]);
+        }
         start += bytes.len();
         if window.contains(&(start - 1)) {
-            out.unsigned(layer.items());
+            out.unsigned(if index == newest { walk.items } else { layer.items() });
         }
     }
     if start <= window.end { Progress::Done } else { Progress::More }

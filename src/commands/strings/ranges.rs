@@ -40,7 +40,7 @@ fn append(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     } else if len > longest {
         return Err(Error::STRING_TOO_LONG);
     } else {
-        let string = slot.into_editable_string()?;
+        let string = slot.into_editable_string([])?;
         value::reserve(string, len);
         string.extend_from_slice(tail);
     }
@@ -75,7 +75,7 @@ fn setrange(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     if end > longest {
         return Err(Error::STRING_TOO_LONG);
     }
-    let string = slot.into_editable_string()?;
+    let string = slot.into_editable_string(Some(offset..end))?;
     value::lengthen(string, end);
     string[offset..end].copy_from_slice(patch);
     db.changed(key, Event(Class::String, "setrange"));

@@ -296,7 +296,7 @@ impl<'a> Db<'a> {
         let shard = &mut *self.shards[position];
         shard.is_written = true;
         if let Some(shard_snapshot) = &mut shard.shard_snapshot {
-            shard_snapshot.before_write(&shard.tables, self.index, key);
+            shard_snapshot.before_write(&mut shard.tables, self.index, key);
         }
         let table = &mut shard.tables[self.index];
         let mut place = table.locate(key);

@@ -103,14 +103,13 @@ impl Shard {
 
     /// Writes one slice of the snapshot, if there is one and the disk has kept up.
     pub(crate) fn advance_snapshot(&mut self, now: UnixMs) {
-        self.shard_snapshot.take_if(|shard_snapshot| {
-            !shard_snapshot.rests(now) && shard_snapshot.advance(&self.tables)
-        });
+        self.shard_snapshot.take_if(|shard_snapshot| shard_snapshot.step(&mut self.tables, now));
     }
 
+    /// Every shard is held, though perhaps by several threads.
     pub fn finish_snapshot(&mut self) {
         if let Some(mut shard_snapshot) = self.shard_snapshot.take() {
-            while !shard_snapshot.advance(&self.tables) {}
+            shard_snapshot.finish(&mut self.tables);
         }
     }
 }

@@ -95,8 +95,8 @@ impl Shard {
             self.sweep_from = (db + 1) % self.tables.len();
             let Self { shard_snapshot, tables, .. } = self;
             shard_snapshot.iter_mut().for_each(|shard_snapshot| shard_snapshot.flag_opened(tables));
-            let before = &mut |record: &_| {
-                shard_snapshot.iter_mut().for_each(|it| it.before_expiry(db, record))
+            let before = &mut |record: &mut _, saving: &mut _| {
+                shard_snapshot.iter_mut().for_each(|it| it.before_expiry(db, record, saving))
             };
             for (name, event) in tables[db].sweep((db, now), &mut budget, effects, before) {
                 self.announce_removal(db, Key::new(&name), event, effects);

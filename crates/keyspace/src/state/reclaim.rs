@@ -1,5 +1,6 @@
 //! Frees large values and whole tables on a thread of its own, so that no core stalls on them.
 
+use minium_base::bulk;
 use minium_base::config::Config;
 use minium_types::value::Value;
 use std::io;
@@ -104,8 +105,9 @@ impl Reclaimer {
 
     #[inline]
     pub(crate) fn free_value(&self, value: Value, cause: Cause) {
-        if value.allocations() > MAX_FREED_IN_PLACE && !self.is_eager[cause as usize].load(Relaxed)
-        {
+        let is_large = value.allocations() > MAX_FREED_IN_PLACE
+            || value.string().is_some_and(|string| string.len() > *bulk::LENGTHS.end());
+        if is_large && !self.is_eager[cause as usize].load(Relaxed) {
             self.enqueue(1, Some(value.heap_bytes()), Box::new(value));
         }
     }
@@ -125,7 +127,12 @@ impl Reclaimer {
                 self.0.take().into_iter().for_each(|then| then());
             }
         }
-        self.enqueue(0, Some(0), Box::new(OnDrop(Some(then))));
+        self.free_uncounted(Box::new(OnDrop(Some(then))));
+    }
+
+    /// Frees something of the server's own, which the statistics leave out.
+    pub(crate) fn free_uncounted(&self, garbage: Box<dyn Send>) {
+        self.enqueue(0, Some(0), garbage);
     }
 
     pub(crate) fn expect_unmeasured(&self) -> Unmeasured {

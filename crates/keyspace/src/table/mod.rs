@@ -2,6 +2,7 @@
 
 pub(crate) mod newer_forms;
 pub(crate) mod own_deadlines;
+pub(crate) mod saving;
 pub(crate) mod schedule;
 mod slot_index;
 
@@ -9,6 +10,7 @@ use crate::record::{Content, LONGEST_PACKED, LONGEST_SHORT, Record};
 use crate::slab::Slab;
 use crate::state::KeyspaceState;
 use crate::state::reclaim::{Cause, MAX_FREED_IN_PLACE};
+use crate::value_save::ValueSave;
 use crate::{Access, Key};
 use minium_base::bulk::Bulk;
 use minium_base::hash::hash;
@@ -17,6 +19,7 @@ use minium_types::encoding::segmented::{Place, Segmented};
 use minium_types::value::Value;
 use newer_forms::NewerForms;
 use own_deadlines::OwnDeadlines;
+use saving::Saving;
 use schedule::Schedule;
 use slot_index::SlotIndex;
 use smallvec::SmallVec;
@@ -33,13 +36,19 @@ pub struct Table {
     pub(crate) sample_cursor: Place,
     pub(crate) by_slot: SlotIndex,
     pub(crate) own_deadlines: Option<Box<OwnDeadlines>>,
+    pub(crate) saving: Saving,
     pub(crate) keyspace: Arc<KeyspaceState>,
 }
 
 /// A key's value, on its way to another key.
 pub enum Detached {
-    Packed { bytes: SmallVec<[u8; 128]>, is_text: bool },
+    Packed {
+        bytes: SmallVec<[u8; 128]>,
+        is_text: bool,
+    },
     Value(Value),
+    /// A large one, which a snapshot has yet to finish with.
+    Saving(Value, Box<ValueSave>),
 }
 
 impl Detached {
@@ -67,6 +76,7 @@ impl Table {
             sample_cursor: Place::default(),
             by_slot: SlotIndex::new(keyspace.indexes_slots),
             own_deadlines: None,
+            saving: Saving::default(),
             keyspace: Arc::clone(keyspace),
         }
     }
@@ -215,6 +225,11 @@ impl Table {
             Detached::Value(value) => {
                 self.store(place, key, Content::Value(value), deadline, access)
             }
+            Detached::Saving(value, save) => {
+                let place = self.store(place, key, Content::Value(value), deadline, access);
+                self.saving.add(key.bytes, save);
+                place
+            }
         }
     }
 
@@ -240,9 +255,11 @@ impl Table {
     fn detach(&mut self, place: Place) -> Detached {
         let record = self.records.at_mut(place);
         self.newer_forms.forget(record);
-        match record.value_mut() {
-            Some(value) => Detached::Value(std::mem::replace(value, Value::String(Vec::new()))),
-            None => Detached::packed(record),
+        let Some(value) = record.value_mut() else { return Detached::packed(record) };
+        let value = std::mem::replace(value, Value::String(Vec::new()));
+        match self.saving.take(record) {
+            Some(save) => Detached::Saving(value, save),
+            None => Detached::Value(value),
         }
     }
 
@@ -277,7 +294,9 @@ impl Table {
     /// `record` has just been taken out of `self.records`.
     #[inline]
     pub(crate) fn discard(&mut self, record: Record, cause: Cause) {
-        if let Some(value) = self.free(record) {
+        if self.saving.is_on() {
+            self.discard_while_saving(record, cause);
+        } else if let Some(value) = self.free(record) {
             self.keyspace.reclaimer.free_value(value, cause);
         }
     }

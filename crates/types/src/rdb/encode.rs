@@ -3,10 +3,11 @@
 //! Lists, sets, hashes and sorted sets are written element by element, which every Redis loads into
 //! its own compact encodings. That form has no inner sizes, so it can be cut anywhere.
 
-use super::{Dialect, Output, lzf, module, stream, tag};
-use crate::encoding::stream_node::Id;
+use super::{Dialect, Output, module, stream, tag};
 use crate::module::{Cursor, SLICE_BYTES};
 use crate::value::Value;
+use crate::value::hash::Field;
+use minium_base::UnixMs;
 
 /// `None` stands for a string that is packed into its record.
 #[inline]
@@ -35,25 +36,39 @@ pub fn encode(out: &mut Output, value: Option<&Value>, string: &[u8]) {
     }
 }
 
-/// How far the writing of one value has come. The value must not change until it is done.
+/// What a hash has before its length. `earliest` is the earliest of its fields' deadlines.
+pub(super) fn write_earliest_deadline(out: &mut Output, earliest: Option<UnixMs>) {
+    if let Some(earliest) = earliest.filter(|_| out.dialect == Dialect::Redis) {
+        out.raw(&earliest.to_le_bytes());
+    }
+}
+
+#[inline]
+pub(super) fn write_field(out: &mut Output, field: Field<'_>, earliest: Option<UnixMs>) {
+    if let Some(earliest) = earliest.filter(|_| out.dialect == Dialect::Redis) {
+        out.length(field.deadline.map_or(0, |time| (time - earliest + 1) as u64));
+    }
+    out.string(field.name);
+    out.string(field.value);
+    if earliest.is_some() && out.dialect == Dialect::Valkey {
+        out.raw(&field.deadline.unwrap_or(-1).to_le_bytes());
+    }
+}
+
+/// How far the writing of one value has come. The value must not change until it is done; one that
+/// may needs `FrozenSlices`.
 #[derive(Default)]
 pub struct Slices {
     count: usize,
     has_started: bool,
     /// An index, an offset or a scan cursor.
     cursor: u64,
-    next_node: Id,
     module_cursor: Cursor,
-    /// How long a string's slices have come to, if they are compressed.
-    compressed_len: Option<usize>,
 }
 
 impl Slices {
-    /// `None` for a value that is small enough to be written at once.
-    #[inline]
-    pub fn of(value: &Value) -> Option<Self> {
-        let count = value.heap_bytes().div_ceil(SLICE_BYTES);
-        (count > 1).then(|| Self { count, ..Self::default() })
+    pub fn of(value: &Value) -> Self {
+        Self { count: value.heap_bytes().div_ceil(SLICE_BYTES).max(1), ..Self::default() }
     }
 
     /// Says whether that was the last.
@@ -69,10 +84,8 @@ impl Slices {
         let done = self.cursor as usize;
         match value {
             Value::String(_) | Value::Bulk(_) => {
-                let string = value.string().unwrap_or_default();
-                let slice = &string[done..string.len().min(done + SLICE_BYTES)];
-                self.write_string_slice(out, slice, is_first);
-                self.advance(slice.len(), string.len())
+                out.string(value.string().unwrap_or_default());
+                true
             }
             Value::List(list) => {
                 let count = share(out, list.len()).min(list.len() - done);
@@ -92,70 +105,23 @@ impl Slices {
                 self.cursor = set.scan(self.cursor, share(out, set.len()), |one| out.string(one));
                 self.cursor == 0
             }
-            Value::Hash(hash)
-                if out.dialect == Dialect::Valkey && hash.next_deadline().is_some() =>
-            {
-                self.cursor = hash.scan(self.cursor, share(out, hash.len()), |field| {
-                    out.string(field.name);
-                    out.string(field.value);
-                    out.raw(&field.deadline.unwrap_or(-1).to_le_bytes());
-                });
-                self.cursor == 0
-            }
             Value::Hash(hash) => {
                 let earliest = hash.next_deadline();
-                if let Some(earliest) = earliest.filter(|_| is_first) {
-                    out.raw(&earliest.to_le_bytes());
+                if is_first {
+                    write_earliest_deadline(out, earliest);
                 }
-                self.cursor = hash.scan(self.cursor, share(out, hash.len()), |field| {
-                    if let Some(earliest) = earliest {
-                        out.length(field.deadline.map_or(0, |time| (time - earliest + 1) as u64));
-                    }
-                    out.string(field.name);
-                    out.string(field.value);
-                });
+                let count = share(out, hash.len());
+                self.cursor = hash.scan(self.cursor, count, |it| write_field(out, it, earliest));
                 self.cursor == 0
             }
             Value::Stream(value) => {
-                if is_first {
-                    out.count(value.log().nodes().count());
-                }
-                let count = value.log().node_count().div_ceil(slices);
-                let next = stream::encode_nodes(out, value.log(), self.next_node, count);
-                match next {
-                    Some(next) => self.next_node = next,
-                    None => stream::encode_rest(out, value),
-                }
-                next.is_none()
+                stream::encode(out, value);
+                true
             }
             Value::Module(value) => {
                 module::encode(out, &*value.0, &mut self.module_cursor, is_first)
             }
         }
-    }
-
-    /// Writes what belongs before the first slice, but is known only after the last.
-    pub fn write_head(&self, out: &mut Output, value: &Value) {
-        match (value.string(), self.compressed_len) {
-            (Some(string), Some(stored)) => out.compressed_head(stored, string.len()),
-            (Some(string), None) => out.count(string.len()),
-            _ => {}
-        }
-    }
-
-    /// The first slice decides whether all are compressed.
-    fn write_string_slice(&mut self, out: &mut Output, slice: &[u8], is_first: bool) {
-        let start = out.bytes.len();
-        if self.compressed_len.is_some() || is_first && out.compresses {
-            lzf::compress(slice, &mut out.bytes);
-            let stored = out.bytes.len() - start;
-            if !is_first || stored < slice.len() {
-                *self.compressed_len.get_or_insert(0) += stored;
-                return;
-            }
-            out.bytes.truncate(start);
-        }
-        out.raw(slice);
     }
 
     fn advance(&mut self, count: usize, len: usize) -> bool {

@@ -4,6 +4,7 @@
 mod decode;
 mod encode;
 pub mod file;
+mod frozen;
 mod input;
 mod legacy;
 mod listpack;
@@ -17,6 +18,7 @@ mod version;
 
 pub use decode::Decoded;
 pub use encode::{Slices, encode, tag_of};
+pub use frozen::FrozenSlices;
 pub use input::{Input, Text};
 pub use output::Output;
 pub use version::{Dialect, NEWEST_VERSION, VERSION, VERSION_WITH_FIELD_DEADLINES, version_for};

@@ -39,10 +39,20 @@ pub fn encode(
     cursor: &mut Cursor,
     is_first: bool,
 ) -> bool {
+    encode_with(out, value, is_first, |out| value.save(out, cursor))
+}
+
+/// Like `encode`, with `save` to write the slice's parts.
+pub fn encode_with(
+    out: &mut Output,
+    value: &dyn ModuleValue,
+    is_first: bool,
+    save: impl FnOnce(&mut dyn Writer) -> Progress,
+) -> bool {
     if is_first {
         out.length(value.module_type().id().expect("it was checked when it was registered"));
     }
-    let is_last = value.save(&mut PartWriter(out), cursor) == Progress::Done;
+    let is_last = save(&mut PartWriter(out)) == Progress::Done;
     if is_last {
         out.byte(END);
     }

@@ -11,6 +11,7 @@
 use super::input::within;
 use super::listpack::{self, Builder};
 use super::{Fault, Input, Output, Result, Text, ensure, tag};
+use crate::encoding::stream_node::Node;
 use crate::value::stream::{Delivery, Group, Id, Limits, Log, MAX_BYTES, Progress, Stream};
 use std::collections::BTreeMap;
 
@@ -23,41 +24,58 @@ const NEVER_ACTIVE: i64 = -1;
 const MAX_EXPANSION: usize = 4096;
 const BAD_NODE: Fault = Fault::Damaged("a stream node is damaged");
 
-/// Writes up to `count` nodes, from the one that starts at `from`. Returns where the next starts.
-pub fn encode_nodes(out: &mut Output, log: &Log, from: Id, count: usize) -> Option<Id> {
-    let (mut nodes, mut pack) = (log.nodes_from(from), Builder::default());
-    for node in nodes.by_ref().take(count) {
-        let (base, names) = (node.first_id(), Vec::from_iter(node.names()));
-        pack.start();
-        [node.len(), 0, names.len()].into_iter().for_each(|count| pack.integer(count as i64));
-        names.iter().for_each(|name| pack.string(name));
-        pack.integer(0);
-        for entry in node.entries_from(Id::ZERO) {
-            let (fields, shares_names) = (entry.fields().len() as i64, entry.shares_names());
-            pack.integer(if shares_names { SHARES_NAMES } else { 0 });
-            pack.integer(entry.id.ms.wrapping_sub(base.ms) as i64);
-            pack.integer(entry.id.seq.wrapping_sub(base.seq) as i64);
-            if !shares_names {
-                pack.integer(fields);
-            }
-            for (name, value) in entry.fields() {
-                if !shares_names {
-                    pack.string(name);
-                }
-                pack.string(value);
-            }
-            pack.integer(if shares_names { fields + 3 } else { 2 * fields + 4 });
-        }
-        out.count(16);
-        out.raw_id(base);
-        out.string(pack.finish());
-    }
-    nodes.next().map(|node| node.first_id())
+pub fn encode(out: &mut Output, stream: &Stream) {
+    let mut pack = Builder::default();
+    out.count(stream.log().filled_node_count());
+    stream.log().nodes().for_each(|node| encode_node(out, node, &mut pack));
+    encode_rest(out, stream, usize::MAX);
 }
 
-/// Writes all that follows the nodes.
-pub fn encode_rest(out: &mut Output, stream: &Stream) {
-    let log = stream.log();
+pub fn encode_node(out: &mut Output, node: &Node, pack: &mut Builder) {
+    let (base, names) = (node.first_id(), Vec::from_iter(node.names()));
+    pack.start();
+    [node.len(), 0, names.len()].into_iter().for_each(|count| pack.integer(count as i64));
+    names.iter().for_each(|name| pack.string(name));
+    pack.integer(0);
+    for entry in node.entries_from(Id::ZERO) {
+        let (fields, shares_names) = (entry.fields().len() as i64, entry.shares_names());
+        pack.integer(if shares_names { SHARES_NAMES } else { 0 });
+        pack.integer(entry.id.ms.wrapping_sub(base.ms) as i64);
+        pack.integer(entry.id.seq.wrapping_sub(base.seq) as i64);
+        if !shares_names {
+            pack.integer(fields);
+        }
+        for (name, value) in entry.fields() {
+            if !shares_names {
+                pack.string(name);
+            }
+            pack.string(value);
+        }
+        pack.integer(if shares_names { fields + 3 } else { 2 * fields + 4 });
+    }
+    out.count(16);
+    out.raw_id(base);
+    out.string(pack.finish());
+}
+
+pub fn encode_pending(out: &mut Output, id: Id, delivery: Option<&Delivery>) {
+    out.raw_id(id);
+    if let Some(delivery) = delivery {
+        out.raw(&delivery.time.to_le_bytes());
+        out.length(delivery.count);
+    }
+}
+
+/// Where `encode_rest` has left out the pending entries of a group, or of one of its consumers.
+pub struct Gap {
+    pub offset: usize,
+    pub group: Box<[u8]>,
+    pub consumer: Option<Box<[u8]>>,
+}
+
+/// Writes all that follows the nodes, but for any list of more than `max_pending` entries.
+pub fn encode_rest(out: &mut Output, stream: &Stream, max_pending: usize) -> Vec<Gap> {
+    let (log, mut gaps) = (stream.log(), Vec::new());
     out.count(log.len());
     [log.last_id, log.first_id(), log.max_deleted_id].into_iter().for_each(|id| out.id(id));
     out.length(log.entries_added);
@@ -67,10 +85,10 @@ pub fn encode_rest(out: &mut Output, stream: &Stream) {
         out.id(group.progress.last_id);
         out.length(group.progress.entries_read.unwrap_or(UNKNOWN_ENTRIES_READ));
         out.count(group.pending().len());
-        for (&id, delivery) in group.pending().iter() {
-            out.raw_id(id);
-            out.raw(&delivery.time.to_le_bytes());
-            out.length(delivery.count);
+        if group.pending().len() > max_pending {
+            gaps.push(Gap { offset: out.bytes.len(), group: name.into(), consumer: None });
+        } else {
+            group.pending().iter().for_each(|(&id, it)| encode_pending(out, id, Some(it)));
         }
         out.count(group.consumers().len());
         for consumer in group.consumers() {
@@ -78,9 +96,15 @@ pub fn encode_rest(out: &mut Output, stream: &Stream) {
             out.raw(&consumer.seen_time.to_le_bytes());
             out.raw(&consumer.active_time.unwrap_or(NEVER_ACTIVE).to_le_bytes());
             out.count(consumer.pending().len());
-            consumer.pending().iter().for_each(|&id| out.raw_id(id));
+            if consumer.pending().len() > max_pending {
+                let consumer = Some(consumer.name().into());
+                gaps.push(Gap { offset: out.bytes.len(), group: name.into(), consumer });
+            } else {
+                consumer.pending().iter().for_each(|&id| encode_pending(out, id, None));
+            }
         }
     }
+    gaps
 }
 
 pub fn decode(input: &mut Input<'_>, tag: u8) -> Result<Stream> {

@@ -42,6 +42,14 @@ impl List {
         }
     }
 
+    pub(crate) fn large(&self) -> Option<&Quicklist> {
+        if let Form::Large(large) = &self.0 { Some(large) } else { None }
+    }
+
+    pub(crate) fn large_mut(&mut self) -> Option<&mut Quicklist> {
+        if let Form::Large(large) = &mut self.0 { Some(large) } else { None }
+    }
+
     pub(super) fn relocate_piece(&mut self, cursor: &mut u64) -> Option<usize> {
         let Form::Large(large) = &mut self.0 else { return None };
         large.relocate_piece(cursor)
@@ -174,6 +182,20 @@ impl List {
 
     /// Removes the `most` elements nearest to `end` that equal `needle`, and counts them.
     pub fn remove_equal(&mut self, end: End, needle: &[u8], most: usize, limit: Limit) -> usize {
+        if let Some(quicklist) = self.large().filter(|_| most > 0) {
+            quicklist.before_remove_equal(needle, || {
+                let mut found = Vec::new();
+                self.search(end, needle, self.len(), |index| {
+                    found.push(index);
+                    if found.len() < most {
+                        ControlFlow::Continue(())
+                    } else {
+                        ControlFlow::Break(())
+                    }
+                });
+                found
+            });
+        }
         let removed = match &mut self.0 {
             Form::Small(node) => node.remove_equal(end, needle, most),
             Form::Large(quicklist) => quicklist.remove_equal(end, needle, most, limit),

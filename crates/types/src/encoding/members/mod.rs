@@ -9,12 +9,14 @@
 //!
 //! It grows and shrinks without a pause. It stores deadlines, but does not act on them.
 
+mod frozen;
 mod member;
 
 #[cfg(test)]
 mod tests;
 
 use super::segmented::{Place, Segmented};
+use crate::frozen::Tracker;
 pub use member::Member;
 use minium_base::hash::hash;
 use minium_base::{UnixMs, bytes, memory};
@@ -24,6 +26,8 @@ pub struct Members {
     table: Segmented<Member>,
     /// The sum of the members' `heap_bytes`.
     member_bytes: usize,
+    /// Told of every change.
+    tracker: Tracker<Self>,
 }
 
 #[inline(always)]
@@ -34,7 +38,11 @@ fn rehash(member: &Member) -> u64 {
 impl Members {
     /// However large `capacity` is, this allocates one segment at most.
     pub fn with_capacity(capacity: usize) -> Self {
-        Self { table: Segmented::with_capacity(capacity), member_bytes: 0 }
+        Self {
+            table: Segmented::with_capacity(capacity),
+            member_bytes: 0,
+            tracker: Tracker::default(),
+        }
     }
 
     #[inline]
@@ -92,6 +100,7 @@ impl Members {
             return None;
         };
         let member = self.table.at_mut(place);
+        self.tracker.tell(|walk| walk.before_update(member));
         let old_deadline = member.deadline();
         self.member_bytes -= member.heap_bytes();
         member.update(value, deadline);
@@ -106,6 +115,7 @@ impl Members {
         deadline: Option<UnixMs>,
     ) -> Option<Option<UnixMs>> {
         let member = self.table.at_mut(self.locate(hash(name), name)?);
+        self.tracker.tell(|walk| walk.before_update(member));
         let old = std::mem::replace(member, Member::new(name, member.value(), deadline));
         self.member_bytes = self.member_bytes + member.heap_bytes() - old.heap_bytes();
         Some(old.deadline())
@@ -113,6 +123,7 @@ impl Members {
 
     #[inline]
     fn add(&mut self, hash: u64, member: Member) {
+        self.tracker.tell(|walk| walk.before_add(&member));
         self.member_bytes += member.heap_bytes();
         self.table.insert(hash, member, rehash);
     }
@@ -120,6 +131,7 @@ impl Members {
     #[inline]
     fn take(&mut self, place: Place) -> Member {
         let member = self.table.remove(place, rehash);
+        self.tracker.tell(|walk| walk.before_remove(&member));
         self.member_bytes -= member.heap_bytes();
         member
     }
@@ -185,6 +197,7 @@ impl Members {
 
 impl Clone for Members {
     fn clone(&self) -> Self {
-        Self { table: self.table.clone_with(Member::clone, rehash), ..*self }
+        let table = self.table.clone_with(Member::clone, rehash);
+        Self { table, member_bytes: self.member_bytes, tracker: Tracker::default() }
     }
 }

@@ -18,12 +18,14 @@
 //!
 //! Invariant: no node is empty, and neither outermost node is compressed.
 
+mod frozen;
 mod node;
 #[cfg(test)]
 mod tests;
 
 pub use node::{LONGEST_ELEMENT, Node};
 
+use crate::frozen::Tracker;
 use minium_base::config::Config;
 use minium_base::memory::footprint;
 use minium_base::prefetch;
@@ -114,6 +116,8 @@ impl Totals {
 pub struct Quicklist {
     links: VecDeque<Link>,
     totals: Totals,
+    /// Told of every change.
+    tracker: Tracker<Self>,
 }
 
 impl From<Node> for Quicklist {
@@ -278,6 +282,7 @@ impl Quicklist {
 
     #[inline(always)]
     pub fn push(&mut self, end: End, element: &[u8], limit: Limit) {
+        self.tracker.tell(|walk| walk.before_push(end));
         let size = node::framed_len(element);
         let fits = |link: &Link| limit.allows(link.node.size() + size, link.node.len() + 1);
         if !self.outermost(end).is_some_and(fits) {
@@ -307,6 +312,7 @@ impl Quicklist {
     /// Removes up to `count` elements, showing each to `visit`.
     #[inline]
     pub fn pop(&mut self, end: End, count: usize, limit: Limit, mut visit: impl FnMut(&[u8])) {
+        self.tracker.tell(|walk| walk.before_pop(self, end, count));
         let kept = self.len().saturating_sub(count);
         while let count @ 1.. = self.len() - kept {
             self.edit(end, |node| node.pop(end, count, &mut visit));
@@ -321,7 +327,7 @@ impl Quicklist {
     pub fn discard(&mut self, end: End, count: usize, limit: Limit) {
         let (kept, nodes) = (self.len().saturating_sub(count), self.links.len());
         while self.outermost(end).is_some_and(|link| self.len() - link.node.len() >= kept) {
-            self.detach(end);
+            self.discard_node(end);
         }
         if self.links.len() < nodes {
             self.settle(0, limit);
@@ -334,6 +340,7 @@ impl Quicklist {
         if indexes.start == self.len() {
             return self.push(End::Back, element, limit);
         }
+        self.tracker.tell(|walk| walk.before_splice(self, indexes.clone()));
         let (position, at) = self.locate(indexes.start);
         self.edit_at(position, |node| {
             node.expand();

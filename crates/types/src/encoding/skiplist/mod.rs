@@ -19,6 +19,7 @@
 //! of a change of score therefore climbs from the member, and compares no scores or names at all.
 //! The price is that reading a score visits the node too.
 
+mod frozen;
 mod lanes;
 mod member_names;
 mod node;
@@ -27,6 +28,7 @@ mod node;
 mod tests;
 
 use super::segmented::{Place, Segmented};
+use crate::frozen::Tracker;
 use lanes::{Cursor, Lanes};
 use member_names::{MemberId, MemberNames};
 use minium_base::bytes;
@@ -39,6 +41,8 @@ pub struct Skiplist {
     index: Segmented<MemberId>,
     member_names: MemberNames,
     lanes: Lanes,
+    /// Told of every change.
+    tracker: Tracker<Self>,
 }
 
 #[inline(always)]
@@ -49,7 +53,12 @@ fn hasher(member_names: &MemberNames) -> impl Fn(&MemberId) -> u64 {
 impl Clone for Skiplist {
     fn clone(&self) -> Self {
         let index = self.index.clone_with(|&id| id, hasher(&self.member_names));
-        Self { index, member_names: self.member_names.clone(), lanes: self.lanes.clone() }
+        Self {
+            index,
+            member_names: self.member_names.clone(),
+            lanes: self.lanes.clone(),
+            tracker: Tracker::default(),
+        }
     }
 }
 
@@ -117,8 +126,9 @@ impl Skiplist {
         let hash = hash(member);
         let found = self.find(member, hash);
         match (found, decide(found.map(|cursor| self.lanes.entry(cursor).1))) {
-            (_, None) => {}
+            (_, None) => return,
             (Some(cursor), Some(score)) => {
+                self.tracker.tell(|walk| walk.before_remove(self, cursor));
                 self.lanes.rescore(cursor, score, &mut self.member_names)
             }
             (None, Some(score)) => {
@@ -127,6 +137,7 @@ impl Skiplist {
                 self.lanes.insert(id, score, &mut self.member_names);
             }
         }
+        self.tracker.tell(|walk| walk.after_insert(self, member));
     }
 
     pub fn remove(&mut self, member: &[u8]) -> bool {
@@ -141,6 +152,7 @@ impl Skiplist {
 
     /// The member with the last id takes over the removed one's, so that the member names has no holes.
     fn remove_at(&mut self, cursor: Cursor) {
+        self.tracker.tell(|walk| walk.before_remove(self, cursor));
         let (id, last) = (self.lanes.entry(cursor).0, self.len() as MemberId - 1);
         self.lanes.remove(cursor, &mut self.member_names);
         self.index.remove(self.place_of(id), hasher(&self.member_names));

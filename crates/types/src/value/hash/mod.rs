@@ -16,6 +16,7 @@ mod timed;
 mod tests;
 
 use crate::encoding::listpack::{self, Listpack};
+use crate::encoding::members::Members;
 use minium_base::UnixMs;
 use table::Table;
 use timed::Timed;
@@ -84,6 +85,18 @@ impl Hash {
         match &self.0 {
             Encoding::Pairs(pack) | Encoding::Timed(Timed(pack)) => pack.heap_bytes(),
             Encoding::Table(table) => table.heap_bytes(),
+        }
+    }
+
+    pub(crate) fn large(&self) -> Option<&Members> {
+        if let Encoding::Table(large) = &self.0 { Some(large.members()) } else { None }
+    }
+
+    pub(crate) fn large_mut(&mut self) -> Option<&mut Members> {
+        if let Encoding::Table(large) = &mut self.0 {
+            Some(large.members_to_freeze())
+        } else {
+            None
         }
     }
 

@@ -39,6 +39,11 @@ impl Table {
         &self.members
     }
 
+    /// Any other change would leave the index behind.
+    pub fn members_to_freeze(&mut self) -> &mut Members {
+        &mut self.members
+    }
+
     /// Counts the box that the table is in.
     pub fn heap_bytes(&self) -> usize {
         memory::footprint(size_of::<Self>())

@@ -93,6 +93,14 @@ impl Set {
         }
     }
 
+    pub(crate) fn large(&self) -> Option<&Members> {
+        if let Form::Table(large) = &self.0 { Some(large) } else { None }
+    }
+
+    pub(crate) fn large_mut(&mut self) -> Option<&mut Members> {
+        if let Form::Table(large) = &mut self.0 { Some(large) } else { None }
+    }
+
     pub(super) fn relocate_piece(&mut self, cursor: &mut u64) -> Option<usize> {
         let Form::Table(large) = &mut self.0 else { return None };
         large.relocate_piece(cursor)

@@ -63,6 +63,14 @@ impl SortedSet {
         }
     }
 
+    pub(crate) fn large(&self) -> Option<&Skiplist> {
+        if let Form::Large(large) = &self.0 { Some(large) } else { None }
+    }
+
+    pub(crate) fn large_mut(&mut self) -> Option<&mut Skiplist> {
+        if let Form::Large(large) = &mut self.0 { Some(large) } else { None }
+    }
+
     pub(super) fn relocate_piece(&mut self, cursor: &mut u64) -> Option<usize> {
         let Form::Large(large) = &mut self.0 else { return None };
         large.relocate_piece(cursor)

@@ -40,6 +40,10 @@ impl Consumer {
         &self.pending
     }
 
+    pub(super) fn pending_mut(&mut self) -> &mut IdSet {
+        &mut self.pending
+    }
+
     fn heap_bytes(&self) -> usize {
         footprint(2 * size_of::<usize>() + self.name.len()) + self.pending.heap_bytes()
     }
@@ -96,6 +100,13 @@ impl Group {
 
     pub fn pending(&self) -> &IdMap<Delivery> {
         &self.pending
+    }
+
+    /// Its own list of pending entries, and each consumer's.
+    pub(super) fn lists_mut(
+        &mut self,
+    ) -> (&mut IdMap<Delivery>, impl Iterator<Item = &mut IdMap<()>>) {
+        (&mut self.pending, self.consumers.iter_mut().map(|(_, consumer)| &mut consumer.pending.0))
     }
 
     /// One consumer's deliveries, from `least` on.

@@ -9,6 +9,7 @@
 //! node is left half empty. Runs shrink and merge as they thin out.
 
 use super::{Id, tree_bytes};
+use crate::frozen::Tracker;
 use minium_base::memory::footprint;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Bound, Index, RangeBounds};
@@ -21,15 +22,17 @@ type Run<V> = VecDeque<(Id, V)>;
 
 /// Invariant: no run in `earlier` is empty.
 #[derive(Clone)]
-pub struct IdMap<V> {
+pub struct IdMap<V: Copy> {
     earlier: BTreeMap<Id, Run<V>>,
     last: Run<V>,
     len: usize,
+    /// Told of every change.
+    pub(super) tracker: Tracker<Self>,
 }
 
-impl<V> Default for IdMap<V> {
+impl<V: Copy> Default for IdMap<V> {
     fn default() -> Self {
-        Self { earlier: BTreeMap::new(), last: Run::new(), len: 0 }
+        Self { earlier: BTreeMap::new(), last: Run::new(), len: 0, tracker: Tracker::default() }
     }
 }
 
@@ -49,7 +52,7 @@ fn joined<V>(front: Run<V>, back: Run<V>) -> Run<V> {
     run
 }
 
-impl<V> IdMap<V> {
+impl<V: Copy> IdMap<V> {
     pub fn len(&self) -> usize {
         self.len
     }
@@ -65,6 +68,7 @@ impl<V> IdMap<V> {
 
     /// Returns the value that `id` had.
     pub fn insert(&mut self, id: Id, value: V) -> Option<V> {
+        self.tracker.tell(|walk| walk.before_change(self, id));
         let run = match self.last.front() {
             Some(first) if first.0 <= id => &mut self.last,
             _ => self.earlier.range_mut(id..).next().map_or(&mut self.last, |(_, run)| run),
@@ -91,6 +95,7 @@ impl<V> IdMap<V> {
     }
 
     pub fn remove(&mut self, id: &Id) -> Option<V> {
+        self.tracker.tell(|walk| walk.before_change(self, *id));
         let (bound, run) = match self.earlier.range_mut(id..).next() {
             Some((&bound, run)) => (Some(bound), run),
             None => (None, &mut self.last),
@@ -170,7 +175,7 @@ impl<V> IdMap<V> {
     }
 }
 
-impl<V> Index<&Id> for IdMap<V> {
+impl<V: Copy> Index<&Id> for IdMap<V> {
     type Output = V;
 
     fn index(&self, id: &Id) -> &V {
@@ -180,7 +185,7 @@ impl<V> Index<&Id> for IdMap<V> {
 
 /// An `IdMap` with no values.
 #[derive(Clone, Default)]
-pub struct IdSet(IdMap<()>);
+pub struct IdSet(pub(super) IdMap<()>);
 
 impl IdSet {
     pub fn len(&self) -> usize {

@@ -2,6 +2,7 @@
 
 use super::tree_bytes;
 use crate::encoding::stream_node::{Entry, Id, Limits, Node};
+use crate::frozen::Tracker;
 use std::collections::BTreeMap;
 
 /// The last node is held inline, so that appending and reading recent entries search no tree.
@@ -24,6 +25,8 @@ pub struct Log {
     pub entries_added: u64,
     /// The greatest ID that `remove` has deleted. Trimming does not count.
     pub max_deleted_id: Id,
+    /// Told of every change to a node before `tail`.
+    pub(super) tracker: Tracker<Self>,
 }
 
 /// Which entries a trim keeps.
@@ -55,6 +58,21 @@ impl Log {
 
     pub fn node_count(&self) -> usize {
         self.sealed.len() + usize::from(!self.tail.is_blank())
+    }
+
+    /// How many `nodes` gives.
+    pub fn filled_node_count(&self) -> usize {
+        let first = self.sealed.first_key_value().map_or(&self.tail, |(_, node)| node);
+        self.node_count() - usize::from(first.is_empty() && !first.is_blank())
+    }
+
+    pub(super) fn last_node(&self) -> &Node {
+        &self.tail
+    }
+
+    /// The first node before the last whose first ID is at least `id`.
+    pub(super) fn sealed_from(&self, id: Id) -> Option<&Node> {
+        self.sealed.range(id..).next().map(|(_, node)| node)
     }
 
     /// Oldest first.
@@ -159,6 +177,9 @@ impl Log {
         self.sealed_bytes -= unsealed.as_ref().map_or(0, Node::heap_bytes);
         if is_tail {
             self.tail = unsealed.unwrap_or_default();
+            self.tracker.tell(|walk| walk.after_reopen(&self.tail));
+        } else if let Some(node) = unsealed {
+            self.tracker.tell(|walk| walk.after_drop(node));
         }
     }
 
@@ -170,6 +191,7 @@ impl Log {
             self.sealed.range_mut(..=id).next_back().map(|(_, node)| node)
         };
         let Some(node) = node else { return false };
+        self.tracker.tell(|walk| walk.before_change(node));
         if !node.remove(id) {
             return false;
         }
@@ -213,6 +235,7 @@ impl Log {
                     break;
                 }
                 Trim::Exact => {
+                    self.tracker.tell(|walk| walk.before_change(node));
                     node.remove_while(|id| {
                         let is_unwanted = match keep {
                             Keep::Newest(len) => self.len > len,
@@ -234,6 +257,6 @@ impl Clone for Log {
     fn clone(&self) -> Self {
         let sealed = self.sealed.clone();
         let sealed_bytes = sealed.values().map(Node::heap_bytes).sum();
-        Self { tail: self.tail.clone(), sealed, sealed_bytes, ..*self }
+        Self { tail: self.tail.clone(), sealed, sealed_bytes, tracker: Tracker::default(), ..*self }
     }
 }

@@ -1,5 +1,6 @@
 //! The stream type: a log of entries, and the consumer groups that read it.
 
+mod frozen;
 mod group;
 mod id_map;
 mod log;
@@ -8,11 +9,13 @@ mod progress;
 mod tests;
 
 pub use crate::encoding::stream_node::{Entry, Id, Limits, MAX_BYTES};
+pub(crate) use frozen::FrozenPending;
 pub use group::{Consumer, ConsumerId, Delivery, Group};
 pub use id_map::{IdMap, IdSet};
 pub use log::{Keep, Log, Trim};
 pub use progress::Progress;
 
+use crate::frozen::Freezable;
 use minium_base as base;
 use minium_base::memory::footprint;
 use std::collections::BTreeMap;
@@ -61,7 +64,12 @@ impl Stream {
     }
 
     pub fn remove_group(&mut self, name: &[u8]) -> Option<Box<Group>> {
-        self.0.groups.remove(name)
+        let mut group = self.0.groups.remove(name)?;
+        // It may be dropped on another thread, which would be too late for a snapshot.
+        let (own, consumers) = group.lists_mut();
+        own.leave_to_walk();
+        consumers.for_each(Freezable::leave_to_walk);
+        Some(group)
     }
 
     /// Starts loading what adding an entry will touch: the log in round 0, and then its last node.
