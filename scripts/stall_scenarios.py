@@ -1,0 +1,278 @@
+"""What the stall benchmark has a server do, in commands that every peer has."""
+
+from __future__ import annotations
+
+import itertools
+import socket
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from lab import MeasureError
+
+KEYS = 3_000_000
+ELEMENTS = 10_000_000
+PROBE_KEY = "probe"
+# Redis's table doubles at 2^22 keys.
+KEYS_BEFORE_GROWTH, KEYS_ADDED = 3_800_000, 1_000_000
+POLL_SECONDS = 0.02
+PATIENCE_SECONDS = 100
+
+
+class Link:
+    """A connection whose commands have replies of one line, or of one string."""
+
+    def __init__(self, port: int) -> None:
+        self.port = port
+        self.socket = socket.create_connection(("127.0.0.1", port), timeout=PATIENCE_SECONDS)
+        self.replies = self.socket.makefile("rb")
+
+    def close(self) -> None:
+        self.replies.close()
+        self.socket.close()
+
+    def call(self, command: str) -> str:
+        self.socket.sendall(f"{command}\r\n".encode())
+        line = self.replies.readline().decode().rstrip()
+        if not line or line.startswith("-"):
+            raise MeasureError(f"{command[:40]}: {line or 'the connection was closed'}")
+        is_string = line.startswith("$") and line != "$-1"
+        return self.replies.read(int(line[1:]) + 2).decode()[:-2] if is_string else line[1:]
+
+    def info(self, section: str) -> dict[str, str]:
+        lines = self.call(f"INFO {section}").splitlines()
+        return dict(line.split(":", 1) for line in lines if ":" in line)
+
+    def repeat(self, commands: Iterable[str], numbers: Iterable[int]) -> None:
+        """Sends the commands as one pipeline for each number, which takes the place of `#`."""
+        template = "".join(f"{command}\r\n" for command in [*commands, "ECHO end"]).encode()
+        for number in numbers:
+            self.socket.sendall(template.replace(b"#", b"%d" % number))
+            replies = b"\n" + self.read_until(b"\r\nend\r\n")
+            if b"\n-" in replies:
+                raise MeasureError(replies[replies.index(b"\n-") :].split(b"\r")[0][1:].decode())
+
+    def read_until(self, ending: bytes, keep: bool = True) -> bytes:
+        """Without `keep`, only the last of what was read is returned."""
+        received = b""
+        while not received.endswith(ending):
+            more = self.socket.recv(1 << 16)
+            if not more:
+                raise MeasureError("the connection was closed")
+            received = (received if keep else received[-len(ending) :]) + more
+        return received
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    title: str
+    prepare: Callable[[Link], object]
+    # Returns when the server has finished.
+    act: Callable[[Link], object]
+    seconds: float = 3
+    shards: int = 1
+
+
+def wait_until(is_over: Callable[[], bool], meanwhile: Callable[[], object] | None = None) -> None:
+    give_up = time.monotonic() + PATIENCE_SECONDS
+    while not is_over():
+        if time.monotonic() > give_up:
+            raise MeasureError("the server did not finish")
+        if meanwhile:
+            meanwhile()
+        else:
+            time.sleep(POLL_SECONDS)
+
+
+def populate(link: Link, keys: int = KEYS) -> None:
+    link.call(f"DEBUG POPULATE {keys} key 32")
+
+
+def wait_for_freeing(link: Link) -> None:
+    wait_until(lambda: link.info("memory")["lazyfree_pending_objects"] == "0")
+
+
+def free_by(command: str, link: Link) -> None:
+    link.call(command)
+    link.call(f"SET {PROBE_KEY} value")
+    wait_for_freeing(link)
+
+
+def prepare_expiry(link: Link) -> None:
+    link.call("DEBUG SET-ACTIVE-EXPIRE 0")
+    link.repeat((f"SET key:#{n:03} value PX 1" for n in range(1000)), range(KEYS // 1000))
+    time.sleep(0.1)
+
+
+def expire(link: Link) -> None:
+    link.call("DEBUG SET-ACTIVE-EXPIRE 1")
+    wait_until(lambda: int(link.call("DBSIZE")) < KEYS // 10)
+
+
+def evict(link: Link) -> None:
+    limit = int(link.info("memory")["used_memory"]) // 2
+    link.call(f"CONFIG SET maxmemory-policy allkeys-lru maxmemory {limit}")
+    wait_until(lambda: int(link.info("memory")["used_memory"]) < limit * 1.02)
+
+
+def grow(link: Link) -> None:
+    link.repeat((f"SET new:#{n:02} {'v' * 32}" for n in range(100)), range(KEYS_ADDED // 100))
+
+
+def delete_keys(link: Link, per_hundred: int, hundreds: int = KEYS // 100) -> None:
+    link.repeat(["DEL " + " ".join(f"key:#{n:02}" for n in range(per_hundred))], range(hundreds))
+
+
+def prepare_defragmentation(link: Link) -> None:
+    populate(link)
+    delete_keys(link, 60)
+    link.call("CONFIG SET active-defrag-ignore-bytes 1mb active-defrag-threshold-lower 5")
+    link.call("CONFIG SET active-defrag-cycle-min 25")
+
+
+def defragment(link: Link) -> None:
+    link.call("CONFIG SET activedefrag yes")
+    wait_until(lambda: link.info("stats")["active_defrag_hits"] != "0")
+    wait_until(lambda: link.info("memory")["active_defrag_running"] == "0")
+
+
+def persist(command: str, writes: list[str], link: Link) -> None:
+    """Runs a background save or rewrite, with a pipeline of `writes` every millisecond."""
+    numbers = (1 + number * 7919 % 9973 for number in itertools.count())
+
+    def write() -> None:
+        for number in itertools.islice(numbers, 20):
+            link.repeat(writes, [number])
+            time.sleep(0.001)
+
+    def is_over() -> bool:
+        info = link.info("persistence")
+        if "err" in (info["rdb_last_bgsave_status"], info["aof_last_bgrewrite_status"]):
+            raise MeasureError(f"{command} failed")
+        return info["rdb_bgsave_in_progress"] == info["aof_rewrite_in_progress"] == "0"
+
+    link.call(command)
+    wait_until(is_over, write)
+
+
+def prepare_rewrite(link: Link) -> None:
+    link.call("CONFIG SET auto-aof-rewrite-percentage 0 appendonly yes")
+    wait_until(lambda: link.info("persistence")["aof_rewrite_scheduled"] == "0")
+    wait_until(lambda: link.info("persistence")["aof_rewrite_in_progress"] == "0")
+    populate(link)
+
+
+def prepare_sync(link: Link) -> None:
+    populate(link)
+    link.call("CONFIG SET repl-diskless-sync-delay 0")
+
+
+def sync(link: Link) -> None:
+    """Plays a replica that throws the snapshot away."""
+    replica = Link(link.port)
+    replica.call("REPLCONF capa eof")
+    replica.socket.sendall(b"PSYNC ? -1\r\n")
+    opening = b""
+    while len(mark := opening.partition(b"$EOF:")[2][:40]) < 40:
+        opening += replica.socket.recv(256)
+    replica.read_until(mark, keep=False)
+    replica.close()
+
+
+def fill(command: str, element: str, link: Link, elements: int = ELEMENTS) -> None:
+    """Each `@` in `element` becomes the element's number."""
+    words = " ".join(element.replace("@", f"#{n:03}") for n in range(1000))
+    link.repeat([f"{command} large {words}"], range(1, 1 + elements // 1000))
+
+
+def fill_stream(link: Link) -> None:
+    entries = (f"XADD large #{n:03}-0 field value" for n in range(1000))
+    link.repeat(entries, range(1, 1 + ELEMENTS // 1000))
+    link.call("XGROUP CREATE large readers 0")
+    link.repeat(["XREADGROUP GROUP readers one COUNT 1000 STREAMS large >"], range(1000))
+
+
+def write_during_save(
+    name: str, kind: str, prepare: Callable[[Link], object], *writes: str, seconds: float = 3
+) -> Scenario:
+    act = partial(persist, "BGSAVE", [*writes, "EXPIRE large 100#"])
+    return Scenario(name, f"Writes to {kind} during a save", prepare, act, seconds)
+
+
+def prepare_long_read(link: Link) -> None:
+    """Gives the probe a key on another shard than the set's, where there are shards."""
+
+    def shards_in_use() -> int:
+        lines = [line for name, line in link.info("shards").items() if name.startswith("shard")]
+        return sum(not line.startswith("keys=0,") for line in lines) if lines else 2
+
+    for attempt in itertools.count():
+        link.call(f"SADD large:{attempt} member")
+        if shards_in_use() == 2:
+            break
+        link.call(f"DEL large:{attempt}")
+    words = " ".join(f"member:#{n:03}" for n in range(1000))
+    link.repeat([f"SADD large:{attempt} {words}"], range(KEYS // 1000))
+    link.call(f"SET name large:{attempt}")
+
+
+def read_long(link: Link) -> None:
+    link.socket.sendall(f"SMEMBERS {link.call('GET name')}\r\nECHO end\r\n".encode())
+    link.read_until(b"\r\nend\r\n", keep=False)
+
+
+OVERWRITES = [f"SET key:#{n:02} {'w' * 32}" for n in range(10)]
+fill_set = partial(fill, "SADD", "member:@")
+
+SCENARIOS = [
+    Scenario("idle", "Nothing", lambda _: None, lambda _: None),
+    Scenario("expiry", "Mass expiry", prepare_expiry, expire),
+    Scenario("eviction", "Eviction of half", populate, evict),
+    Scenario("growth", "Growth", partial(populate, keys=KEYS_BEFORE_GROWTH), grow),
+    Scenario("shrinking", "Shrinking", populate, partial(delete_keys, per_hundred=95)),
+    Scenario("defrag", "Defragmentation", prepare_defragmentation, defragment),
+    Scenario("bgsave", "BGSAVE", populate, partial(persist, "BGSAVE", OVERWRITES)),
+    Scenario(
+        "rewrite", "AOF rewrite", prepare_rewrite, partial(persist, "BGREWRITEAOF", OVERWRITES)
+    ),
+    Scenario("sync", "Full sync", prepare_sync, sync),
+    Scenario("del", "DEL of a set", fill_set, partial(free_by, "DEL large")),
+    Scenario("flush", "FLUSHALL ASYNC", populate, partial(free_by, "FLUSHALL ASYNC")),
+    Scenario("flush-sync", "FLUSHALL SYNC", populate, partial(free_by, "FLUSHALL SYNC")),
+    write_during_save(
+        "list",
+        "a list",
+        partial(fill, "RPUSH", "element:@"),
+        *("LPUSH large new", "LPOP large 2", "RPOP large", "LSET large #000 new"),
+    ),
+    write_during_save("set", "a set", fill_set, "SADD large new:#", "SREM large member:#000"),
+    write_during_save(
+        "hash",
+        "a hash",
+        partial(fill, "HSET", "field:@ value"),
+        *("HSET large field:#000 new", "HDEL large field:#001"),
+    ),
+    write_during_save(
+        "zset",
+        "a sorted set",
+        partial(fill, "ZADD", "@ member:@"),
+        *("ZINCRBY large 5000 member:#000", "ZREM large member:#001"),
+    ),
+    write_during_save(
+        "stream",
+        "a stream",
+        fill_stream,
+        *("XADD large * field value", "XDEL large #000-0", "XACK large readers #00-0"),
+    ),
+    write_during_save(
+        "string",
+        "a string",
+        lambda link: link.call(f"SETRANGE large {ELEMENTS * 10} end"),
+        *("SETBIT large #0000 1", "SETRANGE large #0000 new"),
+    ),
+]
+
+# A client's own long command, and no housekeeping, so it is reported apart.
+LONG_READ = Scenario("long-read", "SMEMBERS", prepare_long_read, read_long, shards=4)
