@@ -21,7 +21,7 @@ fn assert_ends_with(page: &str, generated: &str) {
 fn the_directive_reference_is_current() {
     let mut page = String::new();
     for (effect, title, about) in [
-        (Effect::Works, "In effect", "These mean what they do in Redis."),
+        (Effect::Works, "In effect", "These mean what they do in Redis, or else in Valkey."),
         (
             Effect::Refused,
             "Refused",
@@ -39,7 +39,7 @@ fn the_directive_reference_is_current() {
         ),
     ] {
         page += &format!(
-            "\n### {title}\n\n{about}\n\n| Directive | Default | Old name |\n|---|---|---|\n"
+            "\n### {title}\n\n{about}\n\n| Directive | Default | Other name |\n|---|---|---|\n"
         );
         for directive in DIRECTIVES.iter().filter(|directive| directive.effect == effect) {
             let mark = match directive.change {

@@ -19,6 +19,7 @@ pub enum Cause {
     AfterAllChannels,
     NoSuchPassword,
     BadHash,
+    NoSuchDatabase,
     UnmatchedParenthesis,
 }
 
@@ -43,6 +44,7 @@ impl Cause {
                 "The password hash must be exactly 64 characters and contain only lowercase \
                  hexadecimal characters"
             }
+            Self::NoSuchDatabase => "The provided database ID is out of range",
             Self::UnmatchedParenthesis => "Unmatched parenthesis in acl selector",
         }
     }

@@ -27,6 +27,12 @@ impl Login {
         user.accepts(password).then_some(Self { user, is_authenticated: true })
     }
 
+    /// For a connection whose certificate has that name.
+    pub fn without_password(users: &Users, name: &[u8]) -> Option<Self> {
+        let user = users.get(name).filter(|user| user.is_enabled())?;
+        Some(Self { user, is_authenticated: true })
+    }
+
     #[inline(always)]
     pub fn user(&self) -> &Arc<User> {
         &self.user

@@ -6,6 +6,7 @@
 
 mod catalogue;
 mod command_rules;
+mod databases;
 mod declarations;
 mod grammar;
 mod login;

@@ -11,15 +11,17 @@ const LONGEST_TEXT: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Reason {
+    Database,
     Command,
     Key,
     Auth,
     Channel,
+    Certificate,
 }
 
 impl Reason {
     pub fn name(self) -> &'static str {
-        ["command", "key", "auth", "channel"][self as usize]
+        ["database", "command", "key", "auth", "channel", "tls-cert"][self as usize]
     }
 }
 
@@ -66,7 +68,7 @@ pub struct Entry {
 pub struct Refusals {
     /// The latest first.
     pub entries: VecDeque<Entry>,
-    pub counts: [u64; Reason::Channel as usize + 1],
+    pub counts: [u64; Reason::Certificate as usize + 1],
     next_id: u64,
 }
 

@@ -1,6 +1,7 @@
 //! One set of permissions. A request is allowed if a single selector allows all of it.
 
 use super::command_rules::CommandRules;
+use super::databases::Databases;
 use super::grammar::{Cause, Grammar, is_one_word};
 use super::patterns::{Channels, Keys};
 
@@ -9,6 +10,7 @@ pub struct Selector {
     pub commands: CommandRules,
     pub keys: Keys,
     pub channels: Channels,
+    pub databases: Databases,
 }
 
 impl Selector {
@@ -17,6 +19,7 @@ impl Selector {
             commands: CommandRules::new(false, grammar.catalogue),
             keys: Keys::default(),
             channels: Channels::new(grammar.grants_all_channels),
+            databases: Databases::default(),
         }
     }
 
@@ -27,6 +30,9 @@ impl Selector {
             b"resetkeys" => self.keys = Keys::default(),
             b"allchannels" | b"&*" => self.channels = Channels::new(true),
             b"resetchannels" => self.channels = Channels::new(false),
+            b"alldbs" => self.databases = Databases::default(),
+            b"resetdbs" => self.databases = Databases::none(),
+            [b'd', b'b', b'=', list @ ..] => self.databases = Databases::parse(list)?,
             b"allcommands" => self.commands = CommandRules::new(true, grammar.catalogue),
             b"nocommands" => self.commands = CommandRules::new(false, grammar.catalogue),
             [b'~' | b'%', ..] => self.keys.add(rule)?,
@@ -42,6 +48,7 @@ impl Selector {
         let reset = (!self.channels.allow_all()).then(|| b"resetchannels".to_vec());
         let mut rules = self.keys.describe();
         rules.extend(reset.into_iter().chain(self.channels.describe()));
+        rules.extend(self.databases.describe());
         rules.extend(self.commands.describe());
         rules
     }

@@ -57,8 +57,8 @@ impl User {
             rights.apply(&rule, grammar).map_err(|cause| bad(&rule, position, cause))?;
         }
         let is_unrestricted = rights.selectors().any(|selector| {
-            let Selector { commands, keys, channels } = selector;
-            commands.allow_all() && keys.are_all() && channels.allow_all()
+            let Selector { commands, keys, channels, databases } = selector;
+            commands.allow_all() && keys.are_all() && channels.allow_all() && databases.are_all()
         });
         let (name, identity) = (self.name.clone(), self.identity);
         Ok(Self { name, identity, rights, is_unrestricted, is_outdated: false.into() })
@@ -71,6 +71,10 @@ impl User {
 
     pub fn takes_any_password(&self) -> bool {
         self.rights.takes_any_password
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.rights.is_enabled
     }
 
     /// Whether anybody may be this user.
@@ -87,7 +91,8 @@ impl User {
     /// A quick test for a command with one key. If it says no, another selector may still say yes.
     #[inline(always)]
     pub fn plainly_may(&self, command: usize, key: &[u8], needed: Access) -> bool {
-        self.rights.root.commands.always_allow(command) && self.rights.root.keys.allow(key, needed)
+        let Selector { commands, keys, databases, .. } = &self.rights.root;
+        commands.always_allow(command) && keys.allow(key, needed) && databases.are_all()
     }
 
     /// The root selector comes first.

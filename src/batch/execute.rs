@@ -182,7 +182,11 @@ impl<'a> Executor<'a> {
                     && self.db.effects.journal.is_on()
                 {
                     let words = self.words(op);
-                    journal::record(&mut self.db, op.command, words);
+                    if op.call_mode != CallMode::Plain && self.is_import(op) {
+                        self.db.without_expiry(|db| journal::record(db, op.command, words));
+                    } else {
+                        journal::record(&mut self.db, op.command, words);
+                    }
                 }
             }
             if self.db.effects.unsettled.get() {
@@ -276,6 +280,12 @@ impl<'a> Executor<'a> {
         }
     }
 
+    #[inline]
+    fn is_import(&self, op: &Op) -> bool {
+        let client_info = || self.common.runs[usize::from(op.run)].client_info.as_ref();
+        self.db.config().import_mode && client_info().is_some_and(|it| it.imports_with(op.command))
+    }
+
     fn set_cause(&mut self, op: &Op) {
         let cause = &mut self.caller.pushes.cause;
         (cause.position, cause.client) =
@@ -285,7 +295,7 @@ impl<'a> Executor<'a> {
     #[cold]
     fn run_hosted(&mut self, op: &Op) -> Outcome {
         self.set_cause(op);
-        let args = Args::hashed(self.words(op), op.hash);
+        let (args, is_import) = (Args::hashed(self.words(op), op.hash), self.is_import(op));
         let (db, reply, common) = (&mut self.db, &mut self.output.reply, self.common);
         let run = &common.runs[usize::from(op.run)];
         let client_info = run.client_info.as_ref().expect("the router left it");
@@ -305,12 +315,18 @@ impl<'a> Executor<'a> {
             op.call_mode == CallMode::Tracked,
             |caller| {
                 caller.show_monitors(db, op.command, &args, false);
+                if is_import {
+                    db.stop_expiry();
+                }
                 let outcome = match op.command.run {
                     // One piece of a split command has a handler of its own.
                     Run::Data(_) => (op.handler)(db, &args, reply),
                     Run::Prepared(_) => common.job_of(op).run(caller, db, &args, reply),
                     _ => caller.run(db, op.command, &args, reply, true),
                 };
+                if is_import {
+                    db.resume_expiry();
+                }
                 // The router has shown those, since one may be in many pieces.
                 if !matches!(op.command.run, Run::Data(_)) {
                     caller.show_monitors(db, op.command, &args, true);

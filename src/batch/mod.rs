@@ -5,6 +5,7 @@ mod clustered;
 mod execute;
 mod feeders;
 mod group;
+mod large_replies;
 mod merge;
 
 mod router;

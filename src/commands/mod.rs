@@ -29,7 +29,7 @@ mod transactions;
 
 use crate::engine::table::{self, Command, Family};
 use crate::{cluster, replication};
-pub use admin::info_text;
+pub use admin::{digest_of_value, info_text};
 use minium_types::module::{self, ModuleType};
 
 /// A family that brings its own data types.

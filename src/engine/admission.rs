@@ -6,7 +6,8 @@ use super::restrictions::Restrictions;
 use super::table::flags::COMMAND_FLAGS;
 use super::table::{Command, Property, Run};
 use super::{
-    Busy, Client, Error, Host, Outcome, Session, durability, job, permission, redirection,
+    Busy, Client, ClientInfo, Error, Host, Outcome, Session, durability, job, permission,
+    redirection,
 };
 
 use minium_base::config::Config;
@@ -46,6 +47,9 @@ pub fn check(
             None,
             |visit| visit(command, words),
         )?;
+    }
+    if session.follows_redirects {
+        check_role(client, mode, command, words)?;
     }
     // Outside a transaction, memory is checked where the command runs.
     if session.transaction.is_some()
@@ -92,6 +96,20 @@ pub fn check(
         return Err(Error::Fixed("ERR Replica can't interact with the keyspace"));
     }
     Ok(())
+}
+
+/// Outside a cluster, a replica sends writes to its primary, and reads too unless READONLY came first.
+#[cold]
+fn check_role(client: &Client<'_>, mode: &Mode, command: &Command, words: &[&[u8]]) -> Outcome {
+    let Some((host, port)) = mode.primary().filter(|_| !client.config.cluster_enabled) else {
+        return Ok(());
+    };
+    let (session, reads) = (&*client.session, const { COMMAND_FLAGS.parse("readonly") });
+    let queued = session.transaction.as_ref().filter(|_| command.has(Property::RunsTransaction));
+    let flags = queued.map_or(command.flags, |queued| queued.flags);
+    let is_redirected = Needs::of(client.host, session, command, words).writes
+        || flags & reads != 0 && !session.cluster_flags.reads_replica;
+    if is_redirected { Err(format!("REDIRECT {host}:{port}").into()) } else { Ok(()) }
 }
 
 /// What a command, or the transaction that it runs, is known to need of the server.
@@ -161,6 +179,16 @@ impl Busy {
         let kind = if self == Self::Script { "SCRIPT" } else { "FUNCTION" };
         let advice = format!("You can only call {kind} KILL or SHUTDOWN NOSAVE.");
         format!("BUSY Redis is busy running a script. {advice}").into()
+    }
+}
+
+impl ClientInfo {
+    /// Whether the command is to find expired keys alive. A wait must be timed by the real clock.
+    #[cold]
+    pub fn imports_with(&self, command: &Command) -> bool {
+        !command.may_block()
+            && !matches!(command.run, Run::Server(_))
+            && self.profile.lock().unwrap().is_import_source
     }
 }
 

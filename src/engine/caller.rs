@@ -106,8 +106,8 @@ impl<'a> Caller<'a> {
     }
 
     /// Whether the access rules would let it call this.
-    pub fn may_call(&self, command: &Command, words: &[&[u8]]) -> bool {
-        self.user.as_ref().is_none_or(|user| permission::check(user, command, words).is_ok())
+    pub fn may_call(&self, db: usize, command: &Command, words: &[&[u8]]) -> bool {
+        self.user.as_ref().is_none_or(|user| permission::check(user, db, command, words).is_ok())
     }
 
     /// For a script that is past `busy-reply-threshold`, to call every millisecond or so. From the
@@ -162,7 +162,7 @@ impl<'a> Caller<'a> {
                 self.host,
                 self.client_info(),
                 user,
-                self.source,
+                (self.source, db.index()),
                 command,
                 words,
             )

@@ -53,6 +53,8 @@ pub struct Profile {
     pub is_monitor: bool,
     pub reads_replica: bool,
     pub is_no_touch: bool,
+    pub is_import_source: bool,
+    pub follows_redirects: bool,
     pub is_postponed: bool,
     /// After MULTI, how many commands are queued, and their bytes.
     pub queued: Option<(usize, usize)>,

@@ -1,9 +1,9 @@
 //! Queues a transaction's commands, and runs the second step of WATCH or EXEC where its shards are held.
 
 use super::table::flags::COMMAND_FLAGS;
-use super::table::{Command, Run};
+use super::table::{Command, Property, Run};
 use super::transaction::{Job, Transaction};
-use super::{Args, Caller, Error, Outcome};
+use super::{Args, Caller, Error, Outcome, Word};
 use minium_base::resp::Reply;
 use minium_keyspace::Db;
 
@@ -25,6 +25,9 @@ impl Transaction {
         }
         self.commands.push((command, words.len()));
         self.flags |= command.flags;
+        if command.has(Property::SelectsDatabase) {
+            self.selected = words[1].integer().ok().and_then(|index| index.try_into().ok());
+        }
         self.has_script |= matches!(command.run, Run::Script(_));
         self.needs_session |= matches!(command.run, Run::Client(_) | Run::Server(_));
     }

@@ -17,6 +17,7 @@ pub mod error;
 pub mod host;
 pub mod job;
 pub mod journal;
+mod large_commands;
 pub mod membership;
 pub mod mode;
 pub mod mode_change;

@@ -22,6 +22,8 @@ pub struct Mode {
     pub slot_map: Option<Arc<SlotMap>>,
     /// Expired keys stay until a command meets them.
     pub skips_active_expiry: bool,
+    /// `import-mode`, which has that effect too.
+    pub is_importing: bool,
 }
 
 impl Mode {
@@ -32,7 +34,13 @@ impl Mode {
         slot_map: Option<Arc<SlotMap>>,
     ) -> Self {
         let primary = config.primary().map(|(host, port)| (host.into(), port));
-        Self { primary, retired_primary, slot_map, ..Self::default() }
+        Self {
+            primary,
+            retired_primary,
+            slot_map,
+            is_importing: config.import_mode,
+            ..Self::default()
+        }
     }
 
     #[inline]

@@ -31,7 +31,7 @@ pub fn change(host: &dyn Host, db: &mut AllShards<'_>, edit: impl FnOnce(&mut Mo
     let old = std::mem::replace(&mut *current, Arc::clone(&mode));
 
     db.set_paused(mode.pause.is_on());
-    db.suspend_sweeps(mode.skips_active_expiry || mode.pause.is_on());
+    db.suspend_sweeps(mode.skips_active_expiry || mode.is_importing || mode.pause.is_on());
     if let Some(map) = &mode.slot_map
         && old.slot_map.as_ref().is_none_or(|old| !Arc::ptr_eq(old, map))
     {

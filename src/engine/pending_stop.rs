@@ -7,5 +7,7 @@ pub struct PendingStop {
     pub saves: bool,
     /// Stop even if the save fails.
     pub is_forced: bool,
+    /// Ask a replica to take its slots.
+    pub hands_over: bool,
     pub deadline: UnixMs,
 }

@@ -5,7 +5,7 @@ use super::prelude::*;
 use super::table::flags::{COMMAND_FLAGS, KEY_FLAGS};
 use super::table::{Channels, Run, quotable};
 use super::{ClientInfo, Host, Session, client_list};
-use crate::acl::{Access, Context, Reason, Refusal, Selector, User};
+use crate::acl::{Access, Context, Login, Reason, Refusal, Selector, User};
 
 /// Why a request is refused, and the position of the word at fault. Of several selectors' denials,
 /// the greatest is reported: that of the one which got furthest.
@@ -43,10 +43,10 @@ fn is_for_anybody(command: &Command) -> bool {
 }
 
 /// The arity has been checked.
-pub fn check(user: &User, command: &Command, words: &[&[u8]]) -> Result<(), Denial> {
-    let (number, mut furthest) = (command.number(), Denial(Reason::Command, 0));
+pub fn check(user: &User, db: usize, command: &Command, words: &[&[u8]]) -> Result<(), Denial> {
+    let (number, mut furthest) = (command.number(), Denial(Reason::Database, 0));
     for selector in user.selectors() {
-        match check_selector(selector, command, number, words) {
+        match check_selector(selector, db, command, number, words) {
             Ok(()) => return Ok(()),
             Err(denial) if denial > furthest => furthest = denial,
             Err(_) => {}
@@ -57,10 +57,14 @@ pub fn check(user: &User, command: &Command, words: &[&[u8]]) -> Result<(), Deni
 
 fn check_selector(
     selector: &Selector,
+    db: usize,
     command: &Command,
     number: usize,
     words: &[&[u8]],
 ) -> Result<(), Denial> {
+    if !selector.databases.are_all() {
+        check_databases(selector, db, command, words)?;
+    }
     if !selector.commands.allow(number, words.get(1).copied()) && !is_for_anybody(command) {
         return Err(Denial(Reason::Command, 0));
     }
@@ -86,11 +90,35 @@ fn check_selector(
     refused_key.or(refused_channel.map(|at| Denial(Reason::Channel, at))).map_or(Ok(()), Err)
 }
 
+#[cold]
+fn check_databases(
+    selector: &Selector,
+    db: usize,
+    command: &Command,
+    words: &[&[u8]],
+) -> Result<(), Denial> {
+    let is_on_data = command.flags & const { COMMAND_FLAGS.parse("@keyspace @read @write") } != 0;
+    let mut uses_selected = is_on_data || matches!(command.run, Run::Script(_));
+    command
+        .for_each_key(words, |at| uses_selected |= access(command.key_flags(words, at)).is_some());
+    let named = command.named_databases.map_or(Vec::new(), |find| find(words));
+    // One that names databases and no key, such as SWAPDB, uses only those.
+    uses_selected &= command.named_databases.is_none() || command.has_keys();
+    if command.has(Property::UsesEveryDatabase) || uses_selected && !selector.databases.allow(db) {
+        return Err(Denial(Reason::Database, 0));
+    }
+    // A word that is no database's number is left for the command to refuse.
+    let index = |at: usize| words[at].integer().ok()?.try_into().ok();
+    let refused =
+        named.into_iter().find(|&at| index(at).is_some_and(|it| !selector.databases.allow(it)));
+    refused.map_or(Ok(()), |at| Err(Denial(Reason::Database, at)))
+}
+
 /// A request that finds keys only as it runs takes the right to read every key.
-fn check_unnamed_keys(user: &User, command: &Command, words: &[&[u8]]) -> Outcome {
+fn check_unnamed_keys(user: &User, db: usize, command: &Command, words: &[&[u8]]) -> Outcome {
     let reads_every_key = |selector: &Selector| {
         selector.keys.are_all_readable()
-            && check_selector(selector, command, command.number(), words).is_ok()
+            && check_selector(selector, db, command, command.number(), words).is_ok()
     };
     match command.reads_any_key.and_then(|refusal| refusal(words)) {
         Some(error) if !user.selectors().any(reads_every_key) => Err(error),
@@ -112,7 +140,8 @@ pub fn admit(
     let source = if session.transaction.is_some() { Source::Queueing } else { Source::Client };
     // A refusal is recorded with the connection's latest command.
     session.client_info.set_last_command(command);
-    enforce(host, &session.client_info, session.login().user(), source, command, words)
+    let db = session.transaction.as_ref().and_then(|queued| queued.selected).unwrap_or(session.db);
+    enforce(host, &session.client_info, session.login().user(), (source, db), command, words)
 }
 
 /// Like `check`, and records a refusal.
@@ -121,15 +150,15 @@ pub fn enforce(
     host: &dyn Host,
     client_info: &ClientInfo,
     user: &User,
-    source: Source,
+    (source, db): (Source, usize),
     command: &Command,
     words: &[&[u8]],
 ) -> Outcome {
-    let Err(denial @ Denial(reason, position)) = check(user, command, words) else {
+    let Err(denial @ Denial(reason, position)) = check(user, db, command, words) else {
         return if source == Source::Queueing {
             Ok(())
         } else {
-            check_unnamed_keys(user, command, words)
+            check_unnamed_keys(user, db, command, words)
         };
     };
     let context = match source {
@@ -137,9 +166,22 @@ pub fn enforce(
         Source::Queueing | Source::Exec => Context::Transaction,
         Source::Script => Context::Script,
     };
-    let object = if reason == Reason::Command { command.name.as_bytes() } else { words[position] };
+    let object = if position == 0 { command.name.as_bytes() } else { words[position] };
     record_refusal(host, client_info, Refusal::new(reason, context, object, &user.name));
     Err(denial.error(source, user, command, words))
+}
+
+/// Logs a new connection in as the first user that its certificate names. Otherwise it stays as it is.
+pub fn log_in_by_certificate(host: &dyn Host, client_info: &ClientInfo, names: &[Vec<u8>]) {
+    if let Some(login) = names.iter().find_map(|name| Login::without_password(host.users(), name)) {
+        *client_info.login.lock().unwrap() = login;
+    } else if let Some(name) = names.first() {
+        record_refusal(
+            host,
+            client_info,
+            Refusal::new(Reason::Certificate, Context::TopLevel, name, name),
+        );
+    }
 }
 
 #[cold]
@@ -159,6 +201,11 @@ impl Denial {
     pub fn in_full(self, user: &User, command: &Command, words: &[&[u8]]) -> Vec<u8> {
         let Self(reason, position) = self;
         let (verb, object) = match reason {
+            Reason::Database => {
+                let object = if position == 0 { command.name.as_bytes() } else { words[position] };
+                let middle = b" has no permissions to access database ";
+                return [b"User ", &*user.name, middle, object].concat();
+            }
             Reason::Command => ("run", command.name.as_bytes()),
             _ => ("access", quotable(words[position], usize::MAX)),
         };
@@ -179,7 +226,9 @@ impl Denial {
         let cause: &[u8] = match (source, self.0) {
             (Source::Exec, Reason::Key) => b"touch the specified keys",
             (Source::Exec, Reason::Channel) => b"access one of the channels used as arguments",
+            (Source::Exec, Reason::Database) => b"access the database",
             (Source::Exec, _) => b"execute the command or subcommand",
+            (_, Reason::Database) => b"No permissions to access database",
             (_, Reason::Key) => b"No permissions to access a key",
             (_, Reason::Channel) => b"No permissions to access a channel",
             _ => &self.in_full(user, command, words),

@@ -8,6 +8,7 @@ use super::pending_stop::PendingStop;
 use super::replication::{Replication, WakeWorker};
 use super::restrictions::SharedRestrictions;
 use super::scripting::Scripting;
+use super::stats::command_log::CommandLog;
 use super::stats::command_stats::CommandStats;
 use super::stats::slowlog::SlowLog;
 use super::stats::{Counter, WorkerStats};
@@ -45,6 +46,8 @@ pub struct ServerState {
     pub client_totals: Arc<ClientTotals>,
     pub command_stats: CommandStats,
     pub slow_log: SlowLog,
+    pub large_requests: CommandLog,
+    pub large_replies: CommandLog,
     pub scripting: Scripting,
     pub refusals: Mutex<Refusals>,
 }
@@ -79,6 +82,8 @@ impl ServerState {
             command_stats: CommandStats::default(),
             scripting: Scripting::default(),
             slow_log: SlowLog::default(),
+            large_requests: CommandLog::default(),
+            large_replies: CommandLog::default(),
             refusals: Mutex::default(),
         };
         state.configure_stats(config);
@@ -88,6 +93,8 @@ impl ServerState {
     /// Puts the settings into effect at once, so that they apply to the CONFIG SET that made them.
     pub fn configure_stats(&self, config: &Config) {
         self.slow_log.configure(config);
+        self.large_requests.configure(config.commandlog_large_request_max_len, config);
+        self.large_replies.configure(config.commandlog_large_reply_max_len, config);
         self.command_stats.keep_histograms(config.latency_tracking);
         latency_monitor::set_threshold(config.latency_monitor_threshold as u64);
     }
@@ -129,6 +136,7 @@ impl ServerState {
         self.cores.iter().for_each(WorkerStats::reset);
         self.client_totals.evicted.store(0, Relaxed);
         self.current_command_stats().reset();
+        self.slow_log.log.reset_totals();
         self.scripting.cache.reset_evictions();
         self.cluster.iter().for_each(|membership| membership.slot_usage.reset(|_| true));
         self.replication.state().counts = Default::default();

@@ -25,6 +25,10 @@ pub struct Session {
     pub greeting: Option<Box<Greeting>>,
     pub cluster_flags: ClusterFlags,
     pub is_no_touch: bool,
+    /// Under `import-mode`, nothing has expired for it.
+    pub is_import_source: bool,
+    /// A replica outside a cluster is to send it to the primary.
+    pub follows_redirects: bool,
     /// Its next request waits for the end of a pause.
     pub is_postponed: bool,
     pub replies: Replies,
@@ -98,6 +102,8 @@ impl Session {
                 ..ClusterFlags::default()
             },
             is_no_touch: false,
+            is_import_source: false,
+            follows_redirects: false,
             is_postponed: false,
             replies: Replies::On,
             is_reply_dropped: false,
@@ -117,7 +123,7 @@ impl Session {
     pub fn is_plain(&self) -> bool {
         self.transaction.is_none()
             && !self.is_listening()
-            && !self.is_no_touch
+            && !(self.is_no_touch | self.is_import_source | self.follows_redirects)
             && !self.cluster_flags.is_asking
             && self.replies == Replies::On
     }
@@ -203,6 +209,8 @@ impl Session {
             profile.reads_replica = self.cluster_flags.reads_replica;
             profile.is_monitor = self.is_monitor;
             profile.is_no_touch = self.is_no_touch;
+            profile.is_import_source = self.is_import_source;
+            profile.follows_redirects = self.follows_redirects;
             profile.is_postponed = self.is_postponed;
             profile.watch.clone_from(&self.watch);
         }
@@ -223,7 +231,7 @@ impl Session {
         self.end_transaction(host);
         host.subscriptions().forget(self.client_info.owner.id);
         self.set_monitor(host, false);
-        (self.is_no_touch, self.replies) = (false, Replies::On);
+        (self.is_no_touch, self.is_import_source, self.replies) = (false, false, Replies::On);
         (self.cluster_flags.is_asking, self.cluster_flags.reads_replica) = (false, false);
         self.client_info.memory.is_exempt.store(false, Relaxed);
         self.set_login(Login::new(host.users()));

@@ -14,6 +14,8 @@ pub struct Transaction {
     /// The flags that any of its commands has.
     pub flags: u64,
     pub has_script: bool,
+    /// The database that its last SELECT names, for the access rules.
+    pub selected: Option<usize>,
     pub(super) needs_session: bool,
     /// A command was refused, so EXEC will be.
     pub is_doomed: bool,

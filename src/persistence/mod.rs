@@ -6,4 +6,5 @@ pub mod replay;
 pub mod rewrite;
 pub mod saving;
 pub mod shutdown;
+mod succession;
 pub mod threads;

@@ -18,7 +18,7 @@ pub const COMMANDS: &[Command] = &[
     Command::on_server("save", 1, "admin noscript no_async_loading no_multi", save)
         .about("1.0.0", "Writes a snapshot, while every other command waits."),
     Command::on_server("bgsave", -1, "admin noscript no_async_loading", bgsave)
-        .usage("[SCHEDULE]")
+        .usage("[SCHEDULE | CANCEL]")
         .about("1.0.0", "Writes a snapshot, while other commands go on."),
     Command::on_server("bgrewriteaof", 1, "admin noscript no_async_loading", bgrewriteaof)
         .about("1.0.0", "Replaces the append-only file with a shorter one."),
@@ -148,6 +148,9 @@ fn bgsave(
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
+    if matches!(args.from(1), [word] if word.is("cancel")) {
+        return cancel_bgsave(client.host, db).map(|outcome| reply.simple(outcome));
+    }
     if args.len() > 2 || !args.from(1).iter().all(|word| word.is("schedule")) {
         return Err(Error::SYNTAX);
     }
@@ -171,6 +174,18 @@ fn bgsave(
         }
     }
     Ok(())
+}
+
+fn cancel_bgsave(host: &dyn Host, db: &mut AllShards<'_>) -> Result<&'static str, Error> {
+    let persistence = &host.server_state().persistence;
+    if let Some(Purpose::Background) = persistence.purpose() {
+        persistence.abandon(db);
+        Ok("Background saving cancelled")
+    } else if std::mem::take(&mut persistence.state().is_scheduled) {
+        Ok("Scheduled background saving cancelled")
+    } else {
+        Err(Error::Fixed("ERR Background saving is currently not in progress or scheduled"))
+    }
 }
 
 fn bgrewriteaof(

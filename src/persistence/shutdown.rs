@@ -1,6 +1,7 @@
 //! SHUTDOWN, and what is saved on the way out.
 
 use super::saving::save_now;
+use super::succession;
 use crate::engine::pending_stop::PendingStop;
 use crate::engine::prelude::*;
 use crate::engine::restrictions::Restrictions;
@@ -19,7 +20,7 @@ pub const COMMANDS: &[Command] = &[Command::on_server(
 )
 .with(&[Property::WaitsForShutdown])
 .allow_busy_if(|words| words.iter().any(|word| word.is("nosave")))
-.usage("[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]")
+.usage("[([NOSAVE | SAVE] [NOW] [FORCE] [SAFE] [FAILOVER]) | ABORT]")
 .while_busy(shutdown_while_busy)
 .about("1.0.0", "Stops the server, after a snapshot if there are save rules.")];
 
@@ -29,6 +30,9 @@ pub struct Stop {
     saves: bool,
     /// Stop even if the save fails.
     is_forced: bool,
+    /// SAFE was asked for, and this node serves slots.
+    is_unsafe: bool,
+    hands_over: bool,
     /// How long to wait for replicas to catch up.
     timeout_ms: i64,
 }
@@ -39,12 +43,23 @@ impl Stop {
         // Until the file is loaded, it is the only whole copy of the data.
         let saves = is_wanted && !host.server_state().persistence.is_loading();
         let timeout_ms = if has("now") { 0 } else { config.shutdown_timeout as i64 * 1000 };
-        Self { saves, is_forced: has("force"), timeout_ms }
+        let slot_map = host.server_state().mode().slot_map.clone();
+        let has_slots = slot_map.is_some_and(|map| map.owners.contains(&Some(map.myself)));
+        let (is_forced, hands_over) = (has("force"), has("failover") && has_slots);
+        Self {
+            saves,
+            is_forced,
+            is_unsafe: has("safe") && has_slots && !is_forced,
+            hands_over,
+            timeout_ms,
+        }
     }
 
     /// Whether it can be carried out without the shards.
     pub fn is_immediate(self, host: &dyn Host) -> bool {
-        !self.saves && (self.is_forced || is_journal_complete(host)) && !self.must_wait(host)
+        !(self.saves || self.is_unsafe || self.hands_over)
+            && (self.is_forced || is_journal_complete(host))
+            && !self.must_wait(host)
     }
 
     /// Only a snapshot of a settled stream can say where replicas are to go on from.
@@ -58,25 +73,38 @@ impl Stop {
 
     /// Says whether the server is stopping, or `None` if `finish_if_due` is to decide later.
     pub fn begin(self, host: &dyn Host, db: &mut AllShards<'_>) -> Option<bool> {
-        if !self.must_wait(host) {
+        if self.is_unsafe || !self.must_wait(host) {
             return Some(self.carry_out(host, db));
         }
         host.server_state().replication.state().ask_for_acks();
         let deadline = host.now() + self.timeout_ms;
-        *host.server_state().pending_stop.lock().unwrap() =
-            Some(PendingStop { saves: self.saves, is_forced: self.is_forced, deadline });
+        *host.server_state().pending_stop.lock().unwrap() = Some(PendingStop {
+            saves: self.saves,
+            is_forced: self.is_forced,
+            hands_over: self.hands_over,
+            deadline,
+        });
         pause::change(host, db, |pause| pause.is_for_shutdown = true);
         None
     }
 
     /// Says whether the server is stopping.
     fn carry_out(self, host: &dyn Host, db: &mut AllShards<'_>) -> bool {
-        self.stop_if_safe(host, !self.saves || save_now(host, db))
+        self.stop_if_safe(host, !self.saves || self.is_unsafe || save_now(host, db))
     }
 
     fn stop_if_safe(self, host: &dyn Host, is_saved: bool) -> bool {
+        if self.is_unsafe {
+            log::warning(format_args!(
+                "Not stopping, since this node serves slots and SAFE was asked for"
+            ));
+            return false;
+        }
         let may_stop = self.is_forced || is_saved && is_journal_complete(host);
         if may_stop {
+            if self.hands_over {
+                succession::hand_over(host);
+            }
             host.shut_down();
         } else {
             log::warning(format_args!("Not stopping, since the data is not all on disk"));
@@ -94,7 +122,8 @@ pub fn finish_if_due(host: &dyn Host, db: &mut AllShards<'_>, replicas_have_all:
     if !replicas_have_all {
         log::warning(format_args!("Stopping, though a replica has not caught up"));
     }
-    let stop = Stop { saves: pending.saves, is_forced: pending.is_forced, timeout_ms: 0 };
+    let PendingStop { saves, is_forced, hands_over, .. } = pending;
+    let stop = Stop { saves, is_forced, is_unsafe: false, hands_over, timeout_ms: 0 };
     if !stop.carry_out(host, db) {
         cancel(host, db);
     }
@@ -119,11 +148,12 @@ fn is_journal_complete(host: &dyn Host) -> bool {
 
 /// Gives a test for whether an option is there.
 fn parse_options<'a>(args: &Args<'a>) -> Result<impl Fn(&str) -> bool + use<'a>, Error> {
-    let (words, options) = (args.from(1), ["save", "nosave", "now", "force", "abort"]);
+    let (words, options) =
+        (args.from(1), ["save", "nosave", "now", "force", "safe", "failover", "abort"]);
     let has = move |option: &str| words.iter().any(|word| word.is(option));
-    let [save, nosave, now, force, abort] = options.map(has);
+    let [save, nosave, others @ .., abort] = options.map(has);
     let are_known = words.iter().all(|word| options.iter().any(|option| word.is(option)));
-    if !are_known || save && nosave || abort && (save || nosave || now || force) {
+    if !are_known || save && nosave || abort && (save || nosave || others.contains(&true)) {
         return Err(Error::SYNTAX);
     }
     Ok(has)
@@ -136,6 +166,9 @@ fn shutdown(
     reply: &mut Reply,
 ) -> Outcome {
     let has = parse_options(args)?;
+    if has("failover") && !client.config.cluster_enabled {
+        return Err(Error::Fixed("ERR SHUTDOWN FAILOVER is only supported in cluster mode."));
+    }
     if has("abort") {
         let pending = client.host.server_state().pending_stop.lock().unwrap().take();
         pending.ok_or(Error::Fixed("ERR No shutdown in progress."))?;

@@ -51,6 +51,10 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     config.warnings().iter().for_each(|warning| log::warning(format_args!("{warning}")));
     fit_maxclients(&mut config)?;
     let retired_primary = promotion::recall(&mut config)?;
+    config.source.initial_oom_score = process::oom_score();
+    if let Err(error) = process::adjust_oom_score(None, &config) {
+        log::warning(format_args!("Could not apply oom-score-adj: {error}"));
+    }
     let now = clock::Clock::start().read().unix();
     let cluster = config.cluster_enabled.then(|| setup::prepare(&mut config, now)).transpose()?;
     let (membership, bus_listeners) = cluster.unzip();
@@ -103,7 +107,7 @@ fn could_not_start(error: io::Error) -> String {
 }
 
 fn open_log(config: &Config) -> Result<(), String> {
-    log::set_level(config.loglevel);
+    log::configure(config.loglevel, config.log_style());
     if !config.logfile.is_empty() {
         let opened = log::open(Path::new(&config.logfile));
         opened.map_err(|error| format!("Could not open logfile {}: {error}", config.logfile))?;

@@ -129,7 +129,7 @@ impl Worker<'_> {
             self.shared,
             &session.client_info,
             user,
-            Source::Client,
+            (Source::Client, session.db),
             command,
             &words,
         ) {

@@ -3,15 +3,63 @@
 use crate::acl::Users;
 use crate::engine::table;
 use minium_base::config::{Config, set_failure};
+use minium_base::log;
 use minium_net::listener::Listeners;
 use minium_net::tls::{self, Fault};
+use std::fs;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::{Instant, SystemTime};
 
 pub struct FrontEnd {
     /// A core's ring may watch them until the process ends.
     pub listeners: &'static Listeners,
     pub users: Users,
-    tls: Mutex<Tls>,
+    tls: Mutex<LoadedTls>,
+}
+
+struct LoadedTls {
+    settings: Tls,
+    /// What they were read by, and when each of its files had last changed.
+    config: Config,
+    changed_at: Vec<Option<SystemTime>>,
+    checked_at: Instant,
+}
+
+impl LoadedTls {
+    fn new(settings: Tls, config: &Config) -> Self {
+        let (changed_at, checked_at) = (tls_files_changed_at(config), Instant::now());
+        Self { settings, config: config.clone(), changed_at, checked_at }
+    }
+
+    /// Only a new connection needs them, so `tls-auto-reload-interval` takes no timer.
+    fn current(&mut self) -> Tls {
+        let interval = self.config.tls_auto_reload_interval;
+        if interval > 0 && self.checked_at.elapsed().as_secs() >= interval {
+            self.checked_at = Instant::now();
+            let changed_at = tls_files_changed_at(&self.config);
+            match (changed_at != self.changed_at).then(|| load_tls(&self.config)) {
+                Some(Ok(settings)) => {
+                    log::notice(format_args!("Read the TLS files again, as they have changed"));
+                    (self.settings, self.changed_at) = (settings, changed_at);
+                }
+                Some(Err(fault)) => {
+                    log::warning(format_args!("Keeping the TLS files' old content: {fault}"))
+                }
+                None => {}
+            }
+        }
+        self.settings.clone()
+    }
+}
+
+fn tls_files_changed_at(config: &Config) -> Vec<Option<SystemTime>> {
+    let own = [&config.tls_cert_file, &config.tls_key_file, &config.tls_ca_cert_file];
+    let as_client = [&config.tls_client_cert_file, &config.tls_client_key_file];
+    let authorities = fs::read_dir(&config.tls_ca_cert_dir).into_iter().flatten().flatten();
+    let paths =
+        own.into_iter().chain(as_client).map(PathBuf::from).chain(authorities.map(|it| it.path()));
+    paths.map(|path| fs::metadata(path).and_then(|about| about.modified()).ok()).collect()
 }
 
 /// For connections that come in, and for those that the cluster bus opens.
@@ -38,16 +86,16 @@ impl FrontEnd {
         Ok(Self {
             listeners: Box::leak(Box::new(Listeners::open(config)?)),
             users,
-            tls: Mutex::new(tls),
+            tls: Mutex::new(LoadedTls::new(tls, config)),
         })
     }
 
     pub fn tls(&self) -> Option<Arc<tls::Settings>> {
-        self.tls.lock().unwrap().0.clone()
+        self.tls.lock().unwrap().current().0
     }
 
     pub fn bus_tls(&self) -> Option<(Arc<tls::Settings>, Arc<tls::ClientSettings>)> {
-        let (server, client) = self.tls.lock().unwrap().clone();
+        let (server, client) = self.tls.lock().unwrap().current();
         server.zip(client)
     }
 
@@ -73,7 +121,7 @@ impl FrontEnd {
             })?;
         }
         if let Some(reloaded) = reloaded {
-            *tls = reloaded;
+            *tls = LoadedTls::new(reloaded, new);
         }
         Ok(())
     }

@@ -4,10 +4,10 @@ use super::Worker;
 use super::connections::{Connection, Gate};
 use crate::acl::Login;
 use crate::engine::stats::Counter;
-use crate::engine::{ClientInfo, Origin, output_limits};
+use crate::engine::{ClientInfo, Origin, output_limits, permission};
 use minium_base::log;
 use minium_base::resp::Inbox;
-use minium_net::{Stream, Token};
+use minium_net::{Stream, Token, tls};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,6 +15,10 @@ const MAX_UNSENT_BEFORE_AUTH: usize = 32 << 10;
 
 impl Worker<'_> {
     pub(super) fn adopt(&mut self, stream: Stream, origin: Origin) {
+        let names = stream.tls.as_ref().map(|session| match self.shared.config().tls_auth_clients_user {
+            "off" => Vec::new(),
+            field => tls::client_names(session, field),
+        });
         let token = self.driver.attach(stream.into());
         self.shared.homes.lock().set(token, self.port.core());
         log::verbose(format_args!("Accepted {}", origin.address));
@@ -25,6 +29,9 @@ impl Worker<'_> {
             login,
             &self.shared.server_state.client_totals,
         ));
+        if let Some(names) = names {
+            permission::log_in_by_certificate(self.shared, &client_info, &names);
+        }
         self.shared
             .server_state
             .clients

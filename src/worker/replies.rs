@@ -16,11 +16,16 @@ impl Worker<'_> {
     pub(super) fn answer(&mut self, batch: &mut Batch) {
         command_timer::flush();
         let (mut blocked, mut has_loans, mut is_charged) = (Vec::new(), false, false);
+        let mut reply_bytes = 0;
         batch.for_each_part(|part| {
+            reply_bytes += part.reply_bytes();
             blocked.append(&mut part.blocked);
             has_loans |= part.has_loans();
             is_charged |= part.is_charged();
         });
+        if reply_bytes >= self.config.large_reply() {
+            batch.log_large_replies(self.config.large_reply(), &self.shared.server_state);
+        }
         if is_charged {
             self.end_charges(batch);
         }

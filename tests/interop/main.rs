@@ -32,6 +32,7 @@ mod strings;
 mod tls;
 mod tools;
 mod transactions;
+mod valkey;
 
 const FAMILIES: &[&differential::Family] = &[
     &bitmaps::FAMILY,

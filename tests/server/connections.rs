@@ -101,7 +101,7 @@ fn each_connection_has_its_own_name_id_and_database_until_reset() {
 fn info_reports_the_redis_version_that_clients_look_for_and_our_own() {
     let server = Server::with_shards(2);
     let mut client = server.connect();
-    assert_eq!(client.info("redis_version"), "7.4.0");
+    assert_eq!(client.info("redis_version"), "8.8.0");
     assert_eq!(client.info("minium_version"), env!("CARGO_PKG_VERSION"));
     assert_eq!(client.info("process_id"), server.pid().to_string());
     assert_eq!(client.info("tcp_port"), server.port().to_string());

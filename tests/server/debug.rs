@@ -58,6 +58,6 @@ fn there_are_no_modules_and_one_picture() {
         assert!(client.call("MODULE LOAD x.so").is_error());
         let picture = client.call("LOLWUT VERSION 5 3 99999999999");
         assert_eq!(picture.text().lines().filter(|line| line.chars().count() == 3).count(), 200);
-        assert!(picture.text().ends_with("Redis ver. 7.4.0\n"));
+        assert!(picture.text().ends_with("Redis ver. 8.8.0\n"));
     });
 }

@@ -108,7 +108,7 @@ fn hello_changes_the_protocol_from_its_place_in_a_pipeline() {
         let hello = client.read();
         assert!(matches!(hello, Value::Map(_)), "{hello:?}");
         assert_eq!(hello.field("server").text(), "redis");
-        assert_eq!(hello.field("version").text(), "7.4.0");
+        assert_eq!(hello.field("version").text(), "8.8.0");
         client.expect("*2\r\n_\r\n_\r\n%1\r\n$9\r\ndatabases\r\n$2\r\n16\r\n+RESET\r\n$-1\r\n");
         client.check("HELLO 4", "-NOPROTO unsupported protocol version\r\n");
     });

@@ -116,6 +116,17 @@ fn the_compact_hashes_of_redis_8_10_load_as_ordinary_ones() {
 }
 
 #[test]
+fn a_later_version_is_tried_only_on_request() {
+    for header in ["REDIS0016", "VALKEY081"] {
+        let relaxed = || Launch::minium(1).flags(&["--rdb-version-check", "relaxed"]);
+        let server = relaxed().file("dump.rdb", file(header, &[b"\x00\x01k\x01v"])).start();
+        server.connect().check("GET k", "$1\r\nv\r\n");
+        let log = relaxed().file("dump.rdb", file(header, &[b"\x22\x01k\x01v"])).refusal();
+        assert!(log.contains("no RDB type 34"), "{log}");
+    }
+}
+
+#[test]
 fn what_cannot_be_kept_stops_the_start_and_is_named() {
     for (header, items, cause) in [
         ("REDIS0016", &[][..], "cannot read RDB version 16"),

@@ -32,7 +32,7 @@ pub mod words;
 pub use targets::Targets;
 
 /// The version of Redis whose behaviour minium has. Clients gate features on it.
-pub const REDIS_VERSION: &str = "7.4.0";
+pub const REDIS_VERSION: &str = "8.8.0";
 /// The version of Valkey whose own commands and formats minium has.
 pub const VALKEY_VERSION: &str = "9.1.0";
 

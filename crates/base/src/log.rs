@@ -1,12 +1,12 @@
-//! The server's log, in Redis's line format, so that existing log parsers read it.
+//! The server's log, in Redis's line format or one of Valkey's, so that existing log parsers read it.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::fmt::Arguments;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 use std::time::SystemTime;
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -20,11 +20,22 @@ pub enum Level {
 }
 
 static LEVEL: AtomicU8 = AtomicU8::new(Level::Notice as u8);
+static STYLE: Mutex<Style> =
+    Mutex::new(Style { format: "legacy", time: "legacy", is_replica: false });
 static FILE: OnceLock<PathBuf> = OnceLock::new();
 static SYSLOG_IDENTITY: OnceLock<CString> = OnceLock::new();
 
-pub fn set_level(level: Level) {
+/// How lines are written.
+#[derive(Clone, Copy)]
+pub struct Style {
+    pub format: &'static str,
+    pub time: &'static str,
+    pub is_replica: bool,
+}
+
+pub fn configure(level: Level, style: Style) {
     LEVEL.store(level as u8, Relaxed);
+    *STYLE.lock().unwrap() = style;
 }
 
 /// Logs to `path` instead of standard output. It is opened for each line, so it can be rotated.
@@ -61,15 +72,28 @@ pub fn at(level: Level, message: Arguments<'_>) {
     if (level as u8) < LEVEL.load(Relaxed) {
         return;
     }
-    let (mark, priority) = match level {
-        Level::Debug => ('.', libc::LOG_DEBUG),
-        Level::Verbose => ('-', libc::LOG_INFO),
-        Level::Notice => ('*', libc::LOG_NOTICE),
-        Level::Warning | Level::Nothing => ('#', libc::LOG_WARNING),
+    let (mark, name, priority) = match level {
+        Level::Debug => ('.', "debug", libc::LOG_DEBUG),
+        Level::Verbose => ('-', "info", libc::LOG_INFO),
+        Level::Notice => ('*', "notice", libc::LOG_NOTICE),
+        Level::Warning | Level::Nothing => ('#', "warning", libc::LOG_WARNING),
     };
     // A client's text must not be able to start a line of its own, or drive a terminal.
     let message = message.to_string().replace(char::is_control, " ");
-    let line = format!("{}:M {} {mark} {message}\n", std::process::id(), timestamp());
+    let Style { format, time, is_replica } = *STYLE.lock().unwrap();
+    let (pid, time) = (std::process::id(), timestamp(time));
+    let (letter, role) = if is_replica { ('S', "replica") } else { ('M', "primary") };
+    let text = || message.replace('\\', r"\\").replace('"', r#"\""#);
+    let line = match format {
+        "json" => format!(
+            r#"{{"pid":{pid},"role":"{role}","timestamp":"{time}","level":"{name}","message":"{}"}}"#,
+            text()
+        ),
+        "logfmt" => {
+            format!(r#"pid={pid} role={role} timestamp="{time}" level={name} message="{}""#, text())
+        }
+        _ => format!("{pid}:{letter} {time} {mark} {message}"),
+    } + "\n";
     // There is nowhere to report a log that cannot be written.
     _ = match FILE.get() {
         Some(path) => append_to(path).and_then(|mut file| file.write_all(line.as_bytes())),
@@ -83,14 +107,26 @@ pub fn at(level: Level, message: Arguments<'_>) {
     }
 }
 
-fn timestamp() -> String {
+fn timestamp(format: &str) -> String {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let (local, millis) = (|pattern| local_time(now.as_secs(), pattern), now.subsec_millis());
+    match format {
+        "milliseconds" => now.as_millis().to_string(),
+        "iso8601" => {
+            let zone = local(c"%z");
+            format!("{}.{millis:03}{}:{}", local(c"%FT%T"), &zone[..3], &zone[3..])
+        }
+        _ => format!("{}.{millis:03}", local(c"%d %b %Y %T")),
+    }
+}
+
+fn local_time(seconds: u64, pattern: &CStr) -> String {
     let mut text = [0u8; 32];
     // SAFETY: all zeros is a valid `tm`, and `strftime` is told the size of its buffer.
     let len = unsafe {
         let mut local = std::mem::zeroed();
-        libc::localtime_r(&(now.as_secs() as _), &mut local);
-        libc::strftime(text.as_mut_ptr().cast(), text.len(), c"%d %b %Y %T".as_ptr(), &local)
+        libc::localtime_r(&(seconds as _), &mut local);
+        libc::strftime(text.as_mut_ptr().cast(), text.len(), pattern.as_ptr(), &local)
     };
-    format!("{}.{:03}", String::from_utf8_lossy(&text[..len]), now.subsec_millis())
+    String::from_utf8_lossy(&text[..len]).into()
 }

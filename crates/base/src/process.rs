@@ -3,6 +3,7 @@
 use crate::config::Config;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
@@ -52,6 +53,48 @@ pub fn make_room_for_clients(config: &Config) -> usize {
         _ = raise(wanted).or_else(|_| raise(hard.min(wanted)));
     }
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).saturating_sub(own) as usize
+}
+
+const OOM_SCORE: &str = "/proc/self/oom_score_adj";
+
+pub fn oom_score() -> i32 {
+    std::fs::read_to_string(OOM_SCORE).ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0)
+}
+
+/// Tells the kernel how readily to kill the process for memory, if that differs under `new`. There
+/// are no child processes, for which the third of `oom-score-adj-values` is.
+pub fn adjust_oom_score(old: Option<&Config>, new: &Config) -> io::Result<()> {
+    let initial = new.source.initial_oom_score;
+    let score = |config: &Config| {
+        let value = config.oom_score_adj_values[usize::from(config.is_replica())].parse();
+        match (config.oom_score_adj, value.unwrap_or(0)) {
+            ("no", _) => initial,
+            ("absolute", value) => value,
+            (_, value) => initial + value,
+        }
+        .clamp(-1000, 1000)
+    };
+    if old.map_or(initial, score) == score(new) {
+        return Ok(());
+    }
+    std::fs::write(OOM_SCORE, score(new).to_string())
+}
+
+/// The number of the group that is called `name`.
+pub fn group_id(name: &str) -> io::Result<u32> {
+    let (name, mut group) = (CString::new(name)?, MaybeUninit::<libc::group>::uninit());
+    let (mut text, mut found) = (vec![0; 1 << 20], std::ptr::null_mut());
+    // SAFETY: the call is told the size of `text`, and leaves `found` null or pointing at `group`.
+    unsafe {
+        libc::getgrnam_r(
+            name.as_ptr(),
+            group.as_mut_ptr(),
+            text.as_mut_ptr(),
+            text.len(),
+            &mut found,
+        );
+        found.as_ref().map(|group| group.gr_gid).ok_or_else(|| io::Error::other("no such group"))
+    }
 }
 
 /// Ties a core's thread to a processor of its own, or lets it go again.

@@ -46,6 +46,7 @@ pub struct Access {
 #[derive(Clone, Copy, PartialEq)]
 enum Effect {
     Stamp,
+    StampIfWritten,
     Count,
     Nothing,
 }
@@ -55,6 +56,8 @@ impl Access {
     pub fn new(config: &Config, now: UnixMs) -> Self {
         if config.maxmemory_policy.is_lfu() {
             Self { first: counted(FIRST_COUNT, now), effect: Effect::Count }
+        } else if config.maxmemory_policy.ignores_reads {
+            Self { first: recent(now), effect: Effect::StampIfWritten }
         } else {
             Self { first: recent(now), effect: Effect::Stamp }
         }
@@ -77,6 +80,16 @@ impl Record {
     #[inline(always)]
     pub(crate) fn touch(&self, access: &Access, config: &Config, now: UnixMs) {
         if access.effect == Effect::Stamp {
+            self.set_access(access.first);
+        } else {
+            self.touch_otherwise(access.effect, config, now);
+        }
+    }
+
+    /// Likewise, for a command that may change it.
+    #[inline(always)]
+    pub(crate) fn touch_to_write(&self, access: &Access, config: &Config, now: UnixMs) {
+        if matches!(access.effect, Effect::Stamp | Effect::StampIfWritten) {
             self.set_access(access.first);
         } else {
             self.touch_otherwise(access.effect, config, now);

@@ -9,7 +9,7 @@ pub use crate::state::{MemoryState, working_memory_excess};
 
 use crate::state::{KeyspaceState, Rank, ShardSummaries};
 use crate::{Db, Key, Shard, ShardSet, eviction_pool};
-use minium_base::config::{Config, Victims};
+use minium_base::config::Config;
 use minium_base::memory::{Account, Usage};
 use minium_base::{UnixMs, latency_monitor};
 use std::sync::atomic::Ordering::Relaxed;
@@ -104,9 +104,7 @@ fn shortfall(keyspace: &KeyspaceState, config: &Config) -> usize {
 
 fn evict(keyspace: &KeyspaceState, db: &mut Db<'_>, cause: Cause) -> MemoryState {
     let config = db.config();
-    let may_evict = config.maxmemory_policy.victims != Victims::None
-        && !db.is_paused()
-        && config.obeys_maxmemory();
+    let may_evict = config.may_evict() && !db.is_paused() && config.obeys_maxmemory();
     let usage = Usage::measure();
     if cause == Cause::Write {
         keyspace.memory_limit.reserve_working_memory(config, &usage);

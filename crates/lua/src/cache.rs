@@ -36,7 +36,7 @@ pub struct Script {
     pub flags: Option<Flags>,
     /// It can touch no key but those in KEYS.
     pub is_confined: bool,
-    source: Box<[u8]>,
+    pub source: Box<[u8]>,
     code_start: usize,
     /// Its place in each interpreter's table, which a later script may take over.
     slot: usize,

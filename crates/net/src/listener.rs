@@ -1,7 +1,7 @@
 //! Listening sockets, for TCP over IPv4 and IPv6 and for Unix sockets.
 
 use minium_base::config::Config;
-use minium_base::log;
+use minium_base::{log, process};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use slab::Slab;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
@@ -121,6 +121,9 @@ pub fn check(config: &Config) -> Result<(), String> {
     if config.cluster_enabled {
         config.bus_port().ok_or(NO_BUS_PORT)?;
     }
+    if !config.unixsocket.is_empty() {
+        socket_group(config).map_err(|error| error.to_string())?;
+    }
     let lists = [
         ("bind", &config.bind, config.port != 0 || config.tls_port != 0),
         ("metrics-bind", &config.metrics_bind, config.metrics_port != 0),
@@ -155,7 +158,7 @@ fn open_at(place: &Place, config: &Config) -> Result<Option<Socket>, String> {
     let backlog = i32::try_from(config.tcp_backlog).unwrap_or(i32::MAX);
     let Place::Tcp { host: written, port, .. } = place else {
         let path = &config.unixsocket;
-        let opened = open_unix(path, config.unixsocketperm, backlog);
+        let opened = open_unix(config, backlog);
         return opened.map(Some).map_err(|error| format!("Could not listen on {path}: {error}"));
     };
     let host = written.strip_prefix('-').unwrap_or(written);
@@ -189,12 +192,22 @@ fn bind_tcp(host: &str, port: u16) -> io::Result<Socket> {
     Ok(socket)
 }
 
-fn open_unix(path: &str, mode: u32, backlog: i32) -> io::Result<Socket> {
+fn socket_group(config: &Config) -> io::Result<Option<u32>> {
+    let name = Some(&config.unixsocketgroup).filter(|name| !name.is_empty());
+    let group = name.map(|name| process::group_id(name)).transpose();
+    group.map_err(|error| io::Error::other(format!("unixsocketgroup: {error}")))
+}
+
+fn open_unix(config: &Config, backlog: i32) -> io::Result<Socket> {
+    let (path, mode, group) = (&config.unixsocket, config.unixsocketperm, socket_group(config)?);
     if fs::symlink_metadata(path).is_ok_and(|stale| stale.file_type().is_socket()) {
         fs::remove_file(path)?;
     }
     let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
     socket.bind(&SockAddr::unix(path)?)?;
+    if group.is_some() {
+        std::os::unix::fs::chown(path, None, group)?;
+    }
     if mode != 0 {
         fs::set_permissions(path, Permissions::from_mode(mode))?;
     }

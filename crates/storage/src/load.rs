@@ -224,7 +224,8 @@ impl<'a> Distributor<'a> {
             next_chunk(&mut source, rest).map_err(|error| Failure::of_system(offset, error))
         };
         let (mut chunk, mut is_last) = read(&[], 0)?;
-        let mut format = Format::read(&mut Input(&chunk)).map_err(|fault| Failure::at(0, fault))?;
+        let mut format = Format::read(&mut Input(&chunk), self.loader.config)
+            .map_err(|fault| Failure::at(0, fault))?;
         let mut start = file::HEADER_LEN;
         loop {
             let stop = loop {

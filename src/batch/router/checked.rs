@@ -8,7 +8,7 @@ use crate::engine::restrictions::Restrictions;
 use crate::engine::session::Replies;
 use crate::engine::stats::Counter;
 use crate::engine::table::{Command, Property, Run};
-use crate::engine::{admission, pause};
+use crate::engine::{Client, admission, pause};
 use crate::pubsub::Cause;
 use std::ops::Range;
 
@@ -66,6 +66,7 @@ impl Router<'_, '_> {
         names: &mut NameCache,
     ) -> Option<&'static Command> {
         let command = self.find(&range, names)?;
+        let large = self.may_be_large().then(|| range.clone());
         let words = self.batch.common.requests.words(range.clone());
         let was_in_transaction = self.client.session.transaction.is_some();
         self.is_repeatable &= !was_in_transaction && self.client.session.tracking.is_none();
@@ -81,7 +82,7 @@ impl Router<'_, '_> {
         } else {
             self.call_mode = match &self.client.session {
                 session if session.is_tracked() => CallMode::Tracked,
-                session if session.is_no_touch => CallMode::Hosted,
+                session if session.is_no_touch || session.is_import_source => CallMode::Hosted,
                 _ => CallMode::Plain,
             };
             self.needs_client_info |= self.call_mode != CallMode::Plain;
@@ -97,6 +98,10 @@ impl Router<'_, '_> {
             // A listener's pushes must change protocol just where its replies do.
             self.is_barrier |=
                 self.client.session.is_listening() && command.has(Property::ChoosesProtocol);
+        }
+        if let Some(range) = large.filter(|_| !self.is_held_back) {
+            let Client { host, config, session } = &*self.client;
+            host.server_state().offer_request(config, self.words(&range), &session.client_info);
         }
         let session = &mut *self.client.session;
         if session.transaction.is_none()

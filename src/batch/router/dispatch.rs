@@ -62,7 +62,7 @@ impl Router<'_, '_> {
     ) {
         let (words, reply) = (self.batch.common.requests.words(range), &mut self.batch.local.reply);
         reply.resp3 = self.client.session.resp3;
-        let start = reply.mark();
+        let (start, start_len) = (reply.mark(), reply.bytes.len());
         self.is_repeatable &= command.has(Property::Repeatable);
         self.has_changed_session |= command.has(Property::BeginsTransaction);
         // A run's scripts and transactions all have one user.
@@ -81,6 +81,8 @@ impl Router<'_, '_> {
         } else if self.client.session.replies != Replies::On && command.has(Property::SetsReplyMode)
         {
             reply.rewind(start);
+        } else if reply.bytes.len() - start_len >= self.client.config.large_reply() {
+            sender.0.log_large_reply(words, reply.bytes.len() - start_len, sender.1);
         }
         self.reply_now(|_| {});
     }

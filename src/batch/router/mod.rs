@@ -165,8 +165,10 @@ impl Router<'_, '_> {
                 progress.requests += 1;
                 return false;
             }
-            let may_read =
-                !must_log_in && self.client.session.is_plain() && self.restrictions.allow_reads();
+            let may_read = !must_log_in
+                && self.client.session.is_plain()
+                && self.restrictions.allow_reads()
+                && !self.may_be_large();
             let is_plain = may_read && self.restrictions.is_empty();
             self.is_interrupted = false;
             while !self.is_interrupted {
@@ -199,6 +201,12 @@ impl Router<'_, '_> {
         }
         progress.requests -= u64::from(self.is_held_back);
         false
+    }
+
+    /// Whether COMMANDLOG may want one of the requests at hand.
+    #[inline(always)]
+    fn may_be_large(&self) -> bool {
+        self.batch.common.requests.loaded() >= self.client.config.large_request()
     }
 
     #[cold]

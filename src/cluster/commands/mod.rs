@@ -44,6 +44,7 @@ pub const COMMANDS: &[&[Command]] = &[&[
     })
     .about("3.0.0", "Undoes READONLY."),
     Command::on_server("trimslots", -5, "write @keyspace @dangerous", removal::trim_slots)
+        .with(&[Property::UsesEveryDatabase])
         .journaled(Journaled::ByHandler)
         .usage("RANGES (<numranges:int> (<startslot:int> <endslot:int>)...)")
         .about("8.4.0", "Deletes the keys of slots that this node does not serve."),
@@ -91,6 +92,7 @@ pub const COMMANDS: &[&[Command]] = &[&[
                 )
                 .about("8.2.0", "Tells what this node's slots hold, and what they have cost."),
             Command::on_server("cluster|flushslot", -3, FLUSHES, removal::flush_slot)
+                .with(&[Property::UsesEveryDatabase])
                 .journaled(Journaled::ByHandler)
                 .usage("<slot:int> [ASYNC | SYNC]")
                 .about("9.0.0", "Deletes a slot's keys from every database."),
@@ -151,7 +153,9 @@ fn set_cluster_flags(
     reply: &mut Reply,
     edit: fn(&mut ClusterFlags),
 ) -> Outcome {
-    membership(client)?;
+    if !client.session.follows_redirects {
+        membership(client)?;
+    }
     edit(&mut client.session.cluster_flags);
     client.session.update_profile();
     reply.ok();

@@ -110,7 +110,7 @@ fn dryrun(
     if !command.accepts(words.len()) {
         return Err(format!("ERR wrong number of arguments for '{}' command", command.name).into());
     }
-    match permission::check(&user, command, words) {
+    match permission::check(&user, client.session.db, command, words) {
         Ok(()) => reply.ok(),
         Err(denial) => reply.bulk(&denial.in_full(&user, command, words)),
     }

@@ -66,7 +66,8 @@ pub fn getuser(
         reply.null();
         return Ok(());
     };
-    reply.map(6);
+    let extra = |selector: &Selector| usize::from(!selector.databases.are_all());
+    reply.map(6 + user.selectors().next().map_or(0, extra));
     reply.text("flags");
     reply.set(user.flags().len());
     user.flags().into_iter().for_each(|flag| reply.text(flag));
@@ -76,13 +77,13 @@ pub fn getuser(
     reply.text("selectors");
     reply.array(user.selectors().count() - 1);
     for selector in user.selectors().skip(1) {
-        reply.map(3);
+        reply.map(3 + extra(selector));
         write_selector(selector, reply);
     }
     Ok(())
 }
 
-fn write_selector(Selector { commands, keys, channels }: &Selector, reply: &mut Reply) {
+fn write_selector(Selector { commands, keys, channels, databases }: &Selector, reply: &mut Reply) {
     for (name, rules) in [
         ("commands", commands.describe()),
         ("keys", keys.describe()),
@@ -90,6 +91,10 @@ fn write_selector(Selector { commands, keys, channels }: &Selector, reply: &mut 
     ] {
         reply.text(name);
         reply.bulk(&rules.join(&b' '));
+    }
+    if let Some(rule) = databases.describe() {
+        reply.text("databases");
+        reply.bulk(if rule.starts_with(b"db=") { &rule } else { b"" });
     }
 }
 

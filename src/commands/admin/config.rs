@@ -3,7 +3,7 @@
 use crate::engine::Client;
 use crate::engine::client_eviction;
 use crate::engine::prelude::*;
-use crate::engine::promotion;
+use crate::engine::{mode_change, promotion};
 use crate::persistence::relocation;
 use minium_base::log;
 use minium_keyspace::eviction;
@@ -67,6 +67,9 @@ fn set(
     let mode = host.server_state().mode();
     promotion::record((old, &mode), (&new, &mode));
     client.session.awaits_every_core |= changes.iter().any(|[name, _]| name.is("requirepass"));
+    if new.import_mode != old.import_mode {
+        mode_change::change(host, db, |mode| mode.is_importing = new.import_mode);
+    }
     // The very next write may need to know what every shard has to evict.
     let config = client.host.config();
     eviction::publish(&mut db.with_config(&config));
@@ -106,5 +109,6 @@ fn resetstat(
 }
 
 fn is_secret_value(words: &[&[u8]], at: usize) -> bool {
-    at >= 3 && (minium_base::config::is_secret(words[at - 1]) || words[at - 1].is("masteruser"))
+    let names_user = |name: &[u8]| name.is("masteruser") || name.is("primaryuser");
+    at >= 3 && (minium_base::config::is_secret(words[at - 1]) || names_user(words[at - 1]))
 }

@@ -1,5 +1,6 @@
 //! The commands about the server itself.
 
+mod command_logs;
 mod config;
 mod debug;
 mod info;
@@ -7,8 +8,8 @@ mod latency;
 mod lolwut;
 mod memory;
 mod modules;
-mod slowlog;
 
+pub use debug::digest_of_value;
 pub use info::info_text;
 
 use super::keys;
@@ -27,7 +28,7 @@ pub const COMMANDS: &[&[Command]] = &[
     shutdown::COMMANDS,
     latency::COMMANDS,
     lolwut::COMMANDS,
-    slowlog::COMMANDS,
+    command_logs::COMMANDS,
     memory::COMMANDS,
     modules::COMMANDS,
 ];

@@ -1,11 +1,11 @@
 //! CLIENT: naming, listing and ending connections.
 
+use super::filters::Filters;
 use super::{modes, tracking};
-use crate::engine::client_info::Role;
-use crate::engine::client_list::{describe, is_subscribed};
+use crate::engine::client_list::describe;
 use crate::engine::prelude::*;
 use crate::engine::table::quotable;
-use crate::engine::{Client, ClientInfo, Host, blocking};
+use crate::engine::{Client, ClientInfo, blocking};
 use minium_base::UnixMs;
 use minium_keyspace::waiters::Waiter;
 use std::sync::Arc;
@@ -33,13 +33,30 @@ pub const COMMANDS: &[Command] = &[Command::container(
             .about("6.2.0", "Describes this connection."),
         Command::on_server("client|list", -2, ADMIN, list)
             .tips("nondeterministic_output")
-            .usage("[TYPE (NORMAL | MASTER | REPLICA | PUBSUB)] [ID <client-id:int>...]")
+            .usage(
+                "[TYPE (NORMAL | MASTER | REPLICA | PUBSUB)] [ID <client-id:int>...] [USER <username>] \
+                 [ADDR <ip:port>] [LADDR <ip:port>] [SKIPME (YES | NO)] [MAXAGE <maxage:int>] \
+                 [NAME <name>] [IDLE <idle:int>] [FLAGS <flags>] [LIB-NAME <lib-name>] \
+                 [LIB-VER <lib-ver>] [DB <db:int>] [CAPA <capa>] [IP <ip>] \
+                 [NOT-TYPE (NORMAL | MASTER | REPLICA | PUBSUB)] [NOT-ID <not-client-id:int>...] \
+                 [NOT-USER <not-username>] [NOT-ADDR <ip:port>] [NOT-LADDR <ip:port>] \
+                 [NOT-NAME <not-name>] [NOT-FLAGS <not-flags>] [NOT-LIB-NAME <not-lib-name>] \
+                 [NOT-LIB-VER <not-lib-ver>] [NOT-DB <not-db:int>] [NOT-CAPA <not-capa>] \
+                 [NOT-IP <not-ip>]",
+            )
             .about("2.4.0", "Describes each connection."),
         Command::on_server("client|kill", -3, ADMIN, kill)
             .usage(
-                "(<ip:port> | ([ID <client-id:int>] | [TYPE (NORMAL | MASTER | SLAVE | \
-             REPLICA | PUBSUB)] | [USER <username>] | [ADDR <ip:port>] | [LADDR \
-             <ip:port>] | [SKIPME (YES | NO)] | [MAXAGE <maxage:int>])...)",
+                "(<ip:port> | ([ID <client-id:int>...] | \
+                 [TYPE (NORMAL | MASTER | PRIMARY | SLAVE | REPLICA | PUBSUB)] | [USER <username>] | \
+                 [ADDR <ip:port>] | [LADDR <ip:port>] | [SKIPME (YES | NO)] | [MAXAGE <maxage:int>] | \
+                 [NAME <name>] | [IDLE <idle:int>] | [FLAGS <flags>] | [LIB-NAME <lib-name>] | \
+                 [LIB-VER <lib-ver>] | [DB <db:int>] | [CAPA <capa>] | [IP <ip>] | \
+                 [NOT-TYPE (NORMAL | MASTER | PRIMARY | SLAVE | REPLICA | PUBSUB)] | \
+                 [NOT-ID <not-client-id:int>...] | [NOT-USER <not-username>] | [NOT-ADDR <ip:port>] | \
+                 [NOT-LADDR <ip:port>] | [NOT-NAME <not-name>] | [NOT-FLAGS <not-flags>] | \
+                 [NOT-LIB-NAME <not-lib-name>] | [NOT-LIB-VER <not-lib-ver>] | [NOT-DB <not-db:int>] | \
+                 [NOT-CAPA <not-capa>] | [NOT-IP <not-ip>])...)",
             )
             .about("2.4.0", "Closes the connections that match."),
         Command::on_server("client|unblock", -3, ADMIN, unblock)
@@ -48,6 +65,8 @@ pub const COMMANDS: &[Command] = &[Command::container(
         modes::REPLY,
         modes::NO_EVICT,
         modes::NO_TOUCH,
+        modes::CAPA,
+        modes::IMPORT_SOURCE,
         modes::PAUSE,
         modes::UNPAUSE,
         tracking::TRACKING,
@@ -113,28 +132,26 @@ fn info(
     Ok(())
 }
 
-fn all_clients(client: &Client<'_>) -> Vec<Arc<ClientInfo>> {
-    client.host.server_state().clients.lock().unwrap().values().cloned().collect()
+/// `skips_caller` holds unless SKIPME says otherwise.
+fn matching(
+    client: &Client<'_>,
+    words: &[&[u8]],
+    skips_caller: bool,
+    now: UnixMs,
+) -> Result<Vec<Arc<ClientInfo>>, Error> {
+    let filters = Filters::parse(words, client, now)?;
+    let skipped =
+        filters.skips_caller.unwrap_or(skips_caller).then_some(client.session.client_info.owner.id);
+    let mut found =
+        Vec::from_iter(client.host.server_state().clients.lock().unwrap().values().cloned());
+    found.retain(|client_info| Some(client_info.owner.id) != skipped && filters.pass(client_info));
+    Ok(found)
 }
 
-fn keep_of_type(clients_info: &mut Vec<Arc<ClientInfo>>, name: &[u8], host: &dyn Host) -> Outcome {
-    let is = |client_info: &ClientInfo, role| client_info.profile.lock().unwrap().role == role;
-    match &name.to_ascii_lowercase()[..] {
-        b"normal" => clients_info.retain(|client_info| {
-            is(client_info, Role::Client) && !is_subscribed(client_info, host)
-        }),
-        b"pubsub" => clients_info.retain(|client_info| is_subscribed(client_info, host)),
-        b"master" => clients_info.retain(|client_info| is(client_info, Role::Primary)),
-        b"replica" | b"slave" => clients_info.retain(|client_info| is(client_info, Role::Replica)),
-        _ => {
-            return Err(Error::joined(&[
-                b"ERR Unknown client type '",
-                quotable(name, usize::MAX),
-                b"'",
-            ]));
-        }
-    }
-    Ok(())
+/// As against IDs that further filters follow, which take two words or more.
+fn is_list_of_ids(words: &[&[u8]]) -> bool {
+    let numbers = words.iter().take_while(|word| word.integer().is_ok()).count();
+    !words.is_empty() && (numbers == 0 || words.len() - numbers < 2)
 }
 
 fn list(
@@ -144,20 +161,19 @@ fn list(
     reply: &mut Reply,
 ) -> Outcome {
     client.session.client_info.set_last_active(db.now());
-    let mut clients_info = all_clients(client);
-    match args.from(2) {
-        [] => {}
-        [option, name] if option.is("type") => keep_of_type(&mut clients_info, name, client.host)?,
-        [option, ids @ ..] if option.is("id") && !ids.is_empty() => {
-            let clients = client.host.server_state().clients.lock().unwrap();
-            clients_info.clear();
+    let clients_info = match args.from(2) {
+        // These come in the order that they are asked for.
+        [option, ids @ ..] if option.is("id") && is_list_of_ids(ids) => {
+            let (clients, mut found) =
+                (client.host.server_state().clients.lock().unwrap(), Vec::new());
             for id in ids {
                 let id = id.integer().map_err(|_| Error::Fixed("ERR Invalid client ID"))?;
-                clients_info.extend(clients.get(&(id as u64)).cloned());
+                found.extend(clients.get(&(id as u64)).cloned());
             }
+            found
         }
-        _ => return Err(Error::SYNTAX),
-    }
+        filters => matching(client, filters, false, db.now())?,
+    };
     reply.verbatim(
         clients_info
             .iter()
@@ -174,17 +190,15 @@ fn kill(
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
-    let (mut clients_info, own_id) = (all_clients(client), client.session.client_info.owner.id);
-    if let [address] = args.from(2) {
-        clients_info.retain(|client_info| client_info.origin.address.as_bytes() == *address);
-        clients_info.first().ok_or(Error::Fixed("ERR No such client"))?;
+    let own_id = client.session.client_info.owner.id;
+    let clients_info = if let [address] = args.from(2) {
+        let found = matching(client, &[b"addr", address], false, db.now())?;
+        found.first().ok_or(Error::Fixed("ERR No such client"))?;
         reply.ok();
+        found
     } else {
-        if keep_matching(&mut clients_info, args.from(2), client.host, db.now())? {
-            clients_info.retain(|client_info| client_info.owner.id != own_id);
-        }
-        reply.count(clients_info.len());
-    }
+        matching(client, args.from(2), true, db.now()).inspect(|found| reply.count(found.len()))?
+    };
     for client_info in clients_info {
         if client_info.owner.id == own_id {
             client.session.is_closing = true
@@ -193,56 +207,6 @@ fn kill(
         }
     }
     Ok(())
-}
-
-/// Applies CLIENT KILL's filters, and returns whether the caller is to be spared.
-fn keep_matching(
-    clients_info: &mut Vec<Arc<ClientInfo>>,
-    filters: &[&[u8]],
-    host: &dyn Host,
-    now: UnixMs,
-) -> Result<bool, Error> {
-    let mut spares_caller = true;
-    for filter in filters.chunks(2) {
-        let [name, value] = *filter else { return Err(Error::SYNTAX) };
-        match &name.to_ascii_lowercase()[..] {
-            b"id" => {
-                let id =
-                    value.at_least(1, Error::Fixed("ERR client-id should be greater than 0"))?;
-                clients_info.retain(|client_info| client_info.owner.id == id as u64);
-            }
-            b"maxage" => {
-                let age = value
-                    .integer()
-                    .map_err(|_| Error::Fixed("ERR maxage is not an integer or out of range"))?;
-                if age <= 0 {
-                    return Err(Error::Fixed("ERR maxage should be greater than 0"));
-                }
-                clients_info
-                    .retain(|client_info| (now - client_info.origin.connected_at) / 1000 >= age);
-            }
-            b"type" => keep_of_type(clients_info, value, host)?,
-            b"addr" => {
-                clients_info.retain(|client_info| client_info.origin.address.as_bytes() == value)
-            }
-            b"laddr" => clients_info
-                .retain(|client_info| client_info.origin.local_address.as_bytes() == value),
-            b"user" if host.users().get(value).is_some() => {
-                clients_info
-                    .retain(|client_info| *client_info.login.lock().unwrap().user().name == *value);
-            }
-            b"user" => {
-                return Err(Error::joined(&[
-                    b"ERR No such user '",
-                    quotable(value, usize::MAX),
-                    b"'",
-                ]));
-            }
-            b"skipme" if value.is("yes") || value.is("no") => spares_caller = value.is("yes"),
-            _ => return Err(Error::SYNTAX),
-        }
-    }
-    Ok(spares_caller)
 }
 
 fn unblock(

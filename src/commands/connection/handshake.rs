@@ -24,6 +24,7 @@ pub const COMMANDS: &[Command] = &[
         .about("1.0.0", "Sends its argument back."),
     Command::on_client("select", 2, "loading stale fast @connection", select)
         .with(&[Property::Replayed, Property::SelectsDatabase])
+        .named_databases(|_| vec![1])
         .usage("<index:int>")
         .about("1.0.0", "Picks the database that this connection uses."),
     Command::on_client("hello", -1, UNRESTRICTED, hello)

@@ -1,6 +1,7 @@
 //! The commands about a connection, the caller's or another.
 
 mod clients;
+mod filters;
 mod handshake;
 
 mod modes;

@@ -24,6 +24,14 @@ pub const NO_EVICT: Command = Command::on_client("client|no-evict", 3, ADMIN, no
 pub const NO_TOUCH: Command = Command::on_client("client|no-touch", 3, OWN, no_touch)
     .usage("(ON | OFF)")
     .about("7.2.0", "Keeps this connection's commands from counting as use of their keys.");
+pub const CAPA: Command =
+    Command::on_client("client|capa", -3, "noscript loading stale allow_busy @connection", capa)
+        .usage("<capability>...")
+        .about("8.0.0", "With REDIRECT, has a replica send this connection to its primary.");
+pub const IMPORT_SOURCE: Command =
+    Command::on_server("client|import-source", 3, OWN, import_source)
+        .usage("(ON | OFF)")
+        .about("8.1.0", "Under import-mode, lets this connection use keys that have expired.");
 pub const PAUSE: Command = Command::on_server("client|pause", -3, ADMIN, begin_pause)
     .usage("<timeout:int> [WRITE | ALL]")
     .about("3.0.0", "Holds back all commands, or only writes, for some milliseconds.");
@@ -68,6 +76,29 @@ fn no_evict(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outc
 
 fn no_touch(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     client.session.is_no_touch = is_on(args[2])?;
+    client.session.update_profile();
+    reply.ok();
+    Ok(())
+}
+
+/// A capability that minium does not know is one that it makes no use of.
+fn capa(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    client.session.follows_redirects |= args.from(2).iter().any(|word| word.is("redirect"));
+    client.session.update_profile();
+    reply.ok();
+    Ok(())
+}
+
+fn import_source(
+    client: &mut Client<'_>,
+    _: &mut AllShards<'_>,
+    args: &Args<'_>,
+    reply: &mut Reply,
+) -> Outcome {
+    if !client.config.import_mode && !args[2].is("off") {
+        return Err(Error::Fixed("ERR Server is not in import mode"));
+    }
+    client.session.is_import_source = is_on(args[2])?;
     client.session.update_profile();
     reply.ok();
     Ok(())

@@ -57,13 +57,13 @@ pub const COMMANDS: &[Command] = &[
     ),
     getter(
         "httl",
-        |db, args, reply| report(db, args, reply, Scale::new(db.now(), SECOND)),
+        |db, args, reply| report(db, args, reply, Scale::new(db.wall_clock(), SECOND)),
         "Says how many seconds fields have left.",
     )
     .usage("<key> FIELDS (<numfields:int> <field>...)"),
     getter(
         "hpttl",
-        |db, args, reply| report(db, args, reply, Scale::new(db.now(), 1)),
+        |db, args, reply| report(db, args, reply, Scale::new(db.wall_clock(), 1)),
         "Says how many milliseconds fields have left.",
     )
     .usage("<key> FIELDS (<numfields:int> <field>...)"),
@@ -212,7 +212,7 @@ fn report(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply, scale: Scale) -> 
         reply.integer(
             match hash.and_then(|hash| hash.get(name, now)).map(|field| field.deadline) {
                 Some(None) => NO_DEADLINE,
-                Some(Some(deadline)) if deadline > now => scale.time(deadline),
+                Some(Some(deadline)) if deadline > now => scale.time(deadline).max(0),
                 _ => NO_FIELD,
             },
         );

@@ -27,6 +27,7 @@ pub const COMMANDS: &[Command] = &[
         .about("1.0.0", "Empties the current database."),
     Command::on_host("flushall", -1, "write @keyspace @dangerous", flushall)
         .route(Route::Everywhere)
+        .with(&[Property::UsesEveryDatabase])
         .on_wait(|host, waiter| host.end_wait_once_freed(waiter))
         .on_timeout(|_, _, reply| reply.ok())
         .tips(FLUSH_TIPS)
@@ -34,6 +35,7 @@ pub const COMMANDS: &[Command] = &[
         .about("1.0.0", "Empties every database."),
     Command::new("swapdb", 3, "write fast @keyspace @dangerous", swapdb)
         .route(Route::Everywhere)
+        .named_databases(|_| vec![1, 2])
         .usage("<index1:int> <index2:int>")
         .about("4.0.0", "Exchanges the contents of two databases."),
 ];

@@ -21,7 +21,7 @@ macro_rules! setter {
 macro_rules! getter {
     ($name:literal, $unit:ident, from_now: $from_now:literal) => {
         Command::new($name, 2, "readonly fast @keyspace", |db, args, reply| {
-            time_left(db, args, reply, $unit, if $from_now { db.now() } else { 0 })
+            time_left(db, args, reply, $unit, if $from_now { db.wall_clock() } else { 0 })
         })
         .keys(const { &[KeySpec::at(1, "RO access")] })
         .tips(if $from_now { "nondeterministic_output" } else { "" })
@@ -129,7 +129,8 @@ fn time_left(
     unit: i64,
     origin: UnixMs,
 ) -> Outcome {
-    let rounded = |deadline: UnixMs| (deadline - origin).saturating_add(unit / 2) / unit;
+    let rounded =
+        |deadline: UnixMs| deadline.saturating_sub(origin).max(0).saturating_add(unit / 2) / unit;
     reply.integer(
         db.inspect(args.key(1)).map_or(-2, |record| record.deadline().map_or(-1, rounded)),
     );

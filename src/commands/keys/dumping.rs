@@ -79,7 +79,7 @@ fn restore(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         time if options.is_absolute => Some(time),
         millis => Some(db.wall_clock().saturating_add(millis)),
     };
-    let payload = Payload::open(args[3])
+    let payload = Payload::open(args[3], db.config())
         .ok_or(Error::Fixed("ERR DUMP payload version or checksum are wrong"))?;
     let value = payload.value(db.config()).ok().filter(|value| !matches!(value, Decoded::Empty));
     let value = value.ok_or(Error::Fixed("ERR Bad data format"))?;

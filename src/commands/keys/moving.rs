@@ -19,11 +19,13 @@ pub const COMMANDS: &[Command] = &[
     Command::new("copy", -3, "write denyoom @keyspace", copy)
         .keys(&[KeySpec::at(1, "RO access"), KeySpec::at(2, "OW update")])
         .with(&[Property::CrossesDatabases])
+        .named_databases(|words| (4..words.len()).filter(|&at| words[at - 1].is("db")).collect())
         .usage("<source:key> <destination:key2> [DB <destination-db:int>] [REPLACE]")
         .about("6.2.0", "Duplicates a key, with its deadline."),
     Command::new("move", 3, "write fast @keyspace", move_to_database)
         .keys(&[KeySpec::at(1, "RW access update")])
         .with(&[Property::CrossesDatabases])
+        .named_databases(|_| vec![2])
         .usage("<key> <db:int>")
         .about("1.0.0", "Transfers a key to another database."),
 ];

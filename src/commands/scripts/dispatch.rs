@@ -123,7 +123,7 @@ impl Running<'_, '_, '_> {
             self.check_slot(command, words)?;
         }
         // Once it has written it is never refused memory, which would leave its work half done.
-        if writes && !self.has_written && self.caller.may_call(command, words) {
+        if writes && !self.has_written && self.caller.may_call(self.db.index(), command, words) {
             self.caller.check_write(self.db)?;
             if self.lacks_memory && command.needs_memory() {
                 return Err(Error::OUT_OF_MEMORY);
@@ -234,7 +234,7 @@ impl Dispatcher for Running<'_, '_, '_> {
         if !command.accepts(words.len()) {
             return Err("ERR Wrong number of args for redis.acl_check_cmd()");
         }
-        Ok(self.caller.may_call(command, words))
+        Ok(self.caller.may_call(self.db.index(), command, words))
     }
 
     fn propagate_to(&mut self, targets: Targets) {

@@ -37,7 +37,7 @@ pub fn restore(
         }
         _ => return Err(Error::subcommand_syntax(args)),
     };
-    let payload = Payload::open(args[2])
+    let payload = Payload::open(args[2], db.config())
         .ok_or(Error::Fixed("ERR DUMP payload version or checksum are wrong"))?;
     let sources = payload.libraries().map_err(|fault| match fault {
         Fault::UnknownType(_) => Error::Fixed("ERR given type is not a function"),

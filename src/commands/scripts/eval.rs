@@ -5,6 +5,7 @@ use super::dispatch::Invocation;
 use super::{MAY_WRITE, READ_KEYS, READS, WRITTEN_KEYS, inputs, scripting};
 use crate::commands::keys::flush_mode;
 use crate::engine::prelude::*;
+use crate::engine::table::quotable;
 use crate::engine::{Busy, Caller, Client, Host};
 use minium_base::hash::hash;
 use minium_lua::cache::{By, Digest, Handle};
@@ -44,8 +45,8 @@ pub const COMMANDS: &[Command] = &[
     Command::container(
         "script",
         &[
-            Command::on_client("script|debug", 3, "noscript @scripting", debug)
-                .usage("(YES | SYNC | NO)")
+            Command::on_client("script|debug", -3, "noscript @scripting", debug)
+                .usage("(YES | SYNC | NO) [<engine>]")
                 .about("3.2.0", "Accepts NO. There is no debugger to turn on."),
             Command::on_host("script|exists", -3, "noscript @scripting", exists)
                 .route(Route::Everywhere)
@@ -74,6 +75,10 @@ pub const COMMANDS: &[Command] = &[
                 .with(&[Property::Replayed])
                 .usage("<script>")
                 .about("2.6.0", "Caches a script without running it."),
+            Command::on_host("script|show", 3, "noscript stale @scripting", show)
+                .route(Route::Everywhere)
+                .usage("<sha1>")
+                .about("8.0.0", "Gives the source of a cached script."),
             Command::help("script|help", "loading stale @scripting", "5.0.0"),
         ],
     )
@@ -152,6 +157,12 @@ fn exists(caller: &mut Caller<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut 
     Ok(())
 }
 
+fn show(caller: &mut Caller<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let script = find(caller.host(), By::Digest, args[2]);
+    reply.bulk(&script.ok_or(Error::Fixed("NOSCRIPT No matching script."))?.source);
+    Ok(())
+}
+
 fn flush(caller: &mut Caller<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     flush_mode(args.from(2))
         .ok_or(Error::Fixed("ERR SCRIPT FLUSH only support SYNC|ASYNC option"))?;
@@ -167,6 +178,16 @@ fn kill(client: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn debug(_: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    match args.from(3) {
+        [] => {}
+        [engine] if engine.is("lua") => {}
+        [engine] => {
+            let (opening, name) =
+                (b"ERR No scripting engine found with name '", quotable(engine, usize::MAX));
+            return Err(Error::joined(&[opening, name, b"' to enable debug"]));
+        }
+        _ => return Err(Error::subcommand_syntax(args)),
+    }
     match args[2] {
         mode if mode.is("no") => reply.ok(),
         mode if mode.is("yes") || mode.is("sync") => {

@@ -1,5 +1,6 @@
 //! What the server records about its work. `docs/monitoring.md` says what the figures mean.
 
+pub mod command_log;
 pub mod command_stats;
 pub mod rates;
 pub mod slowlog;

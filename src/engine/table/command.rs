@@ -116,6 +116,8 @@ pub struct Command {
     variable_key_flags: Option<WordFn<u64>>,
     /// Gives a refusal if the request takes the right to read every key, for users who lack that.
     pub reads_any_key: Option<WordsFn<Option<Error>>>,
+    /// The positions of the words that are databases' numbers, for the access rules.
+    pub named_databases: Option<WordsFn<Vec<usize>>>,
     /// Whether a word may be a credential. The request need not be well formed.
     pub is_secret: Option<WordFn<bool>>,
     /// Narrows the `allow_busy` flag to some requests.
@@ -155,6 +157,7 @@ impl Command {
             channels: Channels::None,
             variable_key_flags: None,
             reads_any_key: None,
+            named_databases: None,
             is_secret: None,
             allow_busy_if: None,
             while_busy: None,
@@ -265,6 +268,10 @@ impl Command {
 
     pub const fn reads_any_key(self, refusal: WordsFn<Option<Error>>) -> Self {
         Self { reads_any_key: Some(refusal), ..self }
+    }
+
+    pub const fn named_databases(self, find: WordsFn<Vec<usize>>) -> Self {
+        Self { named_databases: Some(find), ..self }
     }
 
     pub const fn secrets(self, is_secret: WordFn<bool>) -> Self {

@@ -13,6 +13,8 @@ pub enum Property {
     /// It is run when a file or a primary's stream has it, though it lacks the `write` flag.
     Replayed,
     SelectsDatabase,
+    /// Only a user who may use every database may run it.
+    UsesEveryDatabase,
     /// In a primary's stream, it asks the replica how far it has come.
     AsksForAck,
 

@@ -270,6 +270,7 @@ fn write_incidents(server_state: &ServerState, page: &mut Page) {
         .for_each(|(code, count)| page.sample("", &[("err", code)], count));
     let (len, last_id) = server_state
         .slow_log
+        .log
         .with_entries(|entries| (entries.len(), entries.front().map_or(0, |last| last.id)));
     page.begin("redis_slowlog_length", "gauge", "Entries in the slow log.");
     page.sample("", &[], len);

@@ -85,7 +85,9 @@ impl Shared {
         let keyspace = KeyspaceState::start(&config)?;
         let new_shard = |index| {
             let _account = Account::Data.enter();
-            Shard::new(index, config.databases, &keyspace)
+            let mut shard = Shard::new(index, config.databases, &keyspace);
+            shard.keeps_expired = mode.is_importing;
+            shard
         };
         let shards = (0..config.shards).map(new_shard).collect();
         let grouping = Grouping::new(config.cores_at_start(), config.shards);

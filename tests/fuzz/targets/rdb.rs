@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 static CONFIG: LazyLock<Config> = LazyLock::new(Config::default);
 
 fn read(input: &mut Input<'_>) -> rdb::Result<u64> {
-    let mut format = Format::read(input)?;
+    let mut format = Format::read(input, &CONFIG)?;
     loop {
         match read_item(input, format.dialect)? {
             Item::Key(head) => {

@@ -27,12 +27,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [choices, body @ ..] = input else { return };
     let config = &CONFIGS[usize::from(choices & 1)];
     let sealed = seal(body.into(), if choices & 2 == 0 { 12 } else { 80 });
-    _ = Payload::open(&sealed).expect("it was just sealed").libraries();
-    let decoded = Payload::open(&sealed).expect("it was just sealed").value(config);
+    _ = Payload::open(&sealed, config).expect("it was just sealed").libraries();
+    let decoded = Payload::open(&sealed, config).expect("it was just sealed").value(config);
     if let Ok(Decoded::Value(value)) = decoded {
         assert!(value.heap_bytes() <= 4096 + body.len() * MAX_BYTES_PER_BYTE);
         let again = of_value(Some(&value), &[], config);
-        let again = Payload::open(&again).expect("a good payload").value(config);
+        let again = Payload::open(&again, config).expect("a good payload").value(config);
         assert!(matches!(again, Ok(Decoded::Value(again)) if again.kind() == value.kind()));
     }
 });

@@ -133,8 +133,6 @@ fn only_commands_on_a_whole_database_touch_data_without_naming_a_key() {
     let mut names: Vec<_> = keyless.map(|command| command.name).collect();
     names.retain(|name| !name.starts_with("function|"));
     names.sort();
-    assert_eq!(
-        names,
-        ["dbsize", "flushall", "flushdb", "keys", "lolwut", "randomkey", "scan", "swapdb"]
-    );
+    let expected = "clusterscan cluster|flushslot dbsize flushall flushdb keys lolwut randomkey scan swapdb trimslots";
+    assert_eq!(names.join(" "), expected);
 }

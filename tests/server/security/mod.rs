@@ -2,6 +2,7 @@
 
 mod certificates;
 mod changes;
+mod databases;
 mod every_command;
 mod files;
 mod guards;

@@ -205,6 +205,49 @@ fn a_certificate_is_renewed_in_place_and_old_connections_stay() {
 }
 
 #[test]
+fn changed_files_are_read_again_unasked_and_bad_ones_are_not_used() {
+    let site = Site::new();
+    let server = site.launch(1).flags(&["--tls-auto-reload-interval", "1"]).start();
+    fs::write(site.ca.path("server.key"), "half written").unwrap();
+    eventually("it has tried", || {
+        assert!(site.connect().is_served());
+        server.log().contains("Keeping the TLS files' old content")
+    });
+    site.ca.issue("server", P256);
+    eventually("it shows the new certificate", || {
+        let mut client = site.connect();
+        client.is_served()
+            && client.session().peer_certificates().unwrap() == [site.ca.certificate("server")]
+    });
+}
+
+#[test]
+fn a_certificate_logs_its_client_in_only_as_a_user_who_is_on() {
+    let site = Site::new();
+    fs::write(site.ca.path("leaf.ext"), "subjectAltName=URI:urn:none,URI:urn:app\n").unwrap();
+    site.ca.issue("client", P256);
+    let server = site.launch(2).start();
+    let admin = &mut server.connect();
+    admin.pipeline(&[
+        "ACL SETUSER client on +@all",
+        "ACL SETUSER urn:app on +@all",
+        "CONFIG SET requirepass pw",
+    ]);
+    let user = || site.connect().call(&["ACL", "WHOAMI"]).unwrap();
+    for (line, expected) in [
+        ("PING", "NOAUTH"),
+        ("CONFIG SET tls-auth-clients-user URI", "urn:app"),
+        ("CONFIG SET tls-auth-clients-user CN", "client"),
+        ("ACL SETUSER client off", "NOAUTH"),
+    ] {
+        assert!(!admin.call(line).is_error());
+        assert!(user().text().starts_with(expected), "after {line}");
+    }
+    assert_eq!(admin.call("ACL LOG 1").items()[0].field("reason").text(), "tls-cert");
+    assert_eq!(admin.info("acl_access_denied_tls_cert"), "1");
+}
+
+#[test]
 fn tls_can_be_turned_on_and_off_while_it_serves() {
     let site = Site::new();
     let server = Launch::minium(2).config(site.files()).start();

@@ -13,9 +13,10 @@ const RETIRED: [&str; 4] = [
     "lua-replicate-commands",
     "gopher-enabled",
 ];
-const SECRET: [&str; 6] = [
+const SECRET: [&str; 7] = [
     "requirepass",
     "masterauth",
+    "primaryauth",
     "user",
     "rename-command",
     "tls-key-file-pass",
@@ -122,7 +123,8 @@ pub(super) fn quotable(line: &[u8]) -> String {
     // A directive that is mistyped, or joined to its value by `=`, still has a real password.
     let looks_secret = |name: &str| {
         let name = name.trim_start_matches('-').to_ascii_lowercase();
-        is_secret(name.as_bytes()) || name.contains("pass") || name.contains("masterauth")
+        is_secret(name.as_bytes())
+            || ["pass", "masterauth", "primaryauth"].iter().any(|it| name.contains(it))
     };
     match line.split_once([' ', '=', ':']) {
         Some((name, _)) if looks_secret(name) => format!("{name} ..."),

@@ -19,11 +19,11 @@ pub use syntax::parse_size;
 pub use table::{Change, Config, DIRECTIVES, Directive, Effect};
 pub use values::{CorePacking, IoDriver, KeyspaceEvents, OutputLimit, Policy, Victims};
 
-use crate::glob;
+use crate::{glob, log};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;
 
-/// The directive called `name`, or once called that, in any letter case.
+/// The directive called `name`, or that also goes by it, in any letter case.
 pub fn find(name: &[u8]) -> Option<&'static Directive> {
     static BY_NAME: LazyLock<HashMap<Vec<u8>, &Directive>> = LazyLock::new(|| {
         DIRECTIVES
@@ -70,6 +70,28 @@ impl Config {
     /// A replica leaves eviction to its primary, unless it is told otherwise.
     pub fn obeys_maxmemory(&self) -> bool {
         !(self.replica_ignore_maxmemory && self.is_replica())
+    }
+
+    pub fn log_style(&self) -> log::Style {
+        let (format, time) = (self.log_format, self.log_timestamp_format);
+        log::Style { format, time, is_replica: self.is_replica() }
+    }
+
+    #[inline]
+    pub fn may_evict(&self) -> bool {
+        self.maxmemory_policy.victims != Victims::None && !self.import_mode
+    }
+
+    /// The fewest bytes of a request that COMMANDLOG keeps. -1 becomes more than there can be.
+    #[inline(always)]
+    pub fn large_request(&self) -> usize {
+        self.commandlog_request_larger_than as usize
+    }
+
+    /// Likewise for a reply.
+    #[inline(always)]
+    pub fn large_reply(&self) -> usize {
+        self.commandlog_reply_larger_than as usize
     }
 
     /// The names that match any of `patterns`, with their values.

@@ -8,6 +8,8 @@ pub struct Source {
     pub(super) default_shards: usize,
     /// Directives by name, with what was asked for, where the server had to use another value.
     pub(super) overruled: Vec<(String, Vec<u8>)>,
+    /// What the process had before `oom-score-adj` changed it.
+    pub initial_oom_score: i32,
     pub(super) has_save_line: bool,
     /// The words of each `user` line, from the name on.
     pub users: Vec<Vec<Vec<u8>>>,

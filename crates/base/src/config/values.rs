@@ -54,19 +54,27 @@ pub struct Policy {
     pub victims: Victims,
     /// Only keys that have a deadline are evicted.
     pub is_volatile: bool,
+    /// Only a write counts as use of a key.
+    pub ignores_reads: bool,
 }
 
 impl Policy {
     pub(super) const NAMES: &[(&str, Self)] = &[
-        ("volatile-lru", Self { victims: Victims::LeastRecent, is_volatile: true }),
-        ("volatile-lfu", Self { victims: Victims::LeastFrequent, is_volatile: true }),
-        ("volatile-random", Self { victims: Victims::Random, is_volatile: true }),
-        ("volatile-ttl", Self { victims: Victims::SoonestToExpire, is_volatile: true }),
-        ("allkeys-lru", Self { victims: Victims::LeastRecent, is_volatile: false }),
-        ("allkeys-lfu", Self { victims: Victims::LeastFrequent, is_volatile: false }),
-        ("allkeys-random", Self { victims: Victims::Random, is_volatile: false }),
-        ("noeviction", Self { victims: Victims::None, is_volatile: false }),
+        ("volatile-lru", Self::of(Victims::LeastRecent, true)),
+        ("volatile-lfu", Self::of(Victims::LeastFrequent, true)),
+        ("volatile-random", Self::of(Victims::Random, true)),
+        ("volatile-ttl", Self::of(Victims::SoonestToExpire, true)),
+        ("volatile-lrm", Self { ignores_reads: true, ..Self::of(Victims::LeastRecent, true) }),
+        ("allkeys-lru", Self::of(Victims::LeastRecent, false)),
+        ("allkeys-lfu", Self::of(Victims::LeastFrequent, false)),
+        ("allkeys-random", Self::of(Victims::Random, false)),
+        ("allkeys-lrm", Self { ignores_reads: true, ..Self::of(Victims::LeastRecent, false) }),
+        ("noeviction", Self::of(Victims::None, false)),
     ];
+
+    const fn of(victims: Victims, is_volatile: bool) -> Self {
+        Self { victims, is_volatile, ignores_reads: false }
+    }
 
     pub fn is_lru(self) -> bool {
         self.victims == Victims::LeastRecent

@@ -142,7 +142,8 @@ impl<'a> Db<'a> {
 
     /// Whether reads remove the expired keys and fields that they meet, or only pass over them.
     pub fn may_expire(&self) -> bool {
-        self.shards.first().is_none_or(|shard| !shard.is_following && !shard.is_paused)
+        !self.config.import_mode
+            && self.shards.first().is_none_or(|shard| !shard.is_following && !shard.is_paused)
     }
 
     /// Runs one slice of active expiry, and of any snapshot, on each held shard.
@@ -302,7 +303,7 @@ impl<'a> Db<'a> {
         let mut place = table.locate(key);
         if let Some(found) = place {
             let record = table.records.at(found);
-            record.touch(&self.access, self.config, self.now);
+            record.touch_to_write(&self.access, self.config, self.now);
             if record.has_expired(self.now) {
                 std::hint::cold_path();
                 table.remove(found, Cause::Expiry);

@@ -59,6 +59,10 @@ impl Db<'_> {
         self.effects.time_set_back = std::mem::take(&mut self.now);
     }
 
+    pub fn resume_expiry(&mut self) {
+        self.now += std::mem::take(&mut self.effects.time_set_back);
+    }
+
     pub fn is_replaying(&self) -> bool {
         self.effects.time_set_back != 0
     }

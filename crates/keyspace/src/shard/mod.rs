@@ -43,7 +43,7 @@ pub struct Shard {
     pub(crate) eviction_pool: EvictionPool,
     defrag: Progress,
     /// Active expiry is off.
-    pub(crate) keeps_expired: bool,
+    pub keeps_expired: bool,
 }
 
 impl Shard {

@@ -46,7 +46,7 @@ impl ShardSummaries {
     }
 
     pub(crate) fn has_victims(&self, config: &Config) -> bool {
-        config.maxmemory_policy.victims != Victims::None && self.evictable().next().is_some()
+        config.may_evict() && self.evictable().next().is_some()
     }
 
     pub(crate) fn has_keys(&self, shard: usize) -> bool {

@@ -7,6 +7,7 @@
 mod credentials;
 mod handshakes;
 mod links;
+mod names;
 mod peers;
 mod policy;
 mod resumption;
@@ -16,6 +17,7 @@ mod trust;
 
 pub use handshakes::Handshakes;
 pub(super) use links::{Link, Links};
+pub use names::client_names;
 pub use rustls::{ClientConfig as ClientSettings, Connection as Session, ServerConfig as Settings};
 pub use settings::{Fault, client_settings, server_settings};
 

@@ -71,12 +71,12 @@ pub struct Format {
 }
 
 impl Format {
-    pub fn read(input: &mut Input<'_>) -> Result<Self> {
+    pub fn read(input: &mut Input<'_>, config: &Config) -> Result<Self> {
         let header: [u8; HEADER_LEN] = input.array()?;
         let digits = header.strip_prefix(b"REDIS").or(header.strip_prefix(b"VALKEY"));
         let version = digits.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
         let version = version.ok_or(Fault::Damaged("it is not an RDB file"))?;
-        let dialect = Dialect::of(version).ok_or(Fault::UnknownVersion(version))?;
+        let dialect = Dialect::of(version, config).ok_or(Fault::UnknownVersion(version))?;
         Ok(Self::new(dialect, version >= 5))
     }
 

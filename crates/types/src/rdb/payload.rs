@@ -38,10 +38,10 @@ pub fn seal(mut bytes: Vec<u8>, version: u16) -> Vec<u8> {
 pub struct Payload<'a>(Input<'a>, Dialect);
 
 impl<'a> Payload<'a> {
-    pub fn open(bytes: &'a [u8]) -> Option<Self> {
+    pub fn open(bytes: &'a [u8], config: &Config) -> Option<Self> {
         let (summed, checksum) = bytes.split_last_chunk()?;
         let (body, version) = summed.split_last_chunk()?;
-        let dialect = Dialect::of(u16::from_le_bytes(*version))?;
+        let dialect = Dialect::of(u16::from_le_bytes(*version), config)?;
         let checksum = u64::from_le_bytes(*checksum);
         (checksum == 0 || checksum == Checksum::of(summed)).then_some(Self(Input(body), dialect))
     }

@@ -40,10 +40,14 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    pub(super) fn of(version: u16) -> Option<Self> {
+    /// A later version may be tried, since whatever is new in it has a tag that is refused.
+    pub(super) fn of(version: u16, config: &Config) -> Option<Self> {
+        let is_relaxed = config.rdb_version_check == "relaxed";
         match version {
             1..=15 => Some(Self::Redis),
             VALKEY_VERSION => Some(Self::Valkey),
+            16..VALKEY_VERSION if is_relaxed => Some(Self::Redis),
+            VALKEY_VERSION.. if is_relaxed => Some(Self::Valkey),
             _ => None,
         }
     }

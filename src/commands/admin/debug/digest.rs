@@ -94,6 +94,13 @@ impl Digest {
     }
 }
 
+/// Of the content alone, whatever its encoding.
+pub fn digest_of_value(value: &Value) -> [u8; 20] {
+    let mut digest = Digest::default();
+    digest.append_value(value);
+    digest.0
+}
+
 /// A key's record, even if it has expired. Looking changes nothing.
 pub fn stored<'a>(db: &'a Db<'_>, key: Key<'_>) -> Option<&'a Record> {
     db.table_of(key).records().find(key.hash, |record| record.key() == key.bytes)

@@ -6,6 +6,8 @@ mod digest;
 mod protocol;
 mod reload;
 
+pub use digest::digest_of_value;
+
 use crate::engine::prelude::*;
 use crate::engine::table::ServerHandler;
 use crate::engine::{Client, mode_change};

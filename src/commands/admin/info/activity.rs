@@ -80,8 +80,16 @@ pub fn stats(report: &mut Report<'_>) {
         ("cmd", Reason::Command),
         ("key", Reason::Key),
         ("channel", Reason::Channel),
+        ("tls_cert", Reason::Certificate),
+        ("db", Reason::Database),
     ] {
         report.field(format_args!("acl_access_denied_{name}"), refused[reason as usize]);
+    }
+    let slow = server_state.slow_log.log.totals();
+    report.field("slowlog_commands_count", slow.count);
+    for (name, micros) in [("max", slow.max), ("sum", slow.sum)] {
+        let millis = micros as f64 / 1000.0;
+        report.field(format_args!("slowlog_commands_time_ms_{name}"), format_args!("{millis:.2}"));
     }
     // minium never forks.
     report.field("total_forks", 0);

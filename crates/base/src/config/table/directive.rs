@@ -28,6 +28,7 @@ pub enum Change {
 pub struct Directive {
     /// With underscores for hyphens.
     pub(crate) field: &'static str,
+    /// An old one, or Valkey's.
     pub old_name: &'static str,
     pub default: &'static str,
     pub effect: Effect,
@@ -50,7 +51,7 @@ impl Directive {
         (self.show)(config)
     }
 
-    pub(crate) fn apply(&self, config: &mut Config, arguments: &[&[u8]]) -> Result<(), Cause> {
+    pub fn apply(&self, config: &mut Config, arguments: &[&[u8]]) -> Result<(), Cause> {
         match arguments {
             [all] if self.is_list => {
                 let words = words::split(all).map_err(|_| "unbalanced quotes")?;

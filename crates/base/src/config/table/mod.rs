@@ -18,6 +18,8 @@ const LONG: i128 = i64::MAX as i128;
 const PORT: Number = Number(0..=65535);
 const COUNT: Number = Number(0..=INT);
 const LONG_COUNT: Number = Number(0..=LONG);
+const THRESHOLD: Number = Number(-1..=LONG);
+const STOP_OPTIONS: SomeOf = SomeOf("default save nosave now force safe failover");
 const SIZE: Size = Size(0..=LONG);
 const ALLOWED: Choice<Allowed> =
     Choice(&[("no", Allowed::Nobody), ("yes", Allowed::Everybody), ("local", Allowed::Local)]);
@@ -64,6 +66,7 @@ directives! {
         port: u16 = "6379", PORT;
         unixsocket: String = "", Text, AtStart;
         unixsocketperm: u32 = "0", Mode, AtStart;
+        unixsocketgroup: String = "", Text, AtStart;
         tcp_backlog: usize = "511", COUNT, AtStart;
         tcp_keepalive: usize = "300", COUNT;
         timeout: usize = "0", COUNT;
@@ -82,6 +85,8 @@ directives! {
         tls_ca_cert_file: String = "", Text;
         tls_ca_cert_dir: String = "", Text;
         tls_auth_clients: &'static str = "yes", OneOf("no yes optional");
+        tls_auth_clients_user: &'static str = "off", OneOf("CN URI off");
+        tls_auto_reload_interval: u64 = "0", COUNT;
         tls_client_cert_file: String = "", Text;
         tls_client_key_file: String = "", Text;
         tls_client_key_file_pass: Vec<u8> = "", Text;
@@ -100,10 +105,14 @@ directives! {
         proc_title_template: String = "{title} {listen-addr} {server-mode}", Checked(title_template);
         dir: String = ".", Directory, Protected;
         loglevel: Level = "notice", LEVELS;
+        log_format: &'static str = "legacy", OneOf("legacy logfmt json");
+        log_timestamp_format: &'static str = "legacy", OneOf("legacy iso8601 milliseconds");
         logfile: String = "", Text, AtStart;
         syslog_enabled: bool = "no", YesNo, AtStart;
         syslog_ident: String = "redis", Text, AtStart;
         syslog_facility: i32 = "local0", FACILITIES, AtStart;
+        oom_score_adj: &'static str = "no", OneOf("no yes relative absolute");
+        oom_score_adj_values: Vec<String> = "0 200 800", List(three_scores);
 
         databases: usize = "16", Number(1..=65536), AtStart;
         maxclients: usize = "10000", Number(1..=u32::MAX as i128);
@@ -115,8 +124,14 @@ directives! {
         notify_keyspace_events: KeyspaceEvents = "", EventLetters;
         tracking_table_max_keys: usize = "1000000", LONG_COUNT;
 
-        slowlog_log_slower_than: i64 = "10000", Number(-1..=LONG);
-        slowlog_max_len: usize = "128", LONG_COUNT;
+        slowlog_log_slower_than: i64 = "10000", THRESHOLD, "commandlog-execution-slower-than";
+        slowlog_max_len: usize = "128", LONG_COUNT, "commandlog-slow-execution-max-len";
+        slowlog_entry_max_argc: usize = "32", Number(2..=INT);
+        slowlog_entry_max_string_len: usize = "128", Number(1..=LONG);
+        commandlog_request_larger_than: i64 = "1048576", THRESHOLD;
+        commandlog_reply_larger_than: i64 = "1048576", THRESHOLD;
+        commandlog_large_request_max_len: usize = "128", LONG_COUNT;
+        commandlog_large_reply_max_len: usize = "128", LONG_COUNT;
         latency_monitor_threshold: usize = "0", LONG_COUNT;
         latency_tracking: bool = "yes", YesNo;
         latency_tracking_info_percentiles: Vec<f64> = "50 99 99.9", Percentiles;
@@ -146,10 +161,11 @@ directives! {
         rdbchecksum: bool = "yes", YesNo, AtStart;
         rdbcompression: bool = "yes", YesNo;
         rdb_dialect: &'static str = "redis", OneOf("redis valkey");
+        rdb_version_check: &'static str = "strict", OneOf("strict relaxed");
         rdb_save_incremental_fsync: bool = "yes", YesNo;
         stop_writes_on_bgsave_error: bool = "yes", YesNo;
-        shutdown_on_sigint: Vec<&'static str> = "default", SomeOf("default save nosave now force");
-        shutdown_on_sigterm: Vec<&'static str> = "default", SomeOf("default save nosave now force");
+        shutdown_on_sigint: Vec<&'static str> = "default", STOP_OPTIONS;
+        shutdown_on_sigterm: Vec<&'static str> = "default", STOP_OPTIONS;
         appendonly: bool = "no", YesNo;
         appenddirname: String = "appendonlydir", Checked(file_name), AtStart;
         appendfilename: String = "appendonly.aof", Checked(file_name), AtStart;
@@ -164,15 +180,17 @@ directives! {
 
         replicaof: Vec<String> = "", List(host_and_port), AtStart, "slaveof";
         bind_source_addr: String = "", Text;
-        masterauth: Vec<u8> = "", Text;
-        masteruser: String = "", Text;
+        masterauth: Vec<u8> = "", Text, "primaryauth";
+        masteruser: String = "", Text, "primaryuser";
+        import_mode: bool = "no", YesNo;
         min_replicas_to_write: usize = "0", COUNT, "min-slaves-to-write";
         min_replicas_max_lag: usize = "10", COUNT, "min-slaves-max-lag";
         propagation_error_behavior: &'static str = "ignore", OneOf("ignore panic panic-on-replicas");
         repl_backlog_size: usize = "1048576", Size(1..=LONG);
         repl_backlog_ttl: usize = "3600", LONG_COUNT;
         repl_disable_tcp_nodelay: bool = "no", YesNo;
-        repl_diskless_load: &'static str = "disabled", OneOf("disabled on-empty-db swapdb");
+        repl_diskless_load: &'static str = "disabled",
+            OneOf("disabled on-empty-db swapdb flushdb flush-before-load");
         repl_diskless_sync: bool = "yes", YesNo;
         repl_diskless_sync_delay: usize = "5", COUNT;
         repl_diskless_sync_max_replicas: usize = "0", COUNT;
@@ -236,21 +254,42 @@ directives! {
 
     Refused {
         socket_mark_id: u32 = "0", Number(0..=u32::MAX as i128), AtStart;
+        rdma_port: u16 = "0", PORT;
+        lua_enable_deprecated_api: bool = "no", YesNo, "lua-enable-insecure-api";
+        aof_load_corrupt_tail_max_size: usize = "0", SIZE;
     }
 
     Dormant {
-        oom_score_adj: &'static str = "no", OneOf("no yes relative absolute");
-        oom_score_adj_values: Vec<String> = "0 200 800", List(three_scores);
+        mptcp: bool = "no", YesNo, AtStart;
+        repl_mptcp: bool = "no", YesNo, AtStart;
+        rdma_bind: Vec<String> = "", List(addresses);
+        rdma_completion_vector: i64 = "-1", Number(-1..=1024), AtStart;
+        rdma_rx_size: usize = "1048576", SIZE, AtStart;
+        watchdog_period: usize = "0", COUNT;
+        hash_seed: String = "", Text, AtStart;
+        key_memory_histograms: bool = "no", YesNo;
+        cluster_compatibility_sample_ratio: usize = "0", Number(0..=100);
+        vset_force_single_threaded_execution: bool = "no", YesNo;
     }
 
     Meaningless {
         sanitize_dump_payload: &'static str = "no", OneOf("no yes clients");
-        io_threads: usize = "1", Number(1..=128), AtStart;
+        io_threads: usize = "1", Number(1..=256), AtStart;
         io_threads_do_reads: bool = "no", YesNo, AtStart;
         server_cpulist: String = "", Text, AtStart, "server_cpulist";
         bio_cpulist: String = "", Text, AtStart, "bio_cpulist";
         bgsave_cpulist: String = "", Text, AtStart, "bgsave_cpulist";
         aof_rewrite_cpulist: String = "", Text, AtStart, "aof_rewrite_cpulist";
+        io_threads_always_active: bool = "no", YesNo;
+        min_io_threads_avoid_copy_reply: usize = "7", COUNT;
+        min_string_size_avoid_copy_reply: usize = "16384", SIZE;
+        min_string_size_avoid_copy_reply_threaded: usize = "65536", SIZE;
+        loading_process_events_interval_bytes: usize = "524288", SIZE;
+        use_exit_on_panic: bool = "no", YesNo;
+        lookahead: usize = "16", Number(1..=INT);
+        prefetch_batch_max_size: usize = "16", Number(0..=128);
+        active_defrag_cycle_us: usize = "500", Number(0..=100_000);
+        extended_redis_compatibility: bool = "no", YesNo;
         hz: usize = "10", COUNT;
         dynamic_hz: bool = "yes", YesNo;
         activerehashing: bool = "yes", YesNo;
