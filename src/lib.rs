@@ -30,4 +30,7 @@ pub mod batch;
 #[forbid(unsafe_code)]
 pub mod worker;
 
+#[forbid(unsafe_code)]
+pub mod migration;
+
 pub mod server;

@@ -1,5 +1,5 @@
 use minium::engine::server_state::REDIS_VERSION;
-use minium::server;
+use minium::{migration, server};
 use minium_base::config::{Config, Invocation, USAGE};
 use minium_base::title::Title;
 use minium_base::{log, stopwatch};
@@ -13,6 +13,9 @@ fn main() -> ExitCode {
             return print(&format!("minium {} (Redis {REDIS_VERSION})", server::VERSION));
         }
         Ok(Invocation::Check(config)) => check(&config),
+        Ok(Invocation::CheckMigration(config, source, copy)) => {
+            return check_migration(&config, &source, copy.as_deref());
+        }
         Ok(Invocation::Serve(config, public_arguments)) => {
             // SAFETY: no thread has started, and the arguments have been read.
             serve(*config, unsafe { Title::take_over(&public_arguments) })
@@ -37,6 +40,17 @@ fn check(config: &Config) -> Result<(), String> {
     server::check(config)?.iter().for_each(|warning| eprintln!("minium: warning: {warning}"));
     println!("The configuration is valid");
     Ok(())
+}
+
+/// Status 1 says that there are problems, and 2 that the check could not be finished.
+fn check_migration(config: &Config, source: &str, copy: Option<&str>) -> ExitCode {
+    match migration::check(config, source, copy, &mut std::io::stdout()) {
+        Ok(problems) => u8::from(problems > 0).into(),
+        Err(error) => {
+            eprintln!("minium: {error}");
+            2.into()
+        }
+    }
 }
 
 fn serve(config: Config, title: Title) -> Result<(), String> {

@@ -12,7 +12,7 @@ const LAYERS: [&[&str]; 7] = [
     &["commands"],
     &["batch"],
     &["worker"],
-    &["server"],
+    &["migration", "server"],
 ];
 
 type Module = Vec<String>;

@@ -19,6 +19,9 @@ A file named - is read from standard input.
   --io-driver NAME    auto, io_uring or epoll (default: auto)
   --port N            the TCP port (default: 6379)
   --check-config      check the settings and the files that they name, and exit
+  --check-migration SOURCE [COPY]
+                      name what minium lacks of the live server at SOURCE, which
+                      is host:port, then each key that differs at COPY, and exit
   -h, --help          print this text
   -v, --version       print the version
 
@@ -29,6 +32,8 @@ pub enum Invocation {
     Help,
     Version,
     Check(Box<Config>),
+    /// With the source's address, and perhaps its copy's.
+    CheckMigration(Box<Config>, String, Option<String>),
     /// With the arguments as other users of the machine may see them.
     Serve(Box<Config>, Vec<Vec<u8>>),
 }
@@ -56,12 +61,24 @@ impl Invocation {
             None => {}
         }
         let mut arguments = arguments.map(OsString::into_vec).peekable();
+        let mut migration = None;
         while let Some(flag) = arguments.next() {
             let mut line = match &flag[..] {
                 b"-h" | b"--help" => return Ok(Self::Help),
                 b"-v" | b"--version" => return Ok(Self::Version),
                 flag if flag == CHECK.as_bytes() => {
                     only_checks = true;
+                    continue;
+                }
+                b"--check-migration" => {
+                    let [source, copy] = [(); 2].map(|()| {
+                        let address = arguments.next_if(|next| !next.starts_with(b"-"));
+                        address.map(|address| String::from_utf8_lossy(&address).into_owned())
+                    });
+                    migration = Some((
+                        source.ok_or("--check-migration needs an address: see --help")?,
+                        copy,
+                    ));
                     continue;
                 }
                 [b'-', b'-', line @ ..] => {
@@ -91,6 +108,10 @@ impl Invocation {
             let read = config.read_line(&line, 0);
             read.map_err(|cause| format!("'--{}': {cause}", file::quotable(&line.join(&b' '))))?;
         }
-        Ok(if only_checks { Self::Check(config) } else { Self::Serve(config, public) })
+        Ok(match migration {
+            Some((source, copy)) => Self::CheckMigration(config, source, copy),
+            None if only_checks => Self::Check(config),
+            None => Self::Serve(config, public),
+        })
     }
 }
