@@ -15,10 +15,11 @@ const MAX_UNSENT_BEFORE_AUTH: usize = 32 << 10;
 
 impl Worker<'_> {
     pub(super) fn adopt(&mut self, stream: Stream, origin: Origin) {
-        let names = stream.tls.as_ref().map(|session| match self.shared.config().tls_auth_clients_user {
-            "off" => Vec::new(),
-            field => tls::client_names(session, field),
-        });
+        let names =
+            stream.tls.as_ref().map(|session| match self.shared.config().tls_auth_clients_user {
+                "off" => Vec::new(),
+                field => tls::client_names(session, field),
+            });
         let token = self.driver.attach(stream.into());
         self.shared.homes.lock().set(token, self.port.core());
         log::verbose(format_args!("Accepted {}", origin.address));

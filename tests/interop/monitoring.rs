@@ -89,6 +89,22 @@ fn the_exporter_reads_minium_and_agrees_with_its_own_metrics() {
 }
 
 #[test]
+fn the_exporter_has_every_series_of_its_dashboards_and_alerts() {
+    let nodes = form([2, 1].map(Launch::minium), 1);
+    nodes[0].connect().call("SET k v");
+    let pages = export(&nodes[0]) + &export(&nodes[1]);
+    let names = "blocked_clients cluster_slots_fail cluster_slots_pfail cluster_state \
+        commands_duration_seconds_total commands_processed_total commands_total connected_clients \
+        connected_slaves db_keys db_keys_expiring evicted_keys_total expired_keys_total \
+        keyspace_hits_total keyspace_misses_total master_last_io_seconds_ago mem_fragmentation_ratio \
+        memory_max_bytes memory_used_bytes memory_used_rss_bytes net_input_bytes_total \
+        net_output_bytes_total uptime_in_seconds";
+    for name in names.split(' ') {
+        assert!(pages.contains(&format!("# TYPE redis_{name} ")), "no {name}");
+    }
+}
+
+#[test]
 fn redis_cli_stat_shows_keys_memory_and_clients() {
     let server = Server::with_shards(4);
     server.connect().call("MSET a 1 b 2 c 3");

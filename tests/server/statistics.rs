@@ -237,3 +237,32 @@ fn the_longest_turn_counts_work_and_not_sleep() {
     client.call("DEBUG SLEEP 0.3");
     assert!(longest_turn(&mut client) < 150_000);
 }
+
+#[test]
+fn info_shows_the_pause_the_largest_buffers_the_turns_and_the_zone() {
+    at_1_and_4_shards(|server| {
+        let (client, slow) = (&mut server.connect(), &mut server.connect());
+        let number = |client: &mut Client, field| client.info(field).parse::<u64>().unwrap();
+        assert_eq!(client.info("paused_reason"), "none");
+        client.check("CLIENT PAUSE 900000 WRITE", "+OK\r\n");
+        assert_eq!(client.info("paused_actions"), "write");
+        assert!((800_000..=900_000).contains(&number(client, "paused_timeout_milliseconds")));
+        client.pipeline(&["CLIENT UNPAUSE", "SETRANGE long 20000000 x"]);
+
+        slow.send_raw(format!("*2\r\n$4\r\nECHO\r\n$200000\r\n{}", "x".repeat(100_000)));
+        eventually("its request shows", || {
+            number(client, "client_recent_max_input_buffer") > 99_999
+        });
+        slow.send_raw("x".repeat(100_000) + "\r\nGET long\r\n");
+        eventually("its reply shows", || {
+            number(client, "client_recent_max_output_buffer") > 1 << 20
+        });
+
+        let turns = number(client, "eventloop_cycles");
+        eventually("turns are counted", || number(client, "eventloop_cycles") > turns);
+        assert!(number(client, "eventloop_duration_sum") > 0);
+        client.check("CONFIG SET availability-zone east-1", "+OK\r\n");
+        assert_eq!(client.info("availability_zone"), "east-1");
+        assert_eq!(client.call("HELLO 3").field("availability_zone").text(), "east-1");
+    });
+}

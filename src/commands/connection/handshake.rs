@@ -143,7 +143,8 @@ fn hello(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome
     }
     client.session.set_protocol(resp3);
     reply.resp3 = resp3;
-    reply.map(7);
+    let zone = &client.config.availability_zone;
+    reply.map(7 + usize::from(!zone.is_empty()));
     ["server", "redis", "version", REDIS_VERSION, "proto"]
         .into_iter()
         .for_each(|text| reply.text(text));
@@ -154,6 +155,9 @@ fn hello(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome
     let mode = if client.config.cluster_enabled { "cluster" } else { "standalone" };
     ["mode", mode, "role", role, "modules"].into_iter().for_each(|text| reply.text(text));
     reply.array(0);
+    if !zone.is_empty() {
+        ["availability_zone", zone].into_iter().for_each(|text| reply.text(text));
+    }
     Ok(())
 }
 

@@ -4,7 +4,7 @@
 //! That clock takes a system call to read. So turns are timed by the cheap clock, and the thread's is
 //! read only when they have added up to `READING_INTERVAL`, as a long turn does by itself.
 
-use super::WorkerStats;
+use super::{Counter, WorkerStats};
 use minium_base::cpu_time::ThreadClock;
 use minium_base::latency_monitor;
 use minium_base::stopwatch::{self, Tick};
@@ -20,18 +20,20 @@ pub struct TurnTimer {
     cpu_nanos: u64,
     /// What turns have taken since then, by the cheap clock.
     unread_nanos: u64,
+    unread_turns: u64,
 }
 
 impl TurnTimer {
     pub fn of_this_thread() -> Self {
         let clock = ThreadClock::of_this_thread();
-        Self { clock, cpu_nanos: clock.nanos(), unread_nanos: 0 }
+        Self { clock, cpu_nanos: clock.nanos(), unread_nanos: 0, unread_turns: 0 }
     }
 
     #[inline]
     pub fn end_turn(&mut self, start: Tick, stats: &WorkerStats) {
         let elapsed = stopwatch::now().nanos_since(start);
         self.unread_nanos += elapsed;
+        self.unread_turns += 1;
         if self.unread_nanos >= READING_INTERVAL {
             self.look_closer(elapsed, stats);
         }
@@ -41,6 +43,8 @@ impl TurnTimer {
     /// and the other by the system calls between the turns since the last reading.
     #[inline(never)]
     fn look_closer(&mut self, elapsed: u64, stats: &WorkerStats) {
+        stats.add(Counter::Turns, std::mem::take(&mut self.unread_turns));
+        stats.add(Counter::TurnNanos, self.unread_nanos);
         let earlier_turns = std::mem::take(&mut self.unread_nanos) - elapsed;
         let before = std::mem::replace(&mut self.cpu_nanos, self.clock.nanos());
         let nanos = elapsed.min(self.cpu_nanos.saturating_sub(before + earlier_turns));

@@ -19,6 +19,8 @@ pub enum Counter {
     Misses,
     ExpiredKeys,
     ExpiredFields,
+    Turns,
+    TurnNanos,
     QueryLimitDisconnections,
     OutputLimitDisconnections,
     ConnectionsMoved,

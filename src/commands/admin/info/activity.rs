@@ -14,7 +14,10 @@ pub fn clients(report: &mut Report<'_>) {
     let connections = server_state.connections() + usize::from(replication.link.is_up());
     report.field("connected_clients", connections.saturating_sub(replication.replicas.len()));
     drop(replication);
+    let links = server_state.cluster.as_ref().map(|it| it.links.lock().unwrap().len());
+    report.field("cluster_connections", links.unwrap_or(0));
     report.field("maxclients", report.config.maxclients);
+    largest_buffers(report);
     let postponed: usize = server_state.cores.iter().map(|core| core.postponed.load(Relaxed)).sum();
     let KeyspaceState { blocked, counts, .. } = &*server_state.keyspace;
     report.field("blocked_clients", blocked.count() + postponed);
@@ -25,19 +28,43 @@ pub fn clients(report: &mut Report<'_>) {
     report.field("total_watched_keys", counts.watched_keys.load(Relaxed));
     report.field("total_blocking_keys", blocked.count_keys(|_| true));
     report.field("total_blocking_keys_on_nokey", blocked.count_keys(|wait| wait.minds_loss));
+    pause(report);
+}
+
+fn largest_buffers(report: &mut Report<'_>) {
+    let (mut input, mut output) = (0, 0);
+    for client_info in report.server_state.clients.lock().unwrap().values() {
+        let held = client_info.memory.held();
+        (input, output) = (input.max(held.query + held.query_free), output.max(held.output));
+    }
+    report.field("client_recent_max_input_buffer", input);
+    report.field("client_recent_max_output_buffer", output);
+}
+
+fn pause(report: &mut Report<'_>) {
+    let pause = report.server_state.mode().pause;
+    let (reason, actions, until) = match (pause.all_until, pause.writes_until) {
+        (until @ Some(_), _) => ("client_pause", "all", until),
+        _ if pause.is_for_shutdown => ("shutdown_in_progress", "write", None),
+        _ if pause.is_for_failover => ("failover_in_progress", "write", None),
+        (_, until @ Some(_)) => ("client_pause", "write", until),
+        _ => ("none", "none", None),
+    };
+    report.field("paused_reason", reason);
+    report.field("paused_actions", actions);
+    let left = until.map_or(0, |until| (until - report.db.now()).max(0));
+    report.field("paused_timeout_milliseconds", left);
 }
 
 pub fn stats(report: &mut Report<'_>) {
     super::memory::stats(report);
     let (server_state, subscriptions) = (report.server_state, report.host.subscriptions());
-    let calls: u64 = report
-        .server_state
-        .current_command_stats()
-        .commands(false)
-        .values()
-        .map(|usage| usage.calls)
-        .sum();
-    report.field("total_commands_processed", calls);
+    let usages = server_state.current_command_stats().commands(false);
+    report.field("total_commands_processed", usages.values().map(|it| it.calls).sum::<u64>());
+    report.field("eventloop_cycles", server_state.total(Counter::Turns));
+    report.field("eventloop_duration_sum", server_state.total(Counter::TurnNanos) / 1000);
+    let command_nanos: u64 = usages.values().map(|it| it.nanos).sum();
+    report.field("eventloop_duration_cmd_sum", command_nanos / 1000);
     report.field(
         "total_error_replies",
         report.server_state.current_command_stats().errors().values().sum::<u64>(),
@@ -55,6 +82,7 @@ pub fn stats(report: &mut Report<'_>) {
         ("total_net_input_bytes", Counter::BytesIn),
         ("total_net_output_bytes", Counter::BytesOut),
         ("expired_subkeys", Counter::ExpiredFields),
+        ("expired_fields", Counter::ExpiredFields),
         ("expired_keys", Counter::ExpiredKeys),
         ("keyspace_hits", Counter::Hits),
         ("keyspace_misses", Counter::Misses),

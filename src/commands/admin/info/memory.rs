@@ -48,6 +48,7 @@ pub fn section(report: &mut Report<'_>) {
     let (pending, freed) = keyspace.reclaimer.counts();
     report.field("lazyfree_pending_objects", pending);
     report.field("lazyfreed_objects", freed);
+    super::replication::memory(report, figures.accounts[Account::Journal]);
 }
 
 pub fn stats(report: &mut Report<'_>) {

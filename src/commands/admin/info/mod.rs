@@ -28,7 +28,6 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Clients", activity::clients),
     ("Memory", |report| {
         memory::section(report);
-        replication::memory(report);
         scripts::memory(report);
     }),
     ("Persistence", persistence::section),

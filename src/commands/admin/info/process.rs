@@ -31,9 +31,11 @@ pub fn server(report: &mut Report<'_>) {
     report.field("server_time_usec", now * 1000);
     report.field("uptime_in_seconds", uptime);
     report.field("uptime_in_days", uptime / 86_400);
+    report.field("configured_hz", report.config.hz);
     report.field("lru_clock", now / 1000 % (1 << 24));
     report.path("executable", std::env::current_exe().ok().as_deref());
     report.path("config_file", report.config.file.as_deref());
+    report.path("availability_zone", Some(report.config.availability_zone.as_ref()));
 }
 
 pub fn cpu(report: &mut Report<'_>) {

@@ -78,10 +78,12 @@ pub fn stats(report: &mut Report<'_>) {
     report.field("total_net_repl_output_bytes", counts.bytes_out);
 }
 
-pub fn memory(report: &mut Report<'_>) {
+/// `journal` is the bytes of that account, which the log and the replicas share.
+pub fn memory(report: &mut Report<'_>, journal: usize) {
     let state = report.server_state.replication.state();
     let (backlog, for_replicas) = state.memory();
     report.field("mem_replication_backlog", backlog);
     report.field("mem_total_replication_buffers", backlog + for_replicas);
     report.field("mem_clients_slaves", for_replicas);
+    report.field("mem_aof_buffer", journal.saturating_sub(backlog + for_replicas));
 }
