@@ -297,6 +297,9 @@ impl<'a> Executor<'a> {
         self.set_cause(op);
         let (args, is_import) = (Args::hashed(self.words(op), op.hash), self.is_import(op));
         let (db, reply, common) = (&mut self.db, &mut self.output.reply, self.common);
+        if op.call_mode == CallMode::OnShard {
+            return db.on_shard(op.shard.into(), |db| (op.handler)(db, &args, reply));
+        }
         let run = &common.runs[usize::from(op.run)];
         let client_info = run.client_info.as_ref().expect("the router left it");
         if !op.command.has_keys() {

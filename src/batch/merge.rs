@@ -20,6 +20,8 @@ pub enum Action {
     Copy,
     /// Count the source's bytes instead.
     Count,
+    /// Add up the numbers that they are.
+    Sum,
     /// Pass over them.
     Drop,
     /// Reply with the count so far. This and the rest end a split command, and have no source.
@@ -204,6 +206,9 @@ impl Batch {
                 bytes::append(output, [&from.reply.bytes[range.clone()]]);
             } else if action == Action::Count {
                 count += range.len();
+            } else if action == Action::Sum {
+                let (numbers, _) = from.reply.bytes[range.clone()].as_chunks();
+                count += numbers.iter().copied().map(usize::from_ne_bytes).sum::<usize>();
             }
             self.plan.taken[usize::from(source)] = range.end;
         }

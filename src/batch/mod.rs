@@ -25,7 +25,7 @@ use crate::acl::User;
 
 use crate::engine::command_timer::Pace;
 use crate::engine::session::ClusterFlags;
-use crate::engine::table::{Command, DataHandler, Route};
+use crate::engine::table::{Command, DataHandler};
 use crate::engine::transaction::Job;
 use crate::engine::{Args, ClientInfo, Outcome};
 use crate::pubsub::Pushes;
@@ -75,9 +75,9 @@ struct Op {
 }
 
 impl Op {
-    /// Whether it is one key of a split command.
+    /// Whether it is one key, or one shard, of a split command.
     fn is_piece(&self) -> bool {
-        matches!(self.command.route, Route::Split { each, .. } if std::ptr::fn_addr_eq(each, self.handler))
+        self.command.route.piece().is_some_and(|each| std::ptr::fn_addr_eq(each, self.handler))
     }
 
     /// Whether `next` is the following piece of the same command. Those overlap by a word.
@@ -95,6 +95,8 @@ enum CallMode {
     Hosted,
     /// Likewise, and the keys that it reads are remembered.
     Tracked,
+    /// `handler` is shown only the operation's own shard.
+    OnShard,
 }
 
 fn nothing(_: &mut Db<'_>, _: &Args<'_>, _: &mut Reply) -> Outcome {
@@ -198,7 +200,7 @@ pub struct Common {
     pub clock_step: i64,
     /// The section will hold every shard.
     reserves_all: bool,
-    /// The shards were regrouped after it was routed, so its parts run in its section.
+    /// The grouping or the functions changed after it was routed, so its parts run in its section.
     pub is_outdated: bool,
 }
 
@@ -269,6 +271,9 @@ pub struct Batch {
     splits: Vec<timing::Split>,
     /// Commands that may block, with their words, until they are declared.
     blockers: Vec<(&'static Command, Range<usize>)>,
+    /// If it calls functions, `Scripting::changes_done` from before the first was routed.
+    pub functions_seen: Option<u64>,
+    pub changes_functions: bool,
     /// It carries a slice of active expiry.
     pub is_sweep: bool,
     /// It takes no more connections.
@@ -309,6 +314,8 @@ impl Batch {
             op_count: 0,
             splits: Vec::new(),
             blockers: Vec::new(),
+            functions_seen: None,
+            changes_functions: false,
             is_sweep: false,
             is_closed: false,
             must_order: false,
@@ -468,6 +475,7 @@ impl Batch {
         (self.is_closed, self.must_order, self.may_push) = Default::default();
         (self.touched, self.reserved) = Default::default();
         (self.op_count, self.is_sweep, self.new_grouping) = Default::default();
+        (self.functions_seen, self.changes_functions) = Default::default();
         self.stage = Stage::Filling;
     }
 

@@ -10,7 +10,6 @@
 use super::Command;
 use super::server_state::ServerState;
 use super::stats::command_stats::{CommandStats, ThreadStats};
-use super::table::Route;
 use super::table::flags::COMMAND_FLAGS;
 use super::{ClientInfo, Error, secrets, table};
 use crate::engine::table::Property;
@@ -144,7 +143,7 @@ impl CommandTimer {
             let nanos = match (slot.quick.take(), command.route) {
                 (None, _) => own_nanos,
                 // These are pieces. Their batch records each whole command.
-                (Some(_), Route::Split { .. }) => continue,
+                (Some(_), route) if route.piece().is_some() => continue,
                 (Some(_), _) if calls == 0 => continue,
                 (Some(_), _) => pace.nanos_for(calls),
             };
@@ -191,7 +190,7 @@ pub fn is_quick(command: &Command, server_state: &ServerState) -> bool {
     let is_fast = command.flags & const { COMMAND_FLAGS.parse("fast") } != 0;
 
     (is_fast && !command.may_block() || command.has(Property::Quick))
-        && !matches!(command.route, Route::Split { .. })
+        && command.route.piece().is_none()
         && server_state.slow_log.min_nanos() >= LONG_NANOS
         && TIMER.with(|timer| timer.timed_singly_for.get() == 0)
 }

@@ -3,10 +3,12 @@
 use super::Worker;
 use crate::batch::{Batch, ShardGroup, Work, execute};
 use crate::engine::clock::time_of;
+use crate::engine::stats::Counter;
 use minium_base::stopwatch;
 use minium_keyspace::GroupSet;
 use minium_mesh::Ticket;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 /// Waking a core costs a few microseconds on each side, which is worth it for a part this long.
 const HEAVY_NANOS: u64 = 100_000;
@@ -142,13 +144,23 @@ impl Worker<'_> {
         let (meshed, mut scratch) = (Arc::clone(&batch.shared), std::mem::take(&mut self.joined));
         port.run_section(&meshed, |groups, ticket| {
             let now = time_of(ticket, batch.common.clock_step);
+            let start = (batch.grouping().count() > 1).then(stopwatch::now);
             ShardGroup::join(groups, batch.new_grouping, &mut scratch, |shards| {
                 batch.run_section(|part, common| execute(part, common, shards, now, shared, self))
             });
             groups.iter().for_each(|group| shared.publish_next_sweep(group, port.core()));
+            if let Some(start) = start {
+                let (held, nanos) = (groups.len() as u64, stopwatch::now().nanos_since(start));
+                self.stats.add(Counter::Sections, 1);
+                self.stats.add(Counter::ReservedGroups, held);
+                self.stats.add(Counter::ReservedNanos, held * nanos);
+            }
         });
         self.joined = scratch;
         self.pipeline.end_section();
+        if batch.changes_functions {
+            shared.server_state.scripting.changes_done.fetch_add(1, SeqCst);
+        }
         self.refresh_config();
         if batch.new_grouping.is_some() {
             batch.away_at.iter().for_each(|core| shared.mesh.ring(core));

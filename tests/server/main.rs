@@ -36,6 +36,7 @@ mod metrics;
 mod modes;
 mod operating;
 mod package;
+mod packing;
 mod protocol;
 mod pubsub;
 mod races;

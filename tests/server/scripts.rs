@@ -243,3 +243,13 @@ fn garbage_is_collected_even_after_a_script_has_stopped_the_collector() {
     let bytes: usize = client.info("used_memory_lua").parse().unwrap();
     assert!((10_000..5_000_000).contains(&bytes), "{bytes}");
 }
+
+#[test]
+fn numbers_become_strings_with_fourteen_digits() {
+    let server = Server::with_shards(1);
+    let source = "return table.concat({0, 7, -7, 10, 1.5, 1e14 - 1, 1e14, 2^63, 1/0}, ' ')";
+    assert_eq!(
+        eval(&mut server.connect(), source, "0").text(),
+        "0 7 -7 10 1.5 99999999999999 1e+14 9.2233720368548e+18 inf"
+    );
+}

@@ -17,6 +17,10 @@ const COUNTERS: usize = 8;
 
 const ON_DECLARED_KEYS: &str = "return {redis.call('incr', KEYS[1]), redis.call('get', KEYS[2])}";
 const ON_ANY_KEYS: &str = "return {redis.call('incr', ARGV[1]), redis.call('get', ARGV[2])}";
+/// The function `f` is replaced all the time, by one that needs only its keys' shards or by one that
+/// needs them all.
+const LIBRARY: &str = "#!lua name=l\nredis.register_function('f', function(keys, args) \
+                       return {redis.call('incr', @[1]), redis.call('get', @[2])} end)";
 
 #[derive(Clone, Copy, Debug)]
 struct Access {
@@ -49,7 +53,7 @@ fn next_request(random: &mut fastrand::Rng, client: usize, own_version: &mut i64
     let script = |source: &str, count: usize| {
         vec![[vec!["EVAL".into(), source.into()], words(format!("{count} {a} {c}"))].concat()]
     };
-    match random.usize(..10) {
+    match random.usize(..12) {
         0..=1 => (vec![words(format!("INCR {a}"))], vec![write(a)]),
         2..=3 => (vec![words(format!("GET {c}"))], vec![read(c)]),
         4..=5 => {
@@ -79,8 +83,18 @@ fn next_request(random: &mut fastrand::Rng, client: usize, own_version: &mut i64
             (lines.map(words).into(), vec![write(a), read(c), write(b)])
         }
         8 => (script(ON_DECLARED_KEYS, 2), vec![write(a), read(c)]),
-        _ => (script(ON_ANY_KEYS, 0), vec![write(a), read(c)]),
+        9 => (script(ON_ANY_KEYS, 0), vec![write(a), read(c)]),
+        _ => {
+            let load = (random.usize(..20) == 0).then(|| load_library(random.bool()));
+            let call = words(format!("FCALL f 2 {a} {c} {a} {c}"));
+            (load.into_iter().chain([call]).collect(), vec![write(a), read(c)])
+        }
     }
+}
+
+fn load_library(is_confined: bool) -> Vec<String> {
+    let source = LIBRARY.replace('@', if is_confined { "keys" } else { "args" });
+    [words("FUNCTION LOAD REPLACE".into()), vec![source]].concat()
 }
 
 fn versions(reply: &Value) -> Vec<i64> {
@@ -172,6 +186,8 @@ fn first_unorderable(nodes: usize, edges: &[(usize, usize)]) -> Option<usize> {
 fn concurrent_histories_are_strictly_serializable() {
     let (server, seed, clock) =
         (Server::with_shards(4), crate::support::seed(), &AtomicUsize::new(0));
+    let mut client = server.connect();
+    assert_eq!(client.call_args(&load_library(true)).text(), "l");
     let histories: Vec<_> = std::thread::scope(|scope| {
         let start = |client| {
             let connection = server.connect();
@@ -181,6 +197,7 @@ fn concurrent_histories_are_strictly_serializable() {
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     });
     assert_eq!(find_fault(&histories), None, "seed {seed}");
+    assert_ne!(client.info("total_connections_moved"), "0");
 }
 
 #[test]

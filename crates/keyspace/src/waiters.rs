@@ -190,7 +190,7 @@ type Queue = BTreeMap<Turn, Arc<Waiter>>;
 /// One shard's waiters.
 #[derive(Default)]
 pub struct Waiters {
-    by_db: HashMap<usize, HashMap<Box<[u8]>, Queue>>,
+    by_db: HashMap<usize, HashMap<Vec<u8>, Queue>>,
 }
 
 impl Waiters {
@@ -200,7 +200,7 @@ impl Waiters {
     }
 
     pub fn add(&mut self, key: &[u8], waiter: &Arc<Waiter>) {
-        let queue = self.by_db.entry(waiter.db).or_default().entry(key.into()).or_default();
+        let queue = self.by_db.entry(waiter.db).or_default().entry_ref(key).or_default();
         queue.insert(waiter.turn(), Arc::clone(waiter));
     }
 
@@ -227,12 +227,12 @@ impl Waiters {
 
     pub fn awaited_keys(&self, db: usize) -> impl Iterator<Item = OwnedKey> {
         let names = self.by_db.get(&db).into_iter().flat_map(HashMap::keys);
-        names.map(move |name| OwnedKey { db, name: name.clone() })
+        names.map(move |name| OwnedKey { db, name: name[..].into() })
     }
 
     /// The first waiter for `kind` on `key` that arrived after `arrival`.
     pub fn next(&self, key: &OwnedKey, (kind, arrival): Turn) -> Option<Arc<Waiter>> {
-        let queue = self.by_db.get(&key.db)?.get(&key.name)?;
+        let queue = self.by_db.get(&key.db)?.get(&*key.name)?;
         queue
             .range((kind, arrival + 1)..=(kind, u64::MAX))
             .next()

@@ -36,6 +36,7 @@ pub struct Script {
     pub flags: Option<Flags>,
     /// It can touch no key but those in KEYS.
     pub is_confined: bool,
+    pub may_loop: bool,
     pub source: Box<[u8]>,
     code_start: usize,
     /// Its place in each interpreter's table, which a later script may take over.
@@ -129,12 +130,14 @@ impl Cache {
         let (flags, code) = header::of_script(source)?;
         let mut runner = Runner::take(self);
         let loaded = compile(runner.interpreter.lua(), code).map(|()| {
-            let is_confined =
-                key_analysis::calls(code).is_some_and(|calls| calls.iter().all(stays_with_keys));
+            let analysis = key_analysis::analyse(code);
             let script = self.contents.lock().unwrap().insert(Script {
                 digest: digest(source),
                 flags,
-                is_confined,
+                is_confined: analysis
+                    .as_ref()
+                    .is_some_and(|it| it.calls.iter().all(stays_with_keys)),
+                may_loop: analysis.is_none_or(|it| it.may_loop),
                 source: source.into(),
                 code_start: source.len() - code.len(),
                 slot: 0,

@@ -4,8 +4,8 @@ use super::header::Flags;
 use minium_base::resp::Reply;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::AtomicI32;
+use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::sync::{Arc, OnceLock};
 
 /// The most bytes that a buffer keeps between uses.
 pub const MAX_BUFFER_KEPT: usize = 64 << 10;
@@ -54,6 +54,7 @@ impl Default for JsonSettings {
 pub struct Registrations {
     pub functions: BTreeMap<String, Arc<Function>>,
     pub slot: i32,
+    pub origin: Arc<Origin>,
     /// Of their names and descriptions.
     pub text_bytes: usize,
 }
@@ -64,4 +65,23 @@ pub struct Function {
     pub flags: Flags,
     pub(crate) library_slot: i32,
     pub(crate) position: i32,
+    pub(crate) origin: Arc<Origin>,
+}
+
+/// The library that a function comes from.
+pub struct Origin {
+    pub source: Arc<[u8]>,
+    pub code_start: usize,
+    pub json: Arc<JsonSettings>,
+    /// Until it is deleted or replaced.
+    pub is_loaded: AtomicBool,
+    pub traits: OnceLock<Traits>,
+}
+
+/// What a library's source shows of all its functions.
+#[derive(Clone, Copy)]
+pub struct Traits {
+    /// They touch only the keys that they are given, and keep nothing between calls.
+    pub is_confined: bool,
+    pub may_loop: bool,
 }

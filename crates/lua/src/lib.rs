@@ -2,7 +2,7 @@
 //! [`Dispatcher`].
 //!
 //! A script keeps nothing between runs, so each thread has its own interpreter for scripts. A
-//! library may keep state in its locals, so all libraries share one, which threads take in turn.
+//! library may keep state in its locals, so libraries share one, which threads take in turn.
 
 mod api;
 mod arguments;

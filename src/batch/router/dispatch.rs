@@ -4,12 +4,13 @@ use super::Router;
 use crate::batch::merge::Action;
 use crate::batch::{CallMode, Op, nothing};
 use crate::engine::session::Replies;
-use crate::engine::table::{Command, Preparer, Property, Route, Run};
+use crate::engine::table::{Command, Preparer, Property, Route, Run, ScriptFn};
 use crate::engine::transaction::Job;
 use crate::engine::{Args, Client, Error, Outcome, command_timer};
 use minium_base::resp::Reply;
 use minium_keyspace::Key;
 use std::ops::Range;
+use std::sync::atomic::Ordering::SeqCst;
 
 impl Router<'_, '_> {
     #[inline(always)]
@@ -37,6 +38,17 @@ impl Router<'_, '_> {
             {
                 return self.split(command, range, step, each, combine);
             }
+            (Run::Data(_), Route::Summed(each)) if self.may_spare_groups() => {
+                return self.sum_over_shards(command, range, each);
+            }
+            (Run::Data(handler), Route::ToShard(choose))
+                if self.may_spare_groups()
+                    && let Some(shard) =
+                        choose(self.words(&range)).filter(|&it| it < self.shards) =>
+            {
+                let op = self.op(command, handler, range, 0, shard);
+                return self.push(shard, op, Some(Action::Copy));
+            }
             (Run::Data(handler), _) => {
                 if command.may_block() && self.shards > 1 {
                     self.batch.blockers.push((command, range.clone()));
@@ -52,6 +64,11 @@ impl Router<'_, '_> {
         }
         self.needs_client_info |= !matches!(command.run, Run::Data(_) | Run::Client(_));
         self.is_interrupted = true;
+    }
+
+    /// Whether a command on a whole database can do better than to hold every shard.
+    fn may_spare_groups(&self) -> bool {
+        !self.is_gathering && self.batch.grouping.count() > 1
     }
 
     fn run_here(
@@ -99,6 +116,17 @@ impl Router<'_, '_> {
         is_alone
     }
 
+    /// Before a command is placed.
+    #[inline]
+    fn note_functions(&mut self, command: &Command) {
+        self.batch.changes_functions |= command.has(Property::ChangesFunctions);
+        if command.has(Property::CallsFunction) && self.batch.functions_seen.is_none() {
+            let done = self.client.host.server_state().scripting.changes_done.load(SeqCst);
+            // A primary's stream may change them at any time, and is not counted.
+            self.batch.functions_seen = Some(if self.mode.is_replica() { u64::MAX } else { done });
+        }
+    }
+
     fn hosted_call_mode(&mut self) -> CallMode {
         self.batch.may_push = true;
         self.user = self.user.take().or_else(|| self.client.session.restricted_user());
@@ -108,7 +136,11 @@ impl Router<'_, '_> {
     }
 
     fn route_hosted(&mut self, command: &'static Command, range: Range<usize>) {
-        if !matches!(command.run, Run::Script(_)) || self.claim_batch() {
+        // A closed batch with no run yet is this connection's already.
+        let is_claimed = self.batch.is_closed && self.batch.common.runs.is_empty();
+        let may_loop = |test: ScriptFn<bool>| test(self.client.host, self.words(&range));
+        if is_claimed || !command.may_loop.is_some_and(may_loop) || self.claim_batch() {
+            self.note_functions(command);
             let call_mode = self.hosted_call_mode();
             self.route_by_keys(Op { call_mode, ..self.whole(command, nothing, range) });
             self.is_barrier |= command.may_wait();
@@ -120,6 +152,7 @@ impl Router<'_, '_> {
             let handler = command.while_busy.expect("admission has refused every other command");
             return self.run_here(command, range, handler);
         }
+        self.note_functions(command);
         let op = Op { call_mode: self.hosted_call_mode(), ..self.whole(command, nothing, range) };
         self.gather(op, self.batch.grouping.all());
         (self.is_barrier, self.batch.must_order) = (true, true);
@@ -158,6 +191,7 @@ impl Router<'_, '_> {
             Job::Exec(transaction, watch) => {
                 let mut footprint = self.new_footprint();
                 transaction.for_each(|command, words| {
+                    self.note_functions(command);
                     footprint.add(self.client.host, command, &Args::new(words), false)
                 });
                 watch.iter().for_each(|watch| footprint.placement.add_shards(watch.keys().shards));

@@ -125,6 +125,21 @@ impl Router<'_, '_> {
         }
     }
 
+    pub(super) fn sum_over_shards(
+        &mut self,
+        command: &'static Command,
+        range: Range<usize>,
+        each: DataHandler,
+    ) {
+        let run = self.batch.common.runs.len();
+        self.batch.splits.push(Split { command, words: range.clone(), keys: self.shards, run });
+        for shard in 0..self.shards {
+            let op = self.op(command, each, range.clone(), 0, shard);
+            self.push(shard, Op { call_mode: CallMode::OnShard, ..op }, Some(Action::Sum));
+        }
+        self.batch.plan.end_split(Action::Total);
+    }
+
     #[inline(always)]
     pub(super) fn op(
         &self,

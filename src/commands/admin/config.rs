@@ -1,9 +1,8 @@
 //! CONFIG: the settings, at run time.
 
-use crate::engine::Client;
 use crate::engine::client_eviction;
 use crate::engine::prelude::*;
-use crate::engine::{mode_change, promotion};
+use crate::engine::{Caller, Client, mode_change, promotion};
 use crate::persistence::relocation;
 use minium_base::log;
 use minium_keyspace::eviction;
@@ -14,7 +13,7 @@ const ALL_NODES: &str = "request_policy:all_nodes response_policy:all_succeeded"
 pub const COMMANDS: &[Command] = &[Command::container(
     "config",
     &[
-        Command::on_server("config|get", -3, ADMIN, get)
+        Command::on_host("config|get", -3, ADMIN, get)
             .usage("<parameter>...")
             .about("2.0.0", "Reads the settings that match patterns."),
         Command::on_server("config|set", -4, ADMIN, set)
@@ -33,13 +32,10 @@ pub const COMMANDS: &[Command] = &[Command::container(
 )
 .about("2.0.0", "Reads and changes settings.")];
 
-fn get(
-    client: &mut Client<'_>,
-    _: &mut AllShards<'_>,
-    args: &Args<'_>,
-    reply: &mut Reply,
-) -> Outcome {
-    let found = client.config.get(args.from(2));
+fn get(caller: &mut Caller<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    // Not the batch's settings, which a CONFIG SET with a lesser ticket may have replaced.
+    let config = caller.host().config();
+    let found = config.get(args.from(2));
     reply.map(found.len());
     for (name, value) in found {
         reply.bulk(&name);

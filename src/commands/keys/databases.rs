@@ -15,7 +15,7 @@ const NO_SUCH_DATABASE: Error = Error::Fixed("ERR DB index is out of range");
 
 pub const COMMANDS: &[Command] = &[
     Command::new("dbsize", 1, "readonly fast @keyspace", dbsize)
-        .route(Route::Everywhere)
+        .route(Route::Summed(count_keys))
         .tips("request_policy:all_shards response_policy:agg_sum")
         .about("1.0.0", "Counts the keys of the current database."),
     Command::on_host("flushdb", -1, "write @keyspace @dangerous", flushdb)
@@ -71,6 +71,11 @@ pub fn flush_mode(words: &[&[u8]]) -> Option<()> {
 
 fn dbsize(db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     reply.count(db.tables().map(Table::len).sum());
+    Ok(())
+}
+
+fn count_keys(db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
+    reply.raw(&db.tables().map(Table::len).sum::<usize>().to_ne_bytes());
     Ok(())
 }
 

@@ -11,7 +11,7 @@ const RANDOM_TRIES: usize = 100;
 
 pub const COMMANDS: &[Command] = &[
     Command::new("scan", -2, "readonly @keyspace", scan)
-        .route(Route::Everywhere)
+        .route(Route::ToShard(shard_of_cursor))
         .tips("nondeterministic_output request_policy:special response_policy:special")
         .usage("<cursor:int> [MATCH <pattern:pattern>] [COUNT <count:int>] [TYPE <type>]")
         .about("2.8.0", "Walks the keys, a few at a time."),
@@ -26,13 +26,20 @@ pub const COMMANDS: &[Command] = &[
         .about("1.0.0", "Picks a key at random."),
 ];
 
+/// The first page sees every shard, so that it is the only one if there are few keys.
+fn shard_of_cursor(words: &[&[u8]]) -> Option<usize> {
+    parse_cursor(words[1]).ok().filter(|&cursor| cursor > 0).map(|cursor| (cursor >> 32) as usize)
+}
+
 /// A cursor is a shard's index, above 32 bits of position in that shard's table.
 fn scan(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let (cursor, options) =
         (parse_cursor(args[1])?, ScanOptions::parse(args.from(2), Scanned::Keys)?);
     write_page(reply, |reply| {
         let (mut position, mut seen, mut written) = (cursor as u32, 0, 0);
-        for (shard, table) in db.tables().enumerate().skip((cursor >> 32) as usize) {
+        let mut shard = (cursor >> 32) as usize;
+        while let Some(held) = db.position_of_shard(shard) {
+            let table = &db.shards()[held].tables[db.index()];
             if seen < options.count {
                 position = table.scan(position, options.count - seen, |record| {
                     seen += 1;
@@ -43,15 +50,16 @@ fn scan(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
                         written += 1;
                     }
                 });
-                if position == 0 {
-                    continue;
+                if position != 0 {
+                    break;
                 }
+            } else if !table.is_empty() {
+                break;
             }
-            if !table.is_empty() {
-                return ((shard as u64) << 32 | u64::from(position), written);
-            }
+            shard += 1;
         }
-        (0, written)
+        let is_over = shard >= db.config().shards;
+        (if is_over { 0 } else { (shard as u64) << 32 | u64::from(position) }, written)
     });
     Ok(())
 }

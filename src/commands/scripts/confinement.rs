@@ -1,14 +1,14 @@
 //! Whether a command in a script's source can touch only keys from KEYS, whatever its other words.
 
 use crate::engine::table::key_spec::{Begin, Find, KeySpec};
-use crate::engine::table::{self, Command, Route, Run};
+use crate::engine::table::{self, Command, Run};
 use minium_base::integer;
 use minium_lua::key_analysis::{Call, Word};
 
 pub fn stays_with_keys(call: &Call<'_>) -> bool {
     let Some(command) = command_of(call) else { return false };
     match (command.run, command.route) {
-        (_, Route::Everywhere | Route::EverywhereIf(_) | Route::ByScript(_)) => false,
+        (_, route) if !route.goes_by_keys() => false,
         (Run::Data(_) | Run::Hosted(_), _) => {
             command.key_finder.is_none()
                 && (!command.has_keys() || command.keys.iter().all(|spec| finds_keys(spec, call)))
@@ -57,12 +57,12 @@ fn finds_keys(spec: &KeySpec, call: &Call<'_>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::stays_with_keys;
-    use minium_lua::key_analysis::calls;
+    use minium_lua::key_analysis::analyse;
 
     fn is_confined(arguments: &str) -> bool {
         crate::commands::install();
         let code = format!("redis.call({arguments})");
-        calls(code.as_bytes()).unwrap().iter().all(stays_with_keys)
+        analyse(code.as_bytes()).unwrap().calls.iter().all(stays_with_keys)
     }
 
     #[test]

@@ -20,24 +20,28 @@ pub const COMMANDS: &[Command] = &[
     Command::script("eval", -3, MAY_WRITE, eval::<false>)
         .keys(WRITTEN_KEYS)
         .route(BY_SOURCE)
+        .loops_if(|host, words| find(host, By::Source, words[1]).is_none_or(|it| it.may_loop))
         .script_flags(|_, words| flags_of_script(words[1]))
         .usage("<script> <numkeys:int> [<key>]... [<arg>]...")
         .about("2.6.0", "Runs a Lua script."),
     Command::script("eval_ro", -3, READS, eval::<true>)
         .keys(READ_KEYS)
         .route(BY_SOURCE)
+        .loops_if(|host, words| find(host, By::Source, words[1]).is_none_or(|it| it.may_loop))
         .script_flags(|_, words| flags_of_script(words[1]))
         .usage("<script> <numkeys:int> [<key>]... [<arg>]...")
         .about("7.0.0", "Runs a Lua script, which may not write."),
     Command::script("evalsha", -3, MAY_WRITE, evalsha::<false>)
         .keys(WRITTEN_KEYS)
         .route(BY_DIGEST)
+        .loops_if(|host, words| find(host, By::Digest, words[1]).is_none_or(|it| it.may_loop))
         .script_flags(|host, words| find(host, By::Digest, words[1])?.flags)
         .usage("<sha1> <numkeys:int> [<key>]... [<arg>]...")
         .about("2.6.0", "Runs a cached script."),
     Command::script("evalsha_ro", -3, READS, evalsha::<true>)
         .keys(READ_KEYS)
         .route(BY_DIGEST)
+        .loops_if(|host, words| find(host, By::Digest, words[1]).is_none_or(|it| it.may_loop))
         .script_flags(|host, words| find(host, By::Digest, words[1])?.flags)
         .usage("<sha1> <numkeys:int> [<key>]... [<arg>]...")
         .about("7.0.0", "Runs a cached script, which may not write."),

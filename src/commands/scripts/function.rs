@@ -1,25 +1,34 @@
-//! FCALL and FUNCTION. All libraries share one interpreter, so a function holds every shard.
+//! FCALL and FUNCTION.
 
+use super::confinement::stays_with_keys;
 use super::dispatch::Invocation;
 use super::{MAY_WRITE, READ_KEYS, READS, WRITTEN_KEYS, dumping, inputs, scripting};
 use crate::commands::keys::flush_mode;
 use crate::engine::prelude::*;
-use crate::engine::{Busy, Caller, Client};
+use crate::engine::{Busy, Caller, Client, Host};
 use minium_base::{glob, integer};
-use minium_lua::functions::{Function, Policy};
+use minium_lua::functions::{Function, Policy, run_in_copy};
 
 const ALL_SHARDS: &str = "request_policy:all_shards response_policy:all_succeeded";
+const BY_FUNCTION: Route = Route::ByScript(|host, words| {
+    let function = scripting(host).functions.find(words[1]);
+    function.is_none_or(|function| !function.traits(stays_with_keys).is_confined)
+});
 
 pub const COMMANDS: &[Command] = &[
     Command::script("fcall", -3, MAY_WRITE, fcall::<false>)
         .keys(WRITTEN_KEYS)
-        .route(Route::Everywhere)
+        .route(BY_FUNCTION)
+        .loops_if(may_loop)
+        .with(&[Property::CallsFunction])
         .script_flags(|host, words| Some(scripting(host).functions.find(words[1])?.flags))
         .usage("<function> <numkeys:int> [<key>]... [<arg>]...")
         .about("7.0.0", "Calls a function."),
     Command::script("fcall_ro", -3, READS, fcall::<true>)
         .keys(READ_KEYS)
-        .route(Route::Everywhere)
+        .route(BY_FUNCTION)
+        .loops_if(may_loop)
+        .with(&[Property::CallsFunction])
         .script_flags(|host, words| Some(scripting(host).functions.find(words[1])?.flags))
         .usage("<function> <numkeys:int> [<key>]... [<arg>]...")
         .about("7.0.0", "Calls a function that is declared not to write."),
@@ -27,6 +36,7 @@ pub const COMMANDS: &[Command] = &[
         "function",
         &[
             Command::on_server("function|delete", 3, "write noscript @scripting", delete)
+                .with(&[Property::ChangesFunctions])
                 .tips(ALL_SHARDS)
                 .usage("<library-name>")
                 .about("7.0.0", "Removes a library."),
@@ -38,10 +48,12 @@ pub const COMMANDS: &[Command] = &[
                 "write denyoom noscript @scripting",
                 dumping::restore,
             )
+            .with(&[Property::ChangesFunctions])
             .tips(ALL_SHARDS)
             .usage("<serialized-value> [FLUSH | APPEND | REPLACE]")
             .about("7.0.0", "Adds the libraries that FUNCTION DUMP gave."),
             Command::on_server("function|flush", -2, "write noscript @scripting", flush)
+                .with(&[Property::ChangesFunctions])
                 .tips(ALL_SHARDS)
                 .usage("[ASYNC | SYNC]")
                 .about("7.0.0", "Removes every library."),
@@ -60,6 +72,7 @@ pub const COMMANDS: &[Command] = &[
                 .usage("[LIBRARYNAME <library-name-pattern>] [WITHCODE]")
                 .about("7.0.0", "Describes the libraries and their functions."),
             Command::on_server("function|load", -3, "write denyoom noscript @scripting", load)
+                .with(&[Property::ChangesFunctions])
                 .tips(ALL_SHARDS)
                 .usage("[REPLACE] <function-code>")
                 .about("7.0.0", "Adds or replaces a library."),
@@ -78,6 +91,11 @@ pub const COMMANDS: &[Command] = &[
     .about("7.0.0", "Manages libraries of functions."),
 ];
 
+fn may_loop(host: &dyn Host, words: &[&[u8]]) -> bool {
+    let function = scripting(host).functions.find(words[1]);
+    function.is_none_or(|function| function.traits(stays_with_keys).may_loop)
+}
+
 fn fcall<const IS_READ_ONLY: bool>(
     caller: &mut Caller<'_>,
     db: &mut Db<'_>,
@@ -90,10 +108,17 @@ fn fcall<const IS_READ_ONLY: bool>(
         integer::parse(args[2]).ok_or(Error::Fixed("ERR Bad number of keys provided"))?;
     let inputs = inputs(args, key_count)?;
     let (name, flags) = (function.name.as_bytes(), Some(function.flags));
+    let holds_all = db.holds_every_shard();
+    if !holds_all && !function.traits(stays_with_keys).is_confined {
+        return Err(Error::Fixed("TRYAGAIN The function was replaced as it was being called"));
+    }
     Invocation { kind: Busy::Function, name, flags, is_read_only: IS_READ_ONLY, args }.start(
         caller,
         db,
-        |dispatcher| functions.run(&function, inputs, dispatcher, reply),
+        |dispatcher| match holds_all {
+            true => functions.run(&function, inputs, dispatcher, reply),
+            false => run_in_copy(&function, inputs, dispatcher, reply),
+        },
     )
 }
 

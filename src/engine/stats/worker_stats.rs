@@ -25,6 +25,14 @@ pub enum Counter {
     OutputLimitDisconnections,
     ConnectionsMoved,
     Regroupings,
+    /// This and the next four count only while several cores are active.
+    Batches,
+    /// Stops of those batches at other cores' groups.
+    RemoteParts,
+    Sections,
+    ReservedGroups,
+    /// Each section's time, for each group that it held.
+    ReservedNanos,
     /// Last, since it is not reset with the others.
     Changes,
 }

@@ -59,7 +59,7 @@ pub enum Run {
     Data(DataHandler),
     /// Like `Data`, and it can reach the server and send pushes.
     Hosted(HostedHandler),
-    /// Like `Hosted`, and it may run for long, so no other connection shares its batch.
+    /// Like `Hosted`. If it may loop, no other connection shares its batch.
     Script(HostedHandler),
     /// In two steps: on its connection's core as soon as it is parsed, and then on its shards.
     Prepared(Preparer),
@@ -85,6 +85,29 @@ pub enum Route {
     EverywhereIf(WordsFn<bool>),
     /// Likewise, where that depends on the script that it runs.
     ByScript(ScriptFn<bool>),
+    /// It goes to the shard that this names, and makes do with those that are held there. If this
+    /// names none, and in a script or a transaction, it holds every shard.
+    ToShard(WordsFn<Option<usize>>),
+    /// This runs on each shard and writes a `usize`'s bytes, and the reply is their sum. In a script
+    /// or a transaction it holds every shard.
+    Summed(DataHandler),
+}
+
+impl Route {
+    /// Whether the command never needs a shard but those of its keys.
+    #[inline]
+    pub fn goes_by_keys(self) -> bool {
+        matches!(self, Self::FirstKey | Self::Keys | Self::Split { .. })
+    }
+
+    /// What runs in place of the command's handler, if it can go to its shards in pieces.
+    #[inline]
+    pub fn piece(self) -> Option<DataHandler> {
+        match self {
+            Self::Split { each, .. } | Self::Summed(each) => Some(each),
+            _ => None,
+        }
+    }
 }
 
 /// How the pieces of a split command make its reply.
@@ -125,6 +148,8 @@ pub struct Command {
     /// Runs in place of a `Run::Server` handler with `allow_busy`, while a script has some shards.
     pub while_busy: Option<ClientHandler>,
     script_flags: Option<ScriptFn<Option<Flags>>>,
+    /// For a script: false if it is known to end by itself.
+    pub may_loop: Option<ScriptFn<bool>>,
     pub start_wait: Option<WaitStarter>,
     /// Without one, a wait that times out gets a null array.
     pub timeout_reply: Option<TimeoutReply>,
@@ -162,6 +187,7 @@ impl Command {
             allow_busy_if: None,
             while_busy: None,
             script_flags: None,
+            may_loop: None,
             start_wait: None,
             timeout_reply: None,
             subcommands: &[],
@@ -291,6 +317,10 @@ impl Command {
         Self { script_flags: Some(find), ..self }
     }
 
+    pub const fn loops_if(self, test: ScriptFn<bool>) -> Self {
+        Self { may_loop: Some(test), ..self }
+    }
+
     pub const fn on_wait(self, start: WaitStarter) -> Self {
         Self { start_wait: Some(start), ..self }
     }
@@ -389,7 +419,8 @@ impl Command {
     #[inline]
     pub fn holds_every_shard(&self, host: &dyn Host, words: &[&[u8]]) -> bool {
         match (self.run, self.route) {
-            (Run::Server(_), _) | (_, Route::Everywhere) => true,
+            (Run::Server(_), _) => true,
+            (_, Route::Everywhere | Route::ToShard(_) | Route::Summed(_)) => true,
             (_, Route::EverywhereIf(test)) => test(words),
             (_, Route::ByScript(test)) => test(host, words),
             _ => false,
@@ -400,11 +431,9 @@ impl Command {
     #[inline]
     pub fn may_hold_every_shard(&self, words: &[&[u8]]) -> bool {
         match (self.run, self.route) {
-            (Run::Server(_) | Run::Script(_), _) | (_, Route::Everywhere | Route::ByScript(_)) => {
-                true
-            }
+            (Run::Server(_) | Run::Script(_), _) => true,
             (_, Route::EverywhereIf(test)) => test(words),
-            _ => false,
+            (_, route) => !route.goes_by_keys(),
         }
     }
 

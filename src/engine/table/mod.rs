@@ -11,7 +11,7 @@ pub mod usage;
 
 pub use command::{
     Channels, ClientHandler, Combine, Command, DataHandler, HostedHandler, Journaled, Preparer,
-    Route, Run, ServerHandler,
+    Route, Run, ScriptFn, ServerHandler,
 };
 pub use names::{Naming, aliases, find, find_original, find_recorded, is_offered, rename};
 pub use numbers::catalogue;

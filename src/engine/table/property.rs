@@ -47,6 +47,10 @@ pub enum Property {
     /// A script gets the first reply again, until the script is slow.
     FrozenInScript,
 
+    /// Which shards it needs depends on the function libraries.
+    CallsFunction,
+    ChangesFunctions,
+
     /// It is timed with its neighbours, though it lacks the `fast` flag.
     Quick,
     /// The words after its two names are a whole command, which may have secrets.

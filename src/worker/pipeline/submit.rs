@@ -23,6 +23,9 @@ impl Pipeline<'_> {
             batch.common.config = Some(Arc::clone(config));
         }
         batch.common.clock_step = time.step;
+        if batch.changes_functions {
+            self.begin_changing_functions();
+        }
         match batch.new_grouping {
             None if config.shards == 1 => self.submit(&mut batch, time),
             None => self.submit_inside_gate(&mut batch, time),
@@ -33,18 +36,34 @@ impl Pipeline<'_> {
         stops
     }
 
-    /// Neither the grouping nor the waiters that the batch must serve can change before its ticket.
+    /// Neither the grouping, the functions nor the waiters that it must serve change before its ticket.
     fn submit_inside_gate(&mut self, batch: &mut Batch, time: &Reading) {
         let graph = &self.shared.wait_graph;
         batch.declare_waits(graph);
         let _gate = graph.enter_gate(self.port.core());
         self.refresh_grouping();
-        if batch.grouping() != self.grouping {
+        let changes = &self.shared.server_state.scripting.changes_begun;
+        let is_stale = |seen| self.grouping.count() > 1 && seen != changes.load(SeqCst);
+        if batch.grouping() != self.grouping || batch.functions_seen.is_some_and(is_stale) {
             batch.outdate(self.grouping);
         } else if let Some(lookup) = graph.lookup().filter(|_| self.grouping.count() > 1) {
             batch.reserve_for_waiters(lookup);
         }
         self.submit(batch, time);
+        if self.grouping.count() > 1 {
+            let (own, stops) = (self.port.core(), batch.away_at);
+            let stats = &self.shared.server_state.cores[own];
+            stats.add(Counter::Batches, 1);
+            stats
+                .add(Counter::RemoteParts, (stops.len() - usize::from(stops.contains(own))) as u64);
+        }
+    }
+
+    /// Every batch with a later ticket finds the count raised inside its gate.
+    #[cold]
+    fn begin_changing_functions(&self) {
+        let _gates = self.shared.wait_graph.enter_every_gate();
+        self.shared.server_state.scripting.changes_begun.fetch_add(1, SeqCst);
     }
 
     /// Every batch with a later ticket finds the new grouping inside its gate.

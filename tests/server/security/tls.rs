@@ -47,6 +47,20 @@ impl Site {
 }
 
 #[test]
+fn a_connection_keeps_its_session_and_a_partial_request_as_it_moves() {
+    let site = Site::new();
+    site.on_both_drivers(|server| {
+        let mut client = site.connect();
+        assert_eq!(client.call(&["MULTI"]).unwrap(), Value::ok());
+        client.send(b"*2\r\n$4\r\nECHO\r\n$4\r\nha").unwrap();
+        crate::packing::shuffle(&mut server.connect());
+        client.send(b"lf\r\n").unwrap();
+        assert_eq!(client.read().unwrap().text(), "QUEUED");
+        assert_eq!(client.call(&["EXEC"]).unwrap().texts(), ["half"]);
+    });
+}
+
+#[test]
 fn pipelines_and_large_values_pass_in_both_versions() {
     let site = Site::new();
     site.on_both_drivers(|server| {

@@ -1,25 +1,37 @@
 //! Function libraries. They share one interpreter, since a library may keep state between calls.
+//! One that is shown to keep none can also run in a copy that the calling thread has.
 
+mod copies;
+mod engine;
 mod registration;
 
-use super::context::Registrations;
+use super::context::Traits;
 use super::interface::{Dispatcher, Failure, Inputs, Purpose};
-use super::interpreter::{self, CALLABLES, IDLE_HEAP, Interpreter, REAL_GLOBALS};
-use super::lua::{GLOBALS, Lua, Type, native};
-use super::{api, budget, frozen, header, sandbox};
+use super::key_analysis::{self, Call};
+use super::{budget, header};
+use engine::{Engine, LOAD_TIMEOUT, NOT_FOUND};
 use hashbrown::{HashMap, HashSet};
-use minium_base::Targets;
 use minium_base::memory::Account;
 use minium_base::resp::Reply;
 use smallvec::SmallVec;
+use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub use super::context::Function;
+pub use copies::run_in_copy;
 
-const MAX_LOAD_TIME: Duration = Duration::from_millis(500);
-const LOAD_TIMEOUT: &str = "ERR FUNCTION LOAD timeout";
+/// A function, in a handle that is copied without touching memory that other cores use.
+pub type Handle = Rc<Arc<Function>>;
+
+thread_local! {
+    /// What this thread has found, by name in lower case.
+    static MEMO: RefCell<HashMap<Box<[u8]>, Handle>> = RefCell::default();
+}
+
 /// How long one call of `collect_garbage` goes on while functions are being called, and otherwise.
 const BUSY_COLLECTION_TIME: Duration = Duration::from_millis(5);
 const IDLE_COLLECTION_TIME: Duration = Duration::from_millis(200);
@@ -27,7 +39,7 @@ const IDLE_COLLECTION_TIME: Duration = Duration::from_millis(200);
 const CYCLES_TO_COLLECT_ALL: u8 = 2;
 
 pub struct Library {
-    pub source: Box<[u8]>,
+    pub source: Arc<[u8]>,
     /// By name in lower case.
     pub functions: BTreeMap<String, Arc<Function>>,
     /// Where its functions' table is, among the interpreter's callables.
@@ -48,16 +60,6 @@ struct Catalogue {
     libraries: BTreeMap<String, Arc<Library>>,
     /// By name in lower case.
     functions: HashMap<Box<[u8]>, Arc<Function>>,
-}
-
-struct Engine {
-    interpreter: Interpreter,
-    last_slot: i32,
-    /// Of the collector's, before no garbage can be left.
-    cycles_owed: u8,
-    /// The heap when the last of those ended.
-    collected_bytes: usize,
-    was_used: bool,
 }
 
 #[derive(Default)]
@@ -81,10 +83,22 @@ impl Functions {
         self.catalogue.lock().unwrap().libraries.clone().into_iter().collect()
     }
 
-    /// The function called `name`, in any letter case.
-    pub fn find(&self, name: &[u8]) -> Option<Arc<Function>> {
+    /// The function called `name`, in any letter case. A thread must ask only one `Functions`.
+    pub fn find(&self, name: &[u8]) -> Option<Handle> {
         let lower: SmallVec<[u8; 64]> = name.iter().map(u8::to_ascii_lowercase).collect();
-        self.catalogue.lock().unwrap().functions.get(&*lower).cloned()
+        let is_loaded = |function: &Handle| function.origin.is_loaded.load(Relaxed);
+        MEMO.with_borrow_mut(|memo| {
+            if let Some(function) = memo.get(&*lower).filter(|function| is_loaded(function)) {
+                return Some(Rc::clone(function));
+            }
+            let function = Rc::new(self.catalogue.lock().unwrap().functions.get(&*lower)?.clone());
+            if memo.remove(&*lower).is_some() || memo.len() == memo.capacity() {
+                memo.retain(|_, function| is_loaded(function));
+                memo.reserve(memo.len());
+            }
+            memo.insert((*lower).into(), Rc::clone(&function));
+            Some(function)
+        })
     }
 
     /// Loads all the libraries and returns their names, or fails and changes nothing.
@@ -95,7 +109,7 @@ impl Functions {
     ) -> Result<Vec<String>, Failure> {
         let _account = Account::Scripts.enter();
         let mut engine = self.engine.lock().unwrap();
-        let engine = engine.get_or_insert_with(Engine::new);
+        let engine = engine.get_or_insert_with(|| Engine::new(Arc::default()));
         let mut added = Catalogue::default();
         let first_slot = engine.last_slot + 1;
         let loaded = sources.iter().try_for_each(|source| {
@@ -106,7 +120,8 @@ impl Functions {
             {
                 return Err(format!("ERR Library '{name}' already exists").as_str().into());
             }
-            let library = engine.load(source.as_ref(), code)?;
+            let source: Arc<[u8]> = source.as_ref().into();
+            let library = engine.load(&source, source.len() - code.len())?;
             added.check(&library, |_| false)?;
             added.insert(name, Arc::new(library));
             Ok(())
@@ -143,7 +158,8 @@ impl Functions {
 
     pub fn flush(&self) {
         let mut engine = self.engine.lock().unwrap();
-        *self.catalogue.lock().unwrap() = Catalogue::default();
+        let old = std::mem::take(&mut *self.catalogue.lock().unwrap());
+        old.functions.values().for_each(|function| function.origin.is_loaded.store(false, Relaxed));
         if let Some(engine) = engine.take() {
             engine.interpreter.retire();
         }
@@ -176,19 +192,8 @@ impl Functions {
         reply: &mut Reply,
     ) -> Result<(), Failure> {
         let mut engine = self.engine.lock().unwrap();
-        let Engine { interpreter, was_used, .. } =
-            engine.as_mut().ok_or("ERR Function not found")?;
-        *was_used = true;
-        let lua = interpreter.lua();
-        lua.push_element(CALLABLES, function.library_slot);
-        if lua.type_of(-1) != Type::Table {
-            lua.pop(1);
-            return Err("ERR Function not found".into());
-        }
-        lua.push_element(-1, function.position);
-        interpreter::push_strings(lua, inputs.keys);
-        interpreter::push_strings(lua, inputs.arguments);
-        interpreter.run(function.name.as_bytes(), 2, dispatcher, reply)
+        let engine = engine.as_mut().ok_or(NOT_FOUND)?;
+        engine.run(function, function.library_slot, inputs, dispatcher, reply)
     }
 
     pub fn usage(&self) -> Usage {
@@ -202,6 +207,21 @@ impl Functions {
                 + functions.len() * size_of::<Function>(),
             heap_bytes: budget::heap_bytes(Purpose::Functions),
         }
+    }
+}
+
+impl Function {
+    /// `stays_with_keys` judges each command that its library may call.
+    pub fn traits(&self, stays_with_keys: fn(&Call<'_>) -> bool) -> Traits {
+        *self.origin.traits.get_or_init(|| {
+            let analysis = key_analysis::analyse(&self.origin.source[self.origin.code_start..]);
+            Traits {
+                is_confined: analysis
+                    .as_ref()
+                    .is_some_and(|it| !it.keeps_state && it.calls.iter().all(stays_with_keys)),
+                may_loop: analysis.is_none_or(|it| it.may_loop),
+            }
+        })
     }
 }
 
@@ -234,108 +254,10 @@ impl Catalogue {
 
     fn remove(&mut self, name: &str) -> Option<Arc<Library>> {
         let library = self.libraries.remove(name)?;
-        library.functions.keys().for_each(|lower| _ = self.functions.remove(lower.as_bytes()));
+        for (lower, function) in &library.functions {
+            self.functions.remove(lower.as_bytes());
+            function.origin.is_loaded.store(false, Relaxed);
+        }
         Some(library)
-    }
-}
-
-impl Engine {
-    fn new() -> Self {
-        Self {
-            interpreter: Interpreter::new(Purpose::Functions, Arc::default()),
-            last_slot: 0,
-            cycles_owed: 0,
-            collected_bytes: 0,
-            was_used: false,
-        }
-    }
-
-    /// Says whether there was anything to do.
-    fn collect_slice(&mut self) -> bool {
-        let lua = self.interpreter.lua();
-        if self.cycles_owed == 0 || lua.heap_bytes() <= IDLE_HEAP {
-            return false;
-        }
-        if lua.collect(u8::MAX) {
-            // A cycle only halves the table of strings and the stacks, so it goes on while that helps.
-            let before = std::mem::replace(&mut self.collected_bytes, lua.heap_bytes());
-            self.cycles_owed -= u8::from(self.collected_bytes.abs_diff(before) < before / 16);
-        }
-        true
-    }
-
-    fn load(&mut self, source: &[u8], code: &[u8]) -> Result<Library, Failure> {
-        self.was_used = true;
-        let lua = self.interpreter.lua();
-        if lua.compile(code, b"@user_function").is_err() {
-            let complaint = lua.bytes(-1).unwrap_or_default();
-            let failure = Failure::joined(&[b"ERR Error compiling function: ", complaint]);
-            self.interpreter.tidy();
-            return Err(failure);
-        }
-        self.last_slot += 1;
-        let slot = self.last_slot;
-        lua.push_table(0, 0);
-        lua.set_element(CALLABLES, slot);
-        lua.context().registrations.replace(Some(Registrations {
-            functions: BTreeMap::new(),
-            slot,
-            text_bytes: 0,
-        }));
-        push_globals_for_loading(lua);
-        frozen::redirect(lua, GLOBALS);
-
-        let outcome = self.interpreter.run_quietly(&mut Loading(Instant::now()));
-
-        let lua = self.interpreter.lua();
-        lua.push_copy(REAL_GLOBALS);
-        frozen::redirect(lua, GLOBALS);
-        let functions = lua.context().registrations.take().expect("it was set above").functions;
-        let opening = b"ERR Error registering functions: ";
-        outcome.map_err(|failure| Failure::joined(&[opening, &failure.text]))?;
-        if functions.is_empty() {
-            return Err("ERR No functions registered".into());
-        }
-        Ok(Library { source: source.into(), functions, slot })
-    }
-
-    fn forget(&mut self, slot: i32) {
-        self.was_used = true;
-        self.interpreter.lua().push_nil();
-        self.interpreter.lua().set_element(CALLABLES, slot);
-    }
-}
-
-/// While a library is loaded its only global is `redis`, which can register and log.
-fn push_globals_for_loading(lua: Lua<'_>) {
-    lua.push_table(0, 1);
-    api::push_log_and_version(lua);
-    lua.push_copy(CALLABLES);
-    lua.push_closure(native(registration::register), 1);
-    lua.set_field(-2, "register_function");
-    sandbox::refuse_unknown_names(lua);
-    frozen::freeze(lua);
-    lua.set_field(-2, "redis");
-    sandbox::refuse_unknown_names(lua);
-}
-
-/// Stands in for the server while a library is loaded, since that instant.
-struct Loading(Instant);
-
-const NOT_WHILE_LOADING: &str = "ERR Commands cannot be used while a library is being loaded";
-
-impl Dispatcher for Loading {
-    fn call(&mut self, _: &[&[u8]], reply: &mut Reply) {
-        reply.error(NOT_WHILE_LOADING.as_bytes());
-    }
-
-    fn permits(&mut self, _: &[&[u8]]) -> Result<bool, &'static str> {
-        Err(NOT_WHILE_LOADING)
-    }
-
-    fn propagate_to(&mut self, _: Targets) {}
-
-    fn poll(&mut self) -> Result<(), &'static str> {
-        if self.0.elapsed() < MAX_LOAD_TIME { Ok(()) } else { Err(LOAD_TIMEOUT) }
     }
 }

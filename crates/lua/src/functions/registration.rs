@@ -21,7 +21,7 @@ const CALLBACK: i32 = 2;
 pub fn register(lua: Lua<'_>) -> Returns {
     let refuse = |complaint: &str| -> Raised { lua.raise_reply(format!("ERR {complaint}")) };
     let mut registrations = lua.context().registrations.borrow_mut();
-    let Some(Registrations { functions, slot, text_bytes }) = &mut *registrations else {
+    let Some(Registrations { functions, slot, origin, text_bytes }) = &mut *registrations else {
         return Err(refuse("redis.register_function can only be called on FUNCTION LOAD command"));
     };
     let declaration = match lua.top() {
@@ -43,7 +43,8 @@ pub fn register(lua: Lua<'_>) -> Returns {
     let Entry::Vacant(entry) = functions.entry(name.to_ascii_lowercase()) else {
         return Err(refuse("Function already exists in the library"));
     };
-    entry.insert(Arc::new(Function { name, description, flags, library_slot: *slot, position }));
+    let (library_slot, origin) = (*slot, Arc::clone(origin));
+    entry.insert(Arc::new(Function { name, description, flags, library_slot, position, origin }));
     lua.push_element(upvalue(1), *slot);
     lua.push_copy(CALLBACK);
     lua.set_element(-2, position);

@@ -1,41 +1,62 @@
 //! Walks Lua 5.1's grammar, keeping track of locals. Every step gives `None` to give up.
 
+use super::Analysis;
 use super::tokens::{self, Token};
-use super::values::{Call, UNKNOWN, Value, Word};
-use hashbrown::HashMap;
+use super::values::{UNKNOWN, Value, Word};
+use hashbrown::{HashMap, HashSet};
 
 const BINARY_OPERATORS: [&str; 15] =
     ["..", "==", "~=", "<", ">", "<=", ">=", "+", "-", "*", "/", "%", "^", "and", "or"];
 
-pub struct Reading<'a> {
-    pub calls: Vec<Call<'a>>,
+/// One of these can backtrack for a very long time.
+const PATTERN_FUNCTIONS: [&[u8]; 5] = [b"find", b"match", b"gmatch", b"gfind", b"gsub"];
+
+/// What a reading learns only after the place where it matters.
+#[derive(Default)]
+pub struct Uses {
     /// For each local, in the order of their declarations, whether it is ever assigned to.
-    pub assigned: Vec<bool>,
+    assigned: Vec<bool>,
+    /// For each function, in the order of their definitions, how often it goes anywhere but into a
+    /// local or to `redis.register_function`.
+    escapes: Vec<i32>,
+    registered: Vec<usize>,
 }
 
-pub fn read(code: &[u8], assigned: Vec<bool>) -> Option<Reading<'_>> {
+/// `known` comes from an earlier reading, if there was one.
+pub fn read(code: &[u8], known: Uses) -> Option<(Analysis<'_>, Uses)> {
     let mut reader = Reader {
         token: Token::End,
         rest: code,
         locals: Vec::new(),
         in_scope: Vec::new(),
         visible: HashMap::new(),
-        reading: Reading { calls: Vec::new(), assigned },
+        depth: 0,
+        is_registering: false,
+        analysis: Analysis::default(),
+        callbacks: known.registered.into_iter().filter(|&it| known.escapes[it] == 0).collect(),
+        uses: Uses { assigned: known.assigned, ..Uses::default() },
     };
     reader.advance()?;
     reader.block()?;
-    (reader.token == Token::End).then_some(reader.reading)
+    (reader.token == Token::End).then_some((reader.analysis, reader.uses))
 }
 
 struct Reader<'a> {
     token: Token<'a>,
     rest: &'a [u8],
-    /// The value of each local, in the order of their declarations.
-    locals: Vec<Value<'a>>,
+    /// The value and the depth of each local, in the order of their declarations.
+    locals: Vec<(Value<'a>, usize)>,
     /// Each name in scope, with the local that it hides.
     in_scope: Vec<(&'a [u8], Option<usize>)>,
     visible: HashMap<&'a [u8], usize>,
-    reading: Reading<'a>,
+    /// How many functions lie around this place.
+    depth: usize,
+    /// Among the arguments of `redis.register_function`.
+    is_registering: bool,
+    /// The functions that only the server calls.
+    callbacks: HashSet<usize>,
+    analysis: Analysis<'a>,
+    uses: Uses,
 }
 
 /// What an assignment to an expression would change.
@@ -65,7 +86,10 @@ impl<'a> Reader<'a> {
 
     fn name(&mut self) -> Option<&'a [u8]> {
         match self.advance()? {
-            Token::Name(name) => Some(name),
+            Token::Name(name) => {
+                self.analysis.may_loop |= PATTERN_FUNCTIONS.contains(&name);
+                Some(name)
+            }
             _ => None,
         }
     }
@@ -79,11 +103,32 @@ impl<'a> Reader<'a> {
     }
 
     fn declare(&mut self, name: &'a [u8], value: Value<'a>) -> Option<()> {
-        let (local, assigned) = (self.locals.len(), &mut self.reading.assigned);
+        let (local, assigned) = (self.locals.len(), &mut self.uses.assigned);
         assigned.resize(assigned.len().max(local + 1), false);
-        self.locals.push(if assigned[local] { value.release().map(|_| UNKNOWN)? } else { value });
+        let value = if assigned[local] { value.release().map(|_| UNKNOWN)? } else { value };
+        self.count_escapes(value, -1);
+        self.locals.push((value, self.depth));
         self.in_scope.push((name, self.visible.insert(name, local)));
         Some(())
+    }
+
+    /// Each mention of a function counts as an escape, until it turns out not to be one.
+    fn count_escapes(&mut self, value: Value<'a>, change: i32) {
+        if let Value::Function(function) = value {
+            self.uses.escapes[function] += change;
+        }
+    }
+
+    fn register(&mut self, value: Value<'a>) {
+        if let Value::Function(function) = value {
+            self.uses.registered.push(function);
+            self.count_escapes(value, -1);
+        }
+    }
+
+    /// For what may make a table or a closure, or have effects, as a library is loaded.
+    fn note_possible_state(&mut self) {
+        self.analysis.keeps_state |= self.depth == 0;
     }
 
     fn scoped(&mut self, inside: impl FnOnce(&mut Self) -> Option<()>) -> Option<()> {
@@ -123,6 +168,7 @@ impl<'a> Reader<'a> {
 
     fn keyword_statement(&mut self) -> Option<()> {
         let Token::Symbol(keyword) = self.advance()? else { return None };
+        self.analysis.may_loop |= matches!(keyword, "while" | "repeat");
         match keyword {
             ";" | "break" => Some(()),
             "do" => self.block_and_end(),
@@ -147,7 +193,8 @@ impl<'a> Reader<'a> {
                     (value, place) = (value.release().map(|_| UNKNOWN)?, Place::Other);
                 }
                 self.assign(place)?;
-                self.function(is_method)
+                let function = self.new_function();
+                self.function(function, is_method)
             }
             "local" => self.local(),
             "return" if self.is_at_end_of_block() || self.is_at(&[";"]) => Some(()),
@@ -173,6 +220,18 @@ impl<'a> Reader<'a> {
         let is_generic = self.advance()? == Token::Symbol("in");
         let sources = self.separated(Self::expression)?;
         let is_over_keys = is_generic && sources == [Value::KeysIterator];
+        let is_bounded = match sources[..] {
+            [Value::KeysIterator | Value::TableIterator] => is_generic,
+            [Value::Single(Word::Literal(_)), Value::Length] => !is_generic,
+            [
+                Value::Single(Word::Literal(_)),
+                Value::Length,
+                Value::Single(Word::Literal(step)),
+            ] => !is_generic && minium_base::integer::parse(step).is_some_and(|step| step > 0),
+            _ => false,
+        };
+        self.analysis.may_loop |= !is_bounded;
+        self.note_possible_state();
         if !is_over_keys {
             sources.iter().try_for_each(|source| source.release().map(drop))?;
         }
@@ -186,9 +245,9 @@ impl<'a> Reader<'a> {
 
     fn local(&mut self) -> Option<()> {
         if self.accept("function")? {
-            let name = self.name()?;
-            self.declare(name, UNKNOWN)?;
-            return self.function(false);
+            let (name, function) = (self.name()?, self.new_function());
+            self.declare(name, Value::Function(function))?;
+            return self.function(function, false);
         }
         let names = self.separated(Self::name)?;
         let values = if self.accept("=")? { self.separated(Self::expression)? } else { Vec::new() };
@@ -201,8 +260,18 @@ impl<'a> Reader<'a> {
         })
     }
 
+    fn new_function(&mut self) -> usize {
+        self.uses.escapes.push(1);
+        self.uses.escapes.len() - 1
+    }
+
     /// The parameters and body.
-    fn function(&mut self, is_method: bool) -> Option<()> {
+    fn function(&mut self, function: usize, is_method: bool) -> Option<()> {
+        let is_callback = self.callbacks.contains(&function);
+        self.analysis.may_loop |= !is_callback;
+        let mut parameter = if is_callback { Value::Keys } else { UNKNOWN };
+        let was_registering = std::mem::take(&mut self.is_registering);
+        self.depth += 1;
         self.scoped(|reader| {
             if is_method {
                 reader.declare(b"self", UNKNOWN)?;
@@ -210,14 +279,18 @@ impl<'a> Reader<'a> {
             reader.expect("(")?;
             loop {
                 match reader.advance()? {
-                    Token::Name(name) => reader.declare(name, UNKNOWN)?,
+                    Token::Name(name) => {
+                        reader.declare(name, std::mem::replace(&mut parameter, UNKNOWN))?
+                    }
                     Token::Symbol("...") => reader.declare(b"arg", UNKNOWN)?,
                     Token::Symbol(",") => {}
                     Token::Symbol(")") => return reader.block_and_end(),
                     _ => return None,
                 }
             }
-        })
+        })?;
+        (self.depth, self.is_registering) = (self.depth - 1, was_registering);
+        Some(())
     }
 
     fn call_or_assignment(&mut self) -> Option<()> {
@@ -231,7 +304,10 @@ impl<'a> Reader<'a> {
 
     fn assign(&mut self, place: Place<'a>) -> Option<()> {
         match place {
-            Place::Local(local) => self.reading.assigned[local] = true,
+            Place::Local(local) => {
+                self.uses.assigned[local] = true;
+                self.analysis.keeps_state |= self.locals[local].1 == 0;
+            }
             Place::FieldOf(table) => _ = table.release()?,
             Place::Other => {}
         }
@@ -264,12 +340,17 @@ impl<'a> Reader<'a> {
             Token::Symbol("...") => return Some(Value::Several(Word::Unknown)),
             Token::Symbol("nil" | "true" | "false") => {}
             // In `#KEYS ^ x` the operand of `#` is the power, whose metamethod is handed KEYS.
-            Token::Symbol("#") => match self.operand()? {
-                Value::Keys if !self.is_at(&["^"]) => {}
-                other => _ = other.release()?,
-            },
+            Token::Symbol("#") => {
+                return match self.operand()? {
+                    Value::Keys if !self.is_at(&["^"]) => Some(Value::Length),
+                    other => other.release().map(|_| Value::Length),
+                };
+            }
             Token::Symbol("-" | "not") => _ = self.operand()?.release()?,
-            Token::Symbol("function") => self.function(false)?,
+            Token::Symbol("function") => {
+                let function = self.new_function();
+                return self.function(function, false).map(|()| Value::Function(function));
+            }
             Token::Symbol("{") => self.constructor()?,
             _ => return None,
         }
@@ -278,6 +359,9 @@ impl<'a> Reader<'a> {
 
     /// What follows `{`.
     fn constructor(&mut self) -> Option<()> {
+        if !self.is_registering {
+            self.note_possible_state();
+        }
         while !self.accept("}")? {
             if self.accept("[")? {
                 self.released()?;
@@ -289,7 +373,11 @@ impl<'a> Reader<'a> {
                 self.advance()?;
                 self.advance()?;
             }
-            self.released()?;
+            let value = self.expression()?;
+            value.release()?;
+            if self.is_registering {
+                self.register(value);
+            }
             _ = self.accept(",")? || self.accept(";")?;
         }
         Some(())
@@ -303,7 +391,11 @@ impl<'a> Reader<'a> {
         }
         let name = self.name()?;
         match self.visible.get(name) {
-            Some(&local) => Some((self.locals[local], Place::Local(local))),
+            Some(&local) => {
+                let value = self.locals[local].0;
+                self.count_escapes(value, 1);
+                Some((value, Place::Local(local)))
+            }
             None => Some((Value::of_global(name)?, Place::Other)),
         }
     }
@@ -331,6 +423,8 @@ impl<'a> Reader<'a> {
     }
 
     fn call(&mut self, function: Value<'a>) -> Option<Value<'a>> {
+        let registers = function == Value::Register;
+        let was_registering = std::mem::replace(&mut self.is_registering, registers);
         let arguments = if !self.accept("(")? {
             vec![self.operand()?]
         } else if self.accept(")")? {
@@ -340,6 +434,15 @@ impl<'a> Reader<'a> {
             self.expect(")")?;
             arguments
         };
-        function.call(&arguments, &mut self.reading.calls)
+        self.is_registering = was_registering;
+        if !registers {
+            self.note_possible_state();
+            return function.call(&arguments, &mut self.analysis.calls);
+        }
+        for argument in arguments {
+            argument.release()?;
+            self.register(argument);
+        }
+        Some(UNKNOWN)
     }
 }

@@ -1,4 +1,4 @@
-use super::{Word, calls};
+use super::{Word, analyse};
 
 /// The calls, with `K` for a key, `?` for an unknown word and `...` after what may be several.
 fn summary(code: &str) -> Option<String> {
@@ -7,7 +7,7 @@ fn summary(code: &str) -> Option<String> {
         Word::Key => "K".into(),
         Word::Unknown => "?".into(),
     };
-    let lines = calls(code.as_bytes())?.into_iter().map(|call| {
+    let lines = analyse(code.as_bytes())?.calls.into_iter().map(|call| {
         let rest = call.rest.iter().map(|word| spell(word) + "...");
         call.words.iter().map(spell).chain(rest).collect::<Vec<_>>().join(" ")
     });
@@ -86,5 +86,66 @@ fn it_gives_up_when_it_loses_sight_of_keys_or_of_the_dispatcher() {
         "cjson.encode_max_depth(1)",
     ] {
         assert_eq!(summary(code), None, "{code}");
+    }
+}
+
+#[test]
+fn the_first_parameter_is_keys_in_a_function_that_only_the_server_calls() {
+    let body = "(keys, args) return redis.call('get', keys[1], args[1]) end";
+    for (code, key) in [
+        ("redis.register_function('f', function@)", "K"),
+        ("local function f@ redis.register_function('f', f) redis.register_function('g', f)", "K"),
+        ("local f = function@ local g = f redis.register_function{callback = g}", "K"),
+        ("local function f@ redis.register_function('f', f) f({'x'})", "?"),
+        ("local function f@ redis.register_function('f', function() return f({'x'}) end)", "?"),
+        ("local function f@ local t = {f} redis.register_function('f', f)", "?"),
+        ("local function f@ local g g = f redis.register_function('f', f)", "?"),
+        ("local function f@ local g = f g = nil redis.register_function('f', f)", "?"),
+        ("local function f@ redis.register_function('f', f or f)", "?"),
+        ("local function f@ redis.register_function('f', wrap{f})", "?"),
+        ("local function f@", "?"),
+    ] {
+        assert_eq!(summary(&code.replace('@', body)), Some(format!("get {key} ?")), "{code}");
+    }
+    assert_eq!(summary("redis.register_function('f', function(keys) keys[1] = 'x' end)"), None);
+}
+
+#[test]
+fn a_library_keeps_no_state_if_loading_it_only_defines_constants_and_functions() {
+    let keeps_state = |code: &str| analyse(code.as_bytes()).unwrap().keeps_state;
+    assert!(!keeps_state(
+        "local limit = 5 * 60 local function f(keys) local t, n = {}, 0 n = g(t) return limit end
+         redis.register_function{function_name = 'f', callback = f, flags = {'no-writes'}}"
+    ));
+    for code in [
+        "local n = 0 redis.register_function('f', function() n = n + 1 end)",
+        "local t = {} redis.register_function('f', function() t[1] = 1 end)",
+        "local t = nil or {}",
+        "local f = (function() local n return function() n = 1 end end)()",
+        "redis.register_function('f', (function() end)())",
+        "redis.log(redis.LOG_NOTICE, 'loaded')",
+        "for f in function() end do end",
+    ] {
+        assert!(keeps_state(code), "{code}");
+    }
+}
+
+#[test]
+fn only_loops_over_data_are_known_to_end() {
+    let may_loop = |code: &str| analyse(code.as_bytes()).unwrap().may_loop;
+    assert!(!may_loop(
+        "for i = 1, #ARGV, 2 do for _ in pairs(t) do end end for i = 1, #KEYS do end"
+    ));
+    assert!(!may_loop("redis.register_function('f', function(k) for _ in ipairs(k) do end end)"));
+    for code in [
+        "while true do end",
+        "repeat until false",
+        "for i = 1, ARGV[1] do end",
+        "for i = 1, #KEYS, 0 do end",
+        "for i in f do end",
+        "local function f() return f() end",
+        "return ARGV[1]:match(ARGV[2])",
+    ] {
+        assert!(may_loop(code), "{code}");
     }
 }

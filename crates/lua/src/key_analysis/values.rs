@@ -32,6 +32,14 @@ pub(super) enum Value<'a> {
     Iterate,
     /// Their results for KEYS.
     KeysIterator,
+    /// Their results for any other table.
+    TableIterator,
+    /// Of `#`.
+    Length,
+    /// `redis.register_function`.
+    Register,
+    /// By the order of their definitions.
+    Function(usize),
 }
 
 pub(super) const UNKNOWN: Value<'static> = Value::Single(Word::Unknown);
@@ -53,8 +61,10 @@ impl<'a> Value<'a> {
     pub fn release(self) -> Option<Word<'a>> {
         match self {
             Self::Single(word) | Self::Several(word) => Some(word),
-            Self::Unpack | Self::Iterate => Some(Word::Unknown),
+            Self::Unpack | Self::Iterate | Self::TableIterator => Some(Word::Unknown),
+            Self::Length | Self::Function(_) => Some(Word::Unknown),
             Self::Keys | Self::Redis | Self::Dispatch | Self::Json | Self::KeysIterator => None,
+            Self::Register => None,
         }
     }
 
@@ -63,6 +73,7 @@ impl<'a> Value<'a> {
         match self {
             Self::Several(word) => Some(Self::Single(word)),
             Self::KeysIterator => None,
+            Self::TableIterator => Some(UNKNOWN),
             other => Some(other),
         }
     }
@@ -71,6 +82,7 @@ impl<'a> Value<'a> {
         match (self, key.release()?) {
             (Self::Keys, _) => Some(Self::Single(Word::Key)),
             (Self::Redis, Word::Literal(b"call" | b"pcall")) => Some(Self::Dispatch),
+            (Self::Redis, Word::Literal(b"register_function")) => Some(Self::Register),
             (Self::Redis, Word::Literal(_)) => Some(UNKNOWN),
             (Self::Json, Word::Literal(b"encode" | b"decode" | b"null" | b"new")) => Some(UNKNOWN),
             _ => self.release().map(|_| UNKNOWN),
@@ -81,12 +93,14 @@ impl<'a> Value<'a> {
         let (result, released) = match (self, arguments) {
             (Self::Unpack, [Self::Keys, bounds @ ..]) => (Self::Several(Word::Key), bounds),
             (Self::Iterate, [Self::Keys]) => return Some(Self::KeysIterator),
+            (Self::Iterate, _) => (Self::TableIterator, arguments),
             _ => (Self::Several(Word::Unknown), arguments),
         };
         let mut words: Vec<_> =
             released.iter().map(|value| value.release()).collect::<Option<_>>()?;
         if self == Self::Dispatch {
-            let rest = words.pop_if(|_| matches!(arguments.last(), Some(Self::Several(_))));
+            let expands = matches!(arguments.last(), Some(Self::Several(_) | Self::TableIterator));
+            let rest = words.pop_if(|_| expands);
             calls.push(Call { words, rest });
         } else {
             self.release()?;

@@ -23,6 +23,11 @@ _Noreturn void minium_fail(const char *rule);
 #define LUAI_THROW(L, jump) \
     (minium_host(L)->may_throw ? _longjmp((jump)->b, 1) : minium_fail("no error skips a Rust frame"))
 
+/* Most numbers that become strings are whole, and printf is slow at those. */
+void minium_format_number(char *text, double number);
+#undef lua_number2str
+#define lua_number2str minium_format_number
+
 #ifndef lgc_c
 #define luaC_step minium_step
 #endif
@@ -86,6 +91,17 @@ TString *luaS_newlstr(lua_State *L, const char *bytes, size_t len) {
     /* It may be garbage that is about to be swept. */
     if (isdead(G(L), entry)) changewhite(entry);
     return &entry->ts;
+}
+
+void minium_format_number(char *text, double number) {
+    /* From there on the format has an exponent. */
+    if (!(number >= 1 && number < 1e14) || number != (double)(long long)number) {
+        sprintf(text, LUA_NUMBER_FMT, number);
+        return;
+    }
+    char digits[15] = {0}, *first = digits + 14;
+    for (long long rest = number; rest > 0; rest /= 10) *--first = '0' + rest % 10;
+    memcpy(text, first, digits + 15 - first);
 }
 
 /* Null unless `index` names a value on the running function's stack. */

@@ -18,6 +18,7 @@ use std::time::Duration;
 
 pub const COMMANDS: &[Command] =
     &[Command::on_server("debug", -2, "admin noscript loading stale", debug)
+        .with(&[Property::ChangesFunctions])
         .usage("<subcommand> [<argument>]...")
         .about("1.0.0", "Tools for testing the server.")];
 

@@ -51,8 +51,17 @@ pub fn cpu(report: &mut Report<'_>) {
 pub fn shards(report: &mut Report<'_>) {
     report.field("shards", report.config.shards);
     report.field("active_cores", report.server_state.active_cores());
-    report.field("total_regroupings", report.server_state.total(Counter::Regroupings));
-    report.field("total_connections_moved", report.server_state.total(Counter::ConnectionsMoved));
+    for (name, counter) in [
+        ("total_regroupings", Counter::Regroupings),
+        ("total_connections_moved", Counter::ConnectionsMoved),
+        ("multicore_batches", Counter::Batches),
+        ("multicore_remote_parts", Counter::RemoteParts),
+        ("multicore_sections", Counter::Sections),
+        ("multicore_reserved_groups", Counter::ReservedGroups),
+        ("multicore_reserved_nsec", Counter::ReservedNanos),
+    ] {
+        report.field(name, report.server_state.total(counter));
+    }
     for (shard, core) in report.db.shards().iter().zip(&report.server_state.cores) {
         let keys: usize = shard.tables.iter().map(Table::len).sum();
         let memory: usize = shard.tables.iter().map(Table::packed_bytes).sum();
