@@ -207,3 +207,7 @@ return ('a'):match(('()'):rep(33))
 
 -- The order of keys up to 64 bytes, wherever they differ
 local t = {} for len = 30, 62 do t[('k'):rep(len / 2) .. len .. ('k'):rep(len / 2)] = len end return cjson.encode(t)
+
+-- Arrays that stay arrays
+local c = cjson.new() c.decode_array_with_array_mt(true) local t = c.decode('[[],{},[1]]') t.x = 1 return {c.encode(t), cjson.encode(cjson.decode('[]'))}
+return {cjson.encode(setmetatable({a = 1}, {__is_cjson_array = 1})), cjson.encode(setmetatable({}, {__is_cjson_array = false}))}

@@ -1,6 +1,6 @@
 //! Valkey's own commands and options about connections and the server.
 
-use crate::support::{Peer, Server};
+use crate::support::{Launch, Peer, Server};
 
 #[test]
 fn its_own_commands_reply_as_valkey_does() {
@@ -17,6 +17,7 @@ fn its_own_commands_reply_as_valkey_does() {
         COMMANDLOG LEN LARGE-REQUEST; COMMANDLOG GET -1 large-reply
         SCRIPT SHOW x; SCRIPT LOAD return(1); SCRIPT SHOW 930269F31393D0BE681588B6AB08DCCEE7D6BB67
         SCRIPT DEBUG no lua; SCRIPT DEBUG no x; SCRIPT DEBUG no lua x
+        EVAL return{server.call('incr','n'),server.SERVER_NAME,server.VALKEY_VERSION_NUM>0} 0
         BGSAVE CANCEL; SHUTDOWN FAILOVER; SHUTDOWN SAFE ABORT
         ACL SETUSER u on nopass ~* &* +@all db=3,1; ACL GETUSER u; ACL SETUSER v db=; ACL SETUSER v db=1,
         ACL SETUSER v db=-1; ACL DRYRUN u get a; ACL DRYRUN u swapdb 1 2; ACL DRYRUN u flushall
@@ -27,5 +28,19 @@ fn its_own_commands_reply_as_valkey_does() {
     for line in lines.trim().split([';', '\n']) {
         let [ours, theirs] = clients.each_mut().map(|client| client.call(line.trim()));
         assert_eq!(ours, theirs, "{line}");
+    }
+}
+
+#[test]
+fn a_library_that_is_written_for_valkey_loads_from_its_snapshot() {
+    let (valkey, body) = (Peer::Valkey.start(), "return server.call('GET', args[1])");
+    let source =
+        format!("#!lua name=l\nserver.register_function('f', function(_, args) {body} end)");
+    valkey.connect().call_args(&["FUNCTION", "LOAD", &source]);
+    valkey.connect().pipeline(&["MSET a 1 b 1 c 1 d 1", "SAVE"]);
+    let snapshot = std::fs::read(valkey.dir().join("dump.rdb")).unwrap();
+    let server = Launch::minium(4).file("dump.rdb", snapshot).start();
+    for key in ["a", "b", "c", "d"] {
+        server.connect().check(&format!("FCALL f 0 {key}"), "$1\r\n1\r\n");
     }
 }

@@ -5,12 +5,13 @@ use super::context::recycle;
 use super::convert;
 use super::digest::digest;
 use super::formats::{before_nul, numbers};
+use super::frozen;
 use super::interface::Purpose;
 use super::lua::{Lua, Raised, Returns, Type, native};
 use minium_base::Targets;
 use minium_base::log::{self, Level};
 use minium_base::memory::Account;
-use minium_base::{REDIS_VERSION, float};
+use minium_base::{REDIS_VERSION, VALKEY_VERSION, float};
 use smallvec::SmallVec;
 
 /// What a command costs, in Lua instructions. It is generous, since some commands are slow.
@@ -23,6 +24,18 @@ const LOG_LEVELS: [(&str, Level); 4] = [
 ];
 const TO_FILE: i32 = 1;
 const TO_REPLICAS: i32 = 2;
+
+/// Gives the table on top a read-only `redis`, which `push` builds, and the same as Valkey's `server`.
+pub fn define_globals(lua: Lua<'_>, push: impl Fn(Lua<'_>)) {
+    push(lua);
+    frozen::freeze(lua);
+    lua.set_field(-2, "redis");
+    push(lua);
+    lua.define_text("SERVER_NAME", "valkey");
+    define_version(lua, "VALKEY_VERSION", VALKEY_VERSION);
+    frozen::freeze(lua);
+    lua.set_field(-2, "server");
+}
 
 pub fn push(lua: Lua<'_>, purpose: Purpose) {
     push_log_and_version(lua);
@@ -64,10 +77,14 @@ pub fn push_log_and_version(lua: Lua<'_>) {
         lua.push_number(number);
         lua.set_field(-2, name);
     }
-    lua.define_text("REDIS_VERSION", REDIS_VERSION);
-    let parts = REDIS_VERSION.split('.').flat_map(str::parse::<u32>);
+    define_version(lua, "REDIS_VERSION", REDIS_VERSION);
+}
+
+fn define_version(lua: Lua<'_>, name: &str, version: &str) {
+    lua.define_text(name, version);
+    let parts = version.split('.').flat_map(str::parse::<u32>);
     lua.push_number(parts.fold(0, |number, part| number << 8 | part));
-    lua.set_field(-2, "REDIS_VERSION_NUM");
+    lua.set_field(-2, &format!("{name}_NUM"));
 }
 
 fn give(lua: Lua<'_>, flag: bool) -> Returns {

@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 /// The most bytes that a buffer keeps between uses.
 pub const MAX_BUFFER_KEPT: usize = 64 << 10;
 /// In the order of `cjson::Setting`.
-pub const JSON_DEFAULTS: [i32; 9] = [0, 2, 10, 1000, 1000, 14, 1, 0, 1];
+pub const JSON_DEFAULTS: [i32; 10] = [0, 2, 10, 1000, 1000, 14, 1, 0, 1, 0];
 
 #[derive(Default)]
 pub struct Context {

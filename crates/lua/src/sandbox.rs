@@ -7,8 +7,8 @@ use super::lua::{GLOBALS, Lua, REGISTRY, Returns, Type, native};
 use super::{api, frozen};
 
 const REMOVED: [&str; 6] = ["dofile", "getfenv", "loadfile", "newproxy", "print", "setfenv"];
-const LIBRARIES: [&str; 10] =
-    ["bit", "cjson", "cmsgpack", "coroutine", "math", "os", "redis", "string", "struct", "table"];
+const LIBRARIES: [&str; 9] =
+    ["bit", "cjson", "cmsgpack", "coroutine", "math", "os", "string", "struct", "table"];
 
 /// Makes the state's globals a view, and pushes the real table.
 pub fn build(lua: Lua<'_>, purpose: Purpose) {
@@ -28,8 +28,7 @@ pub fn build(lua: Lua<'_>, purpose: Purpose) {
     lua.set_field(globals, "cmsgpack");
     structs::push(lua);
     lua.set_field(globals, "struct");
-    api::push(lua, purpose);
-    lua.set_field(globals, "redis");
+    api::define_globals(lua, |lua| api::push(lua, purpose));
     for name in LIBRARIES {
         lua.push_field(globals, name);
         frozen::freeze(lua);

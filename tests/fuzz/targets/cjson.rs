@@ -8,7 +8,8 @@ use minium_lua::formats::json::{Options, decode, write_string};
 use stack::{Stack, Value};
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
-    let options = Options { deepest: 1000, allows_invalid_numbers: text.len().is_multiple_of(2) };
+    let allows_invalid_numbers = text.len().is_multiple_of(2);
+    let options = Options { deepest: 1000, allows_invalid_numbers, marks_arrays: false };
     let mut stack = Stack::default();
     if decode(text, options, &mut stack).is_ok() {
         assert_eq!(stack.values.len(), 1);

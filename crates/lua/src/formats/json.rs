@@ -8,6 +8,7 @@ pub struct Options {
     pub deepest: usize,
     /// Hexadecimal, `inf`, `nan`, a leading `+` and leading zeros.
     pub allows_invalid_numbers: bool,
+    pub marks_arrays: bool,
 }
 
 /// Builds the one value that `text` holds.
@@ -89,6 +90,9 @@ impl<B: Builder> Decoder<'_, B> {
     }
 
     fn array(&mut self, depth: usize) -> Result<(), String> {
+        if self.options.marks_arrays {
+            self.builder.mark_array();
+        }
         let mut token = self.token();
         if token == Token::ArrayEnd {
             return Ok(());

@@ -20,6 +20,8 @@ pub trait Builder {
     fn number(&mut self, number: f64);
     fn string(&mut self, bytes: &[u8]);
     fn table(&mut self);
+    /// Marks the last table as an array, so that it stays one even when it is empty.
+    fn mark_array(&mut self) {}
     /// Moves the last value into the table before it, at `position`, counted from 1.
     fn end_element(&mut self, position: usize);
     /// Moves the last key and value into the table before them, unless no table can have that key.

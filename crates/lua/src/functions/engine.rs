@@ -122,16 +122,16 @@ impl Engine {
     }
 }
 
-/// While a library is loaded its only global is `redis`, which can register and log.
+/// While a library is loaded its only globals are `redis` and `server`, which can register and log.
 fn push_globals_for_loading(lua: Lua<'_>) {
     lua.push_table(0, 1);
-    api::push_log_and_version(lua);
-    lua.push_copy(CALLABLES);
-    lua.push_closure(native(registration::register), 1);
-    lua.set_field(-2, "register_function");
-    sandbox::refuse_unknown_names(lua);
-    frozen::freeze(lua);
-    lua.set_field(-2, "redis");
+    api::define_globals(lua, |lua| {
+        api::push_log_and_version(lua);
+        lua.push_copy(CALLABLES);
+        lua.push_closure(native(registration::register), 1);
+        lua.set_field(-2, "register_function");
+        sandbox::refuse_unknown_names(lua);
+    });
     sandbox::refuse_unknown_names(lua);
 }
 

@@ -19,6 +19,7 @@ fn keys_are_followed_through_locals_and_loops() {
     for (code, expected) in [
         ("return 1", ""),
         ("return redis.call('get', KEYS[1])", "get K"),
+        ("return server.call('get', KEYS[1], server.pcall('ping'))", "ping; get K ?..."),
         ("local k, r = KEYS[#KEYS], redis.pcall return r('set', k, ARGV[1])", "set K ?"),
         ("for i, k in ipairs(KEYS) do redis.call('set', k, i) end", "set K ?"),
         ("local a, b = unpack(KEYS) redis['call']('copy', a, b)", "copy K K"),

@@ -48,7 +48,7 @@ impl<'a> Value<'a> {
     pub fn of_global(name: &[u8]) -> Option<Self> {
         Some(match name {
             b"KEYS" => Self::Keys,
-            b"redis" => Self::Redis,
+            b"redis" | b"server" => Self::Redis,
             b"cjson" => Self::Json,
             b"unpack" => Self::Unpack,
             b"ipairs" | b"pairs" => Self::Iterate,

@@ -1,6 +1,6 @@
 //! `cjson`: Lua values to and from JSON.
 
-use super::positions;
+use super::{ARRAY_MARK, positions};
 use crate::budget::Charge;
 use crate::buffer::Buffer;
 use crate::context::{JSON_DEFAULTS, MAX_BUFFER_KEPT};
@@ -21,6 +21,7 @@ enum Setting {
     KeepBuffer,
     EncodeInvalid,
     DecodeInvalid,
+    MarkArrays,
 }
 
 /// The values of a setting that is a switch. Only `EncodeInvalid` has the third.
@@ -51,7 +52,7 @@ impl Setting {
     /// Takes a new value from the argument at `position`, if there is one, and pushes the value.
     fn exchange(self, lua: Lua<'_>, position: i32) -> Result<(), Raised> {
         let (least, most) = match self {
-            Self::SparseConvert | Self::KeepBuffer | Self::DecodeInvalid => {
+            Self::SparseConvert | Self::KeepBuffer | Self::DecodeInvalid | Self::MarkArrays => {
                 return self.exchange_choice(lua, position, &CHOICES[..2]);
             }
             Self::EncodeInvalid => return self.exchange_choice(lua, position, &CHOICES),
@@ -122,6 +123,7 @@ fn instantiate(lua: Lua<'_>) {
         ("encode_keep_buffer", native(|lua| configure(lua, &[KeepBuffer]))),
         ("encode_invalid_numbers", native(|lua| configure(lua, &[EncodeInvalid]))),
         ("decode_invalid_numbers", native(|lua| configure(lua, &[DecodeInvalid]))),
+        ("decode_array_with_array_mt", native(|lua| configure(lua, &[MarkArrays]))),
         (
             "encode_sparse_array",
             native(|lua| configure(lua, &[SparseConvert, SparseRatio, SparseSafe])),
@@ -151,6 +153,7 @@ fn decode(mut lua: Lua<'_>) -> Returns {
     let options = json::Options {
         deepest: Setting::DecodeDepth.get(lua) as usize,
         allows_invalid_numbers: Setting::DecodeInvalid.get(lua) != 0,
+        marks_arrays: Setting::MarkArrays.get(lua) != 0,
     };
     // A string with escapes is put together outside the heap.
     let charge = Charge::for_buffer();
@@ -226,12 +229,22 @@ impl Encoder<'_> {
         }
         let start = self.text.len();
         match positions(lua) {
+            _ if lua.has_metatable(-1) && self.is_marked() => self.array(lua.len(-1), depth)?,
             Some((_, 0)) | None => self.object(depth)?,
             Some((count, len)) if !self.is_too_sparse(count, len) => self.array(len, depth)?,
             Some(_) if Setting::SparseConvert.get(lua) != 0 => self.object(depth)?,
             Some(_) => return Err(self.refuse(Type::Table, "excessively sparse array")),
         }
         lua.spend(self.text.len() - start)
+    }
+
+    #[cold]
+    fn is_marked(&self) -> bool {
+        self.lua.push_metatable(-1);
+        self.lua.push_field(-1, ARRAY_MARK);
+        let is_marked = self.lua.is_true(-1);
+        self.lua.pop(2);
+        is_marked
     }
 
     fn is_too_sparse(&self, count: usize, len: usize) -> bool {

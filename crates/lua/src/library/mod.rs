@@ -11,6 +11,8 @@ pub mod structs;
 use super::formats::Builder;
 use super::lua::{Lua, Type};
 
+/// The field of a metatable that has `cjson` write its table as an array.
+const ARRAY_MARK: &str = "__is_cjson_array";
 const NIL_KEY: &str = "table index is nil";
 const NAN_KEY: &str = "table index is NaN";
 
@@ -48,6 +50,13 @@ impl Builder for Lua<'_> {
     #[inline]
     fn table(&mut self) {
         self.push_table(0, 0);
+    }
+
+    fn mark_array(&mut self) {
+        self.push_table(0, 1);
+        self.push_boolean(true);
+        self.set_field(-2, ARRAY_MARK);
+        self.set_metatable(-2);
     }
 
     #[inline]
