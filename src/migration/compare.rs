@@ -136,6 +136,10 @@ fn catch_up(source: &mut Remote, copy: &mut Remote) -> io::Result<()> {
     let position = |remote: &mut Remote| -> io::Result<_> {
         let fields = remote.info("replication")?;
         let field = |name| fields.iter().find(|(it, _)| it == name).map(|(_, value)| value.clone());
+        // Every key that is written from then on would be named, and the cause lost among them.
+        if let Some(cause) = field("master_link_error") {
+            return Err(remote.failure(format!("it has stopped following its primary: {cause}")));
+        }
         let offset = field("master_repl_offset").and_then(|offset| offset.parse::<u64>().ok());
         Ok((
             field("master_replid"),
