@@ -13,6 +13,7 @@ use minium_keyspace::waiters::{CallMode, ClientHandle, Wait, Waiter};
 use minium_keyspace::{AllShards, Db, Key, OwnedKey, Record, ShardSet};
 use minium_types::value::Kind;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Puts a command that has just returned `wait` at the back of its keys' queues.
 pub fn enqueue(
@@ -163,13 +164,12 @@ pub fn interrupt(
     true
 }
 
-/// The server has become a replica, on which a waiter must take nothing.
+/// The server has become a replica, on which a waiter must take nothing. Its connection is closed, so
+/// that the client looks for the new primary.
 pub fn evict_all(host: &dyn Host, db: &mut AllShards<'_>) {
     let text = "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)";
-    host.server_state()
-        .keyspace
-        .blocked
-        .all()
-        .iter()
-        .for_each(|waiter| _ = interrupt(host, db, waiter, Some(Error::Fixed(text))));
+    for waiter in host.server_state().keyspace.blocked.all() {
+        waiter.is_last.store(true, Relaxed);
+        interrupt(host, db, &waiter, Some(Error::Fixed(text)));
+    }
 }

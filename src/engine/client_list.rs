@@ -52,8 +52,7 @@ pub fn describe(client_info: &ClientInfo, host: &dyn Host, now: UnixMs) -> Strin
         "id={id} addr={} laddr={} fd={} name={} age={} idle={} flags={flags} db={} sub={channels} \
          psub={patterns} ssub={sharded} multi={queued} watch={} qbuf={} qbuf-free={} argv-mem=0 \
          multi-mem={queued_bytes} rbs=0 rbp=0 obl={output} oll=0 omem={output} tot-mem={} \
-         events={reads}{writes} cmd={} user={} redir={} resp={} lib-name={} lib-ver={} \
-         capa={}\n",
+         events={reads}{writes} cmd={} user={} redir={} resp={} lib-name={} lib-ver={}{}\n",
         origin.address,
         origin.local_address,
         origin.fd,
@@ -71,6 +70,7 @@ pub fn describe(client_info: &ClientInfo, host: &dyn Host, now: UnixMs) -> Strin
         2 + u8::from(profile.resp3),
         profile.library_name,
         profile.library_version,
-        if profile.follows_redirects { "r" } else { "" },
+        // Some of Redis's clients refuse a field that it lacks.
+        if profile.follows_redirects { " capa=r" } else { "" },
     )
 }

@@ -8,6 +8,7 @@ use crate::engine::stats::Counter;
 use minium_keyspace::waiters::Waiter;
 use minium_net::Token;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 impl Worker<'_> {
     /// The waiter's command has just blocked.
@@ -53,6 +54,7 @@ impl Worker<'_> {
         {
             let waiter = Arc::clone(waiter);
             connection.gate = Gate::Open;
+            connection.session.is_closing |= waiter.is_last.load(Relaxed);
             let is_dropped = std::mem::take(&mut connection.session.is_reply_dropped);
             let reply = if is_dropped { Vec::new() } else { reply };
             connection.session.client_info.set_last_active(self.shared.clock.read().unix());

@@ -122,7 +122,7 @@ impl Launch {
         }
         let mut words = self.wrapper.iter().map(String::as_str).chain([&*self.program]);
         let mut command = Command::new(words.next().expect("a program"));
-        command.args(words);
+        command.args(words).env("LC_ALL", "C");
         if let Some(content) = self.config {
             fs::write(dir.path().join(CONFIG), content).expect("a configuration file");
             command.arg(CONFIG);

@@ -3,6 +3,7 @@
 pub mod blocks;
 pub mod bulk;
 pub mod bytes;
+pub mod collation;
 pub mod config;
 pub mod cpu_time;
 pub mod file;

@@ -8,7 +8,7 @@ use minium_types::value::Kind;
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 /// Every blocked client's waiter.
@@ -110,6 +110,8 @@ pub struct Waiter {
     /// Every shard that the command needs, its destination's too.
     pub shards: ShardSet,
     pub owner: ClientHandle,
+    /// The connection is to be closed after the reply.
+    pub is_last: AtomicBool,
     /// From 1, once it is among the `BlockedClients`.
     arrival: u64,
     state: Mutex<State>,
@@ -149,7 +151,18 @@ impl Waiter {
             words[position] = word;
         }
         let state = Mutex::new(State::Waiting { _declaration: declaration });
-        Self { command, wait, words, db, call_mode, shards, owner, arrival: 0, state }
+        Self {
+            command,
+            wait,
+            words,
+            db,
+            call_mode,
+            shards,
+            owner,
+            is_last: false.into(),
+            arrival: 0,
+            state,
+        }
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &[u8]> {

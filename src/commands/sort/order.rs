@@ -15,6 +15,12 @@ pub fn sorted<'a>(
 ) -> Result<Vec<&'a [u8]>, Error> {
     let by = options.by.unwrap_or(Pattern::Element);
     let weights = elements.iter().map(|element| by.look_up(db, element));
+    // What is stored must be the same on a replica, whatever its locale.
+    let locale = db.config().locale_collate.locale.as_ref().filter(|_| options.target.is_none());
+    if let Some(locale) = locale.filter(|_| options.alpha) {
+        let entries = weights.map(|weight| weight.map(|it| locale.sort_key(it))).zip(0..).collect();
+        return Ok(pick(entries, elements, options, |left, right| left.0.cmp(&right.0)));
+    }
     if options.alpha {
         let collated = if options.target.is_some() { |text| text } else { before_nul };
         let entries = weights.map(|weight| weight.map(collated)).zip(0..).collect();

@@ -81,4 +81,5 @@ fn becoming_a_replica_ends_every_wait_and_every_write() {
     });
     assert_eq!(seen, count);
     assert!(waiter.read().text().starts_with("UNBLOCKED"));
+    waiter.expect_closed();
 }

@@ -1,5 +1,6 @@
 //! The kinds of value that directives take, and how each is read and shown.
 
+use crate::collation::Collation;
 use crate::integer;
 use std::ops::RangeInclusive;
 
@@ -192,6 +193,20 @@ impl Syntax<String> for Checked {
 
     fn show(&self, value: &String) -> Vec<u8> {
         Text.show(value)
+    }
+}
+
+/// A locale that the system has.
+pub struct LocaleName;
+
+impl Syntax<Collation> for LocaleName {
+    fn read(&self, words: &[&[u8]], value: &mut Collation) -> Result<(), Cause> {
+        *value = Collation::named(text(words[0])?).ok_or("Invalid locale name")?;
+        Ok(())
+    }
+
+    fn show(&self, value: &Collation) -> Vec<u8> {
+        Text.show(&value.name)
     }
 }
 

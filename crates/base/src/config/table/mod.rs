@@ -10,6 +10,7 @@ use super::source::Source;
 use super::syntax::*;
 use super::title_template::title_template;
 use super::values::*;
+use crate::collation::Collation;
 use crate::log::Level;
 use directive::{directives, is_list};
 
@@ -122,6 +123,7 @@ directives! {
             "normal 0 0 0 slave 268435456 67108864 60 pubsub 33554432 8388608 60", LimitsByClass;
         busy_reply_threshold: usize = "5000", LONG_COUNT, "lua-time-limit";
         notify_keyspace_events: KeyspaceEvents = "", EventLetters;
+        locale_collate: Collation = "", LocaleName;
         tracking_table_max_keys: usize = "1000000", LONG_COUNT;
 
         slowlog_log_slower_than: i64 = "10000", THRESHOLD, "commandlog-execution-slower-than";
@@ -301,7 +303,6 @@ directives! {
         disable_thp: bool = "yes", YesNo, AtStart;
         supervised: &'static str = "no", OneOf("upstart systemd auto no"), AtStart;
         always_show_logo: bool = "no", YesNo, AtStart;
-        locale_collate: String = "", Text;
         ignore_warnings: String = "", Text;
         crash_log_enabled: bool = "yes", YesNo;
         crash_memcheck_enabled: bool = "yes", YesNo;
