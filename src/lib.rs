@@ -22,6 +22,9 @@ pub mod persistence;
 pub mod replication;
 
 #[forbid(unsafe_code)]
+pub mod sentinel;
+
+#[forbid(unsafe_code)]
 pub mod commands;
 
 #[forbid(unsafe_code)]

@@ -7,7 +7,11 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     stopwatch::choose_source();
-    let outcome = match Invocation::parse(std::env::args_os().skip(1)) {
+    let mut arguments = std::env::args_os();
+    let is_sentinel =
+        arguments.next().is_some_and(|it| it.as_encoded_bytes().ends_with(b"-sentinel"));
+    let implied = is_sentinel.then(|| "--sentinel".into());
+    let outcome = match Invocation::parse(implied.into_iter().chain(arguments)) {
         Ok(Invocation::Help) => return print(USAGE.trim_end()),
         Ok(Invocation::Version) => {
             return print(&format!("minium {} (Redis {REDIS_VERSION})", server::VERSION));

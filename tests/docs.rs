@@ -65,6 +65,18 @@ fn the_directive_reference_is_current() {
 }
 
 #[test]
+fn the_sentinel_reference_is_current() {
+    let mut page = String::from("\n| SENTINEL | What it does |\n|---|---|\n");
+    let commands = minium::sentinel::COMMANDS.iter().copied().flatten();
+    for command in commands.flat_map(|it| it.subcommands) {
+        let name = command.name.trim_start_matches("sentinel|").to_uppercase();
+        let usage = minium::engine::table::usage::synopsis(command.usage).replace('|', "\\|");
+        page += &format!("| `{}` | {} |\n", format!("{name} {usage}").trim_end(), command.summary);
+    }
+    assert_ends_with("sentinel.md", &page);
+}
+
+#[test]
 fn the_command_reference_is_current() {
     minium::commands::install();
     let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();

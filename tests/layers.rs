@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 const LAYERS: [&[&str]; 7] = [
     &["acl", "pubsub"],
     &["engine"],
-    &["cluster", "replication", "persistence"],
+    &["cluster", "replication", "persistence", "sentinel"],
     &["commands"],
     &["batch"],
     &["worker"],

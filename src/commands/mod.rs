@@ -27,8 +27,8 @@ mod streams;
 mod strings;
 mod transactions;
 
-use crate::engine::table::{self, Command, Family};
-use crate::{cluster, replication};
+use crate::engine::table::{self, Command, Family, Property};
+use crate::{cluster, replication, sentinel};
 pub use admin::{digest_of_value, info_text};
 use minium_types::module::{self, ModuleType};
 
@@ -74,4 +74,17 @@ pub fn install() {
     let added = MODULES.iter().map(|module| (module.group, module.commands));
     table::install(BUILT_IN.iter().copied().chain(added));
     module::register(MODULES.iter().flat_map(|module| module.types).copied());
+}
+
+/// In place of `install`, for a sentinel: its own commands, and those that it shares with a server.
+pub fn install_for_sentinel() {
+    let trimmed = |command: &Command| {
+        let kept = command.subcommands.iter().filter(|it| !it.has(Property::NotOnSentinel));
+        command.subcommands(Vec::from_iter(kept.copied()).leak())
+    };
+    let shared = BUILT_IN.iter().map(|&(group, tables)| -> Family {
+        let kept = tables.iter().copied().flatten().filter(|it| it.has(Property::OnSentinel));
+        (group, vec![&*Vec::from_iter(kept.map(trimmed)).leak()].leak())
+    });
+    table::install(shared.chain([("sentinel", sentinel::COMMANDS)]));
 }

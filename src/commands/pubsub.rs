@@ -21,6 +21,7 @@ pub const COMMANDS: &[&[Command]] = &[&[
     .with(CONFIRMS)
     .channels(Channels::All)
     .usage("<channel>...")
+    .with(&[Property::OnSentinel])
     .about("2.0.0", "Listens to channels."),
     Command::on_server("psubscribe", -2, SUBSCRIBES, |client, _, args, reply| {
         subscribe(client, Pattern, args, reply)
@@ -28,6 +29,7 @@ pub const COMMANDS: &[&[Command]] = &[&[
     .with(CONFIRMS)
     .channels(Channels::Patterns)
     .usage("<pattern:pattern>...")
+    .with(&[Property::OnSentinel])
     .about("2.0.0", "Listens to the channels that match patterns."),
     Command::on_server("ssubscribe", -2, SUBSCRIBES, |client, db, args, reply| {
         if db.effects.is_nested {
@@ -45,12 +47,14 @@ pub const COMMANDS: &[&[Command]] = &[&[
     })
     .with(CONFIRMS)
     .usage("[<channel>]...")
+    .with(&[Property::OnSentinel])
     .about("2.0.0", "Stops listening to channels."),
     Command::on_server("punsubscribe", -1, SUBSCRIBES, |client, _, args, reply| {
         unsubscribe(client, Pattern, args, reply)
     })
     .with(CONFIRMS)
     .usage("[<pattern:pattern>]...")
+    .with(&[Property::OnSentinel])
     .about("2.0.0", "Stops listening to patterns."),
     Command::on_server("sunsubscribe", -1, SUBSCRIBES, |client, _, args, reply| {
         unsubscribe(client, Sharded, args, reply)

@@ -35,6 +35,7 @@ pub mod restrictions;
 pub mod role;
 pub mod scripting;
 pub mod secrets;
+pub mod sentinel;
 pub mod server_state;
 pub mod session;
 pub mod slot_usage;

@@ -8,6 +8,7 @@ use super::pending_stop::PendingStop;
 use super::replication::{Replication, WakeWorker};
 use super::restrictions::SharedRestrictions;
 use super::scripting::Scripting;
+use super::sentinel::SentinelState;
 use super::stats::command_log::CommandLog;
 use super::stats::command_stats::CommandStats;
 use super::stats::slowlog::SlowLog;
@@ -22,7 +23,7 @@ use minium_storage::Persistence;
 use std::collections::BTreeMap;
 use std::sync::RwLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 pub use minium_base::REDIS_VERSION;
 
@@ -50,6 +51,8 @@ pub struct ServerState {
     pub large_replies: CommandLog,
     pub scripting: Scripting,
     pub refusals: Mutex<Refusals>,
+    /// Set before any client is served, if this process is a sentinel.
+    pub sentinel: OnceLock<SentinelState>,
 }
 
 impl ServerState {
@@ -85,6 +88,7 @@ impl ServerState {
             large_requests: CommandLog::default(),
             large_replies: CommandLog::default(),
             refusals: Mutex::default(),
+            sentinel: OnceLock::new(),
         };
         state.configure_stats(config);
         state

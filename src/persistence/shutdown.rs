@@ -18,7 +18,7 @@ pub const COMMANDS: &[Command] = &[Command::on_server(
     "admin noscript loading stale no_multi allow_busy",
     shutdown,
 )
-.with(&[Property::WaitsForShutdown])
+.with(&[Property::WaitsForShutdown, Property::OnSentinel])
 .allow_busy_if(|words| words.iter().any(|word| word.is("nosave")))
 .usage("[([NOSAVE | SAVE] [NOW] [FORCE] [SAFE] [FAILOVER]) | ABORT]")
 .while_busy(shutdown_while_busy)
@@ -40,6 +40,7 @@ pub struct Stop {
 impl Stop {
     pub fn new(host: &dyn Host, config: &Config, has: impl Fn(&str) -> bool) -> Self {
         let is_wanted = has("save") || !has("nosave") && !config.save.is_empty();
+        let is_wanted = is_wanted && !config.is_sentinel();
         // Until the file is loaded, it is the only whole copy of the data.
         let saves = is_wanted && !host.server_state().persistence.is_loading();
         let timeout_ms = if has("now") { 0 } else { config.shutdown_timeout as i64 * 1000 };

@@ -1,8 +1,8 @@
 //! `--check-config`: what start-up would refuse, found without writing a file or taking a port.
 
-use super::enter_dir;
+use super::{enter_dir, install_commands};
 use crate::cluster::setup;
-use crate::commands;
+use crate::sentinel;
 use crate::worker::front_end;
 use minium_base::config::Config;
 use minium_base::file;
@@ -15,11 +15,13 @@ use std::sync::Arc;
 
 /// Returns warnings, or else the cause for which a server would not start.
 pub fn check(config: &Config) -> Result<Vec<String>, String> {
-    commands::install();
+    install_commands(config);
     enter_dir(config)?;
     front_end::load_access_control(config)?;
     listener::check(config)?;
-    if config.cluster_enabled {
+    if config.is_sentinel() {
+        sentinel::prepare(&mut config.clone())?;
+    } else if config.cluster_enabled {
         setup::check_settings(config)?;
         check_nodes_file(config)?;
     }
@@ -37,7 +39,9 @@ pub fn check(config: &Config) -> Result<Vec<String>, String> {
         return Err(format!("logfile: {} is a directory", config.logfile));
     }
     let mut warnings = config.warnings();
-    warnings.extend(writable("dir", &config.dir, !config.save.is_empty()).err());
+    warnings.extend(
+        writable("dir", &config.dir, !config.save.is_empty() && !config.is_sentinel()).err(),
+    );
     warnings.extend(writable("pidfile", &config.pidfile, true).err());
     Ok(warnings)
 }

@@ -17,6 +17,7 @@ use crate::engine::clock;
 use crate::engine::membership::Membership;
 use crate::engine::mode::Mode;
 use crate::engine::promotion;
+use crate::sentinel;
 use crate::worker::Worker;
 use crate::worker::front_end::FrontEnd;
 use crate::worker::shared::Shared;
@@ -41,7 +42,7 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Serves until it is told to stop. An error says, in one line, why it could not start.
 pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     let _account = Account::Server.enter();
-    commands::install();
+    install_commands(&config);
     heap::prepare_for(config.shards);
 
     title.follow(&config);
@@ -50,6 +51,7 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     log::notice(format_args!("minium {VERSION} is starting, with {} shards", config.shards));
     config.warnings().iter().for_each(|warning| log::warning(format_args!("{warning}")));
     fit_maxclients(&mut config)?;
+    let sentinel = config.is_sentinel().then(|| sentinel::prepare(&mut config)).transpose()?;
     let retired_primary = promotion::recall(&mut config)?;
     config.source.initial_oom_score = process::oom_score();
     if let Err(error) = process::adjust_oom_score(None, &config) {
@@ -69,8 +71,10 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
         .map_err(|error| format!("Could not catch signals: {error}"))?;
     let own_files = write_own_files(&config);
 
-    let served = start_workers(config, front_end, mode, membership, title)
-        .and_then(|shared| serve(&shared, metrics_listeners, bus_listeners, &stop_signals));
+    let served = start_workers(config, front_end, mode, membership, title).and_then(|shared| {
+        sentinel.map_or(Ok(()), |it| sentinel::start(Arc::<Shared>::clone(&shared), it))?;
+        serve(&shared, metrics_listeners, bus_listeners, &stop_signals)
+    });
     for path in own_files {
         _ = fs::remove_file(path);
     }
@@ -90,16 +94,25 @@ fn serve(
         log::notice(format_args!("Ready to accept connections"));
         notify_supervisor("READY=1");
     };
-    let loader = Loader::start(Arc::<Shared>::clone(shared), bus_listeners, announce)
-        .map_err(could_not_start)?;
+    let loader = if shared.config().is_sentinel() {
+        announce();
+        None
+    } else {
+        let loader = Loader::start(Arc::<Shared>::clone(shared), bus_listeners, announce);
+        Some(loader.map_err(could_not_start)?)
+    };
     let _account = Account::Clients.enter();
     main_loop::run(shared, stop_signals);
     notify_supervisor("STOPPING=1");
     shared.front_end.listeners.close();
     shared.meet_to_stop();
-    loader.finish(&**shared)?;
+    loader.map_or(Ok(()), |loader| loader.finish(&**shared))?;
     log::warning(format_args!("minium has stopped"));
     Ok(())
+}
+
+fn install_commands(config: &Config) {
+    if config.is_sentinel() { commands::install_for_sentinel() } else { commands::install() }
 }
 
 fn could_not_start(error: io::Error) -> String {

@@ -24,6 +24,7 @@ mod persistence;
 mod renaming;
 mod replication;
 mod scripts;
+mod sentinel;
 mod sets;
 mod sort;
 mod sorted_sets;

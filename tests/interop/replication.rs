@@ -4,6 +4,7 @@ use crate::FAMILIES;
 use crate::differential::{self, seed};
 use crate::support::data::{Contents, run};
 use crate::support::replicas::{Relay, catch_up, wait_for_link};
+use crate::support::sentinels::primary_port;
 use crate::support::{Client, Launch, Server, Value, eventually, number_from_environment};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -64,10 +65,6 @@ fn redis_cli_fetches_a_snapshot() {
         crate::support::data::assert_has_library(&mut copy.connect());
         assert_eq!(copy.connect().call("DBSIZE") == server.connect().call("DBSIZE"), has_keys);
     }
-}
-
-fn primary_port(sentinel: &Server) -> u16 {
-    sentinel.connect().call("SENTINEL GET-MASTER-ADDR-BY-NAME main").texts()[1].parse().unwrap()
 }
 
 /// Says whether both replicas have confirmed the write.

@@ -45,6 +45,7 @@ mod replication;
 mod script_memory;
 mod scripts;
 mod security;
+mod sentinel;
 mod serializability;
 mod sets;
 mod snapshots;

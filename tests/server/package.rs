@@ -63,3 +63,13 @@ fn a_link_in_place_of_the_settings_is_not_followed() {
         assert_eq!(modes(root)[0], 0o644);
     }
 }
+
+#[test]
+fn the_sentinels_settings_are_valid_with_their_examples_turned_on() {
+    let settings = include_str!("../../scripts/package/sentinel.conf");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, settings.replace("# sentinel ", "sentinel ")).unwrap();
+    let mut check = Command::new(env!("CARGO_BIN_EXE_minium"));
+    let output = check.args(["--sentinel", "--check-config"]).arg(file.path()).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}

@@ -7,6 +7,7 @@ pub mod data;
 mod http;
 mod peer;
 pub mod replicas;
+pub mod sentinels;
 mod server;
 mod value;
 

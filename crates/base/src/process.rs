@@ -12,6 +12,9 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
 
 /// Turns SIGTERM and SIGINT into input on the returned descriptor, and ignores SIGHUP and SIGXFSZ.
 /// Call it before any thread starts, so that all inherit the mask.
@@ -31,6 +34,27 @@ pub fn catch_stop_signals() -> io::Result<OwnedFd> {
             fd => Ok(OwnedFd::from_raw_fd(fd)),
         }
     }
+}
+
+/// A program to run, without the blocked and ignored signals that it would inherit from the server.
+pub fn child(program: &Path) -> Command {
+    let reset_signals = || {
+        let mut signals = MaybeUninit::uninit();
+        // SAFETY: `sigemptyset` initialises the set before it is read.
+        unsafe {
+            libc::signal(libc::SIGHUP, libc::SIG_DFL);
+            libc::signal(libc::SIGXFSZ, libc::SIG_DFL);
+            libc::sigemptyset(signals.as_mut_ptr());
+            libc::sigprocmask(libc::SIG_SETMASK, signals.as_ptr(), std::ptr::null_mut());
+        }
+        Ok(())
+    };
+    let mut command = Command::new(program);
+    // SAFETY: the closure makes only calls that are safe between `fork` and `exec`.
+    unsafe { command.pre_exec(reset_signals) };
+    // It is not the service, and must not speak for it.
+    command.env_remove("NOTIFY_SOCKET");
+    command
 }
 
 /// Call it before any thread starts.

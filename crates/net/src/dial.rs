@@ -1,4 +1,4 @@
-//! Connections that this server opens, for threads that may block on them.
+//! Connections that this server opens. A `Channel` is for a thread that may block on it.
 
 use super::tls;
 use minium_base::config::Config;
@@ -21,6 +21,16 @@ pub fn socket_for(address: SocketAddr, config: &Config) -> io::Result<Socket> {
     }
     super::listener::tune_tcp(&socket, config.tcp_keepalive as u64)?;
     Ok(socket)
+}
+
+/// Begins to connect, without blocking. The socket is writable once that has succeeded or failed.
+pub fn begin(address: SocketAddr, config: &Config) -> io::Result<Socket> {
+    let socket = socket_for(address, config)?;
+    socket.set_nonblocking(true)?;
+    match socket.connect(&address.into()) {
+        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+        _ => Ok(socket),
+    }
 }
 
 impl Channel {

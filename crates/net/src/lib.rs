@@ -3,6 +3,7 @@
 pub mod dial;
 mod driver;
 mod epoll;
+pub mod link;
 pub mod listener;
 mod outbox;
 mod sockets;

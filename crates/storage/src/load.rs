@@ -239,6 +239,9 @@ impl<'a> Distributor<'a> {
             let keeps_expired = self.loader.keeps_expired || !self.loaded.notes.is_empty();
             for (worker, keys) in &mut self.workers {
                 let (chunk, keys) = (Arc::clone(&chunk), std::mem::take(keys));
+                // For tests of what happens during a long load.
+                let delay = self.loader.config.key_load_delay * keys.len() as u64;
+                std::thread::sleep(std::time::Duration::from_micros(delay));
                 let format = format.clone();
                 let batch = KeyBatch { chunk, chunk_offset, format, keeps_expired, keys };
                 match worker {

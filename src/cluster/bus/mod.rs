@@ -1,15 +1,13 @@
 //! The thread that drives the cluster's state machine: its sockets, its clock and its file.
 
-mod link;
-
 use super::decisions;
 use crate::engine::membership::{LinkFigures, Membership};
 use crate::engine::{BackgroundHost, command_timer};
-use link::Link;
 use minium_base::memory::Account;
 use minium_base::{UnixMs, log};
-use minium_cluster::wire::{Body, Message};
+use minium_cluster::wire::{self, Body, Message};
 use minium_cluster::{Action, Arrival, LinkId, TICK_MS};
+use minium_net::link::Link;
 use minium_net::{dial, listener, tls};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::Socket;
@@ -162,12 +160,7 @@ impl Bus<'_> {
     fn connect(&self, host: &str, port: u16) -> io::Result<Link> {
         let (config, address) = (self.host.config(), (host, port).to_socket_addrs()?.next());
         let address = address.ok_or(ErrorKind::AddrNotAvailable)?;
-        let socket = dial::socket_for(address, &config)?;
-        socket.set_nonblocking(true)?;
-        match socket.connect(&address.into()) {
-            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
-            _ => {}
-        }
+        let socket = dial::begin(address, &config)?;
         let settings = || self.host.bus_tls().ok_or(ErrorKind::NotConnected.into());
         let session = config
             .tls_cluster
@@ -185,13 +178,22 @@ impl Bus<'_> {
             (self.links.get_mut(&id).expect("it was just polled"), Vec::new());
         // A connection that was refused has no peer.
         let Ok([peer_host, own_host]) = &link.hosts() else { return self.close(id) };
-        let outcome = link.receive(
-            self.host.config().proto_max_bulk_len.saturating_mul(2).min(u32::MAX as usize),
-            |message, len| {
+        let longest_payload =
+            self.host.config().proto_max_bulk_len.saturating_mul(2).min(u32::MAX as usize);
+        let outcome = link.receive(|inbox| {
+            let malformed = |_| io::Error::new(ErrorKind::InvalidData, "a message is malformed");
+            let mut used = 0;
+            while let Some(len) =
+                wire::length(&inbox[used..], longest_payload).map_err(malformed)?
+                && let Some(bytes) = inbox.get(used..used + len)
+            {
+                let message = Message::decode(bytes).map_err(malformed)?;
                 self.membership.bus_bytes[1].add(&message.body, len);
-                messages.push(message)
-            },
-        );
+                messages.push(message);
+                used += len;
+            }
+            Ok(used)
+        });
         let mut cluster = self.membership.lock(self.host);
         if std::mem::take(&mut link.is_connecting) {
             cluster.connected(id);

@@ -55,6 +55,7 @@ pub const COMMANDS: &[&[Command]] = &[&[Command::container(
         Command::help("acl|help", "loading stale", "6.0.0"),
     ],
 )
+.with(&[Property::OnSentinel])
 .about("6.0.0", "Manages users and their permissions.")]];
 
 fn whoami(client: &mut Client<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {

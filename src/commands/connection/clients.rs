@@ -76,7 +76,7 @@ pub const COMMANDS: &[Command] = &[Command::container(
         Command::help("client|help", "loading stale @connection", "5.0.0"),
     ],
 )
-.with(&[Property::KeepsCachingChoice])
+.with(&[Property::KeepsCachingChoice, Property::OnSentinel])
 .about("2.4.0", "Manages connections.")];
 
 /// Text that can stand in CLIENT LIST, whose fields spaces separate.

@@ -15,7 +15,12 @@ const UNRESTRICTED: &str = "noscript loading stale fast no_auth allow_busy @conn
 pub const COMMANDS: &[Command] = &[
     Command::on_client("ping", -1, "fast @connection", ping)
         .tips("request_policy:all_shards response_policy:all_succeeded")
-        .with(&[Property::ChecksDisk, Property::AllowedWhileSubscribed, Property::Repeatable])
+        .with(&[
+            Property::ChecksDisk,
+            Property::AllowedWhileSubscribed,
+            Property::Repeatable,
+            Property::OnSentinel,
+        ])
         .usage("[<message>]")
         .about("1.0.0", "Checks that the server answers."),
     Command::on_client("echo", 2, "loading stale fast @connection", echo)
@@ -28,17 +33,17 @@ pub const COMMANDS: &[Command] = &[
         .usage("<index:int>")
         .about("1.0.0", "Picks the database that this connection uses."),
     Command::on_client("hello", -1, UNRESTRICTED, hello)
-        .with(&[Property::ChangesUser, Property::ChoosesProtocol])
+        .with(&[Property::ChangesUser, Property::ChoosesProtocol, Property::OnSentinel])
         .secrets(|words, at| follows(words, at, "auth", 2))
         .usage("[<protover:int> [AUTH (<username> <password>)] [SETNAME <clientname>]]")
         .about("6.0.0", "Picks a protocol, and describes the server."),
     Command::on_client("auth", -2, UNRESTRICTED, auth)
-        .with(&[Property::ChangesUser])
+        .with(&[Property::ChangesUser, Property::OnSentinel])
         .secrets(|_, _| true)
         .usage("[<username>] <password>")
         .about("1.0.0", "Logs in."),
     Command::on_client("quit", -1, UNRESTRICTED, quit)
-        .with(&[Property::NotQueued, Property::AllowedWhileSubscribed])
+        .with(&[Property::NotQueued, Property::AllowedWhileSubscribed, Property::OnSentinel])
         .about("1.0.0", "Closes this connection."),
     Command::on_client("reset", 1, UNRESTRICTED, reset)
         .with(&[
@@ -143,8 +148,8 @@ fn hello(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome
     }
     client.session.set_protocol(resp3);
     reply.resp3 = resp3;
-    let zone = &client.config.availability_zone;
-    reply.map(7 + usize::from(!zone.is_empty()));
+    let (zone, has_role) = (&client.config.availability_zone, !client.config.is_sentinel());
+    reply.map(6 + usize::from(has_role) + usize::from(!zone.is_empty()));
     ["server", "redis", "version", REDIS_VERSION, "proto"]
         .into_iter()
         .for_each(|text| reply.text(text));
@@ -152,8 +157,9 @@ fn hello(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome
     reply.text("id");
     reply.integer(client.session.client_info.owner.id as i64);
     let role = if client.host.server_state().mode().is_replica() { "replica" } else { "master" };
-    let mode = if client.config.cluster_enabled { "cluster" } else { "standalone" };
-    ["mode", mode, "role", role, "modules"].into_iter().for_each(|text| reply.text(text));
+    ["mode", client.config.server_mode()].into_iter().for_each(|text| reply.text(text));
+    ["role", role].into_iter().filter(|_| has_role).for_each(|text| reply.text(text));
+    reply.text("modules");
     reply.array(0);
     if !zone.is_empty() {
         ["availability_zone", zone].into_iter().for_each(|text| reply.text(text));

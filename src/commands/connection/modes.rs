@@ -23,6 +23,7 @@ pub const NO_EVICT: Command = Command::on_client("client|no-evict", 3, ADMIN, no
     .about("7.0.0", "Exempts this connection from maxmemory-clients.");
 pub const NO_TOUCH: Command = Command::on_client("client|no-touch", 3, OWN, no_touch)
     .usage("(ON | OFF)")
+    .with(&[Property::NotOnSentinel])
     .about("7.2.0", "Keeps this connection's commands from counting as use of their keys.");
 pub const CAPA: Command =
     Command::on_client("client|capa", -3, "noscript loading stale allow_busy @connection", capa)

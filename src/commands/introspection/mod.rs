@@ -46,6 +46,7 @@ const SUBCOMMANDS: &[Command] = &[
 pub const COMMANDS: &[&[Command]] = &[&[Command::on_client("command", -1, FLAGS, info)
     .subcommands(SUBCOMMANDS)
     .tips(ANY_ORDER)
+    .with(&[Property::OnSentinel])
     .about("2.8.13", "Describes every command.")]];
 
 /// Every top-level command that `rename-command` has not removed.

@@ -55,6 +55,11 @@ pub enum Property {
     Quick,
     /// The words after its two names are a whole command, which may have secrets.
     QuotesCommand,
+
+    /// A sentinel has it too, with its subcommands.
+    OnSentinel,
+    /// For a subcommand: a sentinel lacks it, though it has the container.
+    NotOnSentinel,
 }
 
 impl Property {

@@ -66,6 +66,10 @@ const GAUGES: &[Row] = &[
     ("cluster_my_epoch", "cluster_my_epoch", "The epoch of this node's slots."),
     ("cluster_stats_messages_sent", "cluster_messages_sent_total", "Messages sent on the bus."),
     ("cluster_stats_messages_received", "cluster_messages_received_total", "Messages received on the bus."),
+    ("sentinel_masters", "sentinel_masters", "Primaries that this sentinel watches."),
+    ("sentinel_tilt", "sentinel_tilt", "1 while it distrusts its clock, and decides nothing."),
+    ("sentinel_running_scripts", "sentinel_running_scripts", "Scripts that are running."),
+    ("sentinel_scripts_queue_length", "sentinel_scripts_queue_length", "Scripts that are running or waiting."),
 ];
 
 /// A replica's, labelled with its primary.
@@ -127,18 +131,18 @@ const IDENTITY: [&str; 7] = [
 const BOUNDS: [u64; 11] = [1, 4, 16, 64, 256, 1000, 4000, 16_000, 64_000, 256_000, 1_000_000];
 
 #[derive(Default)]
-struct Page {
-    text: String,
+pub struct Page {
+    pub text: String,
     metric: String,
 }
 
 impl Page {
-    fn begin(&mut self, metric: &str, kind: &str, help: &str) {
+    pub fn begin(&mut self, metric: &str, kind: &str, help: &str) {
         self.metric = metric.into();
         self.text += &format!("# HELP {metric} {help}\n# TYPE {metric} {kind}\n");
     }
 
-    fn sample(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) {
+    pub fn sample(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) {
         let escape =
             |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
         let labels: Vec<_> =

@@ -2,6 +2,7 @@
 
 mod exposition;
 mod http;
+mod sentinel;
 
 use crate::cluster::commands as cluster;
 use crate::commands::info_text;
@@ -52,7 +53,10 @@ impl InfoSource {
         match self.ask(inquiry) {
             None => Response::plain(UNAVAILABLE, "busy"),
             Some(info) if path == "/metrics" => {
-                Response::metrics(exposition::render(&info, &self.shared.server_state))
+                let server_state = &self.shared.server_state;
+                let page =
+                    exposition::render(&info, server_state) + &sentinel::render(server_state);
+                Response::metrics(page)
             }
             Some(answer) if answer == OK => Response::plain("200 OK", OK),
             Some(trouble) => Response::plain(UNAVAILABLE, &trouble),

@@ -8,6 +8,7 @@ mod files;
 mod guards;
 mod passwords;
 mod rules;
+mod sentinel;
 mod tls;
 mod trust;
 

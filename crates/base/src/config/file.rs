@@ -1,7 +1,7 @@
 //! Reads configuration files, as people really save them.
 
 use super::syntax::Cause;
-use super::{Config, Rename, find};
+use super::{Config, LineOrigin, Rename, find};
 use crate::words;
 use std::path::Path;
 
@@ -37,13 +37,11 @@ impl Config {
         let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
         let ending = if content.contains(&b'\n') { b'\n' } else { b'\r' };
         for (index, line) in content.split(|&byte| byte == ending).enumerate() {
-            let read = match words::split_until(line, starts_comment) {
-                Ok(words) => self.read_line(&words, depth),
-                Err(_) => Err("unbalanced quotes".into()),
-            };
-            read.map_err(|cause| {
-                format!("{source}, line {}: '{}': {cause}", index + 1, quotable(line))
-            })?;
+            let place = || format!("{source}, line {}: '{}'", index + 1, quotable(line));
+            let words = words::split_until(line, starts_comment)
+                .map_err(|_| format!("{}: unbalanced quotes", place()))?;
+            let origin = if depth == 0 { LineOrigin::File } else { LineOrigin::Included };
+            self.read_placed_line(&words, (origin, depth), place)?;
         }
         Ok(())
     }
@@ -106,6 +104,10 @@ pub(super) fn starts_comment(before: &[Vec<u8>], rest: &[u8]) -> bool {
     let [b'#', after @ ..] = rest else { return false };
     match before {
         [_] => false,
+        [name, directive, rest @ ..] if name.eq_ignore_ascii_case(b"sentinel") => {
+            let is = |name: &str| directive.eq_ignore_ascii_case(name.as_bytes());
+            !(is("sentinel-pass") && rest.is_empty() || is("auth-pass") && rest.len() == 1)
+        }
         [name, ..] if name.eq_ignore_ascii_case(b"user") => {
             after.first().is_none_or(u8::is_ascii_whitespace)
         }
@@ -128,6 +130,9 @@ pub(super) fn quotable(line: &[u8]) -> String {
     };
     match line.split_once([' ', '=', ':']) {
         Some((name, _)) if looks_secret(name) => format!("{name} ..."),
+        Some((name, rest)) if name.trim_start_matches('-').eq_ignore_ascii_case("sentinel") => {
+            format!("{name} {}", quotable(rest.as_bytes()))
+        }
         _ => line,
     }
 }

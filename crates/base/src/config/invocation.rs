@@ -1,7 +1,7 @@
 //! The command line.
 
 use super::syntax::Cause;
-use super::{Config, file};
+use super::{Config, LineOrigin, file};
 use crate::words;
 use std::ffi::OsString;
 use std::io::Read;
@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStringExt;
 
 pub const USAGE: &str = "\
 Usage: minium [redis.conf] [--directive value ...]
+       minium --sentinel sentinel.conf [--directive value ...]
 
 A Redis-compatible server in which each core owns a shard of the keyspace.
 
@@ -18,6 +19,7 @@ A file named - is read from standard input.
   --shards N          how many cores serve (default: all that are available)
   --io-driver NAME    auto, io_uring or epoll (default: auto)
   --port N            the TCP port (default: 6379)
+  --sentinel          watch servers and fail over, as under the name minium-sentinel
   --check-config      check the settings and the files that they name, and exit
   --check-migration SOURCE [COPY]
                       name what minium lacks of the live server at SOURCE, which
@@ -39,12 +41,18 @@ pub enum Invocation {
 }
 
 const CHECK: &str = "--check-config";
+const SENTINEL: &str = "--sentinel";
 
 impl Invocation {
     pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Self, Cause> {
-        let mut arguments = arguments.peekable();
-        let mut only_checks = arguments.next_if(|first| first == CHECK).is_some();
-        let mut config = Box::<Config>::default();
+        let (arguments, mut config) = (Vec::from_iter(arguments), Box::<Config>::default());
+        if arguments.iter().any(|argument| argument == SENTINEL) {
+            *config = config.into_sentinel();
+        }
+        let (mut arguments, mut only_checks) = (arguments.into_iter().peekable(), false);
+        while let Some(mode) = arguments.next_if(|first| first == CHECK || first == SENTINEL) {
+            only_checks |= mode == CHECK;
+        }
         let path =
             arguments.next_if(|first| first == "-" || !first.as_encoded_bytes().starts_with(b"-"));
         let mut public = Vec::from_iter(path.clone().map(OsString::into_vec));
@@ -91,22 +99,24 @@ impl Invocation {
                     ));
                 }
             };
-            let (words_in_flag, is_bare_save) = (line.len(), line == [b"save"]);
+            let (words_in_flag, is_sentinel) = (line.len(), flag == SENTINEL.as_bytes());
+            let may_be_bare = is_sentinel || line == [b"save"];
             // A first value may itself start with two hyphens.
             while let Some(value) = arguments
-                .next_if(|next| line.len() == 1 && !is_bare_save || !next.starts_with(b"--"))
+                .next_if(|next| line.len() == 1 && !may_be_bare || !next.starts_with(b"--"))
             {
                 line.push(value);
             }
-            match line.first().filter(|name| file::is_secret(name)) {
+            match line.first().filter(|name| file::is_secret(name) || is_sentinel && line.len() > 1)
+            {
                 Some(name) => public.extend([[b"--", &name[..]].concat(), b"*".into()]),
                 None => public.extend([&[flag], &line[words_in_flag..]].concat()),
             }
             if line == [b"save"] {
                 line.push(Vec::new());
             }
-            let read = config.read_line(&line, 0);
-            read.map_err(|cause| format!("'--{}': {cause}", file::quotable(&line.join(&b' '))))?;
+            let place = || format!("'--{}'", file::quotable(&line.join(&b' ')));
+            config.read_placed_line(&line, (LineOrigin::Flag, 0), place)?;
         }
         Ok(match migration {
             Some((source, copy)) => Self::CheckMigration(config, source, copy),

@@ -4,6 +4,7 @@ mod file;
 mod invocation;
 mod rewrite;
 mod save_rules;
+mod sentinel;
 mod slot_metrics;
 mod source;
 mod syntax;
@@ -14,7 +15,8 @@ mod values;
 
 pub use file::is_secret;
 pub use invocation::{Invocation, USAGE};
-pub use source::{Rename, Source};
+pub use rewrite::rewrite_sentinel_lines;
+pub use source::{LineOrigin, Rename, SentinelLine, Source};
 pub use syntax::parse_size;
 pub use table::{Change, Config, DIRECTIVES, Directive, Effect};
 pub use values::{CorePacking, IoDriver, KeyspaceEvents, OutputLimit, Policy, Victims};
@@ -65,6 +67,15 @@ impl Config {
     pub fn bus_port(&self) -> Option<u16> {
         let port = if self.tls_cluster { self.tls_port } else { self.port };
         Some(self.cluster_port).filter(|&port| port != 0).or(port.checked_add(10_000))
+    }
+
+    /// As INFO and HELLO name it.
+    pub fn server_mode(&self) -> &'static str {
+        match (self.is_sentinel(), self.cluster_enabled) {
+            (true, _) => "sentinel",
+            (false, true) => "cluster",
+            (false, false) => "standalone",
+        }
     }
 
     /// A replica leaves eviction to its primary, unless it is told otherwise.

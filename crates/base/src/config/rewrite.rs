@@ -66,6 +66,9 @@ impl Config {
     fn started_with(&self, content: &[u8], source: &str) -> Result<Self, Cause> {
         let (dir, shards) = (self.source.launch_dir.clone(), self.source.default_shards);
         let mut theirs = Self { dir, shards, ..Self::default() };
+        if self.is_sentinel() {
+            theirs = theirs.into_sentinel();
+        }
         theirs.read_text(content, source, 0)?;
         Ok(theirs)
     }
@@ -76,6 +79,15 @@ impl Config {
             DIRECTIVES.iter().filter(|entry| !(self.cluster_enabled && entry.field == "replicaof"));
         kept.filter(|entry| entry.value(other) != entry.value(self)).collect()
     }
+}
+
+/// Makes `lines` the file's `sentinel` lines. The others are not even parsed, so that no fault of
+/// theirs can keep a vote from being saved.
+pub fn rewrite_sentinel_lines(path: &Path, lines: Vec<Words>) -> io::Result<()> {
+    let old = fs::read(path)?;
+    let mut text = Text::new(&old);
+    text.set_sentinel_lines(lines);
+    replace(path, &text.to_bytes())
 }
 
 /// A word, in quotes if it needs them.
@@ -183,6 +195,39 @@ impl<'a> Text<'a> {
         let line =
             |words: &Words| words.iter().map(|word| spell(word)).collect::<Vec<_>>().join(" ");
         self.lines.splice(place..place, users.iter().map(|words| Line::new(line(words).into())));
+    }
+
+    /// A line that is still right stays as it is. One whose value has changed keeps its place.
+    fn set_sentinel_lines(&mut self, mut wanted: Vec<Words>) {
+        let spelled = |words: Words, remark: Vec<u8>| {
+            let words = Vec::from_iter(words.iter().map(|word| spell(word)));
+            Line::new([b"sentinel ", words.join(" ").as_bytes(), &remark].concat())
+        };
+        let mut outdated = Vec::new();
+        for (index, line) in self.lines.iter().enumerate().filter(|(_, it)| it.name == b"sentinel")
+        {
+            let mut words =
+                words::split_until(&line.bytes, file::starts_comment).unwrap_or_default();
+            words.remove(0);
+            words.iter_mut().take(1).for_each(|directive| directive.make_ascii_lowercase());
+            match wanted.iter().position(|it| *it == words) {
+                Some(found) => _ = wanted.remove(found),
+                None => outdated.push((index, words)),
+            }
+        }
+        for (index, words) in outdated.into_iter().rev() {
+            // A directive, and the name of a primary if it is about one.
+            let key = &words[..words.len().saturating_sub(1).clamp(1, 2).min(words.len())];
+            let remark = self.lines.remove(index).remark();
+            if let Some(found) = wanted.iter().position(|it| !key.is_empty() && it.starts_with(key))
+            {
+                self.lines.insert(index, spelled(wanted.remove(found), remark));
+            }
+        }
+        for words in wanted {
+            let end = self.generated_end();
+            self.lines.insert(end, spelled(words, Vec::new()));
+        }
     }
 
     /// The place for a new line, under the heading.

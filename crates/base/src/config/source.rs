@@ -14,6 +14,8 @@ pub struct Source {
     /// The words of each `user` line, from the name on.
     pub users: Vec<Vec<Vec<u8>>>,
     pub renames: Vec<Rename>,
+    /// The `sentinel` lines, if this process is a sentinel.
+    pub sentinel: Option<Vec<SentinelLine>>,
     /// The directives that the latest CONFIG SET named, even if it left them as they were.
     pub just_set: Vec<String>,
 }
@@ -23,4 +25,22 @@ pub struct Source {
 pub struct Rename {
     pub from: Vec<u8>,
     pub to: Vec<u8>,
+}
+
+/// A `sentinel` line.
+#[derive(Clone)]
+pub struct SentinelLine {
+    /// From the second on.
+    pub words: Vec<Vec<u8>>,
+    /// Where it is and what it says, to open an error with.
+    pub place: String,
+    pub origin: LineOrigin,
+}
+
+/// Where two lines disagree, the later of these has its way.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LineOrigin {
+    Included,
+    File,
+    Flag,
 }

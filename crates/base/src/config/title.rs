@@ -22,6 +22,7 @@ impl Config {
                 Some(port) => format!("{}:{port}", self.bind.first().map_or("*", String::as_str)),
                 None => format!("unixsocket:{}", self.unixsocket),
             },
+            Variable::ServerMode if self.is_sentinel() => "[sentinel]".into(),
             Variable::ServerMode => if self.cluster_enabled { "[cluster]" } else { "" }.into(),
             Variable::ConfigFile => {
                 self.file.as_ref().map_or("-".into(), |it| it.display().to_string())

@@ -19,6 +19,7 @@ pub const COMMANDS: &[Command] =
     &[Command::on_server("info", -1, "loading stale @dangerous", info)
         .tips("nondeterministic_output request_policy:all_shards response_policy:special")
         .usage("[<section>]...")
+        .with(&[Property::OnSentinel])
         .about("1.0.0", "Reports the server's state and counts.")];
 
 type Section = fn(&mut Report<'_>);
@@ -45,6 +46,15 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Latencystats", commands::percentiles),
     ("Cluster", |report| report.field("cluster_enabled", u8::from(report.config.cluster_enabled))),
     ("Keyspace", keyspace),
+];
+
+/// A sentinel has these in their place.
+const SENTINEL_SECTIONS: &[(&str, Section)] = &[
+    ("Server", process::server),
+    ("Clients", activity::clients),
+    ("Stats", activity::stats),
+    ("CPU", process::cpu),
+    ("Sentinel", |report| report.text += &crate::sentinel::info_text(report.server_state)),
 ];
 
 /// Sections that are given only when asked for.
@@ -104,7 +114,8 @@ pub fn info_text(host: &dyn Host, db: &mut AllShards<'_>, names: &[&[u8]]) -> St
     let (server_state, config) = (host.server_state(), &*host.config());
     server_state.cores[0].absorb(&mut db.effects.tally);
     let mut report = Report { text: String::new(), host, server_state, config, db };
-    for (title, section) in SECTIONS.iter().filter(|(title, _)| is_wanted(title)) {
+    let sections = if config.is_sentinel() { SENTINEL_SECTIONS } else { SECTIONS };
+    for (title, section) in sections.iter().filter(|(title, _)| is_wanted(title)) {
         let gap = if report.text.is_empty() { "" } else { "\r\n" };
         report.text.extend([gap, "# ", title, "\r\n"]);
         section(&mut report);

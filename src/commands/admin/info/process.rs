@@ -16,8 +16,7 @@ pub fn server(report: &mut Report<'_>) {
     report.field("redis_git_sha1", "00000000");
     report.field("redis_git_dirty", 0);
     report.field("minium_version", env!("CARGO_PKG_VERSION"));
-    report
-        .field("redis_mode", if report.config.cluster_enabled { "cluster" } else { "standalone" });
+    report.field("redis_mode", report.config.server_mode());
     let os = [system.sysname(), system.release(), system.machine()];
     report.field("os", os.map(|part| part.to_string_lossy()).join(" "));
     report.field("arch_bits", usize::BITS);

@@ -160,6 +160,7 @@ directives! {
 
         save: Vec<SaveRule> = "3600 1 300 100 60 10000", SaveRules;
         dbfilename: String = "dump.rdb", Checked(file_name), Protected;
+        key_load_delay: u64 = "0", COUNT;
         rdbchecksum: bool = "yes", YesNo, AtStart;
         rdbcompression: bool = "yes", YesNo;
         rdb_dialect: &'static str = "redis", OneOf("redis valkey");
@@ -304,6 +305,7 @@ directives! {
         supervised: &'static str = "no", OneOf("upstart systemd auto no"), AtStart;
         always_show_logo: bool = "no", YesNo, AtStart;
         ignore_warnings: String = "", Text;
+        enable_debug_assert: bool = "no", YesNo;
         crash_log_enabled: bool = "yes", YesNo;
         crash_memcheck_enabled: bool = "yes", YesNo;
         hide_user_data_from_log: bool = "no", YesNo;

@@ -1,8 +1,7 @@
-//! One connection of the cluster bus, which never blocks.
+//! A connection that never blocks, for a thread that polls a few of its own: the bus, or a sentinel.
 
+use super::tls::Session;
 use minium_base::UnixMs;
-use minium_cluster::wire::{self, Message};
-use minium_net::tls::Session;
 use rustix::event::PollFlags;
 use socket2::Socket;
 use std::collections::VecDeque;
@@ -102,21 +101,10 @@ impl Link {
         session.reader().read_to_end(&mut self.inbox).and(Err(ErrorKind::UnexpectedEof.into()))
     }
 
-    /// Hands over the messages that have arrived whole, each with its length, even if the link then fails.
-    pub fn receive(
-        &mut self,
-        longest_payload: usize,
-        mut take: impl FnMut(Message, usize),
-    ) -> io::Result<()> {
-        let (outcome, mut used) = (unless_blocked(self.fill()), 0);
-        let malformed = |_| io::Error::new(ErrorKind::InvalidData, "a message is malformed");
-        while let Some(len) =
-            wire::length(&self.inbox[used..], longest_payload).map_err(malformed)?
-            && let Some(bytes) = self.inbox.get(used..used + len)
-        {
-            take(Message::decode(bytes).map_err(malformed)?, len);
-            used += len;
-        }
+    /// Shows `consume` all that has arrived, even if the link then fails. It says how much it used.
+    pub fn receive(&mut self, consume: impl FnOnce(&[u8]) -> io::Result<usize>) -> io::Result<()> {
+        let outcome = unless_blocked(self.fill());
+        let used = consume(&self.inbox)?;
         self.inbox.drain(..used);
         if self.inbox.is_empty() {
             self.inbox.shrink_to(BYTES_KEPT);
