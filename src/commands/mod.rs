@@ -9,6 +9,7 @@ mod scan;
 
 mod acl;
 mod admin;
+mod arrays;
 mod bitmaps;
 pub mod bloom;
 mod connection;
@@ -51,6 +52,7 @@ const BUILT_IN: &[Family] = &[
     ("set", sets::COMMANDS),
     ("sorted-set", sorted_sets::COMMANDS),
     ("stream", streams::COMMANDS),
+    ("array", arrays::COMMANDS),
     ("bitmap", bitmaps::COMMANDS),
     ("geo", geo::COMMANDS),
     ("hyperloglog", hyperloglog::COMMANDS),

@@ -16,6 +16,7 @@ pub enum Scanned {
     Keys,
     Hash,
     Members,
+    SortedSet,
 }
 
 pub struct ScanOptions<'a> {
@@ -51,6 +52,10 @@ impl<'a> ScanOptions<'a> {
                     if scanned != Scanned::Hash {
                         return Err(Error::Fixed("ERR NOVALUES option can only be used in HSCAN"));
                     }
+                    options.no_values = true;
+                    rest
+                }
+                [option, rest @ ..] if option.is("noscores") && scanned == Scanned::SortedSet => {
                     options.no_values = true;
                     rest
                 }

@@ -78,7 +78,11 @@ fn serve_queue(caller: &mut Caller<'_>, db: &mut Db<'_>, key: &OwnedKey, kind: K
         let Some(claim) = waiter.claim() else { continue };
         let holds_all = waiter.shards.iter().all(|shard| db.holds(shard));
         // Expiry and eviction hold only the key's shard, but that key alone makes the command fail.
-        assert!(holds_all || is_lost, "a write holds the shards of those that it feeds");
+        // So does an alarm, for which that stream alone is read.
+        assert!(
+            holds_all || kind == Kind::Stream,
+            "a write holds the shards of those that it feeds"
+        );
         let words: SmallVec<[_; 8]> = if holds_all {
             waiter.words.iter().map(Vec::as_slice).collect()
         } else {

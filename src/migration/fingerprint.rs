@@ -37,6 +37,7 @@ fn details(value: &Value, config: &Config) -> Vec<u8> {
             format!("{deadlines:?}").into()
         }
         Value::Stream(stream) => progress(stream).into(),
+        Value::Array(array) => array.cursor().to_le_bytes().into(),
         Value::Module(_) => payload::of_value(Some(value), &[], config),
         _ => Vec::new(),
     }

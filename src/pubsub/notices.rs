@@ -2,7 +2,7 @@
 
 use super::{Pushes, Scope, Subscriptions};
 use minium_base::memory::Account;
-use minium_keyspace::{Effects, Notice};
+use minium_keyspace::{Effects, Event, Interest, Notice, OwnedKey};
 
 impl Subscriptions {
     /// Empties `effects.notices`.
@@ -23,6 +23,12 @@ impl Subscriptions {
                         }
                     }
                 }
+                Notice::Fields(key, event, names) => {
+                    let channels = self.channels();
+                    field_messages(&key, event, &names, interest, |channel, message| {
+                        channels.publish(Scope::Channel, channel, message, pushes);
+                    });
+                }
                 Notice::Stale { name, readers, is_clients_doing } => {
                     let author = if is_clients_doing { pushes.cause.client } else { 0 };
                     self.trackers().invalidate(&name, &readers, author, pushes);
@@ -36,5 +42,35 @@ impl Subscriptions {
                 Notice::Flush => self.trackers().invalidate_all(pushes),
             }
         }
+    }
+}
+
+/// Calls `publish` with each channel that names a hash's changed fields, and its message.
+fn field_messages(
+    key: &OwnedKey,
+    event: Event,
+    names: &[Box<[u8]>],
+    interest: Interest,
+    mut publish: impl FnMut(&[u8], &[u8]),
+) {
+    let sized = |name: &[u8]| [name.len().to_string().as_bytes(), b":", name].concat();
+    let list = Vec::from_iter(names.iter().map(|name| sized(name))).join(&b',');
+    let (db, key, event) = (key.db, &*key.name, event.1.as_bytes());
+    let mut send = |kind: &str, topic: &[&[u8]], message: &[&[u8]]| {
+        let start = format!("__subkey{kind}@{db}__:").into_bytes();
+        publish(&[start, topic.concat()].concat(), &message.concat());
+    };
+    if interest.events.has(b'S') {
+        send("space", &[key], &[event, b"|", &list]);
+    }
+    if interest.events.has(b'T') {
+        send("event", &[event], &[&sized(key), b"|", &list]);
+    }
+    // A line break in the key would make the channel ambiguous.
+    if interest.events.has(b'I') && !key.contains(&b'\n') {
+        names.iter().for_each(|name| send("spaceitem", &[key, b"\n", name], &[event]));
+    }
+    if interest.events.has(b'V') {
+        send("spaceevent", &[event, b"|", key], &[&list]);
     }
 }

@@ -16,11 +16,20 @@ fn generate(pick: &Picker) -> Command {
             let range = pick.maybe(80, || (index(), pick.maybe(70, || (index(), unit()))));
             command!["BITPOS", key, pick.between(0..=1), range]
         }
-        11 => command!["BITOP", pick.word(&["AND", "OR", "XOR"]), key, pick.keys(1..=4)],
+        11 => {
+            let is_newer = pick.percent(60);
+            let operators: &[_] =
+                if is_newer { &["DIFF", "DIFF1", "ANDOR", "ONE"] } else { &["AND", "OR", "XOR"] };
+            command!["BITOP", pick.word(operators), key, pick.keys(1..=4)].newer_if(is_newer)
+        }
         12 => command!["BITOP", pick.word(&["NOT"]), key, pick.key()],
         13..=16 => command!["BITFIELD", key, pick.several(0..=6, || step(pick, 70))],
         17 => command!["BITFIELD_RO", key, pick.several(0..=3, || step(pick, 10))],
-        18 => command!["SET", key, vec![pick.one_of(&[0u8, 0xff]); pick.one_of(&[0, 1, 9, 1100])]],
+        18 => command![
+            "SET",
+            key,
+            vec![pick.one_of(&[0u8, 0xff]); pick.one_of(&[0, 1, 9, 1100, 5000])]
+        ],
         _ => command!["SET", key, pick.value()],
     }
 }

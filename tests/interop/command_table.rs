@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::support::{Server, Value};
+use crate::support::{Peer, Server, Value};
 
 const FIELDS: [&str; 9] =
     ["name", "arity", "flags", "first key", "last key", "step", "categories", "tips", "key specs"];
@@ -29,20 +29,19 @@ fn remove_notes(spec: &mut Value) {
 }
 
 #[test]
-fn every_command_is_described_as_redis_describes_it() {
-    let (ours, theirs) = (table_of(&Server::with_shards(1)), table_of(&Server::redis()));
+fn every_command_is_described_as_a_peer_describes_it() {
+    let (ours, peers) =
+        (table_of(&Server::with_shards(1)), Peer::CURRENT.map(|peer| table_of(&peer.start())));
     assert!(ours.contains_key("get") && ours.contains_key("config|get"));
     let mut differences = Vec::new();
     // Bloom filters are built in here, and a module in Redis.
     for (name, our_fields) in ours.iter().filter(|(name, _)| !name.starts_with("bf.")) {
-        let Some(their_fields) = theirs.get(name) else {
-            differences.push(format!("Redis has no {name}"));
-            continue;
-        };
-        for ((field, our), their) in FIELDS.iter().zip(our_fields).zip(their_fields) {
-            if our != their {
+        for (index, (field, our)) in FIELDS.iter().zip(our_fields).enumerate() {
+            // Valkey's is right where it accepts more.
+            let their = peers.each_ref().map(|table| table.get(name).map(|it| &it[index]));
+            if !their.contains(&Some(our)) {
                 differences
-                    .push(format!("{name}, {field}:\n  minium: {our:?}\n  Redis:  {their:?}"));
+                    .push(format!("{name}, {field}:\n  minium: {our:?}\n  peers:  {their:?}"));
             }
         }
     }
@@ -54,6 +53,8 @@ fn grammar(entry: &Value) -> String {
     let is_keyword = entry.items().get(3).is_some_and(|kind| *kind == Value::bulk("pure-token"));
     let describe = |pair: &[Value]| match pair[0].text() {
         "arguments" => format!("({})", pair[1].items().iter().map(grammar).collect::<String>()),
+        // Valkey gives HSETEX's count of fields a key spec.
+        "key_spec_index" if entry.items()[3] == Value::bulk("integer") => String::new(),
         "type" | "token" | "flags" | "key_spec_index" => format!("{:?} ", pair[1]),
         "display_text" if !is_keyword => format!("{:?} ", pair[1]),
         _ => String::new(),
@@ -63,15 +64,19 @@ fn grammar(entry: &Value) -> String {
 
 #[test]
 fn every_command_has_the_arguments_that_redis_documents() {
-    let (minium, redis) = (Server::with_shards(1), Server::redis());
-    let (mut ours, mut theirs) = (minium.connect_resp3(), redis.connect_resp3());
+    let servers = [Server::with_shards(1), Peer::Redis8.start(), Peer::Valkey.start()];
+    let mut clients = servers.each_ref().map(Server::connect_resp3);
     let is_shared = |name: &&String| !name.starts_with("bf.") && *name != "debug";
     let mut differences = Vec::new();
-    for name in table_of(&minium).keys().filter(is_shared) {
-        let [our, their] = [&mut ours, &mut theirs]
-            .map(|client| grammar(client.call(&format!("COMMAND DOCS {name}")).field(name)));
-        if our != their {
-            differences.push(format!("{name}, in usages.txt:\n  minium: {our}\n  Redis:  {their}"));
+    for name in table_of(&servers[0]).keys().filter(is_shared) {
+        let [ours, redis, valkey] = clients
+            .each_mut()
+            .map(|client| client.call(&format!("COMMAND DOCS {name}")).items().get(1).map(grammar));
+        // Valkey's is right where it has options of its own.
+        if ours != redis && ours != valkey {
+            differences.push(format!(
+                "{name}:\n  minium: {ours:?}\n  Redis:  {redis:?}\n  Valkey: {valkey:?}"
+            ));
         }
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));

@@ -15,7 +15,7 @@ pub const FAMILY: Family = Family {
 
 fn generate(pick: &Picker) -> Command {
     let key = pick.key();
-    match pick.below(30) {
+    match pick.below(38) {
         0..=4 => {
             let pairs = pick.several(1..=8, || (pick.member(), pick.value()));
             command![pick.word(&["HSET", "HSET", "HMSET"]), key, pairs]
@@ -36,6 +36,20 @@ fn generate(pick: &Picker) -> Command {
             command![name, key, fields(pick)].within(CLOCK_TOLERANCE_MS)
         }
         25 => command!["HPERSIST", key, fields(pick)],
+        30..=33 => {
+            let pairs = pick.several(1..=4, || (pick.member(), pick.value()));
+            let options = [
+                command![pick.option(&["FNX", "FXX"])],
+                command![pick.maybe(80, || expiry(pick, "KEEPTTL"))],
+                command![pick.word(&["FIELDS"]), pairs.len(), pairs],
+            ];
+            command!["HSETEX", key, pick.shuffled(options.into())]
+        }
+        34..=36 => {
+            let options = vec![command![pick.maybe(80, || expiry(pick, "PERSIST"))], fields(pick)];
+            command!["HGETEX", key, pick.shuffled(options)]
+        }
+        37 => command!["HGETDEL", key, fields(pick)],
         26..=27 => command!["DEL", key],
         _ => command!["OBJECT", "ENCODING", key],
     }
@@ -54,7 +68,17 @@ fn expire(pick: &Picker, key: String) -> Command {
         3..=5 => (pick.word(&["HEXPIREAT"]), pick.deadline_seconds()),
         _ => (pick.word(&["HPEXPIREAT"]), pick.deadline_ms()),
     };
-    command![name, key, time, pick.option(&["NX", "XX", "GT", "LT"]), fields(pick)]
+    let condition = command![pick.option(&["NX", "XX", "GT", "LT"])];
+    command![name, key, time, pick.shuffled(vec![condition, fields(pick)])]
+}
+
+fn expiry(pick: &Picker, alternative: &str) -> Command {
+    match pick.below(5) {
+        0 => command![pick.word(&["EX", "PX"]), pick.time_to_live()],
+        1 => command![pick.word(&["EXAT"]), pick.deadline_seconds()],
+        2 => command![pick.word(&["PXAT"]), pick.deadline_ms()],
+        _ => command![pick.word(&[alternative])],
+    }
 }
 
 /// The count covers any hash in one page, since the two servers' cursors differ.

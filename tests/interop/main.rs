@@ -7,6 +7,7 @@ pub mod differential;
 pub mod support;
 
 mod acl;
+mod arrays;
 mod bitmaps;
 mod cluster;
 mod command_table;
@@ -34,8 +35,10 @@ mod tls;
 mod tools;
 mod transactions;
 mod valkey;
+mod valkey_commands;
 
 const FAMILIES: &[&differential::Family] = &[
+    &arrays::FAMILY,
     &bitmaps::FAMILY,
     &geo::FAMILY,
     &hashes::FAMILY,

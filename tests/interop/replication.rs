@@ -1,16 +1,19 @@
 //! Replication from and to stock Redis, and failover under its Sentinel.
 
-use crate::FAMILIES;
-use crate::differential::{self, seed};
+use crate::differential::{self, Family, seed};
 use crate::support::data::{Contents, run};
 use crate::support::replicas::{Relay, catch_up, wait_for_link};
 use crate::support::sentinels::primary_port;
-use crate::support::{Client, Launch, Server, Value, eventually, number_from_environment};
+use crate::support::{Client, Launch, Peer, Server, Value, eventually, number_from_environment};
+use crate::{FAMILIES, valkey_commands};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-/// The replica must equal its primary, or else the `witness`, which is a further replica.
-fn follow_random_commands(primary: Launch, replica: Launch, witness: Option<Launch>) {
+/// The replica must equal its primary, or else the `witness`, which is a further replica. The
+/// commands are those that `peer` can follow.
+fn follow_random_commands(peer: Peer, primary: Launch, replica: Launch, witness: Option<Launch>) {
+    let valkeys: &[&Family] = if peer == Peer::Valkey { &[&valkey_commands::FAMILY] } else { &[] };
+    let families = [FAMILIES, valkeys].concat();
     let primary = primary.prompt().flags(&["--repl-backlog-size", "64mb"]).start();
     let relay = Relay::to(primary.port());
     let (replica, mut random) =
@@ -22,33 +25,56 @@ fn follow_random_commands(primary: Launch, replica: Launch, witness: Option<Laun
     for round in 0..6 {
         // The first cut may come during the full sync.
         relay.cut_after(random.usize(..30_000));
-        differential::fill(&mut primary.connect(), FAMILIES, seed() + round);
+        differential::fill(&mut primary.connect(), &families, seed() + round, peer);
         let client = &mut primary.connect();
         run(client, &format!("SET filler {}", "v".repeat(30_000)));
         catch_up(&primary, &replica);
         witness.iter().for_each(|witness| catch_up(&primary, witness));
         let expected = Contents::as_replayed(&mut witness.as_ref().unwrap_or(&primary).connect());
         Contents::as_replayed(&mut replica.connect())
-            .assert_equals(&expected, &format!("MINIUM_SEED={}, round {round}", seed()));
+            .assert_equals(&expected, &format!("{peer:?}, MINIUM_SEED={}, round {round}", seed()));
     }
     assert!(primary.connect().info("sync_partial_ok").parse::<u32>().unwrap() >= 4);
 }
 
 #[test]
 fn minium_follows_minium_with_another_shard_count_over_a_failing_link() {
-    follow_random_commands(Launch::minium(4), Launch::minium(3), None);
+    follow_random_commands(Peer::Redis8, Launch::minium(4), Launch::minium(3), None);
+}
+
+/// A peer tells no replica of a consumer that it made for a claim which took nothing.
+fn follow(peer: Peer) {
+    follow_random_commands(peer, peer.launch(), Launch::minium(4), Some(peer.launch()));
+}
+
+fn lead(peer: Peer) {
+    let replica = peer.launch().flags(&["--propagation-error-behavior", "panic"]);
+    follow_random_commands(peer, Launch::minium(4), replica, None);
 }
 
 #[test]
-fn minium_follows_redis_over_a_failing_link() {
-    // Redis tells no replica of a consumer that it made for a claim which took nothing.
-    follow_random_commands(Launch::redis(), Launch::minium(4), Some(Launch::redis()));
+fn minium_follows_redis_7_over_a_failing_link() {
+    follow(Peer::Redis7);
 }
 
 #[test]
-fn redis_follows_minium_over_a_failing_link() {
-    let replica = Launch::redis().flags(&["--propagation-error-behavior", "panic"]);
-    follow_random_commands(Launch::minium(4), replica, None);
+fn minium_follows_redis_8_over_a_failing_link() {
+    follow(Peer::Redis8);
+}
+
+#[test]
+fn minium_follows_valkey_over_a_failing_link() {
+    follow(Peer::Valkey);
+}
+
+#[test]
+fn redis_7_follows_minium_over_a_failing_link() {
+    lead(Peer::Redis7);
+}
+
+#[test]
+fn redis_8_follows_minium_over_a_failing_link() {
+    lead(Peer::Redis8);
 }
 
 #[test]

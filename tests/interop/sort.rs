@@ -25,12 +25,12 @@ fn generate(pick: &Picker) -> Command {
         11 => command!["DEL", format!("sort:{}{}", pick.one_of(&["w", "h"]), id())],
         12 => command!["SORT", "sort:missing", limit(pick), "GET", "#", "DESC", "BY", "sort:w*"],
         13 => command!["SET", "sort:text", "a"].then(command!["SORT", "sort:text"]),
-        // After any float that was out of range, Redis's SORT fails until it has read a good one.
-        // It also turns a sorted set into a skiplist, so it gets a copy.
-        _ => command!["ZADD", "sort:missing", "XX", 0.5, "m"]
-            .then(command!["COPY", key, "sort:copy"])
-            .then(sort_copy_of(pick, key))
-            .then(command!["DEL", "sort:copy", "sort:out"]),
+        // Redis's SORT turns a sorted set into a skiplist, so it gets a copy.
+        _ => command!["COPY", key, "sort:copy"].then(sort_copy_of(pick, key)).then(command![
+            "DEL",
+            "sort:copy",
+            "sort:out"
+        ]),
     }
 }
 

@@ -119,7 +119,8 @@ fn algebra(pick: &Picker) -> Command {
         pick.several(1..=4, || if pick.percent(20) { pick.key_of("set") } else { pick.key() });
     let count = keys.len() as i64;
     let weights = pick.maybe(40, || ("WEIGHTS", pick.several(count..=count, || score(pick))));
-    let aggregate = pick.maybe(40, || ("AGGREGATE", pick.word(&["SUM", "MIN", "MAX"])));
+    let aggregate = pick.maybe(40, || ("AGGREGATE", pick.word(&["SUM", "MIN", "MAX", "COUNT"])));
+    let is_newer = aggregate.as_ref().is_some_and(|(_, name)| name.eq_ignore_ascii_case("count"));
     let (inputs, options) = ((count, keys), (weights, aggregate));
     match pick.below(8) {
         0..=2 => command![pick.word(&["ZUNION", "ZINTER"]), inputs, options, with_scores(pick)],
@@ -128,6 +129,7 @@ fn algebra(pick: &Picker) -> Command {
         6 => command!["ZDIFFSTORE", pick.key(), inputs],
         _ => command!["ZINTERCARD", inputs, pick.maybe(50, || ("LIMIT", pick.integer()))],
     }
+    .newer_if(is_newer)
 }
 
 fn multi_pop(pick: &Picker, keys: Vec<String>) -> Command {

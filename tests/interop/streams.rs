@@ -25,7 +25,27 @@ thread_local! {
 
 fn generate(pick: &Picker) -> Command {
     let key = pick.key();
-    match pick.below(50) {
+    match pick.below(66) {
+        50..=52 => {
+            let command = match pick.percent(40) {
+                true => command!["XDELEX", key],
+                false => command!["XACKDEL", key, group(pick)],
+            };
+            let clauses = vec![command![pick.maybe(70, || references(pick))], counted_ids(pick)];
+            command.with(pick.shuffled(clauses)).newer()
+        }
+        53..=55 => {
+            let retries = pick.maybe(20, || (pick.word(&["RETRYCOUNT"]), pick.between(-1..=9)));
+            let options = [counted_ids(pick), command![retries], command![pick.option(&["FORCE"])]];
+            let mode = pick.word(&["SILENT", "FAIL", "FATAL"]);
+            command!["XNACK", key, group(pick), mode, pick.shuffled(options.into())].newer()
+        }
+        56..=57 => {
+            let clauses = vec![trimming(pick), command![references(pick)]];
+            command!["XTRIM", key, pick.shuffled(clauses)].newer()
+        }
+        58..=59 => claiming_read(pick).newer(),
+        60..=65 => on_producers(pick).verbatim().newer(),
         0..=15 => xadd(pick, key),
         16 => command!["XTRIM", key, trimming(pick)],
         17..=19 => command!["XDEL", key, pick.several(1..=6, || id(pick))],
@@ -122,7 +142,68 @@ fn xadd(pick: &Picker, key: String) -> Command {
         _ => vec![(b"field".to_vec(), pick.member())],
     };
     let creation = pick.maybe(10, || pick.word(&["NOMKSTREAM"]));
-    command!["XADD", key, creation, pick.maybe(10, || trimming(pick)), id, fields]
+    let trimming = pick.maybe(12, || trimming(pick));
+    let references = pick.maybe(if trimming.is_some() { 40 } else { 2 }, || references(pick));
+    let is_newer = references.is_some();
+    command!["XADD", key, creation, references, trimming, id, fields].newer_if(is_newer)
+}
+
+fn references(pick: &Picker) -> String {
+    pick.word(&["KEEPREF", "DELREF", "ACKED"])
+}
+
+fn counted_ids(pick: &Picker) -> Command {
+    let ids = pick.several(1..=6, || if pick.percent(90) { full_id(pick) } else { id(pick) });
+    command![pick.word(&["IDS"]), ids.len(), ids]
+}
+
+/// Which of two recent deliveries is the older depends on where a millisecond ended, so it claims
+/// only entries that were released, or that XCLAIM has aged.
+fn claiming_read(pick: &Picker) -> Command {
+    let claim = (pick.word(&["CLAIM"]), pick.one_of(&[-1, LONG_IDLE_MS / 2, LONG_IDLE_MS / 2]));
+    let options = (count(pick), claim, pick.maybe(15, || pick.word(&["NOACK"])));
+    let streams = streams(pick, &[">", ">", ">", "0"]);
+    command!["XREADGROUP", "GROUP", group(pick), consumer(pick), options, streams]
+        .normalised(blur_idle_times)
+        .verbatim()
+}
+
+/// A released entry has been idle since 1970.
+fn blur_idle_times(reply: &mut Value) {
+    match reply.items_mut().map(Vec::as_mut_slice) {
+        Some([_, _, Value::Integer(idle), Value::Integer(_)]) => *idle = (*idle).min(1_000_000),
+        items => items.into_iter().flatten().for_each(blur_idle_times),
+    }
+}
+
+/// These streams are ahead of the clock, so that `*` gives the same ID on both servers.
+fn on_producers(pick: &Picker) -> Command {
+    const AHEAD_MS: i64 = 7_000_000_000_000;
+    let key = format!("sales:{}", pick.below(3));
+    let name = |prefix| pick.maybe(97, || format!("{prefix}{}", pick.below(4))).unwrap_or_default();
+    let id = format!("{AHEAD_MS}-{}", pick.below(30));
+    match pick.below(40) {
+        0 => command!["DEL", key],
+        1..=4 => command!["XADD", key, format!("{AHEAD_MS}-*"), "item", 0],
+        5..=6 => command!["XDEL", key, id],
+        7..=9 => command!["XIDMPRECORD", key, name("till"), name("sale"), id],
+        10..=11 => {
+            let option =
+                || (pick.word(&["IDMP-DURATION", "IDMP-MAXSIZE"]), pick.one_of(&[0, 2, 100]));
+            command!["XCFGSET", key, pick.several(0..=2, option)]
+        }
+        12..=16 => command!["XINFO", "STREAM", key].normalised(blur_info),
+        _ => {
+            let option = || match pick.percent(60) {
+                true => command![pick.word(&["IDMP"]), name("till"), name("sale")],
+                false => command![pick.word(&["IDMPAUTO"]), name("till")],
+            };
+            let options = pick.several(1..=if pick.percent(5) { 2 } else { 1 }, option);
+            let fields = pick.several(1..=2, || (pick.one_of(&["item", "price"]), pick.below(2)));
+            let (trimming, id) = (pick.maybe(10, || ("MAXLEN", 5)), pick.maybe(3, || id));
+            command!["XADD", key, "NOMKSTREAM", options, trimming, id.unwrap_or("*".into()), fields]
+        }
+    }
 }
 
 fn trimming(pick: &Picker) -> Command {
@@ -149,6 +230,8 @@ fn streams(pick: &Picker, usual: &[&str]) -> Command {
 fn xgroup(pick: &Picker, key: String) -> Command {
     let start = if pick.percent(50) { id(pick) } else { pick.one_of(&["$", "0"]).into() };
     let read = pick.maybe(25, || (pick.word(&["ENTRIESREAD"]), pick.between(-2..=40)));
+    // Redis 7.4 lets a group have read more than was ever added.
+    let is_newer = read.as_ref().is_some_and(|(_, count)| *count > 0);
     let (subcommand, rest) = match pick.below(12) {
         0..=5 => ("CREATE", command![start, pick.option(&["MKSTREAM"]), read]),
         6..=7 => ("SETID", command![start, read]),
@@ -156,7 +239,7 @@ fn xgroup(pick: &Picker, key: String) -> Command {
         9 => ("CREATECONSUMER", command![consumer(pick)]),
         _ => ("DELCONSUMER", command![consumer(pick)]),
     };
-    command!["XGROUP", pick.word(&[subcommand]), key, group(pick), rest]
+    command!["XGROUP", pick.word(&[subcommand]), key, group(pick), rest].newer_if(is_newer)
 }
 
 fn xpending(pick: &Picker, key: String) -> Command {

@@ -1,6 +1,6 @@
 //! The Bloom filter commands.
 
-use crate::support::at_1_and_4_shards;
+use crate::support::{Client, Server, Value, at_1_and_4_shards, data};
 
 #[test]
 fn answers_are_integers_in_resp2_and_booleans_in_resp3() {
@@ -91,4 +91,56 @@ fn a_key_of_another_type_is_refused_by_all_but_the_lookups() {
         }
         client.check("BF.EXISTS k a", ":0\r\n");
     });
+}
+
+/// What BF.SCANDUMP gives: each piece with its iterator.
+fn pieces_of(client: &mut Client, key: &str) -> Vec<(String, Vec<u8>)> {
+    let mut pieces = Vec::<(String, Vec<u8>)>::new();
+    loop {
+        let iterator = pieces.last().map_or("0", |(iterator, _)| iterator);
+        match client.call(&format!("BF.SCANDUMP {key} {iterator}")).items() {
+            [Value::Integer(0), _] => return pieces,
+            reply => pieces.push((reply[0].integer().to_string(), reply[1].bytes().to_vec())),
+        }
+    }
+}
+
+fn load_piece(client: &mut Client, key: &str, iterator: &str, piece: &[u8]) -> Value {
+    client.call_args(&[b"BF.LOADCHUNK", key.as_bytes(), iterator.as_bytes(), piece])
+}
+
+#[test]
+fn a_filter_is_copied_a_piece_at_a_time() {
+    at_1_and_4_shards(|server| {
+        let client = &mut server.connect();
+        data::write_filters(client, 60_000);
+        for key in ["bloom:grown", "bloom:fixed", "bloom:large"] {
+            for (iterator, piece) in pieces_of(client, key) {
+                assert_eq!(load_piece(client, "copy", &iterator, &piece), Value::ok());
+            }
+            assert!(client.call("DUMP copy") == client.call(&format!("DUMP {key}")), "{key}");
+            client.check("DEL copy", ":1\r\n");
+        }
+    });
+}
+
+#[test]
+fn a_damaged_or_misplaced_piece_is_refused_or_leaves_a_working_filter() {
+    let server = Server::with_shards(1);
+    let client = &mut server.connect();
+    client.call("BF.ADD k a");
+    let [(_, header), (end, bits)] = &pieces_of(client, "k")[..] else { panic!("two pieces") };
+    for at in 0..header.len() {
+        assert!(load_piece(client, "copy", "1", &header[..at]).is_error());
+        let mut damaged = header.clone();
+        damaged[at] ^= 0xff;
+        load_piece(client, "copy", "1", &damaged);
+        client.pipeline(&["BF.ADD copy a", "BF.INFO copy"]);
+        client.check("DEL copy", ":1\r\n");
+    }
+    assert!(load_piece(client, "copy", end, bits).is_error());
+    for iterator in ["-1", "0", "1", &bits.len().to_string(), &(bits.len() + 2).to_string()] {
+        assert!(load_piece(client, "k", iterator, bits).is_error(), "{iterator}");
+    }
+    client.check("BF.EXISTS k a", ":1\r\n");
 }

@@ -15,7 +15,7 @@ fn a_place_reads_back_as_the_middle_of_its_cell() {
         let mut client = server.connect();
         client.check("GEOADD cities 10.75 59.91 oslo -9.14 38.72 lisbon", ":2\r\n");
         let position = client.call("GEOPOS cities oslo nowhere");
-        assert_eq!(position.items()[0].texts(), ["10.75000137090682983", "59.90999888838879883"]);
+        assert_eq!(position.items()[0].texts(), ["10.75000137090683", "59.9099988883888"]);
         assert!(position.items()[1].is_null());
         assert_eq!(client.call("GEOHASH cities lisbon").texts(), ["eycs20b2qe0"]);
         assert_eq!(client.call("GEODIST cities oslo lisbon km").text(), "2738.9713");

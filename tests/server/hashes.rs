@@ -176,3 +176,20 @@ fn hrandfield_picks_live_fields_without_removing_every_lapsed_one_first() {
         assert!(client.call("HLEN h").integer() > 4000);
     }
 }
+
+#[test]
+fn fields_that_hsetex_and_hgetex_gave_a_deadline_expire_and_are_named_to_listeners() {
+    at_1_and_4_shards(|server| {
+        let (mut client, mut listener) = (server.connect(), server.connect());
+        client.check("CONFIG SET notify-keyspace-events hT", "+OK\r\n");
+        listener.call("SUBSCRIBE __subkeyevent@0__:hexpired");
+        client.check("HSETEX h FIELDS 2 a 1 b 2", ":1\r\n");
+        client.check("HSETEX h FNX PX 1 FIELDS 2 b 0 c 3", ":0\r\n");
+        client.check("HSETEX h FNX PX 1 FIELDS 1 cc 3", ":1\r\n");
+        assert_eq!(listener.read().texts()[2], "1:h|2:cc");
+        assert_eq!(client.call("HGETEX h PX 1 FIELDS 1 b").texts(), ["2"]);
+        assert_eq!(listener.read().texts()[2], "1:h|1:b");
+        client.check("HGETDEL h FIELDS 2 a b", "*2\r\n$1\r\n1\r\n$-1\r\n");
+        client.check("EXISTS h", ":0\r\n");
+    });
+}

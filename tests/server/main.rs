@@ -5,6 +5,7 @@
 pub mod support;
 
 mod append_only;
+mod arrays;
 mod bitmaps;
 mod blocking;
 mod blocking_order;

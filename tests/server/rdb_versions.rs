@@ -47,6 +47,25 @@ fn a_snapshot_has_the_oldest_version_that_holds_the_data_as_it_is_now() {
 }
 
 #[test]
+fn arrays_producers_and_released_entries_raise_the_version_only_while_they_last() {
+    let server = Launch::minium(4).prompt().start();
+    let client = &mut server.connect();
+    client.pipeline(&["XADD s 1 f v", "XGROUP CREATE s g 0"]);
+    for [start, ending] in [
+        ["ARSET r 5 x", "ARDEL r 5"],
+        ["XNACK s g FAIL IDS 1 1 FORCE", "XCLAIM s g c 0 1"],
+        ["XNACK s g FAIL IDS 1 1", "XGROUP DESTROY s g"],
+        ["XCFGSET s IDMP-MAXSIZE 5", "XCFGSET s IDMP-MAXSIZE 100"],
+        ["XADD s IDMP p m * f v", "DEL s"],
+    ] {
+        run(client, start);
+        assert!(headers(&server).iter().all(|it| it.as_str() > "REDIS0012"), "after {start}");
+        run(client, ending);
+        assert_eq!(headers(&server), ["REDIS0011"; 2], "after {ending}");
+    }
+}
+
+#[test]
 fn valkeys_dialect_is_written_on_request_and_only_for_field_deadlines() {
     let server = Launch::minium(4).prompt().flags(&["--rdb-dialect", "valkey"]).start();
     let client = &mut server.connect();

@@ -165,3 +165,39 @@ fn a_group_called_streams_does_not_hide_the_keys() {
         }
     });
 }
+
+#[test]
+fn a_consumer_that_waits_with_claim_gets_an_entry_once_it_is_idle_or_released() {
+    at_1_and_4_shards(|server| {
+        let mut client = server.connect();
+        for key in ["a", "b", "c", "s"] {
+            client.check(&format!("XGROUP CREATE {key} g 0 MKSTREAM"), "+OK\r\n");
+        }
+        fill(&mut client, "s", 1);
+        client.call("XREADGROUP GROUP g first STREAMS s >");
+        let wait =
+            |ms| format!("XREADGROUP GROUP g next BLOCK 0 CLAIM {ms} STREAMS a b c s > > > >");
+        assert_eq!(ids_from(&client.call(&wait(100)), "s"), ["1-0"]);
+
+        let mut patient = blocked_in(server, &wait(9_000_000));
+        client.check("XNACK s g FAIL IDS 1 1-0", ":1\r\n");
+        assert_eq!(ids_from(&patient.read(), "s"), ["1-0"]);
+        assert_eq!(client.call("XPENDING s g - + 9 next").items()[0].items()[3].integer(), 3);
+    });
+}
+
+#[test]
+fn a_retry_adds_nothing_until_its_record_has_expired() {
+    const ADD: &str = "XADD s IDMP till sale * total 5";
+    let server = Server::with_shards(4);
+    let mut client = server.connect();
+    let first = client.call(ADD);
+    assert_eq!(client.call(ADD), first);
+    client.check("XCFGSET s IDMP-DURATION 1", "+OK\r\n");
+    let second = client.call(ADD);
+    eventually("the producer is forgotten", || {
+        client.call("XINFO STREAM s").field("pids-tracked").integer() == 0
+    });
+    assert_ne!(client.call(ADD), second);
+    client.check("XLEN s", ":3\r\n");
+}

@@ -94,3 +94,47 @@ fn multi_key_commands_keep_argument_order_across_shards() {
         client.check("LCS f g", "$4\r\nmium\r\n");
     });
 }
+
+#[test]
+fn a_lock_is_renewed_and_released_only_by_its_holder() {
+    at_1_and_4_shards(|server| {
+        let mut client = server.connect();
+        client.check("SET lock 1 IFEQ 1", "$-1\r\n");
+        client.check("SET lock 1 IFNE 2", "+OK\r\n");
+        client.check("DIGEST lock", "$16\r\n65cd25028f98f158\r\n");
+        client.check("SET lock 1 IFDEQ 65CD25028F98F158 EXAT 9000000000", "+OK\r\n");
+        client.check("SET lock 2 IFDNE 65cd25028f98f158 GET", "$1\r\n1\r\n");
+        let malformed = "-ERR must be exactly 16 hexadecimal characters\r\n";
+        client.check("SET lock 2 IFDEQ 65 GET", malformed);
+        client.check("DELEX lock IFEQ 2", ":0\r\n");
+        client.check("DELIFEQ lock 2", ":0\r\n");
+        client.check("EXPIRETIME lock", ":9000000000\r\n");
+        client.check("DELIFEQ lock 1", ":1\r\n");
+    });
+}
+
+#[test]
+fn msetex_stores_all_of_its_keys_or_none() {
+    at_1_and_4_shards(|server| {
+        let mut client = server.connect();
+        client.check("MSETEX 4 a 1 b 2 c 3 d 4 NX EXAT 9000000000", ":1\r\n");
+        client.check("MSETEX 4 e 5 f 6 g 7 d 8 NX", ":0\r\n");
+        client.check("MSETEX 3 a 0 b 0 e 0 XX", ":0\r\n");
+        client.check("MSETEX 2 c x d y XX KEEPTTL", ":1\r\n");
+        assert_eq!(client.call("MGET a b c d").texts(), ["1", "2", "x", "y"]);
+        client.check("EXPIRETIME d", ":9000000000\r\n");
+        client.check("DBSIZE", ":4\r\n");
+    });
+}
+
+#[test]
+fn increx_limits_a_rate_without_moving_its_window() {
+    at_1_and_4_shards(|server| {
+        let mut client = server.connect();
+        client.check("INCREX n BYINT 2 UBOUND 5 EXAT 9000000000 ENX", "*2\r\n:2\r\n:2\r\n");
+        client.check("INCREX n BYINT 2 UBOUND 5 EXAT 9000000001 ENX", "*2\r\n:4\r\n:2\r\n");
+        client.check("INCREX n BYINT 2 UBOUND 5", "*2\r\n:4\r\n:0\r\n");
+        client.check("INCREX n BYINT 2 UBOUND 5 SATURATE", "*2\r\n:5\r\n:1\r\n");
+        client.check("EXPIRETIME n", ":9000000000\r\n");
+    });
+}

@@ -81,6 +81,36 @@ pub fn write_field_deadlines(client: &mut Client, large: usize) {
     }
 }
 
+const RETRIES: [&str; 2] =
+    ["XADD orders IDMP till sale-1 * total 5", "XADD orders IDMPAUTO till * total 7 tax 1"];
+
+/// Writes what only Redis 8 can hold: arrays, a producer's records, and released entries.
+pub fn write_newer_forms(client: &mut Client, large: usize) {
+    for line in [
+        "ARRING array:ring 3 a 1 2.5 -0.25 \"\"",
+        "ARMSET array:sparse 7 near 1099511627776 far",
+        &format!("ARINSERT array:large {}", joined(large, |n| "v".repeat(n % 150 + 1))),
+        "ARDELRANGE array:large 60 70",
+        &format!("XADD orders {FAR_FUTURE}-0 total 0"),
+        "XCFGSET orders IDMP-DURATION 5000",
+        RETRIES[0],
+        RETRIES[1],
+        "XGROUP CREATE orders packers 0",
+        "XREADGROUP GROUP packers ann STREAMS orders >",
+        &format!("XNACK orders packers FAIL IDS 2 {FAR_FUTURE}-2 {FAR_FUTURE}-0"),
+    ] {
+        run(client, line);
+    }
+}
+
+/// Of a server that was given what `write_newer_forms` wrote.
+#[track_caller]
+pub fn assert_knows_retries(client: &mut Client) {
+    for (retry, sequence) in RETRIES.into_iter().zip(1..) {
+        assert_eq!(client.call(retry).text(), format!("{FAR_FUTURE}-{sequence}"));
+    }
+}
+
 /// Writes a Bloom filter of several layers, one that cannot grow, and one for `large` times 20 items.
 pub fn write_filters(client: &mut Client, large: usize) {
     run(client, "BF.RESERVE bloom:fixed 0.001 500 NONSCALING");
@@ -153,9 +183,9 @@ pub fn content(client: &mut Client, key: &[u8]) -> Vec<Value> {
         "zset" => parts.push(ask("ZRANGE", "0 -1 WITHSCORES")),
         "stream" => {
             let info = ask("XINFO STREAM", "FULL COUNT 0");
-            let is_kept = |pair: &&[Value]| pair[0].bytes() != b"radix-tree-nodes";
-            parts.extend(info.items().chunks(2).filter(is_kept).flatten().cloned());
+            parts.extend(common_stream_fields(&info));
         }
+        "array" => parts.extend([ask("ARSCAN", "0 18446744073709551614"), ask("ARNEXT", "")]),
         "MBbloom--" => {
             parts
                 .extend(["CAPACITY", "FILTERS", "ITEMS", "EXPANSION"].map(|of| ask("BF.INFO", of)));
@@ -171,6 +201,24 @@ pub fn content(client: &mut Client, key: &[u8]) -> Vec<Value> {
         _ => {}
     }
     parts
+}
+
+/// Leaves out statistics, and the fields that only Redis 8 has while they are at their defaults.
+fn common_stream_fields(map: &Value) -> Vec<Value> {
+    let mut fields = Vec::new();
+    for [name, value] in map.items().as_chunks().0 {
+        let value = match (name.text(), value) {
+            ("radix-tree-nodes" | "iids-added" | "iids-duplicates", _)
+            | ("idmp-duration" | "idmp-maxsize", Value::Integer(100))
+            | ("pids-tracked" | "iids-tracked" | "nacked-count", Value::Integer(0)) => continue,
+            ("groups", groups) => Value::Array(
+                groups.items().iter().map(common_stream_fields).map(Value::Array).collect(),
+            ),
+            _ => value.clone(),
+        };
+        fields.extend([name.clone(), value]);
+    }
+    fields
 }
 
 /// Copies every key of `from`'s selected database into `to`'s, by DUMP and RESTORE.

@@ -23,6 +23,25 @@ pub fn parse(text: &[u8]) -> Option<i64> {
     if negative { 0i64.checked_sub_unsigned(magnitude) } else { i64::try_from(magnitude).ok() }
 }
 
+/// A stream ID's half, or an array's index. Redis takes whatever `strtoull` does, except a
+/// canonical negative integer.
+#[inline]
+pub fn parse_unsigned(text: &[u8]) -> Option<u64> {
+    match parse(text) {
+        Some(number) => u64::try_from(number).ok(),
+        None => parse_loosely(text),
+    }
+}
+
+fn parse_loosely(text: &[u8]) -> Option<u64> {
+    let blanks = text.iter().take_while(|byte| matches!(byte, b' ' | b'\t'..=b'\r')).count();
+    let text = str::from_utf8(&text[blanks..]).ok()?;
+    match text.strip_prefix('-') {
+        Some(digits) if !digits.starts_with('+') => digits.parse().map(u64::wrapping_neg).ok(),
+        _ => text.parse().ok(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::parse;

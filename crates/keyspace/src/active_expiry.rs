@@ -10,12 +10,13 @@ use minium_base::UnixMs;
 use minium_types::encoding::segmented::{Buckets, NEVER};
 use minium_types::value::Collection;
 use minium_types::value::hash::Hash;
+use minium_types::value::stream::Stream;
 
 /// Work is counted in records removed. Reading this many marks costs about as much as one.
 const MARKS_PER_UNIT: usize = 64;
 
-/// What a sweep did, while anybody is observing.
-type Removals = Vec<(Box<[u8]>, Event)>;
+/// What a sweep did, while anybody is observing, with the names of fields if they are wanted.
+type Removals = Vec<(Box<[u8]>, Event, Vec<Vec<u8>>)>;
 
 impl Table {
     /// Removes expired keys and hash fields, until `budget` is spent. `before` sees each record
@@ -98,9 +99,12 @@ fn sweep_segment(
         let mut events = [is_gone.then_some(Event::EXPIRED), None];
         effects.tally.expired_keys += u64::from(is_gone);
         let key = (!is_gone && effects.journal.is_on()).then(|| record.key().to_vec());
+        let mut names = Vec::new();
         if !is_gone && let Some(hash) = record.value_mut().and_then(Hash::of_mut) {
+            let wants_names = effects.interest.wants_fields(Event::FIELDS_EXPIRED);
             let fields = hash.expire_fields(now, (*budget).max(1), |field| {
                 key.iter().for_each(|key| effects.journal.push_field_removal(db, key, field));
+                names.extend(wants_names.then(|| field.to_vec()));
             });
             *budget = budget.saturating_sub(fields);
             effects.tally.expired_fields += fields as u64;
@@ -108,8 +112,17 @@ fn sweep_segment(
             newer_forms.recount(record);
             events = [(fields > 0).then_some(Event::FIELDS_EXPIRED), is_gone.then_some(Event::DEL)];
         }
+        // Each server forgets a stream's producers by itself, so nobody is told.
+        if let Some(stream) = record.value_mut().and_then(Stream::of_mut)
+            && let Some(producers) = stream.producers_mut()
+        {
+            *budget = budget.saturating_sub(producers.expire(now, (*budget).max(1)));
+            newer_forms.recount(record);
+        }
         if effects.is_observed || effects.journal.is_on() {
-            removals.extend(events.into_iter().flatten().map(|event| (record.key().into(), event)));
+            for event in events.into_iter().flatten() {
+                removals.push((record.key().into(), event, std::mem::take(&mut names)));
+            }
         }
         if is_gone {
             expired.push(entry.remove().0);

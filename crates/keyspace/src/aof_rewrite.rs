@@ -8,8 +8,9 @@ use minium_types::frozen::{Frozen, Part};
 use minium_types::module::{Cursor, Progress, SLICE_BYTES};
 use minium_types::rdb::payload;
 use minium_types::value::Value;
+use minium_types::value::array::Array;
 use minium_types::value::hash::Field;
-use minium_types::value::stream::{Delivery, Entry, Group, Id, Stream};
+use minium_types::value::stream::{Delivery, Entry, Group, Id, Producers, Stream};
 use std::collections::BTreeSet;
 
 const ELEMENTS_PER_COMMAND: usize = 64;
@@ -20,9 +21,10 @@ pub struct AofRewrite {
     /// An index, an offset or a scan cursor.
     cursor: u64,
     module_cursor: Cursor,
-    /// Pending entries that are gone from their stream. XCLAIM needs a stand-in for each.
+    /// Entries that are gone from their stream, but pending or known to a producer. XCLAIM, XNACK
+    /// and XIDMPRECORD need a stand-in for each.
     gone: Vec<Id>,
-    /// What follows the entries of a stream that is frozen.
+    /// What follows the elements of a stream or an array that is frozen.
     closing: Vec<u8>,
 }
 
@@ -56,6 +58,10 @@ impl<'a> Batches<'a> {
         }
     }
 
+    fn push_indexed(&mut self, index: u64, value: &[u8]) {
+        self.push(&[itoa::Buffer::new().format(index).as_bytes(), value]);
+    }
+
     fn flush(&mut self) {
         if self.words > 0 {
             write_count(self.out, b'*', 2 + std::mem::take(&mut self.words));
@@ -87,7 +93,7 @@ pub fn id_text(id: Id) -> Vec<u8> {
 
 impl AofRewrite {
     pub fn of(record: &Record) -> Self {
-        let gone = record.collection().map_or(Vec::new(), pending_but_gone);
+        let gone = record.collection().map_or(Vec::new(), named_but_gone);
         let slices = record.footprint().div_ceil(SLICE_BYTES);
         Self { slices, cursor: 0, closing: Vec::new(), module_cursor: Cursor::default(), gone }
     }
@@ -101,8 +107,10 @@ impl AofRewrite {
 
     /// Lets the value change from here on, if it can be frozen. It is then written by `write_frozen`.
     pub fn freeze(&mut self, key: &[u8], value: &mut Value) -> Option<Frozen> {
-        if let Value::Stream(stream) = value {
-            self.closing = self.stream_closing(key, stream);
+        match value {
+            Value::Stream(stream) => self.closing = self.stream_closing(key, stream),
+            Value::Array(array) => write_cursor(&mut self.closing, key, array),
+            _ => {}
         }
         Frozen::of(value)
     }
@@ -119,6 +127,7 @@ impl AofRewrite {
             Value::List(_) => b"RPUSH",
             Value::Set(_) => b"SADD",
             Value::SortedSet(_) => b"ZADD",
+            Value::Array(_) => b"ARMSET",
             _ => b"HSET",
         };
         let (mut batches, mut others) = (Batches::new(out, name, key), Vec::new());
@@ -131,13 +140,14 @@ impl AofRewrite {
             Part::Element(element) => batches.push(&[element]),
             Part::Scored(member, score) => batches.push(&[&float::format(score), member]),
             Part::Field(field) => batches.push_field(field, &mut others),
+            Part::Indexed(index, value) => batches.push_indexed(index, value),
             Part::Node(node) => {
                 node.entries_from(Id::ZERO).for_each(|it| self.write_entry(&mut others, key, it))
             }
         });
         drop(batches);
         out.append(&mut others);
-        if is_done && matches!(value, Value::Stream(_)) {
+        if is_done && matches!(value, Value::Stream(_) | Value::Array(_)) {
             self.write_stand_ins(out, key, None);
             out.append(&mut self.closing);
         }
@@ -191,6 +201,12 @@ impl AofRewrite {
                 out.append(&mut self.stream_closing(key, stream));
                 return true;
             }
+            Some(Value::Array(array)) => {
+                let mut batches = Batches::new(out, b"ARMSET", key);
+                array.range(0..=u64::MAX).for_each(|(at, value)| batches.push_indexed(at, value));
+                drop(batches);
+                write_cursor(out, key, array);
+            }
             value @ Some(Value::Module(module)) => {
                 let mut write = |words: &[&[u8]]| write_command(out, words, &[]);
                 if let Some(progress) = module.0.rewrite(key, &mut write, &mut self.module_cursor) {
@@ -227,14 +243,25 @@ impl AofRewrite {
             write_command(out, &[b"XGROUP", b"CREATE", key, b"-", b"0", b"MKSTREAM"], &[]);
             write_command(out, &[b"XGROUP", b"DESTROY", key, b"-"], &[]);
         }
+        let (last, deleted) = (id_text(log.last_id), id_text(log.max_deleted_id));
+        let added = log.entries_added.clamp(log.len() as u64, i64::MAX as u64);
+        if stream.groups().len() > 0 {
+            // A group cannot be said to have read more than was ever added.
+            let added = text(added.max((log.len() + self.gone.len()) as u64));
+            write_command(out, &[b"XSETID", key, &last, b"ENTRIESADDED", &added], &[]);
+        }
+        if let Some(producers) = stream.producers().filter(|it| it.is_worth_storing()) {
+            write_producers(out, key, producers);
+        }
         for (name, group) in stream.groups() {
             let mut write = |words: &[&[u8]]| write_command(out, words, &[]);
             write_progress(b"CREATE", key, name, group, &mut write);
             for consumer in group.consumers() {
                 write(&[b"XGROUP", b"CREATECONSUMER", key, name, consumer.name()]);
             }
-            for (&id, delivery) in group.pending().iter() {
-                write_claim(key, name, group, (id, delivery), &mut write);
+            let owned = group.pending().iter().filter(|(_, it)| it.consumer.is_some());
+            for pending in owned.map(|(&id, it)| (id, it)).chain(group.released()) {
+                write_claim(key, name, group, pending, &mut write);
             }
         }
         // Trimming, unlike XDEL, leaves no trace in the greatest deleted ID.
@@ -245,20 +272,44 @@ impl AofRewrite {
         if !self.gone.is_empty() {
             write_command(out, &[b"XTRIM", key, b"MAXLEN", &text(log.len())], &[]);
         }
-        let (last, deleted) = (id_text(log.last_id), id_text(log.max_deleted_id));
-        let added = text(log.entries_added.clamp(log.len() as u64, i64::MAX as u64));
+        let added = text(added);
         let counters: [&[u8]; _] = [b"ENTRIESADDED", &added, b"MAXDELETEDID", &deleted];
         write_command(out, &[b"XSETID", key, &last], &counters);
         closing
     }
 }
 
+fn write_cursor(out: &mut Vec<u8>, key: &[u8], array: &Array) {
+    if array.cursor() > 0 {
+        write_command(out, &[b"ARSEEK", key, &text(array.cursor())], &[]);
+    }
+}
+
 /// In order of ID.
-fn pending_but_gone(stream: &Stream) -> Vec<Id> {
+fn named_but_gone(stream: &Stream) -> Vec<Id> {
     let log = stream.log();
     let pending = stream.groups().flat_map(|(_, group)| group.pending().keys().copied());
-    let gone = pending.filter(|&id| id > Id::ZERO && id <= log.last_id && log.get(id).is_none());
+    let producers = stream.producers().into_iter().flat_map(Producers::iter);
+    let known = producers.flat_map(|(_, records)| records.map(|(_, id)| id));
+    let gone = pending
+        .chain(known)
+        .filter(|&id| id > Id::ZERO && id <= log.last_id && log.get(id).is_none());
     BTreeSet::from_iter(gone).into_iter().collect()
+}
+
+fn write_producers(out: &mut Vec<u8>, key: &[u8], producers: &Producers) {
+    let (seconds, records) =
+        (text(producers.retention().seconds), text(producers.retention().records));
+    write_command(
+        out,
+        &[b"XCFGSET", key, b"IDMP-DURATION", &seconds, b"IDMP-MAXSIZE", &records],
+        &[],
+    );
+    for (name, records) in producers.iter() {
+        for (message, id) in records {
+            write_command(out, &[b"XIDMPRECORD", key, name, message, &id_text(id)], &[]);
+        }
+    }
 }
 
 /// The XGROUP `subcommand` that puts a group where it is.
@@ -281,7 +332,7 @@ pub fn write_progress(
     ]);
 }
 
-/// The XCLAIM that makes one delivery what it is.
+/// The XCLAIM or XNACK that makes one delivery what it is.
 pub fn write_claim(
     key: &[u8],
     name: &[u8],
@@ -289,8 +340,13 @@ pub fn write_claim(
     (id, delivery): (Id, &Delivery),
     write: &mut impl FnMut(&[&[u8]]),
 ) {
-    let (owner, id) = (group[delivery.consumer].name(), id_text(id));
+    let (owner, id) = (group.owner_of(delivery), id_text(id));
     let (time, count) = (text(delivery.time), text(delivery.count as i64));
+    if delivery.consumer.is_none() {
+        let release: [&[u8]; _] =
+            [b"XNACK", key, name, b"FAIL", b"IDS", b"1", &id, b"RETRYCOUNT", &count, b"FORCE"];
+        return write(&release);
+    }
     write(&[
         b"XCLAIM",
         key,

@@ -4,7 +4,7 @@ use super::journal::Journal;
 use super::readers::ClientIds;
 use super::undeclared::Undeclared;
 use super::waiters::Waiter;
-use super::{Event, Interest, OwnedKey};
+use super::{Event, Interest, Key, OwnedKey};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,6 +12,8 @@ use std::sync::Arc;
 /// Something that clients are to be sent a push about.
 pub enum Notice {
     Event(OwnedKey, Event),
+    /// The fields of a hash that the event before it concerns.
+    Fields(OwnedKey, Event, Vec<Box<[u8]>>),
     /// Cached copies of a key are out of date.
     Stale {
         name: Box<[u8]>,
@@ -59,6 +61,8 @@ pub struct Effects {
     pub(crate) missed: RefCell<Vec<OwnedKey>>,
     /// Keys that the command may be about to create, while that is announced.
     pub absent: Vec<OwnedKey>,
+    /// The type of what the last lookup for writing found, while anybody is observing.
+    pub(crate) found_type: Option<&'static str>,
     /// Keys that a read found expired. They are removed once its command is over.
     pub(crate) found_expired: RefCell<Vec<OwnedKey>>,
     /// Changed keys that clients are blocked on.
@@ -67,4 +71,25 @@ pub struct Effects {
     pub still_queued: Vec<Arc<Waiter>>,
     /// Waiters that now have their reply.
     pub served: Vec<Arc<Waiter>>,
+}
+
+impl Effects {
+    /// Follows the notice of `event` with the fields that it concerns, if anybody wants them.
+    #[cold]
+    pub(crate) fn note_fields<T: AsRef<[u8]>>(
+        &mut self,
+        (db, key): (usize, Key<'_>),
+        event: Event,
+        names: impl IntoIterator<Item = T>,
+    ) {
+        if self.interest.wants_fields(event) {
+            let names = names.into_iter().map(|name| name.as_ref().into()).collect();
+            self.notices.push(Notice::Fields(
+                OwnedKey { db, name: key.bytes.into() },
+                event,
+                names,
+            ));
+            self.unsettled.set(true);
+        }
+    }
 }

@@ -11,6 +11,7 @@ pub enum Class {
     Set,
     Hash,
     SortedSet,
+    Array,
     Stream,
     /// A change to a stream's groups or counters, which WATCH and caching clients pass over.
     StreamState,
@@ -19,6 +20,8 @@ pub enum Class {
     Evicted,
     New,
     Miss,
+    Overwritten,
+    TypeChanged,
     /// A change that Redis does not announce.
     Unannounced,
     /// Like `StreamState`, and not announced, such as XACK.
@@ -43,12 +46,15 @@ impl Event {
     pub const EVICTED: Event = Event(Class::Evicted, "evicted");
     pub const NEW: Event = Event(Class::New, "new");
     pub const MISS: Event = Event(Class::Miss, "keymiss");
+    pub const OVERWRITTEN: Event = Event(Class::Overwritten, "overwritten");
+    pub const TYPE_CHANGED: Event = Event(Class::TypeChanged, "type_changed");
     pub const UNANNOUNCED: Event = Event(Class::Unannounced, "");
     pub const BOOKKEEPING: Event = Event(Class::Bookkeeping, "");
 
     /// Whether it breaks a WATCH, and makes cached copies stale.
     pub fn changes_value(self) -> bool {
-        !matches!(self.0, Class::StreamState | Class::Bookkeeping | Class::New | Class::Miss)
+        use Class::{Bookkeeping, Miss, New, Overwritten, StreamState, TypeChanged};
+        !matches!(self.0, StreamState | Bookkeeping | New | Miss | Overwritten | TypeChanged)
     }
 
     /// Whether the key has just been given another's value, with all its deadlines.
@@ -71,11 +77,14 @@ impl Event {
             Class::Hash => b'h',
             Class::SortedSet => b'z',
             Class::Stream | Class::StreamState => b't',
+            Class::Array => b'a',
             Class::Module => b'd',
             Class::Expired => b'x',
             Class::Evicted => b'e',
             Class::New => b'n',
             Class::Miss => b'm',
+            Class::Overwritten => b'o',
+            Class::TypeChanged => b'c',
             Class::Unannounced | Class::Bookkeeping => return None,
         })
     }
@@ -95,5 +104,10 @@ pub struct Interest {
 impl Interest {
     pub fn wants(self, event: Event) -> bool {
         event.letter().is_some_and(|letter| self.events.has(letter))
+    }
+
+    /// Whether the names of the hash fields that it concerns are announced too.
+    pub fn wants_fields(self, event: Event) -> bool {
+        self.wants(event) && b"STIV".iter().any(|&letter| self.events.has(letter))
     }
 }

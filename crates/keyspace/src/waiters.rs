@@ -204,6 +204,9 @@ type Queue = BTreeMap<Turn, Arc<Waiter>>;
 #[derive(Default)]
 pub struct Waiters {
     by_db: HashMap<usize, HashMap<Vec<u8>, Queue>>,
+    /// When a key's waiters are to run again, although nothing has changed it.
+    alarms: HashMap<(usize, Box<[u8]>), UnixMs>,
+    next_alarm: Option<UnixMs>,
 }
 
 impl Waiters {
@@ -232,6 +235,25 @@ impl Waiters {
     /// Takes the waiter off whichever of its keys are on this shard.
     pub fn forget(&mut self, waiter: &Waiter) {
         waiter.keys().for_each(|key| self.remove(key, waiter));
+    }
+
+    /// The key's waiters will run again at `time`, or at an earlier alarm that is already set.
+    pub fn set_alarm(&mut self, db: usize, key: &[u8], time: UnixMs) {
+        let alarm = self.alarms.entry((db, key.into())).or_insert(time);
+        *alarm = time.min(*alarm);
+        self.next_alarm = Some(time.min(self.next_alarm()));
+    }
+
+    pub(crate) fn next_alarm(&self) -> UnixMs {
+        self.next_alarm.unwrap_or(UnixMs::MAX)
+    }
+
+    /// Takes off the alarms that are due, and returns their keys.
+    pub(crate) fn ring(&mut self, now: UnixMs) -> Vec<OwnedKey> {
+        let due = self.alarms.extract_if(|_, time| *time <= now);
+        let keys = due.map(|((db, name), _)| OwnedKey { db, name }).collect();
+        self.next_alarm = self.alarms.values().copied().min();
+        keys
     }
 
     pub fn is_awaited(&self, db: usize, key: &[u8]) -> bool {

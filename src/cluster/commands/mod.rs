@@ -51,30 +51,35 @@ pub const COMMANDS: &[&[Command]] = &[&[
     Command::container(
         "cluster",
         &[
-            report("cluster|info", 2, "stale", reports::info)
+            report("cluster|info", 2, "loading stale", reports::info)
                 .about("3.0.0", "Sums up the cluster's state."),
-            report("cluster|nodes", 2, "stale", reports::nodes)
+            report("cluster|nodes", 2, "loading stale", reports::nodes)
                 .about("3.0.0", "Describes each node."),
             report("cluster|slots", 2, "loading stale", reports::slots)
                 .about("3.0.0", "Says who serves each range of slots."),
             report("cluster|shards", 2, "loading stale", reports::shards)
                 .about("7.0.0", "Describes each primary with its replicas."),
-            report("cluster|links", 2, "stale", reports::links)
+            report("cluster|links", 2, "loading stale", reports::links)
                 .about("7.0.0", "Describes the connections of the bus."),
-            report("cluster|replicas", 3, "admin stale", reports::replicas)
+            report("cluster|replicas", 3, "admin loading stale", reports::replicas)
                 .usage("<node-id>")
                 .about("5.0.0", "Describes a node's replicas."),
-            report("cluster|slaves", 3, "admin stale", reports::replicas)
+            report("cluster|slaves", 3, "admin loading stale", reports::replicas)
                 .usage("<node-id>")
                 .about("3.0.0", "The old name of REPLICAS."),
-            report("cluster|count-failure-reports", 3, "admin stale", reports::failure_reports)
-                .usage("<node-id>")
-                .about("3.0.0", "Counts the primaries that say a node is failing."),
-            report("cluster|myshardid", 2, "stale", reports::my_shard)
+            report(
+                "cluster|count-failure-reports",
+                3,
+                "admin loading stale",
+                reports::failure_reports,
+            )
+            .usage("<node-id>")
+            .about("3.0.0", "Counts the primaries that say a node is failing."),
+            report("cluster|myshardid", 2, "loading stale", reports::my_shard)
                 .about("7.2.0", "Tells the id that this node shares with its primary or replicas."),
-            Command::on_server("cluster|myid", 2, "stale", reports::my_id)
+            Command::on_server("cluster|myid", 2, "loading stale", reports::my_id)
                 .about("3.0.0", "Tells this node's id."),
-            Command::on_client("cluster|keyslot", 3, "stale", keyslot)
+            Command::on_client("cluster|keyslot", 3, "loading stale", keyslot)
                 .usage("<key:string>")
                 .about("3.0.0", "Tells a key's slot."),
             Command::on_server("cluster|countkeysinslot", 3, "stale", reports::count_keys)

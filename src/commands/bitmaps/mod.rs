@@ -5,7 +5,7 @@ mod ranges;
 
 use crate::engine::prelude::*;
 use minium_base::{integer, prefetch};
-use minium_types::encoding::bits::{self, Operation};
+use minium_types::encoding::bits::{self, Operation, Selection};
 use minium_types::value::{self, Value};
 
 pub const COMMANDS: &[&[Command]] = &[BITS, ranges::COMMANDS, bitfield::COMMANDS];
@@ -23,8 +23,8 @@ const BITS: &[Command] = &[
         .about("2.2.0", "Writes one bit of a string and gives back the old one."),
     Command::new("bitop", -4, "write denyoom @bitmap", bitop)
         .keys(&[KeySpec::at(2, "OW update"), KeySpec::range(3, -1, 1, "RO access")])
-        .usage("(AND | OR | XOR | NOT) <destkey:key> <key:key2>...")
-        .about("2.6.0", "Stores the AND, OR, XOR or NOT of strings."),
+        .usage("(AND | OR | XOR | NOT | DIFF | DIFF1 | ANDOR | ONE) <destkey:key> <key:key2>...")
+        .about("2.6.0", "Stores a bitwise combination of strings."),
 ];
 
 const SETBIT: Event = Event(Class::String, "setbit");
@@ -69,23 +69,49 @@ fn setbit(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
+#[derive(Clone, Copy)]
+enum Operator {
+    Combine(Operation),
+    Select(Selection),
+}
+
+const OPERATORS: [(&str, Operator); 8] = [
+    ("AND", Operator::Combine(Operation::And)),
+    ("OR", Operator::Combine(Operation::Or)),
+    ("XOR", Operator::Combine(Operation::Xor)),
+    ("NOT", Operator::Combine(Operation::Not)),
+    ("DIFF", Operator::Select(Selection::OnlyFirst)),
+    ("DIFF1", Operator::Select(Selection::OnlyOthers)),
+    ("ANDOR", Operator::Select(Selection::FirstAndOther)),
+    ("ONE", Operator::Select(Selection::Once)),
+];
+
 fn bitop(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    use Operation::{And, Not, Or, Xor};
-    let operations = [("and", And), ("or", Or), ("xor", Xor), ("not", Not)];
-    let (_, operation) =
-        operations.into_iter().find(|(name, _)| args[1].is(name)).ok_or(Error::SYNTAX)?;
-    if operation == Not && args.len() > 4 {
-        return Err(Error::Fixed("ERR BITOP NOT must be called with a single source key."));
+    let (name, operator) =
+        OPERATORS.into_iter().find(|(name, _)| args[1].is(name)).ok_or(Error::SYNTAX)?;
+    match operator {
+        Operator::Combine(Operation::Not) if args.len() > 4 => {
+            return Err(Error::Fixed("ERR BITOP NOT must be called with a single source key."));
+        }
+        Operator::Select(selection) if selection != Selection::Once && args.len() < 5 => {
+            let text = format!("ERR BITOP {name} must be called with at least two source keys.");
+            return Err(text.into());
+        }
+        _ => {}
     }
     let sources = (3..args.len()).map(|at| db.string(args.key(at)).map(Option::unwrap_or_default));
-    let result = bits::combine(operation, &sources.collect::<Result<Vec<_>, _>>()?);
+    let sources = sources.collect::<Result<Vec<_>, _>>()?;
+    let result = match operator {
+        Operator::Combine(operation) => bits::combine(operation, &sources),
+        Operator::Select(selection) => bits::select(selection, &sources),
+    };
     reply.count(result.len());
     let target = args.key(2);
     if result.is_empty() {
         db.delete(target);
     } else {
         db.slot(target).set(Value::String(result), None);
-        db.changed(target, Event(Class::String, "set"));
+        db.replaced(target, Event(Class::String, "set"));
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 pub const COMMANDS: &[Command] = &[
     Command::new("bitcount", -2, "readonly @bitmap", bitcount)
         .keys(&[KeySpec::at(1, "RO access")])
-        .usage("<key> [<start:int> <end:int> [BYTE | BIT]]")
+        .usage("<key> [<start:int> [<end:int> [BYTE | BIT]]]")
         .about("2.6.0", "Counts the ones in a string, or in part of it."),
     Command::new("bitpos", -3, "readonly @bitmap", bitpos)
         .keys(&[KeySpec::at(1, "RO access")])
@@ -49,6 +49,7 @@ fn unit(word: Option<&&[u8]>) -> Result<usize, Error> {
 fn bitcount(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let span = match args.from(2) {
         [] => Span::WHOLE,
+        [first] => Span { first: first.integer()?, ..Span::WHOLE },
         [first, last] | [first, last, _] => {
             Span { first: first.integer()?, last: last.integer()?, unit: unit(args.get(4))? }
         }

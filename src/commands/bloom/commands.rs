@@ -7,10 +7,10 @@ use minium_types::value::{Collection, Value};
 use std::num::NonZeroU16;
 use std::ops::RangeInclusive;
 
-const WRITTEN: &[KeySpec] = &[KeySpec::at(1, "RW access update")];
-const READ: &[KeySpec] = &[KeySpec::at(1, "RO access")];
+pub const WRITTEN: &[KeySpec] = &[KeySpec::at(1, "RW access update")];
+pub const READ: &[KeySpec] = &[KeySpec::at(1, "RO access")];
 
-pub const COMMANDS: &[&[Command]] = &[&[
+pub const COMMANDS: &[Command] = &[
     Command::new("bf.reserve", -4, "write denyoom fast @bloom", reserve)
         .keys(WRITTEN)
         .usage("<key> <rate:float> <capacity:int> [EXPANSION <factor:int>] [NONSCALING]")
@@ -48,12 +48,12 @@ pub const COMMANDS: &[&[Command]] = &[&[
         .keys(READ)
         .usage("<key> [CAPACITY | SIZE | FILTERS | ITEMS | EXPANSION]")
         .about("1.0.0", "Describes the size and fullness of a Bloom filter."),
-]];
+];
 
 const CAPACITIES: RangeInclusive<i64> = 1..=1 << 30;
 const EXPANSIONS: RangeInclusive<i64> = 0..=1 << 15;
 pub const IS_FULL: &str = "ERR non scaling filter is full";
-const NOT_FOUND: Error = Error::Fixed("ERR not found");
+pub const NOT_FOUND: Error = Error::Fixed("ERR not found");
 
 impl From<Full> for Error {
     fn from(full: Full) -> Self {
@@ -79,7 +79,7 @@ fn expansion(number: i64) -> Option<Option<NonZeroU16>> {
 }
 
 /// A layer may be as large as a string, so that a filter asks no more of memory than SETBIT can.
-fn layer_limit(db: &Db<'_>) -> usize {
+pub fn layer_limit(db: &Db<'_>) -> usize {
     db.config().proto_max_bulk_len
 }
 

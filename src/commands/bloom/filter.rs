@@ -96,6 +96,15 @@ impl Bloom {
         &self.layers
     }
 
+    /// Replaces part of a layer's bits. `None` if it does not fit.
+    pub fn overwrite(&mut self, index: usize, offset: usize, piece: &[u8]) -> Option<()> {
+        let (bytes, part) = (self.layers[index].bytes_mut(), offset..offset + piece.len());
+        self.tracker.tell(|walk| {
+            walk.patches.get_mut(index).into_iter().for_each(|it| it.keep(bytes, part.clone()));
+        });
+        bytes.get_mut(part).map(|part| part.copy_from_slice(piece))
+    }
+
     pub fn room_for_layers(&self) -> usize {
         self.layers.capacity()
     }

@@ -1,4 +1,4 @@
-//! Saves a filter as it was, while items go on being added. Only its newest layer can change.
+//! Saves a filter as it was, while items go on being added.
 
 use super::filter::Bloom;
 use super::layer::{Fingerprint, Layer};
@@ -8,10 +8,10 @@ use minium_types::module::{FrozenModule, ModuleValue, Progress, SLICE_BYTES, Wri
 use std::any::Any;
 
 pub struct Walk {
-    pub layers: usize,
     /// Those of the layer that was the newest.
     pub items: u64,
-    pub patches: Patches,
+    /// For each layer that there was.
+    pub patches: Vec<Patches>,
     /// In all the layers' bits laid end to end.
     offset: usize,
 }
@@ -33,14 +33,15 @@ impl Drop for Bloom {
 impl Walk {
     pub fn of(layers: &[Layer]) -> Self {
         let newest = layers.last().expect("a layer");
-        let patches = Patches::new(newest.bytes().len());
-        Self { layers: layers.len(), items: newest.items(), patches, offset: 0 }
+        let patches = layers.iter().map(|layer| Patches::new(layer.bytes().len())).collect();
+        Self { items: newest.items(), patches, offset: 0 }
     }
 
     /// `item` is about to go into the newest of `layers`.
     pub fn before_insert(&mut self, layers: &[Layer], item: Fingerprint) {
-        if let [layer] = &layers[self.layers - 1..] {
-            layer.places(item).for_each(|(at, _)| self.patches.keep(layer.bytes(), at..at + 1));
+        let newest = layers.len() - 1;
+        if let (layer, Some(patches)) = (&layers[newest], self.patches.get_mut(newest)) {
+            layer.places(item).for_each(|(at, _)| patches.keep(layer.bytes(), at..at + 1));
         }
     }
 

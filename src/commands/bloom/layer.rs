@@ -80,6 +80,14 @@ impl Layer {
         &self.bits
     }
 
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.bits
+    }
+
+    pub fn bits_per_item(&self) -> f64 {
+        -self.error_rate.ln() / (LN_2 * LN_2)
+    }
+
     pub fn error_rate(&self) -> f64 {
         self.error_rate
     }

@@ -1,5 +1,6 @@
 //! Scalable Bloom filters, with the commands and the stored form of the RedisBloom module.
 
+mod chunks;
 mod commands;
 mod filter;
 mod frozen;
@@ -14,7 +15,8 @@ use minium_base::memory::footprint;
 use minium_types::frozen::Freezable;
 use minium_types::module::{Cursor, FrozenModule, ModuleType, ModuleValue, Progress, Writer};
 
-pub const MODULE: Module = Module { group: "bf", commands: commands::COMMANDS, types: &[&TYPE] };
+pub const MODULE: Module =
+    Module { group: "bf", commands: &[commands::COMMANDS, chunks::COMMANDS], types: &[&TYPE] };
 
 static TYPE: ModuleType = ModuleType {
     name: "MBbloom--",

@@ -32,17 +32,10 @@ fn point_of(set: Option<&SortedSet>, member: &[u8]) -> Option<Point> {
     set?.score(member).map(Point::from_score)
 }
 
-/// Each coordinate has 17 decimal places, less trailing zeros.
 fn write_point(point: Point, reply: &mut Reply) {
     reply.array(2);
-    for degrees in [point.longitude, point.latitude] {
-        let mut text = ArrayVec::<u8, 24>::new();
-        write!(text, "{degrees:.17}").expect("at most three whole digits");
-        while text.last() == Some(&b'0') {
-            text.pop();
-        }
-        reply.double_text(text.strip_suffix(b".").unwrap_or(&text));
-    }
+    reply.double(point.longitude);
+    reply.double(point.latitude);
 }
 
 /// A string with four decimal places, in both protocols.

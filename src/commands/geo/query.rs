@@ -2,9 +2,11 @@
 
 use super::{parse_point, parse_unit, point_of};
 use crate::engine::prelude::*;
+use arrayvec::ArrayVec;
 use minium_base::float;
-use minium_types::encoding::geohash::{Area, Point, Shape};
+use minium_types::encoding::geohash::{Area, Point, Polygon, Shape};
 use minium_types::value::sorted_set::SortedSet;
+use std::ops::Range;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Syntax {
@@ -41,6 +43,37 @@ impl Options {
     }
 }
 
+pub enum Region {
+    Around(Area),
+    Within(Polygon),
+}
+
+impl Region {
+    /// The metres in the unit that distances are given in.
+    pub fn unit(&self) -> f64 {
+        match self {
+            Self::Around(area) => area.unit,
+            Self::Within(_) => 1.0,
+        }
+    }
+
+    pub fn score_ranges(&self) -> ArrayVec<Range<f64>, 9> {
+        match self {
+            Self::Around(area) => area.score_ranges(),
+            Self::Within(polygon) => polygon.score_ranges(),
+        }
+    }
+
+    /// How many metres `point` is from the centre, if it is inside.
+    #[inline]
+    pub fn metres_to(&self, point: Point) -> Option<f64> {
+        match self {
+            Self::Around(area) => area.metres_to(point),
+            Self::Within(polygon) => polygon.metres_to(point),
+        }
+    }
+}
+
 /// A shape, and the metres in its unit.
 type Extent = (Shape, f64);
 
@@ -49,7 +82,7 @@ pub fn parse(
     args: &Args<'_>,
     syntax: Syntax,
     set: Option<&SortedSet>,
-) -> Result<(Area, Options), Error> {
+) -> Result<(Region, Options), Error> {
     let locate = |member| match set {
         Some(_) => {
             point_of(set, member).ok_or(Error::Fixed("ERR could not decode requested zset member"))
@@ -79,6 +112,7 @@ pub fn parse(
             (args.from(3), false)
         }
     };
+    let mut polygon = None;
     let is_search = matches!(syntax, Syntax::Search | Syntax::SearchStore);
     while let [word, rest @ ..] = words {
         words = rest;
@@ -102,6 +136,15 @@ pub fn parse(
                 options.stores_distance = true;
             }
             _ if !is_search => return Err(Error::SYNTAX),
+            [count, rest @ ..]
+                if word.is("bypolygon")
+                    && point.or(member).is_none()
+                    && circle.or(rectangle).is_none() =>
+            {
+                words = rest;
+                polygon = Some(parse_polygon(count, &mut words)?);
+            }
+            _ if polygon.is_some() => return Err(Error::SYNTAX),
             [name, rest @ ..] if word.is("frommember") && point.is_none() => {
                 (member, words) = (Some(locate(name)?), rest);
             }
@@ -126,14 +169,20 @@ pub fn parse(
     let needs = |choices: &[u8]| {
         Error::joined(&[b"ERR exactly one of ", choices, b" can be specified for ", args[0]])
     };
-    let centre = point.or(member).ok_or_else(|| needs(b"FROMMEMBER or FROMLONLAT"))?;
-    let (shape, unit) = circle.or(rectangle).ok_or_else(|| needs(b"BYRADIUS and BYBOX"))?;
+    let region = match polygon {
+        Some(polygon) => Region::Within(polygon),
+        None => {
+            let centre = point.or(member).ok_or_else(|| needs(b"FROMMEMBER or FROMLONLAT"))?;
+            let (shape, unit) = circle.or(rectangle).ok_or_else(|| needs(b"BYRADIUS and BYBOX"))?;
+            Region::Around(Area { centre, shape, unit })
+        }
+    };
     match (options.any, options.count) {
         (true, None) => return Err(Error::Fixed("ERR the ANY argument requires COUNT argument")),
         (false, Some(_)) => options.order = options.order.or(Some(Order::NearestFirst)),
         _ => {}
     }
-    Ok((Area { centre, shape, unit }, options))
+    Ok((region, options))
 }
 
 fn names_target(word: &[u8]) -> bool {
@@ -169,4 +218,14 @@ fn parse_box(width: &[u8], height: &[u8], unit: &[u8]) -> Result<Extent, Error> 
         return Err(Error::Fixed("ERR height or width cannot be negative"));
     }
     Ok((Shape::Box { width, height }, parse_unit(unit)?))
+}
+
+/// Takes the vertices from the front of `words`.
+fn parse_polygon(count: &[u8], words: &mut &[&[u8]]) -> Result<Polygon, Error> {
+    let count = count.integer().or(Err(Error::Fixed("ERR invalid number of vertices")))?;
+    let coordinates = (usize::try_from(count).ok().filter(|&count| count >= 3))
+        .and_then(|count| words.split_off(..count.saturating_mul(2)))
+        .ok_or(Error::Fixed("ERR GEOSEARCH BYPOLYGON must have at least 3 vertices"))?;
+    let vertices = coordinates.as_chunks().0.iter().map(|[east, north]| parse_point(east, north));
+    Ok(Polygon::new(vertices.collect::<Result<_, _>>()?))
 }

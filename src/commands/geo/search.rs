@@ -1,10 +1,10 @@
-//! Finding the places in a circle or a box.
+//! Finding the places in a circle, a box or a polygon.
 
-use super::query::{self, Options, Order, Syntax, find_keys};
+use super::query::{self, Options, Order, Region, Syntax, find_keys};
 use super::{READ, write_distance, write_point};
 use crate::commands::sorted_sets::store;
 use crate::engine::prelude::*;
-use minium_types::encoding::geohash::{Area, Point};
+use minium_types::encoding::geohash::Point;
 use minium_types::value::sorted_set::SortedSet;
 
 const fn source_and_targets(options: usize) -> [KeySpec; 3] {
@@ -18,23 +18,25 @@ pub const COMMANDS: &[Command] = &[
     })
     .keys(READ)
     .usage(
-        "<key> (FROMMEMBER <member> | FROMLONLAT (<longitude:float> \
-             <latitude:float>)) ((BYRADIUS <radius:float> (M | KM | FT | MI)) | \
-             (BYBOX <width:float> <height:float> (M | KM | FT | MI))) [ASC | DESC] \
+        "<key> [FROMMEMBER <member> | FROMLONLAT (<longitude:float> \
+             <latitude:float>)] ((BYRADIUS <radius:float> (M | KM | FT | MI)) | \
+             (BYBOX <width:float> <height:float> (M | KM | FT | MI)) | (BYPOLYGON \
+             <num-vertices:int> (<longitude:float> <latitude:float>)...)) [ASC | DESC] \
              [COUNT <count:int> [ANY]] [WITHCOORD] [WITHDIST] [WITHHASH]",
     )
-    .about("6.2.0", "Lists the places in a circle or a box."),
+    .about("6.2.0", "Lists the places in a circle, a box or a polygon."),
     Command::new("geosearchstore", -8, "write denyoom @geo", |db, args, reply| {
         search(db, args, Syntax::SearchStore, reply)
     })
     .keys(&[KeySpec::at(1, "OW update"), KeySpec::at(2, "RO access")])
     .usage(
-        "<destination:key> <source:key2> (FROMMEMBER <member> | FROMLONLAT \
-             (<longitude:float> <latitude:float>)) ((BYRADIUS <radius:float> (M | KM \
-             | FT | MI)) | (BYBOX <width:float> <height:float> (M | KM | FT | MI))) \
+        "<destination:key> <source:key2> [FROMMEMBER <member> | FROMLONLAT \
+             (<longitude:float> <latitude:float>)] ((BYRADIUS <radius:float> (M | KM \
+             | FT | MI)) | (BYBOX <width:float> <height:float> (M | KM | FT | MI)) | (BYPOLYGON \
+             <num-vertices:int> (<longitude:float> <latitude:float>)...)) \
              [ASC | DESC] [COUNT <count:int> [ANY]] [STOREDIST]",
     )
-    .about("6.2.0", "Saves the places in a circle or a box."),
+    .about("6.2.0", "Saves the places in a circle, a box or a polygon."),
     Command::new("georadius", -6, "write denyoom @geo", |db, args, reply| {
         search(db, args, Syntax::Radius { may_store: true }, reply)
     })
@@ -86,7 +88,7 @@ struct Found<'a> {
     position: usize,
 }
 
-fn find<'a>(set: &'a SortedSet, area: &Area, options: &Options) -> Vec<Found<'a>> {
+fn find<'a>(set: &'a SortedSet, area: &Region, options: &Options) -> Vec<Found<'a>> {
     let count = options.count.unwrap_or(usize::MAX);
     let mut found = Vec::from_iter(
         (area.score_ranges().into_iter())
@@ -122,14 +124,14 @@ fn search(db: &mut Db<'_>, args: &Args<'_>, syntax: Syntax, reply: &mut Reply) -
     match options.target {
         Some(target) => {
             let entries = found.into_iter().map(|Found { name, score, metres, .. }| {
-                (name, if options.stores_distance { metres / area.unit } else { score })
+                (name, if options.stores_distance { metres / area.unit() } else { score })
             });
             let result = SortedSet::from_entries(entries.collect(), db.config());
             store(db, args.key(target), result, Event(Class::SortedSet, event), reply);
         }
         None => {
             reply.array(found.len());
-            found.iter().for_each(|place| write_place(place, area.unit, &options, reply));
+            found.iter().for_each(|place| write_place(place, area.unit(), &options, reply));
         }
     }
     Ok(())

@@ -1,14 +1,14 @@
 //! The deadlines of fields: HEXPIRE, HTTL, HPERSIST and their relatives.
 
 use super::write::HDEL;
-use super::{READS_VALUES, UPDATES};
+use super::{Names, READS_VALUES, UPDATES};
 use crate::engine::prelude::*;
 use crate::engine::table::DataHandler;
 use minium_base::UnixMs;
 use minium_types::value::hash::{Hash, LAST_DEADLINE};
 
 const fn setter(name: &'static str, run: DataHandler, summary: &'static str) -> Command {
-    Command::new(name, -6, "write denyoom fast @hash", run)
+    Command::new(name, -6, "write fast @hash", run)
         .keys(UPDATES)
         .journaled(Journaled::ByHandler)
         .about("7.4.0", summary)
@@ -60,12 +60,14 @@ pub const COMMANDS: &[Command] = &[
         |db, args, reply| report(db, args, reply, Scale::new(db.wall_clock(), SECOND)),
         "Says how many seconds fields have left.",
     )
+    .tips("nondeterministic_output")
     .usage("<key> FIELDS (<numfields:int> <field>...)"),
     getter(
         "hpttl",
         |db, args, reply| report(db, args, reply, Scale::new(db.wall_clock(), 1)),
         "Says how many milliseconds fields have left.",
     )
+    .tips("nondeterministic_output")
     .usage("<key> FIELDS (<numfields:int> <field>...)"),
     getter(
         "hexpiretime",
@@ -86,6 +88,8 @@ pub const COMMANDS: &[Command] = &[
         .about("7.4.0", "Takes the deadlines off fields."),
 ];
 
+pub const HPERSIST: Event = Event(Class::Hash, "hpersist");
+
 // What the reply says of each field.
 const NO_FIELD: i64 = -2;
 const NO_DEADLINE: i64 = -1;
@@ -93,22 +97,27 @@ const CONDITION_UNMET: i64 = 0;
 const CHANGED: i64 = 1;
 const DELETED: i64 = 2;
 
-const SECOND: i64 = 1000;
+pub const SECOND: i64 = 1000;
 
 /// How a command counts time: from `origin`, in steps of `unit` milliseconds.
 #[derive(Clone, Copy)]
-struct Scale {
+pub struct Scale {
     origin: UnixMs,
     unit: i64,
 }
 
 impl Scale {
-    fn new(origin: UnixMs, unit: i64) -> Self {
+    pub fn new(origin: UnixMs, unit: i64) -> Self {
         Self { origin, unit }
     }
 
-    fn deadline(self, time: i64) -> Option<UnixMs> {
-        time.checked_mul(self.unit)?.checked_add(self.origin).filter(|&at| at <= LAST_DEADLINE)
+    pub fn deadline(self, time: &[u8], command: &str) -> Result<UnixMs, Error> {
+        let time @ 0.. = time.integer()? else {
+            return Err(Error::Fixed("ERR invalid expire time, must be >= 0"));
+        };
+        (time.checked_mul(self.unit).and_then(|millis| millis.checked_add(self.origin)))
+            .filter(|&deadline| deadline <= LAST_DEADLINE)
+            .ok_or_else(|| Error::invalid_expire_time(command))
     }
 
     /// Rounds up, unlike the commands for keys.
@@ -117,35 +126,80 @@ impl Scale {
     }
 }
 
-/// Whether a field's old deadline may give way to a new one.
-type Condition = fn(Option<UnixMs>, UnixMs) -> bool;
+/// What NX, XX, GT and LT ask of a field's old deadline.
+#[derive(Clone, Copy, Default)]
+struct Conditions {
+    none: bool,
+    some: bool,
+    earlier: bool,
+    later: bool,
+}
 
-const CONDITIONS: [(&str, Condition); 4] = [
-    ("nx", |old, _| old.is_none()),
-    ("xx", |old, _| old.is_some()),
-    ("gt", |old, new| old.is_some_and(|old| new > old)),
-    ("lt", |old, new| old.is_none_or(|old| new < old)),
-];
+impl Conditions {
+    /// Redis takes only one. Valkey also takes XX with GT or LT, and sends that to its replicas.
+    fn contradict(self) -> bool {
+        self.none && (self.some || self.earlier || self.later) || self.earlier && self.later
+    }
+
+    fn allow(self, old: Option<UnixMs>, new: UnixMs) -> bool {
+        match old {
+            None => !self.some && !self.earlier,
+            Some(old) => !self.none && (!self.earlier || old < new) && (!self.later || old > new),
+        }
+    }
+}
+
+pub const FIELDS_TWICE: Error = Error::Fixed("ERR FIELDS keyword specified multiple times");
+pub const NO_FIELDS: Error = Error::Fixed("ERR missing FIELDS argument");
+pub const TOO_FEW_FIELDS: Error = Error::Fixed("ERR wrong number of arguments");
+
+pub fn unknown_argument(word: &[u8]) -> Error {
+    Error::joined(&[b"ERR unknown argument: ", word])
+}
+
+/// Reads what follows the time of HEXPIRE, in any order.
+fn parse_expire<'a>(mut words: &'a [&'a [u8]]) -> Result<(Conditions, &'a [&'a [u8]]), Error> {
+    const NO_COUNT: &str = "ERR FIELDS requires at least numfields and one field argument";
+    const BAD_COUNT: &str = "ERR Parameter `numFields` should be greater than 0";
+    let (mut conditions, mut names) = (Conditions::default(), None);
+    while let Some(word) = words.split_off_first() {
+        match words {
+            _ if word.is("fields") && names.is_some() => return Err(FIELDS_TWICE),
+            [] | [_] if word.is("fields") => return Err(Error::Fixed(NO_COUNT)),
+            [count, rest @ ..] if word.is("fields") => {
+                let count = count.at_least(1, Error::Fixed(BAD_COUNT))?;
+                words = rest;
+                names = Some(words.split_off(..count).ok_or(TOO_FEW_FIELDS)?);
+            }
+            _ if word.is("nx") => conditions.none = true,
+            _ if word.is("xx") => conditions.some = true,
+            _ if word.is("gt") => conditions.earlier = true,
+            _ if word.is("lt") => conditions.later = true,
+            _ => return Err(unknown_argument(word)),
+        }
+    }
+    let names = names.ok_or(NO_FIELDS)?;
+    if conditions.contradict() {
+        return Err(Error::Fixed("ERR Multiple condition flags specified"));
+    }
+    Ok((conditions, names))
+}
 
 /// Reads `FIELDS count name...`, which has at least two words.
-fn parse_names<'a>(
-    words: &'a [&'a [u8]],
-    bad_count: &'static str,
-) -> Result<&'a [&'a [u8]], Error> {
+pub fn parse_names<'a>(words: &'a [&'a [u8]]) -> Result<&'a [&'a [u8]], Error> {
+    const BAD_COUNT: &str = "ERR Number of fields must be a positive integer";
     if !words[0].is("fields") {
         return Err(Error::Fixed(
             "ERR Mandatory argument FIELDS is missing or not at the right position",
         ));
     }
-    if words[1].at_least(1, Error::Fixed(bad_count))? != words.len() - 2 {
+    if words[1].at_least(1, Error::Fixed(BAD_COUNT))? != words.len() - 2 {
         return Err(Error::Fixed(
             "ERR The `numfields` parameter must match the number of arguments",
         ));
     }
     Ok(&words[2..])
 }
-
-const COUNT_NOT_POSITIVE: &str = "ERR Number of fields must be a positive integer";
 
 fn expire(
     db: &mut Db<'_>,
@@ -155,18 +209,10 @@ fn expire(
     command: &str,
 ) -> Outcome {
     let (key, now) = (args.key(1), db.now());
-    let mut changed = db.effects.journal.is_on().then(Vec::new);
     let mut slot = db.slot(key);
     let hash = slot.get_mut::<Hash>()?;
-    let time @ 0.. = args[2].integer()? else {
-        return Err(Error::Fixed("ERR invalid expire time, must be >= 0"));
-    };
-    let deadline = scale.deadline(time).ok_or_else(|| Error::invalid_expire_time(command))?;
-    let condition = CONDITIONS.iter().find(|(name, _)| args[3].is(name)).map(|&(_, holds)| holds);
-    let names = parse_names(
-        args.from(if condition.is_some() { 4 } else { 3 }),
-        "ERR Parameter `numFields` should be greater than 0",
-    )?;
+    let deadline = scale.deadline(args[2], command)?;
+    let (conditions, names) = parse_expire(args.from(3))?;
 
     reply.array(names.len());
     let Some(hash) = hash else {
@@ -174,39 +220,33 @@ fn expire(
         return Ok(());
     };
     hash.allow_deadlines();
-    let mut event = None;
+    let mut changed = Names::new();
     for &name in names {
         reply.integer(match hash.get(name, now).map(|field| field.deadline) {
             None => NO_FIELD,
-            Some(old) if condition.is_some_and(|holds| !holds(old, deadline)) => CONDITION_UNMET,
+            Some(old) if !conditions.allow(old, deadline) => CONDITION_UNMET,
             Some(_) if deadline <= now => {
                 hash.remove(name, now);
-                event = Some(HDEL);
-                changed.iter_mut().for_each(|changed| changed.push(name));
+                changed.push(name);
                 DELETED
             }
             Some(_) => {
                 hash.set_deadline(name, Some(deadline));
-                event = Some(Event::FIELDS_EXPIRE);
-                changed.iter_mut().for_each(|changed| changed.push(name));
+                changed.push(name);
                 CHANGED
             }
         });
     }
-    if let Some(event) = event {
-        let is_empty = hash.is_empty();
-        slot.reschedule();
-        db.shrank(key, event, is_empty);
-        if let Some(names) = changed {
-            record_fields(db, key, &names);
-        }
-    }
+    let is_empty = hash.is_empty();
+    slot.reschedule();
+    let event = if deadline <= now { HDEL } else { Event::FIELDS_EXPIRE };
+    finish(db, key, event, &changed, is_empty);
     Ok(())
 }
 
 fn report(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply, scale: Scale) -> Outcome {
     let (hash, now) = (db.get::<Hash>(args.key(1))?, db.now());
-    let names = parse_names(args.from(2), COUNT_NOT_POSITIVE)?;
+    let names = parse_names(args.from(2))?;
     reply.array(names.len());
     for name in names {
         reply.integer(
@@ -222,44 +262,46 @@ fn report(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply, scale: Scale) -> 
 
 fn hpersist(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let (key, now) = (args.key(1), db.now());
-    let mut changed = db.effects.journal.is_on().then(Vec::new);
     let mut hash = db.get_mut::<Hash>(key)?;
-    let names = parse_names(args.from(2), COUNT_NOT_POSITIVE)?;
-    let mut is_changed = false;
+    let names = parse_names(args.from(2))?;
+    let mut changed = Names::new();
     reply.array(names.len());
     for &name in names {
         let old = hash.as_ref().and_then(|hash| hash.get(name, now)).map(|field| field.deadline);
         reply.integer(match (&mut hash, old) {
             (Some(hash), Some(Some(_))) => {
                 hash.set_deadline(name, None);
-                is_changed = true;
-                changed.iter_mut().for_each(|changed| changed.push(name));
+                changed.push(name);
                 CHANGED
             }
             (_, Some(None)) => NO_DEADLINE,
             _ => NO_FIELD,
         });
     }
-    if is_changed {
-        db.changed(key, Event(Class::Hash, "hpersist"));
-        if let Some(names) = changed {
-            record_fields(db, key, &names);
-        }
-    }
+    finish(db, key, HPERSIST, &changed, false);
     Ok(())
 }
 
-/// Records what has become of some fields, all of which were changed in the same way.
-fn record_fields(db: &mut Db<'_>, key: Key<'_>, names: &[&[u8]]) {
+/// Announces and records what has become of some fields, all of which were changed in the same way.
+pub fn finish(db: &mut Db<'_>, key: Key<'_>, event: Event, names: &[&[u8]], is_empty: bool) {
+    if names.is_empty() {
+        return;
+    }
+    db.lost_fields(key, event, names, is_empty);
+    if !db.effects.journal.is_on() {
+        return;
+    }
     let Some(hash) = db.stored(key).and_then(|record| record.collection::<Hash>().ok()) else {
         return db.record(&[b"DEL", key.bytes], &[]);
     };
-    let (key, count) = (key.bytes, names.len().to_string());
-    match hash.get(names[0], db.now()).map(|field| field.deadline.map(|time| time.to_string())) {
+    let (mut count, mut digits) = (itoa::Buffer::new(), itoa::Buffer::new());
+    let (key, count) = (key.bytes, count.format(names.len()).as_bytes());
+    match hash.get(names[0], db.now()).map(|field| field.deadline) {
         None => db.record(&[b"HDEL", key], names),
-        Some(None) => db.record(&[b"HPERSIST", key, b"FIELDS", count.as_bytes()], names),
+        Some(None) => db.record(&[b"HPERSIST", key, b"FIELDS", count], names),
         Some(Some(time)) => {
-            db.record(&[b"HPEXPIREAT", key, time.as_bytes(), b"FIELDS", count.as_bytes()], names)
+            let time = digits.format(time).as_bytes();
+            db.record(&[b"HPEXPIREAT", key, time, b"FIELDS", count], names)
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! To every command but HLEN a field is gone at its deadline, whether or not it has been removed.
 
+mod combined;
 mod expiry;
 mod read;
 mod write;
@@ -9,11 +10,16 @@ mod write;
 use crate::engine::prelude::*;
 use minium_types::value::Value;
 use minium_types::value::hash::Hash;
+use smallvec::SmallVec;
 
-pub const COMMANDS: &[&[Command]] = &[read::COMMANDS, write::COMMANDS, expiry::COMMANDS];
+pub const COMMANDS: &[&[Command]] =
+    &[read::COMMANDS, write::COMMANDS, expiry::COMMANDS, combined::COMMANDS];
 
 const READS_VALUES: &[KeySpec] = &[KeySpec::at(1, "RO access")];
 const UPDATES: &[KeySpec] = &[KeySpec::at(1, "RW update")];
+
+/// The fields that a command has changed.
+type Names<'a> = SmallVec<[&'a [u8]; 16]>;
 
 /// A read removes no more lapsed fields than this, and leaves the rest to active expiry.
 const MAX_EXPIRED_BY_A_READ: usize = 128;
@@ -44,7 +50,7 @@ fn remove_lapsed(db: &mut Db<'_>, key: Key<'_>, most: usize) {
     {
         let is_empty = hash.is_empty();
         db.effects.tally.expired_fields += removed as u64;
-        db.shrank(key, Event::FIELDS_EXPIRED, is_empty);
+        db.lost_fields(key, Event::FIELDS_EXPIRED, &names, is_empty);
         let index = db.index();
         names.iter().for_each(|name| db.effects.journal.push_field_removal(index, key.bytes, name));
     }

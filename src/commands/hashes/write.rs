@@ -1,6 +1,6 @@
 //! Setting, incrementing and deleting fields.
 
-use super::{UPDATES, prefetch_field};
+use super::{Names, UPDATES, prefetch_field};
 use crate::engine::journal;
 use crate::engine::prelude::*;
 use minium_base::float::Extended;
@@ -45,11 +45,11 @@ pub const COMMANDS: &[Command] = &[
         .about("2.0.0", "Removes fields, and the key with the last of them."),
 ];
 
-const HSET: Event = Event(Class::Hash, "hset");
+pub const HSET: Event = Event(Class::Hash, "hset");
 pub const HDEL: Event = Event(Class::Hash, "hdel");
 
 #[inline(always)]
-fn limits(db: &Db<'_>) -> Limits {
+pub fn limits(db: &Db<'_>) -> Limits {
     let config = db.config();
     Limits { fields: config.hash_max_listpack_entries, len: config.hash_max_listpack_value }
 }
@@ -65,7 +65,7 @@ fn set_fields(db: &mut Db<'_>, args: &Args<'_>) -> Result<usize, Error> {
     for [name, value] in pairs {
         added += usize::from(hash.set(Field::lasting(name, value), limits, now));
     }
-    db.changed(key, HSET);
+    db.changed_fields(key, HSET, pairs.iter().map(|[name, _]| name));
     Ok(added)
 }
 
@@ -86,7 +86,7 @@ fn hsetnx(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let is_free = hash.get(args[2], now).is_none();
     if is_free {
         hash.set(Field::lasting(args[2], args[3]), limits, now);
-        db.changed(key, HSET);
+        db.changed_fields(key, HSET, [args[2]]);
     }
     reply.flag(is_free);
     Ok(())
@@ -105,7 +105,7 @@ fn hincrby(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let mut digits = itoa::Buffer::new();
     let value = digits.format(sum).as_bytes();
     hash.set(Field { name, value, deadline: old.deadline }, limits, now);
-    db.changed(key, Event(Class::Hash, "hincrby"));
+    db.changed_fields(key, Event(Class::Hash, "hincrby"), [name]);
     reply.integer(sum);
     Ok(())
 }
@@ -127,21 +127,27 @@ fn hincrbyfloat(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome 
         .to_text();
 
     hash.set(Field { name, value: &sum, deadline: old.deadline }, limits, now);
-    db.changed(key, Event(Class::Hash, "hincrbyfloat"));
+    db.changed_fields(key, Event(Class::Hash, "hincrbyfloat"), [name]);
     reply.bulk(&sum);
     Ok(())
 }
 
 fn hdel(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let (key, now) = (args.key(1), db.now());
-    let mut removed = 0;
+    let (mut removed, mut names, is_observed) = (0, Names::new(), db.effects.is_observed);
     if let Some(hash) = db.get_mut::<Hash>(key)? {
         let len_before = hash.len();
-        removed = args.from(2).iter().filter(|name| hash.remove(name, now)).count();
+        for &name in args.from(2) {
+            let len = hash.len();
+            removed += usize::from(hash.remove(name, now));
+            if is_observed && hash.len() < len {
+                names.push(name);
+            }
+        }
         // A lapsed field goes too, without being counted.
         if hash.len() < len_before {
             let is_empty = hash.is_empty();
-            db.shrank(key, HDEL, is_empty);
+            db.lost_fields(key, HDEL, &names, is_empty);
         }
     }
     reply.count(removed);

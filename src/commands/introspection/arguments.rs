@@ -25,14 +25,16 @@ fn skip(rest: &mut &'static str, mark: &str) -> bool {
 
 fn sequence(rest: &mut &'static str) -> Vec<Argument> {
     let mut arguments = Vec::<Argument>::new();
+    let mut is_apart = false;
     while let Some(mut argument) = item(rest) {
         // A keyword belongs to the value that must follow it.
-        let takes_keyword = argument.keyword.is_none() && !argument.is_optional;
+        let takes_keyword = argument.keyword.is_none() && !argument.is_optional && !is_apart;
         let is_keyword = |last: &mut Argument| last.kind == "pure-token" && !last.is_optional;
         if let Some(keyword) = arguments.pop_if(|last| takes_keyword && is_keyword(last)) {
             argument.keyword = keyword.keyword;
         }
         arguments.push(argument);
+        is_apart = skip(rest, ",");
     }
     arguments
 }
@@ -49,7 +51,7 @@ fn item(rest: &mut &'static str) -> Option<Argument> {
         Argument { name: name.into(), kind, key_spec, ..Argument::default() }
     } else {
         let word =
-            rest.trim_start().split([' ', ']', ')', '|']).next().filter(|w| !w.is_empty())?;
+            rest.trim_start().split([' ', ']', ')', '|', ',']).next().filter(|w| !w.is_empty())?;
         skip(rest, word);
         let (name, keyword) = (word.to_ascii_lowercase(), Some(word.trim_matches('"')));
         Argument { name, kind: "pure-token", keyword, ..Argument::default() }

@@ -157,9 +157,9 @@ fn write_key_spec(spec: &KeySpec, reply: &mut Reply) {
                 &[("lastkey", last), ("keystep", step as isize), ("limit", limit as isize)],
             );
         }
-        Find::Counted => {
+        Find::Counted { step } => {
             open(reply, "find_keys", "keynum", 3);
-            numbers(reply, &[("keynumidx", 0), ("firstkey", 1), ("keystep", 1)]);
+            numbers(reply, &[("keynumidx", 0), ("firstkey", 1), ("keystep", step as isize)]);
         }
         Find::Unknown => open(reply, "find_keys", "unknown", 0),
     }

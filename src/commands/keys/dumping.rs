@@ -89,8 +89,7 @@ fn restore(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     } else {
         let config = db.config();
         db.slot(key).restore(value, deadline, options.usage, (config, now));
-        db.count_as_new(key);
-        db.changed(key, Event::RESTORE);
+        db.arrived(key, Event::RESTORE, |_| {});
     }
     reply.ok();
     Ok(())

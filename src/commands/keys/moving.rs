@@ -50,9 +50,7 @@ fn try_rename(db: &mut Db<'_>, from: Key<'_>, to: Key<'_>, replaces: bool) -> Re
     }
     let (value, deadline) = db.slot(from).take().ok_or(Error::NO_SUCH_KEY)?;
     db.slot(to).put(value, deadline);
-    db.count_as_new(to);
-    db.changed(from, Event(Class::Generic, "rename_from"));
-    db.changed(to, Event::RENAME_TO);
+    db.arrived(to, Event::RENAME_TO, |db| db.changed(from, Event(Class::Generic, "rename_from")));
     Ok(true)
 }
 
@@ -78,8 +76,7 @@ fn copy(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         let (value, deadline) = (Detached::copy_of(record), record.deadline());
         let db = &mut db.other(target);
         db.slot(to).put(value, deadline);
-        db.count_as_new(to);
-        db.changed(to, Event::COPY_TO);
+        db.arrived(to, Event::COPY_TO, |_| {});
     }
     Ok(())
 }

@@ -43,8 +43,8 @@ fn finds_keys(spec: &KeySpec, call: &Call<'_>) -> bool {
         Find::Range { last: last @ 0.., step, .. } => (first..first + last as usize + 1, step),
         Find::Range { step, .. } if call.rest.is_some() => (first..len.max(first) + step, step),
         Find::Range { last, step, .. } => (first..len.saturating_add_signed(last + 1), step),
-        Find::Counted => match literal(call, first).and_then(integer::parse) {
-            Some(count @ 0..) => (first + 1..first + 1 + (count as usize).min(len), 1),
+        Find::Counted { step } => match literal(call, first).and_then(integer::parse) {
+            Some(count @ 0..) => (first + 1..first + 1 + (count as usize).min(len) * step, step),
             _ => return false,
         },
         Find::Unknown => return false,

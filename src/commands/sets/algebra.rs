@@ -138,7 +138,7 @@ fn save(
         db.delete(target);
     } else {
         db.slot(target).set(set, None);
-        db.changed(target, event(command));
+        db.replaced(target, event(command));
     }
     Ok(())
 }

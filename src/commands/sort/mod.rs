@@ -141,7 +141,7 @@ fn sort(db: &mut Db<'_>, args: &Args<'_>, may_store: bool, reply: &mut Reply) ->
         db.delete(target);
     } else {
         db.slot(target).set(list, None);
-        db.changed(target, Event(Class::List, "sortstore"));
+        db.replaced(target, Event(Class::List, "sortstore"));
     }
     Ok(())
 }

@@ -63,13 +63,7 @@ fn pick<'a, W>(
     picked.iter().map(|entry| elements[entry.1]).collect()
 }
 
-/// Unlike other commands, SORT reads nothing as zero, skips leading spaces, and refuses subnormals.
 fn score(weight: &[u8]) -> Option<f64> {
-    let text = before_nul(weight);
-    if text.is_empty() {
-        return Some(0.0);
-    }
-    let start = text.iter().position(|byte| !matches!(byte, b' ' | b'\t'..=b'\r'))?;
     // Adding zero turns -0 into 0, which a total order would otherwise tell apart.
-    float::parse(&text[start..]).filter(|score| !score.is_subnormal()).map(|score| score + 0.0)
+    float::parse(weight).map(|score| score + 0.0)
 }

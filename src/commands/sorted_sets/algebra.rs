@@ -20,7 +20,7 @@ pub const COMMANDS: &[Command] = &[
     .keys(INPUTS)
     .usage(
         "<numkeys:int> <key>... [WEIGHTS <weight:int>...] [AGGREGATE (SUM | MIN | \
-             MAX)] [WITHSCORES]",
+             MAX | COUNT)] [WITHSCORES]",
     )
     .about("6.2.0", "Lists the members that are in any of several sorted sets."),
     Command::new("zinter", -3, "readonly @sortedset", |db, args, reply| {
@@ -29,7 +29,7 @@ pub const COMMANDS: &[Command] = &[
     .keys(INPUTS)
     .usage(
         "<numkeys:int> <key>... [WEIGHTS <weight:int>...] [AGGREGATE (SUM | MIN | \
-             MAX)] [WITHSCORES]",
+             MAX | COUNT)] [WITHSCORES]",
     )
     .about("6.2.0", "Lists the members that are in all of several sorted sets."),
     Command::new("zdiff", -3, "readonly @sortedset", |db, args, reply| {
@@ -44,7 +44,7 @@ pub const COMMANDS: &[Command] = &[
     .keys(TARGET_AND_INPUTS)
     .usage(
         "<destination:key> <numkeys:int> <key:key2>... [WEIGHTS <weight:int>...] \
-             [AGGREGATE (SUM | MIN | MAX)]",
+             [AGGREGATE (SUM | MIN | MAX | COUNT)]",
     )
     .about("2.0.0", "Saves the members that are in any of several sorted sets."),
     Command::new("zinterstore", -4, "write denyoom @sortedset", |db, args, reply| {
@@ -53,7 +53,7 @@ pub const COMMANDS: &[Command] = &[
     .keys(TARGET_AND_INPUTS)
     .usage(
         "<destination:key> <numkeys:int> <key:key2>... [WEIGHTS <weight:int>...] \
-             [AGGREGATE (SUM | MIN | MAX)]",
+             [AGGREGATE (SUM | MIN | MAX | COUNT)]",
     )
     .about("2.0.0", "Saves the members that are in all of several sorted sets."),
     Command::new("zdiffstore", -4, "write denyoom @sortedset", |db, args, reply| {
@@ -75,23 +75,26 @@ enum Operation {
     Difference,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Aggregate {
     Sum,
     Min,
     Max,
+    /// A sum in which every score is 1.
+    Count,
 }
 
 impl Aggregate {
     fn parse(word: &[u8]) -> Result<Self, Error> {
-        let names = [("sum", Self::Sum), ("min", Self::Min), ("max", Self::Max)];
+        let names =
+            [("sum", Self::Sum), ("min", Self::Min), ("max", Self::Max), ("count", Self::Count)];
         names.into_iter().find(|(name, _)| word.is(name)).map(|named| named.1).ok_or(Error::SYNTAX)
     }
 
     /// `score` may be NaN, but neither `total` nor the result is.
     fn apply(self, total: f64, score: f64) -> f64 {
         match self {
-            Self::Sum => nan_to_zero(total + score),
+            Self::Sum | Self::Count => nan_to_zero(total + score),
             Self::Min if score < total => score,
             Self::Max if score > total => score,
             _ => total,
@@ -113,9 +116,14 @@ enum Members<'a> {
 struct Input<'a> {
     members: Members<'a>,
     weight: f64,
+    ignores_scores: bool,
 }
 
 impl Input<'_> {
+    fn weigh(&self, score: f64) -> f64 {
+        if self.ignores_scores { self.weight } else { score * self.weight }
+    }
+
     fn len(&self) -> usize {
         match self.members {
             Members::None => 0,
@@ -128,7 +136,7 @@ impl Input<'_> {
         match self.members {
             Members::None => None,
             Members::Plain(set) => set.contains(member).then_some(self.weight),
-            Members::Sorted(set) => set.score(member).map(|score| score * self.weight),
+            Members::Sorted(set) => set.score(member).map(|score| self.weigh(score)),
         }
     }
 
@@ -139,7 +147,7 @@ impl Input<'_> {
             Members::Plain(set) => {
                 set.iter().all(|member| member.spell(|member| visit(member, self.weight)))
             }
-            Members::Sorted(set) => set.iter().all(|entry| visit(entry.0, entry.1 * self.weight)),
+            Members::Sorted(set) => set.iter().all(|entry| visit(entry.0, self.weigh(entry.1))),
         }
     }
 
@@ -168,7 +176,7 @@ fn inputs<'d, 'w>(
             Some(record) => (record.collection().map(Members::Sorted))
                 .or_else(|_| record.collection().map(Members::Plain))?,
         };
-        Ok(Input { members, weight: 1.0 })
+        Ok(Input { members, weight: 1.0, ignores_scores: false })
     };
     Ok((keys.iter().map(look_up).collect::<Result<_, Error>>()?, options))
 }
@@ -289,6 +297,7 @@ fn compute(
         };
     }
     if combines {
+        inputs.iter_mut().for_each(|input| input.ignores_scores = aggregate == Aggregate::Count);
         // Sums round as Redis's do only if they are taken in the same order.
         inputs.sort_by_key(Input::len);
     }

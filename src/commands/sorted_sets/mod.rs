@@ -89,7 +89,7 @@ pub(super) fn store(
         db.delete(key);
     } else {
         db.slot(key).set(set, None);
-        db.changed(key, event);
+        db.replaced(key, event);
     }
 }
 

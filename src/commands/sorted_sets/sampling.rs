@@ -18,7 +18,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new("zscan", -3, "readonly @sortedset", zscan)
         .keys(READ)
         .tips("nondeterministic_output")
-        .usage("<key> <cursor:int> [MATCH <pattern:pattern>] [COUNT <count:int>]")
+        .usage("<key> <cursor:int> [MATCH <pattern:pattern>] [COUNT <count:int>] [NOSCORES]")
         .about("2.8.0", "Reads a sorted set a page at a time."),
 ];
 
@@ -68,19 +68,23 @@ fn zscan(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         write_page(reply, |_| (0, 0));
         return Ok(());
     };
-    let options = ScanOptions::parse(args.from(3), Scanned::Members)?;
+    let options = ScanOptions::parse(args.from(3), Scanned::SortedSet)?;
     write_page(reply, |reply| {
         let mut strings = 0;
         let next = set.scan(cursor as u32, options.count, |member, score| {
             if options.admits(member) {
                 reply.bulk(member);
+                strings += 1;
+                if options.no_values {
+                    return;
+                }
                 // Redis spells a skiplist's scores in full here, which is the same for most integers.
                 if set.is_small() || (score.fract() == 0.0 && score.abs() < 1e15) {
                     reply.bulk(&float::format(score));
                 } else {
                     reply.bulk(&format_in_full(score));
                 }
-                strings += 2;
+                strings += 1;
             }
         });
         (next.into(), strings)

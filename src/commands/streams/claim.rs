@@ -49,7 +49,7 @@ fn missing_group(args: &Args<'_>) -> Error {
 }
 
 fn has_idled(delivery: &Delivery, least: i64, now: UnixMs) -> bool {
-    least <= 0 || now.saturating_sub(delivery.time) >= least
+    delivery.idle_from(least) <= now
 }
 
 fn xack(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
@@ -99,8 +99,8 @@ fn xpending(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     reply_each(reply, idle.take(count), |reply, (&id, delivery)| {
         reply.array(4);
         ids::reply(reply, id);
-        reply.bulk(group[delivery.consumer].name());
-        reply.integer(now.saturating_sub(delivery.time).max(0));
+        reply.bulk(group.owner_of(delivery));
+        reply.integer(delivery.consumer.map_or(-1, |_| now.saturating_sub(delivery.time).max(0)));
         reply.integer(delivery.count as i64);
     });
     Ok(())
@@ -207,14 +207,15 @@ impl Claim {
             visit.touched.extend(was_pending.then_some(id));
             return if was_pending { Verdict::Vanished } else { Verdict::Left };
         };
-        let count = match group.pending().get(&id) {
-            Some(earlier) if has_idled(earlier, self.min_idle, self.now) => earlier.count,
-            None if self.force => 1,
+        let earlier = match group.pending().get(&id) {
+            Some(earlier) if has_idled(earlier, self.min_idle, self.now) => *earlier,
+            None if self.force => Delivery::released(1),
             _ => return Verdict::Left,
         };
-        let count = self.delivery_count.unwrap_or(count.wrapping_add(u64::from(!self.just_id)));
+        let count = if self.just_id { earlier.count } else { earlier.next_count() };
+        let count = self.delivery_count.unwrap_or(count);
         let time = self.delivery_time.unwrap_or(self.now);
-        group.assign(id, Delivery { consumer: visit.consumer, time, count });
+        group.assign(id, Delivery::to(visit.consumer, time, count));
         group[visit.consumer].active_time = Some(self.now);
         visit.touched.push(id);
         if self.just_id {

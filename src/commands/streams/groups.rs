@@ -79,17 +79,18 @@ fn create(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let (key, options) = (args.key(2), Options::parse(args, true)?);
     let mut slot = db.slot(key);
     let is_new = !slot.exists();
-    let end = match slot.get_mut::<Stream>()? {
-        Some(stream) => stream.log().last_id,
-        None if options.makes_stream => Id::ZERO,
+    let (end, added) = match slot.get_mut::<Stream>()? {
+        Some(stream) => (stream.log().last_id, stream.log().entries_added),
+        None if options.makes_stream => (Id::ZERO, 0),
         None => return Err(NO_KEY),
     };
     if args.len() > 8 {
         return Err(subcommand_syntax(args));
     }
     let last_id = if args[4] == b"$" { end } else { ids::exact(args[4])? };
+    let entries_read = options.entries_read.map(|read| read.min(added));
     slot.or_insert_with(Stream::default)?
-        .create_group(args[3], Progress { last_id, entries_read: options.entries_read })
+        .create_group(args[3], Progress { last_id, entries_read })
         .ok_or(Error::Fixed("BUSYGROUP Consumer Group name already exists"))?;
     db.as_one_change(|db| {
         if is_new {
@@ -108,6 +109,7 @@ fn set_id(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         return Err(subcommand_syntax(args));
     }
     let last_id = if args[4] == b"$" { log.last_id } else { ids::position(args[4])? };
+    let entries_read = entries_read.map(|read| read.min(log.entries_added));
     group.progress = Progress { last_id, entries_read };
     db.changed_without_waking(args.key(2), Event(Class::StreamState, "xgroup-setid"));
     reply.ok();

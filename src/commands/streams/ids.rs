@@ -95,16 +95,8 @@ fn parse(word: &[u8], default_seq: u64) -> Result<Id, Error> {
     }
 }
 
-/// Half of an ID. Redis takes whatever `strtoull` does, except a canonical negative integer.
+/// Half of an ID.
+#[inline]
 fn number(text: &[u8]) -> Result<u64, Error> {
-    if let Some(number) = integer::parse(text) {
-        return u64::try_from(number).map_err(|_| INVALID);
-    }
-    let blanks = text.iter().take_while(|byte| matches!(byte, b' ' | b'\t'..=b'\r')).count();
-    let text = str::from_utf8(&text[blanks..]).map_err(|_| INVALID)?;
-    match text.strip_prefix('-') {
-        Some(digits) if !digits.starts_with('+') => digits.parse().map(u64::wrapping_neg),
-        _ => text.parse(),
-    }
-    .map_err(|_| INVALID)
+    integer::parse_unsigned(text).ok_or(INVALID)
 }

@@ -2,7 +2,7 @@
 
 use super::{ids, limit_from, no_group, reply_each, reply_entry, subcommand_syntax};
 use crate::engine::prelude::*;
-use minium_types::value::stream::{Consumer, Group, Id, Log, Stream};
+use minium_types::value::stream::{Consumer, Group, Id, Log, Producers, Retention, Stream};
 
 pub const COMMANDS: &[Command] = &[Command::container("xinfo", SUBCOMMANDS)
     .about("5.0.0", "Describes streams, groups and consumers.")];
@@ -87,7 +87,7 @@ fn stream(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     };
 
     let log = stream.log();
-    reply.map(if full_count.is_some() { 9 } else { 10 });
+    reply.map(if full_count.is_some() { 15 } else { 16 });
     field(reply, "length").count(log.len());
     field(reply, "radix-tree-keys").count(log.node_count());
     // There is no radix tree. This is the least that one would need: a root, and a leaf per key.
@@ -96,6 +96,8 @@ fn stream(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     ids::reply(field(reply, "max-deleted-entry-id"), log.max_deleted_id);
     field(reply, "entries-added").integer(log.entries_added as i64);
     ids::reply(field(reply, "recorded-first-entry-id"), log.first_id());
+    let unused = Producers::new(Retention::default_in(db.config()));
+    producer_fields(stream.producers().unwrap_or(&unused), reply);
     if let Some(count) = full_count {
         reply_each(field(reply, "entries"), log.range(Id::ZERO, Id::MAX).take(count), reply_entry);
         reply_each(field(reply, "groups"), stream.groups(), |reply, (name, group)| {
@@ -113,16 +115,26 @@ fn stream(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     Ok(())
 }
 
+fn producer_fields(producers: &Producers, reply: &mut Reply) {
+    field(reply, "idmp-duration").integer(producers.retention().seconds.into());
+    field(reply, "idmp-maxsize").integer(producers.retention().records.into());
+    field(reply, "pids-tracked").count(producers.producer_count());
+    field(reply, "iids-tracked").count(producers.record_count());
+    field(reply, "iids-added").integer(producers.added as i64);
+    field(reply, "iids-duplicates").integer(producers.duplicates as i64);
+}
+
 fn full_group(name: &[u8], group: &Group, log: &Log, count: usize, reply: &mut Reply) {
-    reply.map(7);
+    reply.map(8);
     field(reply, "name").bulk(name);
     progress_fields(group, log, reply);
     field(reply, "pel-count").count(group.pending().len());
+    field(reply, "nacked-count").count(group.released_count());
     let pending = group.pending().iter().take(count);
     reply_each(field(reply, "pending"), pending, |reply, (&id, delivery)| {
         reply.array(4);
         ids::reply(reply, id);
-        reply.bulk(group[delivery.consumer].name());
+        reply.bulk(group.owner_of(delivery));
         reply.integer(delivery.time);
         reply.integer(delivery.count as i64);
     });

@@ -1,11 +1,14 @@
 //! The stream commands, and the replies and errors that several of them share.
 
 mod claim;
+mod delete;
 mod entries;
 mod groups;
 mod ids;
 mod info;
+mod producers;
 mod read;
+mod release;
 mod visit;
 mod write;
 
@@ -20,6 +23,9 @@ pub const COMMANDS: &[&[Command]] = &[
     read::COMMANDS,
     groups::COMMANDS,
     claim::COMMANDS,
+    release::COMMANDS,
+    delete::COMMANDS,
+    producers::COMMANDS,
     info::COMMANDS,
 ];
 
@@ -27,8 +33,13 @@ const CREATE_CONSUMER: Event = Event(Class::StreamState, "xgroup-createconsumer"
 
 #[inline]
 fn reply_entry(reply: &mut Reply, entry: Entry<'_>) {
-    let fields = entry.fields();
     reply.array(2);
+    reply_id_and_fields(reply, entry);
+}
+
+#[inline(always)]
+fn reply_id_and_fields(reply: &mut Reply, entry: Entry<'_>) {
+    let fields = entry.fields();
     ids::reply(reply, entry.id);
     reply.array(2 * fields.len());
     for (name, value) in fields {

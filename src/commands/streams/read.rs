@@ -1,13 +1,14 @@
 //! XREAD and XREADGROUP, which follow several streams and can wait for them.
 
 use super::ids::{self, Ids};
+use super::reply_id_and_fields;
 use super::{Visit, group_mut, limit_from, no_key_or_group, reply_each, reply_entry};
 use crate::engine::args::deadline_after_millis;
 use crate::engine::prelude::*;
 use minium_base::{UnixMs, integer};
 use minium_keyspace::waiters::Wait;
 use minium_types::value::Kind;
-use minium_types::value::stream::{Delivery, Group, Id, Log, Stream};
+use minium_types::value::stream::{Delivery, Entry, Group, Id, Log, Stream};
 use std::ops::Range;
 
 pub const COMMANDS: &[Command] = &[
@@ -26,7 +27,7 @@ pub const COMMANDS: &[Command] = &[
     .journaled(Journaled::ByHandler)
     .usage(
         "GROUP (<group> <consumer>) [COUNT <count:int>] [BLOCK \
-             <milliseconds:int>] [NOACK] STREAMS (<key>... <id>...)",
+             <milliseconds:int>] [CLAIM <min-idle-time:int>] [NOACK] STREAMS (<key>... <id>...)",
     )
     .about("5.0.0", "Hands a consumer its group's next entries, or its own pending ones."),
 ];
@@ -43,7 +44,7 @@ fn find_keys(words: &[&[u8]], visit: &mut dyn FnMut(usize)) {
             return (position..position + (words.len() - position) / 2).for_each(visit);
         } else if option.is("group") {
             position += 2;
-        } else if option.is("count") || option.is("block") {
+        } else if option.is("count") || option.is("block") || option.is("claim") {
             position += 1;
         }
     }
@@ -59,6 +60,8 @@ struct Options<'a> {
     reader: Option<Reader<'a>>,
     count: usize,
     expects_ack: bool,
+    /// CLAIM: pending entries that have been idle for this long come before new ones.
+    min_idle: Option<i64>,
     blocks: bool,
     deadline: Option<UnixMs>,
     /// The positions of the keys. As many IDs follow them.
@@ -72,7 +75,7 @@ impl<'a> Options<'a> {
             if is_grouped { Ok(()) } else { Err(format!("ERR The {option} {text}")) }
         };
         let (mut reader, mut count, mut expects_ack) = (None, usize::MAX, true);
-        let (mut blocks, mut deadline) = (false, None);
+        let (mut blocks, mut deadline, mut min_idle) = (false, None, None);
         let mut words = args.from(1);
         let streams = loop {
             words = match words {
@@ -85,6 +88,11 @@ impl<'a> Options<'a> {
                     let millis = integer::parse(millis)
                         .ok_or(Error::Fixed("ERR timeout is not an integer or out of range"))?;
                     (blocks, deadline) = (true, deadline_after_millis(millis, now)?);
+                    rest
+                }
+                [option, millis, rest @ ..] if option.is("claim") => {
+                    only_grouped("CLAIM")?;
+                    min_idle = Some(parse_min_idle(millis)?);
                     rest
                 }
                 [option, group, consumer, rest @ ..] if option.is("group") => {
@@ -102,14 +110,22 @@ impl<'a> Options<'a> {
         };
         if !streams.len().is_multiple_of(2) {
             let (name, id) =
-                if is_grouped { ("xreadgroup", "ID or '>'") } else { ("xread", "ID or '$'") };
+                if is_grouped { ("xreadgroup", "ID or '>'") } else { ("xread", "ID, '+', or '$'") };
             let rule = format!("for each stream key an {id} must be specified.");
             return Err(format!("ERR Unbalanced '{name}' list of streams: {rule}").into());
         } else if is_grouped && reader.is_none() {
             return Err(Error::Fixed("ERR Missing GROUP option for XREADGROUP"));
         }
         let keys = args.len() - streams.len()..args.len() - streams.len() / 2;
-        Ok(Self { reader, count, expects_ack, blocks, deadline, keys })
+        Ok(Self { reader, count, expects_ack, min_idle, blocks, deadline, keys })
+    }
+}
+
+fn parse_min_idle(word: &[u8]) -> Result<i64, Error> {
+    match integer::parse(word) {
+        None => Err(Error::Fixed("ERR min-idle-time is not an integer or out of range")),
+        Some(..0) => Err(Error::Fixed("ERR min-idle-time must be a positive integer")),
+        Some(millis) => Ok(millis),
     }
 }
 
@@ -149,6 +165,9 @@ fn read(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply, is_grouped: bool) -
     if served > 0 {
         reply.insert_at(start, |it| if it.resp3 { it.map(served) } else { it.array(served) });
     } else if options.blocks {
+        if let (Some(reader), Some(min_idle)) = (options.reader, options.min_idle) {
+            keys.clone().try_for_each(|at| await_idle_entry(db, args.key(at), reader, min_idle))?;
+        }
         // `$` means the end of the stream as it is now, not as it will be after the wait.
         let rewrites = (keys.end..).zip(after).filter(|&(position, _)| args[position] == b"$");
         let rewrites = rewrites.map(|(at, id)| (at, format!("{}-{}", id.ms, id.seq).into()));
@@ -159,6 +178,23 @@ fn read(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply, is_grouped: bool) -
     } else {
         reply.null_array();
     }
+    Ok(())
+}
+
+/// Has a reader that is about to block run again when there may be an entry to claim.
+fn await_idle_entry(db: &mut Db<'_>, key: Key<'_>, reader: Reader<'_>, min_idle: i64) -> Outcome {
+    /// Alarms are rounded up to this, so that those of many streams ring together.
+    const STEP_MS: i64 = 16;
+    let (now, index) = (db.now(), db.index());
+    let Some((group, log)) = db.get_mut::<Stream>(key)?.and_then(|it| it.group_mut(reader.group))
+    else {
+        return Ok(());
+    };
+    // Entries that become pending meanwhile wake nobody, so it also looks now and then.
+    let look = now + min_idle.clamp(100, 1000);
+    let oldest = group.by_age().find(|&(id, _)| log.get(id).is_some());
+    let time = oldest.map_or(look, |(_, delivery)| delivery.idle_from(min_idle).clamp(now, look));
+    db.waiters_of(key).set_alarm(index, key.bytes, (time / STEP_MS + 1) * STEP_MS);
     Ok(())
 }
 
@@ -214,13 +250,49 @@ fn read_for_group(
         for id in pending {
             visit.touched.extend(deliver_again(group, log, id, now, reply).then_some(id));
         }
+    } else if let Some(min_idle) = options.min_idle {
+        let start = reply.mark();
+        claim_idle(group, log, &mut visit, (min_idle, options.count, now), reply);
+        let entries = group.deliver(log, options.expects_ack.then_some(visit.consumer), now);
+        let mut len = visit.touched.len();
+        for entry in entries.take(options.count - len) {
+            reply_with_history(reply, entry, 0, 0);
+            (len, visit.has_advanced) = (len + 1, true);
+        }
+        reply.insert_at(start, |reply| reply.array(len));
     } else {
         let entries = group.deliver(log, options.expects_ack.then_some(visit.consumer), now);
         visit.has_advanced = reply_each(reply, entries.take(options.count), reply_entry) > 0;
     }
-    let has_answer = visit.has_advanced || after != UNDELIVERED;
+    let has_answer = visit.has_advanced || !visit.touched.is_empty() || after != UNDELIVERED;
     visit.end(db, key, reader.group);
     Ok(has_answer)
+}
+
+/// Passes up to `count` idle entries to the visiting consumer, and writes them.
+fn claim_idle(
+    group: &mut Group,
+    log: &Log,
+    visit: &mut Visit,
+    (min_idle, count, now): (i64, usize, UnixMs),
+    reply: &mut Reply,
+) {
+    let idle = group.by_age().take_while(|(_, delivery)| delivery.idle_from(min_idle) <= now);
+    for (entry, earlier) in idle.filter_map(|(id, it)| Some((log.get(id)?, it))).take(count) {
+        visit.touched.push(entry.id);
+        reply_with_history(reply, entry, now.saturating_sub(earlier.time).max(0), earlier.count);
+    }
+    for &id in &visit.touched {
+        group.assign(id, Delivery::to(visit.consumer, now, group.pending()[&id].next_count()));
+        group[visit.consumer].active_time = Some(now);
+    }
+}
+
+fn reply_with_history(reply: &mut Reply, entry: Entry<'_>, idle: i64, deliveries: u64) {
+    reply.array(4);
+    reply_id_and_fields(reply, entry);
+    reply.integer(idle);
+    reply.integer(deliveries as i64);
 }
 
 /// Writes a pending entry, and says whether it still exists. If not, only its ID is left.
@@ -231,8 +303,9 @@ fn deliver_again(group: &mut Group, log: &Log, id: Id, now: UnixMs, reply: &mut 
         reply.null_array();
         return false;
     };
-    let earlier = group.pending()[&id];
-    group.assign(id, Delivery { time: now, count: earlier.count.wrapping_add(1), ..earlier });
+    let mut delivery = group.pending()[&id];
+    (delivery.time, delivery.count) = (now, delivery.next_count());
+    group.assign(id, delivery);
     reply_entry(reply, entry);
     true
 }

@@ -54,7 +54,7 @@ impl Visit {
                 write(&[b"XGROUP", b"CREATECONSUMER", key, name, group[self.consumer].name()]);
             }
             let passed = (Excluded(self.last_id_before), Included(group.progress.last_id));
-            let delivered = group.pending().range(passed).map(|(id, _)| id);
+            let delivered = group[self.consumer].pending().range(passed);
             let delivered = delivered.filter(|&&id| stream.log().get(id).is_some());
             for &id in self.touched.iter().chain(delivered) {
                 match group.pending().get(&id) {

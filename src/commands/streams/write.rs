@@ -1,11 +1,14 @@
 //! Adding and deleting entries.
 
+use super::delete::parse_references;
 use super::ids::{self, NewId};
 use super::limit_from;
+use super::producers::Message;
 use crate::engine::prelude::*;
 use arrayvec::ArrayString;
 use minium_base::UnixMs;
-use minium_types::value::stream::{Id, Keep, Limits, MAX_BYTES, Stream, Trim};
+use minium_keyspace::aof_rewrite::id_text;
+use minium_types::value::stream::{Id, Keep, Limits, MAX_BYTES, References, Stream, Trim, Trimmed};
 use minium_types::value::{Collection, Value};
 
 pub const COMMANDS: &[Command] = &[
@@ -15,15 +18,16 @@ pub const COMMANDS: &[Command] = &[
         .tips("nondeterministic_output")
         .journaled(Journaled::ByHandler)
         .usage(
-            "<key> [NOMKSTREAM] [(MAXLEN | MINID) [= | ~] <threshold> [LIMIT \
+            "<key> [NOMKSTREAM] [KEEPREF | DELREF | ACKED] [IDMPAUTO <pid> | IDMP (<pid> <iid>)] \
+             [(MAXLEN | MINID) [= | ~] <threshold> [LIMIT \
              <count:int>]] (* | <id>) (<field> <value>)...",
         )
         .about("5.0.0", "Adds an entry at the end of a stream, and can trim its start."),
     Command::new("xtrim", -4, "write @stream", xtrim)
         .keys(&[KeySpec::at(1, "RW delete")])
         .tips("nondeterministic_output")
-        .journaled(Journaled::After(record_xtrim))
-        .usage("<key> ((MAXLEN | MINID) [= | ~] <threshold> [LIMIT <count:int>])")
+        .journaled(Journaled::ByHandler)
+        .usage("<key> ((MAXLEN | MINID) [= | ~] <threshold> [LIMIT <count:int>] [KEEPREF | DELREF | ACKED])")
         .about("5.0.0", "Drops a stream's oldest entries, down to a length or up to an ID."),
     Command::new("xdel", -3, "write fast @stream", xdel)
         .keys(&[KeySpec::at(1, "RW delete")])
@@ -40,6 +44,7 @@ pub const COMMANDS: &[Command] = &[
 
 /// Two 64-bit numbers and a dash.
 const MAX_ID_LEN: usize = 41;
+pub const XDEL: Event = Event(Class::Stream, "xdel");
 const XTRIM: Event = Event(Class::Stream, "xtrim");
 
 fn prefetch_tail(value: &Value, _: &[&[u8]], round: u8) {
@@ -48,18 +53,25 @@ fn prefetch_tail(value: &Value, _: &[&[u8]], round: u8) {
     }
 }
 
-/// MAXLEN, MINID and LIMIT, which XADD and XTRIM share.
+/// The options that XADD and XTRIM share.
 #[derive(Default)]
 struct TrimOptions {
     keep: Option<Keep>,
     is_approximate: bool,
     limit: Option<i64>,
+    references: Option<References>,
 }
 
 impl TrimOptions {
     /// Reads one option, if `words` starts with one, and returns the words after it.
     #[inline(always)]
     fn take<'a>(&mut self, words: &'a [&'a [u8]]) -> Result<Option<&'a [&'a [u8]]>, Error> {
+        if let ([option, rest @ ..], None) = (words, self.references)
+            && let Some(references) = parse_references(option)
+        {
+            self.references = Some(references);
+            return Ok(Some(rest));
+        }
         let [option, value, rest @ ..] = words else { return Ok(None) };
         let is_maxlen = option.is("maxlen");
         if is_maxlen || option.is("minid") {
@@ -113,10 +125,17 @@ impl TrimOptions {
             (_, false) => Ok(Trim::Exact),
         }
     }
+
+    #[inline(always)]
+    fn apply(&self, stream: &mut Stream, trim: Trim) -> Trimmed {
+        let references = self.references.unwrap_or_default();
+        self.keep.map(|keep| stream.trim(keep, trim, references)).unwrap_or_default()
+    }
 }
 
 fn xadd(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let (mut options, mut creates, mut words) = (TrimOptions::default(), true, args.from(2));
+    let mut message = None;
     let (new_id, words) = loop {
         words = match words {
             [] => break (NewId::Automatic, words),
@@ -126,7 +145,17 @@ fn xadd(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
                 creates = false;
                 rest
             }
-            [id, rest @ ..] => break (NewId::parse(id)?, rest),
+            _ if let Some(rest) = Message::take(words, &mut message)? => rest,
+            [id, rest @ ..] => {
+                let id = NewId::parse(id)?;
+                // A log has the ID that the first try got.
+                if message.is_some() && !db.is_replaying() {
+                    return Err(Error::Fixed(
+                        "ERR syntax error, IDMP/IDMPAUTO can be used only with auto-generated IDs",
+                    ));
+                }
+                break (id, rest);
+            }
         };
     };
     let (key, config, now) = (args.key(1), db.config(), db.wall_clock());
@@ -137,9 +166,17 @@ fn xadd(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         return Err(Error::Fixed("ERR The ID specified in XADD must be greater than 0-0"));
     }
 
+    let (message, is_replaying) = (message.map(|it| it.identify(words)), db.is_replaying());
     let mut slot = db.slot(key);
     let last_id = match slot.get_mut::<Stream>()? {
-        Some(stream) => stream.log().last_id,
+        Some(stream) => {
+            let replayed = is_replaying.then_some(new_id);
+            if let Some(id) = message.as_ref().and_then(|it| it.first_try(stream, replayed, now)) {
+                ids::reply(reply, id);
+                return Ok(());
+            }
+            stream.log().last_id
+        }
         None if creates => Id::ZERO,
         None => {
             reply.null();
@@ -151,17 +188,31 @@ fn xadd(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         return Err(Error::Fixed("ERR Elements are too large to be stored"));
     }
 
-    let log = slot.or_insert_with(Stream::default)?.log_mut();
+    if !slot.exists() {
+        slot.set(Stream::default(), None);
+    }
+    let stream = slot.get_mut::<Stream>()?.expect("it exists");
     let limits =
         Limits { bytes: config.stream_node_max_bytes, entries: config.stream_node_max_entries };
-    log.push(id, words, limits);
-    let trimmed = options.keep.map_or(0, |keep| log.trim(keep, trim));
+    stream.log_mut().push(id, words, limits);
+    let trimmed = options.apply(stream, trim);
+    if message.as_ref().is_some_and(|message| message.remember(stream, id, (config, now))) {
+        slot.reschedule();
+    }
     db.changed(key, Event(Class::Stream, "xadd"));
-    if trimmed > 0 {
+    if trimmed.count > 0 {
         db.changed_without_waking(key, XTRIM);
     }
     if db.effects.journal.is_on() {
-        record_xadd(db, key, id, options.keep.is_some(), words);
+        let references = options.references.unwrap_or_default();
+        let trims_plainly =
+            trimmed.count > 0 && references == References::Keep && message.is_none();
+        record_xadd(db, key, id, trims_plainly, words);
+        // Not as XADD IDMP, which a replica would skip if it had yet to forget an earlier try.
+        message.inspect(|message| message.record(db, key, id));
+        if trimmed.count > 0 && !trims_plainly {
+            record_trim(db, key, references, trimmed);
+        }
     }
     ids::reply(reply, id);
     Ok(())
@@ -194,12 +245,14 @@ fn xtrim(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     }
     let (key, trim) = (args.key(1), options.trim(db)?);
     let stream = db.get_mut::<Stream>(key)?;
-    let trimmed =
-        stream.zip(options.keep).map_or(0, |(stream, keep)| stream.log_mut().trim(keep, trim));
-    if trimmed > 0 {
+    let trimmed = stream.map(|stream| options.apply(stream, trim)).unwrap_or_default();
+    if trimmed.count > 0 {
         db.changed_without_waking(key, XTRIM);
+        if db.effects.journal.is_on() {
+            record_trim(db, key, options.references.unwrap_or_default(), trimmed);
+        }
     }
-    reply.count(trimmed);
+    reply.count(trimmed.count);
     Ok(())
 }
 
@@ -213,7 +266,7 @@ fn xdel(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         None => 0,
     };
     if deleted > 0 {
-        db.changed_without_waking(key, Event(Class::Stream, "xdel"));
+        db.changed_without_waking(key, XDEL);
     }
     reply.count(deleted);
     Ok(())
@@ -273,9 +326,17 @@ fn record_xadd(db: &mut Db<'_>, key: Key<'_>, id: Id, trims: bool, fields: &[&[u
     }
 }
 
-fn record_xtrim(db: &mut Db<'_>, _: &Command, words: &[&[u8]]) {
-    let len = stored_len(db, Key::new(words[1]));
-    db.record(&[b"XTRIM", words[1], b"MAXLEN", itoa::Buffer::new().format(len).as_bytes()], &[]);
+fn record_trim(db: &mut Db<'_>, key: Key<'_>, references: References, trimmed: Trimmed) {
+    let mut digits = itoa::Buffer::new();
+    let len = digits.format(stored_len(db, key)).as_bytes();
+    let mut record = |rest: &[&[u8]]| db.record(&[b"XTRIM", key.bytes], rest);
+    match (references, trimmed.last_id.next()) {
+        (References::Keep, _) => record(&[b"MAXLEN", len]),
+        (References::Delete, _) => record(&[b"DELREF", b"MAXLEN", len]),
+        // Where entries are spared, how far a length reaches depends on the nodes too.
+        (References::Respect, Some(least)) => record(&[b"ACKED", b"MINID", &id_text(least)]),
+        (References::Respect, None) => record(&[b"ACKED", b"MAXLEN", b"0"]),
+    }
 }
 
 /// How much `~` trims depends on where nodes end, so the length that it came to is recorded.

@@ -1,6 +1,8 @@
 //! Reading and replacing one whole string: GET, SET and their relatives.
 
 use super::SET;
+use super::conditional::Comparison;
+use super::options::{Grammar, Options, Unit};
 use crate::commands::keys::record_deadline;
 use crate::engine::journal;
 use crate::engine::prelude::*;
@@ -23,8 +25,9 @@ pub const COMMANDS: &[Command] = &[
         .key_flags_from(set_key_flags)
         .journaled(Journaled::After(record_set))
         .usage(
-            "<key> <value> [NX | XX] [GET] [EX <seconds:int> | PX <milliseconds:int> \
-             | EXAT <unix-time-seconds:time> | PXAT <unix-time-milliseconds:time> | \
+            "<key> <value> [NX | XX | IFEQ <ifeq-value> | IFNE <ifne-value> | IFDEQ \
+             <ifdeq-digest:int> | IFDNE <ifdne-digest:int>] [GET] [EX <seconds:int> | PX \
+             <milliseconds:int> | EXAT <unix-time-seconds:time> | PXAT <unix-time-milliseconds:time> | \
              KEEPTTL]",
         )
         .about("1.0.0", "Stores a string, with an optional condition and deadline."),
@@ -86,71 +89,6 @@ pub fn reply_with(record: &Record, string: &[u8], reply: &mut Reply) {
     reply.bulk(string);
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Unit {
-    Seconds,
-    Millis,
-    UnixSeconds,
-    UnixMillis,
-}
-
-impl Unit {
-    #[inline(always)]
-    fn named(option: &[u8]) -> Option<Self> {
-        let units = [
-            ("ex", Self::Seconds),
-            ("px", Self::Millis),
-            ("exat", Self::UnixSeconds),
-            ("pxat", Self::UnixMillis),
-        ];
-        units.into_iter().find(|(name, _)| option.is(name)).map(|(_, unit)| unit)
-    }
-
-    #[inline(always)]
-    fn deadline(self, amount: &[u8], now: UnixMs, command: &str) -> Result<UnixMs, Error> {
-        let scale = if matches!(self, Self::Seconds | Self::UnixSeconds) { 1000 } else { 1 };
-        let base = if matches!(self, Self::Seconds | Self::Millis) { now } else { 0 };
-        let amount = Some(amount.integer()?).filter(|&amount| amount > 0);
-        let deadline = amount.and_then(|amount| amount.checked_mul(scale)?.checked_add(base));
-        deadline.ok_or_else(|| Error::invalid_expire_time(command))
-    }
-}
-
-/// The options of SET and GETEX. An option may be repeated, but not contradicted.
-#[derive(Default)]
-struct Options<'a> {
-    must_exist: Option<bool>,
-    get: bool,
-    expiry: Option<(Unit, &'a [u8])>,
-    /// KEEPTTL for SET, and PERSIST for GETEX.
-    instead_of_expiry: bool,
-}
-
-impl<'a> Options<'a> {
-    #[inline(always)]
-    fn parse(words: &[&'a [u8]], is_set: bool) -> Result<Self, Error> {
-        let (mut options, mut words) = (Self::default(), words.iter());
-        while let Some(word) = words.next() {
-            let agrees = if let Some(unit) = Unit::named(word) {
-                let earlier = options.expiry.replace((unit, words.next().ok_or(Error::SYNTAX)?));
-                !options.instead_of_expiry && earlier.is_none_or(|(earlier, _)| earlier == unit)
-            } else if word.is(if is_set { "keepttl" } else { "persist" }) {
-                options.instead_of_expiry = true;
-                options.expiry.is_none()
-            } else if word.is("nx") || word.is("xx") {
-                is_set && options.must_exist.replace(word.is("xx")) != Some(word.is("nx"))
-            } else {
-                options.get = true;
-                is_set && word.is("get")
-            };
-            if !agrees {
-                return Err(Error::SYNTAX);
-            }
-        }
-        Ok(options)
-    }
-}
-
 /// Stores a string with no deadline, whatever the key held.
 #[inline(always)]
 pub fn store(db: &mut Db<'_>, key: Key<'_>, string: &[u8]) {
@@ -158,7 +96,7 @@ pub fn store(db: &mut Db<'_>, key: Key<'_>, string: &[u8]) {
         return store_long(db, key, string);
     }
     db.slot(key).set_string(string, None);
-    db.changed(key, SET);
+    db.replaced(key, SET);
 }
 
 #[cold]
@@ -166,11 +104,16 @@ pub fn store(db: &mut Db<'_>, key: Key<'_>, string: &[u8]) {
 fn store_long(db: &mut Db<'_>, key: Key<'_>, string: &[u8]) {
     let requests = db.long_requests;
     set_long(db.slot(key), string, None, requests);
-    db.changed(key, SET);
+    db.replaced(key, SET);
 }
 
 #[inline(always)]
-fn set_word(mut slot: Slot<'_>, word: &[u8], deadline: Option<UnixMs>, requests: &[Arc<Vec<u8>>]) {
+pub fn set_word(
+    mut slot: Slot<'_>,
+    word: &[u8],
+    deadline: Option<UnixMs>,
+    requests: &[Arc<Vec<u8>>],
+) {
     if word.len() >= *bulk::LENGTHS.start() {
         return set_long(slot, word, deadline, requests);
     }
@@ -198,21 +141,23 @@ fn set(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 
 #[inline(never)]
 fn set_with_options(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let (key, options) = (args.key(1), Options::parse(args.from(3), true)?);
-    let deadline = options
-        .expiry
-        .map(|(unit, amount)| unit.deadline(amount, db.wall_clock(), "set"))
-        .transpose()?;
+    let (key, options) = (args.key(1), Options::parse(args.from(3), Grammar::Set)?);
+    let deadline = options.deadline(db.wall_clock(), "set")?;
     if options.get {
         reply.bulk_or_null(db.string(key)?);
     }
-    let requests = db.long_requests;
+    let (requests, now) = (db.long_requests, db.now());
     let slot = db.slot(key);
-    let is_allowed = options.must_exist.is_none_or(|must_exist| must_exist == slot.exists());
-    if is_allowed {
+    let mut is_allowed = options.must_exist.is_none_or(|must_exist| must_exist == slot.exists());
+    if let Some(comparison) = options.comparison.filter(|_| is_allowed) {
+        is_allowed = comparison.holds_for(slot.string()?)?;
+    }
+    if is_allowed && deadline.is_some_and(|deadline| deadline <= now) {
+        db.delete(key);
+    } else if is_allowed {
         let kept = if options.instead_of_expiry { slot.deadline() } else { deadline };
         set_word(slot, args[2], kept, requests);
-        db.changed(key, SET);
+        db.replaced(key, SET);
         if deadline.is_some() {
             db.changed(key, Event::EXPIRE);
         }
@@ -244,7 +189,7 @@ fn setex(
     let (key, deadline) = (args.key(1), unit.deadline(args[2], db.wall_clock(), command)?);
     let requests = db.long_requests;
     set_word(db.slot(key), args[3], Some(deadline), requests);
-    db.changed(key, SET);
+    db.replaced(key, SET);
     db.changed(key, Event::EXPIRE);
     reply.ok();
     Ok(())
@@ -263,15 +208,12 @@ fn getdel(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn getex(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let (key, options, now) = (args.key(1), Options::parse(args.from(2), false)?, db.now());
+    let (key, options, now) = (args.key(1), Options::parse(args.from(2), Grammar::Get)?, db.now());
     let Some(string) = db.string(key)? else {
         reply.null();
         return Ok(());
     };
-    let deadline = options
-        .expiry
-        .map(|(unit, amount)| unit.deadline(amount, db.wall_clock(), "getex"))
-        .transpose()?;
+    let deadline = options.deadline(db.wall_clock(), "getex")?;
     reply.bulk(string);
     let mut slot = db.slot(key);
     match deadline {
@@ -292,6 +234,8 @@ fn getex(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 fn set_key_flags(words: &[&[u8]], _: usize) -> u64 {
     if words[3..].iter().any(|word| word.is("get")) {
         const { KEY_FLAGS.parse("RW access update") }
+    } else if words[3..].iter().any(|word| Comparison::parse(word, b"").is_some()) {
+        const { KEY_FLAGS.parse("RW update") }
     } else {
         const { KEY_FLAGS.parse("OW update") }
     }
@@ -304,7 +248,7 @@ fn record_set(db: &mut Db<'_>, command: &Command, words: &[&[u8]]) {
     }
 }
 
-fn record_value(db: &mut Db<'_>, key: &[u8], value: &[u8]) {
+pub fn record_value(db: &mut Db<'_>, key: &[u8], value: &[u8]) {
     match db.stored(Key::new(key)).map(Record::deadline) {
         None => db.record(&[b"DEL", key], &[]),
         Some(None) => db.record(&[b"SET", key, value], &[]),

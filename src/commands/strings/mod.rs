@@ -1,14 +1,24 @@
 //! The string commands.
 
+mod bounded_counters;
+mod conditional;
 mod counters;
 mod get_set;
 mod lcs;
 mod multi;
+mod options;
 mod ranges;
 
 use crate::engine::prelude::*;
 
-pub const COMMANDS: &[&[Command]] =
-    &[get_set::COMMANDS, multi::COMMANDS, counters::COMMANDS, ranges::COMMANDS, lcs::COMMANDS];
+pub const COMMANDS: &[&[Command]] = &[
+    get_set::COMMANDS,
+    multi::COMMANDS,
+    conditional::COMMANDS,
+    counters::COMMANDS,
+    bounded_counters::COMMANDS,
+    ranges::COMMANDS,
+    lcs::COMMANDS,
+];
 
 const SET: Event = Event(Class::String, "set");

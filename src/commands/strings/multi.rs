@@ -1,6 +1,8 @@
 //! Several strings at once.
 
-use super::get_set::{reply_with, store};
+use super::SET;
+use super::get_set::{record_value, reply_with, set_word, store};
+use super::options::{Grammar, Options};
 use crate::engine::prelude::*;
 use crate::engine::table::Combine;
 
@@ -21,6 +23,17 @@ pub const COMMANDS: &[Command] = &[
         .keys(&[KeySpec::range(1, -1, 2, "OW insert")])
         .usage("(<key> <value>)...")
         .about("1.0.1", "Stores several strings, or none if any of the keys is taken."),
+    Command::new("msetex", -4, "write denyoom @string", msetex)
+        .keys(&[KeySpec::counted_pairs(1, "OW update")])
+        .with(&[Property::Quick])
+        .journaled(Journaled::After(record_msetex))
+        .tips("request_policy:multi_shard response_policy:all_succeeded")
+        .usage(
+            "<numkeys:int> (<key> <value>)... [NX | XX] [EX <seconds:int> | PX \
+             <milliseconds:int> | EXAT <unix-time-seconds:time> | PXAT \
+             <unix-time-milliseconds:time> | KEEPTTL]",
+        )
+        .about("8.4.0", "Stores several strings with one deadline, if all pass a condition."),
 ];
 
 fn mget(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
@@ -62,4 +75,43 @@ fn msetnx(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     }
     reply.flag(are_free);
     Ok(())
+}
+
+/// How many words of MSETEX are keys and values.
+fn counted_words(words: &[&[u8]]) -> Result<usize, Error> {
+    let Ok(count @ 1..=0x7fff_ffff) = words[1].integer() else {
+        return Err(Error::Fixed("ERR invalid numkeys value"));
+    };
+    Some(2 * count as usize)
+        .filter(|&counted| counted <= words.len() - 2)
+        .ok_or(Error::Fixed("ERR wrong number of key-value pairs"))
+}
+
+fn msetex(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let (pairs, options) = args.from(2).split_at(counted_words(args)?);
+    let (pairs, options) = (pairs.as_chunks().0, Options::parse(options, Grammar::MultiSet)?);
+    let (deadline, requests) = (options.deadline(db.wall_clock(), "msetex")?, db.long_requests);
+    let is_allowed = options.must_exist.is_none_or(|must_exist| {
+        pairs.iter().all(|[key, _]| db.peek(Key::new(key)).is_some() == must_exist)
+    });
+    for [key, string] in pairs.iter().filter(|_| is_allowed) {
+        let key = Key::new(key);
+        let slot = db.slot(key);
+        let kept = if options.instead_of_expiry { slot.deadline() } else { deadline };
+        set_word(slot, string, kept, requests);
+        if deadline.is_some() {
+            db.replaced(key, Event::EXPIRE);
+            db.changed(key, SET);
+        } else {
+            db.replaced(key, SET);
+        }
+    }
+    reply.flag(is_allowed);
+    Ok(())
+}
+
+fn record_msetex(db: &mut Db<'_>, _: &Command, words: &[&[u8]]) {
+    for [key, string] in words[2..][..counted_words(words).unwrap_or(0)].as_chunks().0 {
+        record_value(db, key, string);
+    }
 }

@@ -33,6 +33,7 @@ pub const COMMAND_FLAGS: FlagNames = FlagNames(&[
     "@list",
     "@hash",
     "@string",
+    "@array",
     "@bitmap",
     "@hyperloglog",
     "@geo",

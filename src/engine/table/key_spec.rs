@@ -31,8 +31,10 @@ pub enum Find {
         step: usize,
         limit: usize,
     },
-    /// A count, then that many keys.
-    Counted,
+    /// A count, then that many keys, `step` words apart.
+    Counted {
+        step: usize,
+    },
     Unknown,
 }
 
@@ -53,7 +55,12 @@ impl KeySpec {
 
     /// The word at `position` says how many keys follow it.
     pub const fn counted(position: usize, flags: &str) -> Self {
-        Self::new(Begin::Index(position), Find::Counted, flags)
+        Self::new(Begin::Index(position), Find::Counted { step: 1 }, flags)
+    }
+
+    /// The word at `position` says how many pairs of key and value follow it.
+    pub const fn counted_pairs(position: usize, flags: &str) -> Self {
+        Self::new(Begin::Index(position), Find::Counted { step: 2 }, flags)
     }
 
     /// One key after a keyword, such as STORE.
@@ -113,9 +120,10 @@ impl KeySpec {
                 let available = words.len().checked_sub(first)? / limit.max(1);
                 Some((first..(first + available).checked_add_signed(last + 1)?, step))
             }
-            Find::Counted => {
+            Find::Counted { step } => {
                 let count = usize::try_from(integer::parse(words.get(first)?)?).ok()?;
-                (count < words.len() - first).then(|| (first + 1..first + 1 + count, 1))
+                let span = count.saturating_sub(1).checked_mul(step)? + count.min(1);
+                (span < words.len() - first).then(|| (first + 1..first + 1 + span, step))
             }
             Find::Unknown => None,
         }

@@ -5,6 +5,7 @@
 //! <name>         any string; <name:int>, :float, :time and :pattern are of that type
 //! <key>          a key of the first key spec; so is <name:key>, and <name:key2> is of the second
 //! [a | b]        optional, with alternatives; (a | b) is required
+//! WORD, <name>   a keyword that COMMAND DOCS lists apart from the value after it
 //! a...           one or more
 //! ```
 
@@ -14,7 +15,7 @@ pub fn synopsis(usage: &'static str) -> String {
         Some(value) => format!("{}>", split_type(value).0),
         None => piece.into(),
     };
-    usage.split_inclusive('>').map(untyped).collect()
+    usage.split_inclusive('>').map(untyped).collect::<String>().replace(", ", " ")
 }
 
 /// A value's name, its type in COMMAND DOCS, and its key spec.

@@ -73,6 +73,7 @@ pub struct Command {
     normalisers: Vec<Normaliser>,
     tolerance: u64,
     pub(super) verbatim: bool,
+    pub(super) is_newer: bool,
     pub next: Option<Box<Command>>,
 }
 
@@ -115,6 +116,16 @@ impl Command {
         self
     }
 
+    /// Redis 7.4 and Valkey cannot replay it, or cannot hold what it stores.
+    pub fn newer(self) -> Self {
+        self.newer_if(true)
+    }
+
+    pub fn newer_if(mut self, is_newer: bool) -> Self {
+        self.is_newer |= is_newer;
+        self
+    }
+
     /// Sends `next` straight afterwards, and mutates neither. After a random write, such as SPOP,
     /// it brings the two servers' data together again.
     pub fn then(mut self, next: Command) -> Self {
@@ -129,8 +140,11 @@ impl Command {
         if ours == theirs || ours.is_error() || theirs.is_error() {
             return ours == theirs;
         }
-        // A list that has shrunk may change back sooner than Redis's: see docs/differences.md.
-        if *ours == Value::bulk("listpack") && *theirs == Value::bulk("quicklist") {
+        // A list that has shrunk may change back sooner than Redis's, and Redis counts a key's name
+        // towards the size of an `embstr`: see docs/differences.md.
+        let encodings =
+            [["listpack", "quicklist"], ["embstr", "raw"]].map(|it| it.map(Value::bulk));
+        if encodings.iter().any(|[our, their]| (our, their) == (ours, theirs)) {
             return !self.verbatim;
         }
         let (mut ours, mut theirs) = (ours.clone(), theirs.clone());

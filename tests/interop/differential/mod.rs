@@ -15,7 +15,7 @@ pub use crate::support::seed;
 use crate::support::{Client, Peer, Value};
 
 /// Whose replies are the right ones.
-pub const REFERENCE: Peer = Peer::Redis7;
+pub const REFERENCE: Peer = Peer::Redis8;
 
 /// How far apart, in milliseconds, the two servers may run one command.
 pub const CLOCK_TOLERANCE_MS: u64 = 60_000;
@@ -58,12 +58,19 @@ pub fn run_against(peer: Peer, families: &[&Family]) {
     }
 }
 
-/// Sends one server a round of random commands, for the sake of the data that they leave.
-pub fn fill(client: &mut Client, families: &[&Family], seed: u64) {
+/// Sends one server a round of random commands, for the sake of the data that they leave. It
+/// leaves out those whose effects `reader` could not take over.
+pub fn fill(client: &mut Client, families: &[&Family], seed: u64, reader: Peer) {
     let prefixes = families.iter().map(|family| family.prefix).chain(["string"]);
     let pick = Picker::new(seed, prefixes.collect());
     for _ in 0..commands_per_round() {
-        client.call_args(&next_command(pick.one_of(families), &pick).args);
+        let command = next_command(pick.one_of(families), &pick);
+        // Valkey reads no float in hexadecimal.
+        let is_unreadable =
+            reader == Peer::Valkey && command.args.iter().any(|arg| arg.starts_with(b"0x"));
+        if reader == REFERENCE || !(command.is_newer || is_unreadable) {
+            client.call_args(&command.args);
+        }
     }
 }
 
@@ -73,7 +80,7 @@ pub fn run_overheard(families: &[&Family]) {
     let seed = seed();
     let prefixes = families.iter().map(|family| family.prefix).chain(["string"]);
     let pick = Picker::new(seed, prefixes.collect());
-    let mut pair = Pair::start(seed, 2, &[("notify-keyspace-events", "EAnm")]);
+    let mut pair = Pair::start(seed, 2, &[("notify-keyspace-events", "EAnmocSTIV")]);
     let mut bystanders = pair.bystanders();
     for client in &mut bystanders {
         client.pipeline(&["CLIENT TRACKING ON BCAST", "PSUBSCRIBE *"]);
@@ -151,6 +158,10 @@ pub fn next_command(family: &Family, pick: &Picker) -> Command {
     let mut command = (family.generate)(pick);
     if !command.verbatim && pick.percent(6) {
         pick.mutate(&mut command);
+        // Redis refuses this, and Valkey does not.
+        if matches!(&command.args[..], [name, _, _] if name == b"BITCOUNT") {
+            command.args.pop();
+        }
     }
     command
 }

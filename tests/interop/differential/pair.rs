@@ -123,6 +123,10 @@ impl Pair {
                     inspect(command!["XPENDING", key(), group.field("name").bytes().to_vec()]);
                 }
             }
+            "array" => {
+                inspect(command!["ARSCAN", key(), 0, u64::MAX - 1]);
+                inspect(command!["ARNEXT", key()]);
+            }
             other => panic!("no way to read a key of type {other}"),
         }
         inspect(command!["OBJECT", "ENCODING", key()]);

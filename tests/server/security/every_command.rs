@@ -25,7 +25,10 @@ fn sample(command: &Command) -> Vec<&'static str> {
     let mut len = put(command.arity.unsigned_abs() as usize, &[]);
     for spec in command.keys.iter().filter(|spec| spec.flags & KEY_FLAGS.parse("not_key") == 0) {
         len = match (spec.begin, spec.find) {
-            (Begin::Index(first), Find::Counted) => put(first, &["2", KEY, KEY]),
+            (Begin::Index(first), Find::Counted { step: 1 }) => put(first, &["2", KEY, KEY]),
+            (Begin::Index(first), Find::Counted { step: 2 }) => {
+                put(first, &["2", KEY, "1", KEY, "1"])
+            }
             (Begin::Index(first), Find::Range { last: last @ 0.., .. }) => {
                 put(first, &vec![KEY; last as usize + 1])
             }

@@ -164,12 +164,12 @@ impl Syntax<OutputLimits> for LimitsByClass {
 }
 
 /// The letters of `notify-keyspace-events`, each a bit at its index.
-const EVENT_LETTERS: &[u8] = b"g$lshzxetdnKEm";
+const EVENT_LETTERS: &[u8] = b"g$lshzxetdanocKEmSTIV";
 /// Those that `A` stands for.
-const ALL_CLASSES: u16 = (1 << 10) - 1;
+const ALL_CLASSES: u32 = (1 << 11) - 1;
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct KeyspaceEvents(u16);
+pub struct KeyspaceEvents(u32);
 
 impl KeyspaceEvents {
     pub fn has(self, letter: u8) -> bool {
@@ -189,13 +189,13 @@ impl Syntax<KeyspaceEvents> for EventLetters {
             _ => EVENT_LETTERS.iter().position(|known| known == letter).map(|bit| 1 << bit),
         };
         let all = words[0].iter().try_fold(0, |all, letter| Some(all | bits(letter)?));
-        events.0 = all.ok_or("Invalid event class character. Use 'Ag$lshzxeKEtmdn'.")?;
+        events.0 = all.ok_or("Invalid event class character. Use 'Ag$lshzxeKEtmdnocaSTIV'.")?;
         Ok(())
     }
 
     fn show(&self, events: &KeyspaceEvents) -> Vec<u8> {
         let (all, letters): (&[u8], &[u8]) = match events.0 & ALL_CLASSES {
-            ALL_CLASSES => (b"A", b"KEm"),
+            ALL_CLASSES => (b"A", b"KEmSTIV"),
             _ => (b"", EVENT_LETTERS),
         };
         all.iter().chain(letters.iter().filter(|&&letter| events.has(letter))).copied().collect()

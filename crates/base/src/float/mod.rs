@@ -2,12 +2,13 @@
 
 pub mod c;
 mod grisu;
+mod significant;
 
 use std::fmt::Write;
-use std::ops::Deref;
+use std::ops::{Add, Deref, Neg};
 
-use rustc_apfloat::Float;
 use rustc_apfloat::ieee::{Double, X87DoubleExtended};
+use rustc_apfloat::{Float, FloatConvert, Status};
 
 use super::integer;
 
@@ -219,11 +220,44 @@ fn format_in_full(value: f64, text: &mut Text) {
 
 /// The x87 80-bit `long double` in which Redis on x86-64 computes INCRBYFLOAT and HINCRBYFLOAT.
 /// It is emulated, so that sums are the same on every processor.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Extended(X87DoubleExtended);
+
+impl From<i128> for Extended {
+    fn from(number: i128) -> Self {
+        Self(X87DoubleExtended::from_i128(number).value)
+    }
+}
+
+impl From<f64> for Extended {
+    fn from(number: f64) -> Self {
+        Self(Double::from_bits(number.to_bits().into()).convert(&mut false).value)
+    }
+}
+
+impl Add for Extended {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self((self.0 + other.0).value)
+    }
+}
+
+impl Neg for Extended {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        Self(-self.0)
+    }
+}
 
 impl Extended {
     pub const ZERO: Self = Self(X87DoubleExtended::ZERO);
+
+    /// The least and the greatest finite numbers.
+    pub fn finite_bounds() -> [Self; 2] {
+        [-X87DoubleExtended::largest(), X87DoubleExtended::largest()].map(Self)
+    }
 
     /// Redis refuses a longer number, which also bounds the time that parsing takes.
     const MAX_TEXT_LEN: usize = 5119;
@@ -241,7 +275,9 @@ impl Extended {
         let value = match magnitude {
             Magnitude::Zero => X87DoubleExtended::ZERO,
             Magnitude::Infinity => X87DoubleExtended::INFINITY,
-            Magnitude::Decimal(digits) => digits.parse().ok().filter(in_range)?,
+            Magnitude::Decimal(digits) => {
+                short_decimal(digits).or_else(|| digits.parse().ok()).filter(in_range)?
+            }
             Magnitude::Binary(binary) => binary.round().filter(in_range)?,
         };
         Some(Self(if negative { -value } else { value }))
@@ -249,6 +285,12 @@ impl Extended {
 
     pub fn is_finite(self) -> bool {
         self.0.is_finite()
+    }
+
+    /// The whole part, if it fits.
+    pub fn truncate(self) -> Option<i64> {
+        let whole = self.0.to_i128(64);
+        (!whole.status.contains(Status::INVALID_OP)).then_some(whole.value as i64)
     }
 
     /// The sum, unless it is NaN or infinite.
@@ -272,6 +314,19 @@ impl Extended {
         }
         if text == "-0" { b"0".to_vec() } else { text.into_bytes() }
     }
+}
+
+/// Up to 19 digits and their power of ten are both exact, so one division rounds as it should.
+fn short_decimal(digits: &str) -> Option<X87DoubleExtended> {
+    let (whole, fraction) = digits.split_once('.').filter(|_| digits.len() <= 20)?;
+    let mut all = whole.chars().chain(fraction.chars());
+    let number =
+        all.try_fold(0, |number, digit| Some(number * 10 + u128::from(digit.to_digit(10)?)))?;
+    let [number, scale] = [number, 10u128.pow(fraction.len() as u32)];
+    Some(
+        (X87DoubleExtended::from_u128(number).value / X87DoubleExtended::from_u128(scale).value)
+            .value,
+    )
 }
 
 /// Decimal digits are worked on 17 at a time.

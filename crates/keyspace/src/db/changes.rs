@@ -5,8 +5,9 @@ use crate::event::Class;
 use crate::state::reclaim::Cause;
 use crate::waiters::Waiter;
 use crate::watch::Watch;
-use crate::{Effects, Event, Key, Notice, OwnedKey, Shard};
+use crate::{Effects, Event, Key, Notice, OwnedKey, Record, Shard};
 use minium_base::memory::Account;
+use minium_types::value::type_name;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -54,6 +55,74 @@ impl Db<'_> {
         });
     }
 
+    /// `changed`, for an event that concerns some of a hash's fields.
+    #[inline(always)]
+    pub fn changed_fields<T: AsRef<[u8]>>(
+        &mut self,
+        key: Key<'_>,
+        event: Event,
+        names: impl IntoIterator<Item = T>,
+    ) {
+        self.changed(key, event);
+        if self.effects.is_observed {
+            self.effects.note_fields((self.index, key), event, names);
+        }
+    }
+
+    /// `shrank`, likewise.
+    #[inline]
+    pub fn lost_fields<T: AsRef<[u8]>>(
+        &mut self,
+        key: Key<'_>,
+        event: Event,
+        names: impl IntoIterator<Item = T>,
+        is_now_empty: bool,
+    ) {
+        self.as_one_change(|db| {
+            db.changed_fields(key, event, names);
+            if is_now_empty {
+                db.delete(key);
+            }
+        });
+    }
+
+    /// `changed`, after the last slot was given a whole new value, as by SET.
+    #[inline(always)]
+    pub fn replaced(&mut self, key: Key<'_>, event: Event) {
+        self.effects.tally.changes += 1;
+        if self.effects.is_observed {
+            self.announce_overwrite(key, self.effects.found_type);
+            self.announce(key, &event, true);
+        }
+    }
+
+    /// `changed`, after the last slot was given a value from elsewhere, as by RENAME. The key is
+    /// announced as new even if it has replaced another. `first` announces what comes in between.
+    pub fn arrived(&mut self, key: Key<'_>, event: Event, first: impl FnOnce(&mut Self)) {
+        let old_type = self.effects.found_type;
+        if self.effects.is_observed {
+            note_absent(self.index, key, self.effects);
+        }
+        first(self);
+        self.changed(key, event);
+        if self.effects.is_observed {
+            self.announce_overwrite(key, old_type);
+        }
+    }
+
+    #[cold]
+    fn announce_overwrite(&mut self, key: Key<'_>, old_type: Option<&str>) {
+        let Some(old_type) = old_type else { return };
+        if self.effects.interest.wants(Event::OVERWRITTEN) {
+            self.announce(key, &Event::OVERWRITTEN, false);
+        }
+        if self.effects.interest.wants(Event::TYPE_CHANGED)
+            && self.stored(key).is_some_and(|record| type_name(record.value()) != old_type)
+        {
+            self.announce(key, &Event::TYPE_CHANGED, false);
+        }
+    }
+
     /// Announces several events that count as a single change since the last save.
     #[inline(always)]
     pub fn as_one_change(&mut self, announce: impl FnOnce(&mut Self)) {
@@ -82,14 +151,6 @@ impl Db<'_> {
             self.shards[position].announce_removal(self.index, key, Event::EVICTED, self.effects);
         }
         existed
-    }
-
-    /// Has the key announced as new even if it has replaced another, as after RENAME.
-    #[inline]
-    pub fn count_as_new(&mut self, key: Key<'_>) {
-        if self.effects.is_observed {
-            note_absent(self.index, key, self.effects);
-        }
     }
 
     #[cold]
@@ -236,7 +297,15 @@ impl Db<'_> {
 }
 
 #[cold]
-pub(super) fn note_absent(db: usize, key: Key<'_>, effects: &mut Effects) {
+pub(super) fn note_lookup(db: usize, key: Key<'_>, found: Option<&Record>, effects: &mut Effects) {
+    effects.found_type = found.map(|record| type_name(record.value()));
+    if found.is_none() {
+        note_absent(db, key, effects);
+    }
+}
+
+#[cold]
+fn note_absent(db: usize, key: Key<'_>, effects: &mut Effects) {
     if effects.interest.wants(Event::NEW) {
         effects.absent.push(OwnedKey { db, name: key.bytes.into() });
         effects.unsettled.set(true);

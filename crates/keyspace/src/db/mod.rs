@@ -312,8 +312,9 @@ impl<'a> Db<'a> {
                 shard.announce_removal(self.index, key, Event::EXPIRED, self.effects);
             }
         }
-        if place.is_none() && self.effects.is_observed {
-            changes::note_absent(self.index, key, self.effects);
+        if self.effects.is_observed {
+            let found = place.map(|place| shard.tables[self.index].records.at(place));
+            changes::note_lookup(self.index, key, found, self.effects);
         }
         let Shard { tables, next_sweep, .. } = shard;
         Slot { table: &mut tables[self.index], next_sweep, key, place, access: self.access }

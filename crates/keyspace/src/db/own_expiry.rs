@@ -44,7 +44,7 @@ impl Db<'_> {
         let removed = hash.expire_fields(now, most, |name| names.push(name.to_vec()));
         if removed > 0 {
             let is_empty = hash.is_empty();
-            view.shrank(key, Event::FIELDS_EXPIRED, is_empty);
+            view.lost_fields(key, Event::FIELDS_EXPIRED, &names, is_empty);
             self.effects.tally.expired_fields += removed as u64;
             names
                 .iter()

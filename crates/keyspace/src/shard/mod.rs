@@ -81,11 +81,16 @@ impl Shard {
     pub fn next_sweep(&self) -> UnixMs {
         let due = if self.is_following { self.next_own_sweep } else { self.next_sweep };
         let expiry = if self.keeps_expired { UnixMs::MAX } else { due };
+        let expiry = if self.is_paused { expiry } else { expiry.min(self.waiters.next_alarm()) };
         self.shard_snapshot.as_ref().map_or(expiry, |shard_snapshot| shard_snapshot.due.min(expiry))
     }
 
     /// Runs one slice of active expiry.
     pub(crate) fn sweep(&mut self, now: UnixMs, effects: &mut Effects) {
+        if !self.is_paused && self.waiters.next_alarm() <= now {
+            effects.ready.extend(self.waiters.ring(now));
+            effects.unsettled.set(true);
+        }
         if self.keeps_expired || self.is_following {
             return;
         }
@@ -98,8 +103,11 @@ impl Shard {
             let before = &mut |record: &mut _, saving: &mut _| {
                 shard_snapshot.iter_mut().for_each(|it| it.before_expiry(db, record, saving))
             };
-            for (name, event) in tables[db].sweep((db, now), &mut budget, effects, before) {
+            for (name, event, fields) in tables[db].sweep((db, now), &mut budget, effects, before) {
                 self.announce_removal(db, Key::new(&name), event, effects);
+                if !fields.is_empty() {
+                    effects.note_fields((db, Key::new(&name)), event, fields);
+                }
             }
             if budget == 0 {
                 break;

@@ -1,5 +1,6 @@
 //! The structures that values and the keyspace are built from. None knows of keys or commands.
 
+pub mod array_slice;
 pub mod bits;
 pub mod geohash;
 pub mod hyperloglog;

@@ -20,6 +20,7 @@ use crate::encoding::quicklist::Quicklist;
 use crate::encoding::skiplist::Skiplist;
 use crate::encoding::stream_node::Node;
 use crate::value::Value;
+use crate::value::array::FrozenArray;
 use crate::value::hash::Field;
 use crate::value::stream::Log;
 use std::ops::Range;
@@ -39,6 +40,8 @@ pub enum Part<'a> {
     Field(Field<'a>),
     /// Of a stream, in order. It is not empty.
     Node(&'a Node),
+    /// Of an array, in order of index.
+    Indexed(u64, &'a [u8]),
 }
 
 pub struct Frozen {
@@ -56,6 +59,7 @@ enum Form {
     Hash(View<Members>),
     SortedSet(View<Skiplist>),
     Stream(View<Log>),
+    Array(FrozenArray),
 }
 
 impl Frozen {
@@ -70,6 +74,7 @@ impl Frozen {
             Value::Stream(stream) => {
                 (stream.log().filled_node_count(), Form::Stream(stream.log_mut().freeze()))
             }
+            Value::Array(array) => (array.count(), Form::Array(array.freeze())),
             other => {
                 let len = other.string()?.len();
                 (len, Form::String(Patches::new(len)))
@@ -121,6 +126,9 @@ impl Frozen {
                 .read(Some(stream.log()), |walk, log| {
                     walk.read(log, count, |node| visit(Part::Node(node)))
                 }),
+            (Form::Array(frozen), Value::Array(array)) => {
+                frozen.read(array, count, |index, value| visit(Part::Indexed(index, value)))
+            }
             _ => unreachable!("a value keeps its type"),
         };
         assert!(!is_done || self.unread == 0, "all that the value had has been read");
@@ -137,6 +145,7 @@ impl Value {
             Value::Hash(hash) => hash.large_mut().into_iter().for_each(Freezable::thaw),
             Value::SortedSet(set) => set.large_mut().into_iter().for_each(Freezable::thaw),
             Value::Stream(stream) => stream.thaw(),
+            Value::Array(array) => array.thaw(),
             Value::Module(module) => module.0.thaw(),
             _ => {}
         }

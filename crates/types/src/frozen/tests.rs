@@ -2,11 +2,12 @@
 
 use super::{Frozen, Part, Patches};
 use crate::rdb::{self, FrozenSlices, Output};
+use crate::value::array::Array;
 use crate::value::hash::{self, Field, Hash};
 use crate::value::list::{End, Limit, List};
 use crate::value::set::Set;
 use crate::value::sorted_set::SortedSet;
-use crate::value::stream::{Id, Keep, Limits, Progress, Stream, Trim};
+use crate::value::stream::{Id, Keep, Limits, Progress, References, Stream, Trim};
 use crate::value::{Collection, Value};
 use fastrand::Rng;
 use minium_base::config::Config;
@@ -24,6 +25,7 @@ fn read(value: &mut Value, per_slice: usize, mut change: impl FnMut(&mut Value))
         Part::Bytes(bytes) | Part::Element(bytes) => parts.push(bytes.escape_ascii().to_string()),
         Part::Scored(member, score) => parts.push(format!("{} {score}", member.escape_ascii())),
         Part::Field(field) => parts.push(format!("{field:?}")),
+        Part::Indexed(index, value) => parts.push(format!("{index} {}", value.escape_ascii())),
         Part::Node(node) => parts
             .extend(node.entries_from(Id::ZERO).map(|it| format!("{}-{}", it.id.ms, it.id.seq))),
     };
@@ -32,7 +34,7 @@ fn read(value: &mut Value, per_slice: usize, mut change: impl FnMut(&mut Value))
         change(value);
     }
     value.thaw();
-    if !matches!(value, Value::List(_) | Value::Stream(_)) {
+    if !matches!(value, Value::List(_) | Value::Stream(_) | Value::Array(_)) {
         parts.sort();
     }
     parts
@@ -80,6 +82,23 @@ fn a_list_is_read_as_it_was() {
             }
         });
     }
+}
+
+#[test]
+fn an_array_is_read_as_it_was() {
+    let make = |random: &mut Rng| {
+        let mut array = Array::default();
+        (0..1000).for_each(|_| _ = array.set(random.u64(..40_000), &[word(random, 99)]));
+        array
+    };
+    check(make, |array, random, choice| match (choice, random.u64(..50_000)) {
+        (0..300, index) => {
+            _ = array.remove(array.range(index..=u64::MAX).next().map_or(0, |it| it.0))
+        }
+        (300..500, index) => array.remove_range(index..=index + 200, &mut Vec::new()),
+        (999, _) => _ = array.replace(Array::default()),
+        (_, index) => _ = array.set(index, &[word(random, 99), word(random, 99)]),
+    });
 }
 
 #[test]
@@ -151,6 +170,10 @@ fn change_entries(stream: &mut Stream, random: &mut Rng, choice: u32) {
         600..650 => log.last_id = last,
         650..700 => _ = log.trim(Keep::Newest(log.len().saturating_sub(3)), Trim::Exact),
         700..720 => _ = log.trim(Keep::Newest(log.len() * 9 / 10), Trim::Nodes { most: 99 }),
+        720..750 => {
+            let keep = Keep::Newest(log.len().saturating_sub(3));
+            stream.trim(keep, Trim::Exact, References::Delete);
+        }
         999 => _ = log.trim(Keep::Newest(0), Trim::Exact),
         _ => append(stream, random),
     }

@@ -1,5 +1,6 @@
 //! Builds a value from any of its stored forms. Which encoding it then has is up to the settings.
 
+use super::array;
 use super::template::{self, Templates};
 use super::{Dialect, Fault, Input, Result, Text, ensure, legacy, listpack, module, stream, tag};
 use crate::value::Value;
@@ -107,8 +108,9 @@ fn collection(input: &mut Input<'_>, tag: u8, dialect: Dialect, config: &Config)
         }
 
         tag::STREAM_1 | tag::STREAM_2 | tag::STREAM_3 | tag::STREAM_4 | tag::STREAM_5 => {
-            Ok(Some(stream::decode(input, tag)?.into()))
+            Ok(Some(stream::decode(input, tag, config)?.into()))
         }
+        tag::ARRAY => Ok(Some(array::decode(input)?).filter(|it| !it.is_empty()).map(Value::from)),
         tag::MODULE => Ok(Some(module::decode(input)?)),
         _ => Err(Fault::UnknownType(tag)),
     }

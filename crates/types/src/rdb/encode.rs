@@ -3,7 +3,7 @@
 //! Lists, sets, hashes and sorted sets are written element by element, which every Redis loads into
 //! its own compact encodings. That form has no inner sizes, so it can be cut anywhere.
 
-use super::{Dialect, Output, module, stream, tag};
+use super::{Dialect, Output, array, module, stream, tag};
 use crate::module::{Cursor, SLICE_BYTES};
 use crate::value::Value;
 use crate::value::hash::Field;
@@ -19,7 +19,8 @@ pub fn tag_of(value: Option<&Value>) -> u8 {
         Some(Value::SortedSet(_)) => tag::ZSET,
         Some(Value::Hash(hash)) if hash.next_deadline().is_some() => tag::HASH_WITH_DEADLINES,
         Some(Value::Hash(_)) => tag::HASH,
-        Some(Value::Stream(_)) => tag::STREAM_3,
+        Some(Value::Stream(value)) => stream::tag_of(value),
+        Some(Value::Array(_)) => tag::ARRAY,
         Some(Value::Module(_)) => tag::MODULE,
     }
 }
@@ -116,6 +117,10 @@ impl Slices {
             }
             Value::Stream(value) => {
                 stream::encode(out, value);
+                true
+            }
+            Value::Array(value) => {
+                array::encode(out, value);
                 true
             }
             Value::Module(value) => {

@@ -2,10 +2,12 @@
 
 use super::encode::{write_earliest_deadline, write_field};
 use super::listpack::Builder;
-use super::{Output, module, stream};
+use super::{Output, array, module, stream};
 use crate::encoding::lzf;
 use crate::frozen::{Frozen, Part};
 use crate::module::FrozenModule;
+use crate::value::array::Array;
+use crate::value::hash::Hash;
 use crate::value::stream::{FrozenPending, Stream};
 use crate::value::{Collection, Module, Value};
 use minium_base::UnixMs;
@@ -22,6 +24,7 @@ pub struct FrozenSlices {
     steps: VecDeque<Step>,
     /// Of a hash's fields.
     earliest_deadline: Option<UnixMs>,
+    array_cursor: Option<u64>,
     string: Option<StringLengths>,
 }
 
@@ -45,7 +48,8 @@ impl FrozenSlices {
         let mut slices = Self {
             has_started: false,
             steps: VecDeque::new(),
-            earliest_deadline: value.next_field_deadline(),
+            earliest_deadline: Hash::of(value).and_then(Hash::next_deadline),
+            array_cursor: Array::of(value).map(Array::cursor),
             string: value.string().map(|it| StringLengths { plain: it.len(), compressed: None }),
         };
         slices.steps.push_back(match value {
@@ -85,6 +89,7 @@ impl FrozenSlices {
                 if is_first && self.string.is_none() {
                     write_earliest_deadline(out, self.earliest_deadline);
                     out.count(frozen.len());
+                    self.array_cursor.inspect(|&cursor| array::encode_cursor(out, cursor));
                 }
                 let mut pack = Builder::default();
                 frozen.read(value, |part| match part {
@@ -97,6 +102,7 @@ impl FrozenSlices {
                         out.raw(&score.to_le_bytes());
                     }
                     Part::Field(field) => write_field(out, field, self.earliest_deadline),
+                    Part::Indexed(index, value) => array::encode_element(out, index, value),
                     Part::Node(node) => stream::encode_node(out, node, &mut pack),
                 })
             }

@@ -1,6 +1,7 @@
 //! Redis's RDB format, for files and for DUMP payloads. It does no I/O, and trusts no input: every
 //! count and length is checked against the bytes that are there before anything is allocated for it.
 
+mod array;
 mod decode;
 mod encode;
 pub mod file;
@@ -55,6 +56,7 @@ mod tag {
     pub const HASH_TIMED_LISTPACK: u8 = 25;
     pub const STREAM_4: u8 = 26;
     pub const STREAM_5: u8 = 27;
+    pub const ARRAY: u8 = 28;
 
     pub const COMPACT_HASH_LISTPACK: u8 = 29;
     pub const COMPACT_HASH_LISTPACK_BY_ID: u8 = 30;

@@ -1,6 +1,6 @@
 //! Finds where a value ends without building it, so that one thread can deal a file out to many.
 
-use super::{Dialect, Fault, Input, Result, module, stream, tag};
+use super::{Dialect, Fault, Input, Result, array, module, stream, tag};
 
 #[inline]
 pub fn value(input: &mut Input<'_>, tag: u8, dialect: Dialect) -> Result<()> {
@@ -38,6 +38,7 @@ pub fn value(input: &mut Input<'_>, tag: u8, dialect: Dialect) -> Result<()> {
         tag::STREAM_1 | tag::STREAM_2 | tag::STREAM_3 | tag::STREAM_4 | tag::STREAM_5 => {
             stream::skip(input, tag)
         }
+        tag::ARRAY => array::skip(input),
         tag::MODULE => module::skip(input).map(drop),
         _ => Err(Fault::UnknownType(tag)),
     }

@@ -13,6 +13,8 @@ use super::listpack::{self, Builder};
 use super::{Fault, Input, Output, Result, Text, ensure, tag};
 use crate::encoding::stream_node::Node;
 use crate::value::stream::{Delivery, Group, Id, Limits, Log, MAX_BYTES, Progress, Stream};
+use crate::value::stream::{Producers, Retention};
+use minium_base::config::Config;
 use std::collections::BTreeMap;
 
 const DELETED: i64 = 1;
@@ -23,6 +25,18 @@ const NEVER_ACTIVE: i64 = -1;
 /// limits keep that within a hundred times.
 const MAX_EXPANSION: usize = 4096;
 const BAD_NODE: Fault = Fault::Damaged("a stream node is damaged");
+
+/// The oldest layout that holds all of it.
+#[inline]
+pub fn tag_of(stream: &Stream) -> u8 {
+    if stream.has_released() {
+        tag::STREAM_5
+    } else if stream.producers().is_some_and(Producers::is_worth_storing) {
+        tag::STREAM_4
+    } else {
+        tag::STREAM_3
+    }
+}
 
 pub fn encode(out: &mut Output, stream: &Stream) {
     let mut pack = Builder::default();
@@ -75,7 +89,7 @@ pub struct Gap {
 
 /// Writes all that follows the nodes, but for any list of more than `max_pending` entries.
 pub fn encode_rest(out: &mut Output, stream: &Stream, max_pending: usize) -> Vec<Gap> {
-    let (log, mut gaps) = (stream.log(), Vec::new());
+    let (log, tag, mut gaps) = (stream.log(), tag_of(stream), Vec::new());
     out.count(log.len());
     [log.last_id, log.first_id(), log.max_deleted_id].into_iter().for_each(|id| out.id(id));
     out.length(log.entries_added);
@@ -103,11 +117,34 @@ pub fn encode_rest(out: &mut Output, stream: &Stream, max_pending: usize) -> Vec
                 consumer.pending().iter().for_each(|&id| encode_pending(out, id, None));
             }
         }
+        if tag >= tag::STREAM_5 {
+            out.count(group.released_count());
+            group.released().into_iter().for_each(|(id, _)| out.raw_id(id));
+        }
+    }
+    if tag >= tag::STREAM_4 {
+        encode_producers(out, stream.producers().unwrap_or(&Producers::new(Retention::USUAL)));
     }
     gaps
 }
 
-pub fn decode(input: &mut Input<'_>, tag: u8) -> Result<Stream> {
+fn encode_producers(out: &mut Output, producers: &Producers) {
+    let Retention { seconds, records } = producers.retention();
+    [seconds, records].into_iter().for_each(|number| out.length(number.into()));
+    out.count(producers.producer_count());
+    for (name, records) in producers.iter() {
+        out.string(name);
+        out.count(records.len());
+        for (message, id) in records {
+            out.string(message);
+            out.id(id);
+        }
+    }
+    out.length(producers.added);
+    out.length(producers.duplicates);
+}
+
+pub fn decode(input: &mut Input<'_>, tag: u8, config: &Config) -> Result<Stream> {
     let mut stream = Stream::default();
     let log = stream.log_mut();
     for _ in 0..input.count()? {
@@ -132,8 +169,35 @@ pub fn decode(input: &mut Input<'_>, tag: u8) -> Result<Stream> {
         let group = stream.create_group(&name, Progress { last_id, entries_read });
         decode_group(input, tag, group.ok_or(Fault::Damaged("a stream has a group twice"))?)?;
     }
-    skip_producers(input, tag)?;
+    if stream.groups().any(|(_, group)| group.released_count() > 0) {
+        stream.allow_released();
+    }
+    if tag >= tag::STREAM_4 {
+        // Redis 8 writes this part for every stream, and most have nothing in it.
+        let producers = decode_producers(input, config)?;
+        *stream.producers_mut() =
+            (producers.is_worth_storing() || producers.added > 0).then(|| producers.into());
+    }
     Ok(stream)
+}
+
+fn decode_producers(input: &mut Input<'_>, config: &Config) -> Result<Producers> {
+    let [seconds, records] = [Retention::SECONDS, Retention::RECORDS].map(|bounds| {
+        let number = u32::try_from(input.length()?).ok().filter(|number| bounds.contains(number));
+        number.ok_or(Fault::Damaged("a stream's limits on its producers are out of range"))
+    });
+    let mut producers = Producers::new(Retention { seconds: seconds?, records: records? });
+    producers.is_configured = producers.retention() != Retention::default_in(config);
+    for _ in 0..input.count()? {
+        let name = input.string()?;
+        for _ in 0..input.count()? {
+            let (message, id) = (input.string()?, input.id()?);
+            ensure(producers.find(&name, &message).is_none(), "a producer has a message twice")?;
+            producers.insert(&name, &message, id, 0);
+        }
+    }
+    (producers.added, producers.duplicates) = (input.length()?, input.length()?);
+    Ok(producers)
 }
 
 fn decode_node(log: &mut Log, base: Id, bytes: &[u8]) -> Result<()> {
@@ -190,7 +254,8 @@ fn decode_group(input: &mut Input<'_>, tag: u8, group: &mut Group) -> Result<()>
         let id = input.raw_id()?;
         let unknown = Fault::Damaged("a consumer has an entry that is not pending in its group");
         let (time, count) = unowned.remove(&id).ok_or(unknown)?;
-        group.assign(id, Delivery { consumer, time, count });
+        let owned = |consumer| Delivery::to(consumer, time, count);
+        group.assign(id, Option::map_or(consumer, Delivery::released(count), owned));
         Ok(())
     };
     for _ in 0..input.count()? {
@@ -199,17 +264,14 @@ fn decode_group(input: &mut Input<'_>, tag: u8, group: &mut Group) -> Result<()>
         let (consumer, is_new) = group.find_or_create_consumer(&name, seen_time);
         ensure(is_new, "a group has a consumer twice")?;
         group[consumer].active_time = Some(active_time).filter(|&time| time != NEVER_ACTIVE);
-        (0..input.count()?).try_for_each(|_| assign(input, group, consumer))?;
+        (0..input.count()?).try_for_each(|_| assign(input, group, Some(consumer)))?;
     }
-    // Entries that XNACK released have no owner, which only a consumer with no name can stand for.
     for _ in 0..if tag >= tag::STREAM_5 { input.count()? } else { 0 } {
-        let nobody = group.find_or_create_consumer(b"", 0).0;
-        assign(input, group, nobody)?;
+        assign(input, group, None)?;
     }
     ensure(unowned.is_empty(), "a pending entry has no consumer")
 }
 
-/// Passes over what Redis 8 remembers for `XADD IDMP`, which minium does not have.
 fn skip_producers(input: &mut Input<'_>, tag: u8) -> Result<()> {
     if tag >= tag::STREAM_4 {
         lengths(input, 2)?;

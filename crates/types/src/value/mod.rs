@@ -3,6 +3,7 @@
 //! Each collection type is at most 16 bytes, and lives inside its key's record. Each has
 //! `encoding`, `heap_bytes` and `allocations`, with the meanings given on `Value`.
 
+pub mod array;
 mod boxed;
 pub mod hash;
 pub mod list;
@@ -12,6 +13,7 @@ pub mod stream;
 
 pub use boxed::Module;
 
+use array::Array;
 use hash::Hash;
 use list::List;
 use minium_base::bulk::Bulk;
@@ -101,7 +103,7 @@ macro_rules! collections {
     };
 }
 
-collections!(List, Hash, Set, SortedSet, Stream, Module);
+collections!(List, Hash, Set, SortedSet, Stream, Array, Module);
 
 /// The name that TYPE gives. `None` stands for a string that is packed into its record.
 #[inline]
@@ -113,6 +115,7 @@ pub fn type_name(value: Option<&Value>) -> &'static str {
         Some(Value::Set(_)) => "set",
         Some(Value::SortedSet(_)) => "zset",
         Some(Value::Stream(_)) => "stream",
+        Some(Value::Array(_)) => "array",
         Some(Value::Module(module)) => module.0.module_type().name,
     }
 }
@@ -135,6 +138,7 @@ impl Value {
             Value::Hash(hash) => hash.relocate_piece(cursor),
             Value::Set(set) => set.relocate_piece(cursor),
             Value::SortedSet(set) => set.relocate_piece(cursor),
+            Value::Array(array) => array.relocate_piece(cursor),
             Value::Module(module) => module.0.relocate_piece(cursor),
             // These are a few long blocks, or blocks that are freed in the order that they were made.
             Value::String(_) | Value::Bulk(_) | Value::Stream(_) => None,
@@ -144,7 +148,11 @@ impl Value {
     /// The earliest deadline of any part of the value.
     #[inline]
     pub fn next_field_deadline(&self) -> Option<UnixMs> {
-        Hash::of(self).and_then(Hash::next_deadline)
+        match self {
+            Value::Hash(hash) => hash.next_deadline(),
+            Value::Stream(stream) => stream.producers()?.next_deadline(),
+            _ => None,
+        }
     }
 }
 

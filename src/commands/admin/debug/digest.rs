@@ -8,6 +8,9 @@ use minium_keyspace::Record;
 use minium_types::value::stream::Id;
 use minium_types::value::{Kind, Value};
 
+/// Redis digests each empty index of an array, which could take for ever.
+const MAX_DIGESTED_GAPS: u64 = 1 << 20;
+
 #[derive(Default)]
 struct Digest([u8; 20]);
 
@@ -39,6 +42,7 @@ impl Digest {
             Kind::Hash => 4,
             Kind::Module => 5,
             Kind::Stream => 6,
+            Kind::Array => 7,
         };
         self.append(&type_number.to_be_bytes());
         match record.value() {
@@ -77,6 +81,18 @@ impl Digest {
                         self.append(name);
                         self.append(value);
                     }
+                }
+            }
+            Value::Array(array) => {
+                let is_dense = array.len() - array.count() as u64 <= MAX_DIGESTED_GAPS;
+                let mut next = 0;
+                for (index, value) in array.range(0..=u64::MAX) {
+                    match is_dense {
+                        true => (next..index).for_each(|_| self.append(b"(null)")),
+                        false => self.append(&index.to_be_bytes()),
+                    }
+                    self.append(value);
+                    next = index + 1;
                 }
             }
             Value::Module(module) => {

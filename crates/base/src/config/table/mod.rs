@@ -253,6 +253,8 @@ directives! {
         hll_sparse_max_bytes: usize = "3000", SIZE;
         stream_node_max_bytes: usize = "4096", SIZE;
         stream_node_max_entries: usize = "100", LONG_COUNT;
+        stream_idmp_duration: u32 = "100", Number(1..=86_400);
+        stream_idmp_maxsize: u32 = "100", Number(1..=10_000);
     }
 
     Refused {
@@ -293,6 +295,9 @@ directives! {
         prefetch_batch_max_size: usize = "16", Number(0..=128);
         active_defrag_cycle_us: usize = "500", Number(0..=100_000);
         extended_redis_compatibility: bool = "no", YesNo;
+        array_slice_size: usize = "4096", Number(256..=65_536);
+        array_sparse_kmax: usize = "10", Number(0..=256);
+        array_sparse_kmin: usize = "5", Number(0..=256);
         hz: usize = "10", COUNT;
         dynamic_hz: bool = "yes", YesNo;
         activerehashing: bool = "yes", YesNo;

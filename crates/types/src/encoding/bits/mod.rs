@@ -12,10 +12,12 @@
 //! vectorise them, and `vectorise` picks the instruction set at run time.
 
 mod field;
+mod selection;
 #[cfg(test)]
 mod tests;
 
 pub use field::{Field, Overflow};
+pub use selection::{Selection, select};
 
 use minium_base::vectorise::vectorise;
 use std::ops::Range;

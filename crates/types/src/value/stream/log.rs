@@ -214,6 +214,63 @@ impl Log {
         }
     }
 
+    /// Like `trim`, an entry at a time. It spares those past `newest`, and those that `may_go`
+    /// refuses. As in Redis, it looks no further than the first node that has an entry to keep.
+    pub(super) fn trim_where(
+        &mut self,
+        keep: Keep,
+        trim: Trim,
+        newest: Id,
+        mut may_go: impl FnMut(Id) -> bool,
+    ) -> usize {
+        let (len_before, mut next) = (self.len, self.nodes().next().map(Node::first_id));
+        self.first_node_floor = 0;
+        while let Some(first_id) = next.filter(|&id| id <= newest) {
+            next = (first_id.next().filter(|_| first_id != self.tail.first_id()))
+                .and_then(|after| self.nodes_from(after).next().map(Node::first_id));
+            let node = self.sealed.get_mut(&first_id).unwrap_or(&mut self.tail);
+            let is_all_unwanted = match keep {
+                Keep::Newest(len) => self.len - node.len() >= len,
+                Keep::From(id) => node.last_id() < id,
+            };
+            if let Trim::Nodes { most } = trim
+                && len_before - self.len + node.len() > most
+            {
+                break;
+            }
+            let is_unwanted = |id: Id, len: usize| match keep {
+                Keep::Newest(most) => id <= newest && len > most,
+                Keep::From(least) => id <= newest && id < least,
+            };
+            self.tracker.tell(|walk| walk.before_change(node));
+            let mut spared = None;
+            node.remove_while(|id| {
+                let goes = is_unwanted(id, self.len) && may_go(id);
+                self.len -= usize::from(goes);
+                spared = (!goes).then_some(id);
+                goes
+            });
+            let mut later = Vec::new();
+            for entry in spared.and_then(Id::next).into_iter().flat_map(|id| node.entries_from(id))
+            {
+                if !is_unwanted(entry.id, self.len) {
+                    break;
+                } else if may_go(entry.id) {
+                    later.push(entry.id);
+                    self.len -= 1;
+                }
+            }
+            later.into_iter().for_each(|id| _ = node.remove(id));
+            if node.is_empty() {
+                self.drop_node(first_id);
+            }
+            if !is_all_unwanted {
+                break;
+            }
+        }
+        len_before - self.len
+    }
+
     fn trim_from_first_node(&mut self, keep: Keep, trim: Trim) -> usize {
         let len_before = self.len;
         self.first_node_floor = 0;

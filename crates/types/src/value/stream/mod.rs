@@ -4,7 +4,9 @@ mod frozen;
 mod group;
 mod id_map;
 mod log;
+mod producers;
 mod progress;
+mod references;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +15,9 @@ pub(crate) use frozen::FrozenPending;
 pub use group::{Consumer, ConsumerId, Delivery, Group};
 pub use id_map::{IdMap, IdSet};
 pub use log::{Keep, Log, Trim};
+pub use producers::{Producers, Retention};
 pub use progress::Progress;
+pub use references::{References, Trimmed};
 
 use crate::frozen::Freezable;
 use minium_base as base;
@@ -28,6 +32,9 @@ pub struct Stream(Box<Parts>);
 struct Parts {
     log: Log,
     groups: BTreeMap<Box<[u8]>, Box<Group>>,
+    producers: Option<Box<Producers>>,
+    /// Spares most streams a look at every group, to learn that none has a released entry.
+    may_have_released: bool,
 }
 
 impl Stream {
@@ -72,6 +79,26 @@ impl Stream {
         Some(group)
     }
 
+    /// Call it before any of its groups is given a released entry.
+    pub fn allow_released(&mut self) {
+        self.0.may_have_released = true;
+    }
+
+    #[inline]
+    pub fn has_released(&self) -> bool {
+        self.0.may_have_released && self.groups().any(|(_, group)| group.released_count() > 0)
+    }
+
+    /// `None` until a producer has named itself, or the stream has been configured for that.
+    #[inline]
+    pub fn producers(&self) -> Option<&Producers> {
+        self.0.producers.as_deref()
+    }
+
+    pub fn producers_mut(&mut self) -> &mut Option<Box<Producers>> {
+        &mut self.0.producers
+    }
+
     /// Starts loading what adding an entry will touch: the log in round 0, and then its last node.
     #[inline]
     pub fn prefetch(&self, round: u8) {
@@ -95,13 +122,14 @@ impl Stream {
         };
         footprint(size_of::<Parts>())
             + self.0.log.heap_bytes()
+            + self.producers().map_or(0, Producers::heap_bytes)
             + tree_bytes::<Box<[u8]>, Box<Group>>(self.0.groups.len())
             + self.groups().map(of_group).sum::<usize>()
     }
 
     pub fn allocations(&self) -> usize {
         let of_groups: usize = self.groups().map(|(_, group)| group.allocations()).sum();
-        1 + self.0.log.node_count() + of_groups
+        1 + self.0.log.node_count() + of_groups + self.producers().map_or(0, Producers::allocations)
     }
 }
 
@@ -111,7 +139,7 @@ const TREE_NODE_ROOM: usize = 11;
 const TREE_NODE_FILL: usize = 6;
 
 /// The memory of a `BTreeMap<K, V>` with `len` items. The map does not say, so this is reckoned.
-fn tree_bytes<K, V>(len: usize) -> usize {
+pub(super) fn tree_bytes<K, V>(len: usize) -> usize {
     let leaf = 16 + TREE_NODE_ROOM * (size_of::<K>() + size_of::<V>());
     let branch = leaf + (TREE_NODE_ROOM + 1) * size_of::<usize>();
     if len <= TREE_NODE_ROOM {

@@ -74,11 +74,11 @@ fn each_pending_entry_belongs_to_exactly_one_consumer() {
             1..7 => assert_eq!(group.acknowledge(id), model.remove(&id).is_some()),
             _ => {
                 let (consumer, _) = group.find_or_create_consumer(&name, 0);
-                group.assign(id, Delivery { consumer, time: 0, count: 1 });
+                group.assign(id, Delivery::to(consumer, 0, 1));
                 model.insert(id, name);
             }
         }
-        let owners = group.pending().iter().map(|(id, it)| (id, group[it.consumer].name()));
+        let owners = group.pending().iter().map(|(id, it)| (id, group.owner_of(it)));
         assert!(owners.eq(model.iter().map(|(id, name)| (id, &name[..]))));
         for consumer in group.consumers() {
             let owned = model.iter().filter(|(_, name)| *name == consumer.name());
@@ -122,8 +122,7 @@ fn pending_entries_stay_compact_in_whatever_order_they_are_acknowledged() {
         let mut stream = Stream::default();
         let group = stream.create_group(b"group", Progress::default()).unwrap();
         let (consumer, _) = group.find_or_create_consumer(b"reader", 0);
-        (0..DELIVERED)
-            .for_each(|ms| group.assign(id(ms), Delivery { consumer, time: 0, count: 1 }));
+        (0..DELIVERED).for_each(|ms| group.assign(id(ms), Delivery::to(consumer, 0, 1)));
         assert!(group.heap_bytes() / group.pending().len() <= 60);
         for &ms in order.iter().filter(|&&ms| ms % 50 != 0) {
             assert!(group.acknowledge(id(ms)));

@@ -11,6 +11,10 @@
 //! Clients see scores, the last digits of positions, and the order of unsorted results. The grid, the
 //! order of floating-point operations and the choice of cells therefore all agree with Redis's.
 
+mod polygon;
+
+pub use polygon::Polygon;
+
 use arrayvec::ArrayVec;
 use std::ops::Range;
 
@@ -180,12 +184,7 @@ impl Area {
             Shape::Circle { radius } => radius,
             Shape::Box { width, height } => (width * width + height * height).sqrt() / 2.0,
         } * self.unit;
-        let doublings =
-            (0..32).take_while(|&times| reach * 2f64.powi(times) < HALF_MAP_WIDTH_METRES).count();
-        // Cells narrow towards the poles.
-        let latitude = self.centre.latitude.abs();
-        let coarsening = 1 + u32::from(latitude > 66.0) + u32::from(latitude > 80.0);
-        (doublings as u32).saturating_sub(coarsening).clamp(1, FINEST_LEVEL)
+        level_for(reach, self.centre)
     }
 
     /// The ranges of scores in which the places inside are found.
@@ -210,22 +209,37 @@ impl Area {
             (columns, rows) = bands_at(level);
         }
 
-        const AROUND: [(usize, usize); 9] =
-            [(1, 1), (1, 2), (1, 0), (2, 1), (0, 1), (2, 2), (0, 2), (2, 0), (0, 0)];
-        let first_score = |cell: u64| (cell << (2 * (FINEST_LEVEL - level))) as f64;
-        let mut ranges = ArrayVec::new();
-        for (column, row) in AROUND {
-            if let (Some(column), Some(row)) = (columns.needed[column], rows.needed[row]) {
-                let cell = interleave(column, row);
-                let range = first_score(cell)..first_score(cell + 1);
-                // On the coarsest grid, the neighbours on both sides are one cell.
-                if !ranges.contains(&range) {
-                    ranges.push(range);
-                }
+        cells(&columns, &rows, level)
+    }
+}
+
+/// The finest level whose cells are likely to span `reach` metres.
+fn level_for(reach: f64, centre: Point) -> u32 {
+    let doublings =
+        (0..32).take_while(|&times| reach * 2f64.powi(times) < HALF_MAP_WIDTH_METRES).count();
+    // Cells narrow towards the poles.
+    let latitude = centre.latitude.abs();
+    let coarsening = 1 + u32::from(latitude > 66.0) + u32::from(latitude > 80.0);
+    (doublings as u32).saturating_sub(coarsening).clamp(1, FINEST_LEVEL)
+}
+
+/// The scores of the cells where the bands cross.
+fn cells(columns: &Bands, rows: &Bands, level: u32) -> ArrayVec<Range<f64>, 9> {
+    const AROUND: [(usize, usize); 9] =
+        [(1, 1), (1, 2), (1, 0), (2, 1), (0, 1), (2, 2), (0, 2), (2, 0), (0, 0)];
+    let first_score = |cell: u64| (cell << (2 * (FINEST_LEVEL - level))) as f64;
+    let mut ranges = ArrayVec::new();
+    for (column, row) in AROUND {
+        if let (Some(column), Some(row)) = (columns.needed[column], rows.needed[row]) {
+            let cell = interleave(column, row);
+            let range = first_score(cell)..first_score(cell + 1);
+            // On the coarsest grid, the neighbours on both sides are one cell.
+            if !ranges.contains(&range) {
+                ranges.push(range);
             }
         }
-        ranges
     }
+    ranges
 }
 
 /// The three bands around a search's centre on one axis, which wraps around.
