@@ -65,8 +65,11 @@ impl User {
     }
 
     pub fn accepts(&self, password: &[u8]) -> bool {
+        if self.is_open() {
+            return true;
+        }
         let is_right = Hash::of(password).is_among(&self.rights.passwords);
-        self.rights.is_enabled && (is_right || self.rights.takes_any_password)
+        self.rights.is_enabled && is_right
     }
 
     pub fn takes_any_password(&self) -> bool {

@@ -6,10 +6,10 @@ use crate::engine::table::flags::{COMMAND_FLAGS, KEY_FLAGS};
 use crate::engine::table::{Command, Route, Run};
 use crate::engine::transaction::Job;
 use hashbrown::HashMap;
-use minium_keyspace::wait_graph::{Edge, Lookup, WaitGraph};
+use minium_keyspace::wait_graph::{Declaration, Edge, Lookup, WaitGraph};
 use minium_keyspace::{Key, ShardSet};
 use smallvec::SmallVec;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 /// By client id, the position from which a connection's commands must run in the section.
 type Cuts = HashMap<u64, u32>;
@@ -49,30 +49,41 @@ fn shards_to_serve(op: &Op, common: &Common, lookup: &mut Lookup<'_>) -> ShardSe
 
 impl Batch {
     /// Declares the commands that may block on several shards, or feed another key when served.
+    /// `latest` is the core's last declaration, which a queue's workers can usually share.
     #[inline]
-    pub fn declare_waits(&mut self, graph: &Arc<WaitGraph>) {
+    pub fn declare_waits(&mut self, graph: &Arc<WaitGraph>, latest: &mut Weak<Declaration>) {
         if !self.blockers.is_empty() {
-            self.declare_blockers(graph);
+            self.declare_blockers(graph, latest);
         }
     }
 
     #[inline(never)]
-    fn declare_blockers(&mut self, graph: &Arc<WaitGraph>) {
+    fn declare_blockers(&mut self, graph: &Arc<WaitGraph>, latest: &mut Weak<Declaration>) {
         let Common { requests, declarations, .. } = &mut *self.common;
         for (command, range) in self.blockers.drain(..) {
             let (words, mut keys) = (requests.words(range.clone()), SmallVec::new());
             let mut edge = Edge { shards: ShardSet::default(), destination: None };
+            // A destination has a key spec of its own.
+            let may_move = command.keys.len() > 1;
             command.for_each_key(words, |position| {
                 let key = Key::new(words[position]);
                 edge.shards.insert(key.shard(self.parts.len()));
-                if command.key_flags(words, position) & const { KEY_FLAGS.parse("insert") } != 0 {
+                if may_move
+                    && command.key_flags(words, position) & const { KEY_FLAGS.parse("insert") } != 0
+                {
                     edge.destination = Some(key.hash);
                 } else {
                     keys.push(key.hash);
                 }
             });
             if edge.shards.len() > 1 || edge.destination.is_some() {
-                declarations.push((range.start as u32, Arc::new(graph.declare(keys, edge))));
+                let same = latest.upgrade().filter(|latest| latest.covers(&keys, edge));
+                let declaration = same.unwrap_or_else(|| {
+                    let new = Arc::new(graph.declare(keys, edge));
+                    *latest = Arc::downgrade(&new);
+                    new
+                });
+                declarations.push((range.start as u32, declaration));
             }
         }
         declarations.last().inspect(|(_, latest)| graph.publish(latest));

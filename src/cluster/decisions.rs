@@ -52,7 +52,7 @@ pub fn install(host: &dyn Host, db: &mut AllShards<'_>) {
 fn redirect_waiters(host: &dyn Host, db: &mut AllShards<'_>, map: &SlotMap) {
     let waiters = host.server_state().keyspace.blocked.all();
     for waiter in waiters.iter().filter(|waiter| !waiter.wait.keys.is_empty()) {
-        let words = Vec::from_iter(waiter.words.iter().map(Vec::as_slice));
+        let words = Vec::from_iter(waiter.words.iter());
         let command = Command::of(waiter);
         let client_info =
             host.server_state().clients.lock().unwrap().get(&waiter.owner.id).cloned();

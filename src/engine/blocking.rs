@@ -10,7 +10,7 @@ use minium_base::memory::Account;
 use minium_base::resp::Reply;
 use minium_keyspace::wait_graph::Declaration;
 use minium_keyspace::waiters::{CallMode, ClientHandle, Wait, Waiter};
-use minium_keyspace::{AllShards, Db, Key, OwnedKey, Record, ShardSet};
+use minium_keyspace::{AllShards, Db, Key, Record, ShardSet};
 use minium_types::value::Kind;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -33,13 +33,13 @@ pub fn enqueue(
     let waiter =
         Waiter::new(wait, (command, words), db.index(), call_mode, shards, owner, declaration);
     let waiter = db.keyspace().blocked.add(waiter);
-    waiter.keys().for_each(|key| db.waiters_of(Key::new(key)).add(key, &waiter));
+    waiter.keys().map(Key::new).for_each(|key| db.waiters_of(key).add(key, &waiter));
     waiter
 }
 
 /// Takes a waiter off its keys, all of whose shards are held.
 pub fn dequeue(db: &mut Db<'_>, waiter: &Waiter) {
-    waiter.keys().for_each(|key| db.waiters_of(Key::new(key)).remove(key, waiter));
+    waiter.keys().map(Key::new).for_each(|key| db.waiters_of(key).remove(key, waiter));
 }
 
 /// Deals with what a whole command left behind: news for listeners, and waiters that it fed.
@@ -50,43 +50,56 @@ pub fn settle(caller: &mut Caller<'_>, db: &mut Db<'_>) {
         _ = undeclared::check(db, "a background task");
         caller.announce(db);
         while let Some(key) = db.effects.ready.pop_front() {
-            let db = &mut db.other(key.db);
-            let kind = kind_of(db, &key);
+            let (db, key) = (&mut db.other(key.db), Key::new(&key.name));
+            db.require(key);
+            let kind = kind_of(db, key);
             if let Some(kind) = kind {
-                serve_queue(caller, db, &key, kind);
+                serve_queue(caller, db, key, kind, false);
             }
             if kind != Some(Kind::Stream) {
-                serve_queue(caller, db, &key, Kind::Stream);
+                serve_queue(caller, db, key, Kind::Stream, true);
             }
         }
     }
 }
 
-fn kind_of(db: &Db<'_>, key: &OwnedKey) -> Option<Kind> {
-    db.peek(Key::new(&key.name)).map(Record::kind)
+fn kind_of(db: &Db<'_>, key: Key<'_>) -> Option<Kind> {
+    db.peek(key).map(Record::kind)
 }
 
-/// Serves those who wait for `kind` on `key`, oldest first.
-fn serve_queue(caller: &mut Caller<'_>, db: &mut Db<'_>, key: &OwnedKey, kind: Kind) {
-    let (name, mut turn) = (Key::new(&key.name), (kind, 0));
-    while let Some(waiter) = db.waiters_of(name).next(key, turn) {
-        turn = waiter.turn();
-        let is_lost = kind_of(db, key) != Some(kind);
+/// Serves those who wait for `kind` on `key`, oldest first. It `is_lost` if the key holds no such value.
+fn serve_queue(
+    caller: &mut Caller<'_>,
+    db: &mut Db<'_>,
+    key: Key<'_>,
+    kind: Kind,
+    mut is_lost: bool,
+) {
+    let (index, mut arrival) = (db.index(), 0);
+    while (!is_lost || kind == Kind::Stream)
+        && let Some(waiter) = db.waiters_of(key).next(index, key, kind, arrival)
+    {
+        arrival = waiter.arrival;
         if is_lost && !waiter.wait.minds_loss {
-            if kind == Kind::Stream { continue } else { return }
+            continue;
         }
         let Some(claim) = waiter.claim() else { continue };
-        let holds_all = waiter.shards.iter().all(|shard| db.holds(shard));
+        if !waiter.call_mode.is_no_touch
+            && waiter.wait.waits_on.is_some_and(|waits_on| waits_on(db, key, &waiter.words))
+        {
+            continue;
+        }
+        let holds_all = db.holds_every_shard() || waiter.shards.iter().all(|shard| db.holds(shard));
         // Expiry and eviction hold only the key's shard, but that key alone makes the command fail.
         // So does an alarm, for which that stream alone is read.
         assert!(
             holds_all || kind == Kind::Stream,
             "a write holds the shards of those that it feeds"
         );
-        let words: SmallVec<[_; 8]> = if holds_all {
-            waiter.words.iter().map(Vec::as_slice).collect()
+        let words: SmallVec<[_; 16]> = if holds_all {
+            waiter.words.iter().collect()
         } else {
-            waiter.words_for_stream(&key.name).into()
+            waiter.words_for_stream(key.bytes).into()
         };
         if let Some(reply) = run_again(caller, db, &waiter, &words) {
             claim.serve(reply, &db.keyspace().blocked);
@@ -97,6 +110,7 @@ fn serve_queue(caller: &mut Caller<'_>, db: &mut Db<'_>, key: &OwnedKey, kind: K
             }
             db.effects.served.push(Arc::clone(&waiter));
         }
+        is_lost = kind_of(db, key) != Some(kind);
     }
 }
 
@@ -141,7 +155,7 @@ fn run_again(
 pub fn give_up(waiter: &Waiter, error: Option<Error>, host: &dyn Host) -> Vec<u8> {
     let server_state = host.server_state();
     command_timer::attach(server_state);
-    let words: Vec<&[u8]> = waiter.words.iter().map(Vec::as_slice).collect();
+    let words: Vec<&[u8]> = waiter.words.iter().collect();
     let command = Command::of(waiter);
     let mut reply = Reply::new(waiter.call_mode.resp3);
     match (error, command.timeout_reply) {

@@ -122,7 +122,7 @@ impl Worker<'_> {
 
     fn review_wait(&mut self, waiter: &Arc<Waiter>) {
         let session = &self.connections[waiter.owner.token].session;
-        let words: Vec<&[u8]> = waiter.words.iter().map(Vec::as_slice).collect();
+        let words: Vec<&[u8]> = waiter.words.iter().collect();
         let command = Command::of(waiter);
         let user = session.login().user();
         if let Err(error) = permission::enforce(

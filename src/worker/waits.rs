@@ -1,6 +1,7 @@
 //! A blocked client's wait, from the batch that begins it to its reply.
 
 use super::Worker;
+use super::buffered_clients::NOTABLE_OUTPUT;
 use super::connections::Gate;
 use crate::engine::Command;
 use crate::engine::stats::Counter;
@@ -59,9 +60,13 @@ impl Worker<'_> {
             let reply = if is_dropped { Vec::new() } else { reply };
             connection.session.client_info.set_last_active(self.shared.clock.read().unix());
             self.timers.cancel_wait(&waiter);
-            self.driver.output(token).extend_from_slice(&reply);
+            let output = self.driver.output(token);
+            output.extend_from_slice(&reply);
+            let has_grown = output.len() > NOTABLE_OUTPUT;
             self.stats.add(Counter::BytesOut, reply.len() as u64);
-            self.note_growth(token);
+            if has_grown {
+                self.note_growth(token);
+            }
             self.enforce_output_limit(token);
         }
         if self.connections.get_mut(token).is_some() {

@@ -28,6 +28,7 @@ mod table;
 mod undeclared;
 mod value_save;
 pub mod wait_graph;
+mod wait_queues;
 pub mod waiters;
 pub mod watch;
 

@@ -1,6 +1,6 @@
 //! What is left of a command that reached for a key whose shard is not held.
 
-use crate::waiters::Waiters;
+use crate::wait_queues::Waiters;
 use crate::{Key, KeyspaceState, Table};
 use minium_base::config::Config;
 use minium_base::{Targets, UnixMs};

@@ -116,6 +116,14 @@ impl WaitGraph {
     }
 }
 
+impl Declaration {
+    /// Whether it can stand for another command too.
+    #[inline]
+    pub fn covers(&self, keys: &[u64], edge: Edge) -> bool {
+        *self.keys == *keys && self.edge == edge
+    }
+}
+
 impl Drop for Declaration {
     fn drop(&mut self) {
         let by_key = &mut self.graph.edges.write().unwrap().by_key;

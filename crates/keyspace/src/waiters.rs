@@ -1,13 +1,13 @@
-//! Blocked clients, queued first come first served on each of their keys.
+//! Blocked clients, and what each waits for.
 
 use super::wait_graph::Declaration;
-use super::{OwnedKey, ShardSet};
+use super::{Db, Key, ShardSet};
 use hashbrown::{HashMap, HashSet};
 use minium_base::UnixMs;
 use minium_types::value::Kind;
+use smallvec::SmallVec;
 use std::any::Any;
-use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{Index, Range};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 #[repr(align(128))]
 pub struct BlockedClients {
     arrivals: AtomicU64,
-    by_client: Mutex<BTreeMap<u64, Arc<Waiter>>>,
+    by_client: Mutex<HashMap<u64, Arc<Waiter>>>,
 }
 
 impl BlockedClients {
@@ -51,8 +51,11 @@ impl BlockedClients {
         keys.collect::<HashSet<_>>().len()
     }
 
+    /// In order of client id.
     pub fn all(&self) -> Vec<Arc<Waiter>> {
-        self.by_client.lock().unwrap().values().cloned().collect()
+        let mut all = Vec::from_iter(self.by_client.lock().unwrap().values().cloned());
+        all.sort_unstable_by_key(|waiter| waiter.owner.id);
+        all
     }
 
     pub fn of_client(&self, id: u64) -> Option<Arc<Waiter>> {
@@ -78,14 +81,20 @@ pub struct Wait {
     pub minds_loss: bool,
     /// `None` waits for ever.
     pub deadline: Option<UnixMs>,
-    /// Words to replace before it is run again, such as XREAD's `$`.
+    /// Words to replace before it is run again, in order, such as XREAD's `$`.
     pub rewrites: Vec<(usize, Vec<u8>)>,
+    /// If running it again would only make it wait again, this may do as much more quickly, and say so.
+    pub waits_on: Option<fn(&mut Db<'_>, Key<'_>, &Words) -> bool>,
 }
 
 impl Wait {
+    pub fn new(keys: Range<usize>, kind: Kind, deadline: Option<UnixMs>) -> Self {
+        Self { keys, kind, minds_loss: false, deadline, rewrites: Vec::new(), waits_on: None }
+    }
+
     /// For a command that something other than a key ends.
     pub fn without_keys(deadline: Option<UnixMs>) -> Self {
-        Self { keys: 0..0, kind: Kind::String, minds_loss: false, deadline, rewrites: Vec::new() }
+        Self::new(0..0, Kind::String, deadline)
     }
 }
 
@@ -104,7 +113,7 @@ pub struct Waiter {
     /// Its entry in the command table, whose type belongs to a higher layer.
     pub command: &'static (dyn Any + Send + Sync),
     pub wait: Wait,
-    pub words: Vec<Vec<u8>>,
+    pub words: Words,
     pub db: usize,
     pub call_mode: CallMode,
     /// Every shard that the command needs, its destination's too.
@@ -113,7 +122,7 @@ pub struct Waiter {
     /// The connection is to be closed after the reply.
     pub is_last: AtomicBool,
     /// From 1, once it is among the `BlockedClients`.
-    arrival: u64,
+    pub arrival: u64,
     state: Mutex<State>,
 }
 
@@ -146,10 +155,11 @@ impl Waiter {
         owner: ClientHandle,
         declaration: Option<Arc<Declaration>>,
     ) -> Self {
-        let mut words: Vec<Vec<u8>> = words.iter().map(|word| word.to_vec()).collect();
-        for (position, word) in wait.rewrites.drain(..) {
-            words[position] = word;
-        }
+        let rewrites = std::mem::take(&mut wait.rewrites);
+        let words = Words::new(words.iter().enumerate().map(|(position, &word)| {
+            let found = rewrites.binary_search_by_key(&position, |(at, _)| *at);
+            found.map_or(word, |index| &rewrites[index].1)
+        }));
         let state = Mutex::new(State::Waiting { _declaration: declaration });
         Self {
             command,
@@ -166,14 +176,14 @@ impl Waiter {
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
-        self.words[self.wait.keys.clone()].iter().map(Vec::as_slice)
+        self.wait.keys.clone().map(|position| &self.words[position])
     }
 
     /// The words of a wait on streams, as if it had named only `key`.
     pub fn words_for_stream(&self, key: &[u8]) -> Vec<&[u8]> {
         let index = self.keys().position(|own| own == key).expect("it waits on the key");
         let Range { start, end } = self.wait.keys;
-        (0..start).chain([start + index, end + index]).map(|at| &self.words[at][..]).collect()
+        (0..start).chain([start + index, end + index]).map(|at| &self.words[at]).collect()
     }
 
     /// `None` if the wait has already ended.
@@ -190,87 +200,35 @@ impl Waiter {
         *state = State::Over;
         Some(reply)
     }
+}
 
-    /// Its place in the queue of each of its keys.
-    pub fn turn(&self) -> Turn {
-        (self.wait.kind, self.arrival)
+/// A command's words, back to back.
+pub struct Words {
+    bytes: SmallVec<[u8; 64]>,
+    ends: SmallVec<[usize; 6]>,
+}
+
+impl Words {
+    fn new<'a>(words: impl Iterator<Item = &'a [u8]> + Clone) -> Self {
+        let mut bytes = SmallVec::with_capacity(words.clone().map(<[u8]>::len).sum());
+        let append = |word| {
+            bytes.extend_from_slice(word);
+            bytes.len()
+        };
+        Self { ends: words.map(append).collect(), bytes }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.ends.len()).map(|position| &self[position])
     }
 }
 
-pub type Turn = (Kind, u64);
-type Queue = BTreeMap<Turn, Arc<Waiter>>;
+impl Index<usize> for Words {
+    type Output = [u8];
 
-/// One shard's waiters.
-#[derive(Default)]
-pub struct Waiters {
-    by_db: HashMap<usize, HashMap<Vec<u8>, Queue>>,
-    /// When a key's waiters are to run again, although nothing has changed it.
-    alarms: HashMap<(usize, Box<[u8]>), UnixMs>,
-    next_alarm: Option<UnixMs>,
-}
-
-impl Waiters {
-    #[inline(always)]
-    pub fn is_empty(&self) -> bool {
-        self.by_db.is_empty()
-    }
-
-    pub fn add(&mut self, key: &[u8], waiter: &Arc<Waiter>) {
-        let queue = self.by_db.entry(waiter.db).or_default().entry_ref(key).or_default();
-        queue.insert(waiter.turn(), Arc::clone(waiter));
-    }
-
-    pub fn remove(&mut self, key: &[u8], waiter: &Waiter) {
-        let Some(queues) = self.by_db.get_mut(&waiter.db) else { return };
-        let Some(queue) = queues.get_mut(key) else { return };
-        queue.remove(&waiter.turn());
-        if queue.is_empty() {
-            queues.remove(key);
-        }
-        if queues.is_empty() {
-            self.by_db.remove(&waiter.db);
-        }
-    }
-
-    /// Takes the waiter off whichever of its keys are on this shard.
-    pub fn forget(&mut self, waiter: &Waiter) {
-        waiter.keys().for_each(|key| self.remove(key, waiter));
-    }
-
-    /// The key's waiters will run again at `time`, or at an earlier alarm that is already set.
-    pub fn set_alarm(&mut self, db: usize, key: &[u8], time: UnixMs) {
-        let alarm = self.alarms.entry((db, key.into())).or_insert(time);
-        *alarm = time.min(*alarm);
-        self.next_alarm = Some(time.min(self.next_alarm()));
-    }
-
-    pub(crate) fn next_alarm(&self) -> UnixMs {
-        self.next_alarm.unwrap_or(UnixMs::MAX)
-    }
-
-    /// Takes off the alarms that are due, and returns their keys.
-    pub(crate) fn ring(&mut self, now: UnixMs) -> Vec<OwnedKey> {
-        let due = self.alarms.extract_if(|_, time| *time <= now);
-        let keys = due.map(|((db, name), _)| OwnedKey { db, name }).collect();
-        self.next_alarm = self.alarms.values().copied().min();
-        keys
-    }
-
-    pub fn is_awaited(&self, db: usize, key: &[u8]) -> bool {
-        self.by_db.get(&db).is_some_and(|queues| queues.contains_key(key))
-    }
-
-    pub fn awaited_keys(&self, db: usize) -> impl Iterator<Item = OwnedKey> {
-        let names = self.by_db.get(&db).into_iter().flat_map(HashMap::keys);
-        names.map(move |name| OwnedKey { db, name: name[..].into() })
-    }
-
-    /// The first waiter for `kind` on `key` that arrived after `arrival`.
-    pub fn next(&self, key: &OwnedKey, (kind, arrival): Turn) -> Option<Arc<Waiter>> {
-        let queue = self.by_db.get(&key.db)?.get(&*key.name)?;
-        queue
-            .range((kind, arrival + 1)..=(kind, u64::MAX))
-            .next()
-            .map(|(_, waiter)| Arc::clone(waiter))
+    #[inline]
+    fn index(&self, position: usize) -> &[u8] {
+        let start = position.checked_sub(1).map_or(0, |before| self.ends[before]);
+        &self.bytes[start..self.ends[position]]
     }
 }

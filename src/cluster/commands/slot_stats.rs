@@ -167,7 +167,7 @@ pub fn measure_memory(host: &dyn Host, waiter: &Arc<Waiter>) {
     let (membership, waiter) = (host.server_state().cluster.as_ref(), Arc::clone(waiter));
     membership.expect("it has come so far").add_chore(move |host| {
         let (command, mut reply) = (Command::of(&waiter), Reply::new(waiter.call_mode.resp3));
-        let words = Vec::from_iter(waiter.words.iter().map(Vec::as_slice));
+        let words = Vec::from_iter(waiter.words.iter());
         // The settings may have changed since it was first parsed.
         match Query::parse(&words, &host.config()) {
             Ok(query) => query.write(rows_in_slices(&**host, &query, &waiter), &mut reply),

@@ -36,7 +36,7 @@ pub fn run(host: &dyn BackgroundHost, waiters: &Receiver<Arc<Waiter>>) {
 
 impl Migrator<'_> {
     fn serve(&mut self, waiter: Arc<Waiter>) {
-        let words = Vec::from_iter(waiter.words.iter().map(Vec::as_slice));
+        let words = Vec::from_iter(waiter.words.iter());
         let Ok(migration) = Migration::parse(&words) else {
             unreachable!("it was parsed before it waited")
         };

@@ -51,7 +51,7 @@ pub(super) fn storable(element: &[u8]) -> Result<&[u8], Error> {
 }
 
 fn wait(keys: Range<usize>, deadline: Option<UnixMs>) -> Outcome {
-    Err(Wait { keys, kind: Kind::List, minds_loss: false, deadline, rewrites: Vec::new() }.into())
+    Err(Wait::new(keys, Kind::List, deadline).into())
 }
 
 fn prefetch<const IS_LEFT: bool>(value: &Value, _: &[&[u8]], round: u8) {

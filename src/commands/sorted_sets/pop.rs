@@ -65,7 +65,7 @@ fn pop(
 }
 
 fn wait(keys: Range<usize>, deadline: Option<UnixMs>) -> Outcome {
-    Err(Wait { keys, kind: Kind::SortedSet, minds_loss: false, deadline, rewrites: vec![] }.into())
+    Err(Wait::new(keys, Kind::SortedSet, deadline).into())
 }
 
 fn zpop<const HIGHEST: bool>(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {

@@ -6,7 +6,7 @@ use super::{Visit, group_mut, limit_from, no_key_or_group, reply_each, reply_ent
 use crate::engine::args::deadline_after_millis;
 use crate::engine::prelude::*;
 use minium_base::{UnixMs, integer};
-use minium_keyspace::waiters::Wait;
+use minium_keyspace::waiters::{Wait, Words};
 use minium_types::value::Kind;
 use minium_types::value::stream::{Delivery, Entry, Group, Id, Log, Stream};
 use std::ops::Range;
@@ -171,14 +171,24 @@ fn read(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply, is_grouped: bool) -
         // `$` means the end of the stream as it is now, not as it will be after the wait.
         let rewrites = (keys.end..).zip(after).filter(|&(position, _)| args[position] == b"$");
         let rewrites = rewrites.map(|(at, id)| (at, format!("{}-{}", id.ms, id.seq).into()));
-        let (deadline, rewrites) = (options.deadline, rewrites.collect());
-        return Err(
-            Wait { keys, kind: Kind::Stream, minds_loss: is_grouped, deadline, rewrites }.into()
-        );
+        let rewrites = rewrites.collect();
+        let is_simple = keys.len() == 1 && options.min_idle.is_none();
+        let has_usual_order = options.reader.is_some_and(|it| std::ptr::eq(it.group, args[2]));
+        let waits_on = (is_simple && has_usual_order).then_some(has_read_all as _);
+        let wait = Wait::new(keys, Kind::Stream, options.deadline);
+        return Err(Wait { minds_loss: is_grouped, rewrites, waits_on, ..wait }.into());
     } else {
         reply.null_array();
     }
     Ok(())
+}
+
+/// Every blocked consumer of a group hears of a new entry, and all but the first find it gone.
+fn has_read_all(db: &mut Db<'_>, key: Key<'_>, words: &Words) -> bool {
+    let now = db.wall_clock();
+    let Ok(Some((group, log))) = group_mut(db, key, &words[2]) else { return false };
+    let consumer = group.find_consumer(&words[3]).filter(|_| group.progress.last_id >= log.last_id);
+    consumer.map(|consumer| group[consumer].seen_time = now).is_some()
 }
 
 /// Has a reader that is about to block run again when there may be an entry to claim.

@@ -16,6 +16,7 @@ use crate::engine::restrictions::Restrictions;
 use hashbrown::HashSet;
 use minium_base::config::Config;
 use minium_base::memory::budget;
+use minium_keyspace::wait_graph::Declaration;
 use minium_keyspace::waiters::Waiter;
 use minium_keyspace::watch::Watch;
 use minium_keyspace::{GroupSet, Grouping, ShardSet};
@@ -23,7 +24,7 @@ use minium_mesh::{MAX_IN_FLIGHT, Stop};
 use minium_net::Token;
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub struct Pipeline<'a> {
     shared: &'a Shared,
@@ -45,6 +46,7 @@ pub struct Pipeline<'a> {
     spares: Vec<Box<Batch>>,
     exclusive_jobs: VecDeque<ExclusiveJob>,
     stops: Vec<Stop>,
+    latest_declaration: Weak<Declaration>,
     /// The last batch's replies were so large that each connection is best given a batch of its own.
     has_large_replies: bool,
     /// As of the last batch submitted.
@@ -68,6 +70,7 @@ impl<'a> Pipeline<'a> {
             spares: Vec::new(),
             exclusive_jobs: VecDeque::new(),
             stops: Vec::new(),
+            latest_declaration: Weak::new(),
             has_large_replies: false,
             ordered: Ordered::default(),
         };

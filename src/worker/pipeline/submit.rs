@@ -39,7 +39,7 @@ impl Pipeline<'_> {
     /// Neither the grouping, the functions nor the waiters that it must serve change before its ticket.
     fn submit_inside_gate(&mut self, batch: &mut Batch, time: &Reading) {
         let graph = &self.shared.wait_graph;
-        batch.declare_waits(graph);
+        batch.declare_waits(graph, &mut self.latest_declaration);
         let _gate = graph.enter_gate(self.port.core());
         self.refresh_grouping();
         let changes = &self.shared.server_state.scripting.changes_begun;

@@ -44,15 +44,22 @@ impl Db<'_> {
         }
     }
 
-    /// `changed`, after elements were taken from a collection. An emptied one is then deleted.
+    /// `changed`, after elements were taken from a collection, which feeds no blocked client. An
+    /// emptied one is then deleted.
     #[inline]
     pub fn shrank(&mut self, key: Key<'_>, event: Event, is_now_empty: bool) {
         self.as_one_change(|db| {
-            db.changed(key, event);
+            db.changed_without_waking(key, event);
             if is_now_empty {
-                db.delete(key);
+                db.delete_emptied(key);
             }
         });
+    }
+
+    fn delete_emptied(&mut self, key: Key<'_>) {
+        if self.slot(key).remove_for(Cause::Server) {
+            self.changed_without_waking(key, Event::DEL);
+        }
     }
 
     /// `changed`, for an event that concerns some of a hash's fields.
@@ -174,7 +181,16 @@ impl Db<'_> {
     }
 
     /// Removes the keys that reads have found expired, and announces their misses.
+    #[inline]
     pub fn settle_reads(&mut self) {
+        let Effects { found_expired, missed, .. } = self.effects;
+        if !(found_expired.get_mut().is_empty() && missed.get_mut().is_empty()) {
+            self.settle_noted_reads();
+        }
+    }
+
+    #[cold]
+    fn settle_noted_reads(&mut self) {
         for key in self.effects.found_expired.take() {
             self.other(key.db).slot(Key::new(&key.name));
         }
@@ -266,9 +282,9 @@ impl Db<'_> {
     }
 
     pub fn forget_waiter(&mut self, waiter: &Waiter) {
-        for shard in waiter.shards.iter() {
-            if let Some(position) = self.position_of_shard(shard) {
-                self.shards[position].waiters.forget(waiter);
+        for key in waiter.keys().map(Key::new) {
+            if let Some(position) = self.position_of_shard(key.shard(self.config.shards)) {
+                self.shards[position].waiters.remove(key, waiter);
             }
         }
     }
@@ -361,7 +377,7 @@ impl Shard {
     fn wake(&self, db: usize, key: Key<'_>, effects: &mut Effects) {
         let is_queued =
             effects.ready.back().is_some_and(|last| last.db == db && *last.name == *key.bytes);
-        if !is_queued && self.waiters.is_awaited(db, key.bytes) {
+        if !is_queued && self.waiters.is_awaited(db, key) {
             effects.ready.push_back(OwnedKey { db, name: key.bytes.into() });
             effects.unsettled.set(true);
         }

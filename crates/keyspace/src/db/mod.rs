@@ -10,7 +10,7 @@ mod storage;
 use super::record::{Record, WrongType};
 use super::state::reclaim::Cause;
 use super::undeclared::Undeclared;
-use super::waiters::Waiters;
+use super::wait_queues::Waiters;
 use super::{
     Access, Effects, Event, Interest, Key, KeyspaceState, OwnedKey, Shard, ShardSet, Slot, Table,
 };

@@ -7,7 +7,7 @@ use crate::eviction_pool::EvictionPool;
 use crate::journal::Targets;
 use crate::readers::Readers;
 use crate::shard_snapshot::ShardSnapshot;
-use crate::waiters::Waiters;
+use crate::wait_queues::Waiters;
 use crate::watch::Watches;
 use crate::{Effects, Key, KeyspaceState, Table};
 use defrag::Progress;
