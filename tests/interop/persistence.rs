@@ -29,10 +29,12 @@ fn fill(client: &mut Client, peer: Peer) -> String {
     let seed = differential::seed();
     let valkeys: &[&Family] = if peer == Peer::Valkey { &[&valkey_commands::FAMILY] } else { &[] };
     differential::fill(client, &[FAMILIES, valkeys].concat(), seed, peer);
-    data::write_sample(client, 8000);
-    data::write_field_deadlines(client, 8000);
+    // Values that are saved in slices come out the same for any peer.
+    let large = if peer == Peer::Redis8 { 8000 } else { 600 };
+    data::write_sample(client, large);
+    data::write_field_deadlines(client, large);
     if peer == Peer::Redis8 {
-        data::write_newer_forms(client, 8000);
+        data::write_newer_forms(client, large);
     }
     format!("{peer:?}, MINIUM_SEED={seed}")
 }
@@ -155,7 +157,10 @@ fn go_both_ways_by_append_only_file(peer: Peer) {
             data::wait_for_rewrite(client);
             client.pipeline(&["MSET a 1 b 2", "SPOP set:large"]);
         }
-        check(peer, "redis-check-aof", &directory.join("appendonly.aof.manifest"));
+        // Valkey's tool refuses a base in Valkey's own format.
+        if peer != Peer::Valkey {
+            check(peer, "redis-check-aof", &directory.join("appendonly.aof.manifest"));
+        }
         let is_ours = client.call("INFO server").text().contains("minium");
         // A peer's own replay is not quite its data, so it is what minium's is held to.
         let replay = (!is_ours).then(|| theirs().flags(&flags).directory(&directory).start());

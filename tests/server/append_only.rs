@@ -301,3 +301,17 @@ fn waitaof_counts_this_server_and_no_replica() {
     off.connect().check("WAITAOF 0 0 0", "*2\r\n:0\r\n:0\r\n");
     assert!(off.connect().call("WAITAOF 1 0 0").text().contains("appendonly is disabled"));
 }
+
+#[test]
+fn what_valkey_logs_of_loosely_written_hash_commands_is_replayed() {
+    let log = commands(&[
+        "HSETEX h EX 100 PXAT 9000000000000 FIELDS 4 a 1 b 2 c 3 d 4",
+        "HSETEX h KEEPTTL KEEPTTL FIELDS 1 a 5",
+        "HPERSIST h x 1 b",
+        "HGETDEL h x 1 c",
+        "HPEXPIREAT h 9000000000000000000 XX XX FIELDS 1 d",
+    ]);
+    let server = launch(4).file("appendonly.aof", log).start();
+    let deadlines = "*4\r\n:9000000000000\r\n:-1\r\n:-2\r\n:70368744177663\r\n";
+    server.connect().check("HPEXPIRETIME h FIELDS 4 a b c d", deadlines);
+}

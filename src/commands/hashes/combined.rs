@@ -63,8 +63,13 @@ struct Options<'a> {
 }
 
 impl<'a> Options<'a> {
-    /// Reads the words after the key, in any order.
-    fn parse(mut words: &'a [&'a [u8]], is_set: bool, now: UnixMs) -> Result<Self, Error> {
+    /// Reads the words after the key, in any order. Valkey passes on a repeated expiry option, of
+    /// which the last counts.
+    fn parse(
+        mut words: &'a [&'a [u8]],
+        is_set: bool,
+        (now, is_replay): (UnixMs, bool),
+    ) -> Result<Self, Error> {
         let (command, alternative, instead) = match is_set {
             true => ("hsetex", "KEEPTTL", Expiry::Keep),
             false => ("hgetex", "PERSIST", Expiry::Persist),
@@ -84,7 +89,7 @@ impl<'a> Options<'a> {
                 let count = if is_set { 2 * count } else { count };
                 options.fields = words.split_off(..count).ok_or(TOO_FEW_FIELDS)?;
             } else if scale.is_some() || word.is(alternative) {
-                if options.expiry.is_some() {
+                if options.expiry.is_some() && !is_replay {
                     let choices = format_args!("EX, PX, EXAT, PXAT or {alternative}");
                     return Err(only_one_of(choices));
                 }
@@ -93,7 +98,7 @@ impl<'a> Options<'a> {
                     Some(&(_, origin, unit)) => {
                         let missing = Error::Fixed("ERR missing expire time");
                         let time = words.split_off_first().ok_or(missing)?;
-                        Expiry::At(Scale::new(origin, unit).deadline(time, command)?)
+                        Expiry::At(Scale::new(origin, unit).deadline(time, command, is_replay)?)
                     }
                 });
             } else if is_set && (word.is("fnx") || word.is("fxx")) {
@@ -117,9 +122,9 @@ fn only_one_of(choices: impl std::fmt::Display) -> Error {
 }
 
 fn hgetdel(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let (key, now) = (args.key(1), db.now());
+    let (key, now, is_replay) = (args.key(1), db.now(), db.is_replaying());
     let mut hash = db.get_mut::<Hash>(key)?;
-    let (names, mut removed) = (parse_names(args.from(2))?, Names::new());
+    let (names, mut removed) = (parse_names(args.from(2), is_replay)?, Names::new());
     reply.array(names.len());
     for &name in names {
         let field = hash.as_ref().and_then(|hash| hash.get(name, now));
@@ -135,10 +140,10 @@ fn hgetdel(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn hgetex(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let (key, now, wall_clock) = (args.key(1), db.now(), db.wall_clock());
+    let (key, now, clock) = (args.key(1), db.now(), (db.wall_clock(), db.is_replaying()));
     let mut slot = db.slot(key);
     let hash = slot.get_mut::<Hash>()?;
-    let Options { expiry, fields, .. } = Options::parse(args.from(2), false, wall_clock)?;
+    let Options { expiry, fields, .. } = Options::parse(args.from(2), false, clock)?;
     reply.array(fields.len());
     let Some(hash) = hash else {
         fields.iter().for_each(|_| reply.null());
@@ -173,7 +178,7 @@ fn hgetex(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn hsetex(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let options = Options::parse(args.from(2), true, db.wall_clock())?;
+    let options = Options::parse(args.from(2), true, (db.wall_clock(), db.is_replaying()))?;
     let (key, limits, now, pairs) =
         (args.key(1), limits(db), db.now(), options.fields.as_chunks().0);
     let mut slot = db.slot(key);

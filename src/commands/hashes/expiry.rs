@@ -111,12 +111,14 @@ impl Scale {
         Self { origin, unit }
     }
 
-    pub fn deadline(self, time: &[u8], command: &str) -> Result<UnixMs, Error> {
+    /// Valkey has later deadlines than `LAST_DEADLINE`, which a replay brings forward to that.
+    pub fn deadline(self, time: &[u8], command: &str, is_replay: bool) -> Result<UnixMs, Error> {
         let time @ 0.. = time.integer()? else {
             return Err(Error::Fixed("ERR invalid expire time, must be >= 0"));
         };
         (time.checked_mul(self.unit).and_then(|millis| millis.checked_add(self.origin)))
-            .filter(|&deadline| deadline <= LAST_DEADLINE)
+            .filter(|&deadline| deadline <= LAST_DEADLINE || is_replay)
+            .map(|deadline| deadline.min(LAST_DEADLINE))
             .ok_or_else(|| Error::invalid_expire_time(command))
     }
 
@@ -185,10 +187,11 @@ fn parse_expire<'a>(mut words: &'a [&'a [u8]]) -> Result<(Conditions, &'a [&'a [
     Ok((conditions, names))
 }
 
-/// Reads `FIELDS count name...`, which has at least two words.
-pub fn parse_names<'a>(words: &'a [&'a [u8]]) -> Result<&'a [&'a [u8]], Error> {
+/// Reads `FIELDS count name...`, which has at least two words. Valkey passes on any word
+/// that it was given for FIELDS.
+pub fn parse_names<'a>(words: &'a [&'a [u8]], is_replay: bool) -> Result<&'a [&'a [u8]], Error> {
     const BAD_COUNT: &str = "ERR Number of fields must be a positive integer";
-    if !words[0].is("fields") {
+    if !words[0].is("fields") && !is_replay {
         return Err(Error::Fixed(
             "ERR Mandatory argument FIELDS is missing or not at the right position",
         ));
@@ -208,10 +211,10 @@ fn expire(
     scale: Scale,
     command: &str,
 ) -> Outcome {
-    let (key, now) = (args.key(1), db.now());
+    let (key, now, is_replay) = (args.key(1), db.now(), db.is_replaying());
     let mut slot = db.slot(key);
     let hash = slot.get_mut::<Hash>()?;
-    let deadline = scale.deadline(args[2], command)?;
+    let deadline = scale.deadline(args[2], command, is_replay)?;
     let (conditions, names) = parse_expire(args.from(3))?;
 
     reply.array(names.len());
@@ -246,7 +249,7 @@ fn expire(
 
 fn report(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply, scale: Scale) -> Outcome {
     let (hash, now) = (db.get::<Hash>(args.key(1))?, db.now());
-    let names = parse_names(args.from(2))?;
+    let names = parse_names(args.from(2), false)?;
     reply.array(names.len());
     for name in names {
         reply.integer(
@@ -261,9 +264,9 @@ fn report(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply, scale: Scale) -> 
 }
 
 fn hpersist(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let (key, now) = (args.key(1), db.now());
+    let (key, now, is_replay) = (args.key(1), db.now(), db.is_replaying());
     let mut hash = db.get_mut::<Hash>(key)?;
-    let names = parse_names(args.from(2))?;
+    let names = parse_names(args.from(2), is_replay)?;
     let mut changed = Names::new();
     reply.array(names.len());
     for &name in names {

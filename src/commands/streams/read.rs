@@ -130,7 +130,7 @@ fn parse_min_idle(word: &[u8]) -> Result<i64, Error> {
 }
 
 fn read(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply, is_grouped: bool) -> Outcome {
-    let options = Options::parse(args, is_grouped, db.now())?;
+    let mut options = Options::parse(args, is_grouped, db.now())?;
     let keys = options.keys.clone();
     let mut after = Ids::new();
     for position in keys.clone() {
@@ -152,6 +152,8 @@ fn read(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply, is_grouped: bool) -
             reply.array(2);
         }
         reply.bulk(key.bytes);
+        // As in Redis, CLAIM does not apply from the first stream whose history is read.
+        options.min_idle.take_if(|_| after != UNDELIVERED);
         let has_answer = match options.reader {
             Some(reader) => read_for_group(db, key, reader, after, &options, reply)?,
             None => db.get::<Stream>(key)?.zip(after.next()).is_some_and(|(stream, least)| {

@@ -12,7 +12,7 @@ pub use picker::Picker;
 pub use crate::command;
 use crate::support::number_from_environment;
 pub use crate::support::seed;
-use crate::support::{Client, Peer, Value};
+use crate::support::{Client, Peer, Value, encode};
 
 /// Whose replies are the right ones.
 pub const REFERENCE: Peer = Peer::Redis8;
@@ -63,15 +63,26 @@ pub fn run_against(peer: Peer, families: &[&Family]) {
 pub fn fill(client: &mut Client, families: &[&Family], seed: u64, reader: Peer) {
     let prefixes = families.iter().map(|family| family.prefix).chain(["string"]);
     let pick = Picker::new(seed, prefixes.collect());
-    for _ in 0..commands_per_round() {
-        let command = next_command(pick.one_of(families), &pick);
-        // Valkey reads no float in hexadecimal.
-        let is_unreadable =
-            reader == Peer::Valkey && command.args.iter().any(|arg| arg.starts_with(b"0x"));
-        if reader == REFERENCE || !(command.is_newer || is_unreadable) {
-            client.call_args(&command.args);
-        }
+    let is_left_out = |command: &Command| match reader {
+        Peer::Redis8 => false,
+        Peer::Redis7 => command.is_newer,
+        Peer::Valkey => command.is_newer || troubles_valkey(command),
+    };
+    let commands = (0..commands_per_round()).map(|_| next_command(pick.one_of(families), &pick));
+    let requests =
+        Vec::from_iter(commands.filter(|it| !is_left_out(it)).map(|it| encode(&it.args)));
+    for pipeline in requests.chunks(16) {
+        client.send_raw(pipeline.concat());
+        pipeline.iter().for_each(|_| drop(client.read()));
     }
+}
+
+/// It reads no float in hexadecimal, has later deadlines for fields than Redis, and leaves a key
+/// named FNX or FXX out of the HSETEX that it passes on.
+fn troubles_valkey(Command { args, .. }: &Command) -> bool {
+    let is_option = |key: &Vec<u8>| [b"fnx", b"fxx"].iter().any(|it| key.eq_ignore_ascii_case(*it));
+    args.iter().any(|arg| arg.starts_with(b"0x") || arg == b"70368744177664")
+        || args.get(1).is_some_and(is_option)
 }
 
 /// Compares what other clients hear of each command: notifications of every class, and which keys

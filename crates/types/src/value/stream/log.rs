@@ -62,8 +62,12 @@ impl Log {
 
     /// How many `nodes` gives.
     pub fn filled_node_count(&self) -> usize {
-        let first = self.sealed.first_key_value().map_or(&self.tail, |(_, node)| node);
-        self.node_count() - usize::from(first.is_empty() && !first.is_blank())
+        self.node_count() - usize::from(self.first_node().is_some_and(Node::is_empty))
+    }
+
+    /// It may have no live entries.
+    fn first_node(&self) -> Option<&Node> {
+        Some(self.sealed.values().next().unwrap_or(&self.tail)).filter(|node| !node.is_blank())
     }
 
     pub(super) fn last_node(&self) -> &Node {
@@ -223,12 +227,18 @@ impl Log {
         newest: Id,
         mut may_go: impl FnMut(Id) -> bool,
     ) -> usize {
-        let (len_before, mut next) = (self.len, self.nodes().next().map(Node::first_id));
+        let (len_before, mut next) = (self.len, self.first_node().map(Node::first_id));
         self.first_node_floor = 0;
-        while let Some(first_id) = next.filter(|&id| id <= newest) {
+        while let Some(first_id) = next
+            && !matches!(keep, Keep::Newest(len) if self.len <= len)
+        {
+            let is_first = self.first_node().is_some_and(|node| node.first_id() == first_id);
             next = (first_id.next().filter(|_| first_id != self.tail.first_id()))
                 .and_then(|after| self.nodes_from(after).next().map(Node::first_id));
             let node = self.sealed.get_mut(&first_id).unwrap_or(&mut self.tail);
+            if first_id > newest && !node.is_empty() {
+                break;
+            }
             let is_all_unwanted = match keep {
                 Keep::Newest(len) => self.len - node.len() >= len,
                 Keep::From(id) => node.last_id() < id,
@@ -261,7 +271,7 @@ impl Log {
                 }
             }
             later.into_iter().for_each(|id| _ = node.remove(id));
-            if node.is_empty() {
+            if node.is_empty() && (is_all_unwanted || !is_first) {
                 self.drop_node(first_id);
             }
             if !is_all_unwanted {
