@@ -2,7 +2,11 @@
 
 use super::password::Hash;
 use super::{User, Users};
+use minium_base::config::Config;
 use std::sync::Arc;
+
+/// The name that goes with a cluster's secret. No user can have it, since it has a space.
+pub const INTERNAL_USER: &[u8] = b"internal connection";
 
 #[derive(Clone)]
 pub struct Login {
@@ -31,6 +35,14 @@ impl Login {
     pub fn without_password(users: &Users, name: &[u8]) -> Option<Self> {
         let user = users.get(name).filter(|user| user.is_enabled())?;
         Some(Self { user, is_authenticated: true })
+    }
+
+    /// For another node of the cluster, if it has given the `secret`. It may only fetch slots.
+    pub fn as_node(users: &Users, config: &Config, secret: &[u8], given: &[u8]) -> Option<Self> {
+        let grammar = users.grammar(config);
+        let user = User::new(INTERNAL_USER, grammar).with(&["on", "+cluster|syncslots"], grammar);
+        let is_right = Hash::of(given).is_among(&[Hash::of(secret)]);
+        is_right.then_some(Self { user: Arc::new(user.ok()?), is_authenticated: true })
     }
 
     #[inline(always)]

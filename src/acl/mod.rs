@@ -20,7 +20,7 @@ mod users;
 pub use catalogue::{Catalogue, Entry};
 pub use declarations::Declarations;
 pub use grammar::{BadRule, Cause, Grammar};
-pub use login::Login;
+pub use login::{INTERNAL_USER, Login};
 pub use password::random_hex;
 pub use patterns::Access;
 pub use refusals::{Context, Reason, Refusal, Refusals};

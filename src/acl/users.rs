@@ -36,7 +36,7 @@ impl Users {
         Ok(users)
     }
 
-    fn grammar(&self, config: &Config) -> Grammar<'static> {
+    pub(super) fn grammar(&self, config: &Config) -> Grammar<'static> {
         let grants_all_channels = config.acl_pubsub_default == "allchannels";
         Grammar { catalogue: self.catalogue, grants_all_channels }
     }

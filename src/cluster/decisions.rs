@@ -1,11 +1,11 @@
 //! How the cluster's state machine is consulted, and how its decisions reach the server.
 
-use crate::engine::membership::Membership;
+use crate::engine::membership::{Chore, Membership};
 use crate::engine::mode_change::{self, set_primary};
 use crate::engine::session::ClusterFlags;
 use crate::engine::{Command, Host, blocking, pause, redirection};
 use minium_base::slots::{SlotMap, slot_of};
-use minium_cluster::Cluster;
+use minium_cluster::{Cluster, Node};
 use minium_keyspace::{AllShards, Event};
 use std::sync::{Arc, MutexGuard};
 
@@ -18,18 +18,23 @@ impl Membership {
 
 /// The host and port that a node is to replicate from.
 pub fn primary_address(cluster: &Cluster) -> Option<(String, u16)> {
-    let address = &cluster.my_primary()?.address;
+    cluster.my_primary().map(|primary| data_address(cluster, primary))
+}
+
+/// Where a node is reached for replication, and to move slots.
+pub fn data_address(cluster: &Cluster, Node { address, .. }: &Node) -> (String, u16) {
     let (port, tls_port) = address.client_ports(cluster.config.tls_cluster);
-    Some((address.host.clone(), if cluster.config.tls_replication { tls_port } else { port }))
+    (address.host.clone(), if cluster.config.tls_replication { tls_port } else { port })
 }
 
 /// Brings the slots, the role and the pause up to date, in one instant.
 pub fn install(host: &dyn Host, db: &mut AllShards<'_>) {
     let Some(membership) = &host.server_state().cluster else { return };
     let mut cluster = membership.lock(host);
+    let (reopened, has_lost) = (cluster.take_reopened(), !cluster.transit.lost.is_empty());
     let (map, primary, wants_pause) =
         (cluster.slot_map(), primary_address(&cluster), cluster.wants_pause());
-    let (lost, is_replica) = (std::mem::take(&mut cluster.lost), cluster.myself().is_replica);
+    let is_replica = cluster.myself().is_replica;
     drop(cluster);
 
     if db.slot_map().is_none_or(|old| **old != map) {
@@ -42,7 +47,10 @@ pub fn install(host: &dyn Host, db: &mut AllShards<'_>) {
         set_primary(host, db, primary);
     }
     if !is_replica {
-        db.empty_slots(&lost, Event::UNANNOUNCED);
+        db.empty_slots(&reopened, Event::UNANNOUNCED);
+    }
+    if has_lost {
+        membership.add_chore(Chore::Trim);
     }
     if mode.pause.is_for_failover != wants_pause {
         pause::change(host, db, |pause| pause.is_for_failover = wants_pause);

@@ -1,7 +1,10 @@
-//! Cluster mode: its commands, the bus thread and MIGRATE.
+//! Cluster mode: its commands, the bus thread, and the two ways to move slots.
 
 pub mod bus;
+mod chores;
 pub mod commands;
 mod decisions;
 pub mod migrate;
 pub mod setup;
+mod slot_migration;
+mod trim;

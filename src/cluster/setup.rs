@@ -1,10 +1,12 @@
 //! Makes this server a cluster node at start-up.
 
 use super::decisions;
+use crate::acl::random_hex;
 use crate::engine::membership::{Membership, NodesFile};
 use minium_base::config::Config;
 use minium_base::{UnixMs, file, log};
 use minium_cluster::Cluster;
+use minium_cluster::wire::SECRET_LEN;
 use minium_net::listener;
 use socket2::Socket;
 use std::io::ErrorKind;
@@ -26,6 +28,8 @@ pub fn prepare(config: &mut Config, now: UnixMs) -> Result<(Membership, Vec<Sock
         u64::from_str_radix(&minium_base::random_id()[..16], 16).expect("hexadecimal digits");
     let mut cluster = Cluster::new(Arc::new(config.clone()), now, seed);
     cluster.read_file(&String::from_utf8_lossy(&text)).map_err(|cause| failure(&cause))?;
+    let secret = random_hex(SECRET_LEN).and_then(|digits| digits.as_bytes().try_into().ok());
+    cluster.offer_secret(secret.ok_or("Could not draw the cluster's secret")?);
     let listeners = listener::open_for_bus(config)?;
     log::notice(format_args!("This is the cluster node {}", cluster.myself().id));
     config.replicaof = decisions::primary_address(&cluster)

@@ -1,19 +1,21 @@
 //! The cluster's state machine as the server holds it, and its file.
 
-use super::BackgroundHost;
 use super::replication::Replication;
+use super::slot_migrations::{Part, SlotMigration, SlotMigrations};
 use super::slot_usage::SlotUsage;
 use minium_base::config::Config;
 use minium_base::slots::SlotMap;
 use minium_base::{UnixMs, file};
 use minium_cluster::wire::{self, Body, Publication};
 use minium_cluster::{Cluster, Data, LinkId};
+use minium_keyspace::waiters::Waiter;
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::time::Duration;
 
 pub struct Membership {
     cluster: Mutex<Cluster>,
@@ -26,12 +28,19 @@ pub struct Membership {
     /// The bytes that the bus has sent, and received.
     pub bus_bytes: [BusBytes; 2],
     pub slot_usage: SlotUsage,
+    pub migrations: SlotMigrations,
     chores: Mutex<VecDeque<Chore>>,
     has_chore: Condvar,
 }
 
 /// Work for the `slots` thread, which may wait for the workers.
-pub type Chore = Box<dyn FnOnce(&Arc<dyn BackgroundHost>) + Send>;
+pub enum Chore {
+    /// There are keys of lost slots to remove.
+    Trim,
+    /// For a CLUSTER SLOT-STATS that waits.
+    CountMemory(Arc<Waiter>),
+    Migrate(Arc<SlotMigration>, Part),
+}
 
 /// The place of `nodes.conf`, from which other nodes are kept away.
 pub struct NodesFile {
@@ -94,20 +103,31 @@ impl Membership {
             overflowed_links,
             bus_bytes,
             slot_usage,
+            migrations: SlotMigrations::default(),
             chores: Mutex::default(),
             has_chore: Condvar::new(),
         }
     }
 
-    pub fn add_chore(&self, chore: impl FnOnce(&Arc<dyn BackgroundHost>) + Send + 'static) {
-        self.chores.lock().unwrap().push_back(Box::new(chore));
+    pub fn add_chore(&self, chore: Chore) {
+        self.chores.lock().unwrap().push_back(chore);
         self.has_chore.notify_one();
     }
 
-    /// Waits for one.
-    pub fn next_chore(&self) -> Chore {
-        let chores = self.has_chore.wait_while(self.chores.lock().unwrap(), |it| it.is_empty());
-        chores.unwrap().pop_front().expect("it is not empty")
+    /// Lists a migration, and has a thread play this node's `part` in it.
+    pub fn start_migration(&self, migration: Arc<SlotMigration>, part: Part, config: &Config) {
+        self.migrations.add(&migration);
+        self.migrations.list(config.cluster_slot_migration_log_max_len);
+        self.add_chore(Chore::Migrate(migration, part));
+    }
+
+    pub fn next_chore(&self, timeout: Duration) -> Option<Chore> {
+        let chores = self.chores.lock().unwrap();
+        self.has_chore
+            .wait_timeout_while(chores, timeout, |it| it.is_empty())
+            .unwrap()
+            .0
+            .pop_front()
     }
 
     /// The state machine, told of the time, the settings and the data.

@@ -38,6 +38,7 @@ pub mod secrets;
 pub mod sentinel;
 pub mod server_state;
 pub mod session;
+pub mod slot_migrations;
 pub mod slot_usage;
 pub mod slow_scripts;
 pub mod stats;

@@ -2,7 +2,7 @@
 
 use minium_base::UnixMs;
 use minium_base::config::Config;
-use minium_base::slots::SlotMap;
+use minium_base::slots::{SlotMap, SlotSet};
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -46,6 +46,11 @@ impl Mode {
     #[inline]
     pub fn is_replica(&self) -> bool {
         self.primary.is_some()
+    }
+
+    /// Slots that are about to change hands, to which writes must wait.
+    pub fn frozen_slots(&self) -> Option<&SlotSet> {
+        self.slot_map.as_ref()?.frozen.as_ref()
     }
 
     pub fn primary(&self) -> Option<(&str, u16)> {

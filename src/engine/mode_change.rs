@@ -47,7 +47,8 @@ pub fn change(host: &dyn Host, db: &mut AllShards<'_>, edit: impl FnOnce(&mut Mo
     }
     server_state.replication.set_mode(Arc::clone(&mode));
     role::restrict(server_state, host.now());
-    let holds_back = mode.pause.is_on() || mode.migrating_keys.is_some();
+    let holds_back =
+        mode.pause.is_on() || mode.migrating_keys.is_some() || mode.frozen_slots().is_some();
     server_state.restrictions.set(Restrictions::PAUSED, holds_back);
     if has_new_role {
         let mut config = Config::clone(&host.config());

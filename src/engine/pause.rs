@@ -3,6 +3,7 @@
 use super::mode::{Mode, Pause};
 use super::table::{Command, Property};
 use super::{Host, Session, mode_change};
+use minium_base::slots::{SlotSet, slot_of};
 use minium_keyspace::AllShards;
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -21,8 +22,15 @@ pub fn holds_back(
             command.for_each_key(words, |position| is_named |= keys.contains(words[position]));
             is_named
         };
+        let may_be_frozen = |slots: &SlotSet| {
+            let mut is_named = command.may_hold_every_shard(words);
+            command.for_each_key(words, |at| is_named |= slots.contains(slot_of(words[at])));
+            is_named
+        };
         command.may_replicate(host, words)
-            && (mode.pause.is_on() || mode.migrating_keys.as_ref().is_some_and(may_be_migrating))
+            && (mode.pause.is_on()
+                || mode.migrating_keys.as_ref().is_some_and(may_be_migrating)
+                || mode.frozen_slots().is_some_and(may_be_frozen))
     };
     let mut waits = mode.pause.all_until.is_some() || must_wait(command, words);
     if let Some(transaction) =

@@ -2,6 +2,7 @@
 
 use super::client_info::Role;
 use super::replication::Greeting;
+use super::slot_migrations::ClusterPeer;
 use super::transaction::Transaction;
 use super::{ClientInfo, Host};
 use crate::acl::{Login, User};
@@ -24,6 +25,7 @@ pub struct Session {
     pub is_replica: bool,
     pub greeting: Option<Box<Greeting>>,
     pub cluster_flags: ClusterFlags,
+    pub cluster_peer: Option<Box<ClusterPeer>>,
     pub is_no_touch: bool,
     /// Under `import-mode`, nothing has expired for it.
     pub is_import_source: bool,
@@ -101,6 +103,7 @@ impl Session {
                 approach: client_info.origin.approach(),
                 ..ClusterFlags::default()
             },
+            cluster_peer: None,
             is_no_touch: false,
             is_import_source: false,
             follows_redirects: false,
@@ -151,6 +154,7 @@ impl Session {
     }
 
     pub fn set_login(&mut self, login: Login) {
+        self.cluster_peer = None;
         self.client_info.login.lock().unwrap().clone_from(&login);
         self.is_unauthenticated &= login.must_authenticate();
         (self.is_free, self.login) = (login.is_unrestricted(), login);

@@ -39,7 +39,7 @@ const DATA_ERRORS: &[&str] = &[
 ];
 
 /// Stands where a connection's core would.
-struct NoWorker;
+pub struct NoWorker;
 
 impl LocalWorker for NoWorker {
     fn session(&mut self, _: &ClientInfo) -> &mut Session {

@@ -39,7 +39,7 @@ impl Worker<'_> {
     pub(super) fn busy_turn(&mut self, restrictions: Restrictions) {
         let _account = Account::Clients.enter();
         self.busy = Some(restrictions);
-        std::mem::take(&mut self.moving).into_iter().for_each(|token| self.cancel_move(token));
+        self.cancel_moves_between_cores();
         self.watch_listeners();
         self.take_events();
         self.read_mail();

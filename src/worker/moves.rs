@@ -2,6 +2,8 @@
 //!
 //! It parses no more, and its batches are answered. Then the kernel lets go of its socket, and it is
 //! mailed. Subscriptions, watches and waits name it by its token, which stays the same.
+//!
+//! A slot migration's socket goes to that migration's thread by the same steps. The rest stays here.
 
 use super::Worker;
 use super::connections::{Connection, Gate};
@@ -20,34 +22,61 @@ pub struct Arrival {
 
 #[derive(Clone, Copy)]
 pub struct Move {
-    core: usize,
+    to: Destination,
     /// The driver has been told.
     is_leaving: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Destination {
+    Core(usize),
+    Migration,
+}
+
 impl Connection {
-    fn may_move(&self) -> bool {
+    fn may_move(&self, to: Destination) -> bool {
         let is_ending = self.has_ended || self.session.is_closing;
-        !is_ending && !self.session.is_postponed && !matches!(self.gate, Gate::WorkerBarrier)
+        // Another core would read from a socket that a migration has.
+        let is_tied = self.session.cluster_peer.is_some() && to != Destination::Migration;
+        let is_held = self.session.is_postponed || matches!(self.gate, Gate::WorkerBarrier);
+        !is_ending && !is_tied && !is_held
     }
 }
 
 impl Worker<'_> {
     /// Says whether the connection is here, and could be sent on its way.
     pub(super) fn begin_move(&mut self, token: Token, core: usize) -> bool {
-        let connection = self.connections.get_mut(token);
-        let Some(connection) = connection.filter(|it| it.moving.is_none() && it.may_move()) else {
+        let (connection, to) = (self.connections.get_mut(token), Destination::Core(core));
+        let Some(connection) = connection.filter(|it| it.moving.is_none() && it.may_move(to))
+        else {
             return false;
         };
-        connection.moving = Some(Move { core, is_leaving: false });
+        connection.moving = Some(Move { to, is_leaving: false });
         self.moving.push(token);
         true
+    }
+
+    /// It takes the place of a move to another core.
+    pub(super) fn begin_move_to_migration(&mut self, token: Token) {
+        let to_migration = Move { to: Destination::Migration, is_leaving: false };
+        if self.connections[token].moving.replace(to_migration).is_none() {
+            self.moving.push(token);
+        }
     }
 
     pub(super) fn cancel_move(&mut self, token: Token) {
         if self.connections.get_mut(token).is_some_and(|it| it.moving.take().is_some()) {
             self.driver.set_leaving(token, false);
             self.regulate(token);
+        }
+    }
+
+    pub(super) fn cancel_moves_between_cores(&mut self) {
+        for token in std::mem::take(&mut self.moving) {
+            match self.connections.get_mut(token).and_then(|it| it.moving) {
+                Some(Move { to: Destination::Migration, .. }) => self.moving.push(token),
+                _ => self.cancel_move(token),
+            }
         }
     }
 
@@ -69,18 +98,17 @@ impl Worker<'_> {
         let mut may_go_on = false;
         for token in std::mem::take(&mut self.moving) {
             let Some(connection) = self.connections.get_mut(token) else { continue };
-            let (may_move, runs) = (connection.may_move(), connection.runs);
-            let Some(Move { core, is_leaving }) = &mut connection.moving else { continue };
-            let core = *core;
-            if !may_move {
+            let Some(Move { to, is_leaving }) = connection.moving else { continue };
+            if !connection.may_move(to) {
                 self.cancel_move(token);
                 continue;
             }
-            if runs == 0 && !self.deliveries.has_postponed() {
+            if connection.runs == 0 && !self.deliveries.has_postponed() {
                 may_go_on = true;
-                if !std::mem::replace(is_leaving, true) {
+                if !is_leaving {
+                    connection.moving = Some(Move { to, is_leaving: true });
                     self.driver.set_leaving(token, true);
-                } else if self.driver.can_detach(token) && self.try_to_send(token, core) {
+                } else if self.driver.can_detach(token) && self.try_to_send(token, to) {
                     continue;
                 }
             }
@@ -89,7 +117,21 @@ impl Worker<'_> {
         may_go_on
     }
 
-    fn try_to_send(&mut self, token: Token, core: usize) -> bool {
+    fn share_with_migration(&mut self, token: Token) {
+        let connection = &mut self.connections[token];
+        connection.moving = None;
+        let owner = connection.session.client_info.owner;
+        let thread = connection.session.cluster_peer.as_mut().and_then(|it| it.wanted_by.take());
+        if thread.is_none_or(|thread| thread.send((owner, self.driver.share(token))).is_err()) {
+            self.drop_connection(token);
+        }
+    }
+
+    fn try_to_send(&mut self, token: Token, to: Destination) -> bool {
+        let Destination::Core(core) = to else {
+            self.share_with_migration(token);
+            return true;
+        };
         let shared = self.shared;
         let mut homes = shared.homes.lock();
         if shared.mailboxes[self.port.core()].has_mail() {

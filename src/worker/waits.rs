@@ -24,6 +24,10 @@ impl Worker<'_> {
             start(self.shared, &waiter);
         }
         *gate = Gate::Blocked(waiter);
+        let peer = &self.connections[token].session.cluster_peer;
+        if peer.as_ref().is_some_and(|peer| peer.wanted_by.is_some()) {
+            self.begin_move_to_migration(token);
+        }
     }
 
     /// Ends a wait with `reply`, unless one of its keys has already served it.

@@ -27,6 +27,7 @@ mod replication;
 mod scripts;
 mod sentinel;
 mod sets;
+mod slot_migration;
 mod sort;
 mod sorted_sets;
 mod streams;

@@ -132,6 +132,21 @@ fn a_replica_that_follows_no_one_is_an_empty_primary_of_the_same_cluster() {
 }
 
 #[test]
+fn trimslots_hides_keys_at_once_and_replicas_lose_them_too() {
+    let nodes = form([4, 1].map(Launch::minium), 1);
+    let client = &mut nodes[0].connect();
+    run(client, "CONFIG SET cluster-require-full-coverage no");
+    client.pipeline(&["SET b 1", "SET c 1", "CLUSTER DELSLOTS 3300"]);
+    client.send(&["TRIMSLOTS RANGES 1 3300 3300", "KEYS *"]);
+    client.expect("+OK\r\n*1\r\n$1\r\nc\r\n");
+    eventually("it is over", || {
+        client.call("INFO cluster_info").text().contains("active_trim_completed:1\r")
+    });
+    catch_up(&nodes[0], &nodes[1]);
+    assert!(nodes[1].connect().call("INFO keyspace").text().contains("keys=1,"));
+}
+
+#[test]
 fn a_node_may_be_told_to_go_on_when_its_file_cannot_be_saved() {
     let node =
         Node::start(Launch::minium(1).flags(&["--cluster-config-save-behavior", "best-effort"]));

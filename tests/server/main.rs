@@ -49,6 +49,7 @@ mod security;
 mod sentinel;
 mod serializability;
 mod sets;
+mod slot_migration;
 mod snapshots;
 mod sort;
 mod sorted_sets;

@@ -9,6 +9,7 @@ mod peer;
 pub mod replicas;
 pub mod sentinels;
 mod server;
+pub mod slot_moves;
 mod value;
 
 use std::time::{Duration, Instant};

@@ -78,6 +78,35 @@ impl SlotSet {
         self.0[usize::from(slot / 64)] |= 1 << (slot % 64);
     }
 
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.0.iter().zip(other.0.iter()).any(|(own, other)| own & other != 0)
+    }
+
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.0.iter().zip(other.0.iter()).all(|(own, other)| own & !other == 0)
+    }
+
+    pub fn unless_empty(self) -> Option<Self> {
+        (!self.is_empty()).then_some(self)
+    }
+
+    /// Ranges such as `0-5` and `9-9`, with `separator` between them.
+    pub fn to_text(&self, separator: &str) -> String {
+        let ranges = self.ranges().into_iter().map(|it| format!("{}-{}", it.start(), it.end()));
+        Vec::from_iter(ranges).join(separator)
+    }
+
+    /// Reads what `to_text` gives.
+    pub fn from_text(text: &str, separator: &str) -> Option<Self> {
+        let slot = |word: &str| word.parse().ok().filter(|&slot: &Slot| usize::from(slot) < SLOTS);
+        let mut slots = Self::default();
+        for range in text.split(separator) {
+            let (first, last) = range.split_once('-')?;
+            (slot(first)?..=slot(last)?).for_each(|slot| slots.insert(slot));
+        }
+        Some(slots)
+    }
+
     pub fn len(&self) -> usize {
         self.0.iter().map(|word| word.count_ones() as usize).sum()
     }
@@ -149,6 +178,10 @@ pub struct SlotMap {
     /// Each with its destination.
     pub migrating: BTreeMap<Slot, u16>,
     pub importing: SlotSet,
+    /// Other nodes' slots, whose keys are here only on their way in or out. No command finds them.
+    pub hidden: Option<SlotSet>,
+    /// Slots that are about to change hands, to which writes must wait.
+    pub frozen: Option<SlotSet>,
     pub is_up: bool,
 }
 

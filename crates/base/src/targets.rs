@@ -6,6 +6,8 @@ pub struct Targets(u8);
 impl Targets {
     pub const FILE: Self = Self(1);
     pub const REPLICAS: Self = Self(2);
+    /// The nodes that slots are moving to. They get every write, whatever a script asks for.
+    pub const EXPORTS: Self = Self(4);
     pub const ALL: Self = Self(Self::FILE.0 | Self::REPLICAS.0);
 
     #[inline(always)]

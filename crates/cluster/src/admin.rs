@@ -54,6 +54,7 @@ impl Cluster {
         ensure(!self.myself().is_replica, "Slots can be added only to a master")?;
         let taken = self.nodes().filter_map(|node| (&node.slots & slots).iter().next()).min();
         taken.map_or(Ok(()), |slot| Err(format!("Slot {slot} is already busy")))?;
+        ensure(!slots.overlaps(&self.transit.incoming), "Some of the slots are being imported")?;
         self.importing.retain(|slot, _| !slots.contains(*slot));
         self.assign(slots, Some(self.my_id));
         Ok(())
@@ -69,14 +70,16 @@ impl Cluster {
         Ok(())
     }
 
-    /// Keys were loaded for these slots. Those of nobody are taken, and the others' count as being
-    /// imported, which `redis-cli --cluster fix` can put right.
+    /// Keys were loaded for these slots. Those of slots that have departed must go. Of the rest, those
+    /// of nobody are taken, and the others' count as being imported, which `redis-cli --cluster fix`
+    /// can put right.
     pub fn account_for(&mut self, slots: &SlotSet) {
+        self.transit.lost = slots & &self.transit.departed;
         if self.myself().is_replica {
-            return;
+            return self.transit.departed = SlotSet::default();
         }
         let mut free = SlotSet::default();
-        for slot in (slots - &self.myself().slots).iter() {
+        for slot in (&(slots - &self.myself().slots) - &self.transit.lost).iter() {
             match self.owner_of(slot) {
                 Some(owner) => _ = self.importing.insert(slot, owner.id),
                 None => free.insert(slot),
@@ -183,7 +186,7 @@ impl Cluster {
             let shard = NodeId::random(&mut self.random);
             let me = self.me();
             (me.is_replica, me.primary, me.shard) = (false, None, shard);
-            (self.election, self.manual) = (None, None);
+            (self.election, self.manual, self.transit) = Default::default();
             self.note_change();
             self.announce_to(|_| true);
         }
@@ -224,6 +227,7 @@ impl Cluster {
         self.nodes.insert(me.id, me);
         (self.banned, self.migrating, self.importing, self.disowned, self.election, self.manual) =
             Default::default();
+        self.transit = Default::default();
         self.follow_settings();
         self.note_change();
     }

@@ -154,6 +154,9 @@ impl Cluster {
     /// This node has its new epoch.
     pub(crate) fn take_over(&mut self) {
         let slots = self.my_primary().expect("it is a replica").slots.clone();
+        self.transit.release(&slots);
+        self.transit.abandon_imports();
+        self.transit.departed |= &self.transit.lost;
         let me = self.me();
         (me.is_replica, me.primary, me.has_had_replicas) = (false, None, true);
         (self.election, self.manual) = (None, None);

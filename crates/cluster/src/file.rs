@@ -47,9 +47,13 @@ impl Cluster {
             extras.extend(fields.map(|(name, value)| format!(",{name}={value}")));
             text += &(self.line(node, (&node.address.host, node.address.port), &extras) + "\n");
         }
+        let departed = self.departed_slots().unless_empty();
+        let departed = departed.map(|slots| format!(" departedSlots {}", slots.to_text(",")));
         text + &format!(
-            "vars currentEpoch {} lastVoteEpoch {}\n",
-            self.current_epoch, self.last_vote_epoch
+            "vars currentEpoch {} lastVoteEpoch {}{}\n",
+            self.current_epoch,
+            self.last_vote_epoch,
+            departed.unwrap_or_default()
         )
     }
 
@@ -99,7 +103,12 @@ impl Cluster {
             )[..]
             {
                 [] => {}
-                ["vars", "currentEpoch", current, "lastVoteEpoch", voted, ..] => {
+                ["vars", "currentEpoch", current, "lastVoteEpoch", voted, others @ ..] => {
+                    if let ["departedSlots", ranges, ..] = others {
+                        let slots = SlotSet::from_text(ranges, ",");
+                        self.transit.departed =
+                            slots.ok_or_else(|| failure("a slot is not valid"))?;
+                    }
                     (self.current_epoch, self.last_vote_epoch) =
                         (epoch(current).map_err(failure)?, epoch(voted).map_err(failure)?);
                     has_epochs = true;

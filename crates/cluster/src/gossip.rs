@@ -121,6 +121,7 @@ impl Cluster {
                 .collect(),
             shard: Some(me.shard),
             for_clients: me.for_clients.clone(),
+            secret: self.secret,
         };
         Body::Heartbeat(kind, chosen.into_iter().chain(suspects).map(describe).collect(), extras)
     }
@@ -158,8 +159,9 @@ impl Cluster {
     pub(crate) fn hear_extras(
         &mut self,
         sender: NodeId,
-        Extras { hostname, nickname, forgotten, shard, for_clients }: Extras,
+        Extras { hostname, nickname, forgotten, shard, for_clients, secret }: Extras,
     ) {
+        secret.into_iter().for_each(|secret| self.offer_secret(secret));
         let node = self.known(sender);
         let shard = shard.filter(|_| !node.is_replica).unwrap_or(node.shard);
         if (&node.hostname, &node.nickname, node.shard) != (&hostname, &nickname, shard)

@@ -10,6 +10,7 @@ mod admin;
 mod election;
 mod file;
 mod gossip;
+mod handoff;
 mod health;
 pub mod node;
 mod ownership;
@@ -20,6 +21,7 @@ pub mod wire;
 mod simulation;
 
 pub use admin::{Refusal, Takeover};
+pub use handoff::Transit;
 pub use node::{Address, Approach, Dialect, ForClients, Health, LinkId, Node, NodeId};
 pub use receive::Arrival;
 
@@ -66,8 +68,7 @@ pub struct Cluster {
     pub must_save: bool,
     /// Something that `slot_map`, `my_primary` or `wants_pause` tells may have changed.
     pub has_news: bool,
-    /// Slots that another node has taken, and whose keys must go.
-    pub lost: SlotSet,
+    pub transit: Transit,
     /// How many messages of each type were sent, and received.
     pub traffic: [[u64; TYPE_NAMES.len()]; 2],
 
@@ -77,6 +78,9 @@ pub struct Cluster {
     last_vote_epoch: u64,
     migrating: BTreeMap<Slot, NodeId>,
     importing: BTreeMap<Slot, NodeId>,
+    /// Frozen slots, with the node that is about to claim them.
+    outgoing: Vec<(NodeId, SlotSet)>,
+    secret: Option<[u8; wire::SECRET_LEN]>,
     /// Slots that their owner has stopped claiming. Any claim takes them, whatever its epoch.
     disowned: SlotSet,
     /// Forgotten nodes, each with the time until which gossip about it is ignored.
@@ -105,7 +109,7 @@ impl Cluster {
             actions: Vec::new(),
             must_save: true,
             has_news: true,
-            lost: SlotSet::default(),
+            transit: Transit::default(),
             traffic: Default::default(),
             my_id,
             nodes: [(my_id, myself)].into(),
@@ -113,6 +117,8 @@ impl Cluster {
             last_vote_epoch: 0,
             migrating: BTreeMap::new(),
             importing: BTreeMap::new(),
+            outgoing: Vec::new(),
+            secret: None,
             disowned: SlotSet::default(),
             banned: BTreeMap::new(),
             is_up: false,
@@ -270,7 +276,8 @@ impl Cluster {
             slots: head.slots.clone(),
             offset: self.data.offset,
             is_up: self.is_up,
-            is_paused: self.wants_pause() && self.data.is_settled,
+            // A replica that took over now would claim the frozen slots too.
+            is_paused: self.wants_pause() && self.data.is_settled && self.outgoing.is_empty(),
             is_forced: self.manual.is_some() && body == Body::AskForVote,
             body,
         };

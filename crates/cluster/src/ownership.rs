@@ -45,6 +45,8 @@ impl Cluster {
             my_primary: self.myself().primary.map(index),
             migrating: self.migrating.iter().map(|(slot, id)| (*slot, index(*id))).collect(),
             importing: self.importing.keys().copied().collect(),
+            hidden: self.hidden_slots().unless_empty(),
+            frozen: self.frozen_slots().unless_empty(),
             is_up: self.is_up,
         }
     }
@@ -76,6 +78,8 @@ impl Cluster {
         self.log(format!("This node now follows {primary}"));
         self.demote(self.my_id, primary);
         (self.migrating, self.importing, self.election, self.manual) = Default::default();
+        self.transit.abandon_imports();
+        self.transit.departed = SlotSet::default();
         self.announce_to(|_| true);
     }
 
@@ -162,10 +166,14 @@ impl Cluster {
         for rival in self.nodes().filter(|rival| rival.epoch >= epoch && rival.is_voter()) {
             won = &won - &(&rival.slots - &self.disowned);
         }
+        // The target of a migration may have taken the very epoch that this node just has.
+        let promised = self.outgoing.iter().filter(|it| it.0 == id && epoch == self.myself().epoch);
+        promised.for_each(|(_, slots)| won |= &(&(slots & claimed) & &self.myself().slots));
         if won.is_empty() {
             return;
         }
-        let (had_slots, lost) = (self.nodes[&my_head].is_voter(), &self.myself().slots & &won);
+        let (had_slots, lost) =
+            (self.nodes[&my_head].is_voter(), &self.nodes[&my_head].slots & &won);
         self.assign(&won, Some(id));
         self.migrating.retain(|slot, _| !lost.contains(*slot));
         let head = &self.nodes[&my_head];
@@ -175,7 +183,7 @@ impl Cluster {
         if had_slots && head.slots.is_empty() && may_follow {
             self.follow(id);
         } else {
-            self.lost |= &lost;
+            self.mark_lost(&lost);
         }
     }
 

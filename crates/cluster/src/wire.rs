@@ -26,14 +26,17 @@ const PAUSED: u8 = 1;
 const FORCED: u8 = 2;
 const HAS_EXTENSIONS: u8 = 4;
 
+pub const SECRET_LEN: usize = 40;
+
 /// The types of extension.
 mod extension {
     pub const HOSTNAME: u16 = 0;
     pub const NICKNAME: u16 = 1;
     pub const FORGOTTEN: u16 = 2;
     pub const SHARD: u16 = 3;
-    /// Redis has another use for this number, so only Valkey is sent it.
+    /// These two are told apart by their length.
     pub const VALKEY_IPV4: u16 = 4;
+    pub const REDIS_SECRET: u16 = 4;
     pub const IPV6: u16 = 5;
     pub const PORT: u16 = 6;
     pub const TLS_PORT: u16 = 7;
@@ -129,6 +132,8 @@ pub struct Extras {
     pub forgotten: Vec<(NodeId, u64)>,
     pub shard: Option<NodeId>,
     pub for_clients: ForClients,
+    /// It is sent only to a known node that speaks as Redis does.
+    pub secret: Option<[u8; SECRET_LEN]>,
 }
 
 impl Body {
@@ -209,6 +214,9 @@ impl<'a> Reader<'a> {
                 extension::VALKEY_IPV4 | extension::IPV4 if len <= 16 => {
                     extras.for_clients.ipv4 = data.text(len)?
                 }
+                extension::REDIS_SECRET if len == SECRET_LEN => {
+                    extras.secret = Some(*data.array()?)
+                }
                 extension::IPV6 => extras.for_clients.ipv6 = data.text(len)?,
                 extension::PORT => extras.for_clients.port = data.u16()?,
                 extension::TLS_PORT => extras.for_clients.tls_port = data.u16()?,
@@ -260,7 +268,9 @@ impl Extras {
         let forgotten =
             forgotten.map(|(id, ttl)| (FORGOTTEN, [id.bytes(), &ttl.to_be_bytes()].concat()));
         let shard = self.shard.map(|id| (SHARD, id.bytes().into()));
-        names.chain(ports).chain(forgotten).chain(shard).collect()
+        let secret = self.secret.filter(|_| dialect == Some(Dialect::Redis));
+        let secret = secret.map(|secret| (REDIS_SECRET, secret.into()));
+        names.chain(ports).chain(forgotten).chain(shard).chain(secret).collect()
     }
 }
 

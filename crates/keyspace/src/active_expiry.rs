@@ -3,10 +3,11 @@
 use crate::state::reclaim::Cause;
 use crate::table::newer_forms::NewerForms;
 use crate::table::saving::Saving;
-use crate::table::schedule::{TICK_BITS, WHEEL, mark};
+use crate::table::schedule::{TICK_BITS, WHEEL, mark, mark_for};
 use crate::table::{Table, rehash};
 use crate::{Effects, Event, Record};
 use minium_base::UnixMs;
+use minium_base::slots::{SlotSet, slot_of};
 use minium_types::encoding::segmented::{Buckets, NEVER};
 use minium_types::value::Collection;
 use minium_types::value::hash::Hash;
@@ -15,15 +16,19 @@ use minium_types::value::stream::Stream;
 /// Work is counted in records removed. Reading this many marks costs about as much as one.
 const MARKS_PER_UNIT: usize = 64;
 
+/// How soon a key that is hidden is looked at again: about a second.
+const HIDDEN_TICKS: i64 = 16;
+
 /// What a sweep did, while anybody is observing, with the names of fields if they are wanted.
 type Removals = Vec<(Box<[u8]>, Event, Vec<Vec<u8>>)>;
 
 impl Table {
     /// Removes expired keys and hash fields, until `budget` is spent. `before` sees each record
-    /// that is about to change.
+    /// that is about to change. Only the owner of a `hidden` slot may say that its keys have expired.
     pub(crate) fn sweep(
         &mut self,
         (db, now): (usize, UnixMs),
+        hidden: Option<&SlotSet>,
         budget: &mut usize,
         effects: &mut Effects,
         before: &mut dyn FnMut(&mut Record, &mut Saving),
@@ -40,7 +45,7 @@ impl Table {
             let visit = |buckets: &mut _, since| {
                 sweep_segment(
                     buckets,
-                    (db, since, now),
+                    (db, since, now, hidden),
                     budget,
                     &mut expired,
                     &mut removals,
@@ -67,7 +72,7 @@ impl Table {
 /// No record is due before the tick `since`.
 fn sweep_segment(
     buckets: &mut Buckets<Record>,
-    (db, since, now): (usize, i64, UnixMs),
+    (db, since, now, hidden): (usize, i64, UnixMs, Option<&SlotSet>),
     budget: &mut usize,
     expired: &mut Vec<Record>,
     removals: &mut Removals,
@@ -94,6 +99,12 @@ fn sweep_segment(
     for bucket in maybe_due {
         let Ok(mut entry) = buckets.get_bucket_entry(bucket) else { continue };
         let record = entry.get_mut();
+        if hidden.is_some_and(|slots| slots.contains(slot_of(record.key()))) {
+            let later = (now >> TICK_BITS) + HIDDEN_TICKS;
+            record.set_mark(mark_for(later));
+            next_due = next_due.min(later);
+            continue;
+        }
         before(record);
         let mut is_gone = record.has_expired(now);
         let mut events = [is_gone.then_some(Event::EXPIRED), None];

@@ -25,12 +25,7 @@ impl Aliases {
 
     /// Passes on whole requests of the journal, under their new names.
     #[cold]
-    pub(crate) fn apply(
-        &self,
-        mut requests: &[u8],
-        is_for_file: bool,
-        out: &mut impl FnMut(&[u8]),
-    ) {
+    pub fn apply(&self, mut requests: &[u8], is_for_file: bool, out: &mut impl FnMut(&[u8])) {
         let mut unsent = requests;
         while !requests.is_empty() {
             let start = requests;

@@ -4,6 +4,7 @@ pub use super::request::{write_command, write_select};
 pub use minium_base::Targets;
 
 use super::aliases::Aliases;
+use super::exports::{self, Exports};
 use minium_base::memory::Account;
 use std::cell::Cell;
 
@@ -15,6 +16,7 @@ const MIN_BUFFER: usize = 56;
 pub struct Journal {
     /// It follows the held shards, and so changes at one ticket.
     pub on: Targets,
+    pub(crate) exports: Exports,
     /// Where a script has asked for its own writes to be left out.
     pub muted: Cell<Targets>,
     /// What is recorded here belongs in the next file.
@@ -47,6 +49,10 @@ impl Journal {
 
     #[inline]
     pub fn push(&mut self, targets: Targets, db: usize, first: &[&[u8]], rest: &[&[u8]]) {
+        if targets.has(Targets::EXPORTS) {
+            exports::offer(&self.exports, db, first, rest);
+        }
+        let targets = targets.with(Targets::EXPORTS, false);
         if targets.is_empty() {
             return;
         }

@@ -37,7 +37,7 @@ impl<'a> Key<'a> {
 }
 
 /// A key's name and database, kept past the command that named it.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct OwnedKey {
     pub db: usize,
     pub name: Box<[u8]>,

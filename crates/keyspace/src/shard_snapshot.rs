@@ -12,16 +12,16 @@
 use super::aof_rewrite::AofRewrite;
 use super::flushed::FlushedTable;
 use super::snapshot_queue::{Piece, SnapshotQueue};
+use super::state::reclaim::Reclaimer;
 use super::table::rehash;
 use super::table::saving::Saving;
-use super::value_save::ValueSave;
+use super::value_save::{ValueSave, is_large};
 use super::{Key, Record, Table};
 use minium_base::UnixMs;
 use minium_base::config::Config;
 use minium_base::memory::Account;
 use minium_types::encoding::segmented::position;
 use minium_types::rdb::{self, Output, file};
-use minium_types::value::Value;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -61,6 +61,7 @@ struct Walk {
 }
 
 struct Writer {
+    reclaimer: Arc<Reclaimer>,
     queue: Arc<SnapshotQueue>,
     config: Arc<Config>,
     instant: UnixMs,
@@ -85,6 +86,7 @@ impl ShardSnapshot {
         queue.begin_work();
         let piece_bytes = (GATHERED_BYTES / config.shards).max(MIN_PIECE_BYTES);
         let writer = Writer {
+            reclaimer: Arc::clone(&tables[0].keyspace.reclaimer),
             queue,
             config,
             instant: now,
@@ -182,10 +184,10 @@ impl ShardSnapshot {
         if let Some((flushed, _)) = unmeasured.filter(|_| !is_cancelled) {
             flushed.measure_slice();
         } else if let Some(table) = tables.iter_mut().find(|table| table.saving.is_on()) {
-            table.advance_saving();
+            table.advance_saving(|_| true);
         } else if let Some((flushed, walk)) = self.flushed.last_mut() {
             if flushed.table.saving.is_on() {
-                flushed.table.advance_saving();
+                flushed.table.advance_saving(|_| true);
             } else if let Some(unfinished) = walk.as_mut().filter(|_| !is_cancelled) {
                 if unfinished.advance(&mut flushed.table, writer) {
                     *walk = None;
@@ -263,13 +265,7 @@ impl Writer {
         {
             return true;
         }
-        // Expiry changes a hash in place, and a listpack cannot be frozen.
-        let is_large = |value: &Value| match value {
-            Value::Hash(hash) if hash.is_packed() => false,
-            Value::String(_) | Value::Bulk(_) => value.heap_bytes() > SLICE_BYTES,
-            _ => value.heap_bytes() > max_bytes,
-        };
-        if record.value().is_some_and(is_large) {
+        if record.value().is_some_and(|value| is_large(value, max_bytes)) {
             return false;
         }
         self.select(db);
@@ -287,6 +283,7 @@ impl Writer {
     fn begin_large(&mut self, db: usize, record: &mut Record, saving: &mut Saving) {
         let mut head = self.queue.output(&self.config);
         file::write_head(&mut head, &self.head(record));
+        saving.finish_for(record, &self.reclaimer);
         let save = ValueSave::begin(record, db, head.bytes, (&self.queue, &self.config));
         saving.add(record.key(), save);
     }

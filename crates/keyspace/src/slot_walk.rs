@@ -1,7 +1,8 @@
 //! Visits the keys of some hash slots, in every database, a slice at a time.
 
-use crate::{AllShards, Record};
+use crate::{AllShards, Key, Record};
 use minium_base::slots::{Slot, SlotSet};
+use minium_types::encoding::segmented::is_scanned;
 
 /// Looking into this many tables that have nothing costs about as much as one visit.
 const LOOKS_PER_VISIT: usize = 16;
@@ -24,6 +25,13 @@ impl SlotWalk {
 
     pub fn is_done(&self) -> bool {
         self.slots.is_empty()
+    }
+
+    /// Whether the walk has gone by the place of a key of its slots, in a server of so many shards.
+    pub fn has_passed(&self, (slot, db): (Slot, usize), key: Key<'_>, shards: usize) -> bool {
+        let Some(&next) = self.slots.last() else { return true };
+        let (table, current) = ((slot, db, key.shard(shards)), (next, self.db, self.shard));
+        table < current || table == current && is_scanned(self.cursor, key.hash)
     }
 
     /// Visits about `count` records, expired ones too, each with its slot and its database.

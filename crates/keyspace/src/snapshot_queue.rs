@@ -58,6 +58,11 @@ impl SnapshotQueue {
         Self { takes_commands, keeps_expired, pause_at, full_at, ..Self::default() }
     }
 
+    /// For one value of a slot migration, whose reader cannot take a piece while it holds the shards.
+    pub(crate) fn of_commands_without_limit() -> Self {
+        Self { takes_commands: true, pause_at: usize::MAX, full_at: usize::MAX, ..Self::default() }
+    }
+
     pub fn in_dialect(self, dialect: Dialect) -> Self {
         Self { dialect, ..self }
     }
@@ -75,11 +80,19 @@ impl SnapshotQueue {
     pub fn receive(&self) -> Piece {
         let pieces = self.pieces.lock().unwrap();
         let mut pieces = self.has_piece.wait_while(pieces, |pieces| pieces.is_empty()).unwrap();
-        let piece = pieces.pop_front().expect("the queue is not empty");
+        self.pop(&mut pieces).expect("the queue is not empty")
+    }
+
+    pub(crate) fn try_receive(&self) -> Option<Piece> {
+        self.pop(&mut self.pieces.lock().unwrap())
+    }
+
+    fn pop(&self, pieces: &mut VecDeque<Piece>) -> Option<Piece> {
+        let piece = pieces.pop_front()?;
         if self.queued_bytes.fetch_sub(piece.len(), Relaxed) >= self.full_at {
             self.has_room.notify_all();
         }
-        piece
+        Some(piece)
     }
 
     pub(crate) fn is_backed_up(&self) -> bool {

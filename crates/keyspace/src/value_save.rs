@@ -1,4 +1,4 @@
-//! The writing of one large value into a snapshot, a slice at a time.
+//! The writing of one large value into a snapshot or a slot migration, a slice at a time.
 //!
 //! The value is frozen, so commands may go on changing it. The save has its own copy of the key and
 //! the deadline, and goes wherever the value goes: to another key, another shard, or out of the keyspace.
@@ -15,6 +15,20 @@ use minium_types::rdb::{FrozenSlices, Slices};
 use minium_types::value::Value;
 use std::ops::Range;
 use std::sync::Arc;
+
+/// A string is copied so quickly that only a longer one is worth freezing.
+const MAX_SMALL_STRING: usize = 128 << 10;
+
+/// Whether a value is for a `ValueSave`, as a collection of over `max_bytes` is.
+#[inline]
+pub(crate) fn is_large(value: &Value, max_bytes: usize) -> bool {
+    match value {
+        // Expiry changes a hash in place, and a listpack cannot be frozen.
+        Value::Hash(hash) if hash.is_packed() => false,
+        Value::String(_) | Value::Bulk(_) => value.heap_bytes() > MAX_SMALL_STRING,
+        _ => value.heap_bytes() > max_bytes,
+    }
+}
 
 pub struct ValueSave {
     queue: Arc<SnapshotQueue>,
@@ -67,6 +81,10 @@ impl ValueSave {
         queue.begin_work();
         let (queue, config) = (Arc::clone(queue), Arc::clone(config));
         Box::new(Self { queue, config, db, form, is_done: false })
+    }
+
+    pub(crate) fn is_for(&self, queue: &Arc<SnapshotQueue>) -> bool {
+        Arc::ptr_eq(&self.queue, queue)
     }
 
     /// If not, the save must be finished before the value changes.

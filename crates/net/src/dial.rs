@@ -1,6 +1,6 @@
 //! Connections that this server opens. A `Channel` is for a thread that may block on it.
 
-use super::tls;
+use super::{Stream, tls};
 use minium_base::config::Config;
 use socket2::{Domain, Socket, Type};
 use std::io::{self, Read, Write};
@@ -60,6 +60,12 @@ impl Channel {
             tls.insert(tls::connect(settings, host)?).complete_io(&mut socket)?;
         }
         Ok(Self { socket, tls })
+    }
+
+    /// For a thread that will poll it instead.
+    pub fn into_stream(self) -> io::Result<Stream> {
+        self.socket.set_nonblocking(true)?;
+        Ok(Stream { socket: self.socket.into(), tls: self.tls.map(|it| Box::new(it.into())) })
     }
 }
 

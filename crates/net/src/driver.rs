@@ -117,6 +117,14 @@ impl Driver {
         self.transport.set_corked(token, is_corked);
     }
 
+    /// Lets another thread do all further reading and writing, of a socket whose peer is waiting
+    /// for a reply. The token is still to be closed, which ends the connection for both.
+    pub fn share(&mut self, token: Token) -> io::Result<Stream> {
+        self.transport.set_paused(token, true);
+        let socket = self.transport.fd(token).try_clone_to_owned()?.into();
+        Ok(Stream { socket, tls: self.tls.has(token).then(|| self.tls.take_session(token)) })
+    }
+
     /// A Unix socket has no such option.
     pub fn set_nodelay(&self, token: Token, sends_at_once: bool) {
         _ = rustix::net::sockopt::set_tcp_nodelay(self.transport.fd(token), sends_at_once);

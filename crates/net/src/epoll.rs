@@ -124,7 +124,12 @@ impl Transport for Epoll {
     }
 
     fn close(&mut self, token: Token) {
-        self.sockets.remove(token);
+        let socket = self.sockets.remove(token);
+        // One that was shared has another descriptor, which would keep it open and watched.
+        if socket.is_paused {
+            _ = epoll::delete(&self.epoll, &socket.fd);
+            _ = rustix::net::shutdown(&socket.fd, rustix::net::Shutdown::Both);
+        }
         self.failed.retain(|&failed| failed != token);
     }
 

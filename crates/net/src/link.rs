@@ -1,4 +1,5 @@
-//! A connection that never blocks, for a thread that polls a few of its own: the bus, or a sentinel.
+//! A connection that never blocks, for a thread that polls a few of its own: the bus, a slot migration,
+//! or a sentinel.
 
 use super::tls::Session;
 use minium_base::UnixMs;
@@ -17,7 +18,7 @@ pub struct Link {
     pub is_connecting: bool,
     pub opened: UnixMs,
     pub last_heard: UnixMs,
-    inbox: Vec<u8>,
+    pub inbox: Vec<u8>,
     pub outbox: VecDeque<u8>,
 }
 
@@ -47,10 +48,13 @@ impl Link {
             .map(|address| host(address).unwrap_or_default()))
     }
 
+    /// Whether the last `flush` has left something for the socket.
+    pub fn has_output(&self) -> bool {
+        self.tls.as_ref().map_or(!self.outbox.is_empty(), |session| session.wants_write())
+    }
+
     pub fn interest(&self) -> PollFlags {
-        let has_output =
-            self.tls.as_ref().map_or(!self.outbox.is_empty(), |session| session.wants_write());
-        if self.is_connecting || has_output {
+        if self.is_connecting || self.has_output() {
             PollFlags::IN | PollFlags::OUT
         } else {
             PollFlags::IN
@@ -85,7 +89,12 @@ impl Link {
         }
     }
 
-    fn fill(&mut self) -> io::Result<()> {
+    /// Adds some of what has arrived to the inbox.
+    pub fn fill(&mut self) -> io::Result<()> {
+        unless_blocked(self.read_some())
+    }
+
+    fn read_some(&mut self) -> io::Result<()> {
         let Some(session) = &mut self.tls else {
             let len = (&self.socket).take(MAX_READ_AT_ONCE).read_to_end(&mut self.inbox)?;
             return if len as u64 == MAX_READ_AT_ONCE {
@@ -103,7 +112,7 @@ impl Link {
 
     /// Shows `consume` all that has arrived, even if the link then fails. It says how much it used.
     pub fn receive(&mut self, consume: impl FnOnce(&[u8]) -> io::Result<usize>) -> io::Result<()> {
-        let outcome = unless_blocked(self.fill());
+        let outcome = self.fill();
         let used = consume(&self.inbox)?;
         self.inbox.drain(..used);
         if self.inbox.is_empty() {

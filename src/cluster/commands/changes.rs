@@ -113,7 +113,13 @@ pub fn set_slot(
         return Err(Error::Fixed("ERR Please use SETSLOT only with masters."));
     }
     let slot = parse_slot(args[2])?;
-    let has_keys = db.all_tables().any(|table| table.count_in_slot(slot) > 0);
+    if membership(client)?.migrations.active().iter().any(|it| it.slots.contains(slot)) {
+        return Err(refusal(format!(
+            "Slot {slot} is in an atomic slot migration: cancel that first"
+        )));
+    }
+    let is_hidden = db.hidden_slots().is_some_and(|hidden| hidden.contains(slot));
+    let has_keys = !is_hidden && db.all_tables().any(|table| table.count_in_slot(slot) > 0);
     // It bounds a wait for replicas, which are not told of the change here.
     let words = match args.from(3) {
         [_, .., option] if option.is("timeout") => {

@@ -1,13 +1,17 @@
 //! CLUSTER, and the commands by which a client asks for more than a node's own slots.
 
 mod changes;
+mod migrations;
 mod removal;
 mod reports;
 mod slot_stats;
+mod sync_slots;
 
 use super::decisions::install;
 use crate::engine::membership::Membership;
 pub use reports::info_text;
+pub(super) use slot_stats::count_memory;
+pub use sync_slots::log_in_as_node;
 
 use crate::engine::Client;
 use crate::engine::prelude::*;
@@ -90,7 +94,7 @@ pub const COMMANDS: &[&[Command]] = &[&[
                 .about("3.0.0", "Lists keys here that are in a slot."),
             Command::on_server("cluster|slot-stats", -4, "loading stale", slot_stats::slot_stats)
                 .tips("nondeterministic_output request_policy:all_shards")
-                .on_wait(slot_stats::measure_memory)
+                .on_wait(slot_stats::begin_wait)
                 .usage(
                     "(SLOTSRANGE (<start-slot:int> <end-slot:int>) | ORDERBY (<metric> \
                      [LIMIT <limit:int>] [ASC | DESC]))",
@@ -101,6 +105,27 @@ pub const COMMANDS: &[&[Command]] = &[&[
                 .journaled(Journaled::ByHandler)
                 .usage("<slot:int> [ASYNC | SYNC]")
                 .about("9.0.0", "Deletes a slot's keys from every database."),
+            Command::on_server("cluster|migration", -4, CHANGES, migrations::migration)
+                .usage(
+                    "(IMPORT (<start-slot:int> <end-slot:int>)... | CANCEL (ID <task-id> | ALL) | \
+                     STATUS ([ID <task-id>] | [ALL]))",
+                )
+                .about("8.4.0", "Fetches whole slots from another node, or shows or cancels that."),
+            Command::on_server("cluster|migrateslots", -4, CHANGES, migrations::migrate_slots)
+                .usage("(SLOTSRANGE (<start-slot:int> <end-slot:int>)... NODE <node-id>)...")
+                .about("9.0.0", "Sends whole slots to other nodes."),
+            Command::on_client("cluster|getslotmigrations", 2, CHANGES, migrations::list)
+                .about("9.0.0", "Describes the migrations of whole slots, past and present."),
+            Command::on_client("cluster|cancelslotmigrations", 2, CHANGES, migrations::cancel_exports)
+                .about("9.0.0", "Stops sending whole slots."),
+            report("cluster|syncslots", -3, CHANGES, sync_slots::sync_slots)
+                .with(&[Property::Replayed, Property::SteersMigration])
+                .usage(
+                    "(SYNC (<task-id> (<start-slot:int> <end-slot:int>)...) | RDBCHANNEL <task-id> | \
+                     SNAPSHOT-EOF | STREAM-EOF | ACK (<state> <offset:int>) | FAIL <error> | \
+                     CONF (<option>... <value>...))",
+                )
+                .about("8.4.0", "Lets nodes tell each other how a migration of whole slots stands."),
             Command::on_server("cluster|meet", -4, CHANGES, changes::meet)
                 .usage("<ip> <port:int> [<cluster-bus-port:int>]")
                 .about("3.0.0", "Joins this node to another."),

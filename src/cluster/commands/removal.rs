@@ -1,6 +1,7 @@
 //! CLUSTER FLUSHSLOT and TRIMSLOTS, which delete the keys of whole slots.
 
 use super::{membership, parse_slot, parse_slots, refusal};
+use crate::cluster::decisions::install;
 use crate::engine::Client;
 use crate::engine::prelude::*;
 use minium_base::slots::{SLOTS, SlotSet};
@@ -19,7 +20,9 @@ pub fn flush_slot(
     if args.get(3).is_some_and(|mode| !mode.is("sync") && !mode.is("async")) {
         return Err(Error::SYNTAX);
     }
-    db.empty_slots(&SlotSet::from_iter([slot]), Event::DEL);
+    let slots = SlotSet::from_iter([slot]);
+    cancel_imports(client, &slots)?;
+    db.empty_slots(&slots, Event::DEL);
     reply.ok();
     Ok(())
 }
@@ -45,7 +48,25 @@ pub fn trim_slots(
     {
         return Err(refusal(format!("the slot {slot} is served by this node")));
     }
-    db.empty_slots(&slots, Event::UNANNOUNCED);
+    cancel_imports(client, &slots)?;
+    if db.is_replaying() || db.is_following() {
+        // What comes next in the stream may be new keys of the same slots.
+        db.empty_slots(&slots, Event::UNANNOUNCED);
+    } else {
+        let in_use = &slots & &db.slots_in_use();
+        membership(client)?.lock(client.host).mark_lost(&in_use);
+        install(client.host, db);
+        client.host.wake_bus();
+    }
     reply.ok();
+    Ok(())
+}
+
+fn cancel_imports(client: &Client<'_>, slots: &SlotSet) -> Outcome {
+    for migration in membership(client)?.migrations.active() {
+        if migration.is_import && migration.slots.overlaps(slots) {
+            migration.cancel("the deletion of its keys", client.host.now());
+        }
+    }
     Ok(())
 }

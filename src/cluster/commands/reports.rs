@@ -5,8 +5,10 @@ use super::{parse_slot, refusal};
 use crate::engine::membership::Membership;
 use crate::engine::prelude::*;
 use crate::engine::{Client, Host};
+use minium_base::slots::Slot;
 use minium_cluster::wire::TYPE_NAMES;
 use minium_cluster::{Approach, Cluster, Health, Node, NodeId};
+use minium_keyspace::Table;
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -60,6 +62,20 @@ pub fn info_text(membership: &Membership, host: &dyn Host) -> String {
         "total_cluster_links_buffer_limit_exceeded:{}\r\n",
         membership.overflowed_links.load(Relaxed)
     );
+    let trims = &membership.migrations.trims;
+    let [started, completed, cancelled, keys, removed] =
+        [&trims.started, &trims.completed, &trims.cancelled, &trims.keys, &trims.removed]
+            .map(|count| count.load(Relaxed));
+    let figures = [
+        ("active_tasks", membership.migrations.active().len() as u64),
+        ("active_trim_running", started.saturating_sub(completed + cancelled)),
+        ("active_trim_current_job_keys", keys),
+        ("active_trim_current_job_trimmed", removed),
+        ("stats_active_trim_started", started),
+        ("stats_active_trim_completed", completed),
+        ("stats_active_trim_cancelled", cancelled),
+    ];
+    text.extend(figures.map(|(name, value)| format!("cluster_slot_migration_{name}:{value}\r\n")));
     text
 }
 
@@ -265,6 +281,11 @@ pub fn my_shard(
     membership(client).map(|it| reply.bulk(it.lock(client.host).myself().shard.bytes()))
 }
 
+/// None if the slot is hidden.
+fn tables_with<'a>(db: &'a Db<'_>, slot: Slot) -> impl Iterator<Item = &'a Table> {
+    db.tables().filter(move |_| db.hidden_slots().is_none_or(|hidden| !hidden.contains(slot)))
+}
+
 pub fn count_keys(
     client: &mut Client<'_>,
     db: &mut AllShards<'_>,
@@ -273,7 +294,7 @@ pub fn count_keys(
 ) -> Outcome {
     membership(client).and(args[2].integer())?;
     let slot = parse_slot(args[2]).or(Err(Error::Fixed("ERR Invalid slot")))?;
-    reply.count(db.tables().map(|table| table.count_in_slot(slot)).sum());
+    reply.count(tables_with(db, slot).map(|table| table.count_in_slot(slot)).sum());
     Ok(())
 }
 
@@ -287,6 +308,8 @@ pub fn keys(
     let (Ok(slot), Ok(most)) = (parse_slot(args[2]), usize::try_from(most)) else {
         return Err(Error::Fixed("ERR Invalid slot or number of keys"));
     };
-    reply.bulks(&Vec::from_iter(db.tables().flat_map(|table| table.keys_in_slot(slot)).take(most)));
+    reply.bulks(&Vec::from_iter(
+        tables_with(db, slot).flat_map(|table| table.keys_in_slot(slot)).take(most),
+    ));
     Ok(())
 }

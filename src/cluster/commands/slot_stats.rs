@@ -4,6 +4,7 @@
 //! slice at a time.
 
 use super::{membership, parse_slot, refusal};
+use crate::engine::membership::Chore;
 use crate::engine::prelude::*;
 use crate::engine::{BackgroundHost, Client, Host, command_timer};
 use minium_base::config::Config;
@@ -163,23 +164,25 @@ pub fn slot_stats(
     Ok(())
 }
 
-pub fn measure_memory(host: &dyn Host, waiter: &Arc<Waiter>) {
-    let (membership, waiter) = (host.server_state().cluster.as_ref(), Arc::clone(waiter));
-    membership.expect("it has come so far").add_chore(move |host| {
-        let (command, mut reply) = (Command::of(&waiter), Reply::new(waiter.call_mode.resp3));
-        let words = Vec::from_iter(waiter.words.iter());
-        // The settings may have changed since it was first parsed.
-        match Query::parse(&words, &host.config()) {
-            Ok(query) => query.write(rows_in_slices(&**host, &query, &waiter), &mut reply),
-            Err(error) => error.report(command, &mut reply),
-        }
-        command_timer::record(command, 0, &words, (host.server_state(), waiter.owner.id));
-        command_timer::flush();
-        if let Some(claim) = waiter.claim() {
-            claim.serve(reply.bytes, &host.server_state().keyspace.blocked);
-            host.tell_served(waiter.owner);
-        }
-    });
+pub fn begin_wait(host: &dyn Host, waiter: &Arc<Waiter>) {
+    let membership = host.server_state().cluster.as_ref().expect("it has come so far");
+    membership.add_chore(Chore::CountMemory(Arc::clone(waiter)));
+}
+
+pub fn count_memory(host: &dyn BackgroundHost, waiter: &Waiter) {
+    let (command, mut reply) = (Command::of(waiter), Reply::new(waiter.call_mode.resp3));
+    let words = Vec::from_iter(waiter.words.iter());
+    // The settings may have changed since it was first parsed.
+    match Query::parse(&words, &host.config()) {
+        Ok(query) => query.write(rows_in_slices(host, &query, waiter), &mut reply),
+        Err(error) => error.report(command, &mut reply),
+    }
+    command_timer::record(command, 0, &words, (host.server_state(), waiter.owner.id));
+    command_timer::flush();
+    if let Some(claim) = waiter.claim() {
+        claim.serve(reply.bytes, &host.server_state().keyspace.blocked);
+        host.tell_served(waiter.owner);
+    }
 }
 
 /// It gives up if the client has gone.

@@ -1,7 +1,8 @@
 //! Opening, probing and ending a conversation.
 
 use super::clients::checked_name;
-use crate::acl::{Context, DEFAULT_USER, Login, Reason, Refusal};
+use crate::acl::{Context, DEFAULT_USER, INTERNAL_USER, Login, Reason, Refusal};
+use crate::cluster::commands::log_in_as_node;
 use crate::commands::keys::{database_index, refuse_if_one_database};
 use crate::engine::Client;
 use crate::engine::permission::record_refusal;
@@ -100,6 +101,7 @@ fn auth(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome 
             ));
         }
         [password] => [DEFAULT_USER, password],
+        [INTERNAL_USER, secret] => return log_in_as_node(client, secret).map(|()| reply.ok()),
         [name, password] => [name, password],
         _ => return Err(Error::SYNTAX),
     };

@@ -70,12 +70,12 @@ pub fn flush_mode(words: &[&[u8]]) -> Option<()> {
 }
 
 fn dbsize(db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    reply.count(db.tables().map(Table::len).sum());
+    reply.count(db.visible_len());
     Ok(())
 }
 
 fn count_keys(db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
-    reply.raw(&db.tables().map(Table::len).sum::<usize>().to_ne_bytes());
+    reply.raw(&db.visible_len().to_ne_bytes());
     Ok(())
 }
 

@@ -45,7 +45,7 @@ fn scan(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
                     seen += 1;
                     let has_type =
                         options.type_name.is_none_or(|name| name.is(type_name(record.value())));
-                    if options.admits(record.key()) && db.is_live(record) && has_type {
+                    if options.admits(record.key()) && is_visible(db, record) && has_type {
                         reply.bulk(record.key());
                         written += 1;
                     }
@@ -65,7 +65,11 @@ fn scan(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn all_records<'a>(db: &'a Db<'_>) -> impl Iterator<Item = &'a Record> {
-    db.tables().flat_map(|table| table.records().iter())
+    db.tables().flat_map(|table| table.records().iter()).filter(|it| !db.is_hidden(it.key()))
+}
+
+fn is_visible(db: &Db<'_>, record: &Record) -> bool {
+    !db.is_hidden(record.key()) && db.is_live(record)
 }
 
 fn keys(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
@@ -87,8 +91,7 @@ fn random_record<'a>(db: &'a Db<'_>) -> Option<&'a Record> {
 
 fn randomkey(db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
     let picks = std::iter::from_fn(|| random_record(db)).take(RANDOM_TRIES);
-    reply.bulk_or_null(
-        picks.chain(all_records(db)).find(|record| db.is_live(record)).map(Record::key),
-    );
+    let pick = || picks.chain(all_records(db)).find(|record| is_visible(db, record));
+    reply.bulk_or_null((db.visible_len() > 0).then(pick).flatten().map(Record::key));
     Ok(())
 }

@@ -40,6 +40,8 @@ pub enum Property {
     MigratesKeys,
     /// It may write to another database than the one that is selected.
     CrossesDatabases,
+    /// In the stream of a slot migration, it is a message from the other node.
+    SteersMigration,
     /// Its wait ends only when the server stops, or calls the stop off.
     WaitsForShutdown,
     /// Where it cannot wait, it replies with a null string, and not a null array.

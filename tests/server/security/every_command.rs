@@ -136,6 +136,16 @@ fn only_commands_on_a_whole_database_touch_data_without_naming_a_key() {
     let mut names: Vec<_> = keyless.map(|command| command.name).collect();
     names.retain(|name| !name.starts_with("function|"));
     names.sort();
-    let expected = "clusterscan cluster|flushslot dbsize flushall flushdb keys lolwut randomkey scan swapdb trimslots";
-    assert_eq!(names.join(" "), expected);
+    let readers = ["clusterscan", "dbsize", "keys", "lolwut", "randomkey", "scan"];
+    let writers = ["cluster|flushslot", "flushall", "flushdb", "swapdb", "trimslots"];
+    let mut expected = [&readers[..], &writers].concat();
+    expected.sort();
+    assert_eq!(names, expected);
+
+    // Key patterns do not hold the writers back, so the usual rule for an application must.
+    let server = Server::with_shards(1);
+    let mut client = connect_as(&server, "u", "+@all -@dangerous ~*");
+    for command in runnable().filter(|command| writers.contains(&command.name)) {
+        assert_error(&client.call_args(&sample(command)), &["NOPERM", command.name]);
+    }
 }

@@ -379,9 +379,12 @@ fn a_replica_follows_over_tls_only_a_primary_that_its_authority_knows() {
 #[test]
 fn a_cluster_forms_and_moves_keys_over_tls() {
     use crate::support::cluster::{Node, settle};
+    use crate::support::slot_moves::Protocol::{Pull, Push};
     let (site, (_reservation, other_port)) = (Site::new(), reserve_port());
     let launch = |port| {
-        Launch::minium(2).config(format!("{}tls-cluster yes\ntls-port {port}", site.files()))
+        let settings = format!("tls-cluster yes\ntls-replication yes\ntls-port {port}");
+        let launch = Launch::minium(2).config(site.files() + &settings);
+        launch.flags(&["--cluster-allow-replica-migration", "no"])
     };
     let nodes = [site.port, other_port].map(|port| Node::start(launch(port)));
     let [from, to] = &mut nodes.each_ref().map(|node| node.connect());
@@ -389,6 +392,12 @@ fn a_cluster_forms_and_moves_keys_over_tls() {
     to.check(&format!("CLUSTER MEET 127.0.0.1 {} {}", site.port, nodes[0].bus_port), OK);
     settle(&nodes);
     to.check("GET b", format!("-MOVED 3300 {}\r\n", nodes[0].address()));
+    from.check("SETRANGE c 1000000 x", ":1000001\r\n");
+    for (protocol, from, to) in [(Pull, &nodes[0], &nodes[1]), (Push, &nodes[1], &nodes[0])] {
+        protocol.start(from, to, "7365 7365");
+        protocol.complete(from, to);
+        to.connect().check("STRLEN c", ":1000001\r\n");
+    }
     to.check(&format!("CLUSTER SETSLOT 3300 IMPORTING {}", nodes[0].id()), OK);
     from.pipeline(&["SET b 1".into(), format!("CLUSTER SETSLOT 3300 MIGRATING {}", nodes[1].id())]);
     from.check(&format!("MIGRATE 127.0.0.1 {other_port} b 0 5000"), OK);

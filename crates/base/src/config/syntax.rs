@@ -87,6 +87,22 @@ impl Syntax<usize> for Size {
     }
 }
 
+/// A `Size`, or -1 for no limit.
+pub struct SizeOrUnlimited;
+
+impl Syntax<i64> for SizeOrUnlimited {
+    fn read(&self, words: &[&[u8]], value: &mut i64) -> Result<(), Cause> {
+        let size = integer::parse(words[0]).map(i128::from);
+        let size = size.or(parse_size(words[0]).map(|size| size as i128));
+        *value = within(size.ok_or("argument must be a memory value")?, &(-1..=i64::MAX.into()))?;
+        Ok(())
+    }
+
+    fn show(&self, value: &i64) -> Vec<u8> {
+        value.to_string().into()
+    }
+}
+
 /// A file mode, in octal.
 pub struct Mode;
 

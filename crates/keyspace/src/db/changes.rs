@@ -153,7 +153,8 @@ impl Db<'_> {
 
     /// Says whether there was a key to evict, as one that has expired is not.
     pub(crate) fn evict(&mut self, key: Key<'_>) -> bool {
-        let existed = self.slot(key).remove_for(Cause::Eviction);
+        // A key that is being imported would be made again, in part, by the writes that follow it.
+        let existed = !self.is_hidden(key.bytes) && self.slot(key).remove_for(Cause::Eviction);
         if existed && let Some(position) = self.position_of(key) {
             self.shards[position].announce_removal(self.index, key, Event::EVICTED, self.effects);
         }
@@ -209,6 +210,7 @@ impl Db<'_> {
             let table = &shard.tables[self.index];
             shard.watches.break_where(self.index, |key| table.find(key).is_some());
             shard.readers.clear();
+            shard.flushes += 1;
             self.effects.tally.changes += table.len() as u64;
             if let Some(shard_snapshot) = &mut shard.shard_snapshot {
                 shard_snapshot.before_flush(&mut shard.tables, self.index);

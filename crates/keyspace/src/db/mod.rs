@@ -15,9 +15,9 @@ use super::{
     Access, Effects, Event, Interest, Key, KeyspaceState, OwnedKey, Shard, ShardSet, Slot, Table,
 };
 pub use all_shards::AllShards;
-use minium_base::UnixMs;
 use minium_base::config::Config;
 use minium_base::slots::SlotMap;
+use minium_base::{Targets, UnixMs};
 use minium_types::value::Collection;
 use std::sync::Arc;
 
@@ -123,6 +123,9 @@ impl<'a> Db<'a> {
         self.effects.interest = interest;
         self.effects.journal.on =
             self.shards.first().map(|shard| shard.journaled).unwrap_or_default();
+        if self.effects.journal.on.has(Targets::EXPORTS) {
+            self.effects.journal.exports.clone_from(&self.shards[0].exports);
+        }
         self.effects.is_observed = interest != Interest::default()
             || !self.config.replica_read_only && self.is_following()
             || self.shards.iter().any(|shard| shard.is_observed());

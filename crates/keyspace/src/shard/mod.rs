@@ -4,6 +4,7 @@ mod defrag;
 mod own_deadlines;
 
 use crate::eviction_pool::EvictionPool;
+use crate::exports::Exports;
 use crate::journal::Targets;
 use crate::readers::Readers;
 use crate::shard_snapshot::ShardSnapshot;
@@ -34,6 +35,9 @@ pub struct Shard {
     /// It may have changed since `eviction::follow_writes` last looked.
     pub(crate) is_written: bool,
     pub(crate) slot_map: Option<Arc<SlotMap>>,
+    pub(crate) exports: Exports,
+    /// How many times one of its tables has been emptied.
+    pub(crate) flushes: u64,
     /// No table needs sweeping before this.
     pub(crate) next_sweep: UnixMs,
     /// Likewise while it is following, when only the deadlines that clients set count.
@@ -62,6 +66,8 @@ impl Shard {
             is_paused: false,
             is_written: true,
             slot_map: None,
+            exports: None,
+            flushes: 0,
             next_sweep: UnixMs::MAX,
             next_own_sweep: UnixMs::MAX,
             sweep_from: 0,
@@ -98,12 +104,15 @@ impl Shard {
         for _ in 0..self.tables.len() {
             let db = self.sweep_from;
             self.sweep_from = (db + 1) % self.tables.len();
-            let Self { shard_snapshot, tables, .. } = self;
+            let Self { shard_snapshot, tables, slot_map, .. } = self;
+            let hidden = slot_map.as_ref().and_then(|map| map.hidden.as_ref());
             shard_snapshot.iter_mut().for_each(|shard_snapshot| shard_snapshot.flag_opened(tables));
             let before = &mut |record: &mut _, saving: &mut _| {
                 shard_snapshot.iter_mut().for_each(|it| it.before_expiry(db, record, saving))
             };
-            for (name, event, fields) in tables[db].sweep((db, now), &mut budget, effects, before) {
+            for (name, event, fields) in
+                tables[db].sweep((db, now), hidden, &mut budget, effects, before)
+            {
                 self.announce_removal(db, Key::new(&name), event, effects);
                 if !fields.is_empty() {
                     effects.note_fields((db, Key::new(&name)), event, fields);

@@ -1,7 +1,7 @@
-//! A table's large values that a snapshot has begun with, and has yet to finish.
+//! A table's large values that a snapshot or a slot migration has begun with, and has yet to finish.
 
 use super::Table;
-use crate::state::reclaim::Cause;
+use crate::state::reclaim::{Cause, Reclaimer};
 use crate::value_save::ValueSave;
 use crate::{Key, Record};
 use minium_base::memory::{Account, budget};
@@ -69,6 +69,13 @@ impl Saving {
         self.0.as_ref().is_some_and(|saves| saves.live.contains_key(record.key()))
     }
 
+    /// A value has one save at a time. Where the next cannot wait, this ends the last at one go.
+    pub fn finish_for(&mut self, record: &mut Record, reclaimer: &Reclaimer) {
+        if let Some(save) = self.take(record) {
+            save.finish(value_of(record), reclaimer);
+        }
+    }
+
     /// Call it when the record's value leaves its key.
     pub fn take(&mut self, record: &Record) -> Option<Box<ValueSave>> {
         self.0.as_mut().filter(|_| record.value().is_some())?.live.remove(record.key())
@@ -81,10 +88,8 @@ impl Table {
     pub(crate) fn before_change_while_saving(&mut self, place: Place) {
         let record = self.records.at_mut(place);
         let save = self.saving.0.as_ref().and_then(|saves| saves.live.get(record.key()));
-        if save.is_some_and(|save| !save.is_frozen())
-            && let Some(save) = self.saving.take(record)
-        {
-            save.finish(value_of(record), &self.keyspace.reclaimer);
+        if save.is_some_and(|save| !save.is_frozen()) {
+            self.saving.finish_for(record, &self.keyspace.reclaimer);
         }
     }
 
@@ -121,17 +126,19 @@ impl Table {
         }
     }
 
-    /// Writes one slice of one value. Removed ones go first, since that frees them.
-    pub(crate) fn advance_saving(&mut self) {
-        let Some(mut saves) = self.saving.0.take() else { return };
-        if let Some((mut removed, save)) = saves.removed.pop_front() {
+    /// Writes one slice of a chosen value, and says whether there was one. Removed ones go first, since
+    /// that frees them.
+    pub(crate) fn advance_saving(&mut self, is_chosen: impl Fn(&ValueSave) -> bool) -> bool {
+        let Some(mut saves) = self.saving.0.take() else { return false };
+        let removed = saves.removed.iter().position(|(_, save)| is_chosen(save));
+        let mut live = saves.live.get_key_value(&saves.current).into_iter().chain(&saves.live);
+        let live = live.find(|(_, save)| is_chosen(save)).map(|(key, _)| key.clone());
+        if let Some((mut removed, save)) = removed.and_then(|index| saves.removed.remove(index)) {
             match save.advance(&mut removed.value, &self.keyspace.reclaimer) {
                 Some(save) => saves.removed.push_front((removed, save)),
                 None => removed.free(self),
             }
-        } else if let Some((key, save)) =
-            saves.live.remove_entry(&saves.current).or_else(|| saves.live.pop_first())
-        {
+        } else if let Some((key, save)) = live.as_ref().and_then(|it| saves.live.remove_entry(it)) {
             let place = self.locate(Key::new(&key)).expect("a save goes with its value");
             let value = value_of(self.records.at_mut(place));
             if let Some(save) = save.advance(value, &self.keyspace.reclaimer) {
@@ -140,6 +147,7 @@ impl Table {
             }
         }
         self.saving.0 = Some(saves).filter(|it| !it.live.is_empty() || !it.removed.is_empty());
+        removed.is_some() || live.is_some()
     }
 }
 

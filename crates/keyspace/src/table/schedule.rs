@@ -58,8 +58,13 @@ pub(crate) fn mark(record: &mut Record, on_field_deadline: impl FnOnce()) -> Opt
     }
     let deadline = record.deadline().into_iter().chain(field_deadline).min();
     let due = deadline.map(|deadline| (deadline.max(0) >> TICK_BITS) + 1);
-    record.set_mark(due.map_or(0, |due| (due as u64 % WHEEL as u64) as u16 + 1));
+    record.set_mark(due.map_or(0, mark_for));
     due
+}
+
+#[inline]
+pub(crate) fn mark_for(tick: i64) -> u16 {
+    (tick as u64 % WHEEL as u64) as u16 + 1
 }
 
 impl Table {

@@ -65,6 +65,10 @@ impl Links {
         self.by_token.get(token).map_or(0, |link| link.outbox.len())
     }
 
+    pub fn take_session(&mut self, token: Token) -> Box<Session> {
+        self.detach(token).session
+    }
+
     pub fn output(&mut self, token: Token) -> &mut Vec<u8> {
         let (outbox, spares) = self.start_sending(token);
         outbox.back(spares)

@@ -8,6 +8,7 @@ mod process;
 mod replication;
 mod scripts;
 
+use crate::cluster;
 use crate::engine::prelude::*;
 use crate::engine::server_state::ServerState;
 use crate::engine::{Client, Host};
@@ -45,6 +46,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Errorstats", commands::errors),
     ("Latencystats", commands::percentiles),
     ("Cluster", |report| report.field("cluster_enabled", u8::from(report.config.cluster_enabled))),
+    ("Cluster Info", cluster_info),
     ("Keyspace", keyspace),
 ];
 
@@ -58,7 +60,7 @@ const SENTINEL_SECTIONS: &[(&str, Section)] = &[
 ];
 
 /// Sections that are given only when asked for.
-const LONG: [&str; 2] = ["Commandstats", "Latencystats"];
+const LONG: [&str; 3] = ["Commandstats", "Latencystats", "Cluster Info"];
 
 struct Report<'a> {
     text: String,
@@ -107,7 +109,7 @@ fn info(
 
 /// The sections that `names` ask for.
 pub fn info_text(host: &dyn Host, db: &mut AllShards<'_>, names: &[&[u8]]) -> String {
-    let is_named = |name: &str| names.iter().any(|word| word.is(name));
+    let is_named = |name: &str| names.iter().any(|word| word.is(&name.replace(' ', "_")));
     let (wants_all, wants_default) =
         (is_named("all") || is_named("everything"), names.is_empty() || is_named("default"));
     let is_wanted = |title| wants_all || is_named(title) || wants_default && !LONG.contains(&title);
@@ -121,6 +123,11 @@ pub fn info_text(host: &dyn Host, db: &mut AllShards<'_>, names: &[&[u8]]) -> St
         section(&mut report);
     }
     report.text
+}
+
+fn cluster_info(report: &mut Report<'_>) {
+    let membership = report.server_state.cluster.as_ref();
+    report.text.extend(membership.map(|it| cluster::commands::info_text(it, report.host)));
 }
 
 fn keyspace(report: &mut Report<'_>) {

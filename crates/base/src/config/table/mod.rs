@@ -239,6 +239,10 @@ directives! {
         cluster_replica_no_failover: bool = "no", YesNo, "cluster-slave-no-failover";
         cluster_replica_validity_factor: usize = "10", COUNT, "cluster-slave-validity-factor";
         cluster_require_full_coverage: bool = "yes", YesNo;
+        cluster_slot_migration_handoff_max_lag_bytes: usize = "1048576", SIZE;
+        cluster_slot_migration_log_max_len: usize = "1000", LONG_COUNT;
+        cluster_slot_migration_write_pause_timeout: usize = "10000", LONG_COUNT;
+        slot_migration_max_failover_repl_bytes: i64 = "0", SizeOrUnlimited;
         cluster_slot_stats_enabled: SlotMetrics = "no", MetricNames;
 
         hash_max_listpack_entries: usize = "512", LONG_COUNT, "hash-max-ziplist-entries";

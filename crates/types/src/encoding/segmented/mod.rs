@@ -23,6 +23,8 @@ mod walk;
 #[cfg(test)]
 mod tests;
 
+pub use walk::is_scanned;
+
 use allocator::SegmentAllocator;
 use hashbrown::HashTable;
 use minium_base::{memory, prefetch};

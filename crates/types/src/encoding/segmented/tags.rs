@@ -7,6 +7,10 @@ use super::Segment;
 
 pub const TAGS: u32 = 128;
 
+pub fn tag_of(hash: u64) -> u32 {
+    (hash >> (u64::BITS - TAGS.ilog2())) as u32
+}
+
 /// Consecutive tags. Their number is a power of two, and the first is a multiple of it.
 #[derive(Clone, Copy)]
 pub struct Band {

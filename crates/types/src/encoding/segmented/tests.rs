@@ -74,6 +74,19 @@ fn a_scan_meets_each_element_once_however_its_count_changes() {
 }
 
 #[test]
+fn a_cursor_tells_just_which_elements_its_scan_has_met() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for (len, most) in [(20, 3), (300, 3), (1700, 64), (5000, 400)] {
+        let (mut table, mut cursor, mut seen) = (Segmented::default(), 0, HashSet::new());
+        (0..len).for_each(|number| toggle(&mut table, number, true));
+        while cursor != 0 || seen.len() < len as usize {
+            assert!(table.iter().all(|it| is_scanned(cursor, mix(it)) == seen.contains(it)));
+            cursor = table.scan(cursor, random.usize(1..=most), mix, |&it| _ = seen.insert(it));
+        }
+    }
+}
+
+#[test]
 fn a_page_of_a_scan_hashes_nothing() {
     let mut table = Segmented::default();
     (0..20_000).for_each(|number| toggle(&mut table, number, true));

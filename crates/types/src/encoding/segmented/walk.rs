@@ -1,6 +1,6 @@
 //! Ways to visit a table's elements: all at once, by cursor, at random, and by due time.
 
-use super::tags::{Band, TAGS};
+use super::tags::{Band, TAGS, tag_of};
 use super::{Buckets, MIN_WIDTH_BITS, NEVER, Place, Segment, Segmented, position};
 
 impl Place {
@@ -17,6 +17,12 @@ impl Place {
     pub fn from_bits(bits: u64) -> Self {
         Self { segment: (bits >> 32) as u32, bucket: bits as u32 }
     }
+}
+
+/// Whether a `scan` that has come to `cursor` has gone by the place of an element with this hash.
+pub fn is_scanned(cursor: u32, hash: u64) -> bool {
+    let (band, tag) = (Band::from_byte((cursor >> 24) as u8), tag_of(hash));
+    tag < band.first || tag < band.first + band.size && position(hash) < cursor << MIN_WIDTH_BITS
 }
 
 impl<T> Segmented<T> {

@@ -1,8 +1,8 @@
 //! The thread that drives the cluster's state machine: its sockets, its clock and its file.
 
-use super::decisions;
+use super::{chores, decisions};
+use crate::engine::BackgroundHost;
 use crate::engine::membership::{LinkFigures, Membership};
-use crate::engine::{BackgroundHost, command_timer};
 use minium_base::memory::Account;
 use minium_base::{UnixMs, log};
 use minium_cluster::wire::{self, Body, Message};
@@ -33,13 +33,7 @@ pub fn start(host: &Arc<dyn BackgroundHost>, listeners: Vec<Socket>) -> io::Resu
         decisions::install(host, db);
     });
     let own = Arc::clone(host);
-    std::thread::Builder::new().name("slots".into()).spawn(move || {
-        let membership = own.server_state().cluster.as_ref().expect("it was prepared");
-        command_timer::attach(own.server_state());
-        loop {
-            membership.next_chore()(&own);
-        }
-    })?;
+    std::thread::Builder::new().name("slots".into()).spawn(move || chores::run(&own))?;
     let host = Arc::clone(host);
     let run = move || {
         let _account = Account::Server.enter();
