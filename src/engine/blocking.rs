@@ -85,7 +85,7 @@ fn serve_queue(
         }
         let Some(claim) = waiter.claim() else { continue };
         if !waiter.call_mode.is_no_touch
-            && waiter.wait.waits_on.is_some_and(|waits_on| waits_on(db, key, &waiter.words))
+            && Command::of(&waiter).waits_on.is_some_and(|waits_on| waits_on(db, key, &waiter))
         {
             continue;
         }

@@ -1,8 +1,8 @@
 //! Lets requests gather while the core sleeps, since waking costs more than a short command does.
 //!
-//! The delay follows the quickest client: it is a small part of the shortest time that any connection
-//! has lately left between two requests. So one that sends its next request as soon as it has a reply
-//! turns it off, and so does traffic too light for several requests to come in that time.
+//! The delay follows the quickest client: it is a small part of the time that this one has lately been
+//! leaving between its requests. So one that sends its next request as soon as it has a reply turns
+//! it off, and so does traffic too light for several requests to come in that time.
 
 use minium_base::stopwatch::Tick;
 use minium_net::Sleep;
@@ -15,6 +15,20 @@ const MIN_EVENTS: u64 = 3;
 const MAX_EVENTS: u64 = 64;
 /// The delay is reviewed after this many requests.
 const PERIOD: u64 = 32;
+
+/// A longer interval counts as this, so that a client which becomes quick is soon seen to be.
+const LONGEST_INTERVAL: u64 = 1_000_000;
+
+/// How quickly one connection's requests follow each other.
+pub struct Cadence {
+    last: Tick,
+    /// A moving average, in nanoseconds.
+    interval: u64,
+}
+
+impl Cadence {
+    pub const UNKNOWN: Self = Self { last: Tick::ZERO, interval: 0 };
+}
 
 pub struct Coalescing {
     turn_start: Tick,
@@ -49,12 +63,14 @@ impl Coalescing {
         }
     }
 
-    /// `last` is when the connection last sent anything.
     #[inline]
-    pub fn note_request(&mut self, last: &mut Tick) {
-        let interval = self.turn_start.nanos_since(std::mem::replace(last, self.turn_start));
+    pub fn note_request(&mut self, cadence: &mut Cadence) {
+        let last = std::mem::replace(&mut cadence.last, self.turn_start);
+        let interval = self.turn_start.nanos_since(last).min(LONGEST_INTERVAL);
         if interval > 0 {
-            self.shortest_interval[0] = self.shortest_interval[0].min(interval);
+            let before = if cadence.interval == 0 { interval } else { cadence.interval };
+            cadence.interval = (7 * before + interval) / 8;
+            self.shortest_interval[0] = self.shortest_interval[0].min(cadence.interval);
             (self.requests, self.has_requests) = (self.requests + 1, true);
         }
     }

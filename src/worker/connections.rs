@@ -1,17 +1,29 @@
 //! A worker's connections: the state of each, and which have requests waiting or are closing.
 
-use super::moves::Move;
+use super::coalescing::Cadence;
 use crate::engine::{ClientInfo, Session};
 use minium_base::UnixMs;
 use minium_base::config::{Config, OutputLimit};
 use minium_base::resp::{Inbox, ProtocolError};
-use minium_base::stopwatch::Tick;
 use minium_base::token_map::TokenMap;
 use minium_keyspace::waiters::{ClientHandle, Waiter};
 use minium_net::{Driver, Token};
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
+
+#[derive(Clone, Copy)]
+pub struct Move {
+    pub to: Destination,
+    /// The driver has been told.
+    pub is_leaving: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Destination {
+    Core(usize),
+    Migration,
+}
 
 /// Whether a connection's next request may be parsed.
 pub enum Gate {
@@ -65,8 +77,7 @@ pub struct Connection {
     pub gathered_in: u64,
     /// The last turn in which it sent anything, and how many bytes.
     pub received: (u64, usize),
-    /// When that turn began.
-    pub received_at: Tick,
+    pub cadence: Cadence,
     /// While this is above zero, it is read straight into its inbox.
     pub direct_reads_left: u8,
     is_runnable: bool,
@@ -95,7 +106,7 @@ impl Connection {
             runs: 0,
             gathered_in: 0,
             received: (0, 0),
-            received_at: Tick::ZERO,
+            cadence: Cadence::UNKNOWN,
             direct_reads_left: 0,
             is_runnable: false,
             is_paused: false,

@@ -29,7 +29,7 @@ impl Worker<'_> {
                     let connection = &mut self.connections[token];
                     let (turn, so_far) = connection.received;
                     let so_far = if turn == self.turn { so_far } else { 0 };
-                    self.coalescing.note_request(&mut connection.received_at);
+                    self.coalescing.note_request(&mut connection.cadence);
                     self.load.note_work(token, bytes.len());
                     connection.received = (self.turn, so_far + bytes.len());
                     let has_room = may_route && !self.pipeline.filling().is_full();

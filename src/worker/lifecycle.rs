@@ -8,12 +8,32 @@ use crate::engine::{ClientInfo, Origin, output_limits, permission};
 use minium_base::log;
 use minium_base::resp::Inbox;
 use minium_net::{Stream, Token, tls};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 const MAX_UNSENT_BEFORE_AUTH: usize = 32 << 10;
 
 impl Worker<'_> {
+    /// The first core accepts for itself while it is the only active one.
+    #[inline]
+    pub(super) fn watch_listeners(&mut self) {
+        if !self.is_watching_listeners
+            && self.port.core() == 0
+            && self.shared.server_state.active_cores() == 1
+            && self.shared.acceptor.is_open()
+        {
+            self.is_watching_listeners = true;
+            self.driver.watch_listeners(self.shared.front_end.listeners.as_fd());
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn accept(&mut self) {
+        self.is_watching_listeners = false;
+        self.shared.acceptor.accept_waiting(Some(self.port.core()));
+    }
+
     pub(super) fn adopt(&mut self, stream: Stream, origin: Origin) {
         let names =
             stream.tls.as_ref().map(|session| match self.shared.config().tls_auth_clients_user {

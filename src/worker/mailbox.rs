@@ -1,6 +1,6 @@
 //! How other threads reach a worker, and what they can tell it.
 
-use super::moves::Arrival;
+use super::connections::Connection;
 use super::turns::OrderedInFlight;
 use crate::engine::{Origin, StreamChunk, Task};
 use crate::pubsub::Push;
@@ -9,7 +9,7 @@ use minium_base::UnixMs;
 use minium_cluster::wire::Publication;
 use minium_keyspace::waiters::ClientHandle;
 use minium_keyspace::watch::Watch;
-use minium_net::Stream;
+use minium_net::{Detached, Stream};
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -49,6 +49,12 @@ impl Message {
             _ => None,
         }
     }
+}
+
+/// A connection from another core.
+pub struct Arrival {
+    pub connection: Box<Connection>,
+    pub socket: Detached,
 }
 
 /// Work that has a batch to itself, so that no command can come between its parts and its section.

@@ -5,7 +5,6 @@
 //! for each step of a turn, join them.
 
 // What all workers share.
-pub mod acceptor;
 pub mod front_end;
 mod homes;
 pub mod mailbox;

@@ -6,32 +6,14 @@
 //! A slot migration's socket goes to that migration's thread by the same steps. The rest stays here.
 
 use super::Worker;
-use super::connections::{Connection, Gate};
-use super::mailbox::Message;
+use super::connections::{Connection, Destination, Gate, Move};
+use super::mailbox::{Arrival, Message};
 use crate::engine::stats::Counter;
-use minium_net::{Detached, Token};
+use minium_net::Token;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A core that is no longer active sends off this many at a time.
 const MAX_LEAVING: usize = 128;
-
-pub struct Arrival {
-    connection: Box<Connection>,
-    socket: Detached,
-}
-
-#[derive(Clone, Copy)]
-pub struct Move {
-    to: Destination,
-    /// The driver has been told.
-    is_leaving: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Destination {
-    Core(usize),
-    Migration,
-}
 
 impl Connection {
     fn may_move(&self, to: Destination) -> bool {

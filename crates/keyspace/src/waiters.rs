@@ -1,7 +1,7 @@
 //! Blocked clients, and what each waits for.
 
+use super::ShardSet;
 use super::wait_graph::Declaration;
-use super::{Db, Key, ShardSet};
 use hashbrown::{HashMap, HashSet};
 use minium_base::UnixMs;
 use minium_types::value::Kind;
@@ -83,13 +83,11 @@ pub struct Wait {
     pub deadline: Option<UnixMs>,
     /// Words to replace before it is run again, in order, such as XREAD's `$`.
     pub rewrites: Vec<(usize, Vec<u8>)>,
-    /// If running it again would only make it wait again, this may do as much more quickly, and say so.
-    pub waits_on: Option<fn(&mut Db<'_>, Key<'_>, &Words) -> bool>,
 }
 
 impl Wait {
     pub fn new(keys: Range<usize>, kind: Kind, deadline: Option<UnixMs>) -> Self {
-        Self { keys, kind, minds_loss: false, deadline, rewrites: Vec::new(), waits_on: None }
+        Self { keys, kind, minds_loss: false, deadline, rewrites: Vec::new() }
     }
 
     /// For a command that something other than a key ends.

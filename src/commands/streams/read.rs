@@ -6,7 +6,7 @@ use super::{Visit, group_mut, limit_from, no_key_or_group, reply_each, reply_ent
 use crate::engine::args::deadline_after_millis;
 use crate::engine::prelude::*;
 use minium_base::{UnixMs, integer};
-use minium_keyspace::waiters::{Wait, Words};
+use minium_keyspace::waiters::{Wait, Waiter};
 use minium_types::value::Kind;
 use minium_types::value::stream::{Delivery, Entry, Group, Id, Log, Stream};
 use std::ops::Range;
@@ -25,6 +25,7 @@ pub const COMMANDS: &[Command] = &[
     .keys(&[KeySpec::half_after("STREAMS", 4, "RO access")])
     .find_keys_with(find_keys)
     .journaled(Journaled::ByHandler)
+    .waits_on_if(has_read_all)
     .usage(
         "GROUP (<group> <consumer>) [COUNT <count:int>] [BLOCK \
              <milliseconds:int>] [CLAIM <min-idle-time:int>] [NOACK] STREAMS (<key>... <id>...)",
@@ -174,11 +175,8 @@ fn read(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply, is_grouped: bool) -
         let rewrites = (keys.end..).zip(after).filter(|&(position, _)| args[position] == b"$");
         let rewrites = rewrites.map(|(at, id)| (at, format!("{}-{}", id.ms, id.seq).into()));
         let rewrites = rewrites.collect();
-        let is_simple = keys.len() == 1 && options.min_idle.is_none();
-        let has_usual_order = options.reader.is_some_and(|it| std::ptr::eq(it.group, args[2]));
-        let waits_on = (is_simple && has_usual_order).then_some(has_read_all as _);
         let wait = Wait::new(keys, Kind::Stream, options.deadline);
-        return Err(Wait { minds_loss: is_grouped, rewrites, waits_on, ..wait }.into());
+        return Err(Wait { minds_loss: is_grouped, rewrites, ..wait }.into());
     } else {
         reply.null_array();
     }
@@ -186,8 +184,13 @@ fn read(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply, is_grouped: bool) -
 }
 
 /// Every blocked consumer of a group hears of a new entry, and all but the first find it gone.
-fn has_read_all(db: &mut Db<'_>, key: Key<'_>, words: &Words) -> bool {
-    let now = db.wall_clock();
+fn has_read_all(db: &mut Db<'_>, key: Key<'_>, waiter: &Waiter) -> bool {
+    let (words, keys, now) = (&waiter.words, &waiter.wait.keys, db.wall_clock());
+    // GROUP is the first option then, and CLAIM is not given.
+    let is_plain = |at: usize| !words[at].is("group") && !words[at].is("claim");
+    if keys.len() > 1 || !words[1].is("group") || !(4..keys.start).all(is_plain) {
+        return false;
+    }
     let Ok(Some((group, log))) = group_mut(db, key, &words[2]) else { return false };
     let consumer = group.find_consumer(&words[3]).filter(|_| group.progress.last_id >= log.last_id);
     consumer.map(|consumer| group[consumer].seen_time = now).is_some()

@@ -7,7 +7,7 @@ use crate::engine::transaction::Job;
 use crate::engine::{Args, Caller, Client, Error, Host, Outcome};
 use minium_base::resp::Reply;
 use minium_keyspace::waiters::Waiter;
-use minium_keyspace::{AllShards, Db};
+use minium_keyspace::{AllShards, Db, Key};
 use minium_lua::Flags;
 use minium_types::value::Value;
 use std::sync::Arc;
@@ -31,6 +31,8 @@ pub type ScriptFn<T> = fn(&dyn Host, &[&[u8]]) -> T;
 pub type WordFn<T> = fn(&[&[u8]], usize) -> T;
 /// Sets off whatever will end a wait with no keys, once its batch's writes are in the stream.
 pub type WaitStarter = fn(&dyn Host, &Arc<Waiter>);
+/// Where running a waiter again would only make it wait again, may do as much more quickly, and say so.
+pub type Recheck = fn(&mut Db<'_>, Key<'_>, &Waiter) -> bool;
 pub type TimeoutReply = fn(&dyn Host, &Waiter, &mut Reply);
 
 /// How a command that has changed something is recorded for files and replicas.
@@ -151,6 +153,7 @@ pub struct Command {
     /// For a script: false if it is known to end by itself.
     pub may_loop: Option<ScriptFn<bool>>,
     pub start_wait: Option<WaitStarter>,
+    pub waits_on: Option<Recheck>,
     /// Without one, a wait that times out gets a null array.
     pub timeout_reply: Option<TimeoutReply>,
     pub subcommands: &'static [Command],
@@ -189,6 +192,7 @@ impl Command {
             script_flags: None,
             may_loop: None,
             start_wait: None,
+            waits_on: None,
             timeout_reply: None,
             subcommands: &[],
             usage: "",
@@ -323,6 +327,10 @@ impl Command {
 
     pub const fn on_wait(self, start: WaitStarter) -> Self {
         Self { start_wait: Some(start), ..self }
+    }
+
+    pub const fn waits_on_if(self, recheck: Recheck) -> Self {
+        Self { waits_on: Some(recheck), ..self }
     }
 
     pub const fn on_timeout(self, reply: TimeoutReply) -> Self {

@@ -1,11 +1,11 @@
 //! What every thread of the server can reach.
 
+mod acceptor;
 mod background_host;
 mod host;
 mod post;
 mod reconfigure;
 
-use super::acceptor::Acceptor;
 use super::front_end::FrontEnd;
 use super::homes::Homes;
 use super::load::Loads;
@@ -19,6 +19,7 @@ use crate::engine::mode::Mode;
 use crate::engine::server_state::ServerState;
 use crate::engine::{Host, role};
 use crate::pubsub::Subscriptions;
+use acceptor::Acceptor;
 use minium_base::config::Config;
 use minium_base::memory::{Account, budget};
 use minium_base::title::Title;

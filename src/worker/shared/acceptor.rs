@@ -3,11 +3,10 @@
 //! While only the first core is active it does this itself, which saves a connection two wake-ups.
 //! Otherwise the main thread does, so that a busy core delays no new client.
 
-use super::Worker;
-use super::mailbox::Message;
-use super::shared::Shared;
+use super::Shared;
 use crate::engine::stats::Counter;
 use crate::engine::{Host, Origin};
+use crate::worker::mailbox::Message;
 use minium_base::log;
 use minium_net::Stream;
 use minium_net::listener::Accepted;
@@ -16,7 +15,7 @@ use socket2::Socket;
 use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -51,6 +50,11 @@ impl Acceptor {
         shared.mesh.ring(0);
     }
 
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.server.get().is_some()
+    }
+
     /// `core` is the caller's own, if it is one.
     pub fn accept_waiting(&self, core: Option<usize>) {
         let shared = self.server.get().expect("it is open");
@@ -66,26 +70,6 @@ impl Acceptor {
                 Err(error) => log::verbose(format_args!("Could not accept a connection: {error}")),
             }
         }
-    }
-}
-
-impl Worker<'_> {
-    #[inline]
-    pub(super) fn watch_listeners(&mut self) {
-        if !self.is_watching_listeners
-            && self.port.core() == 0
-            && self.shared.server_state.active_cores() == 1
-            && self.shared.acceptor.server.get().is_some()
-        {
-            self.is_watching_listeners = true;
-            self.driver.watch_listeners(self.shared.front_end.listeners.as_fd());
-        }
-    }
-
-    #[inline(never)]
-    pub(super) fn accept(&mut self) {
-        self.is_watching_listeners = false;
-        self.shared.acceptor.accept_waiting(Some(self.port.core()));
     }
 }
 
