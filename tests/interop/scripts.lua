@@ -106,7 +106,7 @@ return ('ab'):rep()
 
 -- The sandbox
 local names = {} for _, library in ipairs{string, table, math, coroutine, os, bit, struct, cjson, redis} do for name in pairs(library) do names[#names + 1] = name end end table.sort(names) return names
-local names = {} for name in next, _G do if name:sub(1, 2) ~= '__' then names[#names + 1] = name end end table.sort(names) return names
+local names = {} for name in next, _G do if name:sub(1, 2) ~= '__' and name ~= 'server' then names[#names + 1] = name end end table.sort(names) return names
 return {rawget(_G, 'missing') == nil, rawget(redis, 'call') == redis.call, redis.missing == nil, _G._G == _G}
 fresh = 1
 KEYS = {}

@@ -77,10 +77,12 @@ pub fn fill(client: &mut Client, families: &[&Family], seed: u64, reader: Peer) 
     }
 }
 
-/// It reads no float in hexadecimal, has later deadlines for fields than Redis, and leaves a key
-/// named FNX or FXX out of the HSETEX that it passes on.
+/// It reads no float in hexadecimal, has later deadlines for fields than Redis, and takes HSETEX's
+/// key for an option if it is named like one.
 fn troubles_valkey(Command { args, .. }: &Command) -> bool {
-    let is_option = |key: &Vec<u8>| [b"fnx", b"fxx"].iter().any(|it| key.eq_ignore_ascii_case(*it));
+    let is_option = |key: &Vec<u8>| {
+        ["fnx", "fxx", "fields"].iter().any(|it| key.eq_ignore_ascii_case(it.as_bytes()))
+    };
     args.iter().any(|arg| arg.starts_with(b"0x") || arg == b"70368744177664")
         || args.get(1).is_some_and(is_option)
 }

@@ -93,7 +93,8 @@ fn an_array_is_read_as_it_was() {
     };
     check(make, |array, random, choice| match (choice, random.u64(..50_000)) {
         (0..300, index) => {
-            _ = array.remove(array.range(index..=u64::MAX).next().map_or(0, |it| it.0))
+            let present = array.range(index..=u64::MAX).next().map_or(0, |it| it.0);
+            array.remove(present);
         }
         (300..500, index) => array.remove_range(index..=index + 200, &mut Vec::new()),
         (999, _) => _ = array.replace(Array::default()),
