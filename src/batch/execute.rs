@@ -198,6 +198,9 @@ impl<'a> Executor<'a> {
                     blocking::settle(&mut self.caller, &mut self.db);
                 }
             }
+            if JOURNALS {
+                self.db.effects.journal.attribute_to(op.run);
+            }
             if self.output.reply.bytes.len() > uncharged {
                 self.charge_reply(op);
             }

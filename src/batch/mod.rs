@@ -286,6 +286,8 @@ pub struct Batch {
     /// What its parts have left for other connections.
     pub pushes: Pushes,
     pub served: Vec<ClientHandle>,
+    /// The runs that added to the journal, once it is handed in.
+    pub writing_runs: Vec<u16>,
     /// Runs that are not to be answered.
     pub withdrawn: Vec<usize>,
 }
@@ -323,6 +325,7 @@ impl Batch {
             turn: None,
             pushes: Pushes::default(),
             served: Vec::new(),
+            writing_runs: Vec::new(),
             withdrawn: Vec::new(),
         })
     }
@@ -472,6 +475,7 @@ impl Batch {
         self.common.declarations.clear();
         self.blockers.clear();
         self.withdrawn.clear();
+        self.writing_runs.clear();
         (self.is_closed, self.must_order, self.may_push) = Default::default();
         (self.touched, self.reserved) = Default::default();
         (self.op_count, self.is_sweep, self.new_grouping) = Default::default();

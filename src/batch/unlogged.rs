@@ -1,8 +1,9 @@
-//! Takes back the acknowledgements of a batch whose writes could not be logged.
+//! Whom a batch acknowledges writes to, and how it takes that back if they could not be logged.
 
 use super::{Batch, Op, Output};
 use crate::engine::table::flags::COMMAND_FLAGS;
 use crate::engine::table::{Property, Run};
+use minium_keyspace::waiters::ClientHandle;
 
 fn acknowledges_write(op: &Op) -> bool {
     let has = |flags| op.command.flags & flags != 0;
@@ -14,6 +15,10 @@ fn acknowledges_write(op: &Op) -> bool {
 }
 
 impl Batch {
+    pub fn writers(&self) -> impl Iterator<Item = ClientHandle> {
+        self.writing_runs.iter().map(|&run| self.common.runs[usize::from(run)].owner)
+    }
+
     /// Puts `error` in place of the reply of each command that may have written.
     #[cold]
     pub fn fail_writes(&mut self, error: &[u8]) {

@@ -134,6 +134,36 @@ impl<'a> Caller<'a> {
         self.nest(db, command, words, reply, false);
     }
 
+    /// Like `call`, for a primary's command. A quick one is only counted, as a client's would be, so
+    /// follow the last with `command_timer::flush`.
+    #[inline]
+    pub fn call_replayed(
+        &mut self,
+        db: &mut Db<'_>,
+        command: &'static Command,
+        args: &Args<'_>,
+        reply: &mut Reply,
+    ) {
+        let is_counted = |server_state| {
+            command_timer::count_in_run(command)
+                || command_timer::is_quick(command, server_state)
+                    && command_timer::join_run(command)
+        };
+        let Run::Data(handler) = command.run else { return self.call(db, command, args, reply) };
+        if self.restrictions().has(Restrictions::MONITORED) || !is_counted(self.server_state) {
+            return self.call(db, command, args, reply);
+        }
+        let start = reply.mark();
+        let outcome = journal::around(db, command, args, |db| handler(db, args, reply));
+        let outcome =
+            if db.has_undeclared_key() { undeclared::check(db, command.name) } else { outcome };
+        if let Err(error) = outcome {
+            reply.rewind(start);
+            error.report(command, reply);
+        }
+        self.finish(db, command, args);
+    }
+
     /// Like `call`, in a section, for a transaction that may change its connection.
     pub fn call_as_client(
         &mut self,

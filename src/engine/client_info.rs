@@ -6,7 +6,7 @@ use minium_base::UnixMs;
 use minium_cluster::Approach;
 use minium_keyspace::waiters::ClientHandle;
 use minium_keyspace::watch::Watch;
-use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 pub struct ClientInfo {
@@ -16,9 +16,18 @@ pub struct ClientInfo {
     pub memory: ClientMemory,
     pub login: Mutex<Login>,
     last_active: AtomicI64,
+    /// A `JournalPosition`.
+    last_write: (AtomicU64, AtomicU64),
     /// The address of its table entry.
     pub(super) last_command: AtomicUsize,
     pub(super) totals: Arc<ClientTotals>,
+}
+
+/// A place in the stream for replicas, and the same place in the append-only file.
+#[derive(Clone, Copy, Default)]
+pub struct JournalPosition {
+    pub stream: u64,
+    pub log: u64,
 }
 
 pub struct Origin {
@@ -93,9 +102,22 @@ impl ClientInfo {
             memory: ClientMemory::new(totals),
             login: login.into(),
             last_active,
+            last_write: Default::default(),
             totals: Arc::clone(totals),
             last_command: 0.into(),
         }
+    }
+
+    /// Where the journal stood when its last write was answered.
+    pub fn last_write(&self) -> JournalPosition {
+        let (stream, log) = &self.last_write;
+        JournalPosition { stream: stream.load(Relaxed), log: log.load(Relaxed) }
+    }
+
+    #[inline]
+    pub fn set_last_write(&self, position: JournalPosition) {
+        self.last_write.0.store(position.stream, Relaxed);
+        self.last_write.1.store(position.log, Relaxed);
     }
 
     pub fn last_active(&self) -> UnixMs {

@@ -1,7 +1,8 @@
-//! The refusal of writes while the disk is failing, and of most commands while it is read.
+//! The refusal of writes while the disk is failing, and of most commands while it is read. Also the
+//! end of the waits for writes to be safe.
 
 use super::restrictions::Restrictions;
-use super::{Error, Host, Outcome};
+use super::{Error, Host, Outcome, blocking};
 use minium_base::config::Config;
 
 /// Fails if writes are stopped.
@@ -28,4 +29,17 @@ pub fn restrict_writes(host: &dyn Host) {
 pub fn set_loading(host: &dyn Host, is_loading: bool) {
     host.server_state().persistence.set_loading(is_loading);
     host.server_state().restrictions.set(Restrictions::LOADING, is_loading);
+}
+
+/// Answers each WAIT and WAITAOF that has all that it asked for.
+pub fn serve_ack_waits(host: &dyn Host) {
+    let server_state = host.server_state();
+    let satisfied =
+        server_state.replication.state().satisfied_waiters(&server_state.persistence.aof);
+    for waiter in satisfied {
+        if let Some(claim) = waiter.claim() {
+            claim.serve(blocking::give_up(&waiter, None, host), &server_state.keyspace.blocked);
+            host.tell_served(waiter.owner);
+        }
+    }
 }

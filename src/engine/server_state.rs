@@ -1,6 +1,6 @@
 //! What the whole server shares, apart from its settings and its data.
 
-use super::client_info::ClientInfo;
+use super::client_info::{ClientInfo, JournalPosition};
 use super::client_memory::ClientTotals;
 use super::membership::Membership;
 use super::mode::Mode;
@@ -126,6 +126,13 @@ impl ServerState {
 
     pub fn grouping(&self) -> Grouping {
         Grouping::new(self.active_cores(), self.cores.len())
+    }
+
+    /// Where the last write ends.
+    #[inline]
+    pub fn journal_end(&self) -> JournalPosition {
+        let log = self.persistence.aof.log.appended();
+        JournalPosition { stream: self.replication.last_write(), log }
     }
 
     pub fn total(&self, counter: Counter) -> u64 {

@@ -56,6 +56,7 @@ pub fn load(
     let mut position = None;
     if let Some(manifest) = &mut manifest {
         resume_journal(host, manifest).map_err(unwritable)?;
+        manifest.remove_unlisted();
     } else if !has_log && is_present(&snapshot) {
         let loaded = persistence.load(&mut shards, &config, host.now(), false, false)?;
         saving::install_libraries(host.server_state(), &loaded.libraries, false)

@@ -114,6 +114,7 @@ impl<'a> Rewriter<'a> {
         manifest.history.extend(Vec::from_iter(old));
         (manifest.base, manifest.increments) = (Some(base), Vec::from_iter(increment));
         manifest.write()?;
+        manifest.remove_unlisted();
         if rotates_aof {
             aof.go_live(&manifest);
             aof.log.trust_again();
@@ -149,8 +150,8 @@ impl<'a> Rewriter<'a> {
             aof.set_ordering(true);
             self.host.worker_barrier();
         }
-        // The less there is to sync at the rotation, the shorter replies wait for it.
-        aof.log.catch_up(true);
+        // The less there is to sync at the rotation, the shorter writers wait for it.
+        aof.log.catch_up();
         aof.log.prepare_rotation(Some(file));
     }
 

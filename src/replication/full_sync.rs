@@ -1,6 +1,6 @@
 //! Gives the replicas that wait for one a snapshot, and the stream from that instant on.
 
-use crate::engine::replication::{History, Phase, Replica};
+use crate::engine::replication::{History, Phase, Replica, Reservation};
 use crate::engine::{BackgroundHost, Host};
 use crate::persistence::saving;
 use minium_base::memory::Account;
@@ -40,6 +40,8 @@ struct SyncGroup {
     ids: Vec<u64>,
     /// What ends a snapshot that goes straight to the sockets.
     end_mark: Option<String>,
+    /// The stream's database at the snapshot's instant.
+    db: usize,
 }
 
 impl SyncGroup {
@@ -55,7 +57,7 @@ impl SyncGroup {
 
     /// The stream has reached the snapshot's instant.
     fn announce(&self) {
-        let state = &mut self.host.server_state().replication.state();
+        let state = &mut *self.host.server_state().replication.state();
         let (id, offset, now) = (state.history.id.clone(), state.backlog.end(), self.host.now());
         state.selected = None;
         let is_in =
@@ -64,12 +66,23 @@ impl SyncGroup {
             let mut opening = String::new();
             if !replica.greeting.is_old {
                 opening += &format!("+FULLRESYNC {id} {offset}\r\n");
+            } else if replica.greeting.is_snapshot_channel {
+                let channel = replica.owner.id;
+                opening += &format!("$ENDOFF:{offset} {id} {} {channel}\r\n", self.db);
+                state.reservations.push(Reservation { channel, offset, since: now });
             }
             opening.extend(self.end_mark.iter().map(|mark| format!("$EOF:{mark}\r\n")));
             replica.enqueue_first(opening.as_bytes().into());
             replica.next = Some(offset).filter(|_| !replica.greeting.wants_snapshot_only);
             replica.phase = if self.end_mark.is_some() { Phase::Sending } else { Phase::Saving };
             replica.last_heard = now;
+        }
+        let is_paired = |it: &&mut Replica| {
+            it.phase == Phase::Pairing
+                && it.greeting.partner.is_some_and(|it| self.ids.contains(&it))
+        };
+        for main in state.replicas.iter_mut().filter(is_paired) {
+            (main.phase, main.next) = (Phase::Buffering, Some(offset));
         }
         state.notify_replicas();
     }
@@ -97,6 +110,7 @@ impl SyncGroup {
                 replica.greeting
             ));
             self.end_mark.iter().for_each(|mark| replica.enqueue(mark.as_bytes().into()));
+            replica.has_snapshot = true;
             replica.phase = match self.end_mark {
                 _ if replica.greeting.wants_snapshot_only => Phase::Finished,
                 Some(_) => Phase::Loading,
@@ -147,9 +161,9 @@ fn begin(
         is_diskless &= replica.greeting.takes_end_mark;
         ids.push(replica.owner.id);
     }
+    let (end_mark, selected) = (is_diskless.then(random_id), state.applied.map_or(0, |it| it.db));
     drop(state);
-    let group =
-        Arc::new(SyncGroup { host: Arc::clone(&host), ids, end_mark: is_diskless.then(random_id) });
+    let group = Arc::new(SyncGroup { host: Arc::clone(&host), ids, end_mark, db: selected });
     let pipe = Arc::clone(&group);
     let destination = if is_diskless { Destination::Pipe(pipe) } else { Destination::File(path) };
     Some((group, saving::begin_for_replicas(&*host, db, destination)))

@@ -2,16 +2,20 @@
 //!
 //! | Thread | Work |
 //! |---|---|
-//! | `replication` | Follows changes of role, starts the other two, and keeps every timer |
+//! | `replication` | Follows changes of role, starts the next two, and keeps every timer |
 //! | `full-sync` | Sees one snapshot on its way to the replicas that waited for it |
 //! | `link` | Talks to the primary. Each change of role starts a new one, and the old one gives up |
+//! | `link-buffer` | Keeps the stream while the link loads a snapshot from a second connection |
 
 mod chunk;
 pub mod commands;
 mod full_sync;
 mod handover;
+mod handshake;
 mod link;
 mod receive;
+mod snapshot_channel;
+mod stream;
 mod transfer;
 mod wire;
 
@@ -164,6 +168,7 @@ impl Controller {
                 state.drop_replica(index, cause);
             }
         }
+        state.expire_reservations(now);
         if now.abs_diff(self.last_second) >= 1000 {
             self.last_second = now;
             // An empty line keeps a replica that waits for its snapshot from giving up.

@@ -6,6 +6,7 @@
 use super::transfer::Transfer;
 use super::wire::{self, Reader, Wire, is_unusable, outdated, unusable};
 use crate::engine::durability::set_loading;
+use crate::engine::replication::link::Stage;
 use crate::engine::replication::{History, Position};
 use crate::engine::{BackgroundHost, Host};
 use minium_base::config::Config;
@@ -33,6 +34,9 @@ pub fn snapshot(
     offset: u64,
 ) -> io::Result<Position> {
     let sync = FullSync { host, epoch: reader.get_ref().epoch, config: host.config(), id, offset };
+    let mut state = host.server_state().replication.state_in(sync.epoch).ok_or_else(outdated)?;
+    (state.link.stage, state.link.transfer) = (Stage::Syncing, (0, None));
+    drop(state);
     let (config, mut transfer) = (&sync.config, Transfer::open(reader)?);
     let is_empty = host.hold_every_shard(|_, db| {
         db.shards().iter().flat_map(|shard| &shard.tables).all(|table| table.is_empty())

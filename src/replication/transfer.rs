@@ -28,7 +28,7 @@ impl<'r, 'a> Transfer<'r, 'a> {
         let end = match (size, header.strip_prefix("$EOF:")) {
             (Some(size), _) => End::After(size),
             (_, Some(mark)) if mark.len() == MARK_LEN => End::At(mark.into(), Vec::new()),
-            _ => return Err(unexpected("PSYNC", &header)),
+            _ => return Err(unexpected("the request to sync", &header)),
         };
         let Wire { host, epoch, .. } = reader.get_ref();
         host.server_state().replication.state_in(*epoch).ok_or_else(outdated)?.link.transfer.1 =

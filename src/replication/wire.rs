@@ -1,10 +1,13 @@
 //! A replica's connection to its primary.
 
 use crate::engine::BackgroundHost;
+use minium_base::config::Config;
 use minium_keyspace::journal::write_command;
 use minium_net::dial::Channel;
+use std::collections::VecDeque;
 use std::fmt;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 /// How long a read waits before the link sees to its other duties.
@@ -12,6 +15,7 @@ pub const TICK: Duration = Duration::from_millis(100);
 pub const RETRY_DELAY: Duration = Duration::from_secs(1);
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_millis(500);
 const LONGEST_LINE: u64 = 64 << 10;
+const READ_AHEAD_BLOCK: usize = 256 << 10;
 
 pub struct Wire<'a> {
     pub host: &'a dyn BackgroundHost,
@@ -20,6 +24,8 @@ pub struct Wire<'a> {
     last_heard: Instant,
     /// A read waits for up to `repl-timeout`, and does not fail with `WouldBlock` after a tick.
     pub is_blocking: bool,
+    /// What `read_ahead` has taken from the socket, which reads are given first.
+    ahead: VecDeque<VecDeque<u8>>,
 }
 
 pub type Reader<'a> = BufReader<Wire<'a>>;
@@ -48,6 +54,19 @@ pub fn outdated() -> io::Error {
     io::Error::other("the server's role has changed")
 }
 
+pub fn dial(primary: (&str, u16), config: &Config) -> io::Result<Channel> {
+    let timeout = Duration::from_secs(config.repl_timeout as u64);
+    Channel::open(primary, config.tls_replication, config, timeout)
+}
+
+impl Drop for Wire<'_> {
+    fn drop(&mut self) {
+        if !self.ahead.is_empty() {
+            self.note_buffered(0);
+        }
+    }
+}
+
 impl<'a> Wire<'a> {
     pub fn new(
         host: &'a dyn BackgroundHost,
@@ -55,8 +74,8 @@ impl<'a> Wire<'a> {
         channel: Channel,
     ) -> io::Result<Reader<'a>> {
         channel.socket.set_read_timeout(Some(TICK))?;
-        let wire = Self { host, epoch, channel, last_heard: Instant::now(), is_blocking: true };
-        Ok(BufReader::new(wire))
+        let (last_heard, ahead) = (Instant::now(), VecDeque::new());
+        Ok(BufReader::new(Self { host, epoch, channel, last_heard, is_blocking: true, ahead }))
     }
 
     pub fn send(&mut self, words: &[&[u8]]) -> io::Result<()> {
@@ -69,15 +88,59 @@ impl<'a> Wire<'a> {
     /// count the time as the primary's silence.
     pub fn keep_alive(&mut self) {
         if self.last_heard.elapsed() >= KEEP_ALIVE_INTERVAL {
-            self.last_heard = Instant::now();
-            // The next read finds out if the connection has gone.
-            _ = self.channel.write_all(b"\n").and_then(|()| self.channel.flush());
+            self.excuse_silence();
+            self.send_empty_line();
         }
     }
-}
 
-impl Read for Wire<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+    pub fn excuse_silence(&mut self) {
+        self.last_heard = Instant::now();
+    }
+
+    fn send_empty_line(&mut self) {
+        // The next read finds out if the connection has gone.
+        _ = self.channel.write_all(b"\n").and_then(|()| self.channel.flush());
+    }
+
+    /// Keeps about `limit` bytes at most of what arrives, until `is_over`. A failure is left for the
+    /// read that comes to it.
+    pub fn read_ahead(&mut self, limit: usize, is_over: &AtomicBool) {
+        let (mut piece, mut last_sent) = (vec![0; READ_AHEAD_BLOCK], Instant::now());
+        let (was_blocking, mut kept) = (std::mem::replace(&mut self.is_blocking, false), 0);
+        while !is_over.load(SeqCst) {
+            if last_sent.elapsed() >= KEEP_ALIVE_INTERVAL {
+                last_sent = Instant::now();
+                self.send_empty_line();
+            }
+            // The snapshot's connection shows whether the primary is there.
+            self.excuse_silence();
+            match (kept < limit).then(|| self.receive(&mut piece, false)) {
+                Some(Ok(len)) => {
+                    match self.ahead.back_mut().filter(|last| last.len() + len <= last.capacity()) {
+                        Some(last) => last,
+                        None => self.ahead.push_back_mut(VecDeque::with_capacity(piece.len())),
+                    }
+                    .extend(&piece[..len]);
+                    kept = self.ahead.len() * READ_AHEAD_BLOCK;
+                    self.note_buffered(kept);
+                }
+                Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => {}
+                Some(Err(_)) => break,
+                None => std::thread::sleep(TICK),
+            }
+        }
+        self.is_blocking = was_blocking;
+    }
+
+    fn note_buffered(&self, bytes: usize) {
+        if let Some(mut state) = self.host.server_state().replication.state_in(self.epoch) {
+            state.link.buffered = bytes;
+            state.counts.buffered_peak = state.counts.buffered_peak.max(bytes);
+        }
+    }
+
+    /// `is_progress` if what comes may be of a snapshot.
+    fn receive(&mut self, buffer: &mut [u8], is_progress: bool) -> io::Result<usize> {
         loop {
             let outcome = self.channel.read(buffer);
             let mut state =
@@ -86,7 +149,7 @@ impl Read for Wire<'_> {
                 Ok(0) => return Err(io::Error::other("the primary closed the connection")),
                 Ok(len) => {
                     (self.last_heard, state.link.last_heard) = (Instant::now(), self.host.now());
-                    state.link.transfer.0 += len as u64;
+                    state.link.transfer.0 += if is_progress { len as u64 } else { 0 };
                     state.counts.bytes_in += len as u64;
                     return Ok(len);
                 }
@@ -106,6 +169,19 @@ impl Read for Wire<'_> {
                 Err(_) => return Err(ErrorKind::WouldBlock.into()),
             }
         }
+    }
+}
+
+impl Read for Wire<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Some(block) = self.ahead.front_mut() else { return self.receive(buffer, true) };
+        let len = block.read(buffer)?;
+        if block.is_empty() {
+            self.ahead.pop_front();
+            self.note_buffered(self.ahead.len() * READ_AHEAD_BLOCK);
+            self.excuse_silence();
+        }
+        Ok(len)
     }
 }
 

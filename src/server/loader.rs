@@ -61,7 +61,7 @@ impl Loader {
         let persistence = &host.server_state().persistence;
         persistence.cancel();
         let saved = bus::finish(host);
-        persistence.aof.log.catch_up(true);
+        persistence.aof.log.catch_up();
         self.0.try_recv().ok().or(host.failure()).map_or(saved, Err)
     }
 }

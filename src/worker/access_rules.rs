@@ -69,7 +69,7 @@ impl Worker<'_> {
     pub(super) fn end_worker_barrier(&mut self, token: Token) {
         if let gate @ Gate::WorkerBarrier = &mut self.connections[token].gate {
             *gate = Gate::Open;
-            self.driver.set_corked(token, false);
+            self.driver.set_corked(token, self.connections[token].unlogged > 0);
             self.regulate(token);
         }
     }

@@ -94,6 +94,9 @@ pub struct Connection {
     pub moving: Option<Move>,
     /// How many connections had moved when it came here. Pushes posted earlier were sent by its old core.
     pub moves_at_arrival: u64,
+    /// How many batches have answered its writes before they were logged. While there are any, it is
+    /// corked and not parsed.
+    pub unlogged: u32,
 }
 
 impl Connection {
@@ -116,6 +119,7 @@ impl Connection {
             over_soft_limit_since: None,
             progress_at_last_check: (0, 0),
             is_served_early: false,
+            unlogged: 0,
             moving: None,
             moves_at_arrival: 0,
         })
@@ -155,6 +159,7 @@ impl Connection {
             && !self.session.is_closing
             && !self.session.is_postponed
             && self.moving.is_none()
+            && self.unlogged == 0
     }
 
     /// The length of the first request in its inbox, once all of that is here.

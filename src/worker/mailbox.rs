@@ -10,9 +10,11 @@ use minium_cluster::wire::Publication;
 use minium_keyspace::waiters::ClientHandle;
 use minium_keyspace::watch::Watch;
 use minium_net::{Detached, Stream};
+use rustix::event::{PollFd, PollFlags, poll};
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 /// Those that name a connection, and pushes, go to whichever core has the connection when they are posted.
 pub enum Message {
@@ -23,6 +25,10 @@ pub enum Message {
     Answer(u64),
     /// In place of `Answer`, for a batch whose writes could not be logged.
     Disown(u64),
+    /// The connection is about to be given the reply to a write that is not yet logged.
+    AwaitLog(ClientHandle),
+    /// One such write now is.
+    Logged(ClientHandle),
     Disconnect(ClientHandle),
     ForgetWatch(ClientHandle, Arc<Watch>),
     ExclusiveJob(ExclusiveJob),
@@ -42,6 +48,8 @@ impl Message {
     pub fn recipient(&self) -> Option<ClientHandle> {
         match self {
             Self::Deliver(Delivery::Served(owner))
+            | Self::AwaitLog(owner)
+            | Self::Logged(owner)
             | Self::Disconnect(owner)
             | Self::ForgetWatch(owner, _)
             | Self::Unsubscribed(owner, _)
@@ -109,6 +117,15 @@ impl Mailbox {
     pub fn put(&self, message: Message) {
         self.mail.lock().unwrap().push(message);
         self.has_mail.store(true, SeqCst);
+    }
+
+    /// For the mailbox's own core, to sleep without hearing its sockets. It may return early.
+    pub fn wait_for_waker(&self, timeout: Duration) {
+        let timeout = timeout.try_into().expect("a short time");
+        if poll(&mut [PollFd::new(&self.waker, PollFlags::IN)], Some(&timeout)) == Ok(1) {
+            // Nothing else resets its count.
+            _ = rustix::io::read(self.waker, &mut [0; 8]);
+        }
     }
 
     #[inline]

@@ -19,6 +19,7 @@ mod connections;
 mod deliveries;
 mod load;
 mod maintenance;
+mod pacing;
 mod paused;
 mod pipeline;
 mod replica_feeds;
@@ -38,6 +39,7 @@ mod pushes;
 mod replies;
 mod timeouts;
 mod waits;
+mod writers;
 
 use crate::batch::Port;
 use crate::engine::clock::Reading;
@@ -58,6 +60,7 @@ use minium_base::config::Config;
 use minium_base::heap;
 use minium_base::stopwatch::{self, Tick};
 use minium_keyspace::Shard;
+use pacing::Pacing;
 use packing::Packing;
 use paused::Paused;
 use pipeline::Pipeline;
@@ -98,6 +101,7 @@ pub struct Worker<'a> {
     timers: Timers,
     maintenance: Maintenance<'a>,
     deliveries: Deliveries,
+    pacing: Pacing,
     paused: Paused,
     replica_feeds: ReplicaFeeds,
     buffered_clients: BufferedClients,
@@ -133,6 +137,7 @@ impl<'a> Worker<'a> {
             timers: Timers::default(),
             maintenance: Maintenance::new(&shared.server_state.keyspace),
             deliveries: Deliveries::default(),
+            pacing: Pacing::default(),
             paused: Paused::default(),
             replica_feeds: ReplicaFeeds::default(),
             buffered_clients: BufferedClients::default(),
@@ -157,7 +162,7 @@ impl<'a> Worker<'a> {
                 // The process is about to end, which frees everything faster than dropping it would.
                 return std::mem::forget(self);
             }
-            self.driver.wait(sleep);
+            self.wait_at_writers_pace(sleep);
         }
     }
 
@@ -181,6 +186,7 @@ impl<'a> Worker<'a> {
         self.resume_runnable();
         self.dispatch();
         self.dispatch_exclusive_jobs();
+        self.free_readers();
         let is_moving = !self.moving.is_empty() && self.advance_moves();
         self.feed_replicas();
         self.watch_listeners();
@@ -275,6 +281,8 @@ impl<'a> Worker<'a> {
                 Message::Deliver(delivery) => self.deliver_in_order(delivery),
                 Message::Answer(number) => self.let_out(number),
                 Message::Disown(number) => self.disown(number),
+                Message::AwaitLog(owner) => self.await_log(owner),
+                Message::Logged(owner) => self.note_logged(owner),
                 Message::ForgetWatch(_, watch) => self.pipeline.forget_watch(&watch),
                 Message::ExclusiveJob(job) => self.pipeline.queue_exclusive_job(job),
                 Message::Disconnect(owner) if self.connections.has(owner) => {

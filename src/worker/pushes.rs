@@ -14,6 +14,7 @@ impl Worker<'_> {
     /// The sequencer has let a batch's replies out.
     pub(super) fn let_out(&mut self, number: u64) {
         self.pipeline.held(number).stage = Stage::Done;
+        self.note_writers(number);
         self.deliveries.note_let_out(number);
     }
 
@@ -60,6 +61,7 @@ impl Worker<'_> {
             Delivery::Served(owner)
                 if self.connections.has(owner) && !self.shared.is_stopping() =>
             {
+                self.note_served(owner.token);
                 match &mut self.connections[owner.token] {
                     Connection { gate: Gate::Blocked(_), .. } => self.finish_wait(owner.token),
                     connection => connection.is_served_early = true,

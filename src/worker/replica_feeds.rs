@@ -50,8 +50,10 @@ impl ReplicaFeeds {
         let ClientHandle { id, token } = connection.session.client_info.owner;
         self.forget(token);
         let mut state = shared.server_state.replication.state();
-        for mut replica in state.replicas.extract_if(.., |replica| replica.owner.id == id) {
+        if let Some(index) = state.replicas.iter().position(|replica| replica.owner.id == id) {
+            let mut replica = state.replicas.remove(index);
             replica.lose(cause_of_end(connection));
+            state.part_with(&replica, now);
         }
         state.trim();
         drop(state);

@@ -8,14 +8,17 @@
 //! While there is an append-only file or a stream for replicas, every batch takes a turn, and its
 //! writes are appended in that order. Its mail is posted once they are written, or synced if it asks
 //! for that. All later mail waits behind it, so that nobody is shown what a crash could still undo.
+//!
+//! There is one exception, so that a slow disk holds up no reader. A batch that asks for no sync may
+//! then be let out before it is written, and only the connections that wrote are held until it is.
 
 use super::mailbox::{Bundle, Delivery, Message};
 use crate::engine::server_state::ServerState;
 
 use minium_base::UnixMs;
 use minium_base::memory::budget;
-use minium_keyspace::journal::Entry;
-
+use minium_keyspace::journal::{Entry, Targets};
+use minium_keyspace::waiters::ClientHandle;
 use minium_storage::aof::Log;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
@@ -41,13 +44,10 @@ impl Bundle {
 /// What one batch has for the append-only file and for replicas.
 #[derive(Default)]
 pub struct Writes {
-    pub for_replicas: Entry,
-    pub at_turn: Option<Box<dyn FnOnce() + Send>>,
     pub entry: Entry,
-    /// What goes into the next file, if the batch began a rewrite or ended the journal.
-    pub after_rotation: Option<Entry>,
-    /// The batch's core and number.
-    pub batch: (usize, u64),
+    pub at_turn: Option<Box<dyn FnOnce() + Send>>,
+    /// The connections that made them, or that they served.
+    pub writers: Vec<ClientHandle>,
     /// A client made some of them, and will take its reply to mean that they are in the file.
     pub must_write: bool,
     pub must_sync: bool,
@@ -55,32 +55,29 @@ pub struct Writes {
     pub stamp: Option<UnixMs>,
 }
 
-/// The positions that the log must reach before a batch is answered, or 0.
-#[derive(Clone, Copy, Default)]
+/// The positions that the log must reach before a batch's writers are answered, or 0.
+#[derive(Default)]
 struct Needs {
-    batch: (usize, u64),
     written: u64,
     synced: u64,
+    writers: Vec<ClientHandle>,
 }
 
 impl Writes {
-    fn append_to(self, server_state: &ServerState) -> Needs {
+    /// Also says whether the log must be flushed.
+    fn append_to(mut self, server_state: &ServerState) -> (Needs, bool) {
         let log = &server_state.persistence.aof.log;
-        if !self.for_replicas.is_empty() {
-            server_state.replication.state().append(&self.for_replicas);
+        if self.entry.has_any_for(Targets::REPLICAS) {
+            server_state.replication.append(&mut self.entry);
         }
-        let mut end = log.append(&self.entry, self.stamp);
-        if let Some(entry) = &self.after_rotation {
-            log.rotate_aof();
-            end = log.append(entry, self.stamp);
+        let has_appended = log.append(self.entry, self.stamp);
+        if self.must_sync {
+            log.join_group(self.writers.len());
         }
         self.at_turn.into_iter().for_each(|callback| callback());
-        let end_if = |must| if must { end } else { 0 };
-        Needs {
-            batch: self.batch,
-            written: end_if(self.must_write),
-            synced: end_if(self.must_sync),
-        }
+        let end_if = |must| if must { log.appended() } else { 0 };
+        let (written, synced) = (end_if(self.must_write), end_if(self.must_sync));
+        (Needs { written, synced, writers: self.writers }, has_appended || self.must_sync)
     }
 }
 
@@ -94,35 +91,48 @@ pub struct Sequencer {
 struct Queue {
     next_turn: u64,
     early: BTreeMap<u64, (Mail, Option<Writes>)>,
-    unsynced: VecDeque<(Needs, Mail)>,
-    /// Batches whose writes are not safe, until their answers come, which may take a further trip.
-    disowned: Vec<(usize, u64)>,
+    waiting: VecDeque<(Needs, Mail)>,
+    /// Batches that were let out before they were written.
+    unwritten: VecDeque<Needs>,
+    /// Some of what waits, here or behind it, has nothing to do with the disk.
+    holds_up_readers: bool,
 }
 
 impl Queue {
-    /// All that was appended has been written, unless the log has failed.
-    fn release(&mut self, log: &Log, mut post: impl FnMut(usize, Message)) {
-        let (has_failed, synced) = (log.has_failed(), log.synced());
-        let is_over = |(needs, _): &mut (Needs, Mail)| needs.synced <= synced || has_failed;
-        while let Some((needs, mail)) = self.unsynced.pop_front_if(is_over) {
-            let is_unsafe = has_failed && (needs.synced > synced || needs.written > log.written());
-            if is_unsafe {
-                self.disowned.push(needs.batch);
+    fn release(&mut self, log: &Log, post: &mut impl FnMut(usize, Message)) {
+        let (has_failed, written, synced) = (log.has_failed(), log.written(), log.synced());
+        let is_safe = |needs: &Needs| needs.written <= written && needs.synced <= synced;
+        while let Some(needs) = self.unwritten.pop_front_if(|needs| is_safe(needs) || has_failed) {
+            // Their replies are past changing.
+            let verdict = if is_safe(&needs) { Message::Logged } else { Message::Disconnect };
+            needs.writers.into_iter().for_each(|writer| post(0, verdict(writer)));
+        }
+        let may_go_ahead = |needs: &Needs| {
+            self.holds_up_readers
+                && needs.synced <= synced
+                && log.unwritten() < budget::size()
+                && log.is_slow()
+        };
+        let may_go =
+            |(needs, _): &mut (Needs, _)| is_safe(needs) || has_failed || may_go_ahead(needs);
+        while let Some((needs, mail)) = self.waiting.pop_front_if(may_go) {
+            let is_lost = has_failed && !is_safe(&needs);
+            if !has_failed && !is_safe(&needs) {
+                needs.writers.iter().for_each(|&it| post(0, Message::AwaitLog(it)));
+                self.unwritten.push_back(needs);
             }
             for (core, message) in mail {
                 match message {
-                    Message::Answer(batch) if self.disowned.contains(&(core, batch)) => {
-                        self.disowned.retain(|&other| other != (core, batch));
-                        post(core, Message::Disown(batch))
-                    }
+                    Message::Answer(batch) if is_lost => post(core, Message::Disown(batch)),
                     // A blocked client's pop is a write like any other.
-                    Message::Deliver(Delivery::Served(owner)) if is_unsafe => {
+                    Message::Deliver(Delivery::Served(owner)) if is_lost => {
                         post(core, Message::Disconnect(owner))
                     }
                     _ => post(core, message),
                 }
             }
         }
+        self.holds_up_readers &= !(self.waiting.is_empty() && self.early.is_empty());
     }
 }
 
@@ -132,30 +142,38 @@ impl Sequencer {
         turn: u64,
         (mail, writes): (Mail, Option<Writes>),
         server_state: &ServerState,
-        post: impl FnMut(usize, Message),
+        mut post: impl FnMut(usize, Message),
     ) {
-        let (queue, log) = (&mut *self.queue.lock().unwrap(), &server_state.persistence.aof.log);
+        let (mut queue, log) = (self.queue.lock().unwrap(), &server_state.persistence.aof.log);
         if turn != queue.next_turn {
             queue.early.insert(turn, (mail, writes));
             return;
         }
-        let (mut due, mut sync_through) = (Some((mail, writes)), None);
+        let (mut due, mut must_flush) = (Some((mail, writes)), false);
         while let Some((mail, writes)) = due {
-            let needs = writes.map(|writes| writes.append_to(server_state));
-            sync_through = sync_through.max(needs.map(|needs| needs.synced));
-            queue.unsynced.push_back((needs.unwrap_or_default(), mail));
-            queue.next_turn += 1;
-            due = queue.early.remove(&queue.next_turn);
+            let (needs, has_work) = writes.map(|it| it.append_to(server_state)).unwrap_or_default();
+            must_flush |= has_work;
+            queue.waiting.push_back((needs, mail));
+            let next_turn = queue.next_turn + 1;
+            (queue.next_turn, due) = (next_turn, queue.early.remove(&next_turn));
         }
-        if let Some(position) = sync_through {
-            log.flush(position);
+        queue.release(log, &mut post);
+        drop(queue);
+        if must_flush && log.flush() {
+            self.release(log, post);
         }
-        queue.release(log, post);
     }
 
     /// Posts the mail that no longer waits for the disk.
-    pub fn release(&self, log: &Log, post: impl FnMut(usize, Message)) {
-        self.queue.lock().unwrap().release(log, post);
+    pub fn release(&self, log: &Log, mut post: impl FnMut(usize, Message)) {
+        self.queue.lock().unwrap().release(log, &mut post);
+    }
+
+    /// Like `release`, for a core that has readers behind its held batches.
+    pub fn release_for_readers(&self, log: &Log, mut post: impl FnMut(usize, Message)) {
+        let queue = &mut self.queue.lock().unwrap();
+        queue.holds_up_readers = true;
+        queue.release(log, &mut post);
     }
 
     pub fn is_backed_up(&self) -> bool {

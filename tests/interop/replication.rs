@@ -2,7 +2,9 @@
 
 use crate::differential::{self, Family, seed};
 use crate::support::data::{Contents, run};
-use crate::support::replicas::{Relay, catch_up, wait_for_link};
+use crate::support::replicas::{
+    Relay, catch_up, follow_without_psync, sync_on_two_connections, wait_for_link,
+};
 use crate::support::sentinels::primary_port;
 use crate::support::{Client, Launch, Peer, Server, Value, eventually, number_from_environment};
 use crate::{FAMILIES, valkey_commands};
@@ -75,6 +77,29 @@ fn redis_7_follows_minium_over_a_failing_link() {
 #[test]
 fn redis_8_follows_minium_over_a_failing_link() {
     lead(Peer::Redis8);
+}
+
+#[test]
+fn the_snapshot_has_its_own_connection_with_either_peer_in_either_role() {
+    let (own_field, enabled) =
+        ("replica_full_sync_buffer_size", "--dual-channel-replication-enabled");
+    for (peer, flags, field) in [
+        (Peer::Redis8, &[][..], own_field),
+        (Peer::Valkey, &[enabled, "yes"], "replicas_repl_buffer_size"),
+    ] {
+        let (ours, theirs) = (|| Launch::minium(4).flags(flags), || peer.launch().flags(flags));
+        for megabytes in [1, 14] {
+            sync_on_two_connections(ours(), theirs(), megabytes, field);
+            sync_on_two_connections(theirs(), ours(), megabytes, own_field);
+        }
+    }
+}
+
+#[test]
+fn minium_follows_a_peer_that_has_no_psync() {
+    for peer in Peer::CURRENT {
+        follow_without_psync(peer.launch());
+    }
 }
 
 #[test]

@@ -1,18 +1,18 @@
 //! Direct I/O through glommio, on a thread that the server can do without.
 //!
-//! glommio panics where it could fail: if it cannot start a thread, call `statfs` or read `/sys`. A
-//! panic cannot be caught in a release build, but it aborts only once the hook returns. On this
-//! thread the hook hangs up and never returns, and saves go on with plain writes.
+//! If glommio panics, the thread hangs up, and saves go on with plain writes.
 
+use crate::panics::{Fallback, with_fallback};
+use glommio_ng::LocalExecutorBuilder;
 use glommio_ng::io::{DmaFile, OpenOptions};
-use glommio_ng::{LocalExecutor, LocalExecutorBuilder};
 use minium_base::log;
 use minium_base::memory::Account;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
@@ -26,22 +26,6 @@ enum Request {
 /// How many bytes were written, or `None` for a failure.
 type Answer = Option<usize>;
 
-thread_local! {
-    /// Set only on the thread that runs glommio.
-    static ANSWERS: Cell<Option<Sender<Answer>>> = const { Cell::new(None) };
-}
-
-/// For the panic hook to call first. It returns unless the panic is glommio's.
-pub fn contain_panic(panic: &dyn Display) {
-    if let Ok(Some(answers)) = ANSWERS.try_with(Cell::take) {
-        log::notice(format_args!("Saving without direct I/O: {panic}"));
-        drop(answers);
-        loop {
-            std::thread::park();
-        }
-    }
-}
-
 /// Has one file open at a time. Once its thread has given up, every call fails at once.
 pub struct DirectIo {
     requests: Sender<Request>,
@@ -54,12 +38,7 @@ impl DirectIo {
         let ((requests, inbox), (outbox, answers)) = (channel(), channel());
         std::thread::Builder::new().name("direct-io".into()).spawn(move || {
             let _account = Account::Snapshot.enter();
-            ANSWERS.set(Some(outbox));
-            match LocalExecutorBuilder::default().io_memory(0).ring_depth(8).make() {
-                Ok(executor) => serve(&executor, inbox),
-                Err(error) => log::notice(format_args!("Saving without direct I/O: {error}")),
-            }
-            ANSWERS.take();
+            serve(inbox, outbox);
         })?;
         Ok(Self { requests, answers, has_given_up: false.into() })
     }
@@ -88,13 +67,27 @@ impl DirectIo {
     }
 }
 
-fn serve(executor: &LocalExecutor, requests: Receiver<Request>) {
+fn serve(requests: Receiver<Request>, answers: Sender<Answer>) {
+    let give_up =
+        |cause: &dyn Display| log::notice(format_args!("Saving without direct I/O: {cause}"));
+    let answers = Rc::new(RefCell::new(Some(answers)));
+    let to_hang_up = Rc::clone(&answers);
+    let fallback: Fallback = Rc::new(move |panic| {
+        give_up(panic);
+        to_hang_up.take();
+        loop {
+            std::thread::park();
+        }
+    });
+    let make = || LocalExecutorBuilder::default().io_memory(0).ring_depth(8).make();
+    let executor = match with_fallback(&fallback, make) {
+        Ok(executor) => executor,
+        Err(error) => return give_up(&error),
+    };
     let mut open = None;
     for request in requests {
-        let answer = executor.run(carry_out(request, &mut open));
-        let answers = ANSWERS.take();
-        answers.iter().for_each(|answers| _ = answers.send(answer));
-        ANSWERS.set(answers);
+        let answer = with_fallback(&fallback, || executor.run(carry_out(request, &mut open)));
+        answers.borrow().iter().for_each(|answers| _ = answers.send(answer));
     }
 }
 

@@ -10,12 +10,13 @@ pub mod backlog;
 mod direct;
 mod disk;
 mod load;
+mod panics;
 mod persistence;
 mod save;
-mod workers;
+pub mod workers;
 
-pub use direct::contain_panic;
 pub use disk::{Disk, snapshot_path};
 pub use load::{Failure, Loaded, Loader};
+pub use panics::contain_panic;
 pub use persistence::{Persistence, Purpose, Saving, SnapshotOptions, State};
 pub use save::{Destination, Pipe};

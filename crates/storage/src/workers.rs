@@ -22,7 +22,15 @@ pub fn spawn<'scope, T: Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> std::io::Result<ScopedJoinHandle<'scope, T>> {
-    Builder::new().name("storage-worker".into()).spawn_scoped(scope, || {
+    spawn_as(Builder::new(), scope, work)
+}
+
+pub fn spawn_as<'scope, T: Send + 'scope>(
+    thread: Builder,
+    scope: &'scope Scope<'scope, '_>,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> std::io::Result<ScopedJoinHandle<'scope, T>> {
+    thread.name("storage-worker".into()).spawn_scoped(scope, || {
         // A thread that a core starts is pinned with it. If it stays so, it is only slower.
         _ = PROCESSORS.0.as_ref().map(|all| sched_setaffinity(None, all));
         work()

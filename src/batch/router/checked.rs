@@ -124,6 +124,8 @@ impl Router<'_, '_> {
             let core = &self.client.host.server_state().cores[0];
             return core.add(Counter::QueryLimitDisconnections, 1);
         }
+        // A queued WAIT must find the end of the writes before it, which is noted as they are answered.
+        self.is_barrier |= command.start_wait.is_some();
         self.reply_now(|reply| reply.raw(b"+QUEUED\r\n"));
     }
 

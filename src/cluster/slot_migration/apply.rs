@@ -8,7 +8,7 @@ use crate::engine::table::flags::COMMAND_FLAGS;
 use crate::engine::{
     Caller, ClientInfo, Command, Host, Origin, Word, command_timer, durability, permission,
 };
-use crate::persistence::replay::NoWorker;
+use crate::persistence::replayers::NoWorker;
 use crate::pubsub::Pushes;
 use minium_base::memory::Account;
 use minium_base::resp::Reply;

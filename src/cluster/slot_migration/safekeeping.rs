@@ -22,8 +22,7 @@ impl Checkpoint {
             let is_logged = db.effects.journal.on.has(Targets::FILE);
             db.effects.journal.wants_sync |= is_logged;
             Some(move |host: &dyn Host| {
-                let sizes = host.server_state().persistence.aof.log.sizes();
-                let log = is_logged.then_some(sizes.written + sizes.pending as u64);
+                let log = is_logged.then(|| host.server_state().persistence.aof.log.appended());
                 let mut state = host.server_state().replication.state();
                 _ = sender.send(Self { stream: state.backlog.end(), log });
                 state.ask_for_acks();

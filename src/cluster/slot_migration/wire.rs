@@ -4,7 +4,7 @@ use super::attempt::{Attempt, Outcome, lasting, passing};
 use crate::engine::slot_migrations::SharedConnection;
 use crate::engine::table::{self, Naming, Property};
 use crate::engine::{BackgroundHost, Command};
-use crate::persistence::replay;
+use crate::persistence::plan;
 use minium_base::integer;
 use minium_keyspace::journal::write_command;
 use minium_keyspace::waiters::ClientHandle;
@@ -245,7 +245,7 @@ impl Wire {
         };
         let texts =
             smallvec::SmallVec::<[_; 16]>::from_iter(words.iter().map(|it| &bytes[it.clone()]));
-        let resolve = || replay::resolve(&texts, false, Naming::New).map_err(lasting);
+        let resolve = || plan::resolve(&texts, false, Naming::New).map_err(lasting);
         let command = if texts.is_empty() { None } else { resolve()? };
         Ok(Some(Request { command, words, len: end - at }))
     }

@@ -87,7 +87,7 @@ fn flush(
     caller: &Caller<'_>,
     db: &mut Db<'_>,
     args: &Args<'_>,
-    indexes: Range<usize>,
+    (name, indexes): (&[u8], Range<usize>),
 ) -> Result<bool, Error> {
     flush_mode(args.from(1)).ok_or(Error::SYNTAX)?;
     let by_default = !db.config().lazyfree_lazy_user_flush;
@@ -98,7 +98,12 @@ fn flush(
         tables.try_fold(MAX_FREED_IN_PLACE, spend).is_some()
     };
     let is_in_place = is_sync && (db.effects.is_nested && !caller.is_replaying() || is_small());
+    let changes = db.effects.tally.changes;
     indexes.for_each(|index| db.other(index).flush_freeing(!is_in_place));
+    // A writable replica may have keys though its primary has none.
+    if db.effects.tally.changes == changes && db.effects.journal.is_on() {
+        db.record(&[name], args.from(1));
+    }
     Ok(is_sync && !is_in_place && !caller.is_replaying())
 }
 
@@ -117,7 +122,7 @@ fn flushdb(
     reply: &mut Reply,
 ) -> Outcome {
     let index = db.index();
-    end_flush(flush(caller, db, args, index..index + 1)?, reply)
+    end_flush(flush(caller, db, args, (b"FLUSHDB", index..index + 1))?, reply)
 }
 
 fn flushall(
@@ -126,7 +131,7 @@ fn flushall(
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Outcome {
-    let must_wait = flush(caller, db, args, 0..db.config().databases)?;
+    let must_wait = flush(caller, db, args, (b"FLUSHALL", 0..db.config().databases))?;
     saving::forget_flushed(
         caller.host(),
         &mut db.all_shards().expect("it is routed to every shard"),

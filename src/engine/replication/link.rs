@@ -29,6 +29,8 @@ pub struct Link {
     pub down_since: Option<UnixMs>,
     /// How much of a snapshot has come, and its size if that was announced.
     pub transfer: (u64, Option<u64>),
+    /// How much memory holds the stream that came while a snapshot was loading.
+    pub buffered: usize,
     /// Positions in the append-only file, each with the stream's offset there.
     marks: VecDeque<(u64, u64)>,
     synced_offset: u64,

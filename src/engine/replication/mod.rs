@@ -5,14 +5,18 @@
 
 pub mod history;
 pub mod link;
+mod pairs;
 mod replica;
 
 pub use history::{History, Position};
 pub use link::Link;
 use minium_keyspace::waiters::ClientHandle;
+use minium_storage::aof::Aof;
 use minium_storage::backlog::Backlog;
+pub use pairs::Reservation;
 pub use replica::{Greeting, Phase, Replica};
 
+use super::client_info::JournalPosition;
 use super::mode::Mode;
 use minium_base::config::Config;
 use minium_base::{UnixMs, log};
@@ -33,6 +37,8 @@ pub struct Replication {
     is_ordering: AtomicBool,
     /// `Mode::role_epoch`.
     epoch: AtomicU64,
+    /// Where the last write ended. Pings and requests for an ACK may follow it.
+    last_write: AtomicU64,
     /// The thread that starts syncs and links, and keeps their time.
     pub controller: OnceLock<Thread>,
 }
@@ -49,10 +55,9 @@ pub struct State {
     pub is_streaming: bool,
     /// The stream's database, or `None` if the next write must name one.
     pub selected: Option<usize>,
-    /// Where the last write ended. Pings and requests for an ACK may follow it.
-    pub last_write: u64,
     last_asked: u64,
     pub replicas: Vec<Replica>,
+    pub reservations: Vec<Reservation>,
     /// The count by which writes are now allowed or refused.
     pub good_replicas: Option<usize>,
     pub waits: Vec<AckWait>,
@@ -72,14 +77,18 @@ pub struct Counts {
     pub refused_partial_syncs: u64,
     pub bytes_in: u64,
     pub bytes_out: u64,
+    /// The most that `Link::buffered` has been.
+    pub buffered_peak: usize,
 }
 
 /// A WAIT or a WAITAOF.
 pub struct AckWait {
     pub waiter: Weak<Waiter>,
-    pub offset: u64,
+    /// Of its connection's last write.
+    pub position: JournalPosition,
     pub replicas: usize,
     pub is_for_disk: bool,
+    pub needs_own_disk: bool,
 }
 
 #[derive(Clone)]
@@ -101,9 +110,9 @@ impl Replication {
             backlog: Backlog::default(),
             is_streaming: false,
             selected: None,
-            last_write: 0,
             last_asked: 0,
             replicas: Vec::new(),
+            reservations: Vec::new(),
             waits: Vec::new(),
             good_replicas: None,
             link: Link::default(),
@@ -112,8 +121,8 @@ impl Replication {
             failover: None,
             counts: Counts::default(),
         };
-        let (is_ordering, epoch, controller) = Default::default();
-        Self { state: Mutex::new(state), is_ordering, epoch, controller }
+        let (is_ordering, epoch, last_write, controller) = Default::default();
+        Self { state: Mutex::new(state), is_ordering, epoch, last_write, controller }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -138,6 +147,19 @@ impl Replication {
 
     pub fn set_ordering(&self, is_ordering: bool) {
         self.is_ordering.store(is_ordering, SeqCst);
+    }
+
+    /// Adds the replicas' share of a batch's writes to the stream.
+    pub fn append(&self, entry: &mut Entry) {
+        let state = &mut *self.state();
+        entry.write_for_replicas(&mut state.selected, |bytes| state.backlog.append(bytes));
+        self.last_write.store(state.backlog.end(), SeqCst);
+        state.notify_replicas();
+    }
+
+    #[inline]
+    pub fn last_write(&self) -> u64 {
+        self.last_write.load(SeqCst)
     }
 
     pub fn configure(&self, config: Arc<Config>) {
@@ -167,23 +189,17 @@ impl State {
     /// Starts the stream afresh at `offset`. No replica can go on from the old one.
     pub fn restart_stream(&mut self, offset: u64, is_streaming: bool) {
         self.drop_replicas("the stream has started again", |replica| {
-            replica.phase != Phase::Waiting
+            !matches!(replica.phase, Phase::Waiting | Phase::Pairing)
         });
+        self.reservations.clear();
         (self.backlog, self.is_streaming) = (Backlog::at(offset), is_streaming);
-        (self.selected, self.last_write, self.last_asked) = (None, offset, offset);
-        self.notify_replicas();
-    }
-
-    pub fn append(&mut self, entry: &Entry) {
-        entry.write(&mut self.selected, |bytes| self.backlog.append(bytes));
-        self.last_write = self.backlog.end();
+        (self.selected, self.last_asked) = (None, offset);
         self.notify_replicas();
     }
 
     /// For a replica's copy of its primary's stream.
     pub fn pass_on(&mut self, bytes: &[u8]) {
         self.backlog.append(bytes);
-        self.last_write = self.backlog.end();
         self.notify_replicas();
     }
 
@@ -223,6 +239,7 @@ impl State {
 
     pub fn trim(&mut self) {
         let kept = self.backlog.end().saturating_sub(self.config.repl_backlog_size as u64);
+        let kept = self.reservations.iter().map(|it| it.offset).fold(kept, u64::min);
         self.backlog.trim(self.replicas.iter().filter_map(|it| it.next).fold(kept, u64::min));
     }
 
@@ -259,16 +276,19 @@ impl State {
     pub fn count_acks(&self, offset: u64, is_for_disk: bool) -> usize {
         let has_it = |replica: &&Replica| match is_for_disk {
             true => replica.synced >= offset.max(1),
-            false => replica.acked >= offset,
+            false => replica.is_in_step && replica.acked >= offset,
         };
         self.replicas.iter().filter(|replica| replica.is_online()).filter(has_it).count()
     }
 
-    /// The waiters that have all the ACKs that they asked for.
-    pub fn satisfied_waiters(&mut self) -> Vec<Arc<Waiter>> {
+    /// The waiters that have all that they asked for, or that have lost the log which they waited for.
+    pub fn satisfied_waiters(&mut self, aof: &Aof) -> Vec<Arc<Waiter>> {
         self.waits.retain(|wait| wait.waiter.strong_count() > 0);
-        let is_met =
-            |wait: &&AckWait| self.count_acks(wait.offset, wait.is_for_disk) >= wait.replicas;
+        let is_met = |wait: &&AckWait| {
+            let is_local_met = !wait.needs_own_disk || aof.has_on_disk(wait.position.log);
+            is_local_met && self.count_acks(wait.position.stream, wait.is_for_disk) >= wait.replicas
+                || wait.needs_own_disk && !self.config.appendonly
+        };
         self.waits.iter().filter(is_met).filter_map(|wait| wait.waiter.upgrade()).collect()
     }
 

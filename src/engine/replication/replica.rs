@@ -17,6 +17,13 @@ pub struct Greeting {
     pub takes_end_mark: bool,
     /// It can take a new id with a partial resync.
     pub takes_new_id: bool,
+    /// It can take the snapshot on a second connection, in Redis's way or in Valkey's.
+    pub takes_rdb_channel: bool,
+    pub takes_dual_channel: bool,
+    /// This is that second connection.
+    pub is_snapshot_channel: bool,
+    /// The id of the other of the two, for as long as that is listed.
+    pub partner: Option<u64>,
     pub wants_snapshot_only: bool,
     pub wants_functions_only: bool,
     /// It asked with SYNC, and so acknowledges nothing.
@@ -32,6 +39,10 @@ impl fmt::Display for Greeting {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Phase {
+    /// For its second connection to come, and for the snapshot on that to begin.
+    Pairing,
+    /// It is sent the stream, and keeps that until it has loaded the snapshot from its partner.
+    Buffering,
     /// For a snapshot to begin.
     Waiting,
     /// One has begun, and its offset is not known yet.
@@ -47,6 +58,11 @@ pub enum Phase {
     Dropped,
 }
 
+/// A limit below the backlog's size would turn away every partial resync, so it is raised.
+pub fn hard_limit(config: &Config) -> usize {
+    config.client_output_buffer_limit.replica.most_bytes().max(config.repl_backlog_size)
+}
+
 pub struct Replica {
     pub owner: ClientHandle,
     pub greeting: Greeting,
@@ -59,6 +75,8 @@ pub struct Replica {
     pub acked: u64,
     /// It has acknowledged the stream, and so has loaded any snapshot.
     pub is_in_step: bool,
+    /// The whole of its snapshot has been queued.
+    pub has_snapshot: bool,
     /// How much it has in its append-only file, on disk.
     pub synced: u64,
     /// When it last spoke, or took more of its snapshot.
@@ -67,17 +85,24 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// With `next`, it goes on from that offset, and otherwise it waits for a snapshot.
-    pub fn new(owner: ClientHandle, greeting: Greeting, next: Option<u64>, now: UnixMs) -> Self {
+    /// With `next`, it goes on from that offset.
+    pub fn new(
+        owner: ClientHandle,
+        greeting: Greeting,
+        phase: Phase,
+        next: Option<u64>,
+        now: UnixMs,
+    ) -> Self {
         Self {
             owner,
             greeting,
-            phase: if next.is_some() { Phase::Online } else { Phase::Waiting },
+            phase,
             queue: VecDeque::new(),
             queued: 0,
             next,
             acked: 0,
             is_in_step: false,
+            has_snapshot: false,
             synced: 0,
             last_heard: now,
             over_soft_limit_since: None,
@@ -128,7 +153,8 @@ impl Replica {
         mut out: impl FnMut(&[u8]),
     ) -> bool {
         while self.phase != Phase::Starting {
-            let stream = self.next.filter(|_| self.phase == Phase::Online);
+            let stream =
+                self.next.filter(|_| matches!(self.phase, Phase::Online | Phase::Buffering));
             let bytes = match (self.queue.front(), stream) {
                 (Some(piece), _) => piece,
                 (None, Some(next)) if next < backlog.end() => backlog.from(next),
@@ -150,10 +176,8 @@ impl Replica {
         false
     }
 
-    /// A limit below the backlog's size would turn away every partial resync, so it is raised.
     pub fn is_over_hard_limit(&self, backlog: &Backlog, config: &Config) -> bool {
-        let limit = config.client_output_buffer_limit.replica.most_bytes();
-        self.owed(backlog) > limit.max(config.repl_backlog_size)
+        self.owed(backlog) > hard_limit(config)
     }
 
     /// Why it must be dropped, if time has run out for it.
@@ -173,6 +197,7 @@ impl Replica {
         }
         let is_expected = match self.phase {
             Phase::Waiting | Phase::Starting | Phase::Saving | Phase::Dropped => false,
+            Phase::Pairing | Phase::Buffering => self.greeting.partner.is_none(),
             _ => !self.queue.is_empty() || self.is_online() && !self.greeting.is_old,
         };
         let is_silent = (now - self.last_heard) / 1000 > config.repl_timeout as i64;

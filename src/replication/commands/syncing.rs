@@ -1,12 +1,12 @@
 //! What a replica sends its primary: REPLCONF, and PSYNC or SYNC.
 
-use super::{host_name, waiting};
-use crate::engine::Client;
+use super::host_name;
 use crate::engine::mode_change::take_over_from_primary;
 use crate::engine::prelude::*;
 use crate::engine::replication::{Phase, Replica};
 use crate::engine::role::restrict;
 use crate::engine::table::quotable;
+use crate::engine::{Client, durability};
 use minium_base::log;
 use minium_lua::functions::Functions;
 use minium_types::rdb::{self, Output, file};
@@ -43,6 +43,18 @@ fn replconf(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outc
             b"capa" => {
                 greeting.takes_end_mark |= value.is("eof");
                 greeting.takes_new_id |= value.is("psync2");
+                greeting.takes_rdb_channel |= value.is("rdb-channel-repl");
+                greeting.takes_dual_channel |= value.is("dual-channel");
+            }
+            b"rdb-channel" => greeting.is_snapshot_channel = value.integer_in(0..=1)? == 1,
+            option @ (b"main-ch-client-id" | b"set-rdb-client-id") => {
+                let (id, state) =
+                    (value.integer()?, client.host.server_state().replication.state());
+                let is_known = match option {
+                    b"main-ch-client-id" => state.awaits_channel(id as u64),
+                    _ => state.has_reservation(id as u64),
+                };
+                greeting.partner = Some(is_known.then_some(id as u64).ok_or_else(|| unknown(id))?);
             }
             b"rdb-only" => greeting.wants_snapshot_only = value.integer_in(0..=1)? == 1,
             b"rdb-filter-only" if value.is("functions") => greeting.wants_functions_only = true,
@@ -60,6 +72,10 @@ fn replconf(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outc
     Ok(())
 }
 
+fn unknown(partner: i64) -> Error {
+    format!("ERR Unrecognized RDB client id: {partner}").into()
+}
+
 fn acknowledge(client: &Client<'_>, acked: &[u8], synced: Option<&[u8]>) {
     let offset = |word: &[u8]| word.integer().map_or(0, |offset| offset.max(0) as u64);
     let (server_state, now) = (client.host.server_state(), client.host.now());
@@ -68,7 +84,7 @@ fn acknowledge(client: &Client<'_>, acked: &[u8], synced: Option<&[u8]>) {
     replica.acked = replica.acked.max(offset(acked));
     replica.synced = replica.synced.max(synced.map_or(0, offset));
     replica.last_heard = now;
-    if replica.phase == Phase::Loading {
+    if matches!(replica.phase, Phase::Loading | Phase::Buffering) {
         replica.phase = Phase::Online;
     }
     if replica.is_online() && !std::mem::replace(&mut replica.is_in_step, true) {
@@ -78,7 +94,7 @@ fn acknowledge(client: &Client<'_>, acked: &[u8], synced: Option<&[u8]>) {
     let is_handing_over = state.mode.pause.is_for_handover();
     drop(state);
     restrict(server_state, now);
-    waiting::serve_satisfied(client.host);
+    durability::serve_ack_waits(client.host);
     if is_handing_over {
         server_state.replication.wake_controller();
     }
@@ -130,11 +146,17 @@ fn sync(
         greeting.host = address.trim_matches(['[', ']']).into();
     }
     greeting.is_old = asked.is_none();
+    greeting.wants_snapshot_only |= greeting.is_snapshot_channel;
+    let main = greeting.partner.filter(|_| greeting.is_snapshot_channel);
+    if let Some(main) = main.filter(|&main| !state.awaits_channel(main)) {
+        return Err(unknown(main as i64));
+    }
 
     // A replica names the next byte that it wants, counting from 1.
     let offset = asked.and_then(|next| u64::try_from(next).ok()?.checked_sub(1));
     let offset = match offset {
         None => Err("it has nothing to go on from"),
+        Some(_) if greeting.is_snapshot_channel => Err("it wants only a snapshot"),
         Some(offset) if !state.is_streaming || !state.history.continues(args[1], offset) => {
             Err("its data is of another history")
         }
@@ -147,17 +169,31 @@ fn sync(
         Ok(offset) => format!("a partial sync, from offset {offset}"),
         Err(cause) => format!("a full sync, as {cause}"),
     };
-    log::notice(format_args!("The replica {greeting} asks to sync, and gets {answer}"));
-    let offset = offset.ok();
+    if !greeting.is_snapshot_channel {
+        log::notice(format_args!("The replica {greeting} asks to sync, and gets {answer}"));
+    }
+    let (offset, config) = (offset.ok(), client.config);
+    let may_pair = asked.is_some() && !greeting.wants_snapshot_only && config.repl_diskless_sync;
+    let mut phase = Phase::Waiting;
+    state.counts.refused_partial_syncs +=
+        u64::from(offset.is_none() && asked.is_some() && args[1] != b"?");
     if offset.is_some() {
         state.counts.partial_syncs += 1;
         let id = if greeting.takes_new_id { &state.history.id } else { "" };
         reply.simple(format!("CONTINUE {id}").trim_end());
+        phase = Phase::Online;
+    } else if may_pair && greeting.takes_rdb_channel && config.repl_rdb_channel {
+        reply.simple(&format!("RDBCHANNELSYNC {}", client_info.owner.id));
+        phase = Phase::Pairing;
+    } else if may_pair && greeting.takes_dual_channel && config.dual_channel_replication_enabled {
+        // It stays an ordinary client until its next PSYNC.
+        reply.simple("DUALCHANNELSYNC");
+        client.session.greeting = Some(greeting.into());
+        return Ok(());
     } else {
         state.counts.full_syncs += 1;
-        state.counts.refused_partial_syncs += u64::from(asked.is_some() && args[1] != b"?");
     }
-    state.replicas.push(Replica::new(client_info.owner, greeting, offset, db.now()));
+    state.add_replica(Replica::new(client_info.owner, greeting, phase, offset, db.now()));
     drop(state);
     client.session.is_replica = true;
     client.session.update_profile();

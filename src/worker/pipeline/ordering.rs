@@ -11,7 +11,7 @@ use crate::worker::sequencer::{Mail, Writes};
 use crate::worker::turns::Ordered;
 use minium_base::config::Config;
 use minium_base::memory::Account;
-use minium_keyspace::journal::Targets;
+use minium_keyspace::journal::{Entry, Targets};
 use minium_keyspace::waiters::ClientHandle;
 use std::sync::Arc;
 
@@ -80,6 +80,7 @@ impl Pipeline<'_> {
     fn hand_in(&self, batch: &mut Batch, turn: u64, config: &Config, time: &Reading) {
         let (shared, own) = (self.shared, self.port.core());
         let served = |owner: ClientHandle| (own, Message::Deliver(Delivery::Served(owner)));
+        let writes = self.take_writes(batch, config, time);
         let mut mail: Mail = batch.served.drain(..).map(served).collect();
         let mut late = None;
         if !batch.pushes.broadcast.is_empty() {
@@ -104,8 +105,7 @@ impl Pipeline<'_> {
         mail.extend(late);
         batch.stage = Stage::Held;
         let _account = Account::Journal.enter();
-        let (log, writes) =
-            (&shared.server_state.persistence.aof.log, self.take_writes(batch, config, time));
+        let log = &shared.server_state.persistence.aof.log;
         shared.sequencer.hand_in(turn, (mail, writes), &shared.server_state, |core, message| {
             if log.has_failed() {
                 durability::restrict_writes(shared);
@@ -114,30 +114,52 @@ impl Pipeline<'_> {
         });
     }
 
-    /// Takes what the batch's parts have recorded.
+    /// Takes what the batch's parts have recorded, and lists its writers.
     fn take_writes(&self, batch: &mut Batch, config: &Config, time: &Reading) -> Option<Writes> {
+        let _account = Account::Journal.enter();
         let persistence = &self.shared.server_state.persistence;
-        let syncs_always = persistence.sync_policy(config) == "always";
         let stamp = config.aof_timestamp_enabled.then(|| time.unix());
-        let (mut taken, id) = (None, (self.port.core(), batch.number));
+        let (mut taken, mut runs) = (None, std::mem::take(&mut batch.writing_runs));
         batch.for_each_part(|part| {
             let journal = &mut part.effects.journal;
             if !journal.is_blank() {
-                let writes = taken.get_or_insert(Writes { stamp, batch: id, ..Writes::default() });
-                let entry = match journal.rotates_aof {
-                    true => writes.after_rotation.insert(Default::default()),
-                    false => &mut writes.entry,
-                };
-                entry.add(journal, Targets::FILE, table::aliases());
-                writes.for_replicas.add(journal, Targets::REPLICAS, table::aliases());
+                let writes = taken.get_or_insert_with(|| Writes {
+                    entry: Entry::new(table::aliases()),
+                    stamp,
+                    ..Writes::default()
+                });
                 writes.at_turn = writes.at_turn.take().or(journal.at_turn.take());
                 writes.must_write |= journal.has_clients_writes && journal.on.has(Targets::FILE);
-                writes.must_sync |=
-                    journal.wants_sync || syncs_always && journal.has_clients_writes;
-                journal.clear();
+                writes.must_sync |= journal.wants_sync;
+                runs.extend_from_slice(&journal.writers);
+                journal.move_to(&mut writes.entry);
             }
         });
+        runs.sort_unstable();
+        runs.dedup();
+        batch.writing_runs = runs;
+        if let Some(writes) = taken.as_mut().filter(|writes| writes.must_write) {
+            writes.must_sync |= persistence.sync_policy(config) == "always";
+            writes.writers = batch.writers().chain(batch.served.iter().copied()).collect();
+        }
         taken
+    }
+
+    /// Whether a batch that waits for the sequencer keeps others than writers waiting.
+    #[inline]
+    pub fn holds_up_readers(&self) -> bool {
+        let has_readers = |batch: &Batch| batch.common.runs.len() > batch.writing_runs.len();
+        self.has_held() && (!self.is_idle() || self.in_flight.iter().any(|it| has_readers(it)))
+    }
+
+    pub fn writers_in_flight(&self) -> usize {
+        self.in_flight.iter().map(|batch| batch.writing_runs.len()).sum()
+    }
+
+    /// Whether any batch waits for the sequencer.
+    #[inline]
+    pub fn has_held(&self) -> bool {
+        self.in_flight.iter().any(|batch| batch.stage == Stage::Held)
     }
 
     pub fn held(&mut self, number: u64) -> &mut Batch {

@@ -103,6 +103,15 @@ fn a_killed_process_loses_no_acknowledged_write() {
 
 #[test]
 fn with_always_a_power_cut_loses_none_either() {
+    cut_power_repeatedly("auto");
+}
+
+#[test]
+fn nor_does_it_without_io_uring() {
+    cut_power_repeatedly("epoll");
+}
+
+fn cut_power_repeatedly(driver: &str) {
     let (scratch, source) =
         (tempfile::tempdir().unwrap(), "tests/server/crashes/simulated_disk.rs");
     let (library, synced) = (scratch.path().join("disk.so"), scratch.path().join("synced"));
@@ -111,6 +120,7 @@ fn with_always_a_power_cut_loses_none_either() {
     rustc.args(["--edition=2024", "--crate-type=cdylib", source, "-o"]).arg(&library);
     assert!(rustc.env("SYNCED", &synced).status().expect("rustc on PATH").success());
     let launch = Launch::minium(4).flags(&["--appendonly", "yes", "--appendfsync", "always"]);
+    let launch = launch.flags(&["--io-driver", driver]);
     let launch = launch.under(&["env", &format!("LD_PRELOAD={}", library.display())]);
     kill_repeatedly(launch, CHORES, true, |server| {
         cut_power(&synced, &server.dir().join("appendonlydir"))

@@ -3,6 +3,9 @@
 //! `sizes` gets a line with a file's inode and size each time that it is synced. When a directory
 //! is synced, its files are linked into a numbered directory, which fixes their names.
 
+#[path = "../storage/ring_calls.rs"]
+mod ring_calls;
+
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
@@ -45,4 +48,12 @@ extern "C" fn fsync(fd: i32) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn fdatasync(fd: i32) -> i32 {
     fsync(fd)
+}
+
+fn allows_write() -> bool {
+    true
+}
+
+fn allows_ring(_: bool) -> bool {
+    true
 }

@@ -2,8 +2,10 @@
 
 mod handover;
 mod reloading;
+mod snapshot_channel;
 mod streaming;
 mod syncing;
+mod waiting;
 
 use crate::support::replicas::{catch_up, wait_for_link};
 use crate::support::{Launch, Server};

@@ -157,8 +157,8 @@ fn greet(listener: &TcpListener) -> TcpStream {
 #[test]
 fn a_replica_stops_and_says_so_at_what_it_cannot_apply() {
     let cases = [
-        ("MULTI;SET b 1;HSETEX h FIELDS 1 f v;EXEC;SET c 1", "no command 'HSETEX'"),
-        ("SET b 1 IFEQ 2", "set failed here: ERR syntax error"),
+        ("MULTI;SET b 1;NOSUCH h f v;EXEC;SET c 1", "no command 'NOSUCH'"),
+        ("SET b 1 NOSUCH 2", "set failed here: ERR syntax error"),
         ("SELECT 99;SET b 1", "'databases'"),
     ];
     for (rest, cause) in cases {

@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 const FILL: &str = "DEBUG POPULATE 300 key 10000";
 const FLAGS: &[&str] = &["--enable-debug-command", "yes", "--rdbcompression", "no"];
 
-fn on_faulty_system(launch: Launch) -> Launch {
+pub fn on_faulty_system(launch: Launch) -> Launch {
     static PRELOAD: LazyLock<String> = LazyLock::new(|| {
         let library = concat!(env!("CARGO_TARGET_TMPDIR"), "/faulty_system.so");
         let source = "tests/server/storage/faulty_system.rs";

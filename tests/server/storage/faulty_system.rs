@@ -1,14 +1,17 @@
 //! A library to preload into the server. A call fails while a file of some name is in its directory.
 
-use std::ffi::{CStr, c_char, c_void};
+mod ring_calls;
+
+use std::ffi::{CStr, c_char};
 use std::path::Path;
 
+const EIO: i32 = 5;
 const EAGAIN: i32 = 11;
 const EACCES: i32 = 13;
 const EINVAL: i32 = 22;
 
 unsafe extern "C" {
-    fn dlsym(handle: isize, name: *const c_char) -> *const c_void;
+    fn dlsym(handle: isize, name: *const c_char) -> usize;
     fn __errno_location() -> *mut i32;
 }
 
@@ -40,12 +43,43 @@ extern "C" fn fsync(fd: i32) -> i32 {
     real!(c"fsync", fd: i32 => i32)
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn fdatasync(fd: i32) -> i32 {
-    while Path::new("stalled-sync").exists() {
+/// A second file tells the test that a call has come.
+fn stall(switch: &str) {
+    while Path::new(switch).exists() {
+        _ = std::fs::write(format!("{switch}-reached"), "");
         std::thread::sleep(std::time::Duration::from_millis(5));
     }
-    real!(c"fdatasync", fd: i32 => i32)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn fdatasync(fd: i32) -> i32 {
+    stall("stalled-sync");
+    if Path::new("slow-sync").exists() {
+        std::thread::sleep(std::time::Duration::from_millis(200));
+    }
+    if fails("failed-sync", EIO) { -1 } else { real!(c"fdatasync", fd: i32 => i32) }
+}
+
+fn allows_write() -> bool {
+    stall("stalled-write");
+    !fails("failed-write", EIO)
+}
+
+/// Whether a ring may be set up, or else `is_entered` for a write or a sync of the log.
+fn allows_ring(is_entered: bool) -> bool {
+    let switch = if is_entered { "failed-ring" } else { "no-rings" };
+    if Path::new(switch).exists() {
+        _ = std::fs::write(format!("{switch}-reached"), "");
+    }
+    !fails(switch, EACCES)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pwrite64(fd: i32, bytes: usize, len: usize, offset: i64) -> isize {
+    if !allows_write() {
+        return -1;
+    }
+    real!(c"pwrite64", fd: i32, bytes: usize, len: usize, offset: i64 => isize)
 }
 
 #[unsafe(no_mangle)]

@@ -5,6 +5,7 @@ mod modes;
 mod moving;
 mod recipes;
 mod replay;
+mod slow_disk;
 
 use crate::support::Launch;
 

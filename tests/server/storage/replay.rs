@@ -1,7 +1,7 @@
 //! Which logged commands stop the start, and which do not.
 
 use super::logging;
-use crate::support::data::run;
+use crate::support::data::{Contents, run};
 use crate::support::replicas::catch_up;
 use crate::support::{Launch, encode, eventually};
 use std::fs;
@@ -26,12 +26,12 @@ fn with_log(log: &[u8]) -> Launch {
 #[test]
 fn a_command_that_fails_stops_the_start_and_nothing_is_changed() {
     for (lines, cause) in [
-        (&["BITOP DIFF d k k"][..], "27: BITOP failed: ERR syntax error"),
+        (&["BITOP SOME d k k"][..], "27: BITOP failed: ERR syntax error"),
         (&["MULTI", "RPUSH k a", "EXEC"], "42: RPUSH failed: WRONGTYPE"),
         (&["MOVE k 99"], "27: MOVE failed"),
         (&["XGROUP CREATE s g 0"], "27: XGROUP CREATE failed"),
         (&["EVAL redis.call('del', 'k') redis.pcall('json.set')"], "27: in EVAL, JSON.SET failed"),
-        (&["EVAL redis.pcall('bitop', 'diff', 'd', 'k')"], "27: in EVAL, BITOP failed"),
+        (&["EVAL redis.pcall('bitop', 'some', 'd', 'k')"], "27: in EVAL, BITOP failed"),
         (&["EVAL redis.call('incr', 'k')"], "27: EVAL failed"),
     ] {
         let log = log_of(&[&["SET k v"], lines, &["SET after 1"]].concat());
@@ -88,4 +88,59 @@ fn debug_reload_tells_the_log_and_replicas_of_expired_keys() {
         server.crash_and_restart();
         server.connect().check("LLEN k", ":1\r\n");
     }
+}
+
+/// Runs of writes to one key each, long and short, between commands that need several shards.
+fn mixed_lines() -> Vec<String> {
+    let (mut random, mut lines) = (fastrand::Rng::with_seed(crate::support::seed()), Vec::new());
+    for round in 0..60 {
+        for _ in 0..random.choice([0, 3, 300, 1500]).unwrap() {
+            lines.push(format!("APPEND k{} {}", random.u8(..40), random.u8(..10)));
+        }
+        let [a, b] = [(); 2].map(|()| random.u8(..40));
+        lines.push(match round % 6 {
+            0 => format!("COPY k{a} k{} REPLACE", (a + 1) % 40),
+            1 => format!("MSET k{a} x k{b} y k{a} z"),
+            2 => format!("DEL k{a} k{b}"),
+            3 => format!("SELECT {}", a % 2),
+            4 => "SWAPDB 0 1".into(),
+            _ => format!("BITOP XOR k{a} k{a} k{b}"),
+        });
+    }
+    lines
+}
+
+#[test]
+fn a_replay_on_every_core_ends_as_one_in_order_does() {
+    let lines = mixed_lines();
+    let log = log_of(&Vec::from_iter(lines.iter().map(String::as_str)));
+    let reference = Launch::minium(1).start();
+    let client = &mut reference.connect();
+    client.pipeline(&lines);
+    let expected = Contents::of(&mut reference.connect());
+    for shards in ["1", "4", "16"] {
+        let server = with_log(&log).flags(&["--shards", shards]).start();
+        Contents::of(&mut server.connect()).assert_equals(&expected, shards);
+    }
+}
+
+#[test]
+fn the_earliest_of_several_failures_is_reported() {
+    let sets = Vec::from_iter((0..500).map(|n| format!("SET k{n} v")));
+    let failing = Vec::from_iter((0..50).map(|n| format!("INCR k{n}")));
+    let [sets, failing] =
+        [sets, failing].map(|it| log_of(&Vec::from_iter(it.iter().map(String::as_str))));
+    let refusal = with_log(&[&sets[..], &failing, b"rubbish"].concat()).refusal();
+    assert!(refusal.contains(&format!("at offset {}: INCR failed", sets.len())), "{refusal}");
+}
+
+#[test]
+fn parts_that_a_crash_left_unlisted_are_removed_and_nothing_else_is() {
+    let stale = ["appendonly.aof.7.incr.aof", "appendonly.aof.3.base.rdb"];
+    let others =
+        ["other.aof.1.incr.aof", "appendonly.aof.1.2.incr.aof", "appendonly.aof.7.incr.aof.bak"];
+    let add = |launch: Launch, name: &&str| launch.file(format!("appendonlydir/{name}"), "x");
+    let server = stale.iter().chain(&others).fold(with_log(&log_of(&["SET k v"])), add).start();
+    let exists = |name: &str| server.dir().join("appendonlydir").join(name).exists();
+    assert!(!stale.into_iter().any(exists) && others.into_iter().all(exists) && exists("part"));
 }

@@ -7,7 +7,7 @@
 
 use super::Lock;
 use minium_base::config::Config;
-use minium_base::{file, integer, words};
+use minium_base::{file, integer, log, words};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -176,6 +176,29 @@ impl Manifest {
         file::sync_directory(&target.directory)?;
         self.listed_in(target).write_after(&self.path())?;
         Ok(copies)
+    }
+
+    /// Removes the bases and increments that it does not list, which a crash can leave.
+    pub fn remove_unlisted(&self) {
+        let is_part = |name: &str| {
+            let rest = name.strip_prefix(&self.stem).and_then(|rest| rest.strip_prefix('.'));
+            rest.and_then(|rest| rest.split_once('.')).is_some_and(|(sequence, ending)| {
+                sequence.parse::<u64>().is_ok()
+                    && ["incr.aof", "base.aof", "base.rdb"].contains(&ending)
+            })
+        };
+        // A listed name may be a link to any of them.
+        let listed =
+            Vec::from_iter(self.parts().map(|part| self.path_of(part).canonicalize().ok()));
+        for entry in fs::read_dir(&self.directory).into_iter().flatten().flatten() {
+            let path = entry.path();
+            if entry.file_name().to_str().is_some_and(is_part)
+                && !listed.contains(&path.canonicalize().ok())
+                && fs::remove_file(&path).is_ok()
+            {
+                log::notice(format_args!("Removed {}, which no manifest lists", path.display()));
+            }
+        }
     }
 
     /// Replaces the file on disk in one step, and then removes the history.

@@ -1,16 +1,19 @@
 //! The append-only file: a base, which is a snapshot, and the writes since, in Redis 7's layout.
 
+mod device;
 mod files;
 mod lock;
 mod log;
 mod manifest;
+mod pieces;
 mod reader;
 
+pub use device::Device;
 pub use files::Files;
 pub use lock::{Lock, Provenance};
-pub use log::Log;
+pub use log::{GroupStage, Log, SLOW_WRITE};
 pub use manifest::{Manifest, Part};
-pub use reader::{Ending, read_commands, run_whole};
+pub use reader::{Damage, Ending, read_commands, read_in_chunks, run_whole};
 
 use crate::disk::RETRY_DELAY_MS;
 use minium_base::UnixMs;
@@ -85,6 +88,11 @@ impl Aof {
         let state = &mut self.state();
         (state.is_live, state.base_size) = (true, base_size);
         state.size_offset = (sealed + sizes.in_file) as i64 - sizes.written as i64;
+    }
+
+    /// Whether a power cut would leave all that comes before `position` in the log.
+    pub fn has_on_disk(&self, position: u64) -> bool {
+        self.state().is_whole() && !self.log.has_failed() && self.log.synced() >= position
     }
 
     pub fn size(&self) -> u64 {

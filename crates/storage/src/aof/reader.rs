@@ -25,25 +25,40 @@ enum Stop {
     Malformed,
 }
 
-/// Calls `run` with each command but MULTI and EXEC, and its offset. `source` starts at `offset`.
-pub fn read_commands(
+/// Offers `take` more and more of `source`, which starts at `offset`, with the offset of the buffer.
+/// It removes what is whole from the front.
+pub fn read_in_chunks(
     mut source: impl Read,
     mut offset: u64,
-    mut run: impl FnMut(&[&[u8]], u64) -> Result<(), String>,
+    mut take: impl FnMut(&mut Vec<u8>, u64) -> Result<(), Damage>,
 ) -> Result<Ending, Damage> {
     let mut buffer = Vec::new();
     loop {
         // Doubling keeps the work of looking through a large command again in proportion to it.
         let wanted = buffer.len().max(CHUNK_BYTES);
+        buffer.reserve(wanted);
         let read = (&mut source).take(wanted as u64).read_to_end(&mut buffer);
         let is_last = read.map_err(|error: io::Error| (offset, error.to_string()))? < wanted;
-        let used = run_whole(&buffer, offset, [b"multi", b"exec"], &mut run)?;
-        buffer.drain(..used);
-        offset += used as u64;
+        let len = buffer.len();
+        take(&mut buffer, offset)?;
+        offset += (len - buffer.len()) as u64;
         if is_last {
             return Ok(if buffer.is_empty() { Ending::Whole } else { Ending::CutOff(offset) });
         }
     }
+}
+
+/// Calls `run` with each command but MULTI and EXEC, and its offset. `source` starts at `offset`.
+pub fn read_commands(
+    source: impl Read,
+    offset: u64,
+    mut run: impl FnMut(&[&[u8]], u64) -> Result<(), String>,
+) -> Result<Ending, Damage> {
+    read_in_chunks(source, offset, |buffer, offset| {
+        let used = run_whole(buffer, offset, [b"multi", b"exec"], &mut run)?;
+        buffer.drain(..used);
+        Ok(())
+    })
 }
 
 /// As `read_commands`, for bytes at hand. Returns how many of them it has dealt with. `multi`

@@ -52,7 +52,7 @@ pub fn section(report: &mut Report<'_>) {
 fn append_only_file(report: &mut Report<'_>, is_saving: bool) {
     let (aof, is_on, now) =
         (&report.server_state.persistence.aof, report.config.appendonly, report.db.now());
-    let (size, unwritten, state) = (aof.size(), aof.log.sizes().pending, aof.state());
+    let (size, unwritten, state) = (aof.size(), aof.log.unwritten(), aof.state());
     let is_wanted = state.is_requested || is_on && !state.is_whole();
     let can_start = !is_saving && (state.is_requested || state.failures_in_a_row == 0);
     let is_running = state.rewrite_started_at.is_some() || is_wanted && can_start;
@@ -73,6 +73,7 @@ fn append_only_file(report: &mut Report<'_>, is_saving: bool) {
         report.field("aof_base_size", state.base_size);
         report.field("aof_pending_rewrite", u8::from(is_wanted && !is_running));
         report.field("aof_buffer_length", unwritten);
+        report.field("aof_delayed_fsync", aof.log.late_syncs());
     }
 }
 

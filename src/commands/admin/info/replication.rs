@@ -8,7 +8,8 @@ pub fn section(report: &mut Report<'_>) {
     let (state, now) = (report.server_state.replication.state(), report.db.now());
     report.field("role", if state.mode.is_replica() { "slave" } else { "master" });
     link(report, &state);
-    let replicas = state.replicas.iter().filter(|replica| replica.phase != Phase::Dropped);
+    let is_second = |it: &Replica| it.greeting.is_snapshot_channel && it.greeting.partner.is_some();
+    let replicas = state.replicas.iter().filter(|it| it.phase != Phase::Dropped && !is_second(it));
     report.field("connected_slaves", replicas.clone().count());
     if let Some(good) = state.good_replicas {
         report.field("min_slaves_good_slaves", good);
@@ -16,7 +17,8 @@ pub fn section(report: &mut Report<'_>) {
     for (index, replica @ Replica { greeting, acked, .. }) in replicas.enumerate() {
         let (phase, lag) = match replica.phase {
             _ if replica.is_online() => ("online", (now - replica.last_heard).max(0) / 1000),
-            Phase::Waiting | Phase::Starting | Phase::Saving => ("wait_bgsave", 0),
+            Phase::Pairing | Phase::Waiting | Phase::Starting | Phase::Saving => ("wait_bgsave", 0),
+            Phase::Buffering => ("send_bulk_and_stream", 0),
             _ => ("send_bulk", 0),
         };
         let (host, port) = (greeting.host.replace(char::is_control, " "), greeting.port);
@@ -51,6 +53,8 @@ fn link(report: &mut Report<'_>, state: &State) {
     report.field("master_sync_in_progress", u8::from(link.stage == Stage::Syncing));
     report.field("slave_read_repl_offset", state.applied.map_or(0, |applied| applied.offset));
     report.field("slave_repl_offset", state.applied.map_or(0, |applied| applied.offset));
+    report.field("replica_full_sync_buffer_size", link.buffered);
+    report.field("replica_full_sync_buffer_peak", state.counts.buffered_peak);
     match (&link.stage, link.transfer) {
         (Stage::Syncing, (read, total)) => {
             report.field("master_sync_total_bytes", total.unwrap_or(0));
@@ -84,6 +88,7 @@ pub fn memory(report: &mut Report<'_>, journal: usize) {
     let (backlog, for_replicas) = state.memory();
     report.field("mem_replication_backlog", backlog);
     report.field("mem_total_replication_buffers", backlog + for_replicas);
+    report.field("mem_replica_full_sync_buffer", state.link.buffered);
     report.field("mem_clients_slaves", for_replicas);
     report.field("mem_aof_buffer", journal.saturating_sub(backlog + for_replicas));
 }

@@ -183,6 +183,7 @@ directives! {
 
         replicaof: Vec<String> = "", List(host_and_port), AtStart, "slaveof";
         bind_source_addr: String = "", Text;
+        dual_channel_replication_enabled: bool = "no", YesNo;
         masterauth: Vec<u8> = "", Text, "primaryauth";
         masteruser: String = "", Text, "primaryuser";
         import_mode: bool = "no", YesNo;
@@ -198,10 +199,12 @@ directives! {
         repl_diskless_sync_delay: usize = "5", COUNT;
         repl_diskless_sync_max_replicas: usize = "0", COUNT;
         repl_ping_replica_period: usize = "10", Number(1..=INT), "repl-ping-slave-period";
+        repl_rdb_channel: bool = "yes", YesNo;
         repl_timeout: usize = "60", Number(1..=INT);
         replica_announce_ip: String = "", Text, "slave-announce-ip";
         replica_announce_port: u16 = "0", PORT, "slave-announce-port";
         replica_announced: bool = "yes", YesNo;
+        replica_full_sync_buffer_limit: usize = "0", SIZE;
         replica_ignore_disk_write_errors: bool = "no", YesNo;
         replica_ignore_maxmemory: bool = "yes", YesNo, "slave-ignore-maxmemory";
         replica_priority: usize = "100", COUNT, "slave-priority";
