@@ -53,11 +53,14 @@ class Case:
 
 
 JOURNAL = "--appendonly yes --appendfsync everysec --auto-aof-rewrite-percentage 0"
+DURABLE = f"{JOURNAL} --appendfsync always"
 PARTS = {
     "features": [
         Case("GET over TLS, pipeline 1", "get", 30_000, pipeline=1, has_tls=True),
         Case("GET over TLS, pipeline 16", "get", 400_000, has_tls=True),
         Case("SET with `appendfsync everysec`, pipeline 16", "set", 500_000, flags=JOURNAL),
+        Case("SET with `appendfsync everysec`, pipeline 1", "set", 40_000, 1, flags=JOURNAL),
+        Case("SET with `appendfsync always`, pipeline 1", "set", 20_000, 1, flags=DURABLE),
         Case("SET with one replica, pipeline 16", "set", 500_000, has_replica=True),
     ],
     "sizes": [
