@@ -19,6 +19,7 @@ mod hashes;
 mod hyperloglog;
 mod keyspace;
 mod lists;
+mod migration;
 mod monitoring;
 mod moving;
 mod persistence;
