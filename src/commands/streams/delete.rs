@@ -1,7 +1,6 @@
 //! XDELEX and XACKDEL, which delete entries with regard to the groups that refer to them.
 
 use super::ids;
-use super::write::XDEL;
 use crate::engine::prelude::*;
 use minium_types::value::stream::{References, Stream};
 
@@ -20,6 +19,8 @@ pub const COMMANDS: &[Command] = &[
     .usage("<key> <group> [KEEPREF | DELREF | ACKED] IDS (<numids:int> <id>...)")
     .about("8.2.0", "Acknowledges a group's pending entries, and drops them as XDELEX does."),
 ];
+
+pub const XDEL: Event = Event(Class::Stream, "xdel");
 
 // What the reply says of each ID.
 const NOT_FOUND: i64 = -1;

@@ -1,6 +1,6 @@
 //! Adding and deleting entries.
 
-use super::delete::parse_references;
+use super::delete::{XDEL, parse_references};
 use super::ids::{self, NewId};
 use super::limit_from;
 use super::producers::Message;
@@ -44,7 +44,6 @@ pub const COMMANDS: &[Command] = &[
 
 /// Two 64-bit numbers and a dash.
 const MAX_ID_LEN: usize = 41;
-pub const XDEL: Event = Event(Class::Stream, "xdel");
 const XTRIM: Event = Event(Class::Stream, "xtrim");
 
 fn prefetch_tail(value: &Value, _: &[&[u8]], round: u8) {
