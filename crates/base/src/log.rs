@@ -21,7 +21,7 @@ pub enum Level {
 
 static LEVEL: AtomicU8 = AtomicU8::new(Level::Notice as u8);
 static STYLE: Mutex<Style> =
-    Mutex::new(Style { format: "legacy", time: "legacy", is_replica: false });
+    Mutex::new(Style { format: "legacy", time: "legacy", role: Role::Primary });
 static FILE: OnceLock<PathBuf> = OnceLock::new();
 static SYSLOG_IDENTITY: OnceLock<CString> = OnceLock::new();
 
@@ -30,7 +30,14 @@ static SYSLOG_IDENTITY: OnceLock<CString> = OnceLock::new();
 pub struct Style {
     pub format: &'static str,
     pub time: &'static str,
-    pub is_replica: bool,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy)]
+pub enum Role {
+    Primary,
+    Replica,
+    Sentinel,
 }
 
 pub fn configure(level: Level, style: Style) {
@@ -80,9 +87,13 @@ pub fn at(level: Level, message: Arguments<'_>) {
     };
     // A client's text must not be able to start a line of its own, or drive a terminal.
     let message = message.to_string().replace(char::is_control, " ");
-    let Style { format, time, is_replica } = *STYLE.lock().unwrap();
+    let Style { format, time, role } = *STYLE.lock().unwrap();
     let (pid, time) = (std::process::id(), timestamp(time));
-    let (letter, role) = if is_replica { ('S', "replica") } else { ('M', "primary") };
+    let (letter, role) = match role {
+        Role::Primary => ('M', "primary"),
+        Role::Replica => ('S', "replica"),
+        Role::Sentinel => ('X', "sentinel"),
+    };
     let text = || message.replace('\\', r"\\").replace('"', r#"\""#);
     let line = match format {
         "json" => format!(

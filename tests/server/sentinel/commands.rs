@@ -19,6 +19,7 @@ fn a_sentinel_has_its_own_commands_and_none_for_data() {
         assert_eq!(events.next("+monitor"), format!("master main 127.0.0.1 {port} quorum 2"));
         client.check("ROLE", "*2\r\n$8\r\nsentinel\r\n*1\r\n$4\r\nmain\r\n");
         assert_eq!(client.info("redis_mode"), "sentinel");
+        assert!(sentinel.log().contains(":X "));
         let summary = format!("name=main,status=ok,address=127.0.0.1:{port},slaves=0,sentinels=1");
         assert_eq!(client.info("master0"), summary);
         assert!(client.call("PUBLISH +switch-master forged").is_error());

@@ -85,7 +85,12 @@ impl Config {
 
     pub fn log_style(&self) -> log::Style {
         let (format, time) = (self.log_format, self.log_timestamp_format);
-        log::Style { format, time, is_replica: self.is_replica() }
+        let role = match (self.is_sentinel(), self.is_replica()) {
+            (true, _) => log::Role::Sentinel,
+            (false, true) => log::Role::Replica,
+            (false, false) => log::Role::Primary,
+        };
+        log::Style { format, time, role }
     }
 
     #[inline]
