@@ -60,8 +60,10 @@ impl Driver<'_> {
                 self.state.lock().tick();
             }
             self.act();
+            self.scripts.start_next(self.state);
             let sentinel = self.state.lock();
-            let patience = if sentinel.has_actions() { 0 } else { sentinel.tick_period() };
+            let has_work = sentinel.has_actions() || self.scripts.has_waiting();
+            let patience = if has_work { 0 } else { sentinel.tick_period() };
             drop(sentinel);
             for id in self.wait((ticked_at + patience - now()).max(0)) {
                 self.serve(id);
@@ -179,8 +181,8 @@ impl Driver<'_> {
                 events.push(Publication { is_sharded: false, channel, message });
             }
             Action::Log(level, line) => log::at(level, format_args!("{line}")),
-            Action::RunScript(id, words) => self.scripts.run(self.state, id, &words),
-            Action::KillScript(id) => self.scripts.kill(id),
+            Action::RunScript(id, words) => self.scripts.queue(id, words),
+            Action::KillScript(id) => self.scripts.kill(self.state, id),
             Action::Crash => {
                 self.flush();
                 log::at(

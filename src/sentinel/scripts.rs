@@ -12,16 +12,30 @@ use std::process::{Child, Stdio};
 const NOT_STARTED: i32 = 2;
 
 #[derive(Default)]
-pub struct Scripts(BTreeMap<ScriptId, Child>);
+pub struct Scripts {
+    waiting: BTreeMap<ScriptId, Vec<String>>,
+    running: BTreeMap<ScriptId, Child>,
+}
 
 impl Scripts {
     /// No shell reads the words, and `PATH` is not searched.
-    pub fn run(&mut self, state: &SentinelState, id: ScriptId, words: &[String]) {
+    pub fn queue(&mut self, id: ScriptId, words: Vec<String>) {
+        self.waiting.insert(id, words);
+    }
+
+    pub fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// One at a time, with the links served between. On a busy machine a start is slow, and replies
+    /// left unread would count as silence, whose events would start more scripts.
+    pub fn start_next(&mut self, state: &SentinelState) {
+        let Some((id, words)) = self.waiting.pop_first() else { return };
         let mut command = process::child(&Path::new(".").join(&words[0]));
         match command.args(&words[1..]).stdin(Stdio::null()).spawn() {
             Ok(child) => {
                 state.lock().script_started(id, child.id());
-                self.0.insert(id, child);
+                self.running.insert(id, child);
             }
             Err(error) => {
                 log::warning(format_args!("Could not run {}: {error}", words[0]));
@@ -30,13 +44,16 @@ impl Scripts {
         }
     }
 
-    pub fn kill(&mut self, id: ScriptId) {
+    pub fn kill(&mut self, state: &SentinelState, id: ScriptId) {
+        if self.waiting.remove(&id).is_some() {
+            state.lock().script_ended(id, libc::SIGKILL, 0);
+        }
         // It fails only for one that has ended by itself.
-        _ = self.0.get_mut(&id).map(Child::kill);
+        _ = self.running.get_mut(&id).map(Child::kill);
     }
 
     pub fn reap(&mut self, state: &SentinelState) {
-        self.0.retain(|&id, child| {
+        self.running.retain(|&id, child| {
             let (signal, code) = match child.try_wait() {
                 Ok(None) => return true,
                 Ok(Some(status)) => (status.signal().unwrap_or(0), status.code().unwrap_or(0)),
