@@ -10,7 +10,7 @@
 //! for that. All later mail waits behind it, so that nobody is shown what a crash could still undo.
 //!
 //! There is one exception, so that a slow disk holds up no reader. A batch that asks for no sync may
-//! then be let out before it is written, and only the connections that wrote are held until it is.
+//! then be let out before it is written, and only connections that send writes are held until it is.
 
 use super::mailbox::{Bundle, Delivery, Message};
 use crate::engine::server_state::ServerState;
@@ -46,7 +46,7 @@ impl Bundle {
 pub struct Writes {
     pub entry: Entry,
     pub at_turn: Option<Box<dyn FnOnce() + Send>>,
-    /// The connections that made them, or that they served.
+    /// The connections that made them, that they served, or whose writes changed nothing.
     pub writers: Vec<ClientHandle>,
     /// A client made some of them, and will take its reply to mean that they are in the file.
     pub must_write: bool,
@@ -118,8 +118,11 @@ impl Queue {
         while let Some((needs, mail)) = self.waiting.pop_front_if(may_go) {
             let is_lost = has_failed && !is_safe(&needs);
             if !has_failed && !is_safe(&needs) {
+                self.unwritten.push_back(Needs { writers: Vec::new(), ..needs });
+            }
+            if let Some(latest) = self.unwritten.back_mut() {
                 needs.writers.iter().for_each(|&it| post(0, Message::AwaitLog(it)));
-                self.unwritten.push_back(needs);
+                latest.writers.extend(needs.writers);
             }
             for (core, message) in mail {
                 match message {

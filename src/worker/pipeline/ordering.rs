@@ -142,6 +142,12 @@ impl Pipeline<'_> {
             writes.must_sync |= persistence.sync_policy(config) == "always";
             writes.writers = batch.writers().chain(batch.served.iter().copied()).collect();
         }
+        if config.appendonly && persistence.sync_policy(config) != "always" {
+            let idle = batch.idle_writers();
+            if !idle.is_empty() {
+                taken.get_or_insert_default().writers.extend(idle);
+            }
+        }
         taken
     }
 

@@ -43,11 +43,14 @@ fn readers_go_on_while_writers_wait_for_the_disk() {
             writer.send(&["RPUSH jobs one", "INCR count"]);
             eventually("it has run", || reader.call("GET count") == Value::bulk(count.to_string()));
         }
+        let mut repeater = server.connect();
+        repeater.send(&["SETNX count 0"]);
         reader.check("PING", "+PONG\r\n");
-        for client in writers.iter_mut().take(2).chain([&mut waiter]) {
+        for client in writers.iter_mut().take(2).chain([&mut waiter, &mut repeater]) {
             client.expect_silence();
         }
         clear(&server, "stalled-write");
+        repeater.expect(":0\r\n");
         assert_eq!(waiter.read().texts(), ["jobs", "one"]);
         for writer in &mut writers {
             assert!(!writer.read().is_error() && !writer.read().is_error());
