@@ -12,17 +12,21 @@ import argparse
 import json
 import math
 import os
-import shlex
+import re
+import signal
 import subprocess
 import sys
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
 from html import escape
 from pathlib import Path
 
 from lab import (
     DOCUMENT,
     MeasureError,
+    Server,
     build,
     find_peers,
     pinned,
@@ -36,7 +40,6 @@ from lab import (
 from stall_scenarios import (
     ELEMENTS,
     KEYS,
-    LONG_READ,
     PROBE_KEY,
     SCENARIOS,
     Link,
@@ -45,7 +48,7 @@ from stall_scenarios import (
 )
 
 MINIUM = "minium"
-RATE, CONNECTIONS = 5000, 8
+RATE, CONNECTIONS, SECONDS = 5000, 8, 2
 LEAD_IN_SECONDS = 0.2
 MAX_TURN_MS = 2
 PLOT = Path("docs/stalls.svg")
@@ -57,19 +60,43 @@ Results = dict[str, dict[str, Figures]]
 
 
 def longest_turn(link: Link) -> float:
-    lines = [line for name, line in link.info("shards").items() if name.startswith("shard")]
-    fields = [dict(field.split("=") for field in line.split(",")) for line in lines]
-    return max(int(shard["longest_turn_usec"]) for shard in fields) / 1000
+    turns = re.findall(r"longest_turn_usec=(\d+)", link.call("INFO shards"))
+    return max(map(int, turns)) / 1000
 
 
-def measure(name: str, program: Path, scenario: Scenario, probe: list[str], cpu: int) -> Figures:
-    flags = ["--enable-debug-command", "local"]
-    flags += ["--shards", str(scenario.shards)] if name == MINIUM else []
-    with running(name, pinned(cpu, program, *flags)) as server, closing(Link(server.port)) as link:
-        link.call(f"SET {PROBE_KEY} value")
-        scenario.prepare(link)
-        command = [*probe, "-p", str(server.port), "-c", str(CONNECTIONS), "--rate", str(RATE)]
-        command += ["--duration", f"{scenario.seconds}s", "--json", "-", "GET", PROBE_KEY]
+def move(server: Server, cpus: list[int]) -> None:
+    for thread in Path(f"/proc/{server.pid}/task").iterdir():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cpus)
+
+
+@contextmanager
+def prepared(commands: dict[str, list[str]], scenario: Scenario) -> Iterator[list[Server]]:
+    """Fills the servers side by side, which saves time, and leaves each stopped on its one core."""
+
+    def prepare(server: Server) -> None:
+        own = list(os.sched_getaffinity(server.pid))
+        move(server, [*own, *os.sched_getaffinity(0)])
+        with closing(Link(server.port)) as link:
+            link.call(f"SET {PROBE_KEY} value")
+            scenario.prepare(link)
+        move(server, own)
+
+    with ExitStack() as stack:
+        servers = [stack.enter_context(running(*it)) for it in commands.items()]
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(prepare, servers))
+        for server in servers:
+            os.kill(server.pid, signal.SIGSTOP)
+        yield servers
+
+
+def measure(server: Server, scenario: Scenario, probe: list[str]) -> Figures:
+    command = [*probe, "-p", str(server.port), "-c", str(CONNECTIONS), "--rate", str(RATE)]
+    command += ["--duration", f"{SECONDS}s", "--json", "-", "GET", PROBE_KEY]
+    os.kill(server.pid, signal.SIGCONT)
+    with closing(Link(server.port)) as link:
+        link.call("PING")
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             wait_until(
                 lambda: (
@@ -81,14 +108,15 @@ def measure(name: str, program: Path, scenario: Scenario, probe: list[str], cpu:
             time.sleep(LEAD_IN_SECONDS)
             start = time.monotonic()
             scenario.act(link)
-            seconds = time.monotonic() - start
+            figures = {"seconds": time.monotonic() - start}
             output = process.communicate()[0]
-        if process.returncode:
-            raise MeasureError(f"the probe failed, with {name} in '{scenario.name}'")
-        latency = json.loads(output)["results"][0]["latency_us"]
-        figures = {"p99.9": latency["p99.9"] / 1000, "max": latency["max"] / 1000}
-        figures["seconds"] = seconds
-        return figures | ({"turn": longest_turn(link)} if name == MINIUM else {})
+        if server.name == MINIUM:
+            figures["turn"] = longest_turn(link)
+    os.kill(server.pid, signal.SIGSTOP)
+    if process.returncode:
+        raise MeasureError(f"the probe failed, with {server.name} in '{scenario.name}'")
+    latency = json.loads(output)["results"][0]["latency_us"]
+    return {"p99.9": latency["p99.9"] / 1000, "max": latency["max"] / 1000, **figures}
 
 
 def plot(results: Results, servers: list[str]) -> str:
@@ -132,37 +160,29 @@ def plot(results: Results, servers: list[str]) -> str:
     return "\n".join([*parts, "</svg>", ""])
 
 
-def publish(results: Results, servers: list[str]) -> None:
-    def figures(scenarios: list[Scenario]) -> str:
-        def row(title: str, by_server: dict[str, Figures]) -> list[str]:
-            cells = (
-                "{:.2f} ({:.1f} s)".format(by_server[it]["p99.9"], by_server[it]["seconds"])
-                for it in servers
-            )
-            return [title, f"{by_server[MINIUM]['turn']:.2f}", *cells]
-
-        rows = (row(scenario.title, results[scenario.name]) for scenario in scenarios)
-        return table(["", "minium's longest turn", *servers], rows)
+def publish(results: Results, servers: list[str], shards: int) -> None:
+    def row(scenario: Scenario) -> list[str]:
+        by_server = results[scenario.name]
+        cells = (
+            "{:.2f} ({:.1f} s)".format(by_server[it]["p99.9"], by_server[it]["seconds"])
+            for it in servers
+        )
+        return [scenario.title, f"{by_server[MINIUM]['turn']:.2f}", *cells]
 
     method = prose(
-        f"A probe sends {RATE:,} GETs a second for {SCENARIOS[0].seconds:g} seconds, in an open loop, "
-        f"while the server does one thing to {KEYS:,} keys or to a value of {ELEMENTS:,} elements "
-        "(the string has ten bytes for each). Saves and rewrites run under a pipeline of writes "
-        "every millisecond, and those to one value include EXPIRE. All of a server's threads and "
-        "children share one core, and minium has one shard. The figures are milliseconds: minium's "
-        "longest turn in processor time, and then the probe's p99.9 on each server. In brackets is "
-        "how long the work took, which may outlast the probe."
-    )
-    long_read = prose(
-        f"A client's own long command is not cut into slices. Here one reads a set of {KEYS:,} "
-        f"members while the probe reads a key of another shard. minium has {LONG_READ.shards} shards, "
-        "and the probe has connections on each of their cores."
+        f"A probe sends {RATE:,} GETs a second for {SECONDS} seconds, in an open loop, while the "
+        f"server does one thing to {KEYS:,} keys or members. The values that are written to during "
+        f"a save have {ELEMENTS:,} elements (the string has ten bytes for each). Saves and rewrites "
+        "run under a pipeline of writes every millisecond, and those to one value include EXPIRE. "
+        f"All of a server's threads and children share one core, and minium has `--shards {shards}`. "
+        "The figures are milliseconds: minium's longest turn in processor time, and then the "
+        "probe's p99.9 on each server. In brackets is how long the work took, which may outlast "
+        "the probe."
     )
     (DOCUMENT.parent / PLOT).write_text(plot(results, servers), encoding="utf-8")
     picture = f"![The probe's p99.9 in each scenario]({PLOT})"
-    rewrite(
-        DOCUMENT, "stalls", [method, picture, figures(SCENARIOS), long_read, figures([LONG_READ])]
-    )
+    figures = table(["", "minium's longest turn", *servers], map(row, SCENARIOS))
+    rewrite(DOCUMENT, "stalls", [method, picture, figures])
 
 
 def misses(results: Results) -> list[str]:
@@ -179,17 +199,17 @@ def misses(results: Results) -> list[str]:
 
 
 def parse_options() -> argparse.Namespace:
-    names = [scenario.name for scenario in [*SCENARIOS, LONG_READ]]
+    names = [scenario.name for scenario in SCENARIOS]
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("scenarios", nargs="*", metavar="SCENARIO", help=f"of {', '.join(names)}; default: all")
     add("--peer", action="append", default=[], metavar="PROGRAM", help="default: those on PATH")
     add("--only", default="", metavar="NAME", help="measure only servers whose name starts so")
+    add("--shards", type=int, default=1, metavar="N", help="minium's; default: 1")
     add("--binaries", type=Path, metavar="DIR", help="use these builds, and build nothing")
     add(
         "--results", type=Path, metavar="FILE", help="keep figures here, to measure in several runs"
     )
-    add("--probe-under", default="", metavar="COMMAND", help="run the probe as its arguments")
     options = parser.parse_args()
     if unknown := set(options.scenarios) - set(names):
         parser.error(f"there is no scenario {', '.join(sorted(unknown))}")
@@ -203,20 +223,26 @@ def main() -> None:
     programs = {MINIUM: binaries / "minium", **peers}
     for_servers, for_probe = two_cores()
     os.sched_setaffinity(0, [for_probe])
-    probe = [*shlex.split(options.probe_under), str(binaries / "minium-loadgen")]
+    probe = [str(binaries / "minium-loadgen")]
     is_resumed = options.results and options.results.exists()
     results: Results = json.loads(options.results.read_text()) if is_resumed else {}
-    everything = [*SCENARIOS, LONG_READ]
-    for scenario in (it for it in everything if it.name in (options.scenarios or [it.name])):
-        for name in (name for name in programs if name.startswith(options.only)):
-            figures = measure(name, programs[name], scenario, probe, for_servers)
-            results.setdefault(scenario.name, {})[name] = figures
-            shown = "  ".join(f"{what} {figure:7.2f}" for what, figure in figures.items())
-            print(f"{scenario.name:11} {name:13} {shown}", flush=True)
-            if options.results:
-                options.results.write_text(json.dumps(results, indent=1))
-    if all(name in results.get(it.name, {}) for it in everything for name in programs):
-        publish(results, list(programs))
+    commands = {
+        name: pinned(for_servers, program, "--enable-debug-command", "local")
+        + (["--shards", str(options.shards)] if name == MINIUM else [])
+        for name, program in programs.items()
+        if name.startswith(options.only)
+    }
+    for scenario in (it for it in SCENARIOS if it.name in (options.scenarios or [it.name])):
+        with prepared(commands, scenario) as servers:
+            for server in servers:
+                figures = measure(server, scenario, probe)
+                results.setdefault(scenario.name, {})[server.name] = figures
+                shown = "  ".join(f"{what} {figure:7.2f}" for what, figure in figures.items())
+                print(f"{scenario.name:11} {server.name:13} {shown}", flush=True)
+        if options.results:
+            options.results.write_text(json.dumps(results, indent=1))
+    if all(name in results.get(it.name, {}) for it in SCENARIOS for name in programs):
+        publish(results, list(programs), options.shards)
     if found := misses(results):
         sys.exit("\n".join(found))
 

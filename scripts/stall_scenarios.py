@@ -11,11 +11,11 @@ from functools import partial
 
 from lab import MeasureError
 
-KEYS = 3_000_000
+KEYS = 2_000_000
 ELEMENTS = 10_000_000
 PROBE_KEY = "probe"
-# Redis's table doubles at 2^22 keys.
-KEYS_BEFORE_GROWTH, KEYS_ADDED = 3_800_000, 1_000_000
+# Redis's table doubles at 2^21 keys.
+KEYS_BEFORE_GROWTH, KEYS_ADDED = 1_900_000, 700_000
 POLL_SECONDS = 0.02
 PATIENCE_SECONDS = 100
 
@@ -71,8 +71,6 @@ class Scenario:
     prepare: Callable[[Link], object]
     # Returns when the server has finished.
     act: Callable[[Link], object]
-    seconds: float = 3
-    shards: int = 1
 
 
 def wait_until(is_over: Callable[[], bool], meanwhile: Callable[[], object] | None = None) -> None:
@@ -195,36 +193,20 @@ def fill_stream(link: Link) -> None:
 
 
 def write_during_save(
-    name: str, kind: str, prepare: Callable[[Link], object], *writes: str, seconds: float = 3
+    name: str, kind: str, prepare: Callable[[Link], object], *writes: str
 ) -> Scenario:
     act = partial(persist, "BGSAVE", [*writes, "EXPIRE large 100#"])
-    return Scenario(name, f"Writes to {kind} during a save", prepare, act, seconds)
+    return Scenario(name, f"Writes to {kind} during a save", prepare, act)
 
 
-def prepare_long_read(link: Link) -> None:
-    """Gives the probe a key on another shard than the set's, where there are shards."""
-
-    def shards_in_use() -> int:
-        lines = [line for name, line in link.info("shards").items() if name.startswith("shard")]
-        return sum(not line.startswith("keys=0,") for line in lines) if lines else 2
-
-    for attempt in itertools.count():
-        link.call(f"SADD large:{attempt} member")
-        if shards_in_use() == 2:
-            break
-        link.call(f"DEL large:{attempt}")
-    words = " ".join(f"member:#{n:03}" for n in range(1000))
-    link.repeat([f"SADD large:{attempt} {words}"], range(KEYS // 1000))
-    link.call(f"SET name large:{attempt}")
-
-
-def read_long(link: Link) -> None:
-    link.socket.sendall(f"SMEMBERS {link.call('GET name')}\r\nECHO end\r\n".encode())
+def read_long(command: str, link: Link) -> None:
+    link.socket.sendall(f"{command}\r\nECHO end\r\n".encode())
     link.read_until(b"\r\nend\r\n", keep=False)
 
 
 OVERWRITES = [f"SET key:#{n:02} {'w' * 32}" for n in range(10)]
 fill_set = partial(fill, "SADD", "member:@")
+fill_smaller_set = partial(fill_set, elements=KEYS)
 
 SCENARIOS = [
     Scenario("idle", "Nothing", lambda _: None, lambda _: None),
@@ -238,9 +220,10 @@ SCENARIOS = [
         "rewrite", "AOF rewrite", prepare_rewrite, partial(persist, "BGREWRITEAOF", OVERWRITES)
     ),
     Scenario("sync", "Full sync", prepare_sync, sync),
-    Scenario("del", "DEL of a set", fill_set, partial(free_by, "DEL large")),
+    Scenario("del", "DEL of a set", fill_smaller_set, partial(free_by, "DEL large")),
     Scenario("flush", "FLUSHALL ASYNC", populate, partial(free_by, "FLUSHALL ASYNC")),
     Scenario("flush-sync", "FLUSHALL SYNC", populate, partial(free_by, "FLUSHALL SYNC")),
+    Scenario("long-read", "SMEMBERS", fill_smaller_set, partial(read_long, "SMEMBERS large")),
     write_during_save(
         "list",
         "a list",
@@ -273,6 +256,3 @@ SCENARIOS = [
         *("SETBIT large #0000 1", "SETRANGE large #0000 new"),
     ),
 ]
-
-# A client's own long command, and no housekeeping, so it is reported apart.
-LONG_READ = Scenario("long-read", "SMEMBERS", prepare_long_read, read_long, shards=4)
