@@ -49,7 +49,7 @@ impl Walk {
     pub fn save(&mut self, filter: &Bloom, out: &mut dyn Writer) -> Progress {
         let start = self.offset;
         self.offset += SLICE_BYTES;
-        stored::save(out, filter, self, start..start + SLICE_BYTES)
+        stored::save(out, filter, (self.items, &mut self.patches), start..start + SLICE_BYTES)
     }
 }
 

@@ -6,8 +6,8 @@
 //! ```
 
 use super::filter::Bloom;
-use super::frozen::Walk;
 use super::layer::Layer;
+use minium_types::frozen::Patches;
 use minium_types::module::{Progress, Reader, Writer};
 use std::num::NonZeroU16;
 use std::ops::Range;
@@ -37,17 +37,17 @@ pub fn is_whole_layer(bytes: u64, bits: u64, log2: u64) -> bool {
 }
 
 /// Writes the bytes at `window` of all the layers' bits laid end to end, with whatever goes before
-/// and after them, as they were when `walk` began.
+/// and after them, as they were: with `patches` for each layer that there was.
 pub fn save(
     out: &mut dyn Writer,
     filter: &Bloom,
-    walk: &mut Walk,
+    (newest_items, patches): (u64, &mut [Patches]),
     window: Range<usize>,
 ) -> Progress {
-    let (layers, newest) = (&filter.layers()[..walk.patches.len()], walk.patches.len() - 1);
+    let (layers, newest) = (&filter.layers()[..patches.len()], patches.len() - 1);
     if window.start == 0 {
         let (options, expansion) = options_and_expansion(filter);
-        out.unsigned(layers[..newest].iter().map(Layer::items).sum::<u64>() + walk.items);
+        out.unsigned(layers[..newest].iter().map(Layer::items).sum::<u64>() + newest_items);
         out.unsigned(layers.len() as u64);
         out.unsigned(options);
         out.unsigned(expansion.into());
@@ -66,10 +66,10 @@ pub fn save(
         }
         let inside = |offset: usize| offset.saturating_sub(start).min(bytes.len());
         let piece = inside(window.start)..inside(window.end);
-        out.string_piece(&walk.patches[index].read(bytes, piece.len()));
+        out.string_piece(&patches[index].read(bytes, piece.len()));
         start += bytes.len();
         if window.contains(&(start - 1)) {
-            out.unsigned(if index == newest { walk.items } else { layer.items() });
+            out.unsigned(if index == newest { newest_items } else { layer.items() });
         }
     }
     if start <= window.end { Progress::Done } else { Progress::More }
