@@ -76,6 +76,7 @@ pub fn save_when_due(host: &dyn BackgroundHost, mut rewriter: Rewriter<'_>) {
 
 fn write_snapshots(host: &dyn BackgroundHost) {
     let _account = Account::Snapshot.enter();
+    minium_base::scheduling::run_in_background();
     let disk = Disk::new(&host.config());
     loop {
         host.server_state().persistence.write_next(&disk, || host.now(), || restrict_writes(host));

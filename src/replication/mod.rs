@@ -155,7 +155,10 @@ impl Controller {
         if self.full_sync.is_none() && full_sync::is_due(&*self.host) {
             order_for_replicas(&*self.host);
             let (host, thread) = (Arc::clone(&self.host), Builder::new().name("full-sync".into()));
-            self.full_sync = self.spawn(thread, move || full_sync::run(&host));
+            self.full_sync = self.spawn(thread, move || {
+                minium_base::scheduling::run_in_background();
+                full_sync::run(&host)
+            });
         }
     }
 

@@ -19,8 +19,10 @@ const IDLE_TICK: Duration = Duration::from_millis(500);
 const BUSY_TICKS: u32 = 20;
 /// After this many ticks in which the data's size has not moved, what is kept for growth goes back.
 const TICKS_TO_SETTLE: u32 = 5;
-/// The heap's unused end is worth a look once the data has grown by this much since the last.
+/// The heap's unused ends are worth a look once the data has grown by this much since the last, and
+/// while there is so little of it that they matter.
 const MIN_GROWTH: usize = 2 << 20;
+const MAX_DATA_TO_SETTLE: usize = 1 << 30;
 /// It may share a processor with a core, so it works in short steps.
 const PAUSE_BETWEEN_STEPS: Duration = Duration::from_micros(100);
 const TIME_TO_RELEASE: Duration = Duration::from_millis(5);
@@ -55,7 +57,7 @@ struct Housekeeper {
     still: (usize, u32),
     /// Its size when it last settled.
     settled_data: usize,
-    unused_end: heap::UnusedEnd,
+    unused_ends: heap::UnusedEnds,
     is_in_pass: bool,
     /// Since the cores last let go of their empty pages.
     least_waste: usize,
@@ -79,7 +81,7 @@ pub fn start(shared: &Arc<Shared>) -> std::io::Result<()> {
         busy_ticks: 0,
         still: (0, 0),
         settled_data: 0,
-        unused_end: heap::UnusedEnd::default(),
+        unused_ends: heap::UnusedEnds::default(),
         is_in_pass: false,
         least_waste: 0,
         stubborn_waste: 0,
@@ -89,12 +91,14 @@ pub fn start(shared: &Arc<Shared>) -> std::io::Result<()> {
     };
     let work = move || {
         let _account = Account::Server.enter();
+        minium_base::scheduling::run_in_background();
         loop {
             thread::park_timeout(if housekeeper.busy_ticks > 0 { BUSY_TICK } else { IDLE_TICK });
             minium_lua::release_memory(&housekeeper.shared.server_state.scripting.functions);
             housekeeper.tick();
         }
     };
+    blocks::start_prefaulting()?;
     thread::Builder::new().name("housekeeper".into()).spawn(work).map(drop)
 }
 
@@ -124,8 +128,8 @@ impl Housekeeper {
         let is_still = self.still.1 == TICKS_TO_SETTLE;
         if is_still {
             blocks::free_unused_ends();
-            if data > self.settled_data + MIN_GROWTH {
-                self.unused_end.free();
+            if data > self.settled_data + MIN_GROWTH && data < MAX_DATA_TO_SETTLE {
+                self.unused_ends.free();
                 self.settled_data = data;
             }
             self.settled_data = self.settled_data.min(data);

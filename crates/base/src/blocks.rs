@@ -4,13 +4,17 @@
 //! Any free block can be handed back, whatever its neighbours hold. It first stays resident, or
 //! *warm*, until another thread calls `trim`, so that no core waits for the kernel to take it.
 //! Whoever takes a block counts the memory that it uses of it.
+//!
+//! The first touch of a huge page takes milliseconds in some virtual machines, so another thread
+//! makes it, shortly before a growing pool gets there.
 
-use super::sanitizer;
+use super::{sanitizer, scheduling};
 use std::alloc::{Layout, handle_alloc_error};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Mutex, OnceLock};
 use std::thread::{self, Thread};
 
@@ -21,12 +25,15 @@ const MAX_REGION: usize = 32 * HUGE_PAGE;
 /// What each pool keeps warm, so that a size that hovers does not call the kernel each time.
 const KEPT_WARM: usize = 128 << 10;
 const TRIMMED_AT_ONCE: usize = 1 << 20;
+/// A pool with fewer free bytes than this before its next huge page has that faulted in.
+const PREFAULT_LEAD: usize = HUGE_PAGE / 2;
 
 /// The pools that have been used.
 static POOLS: Mutex<Vec<&Pool>> = Mutex::new(Vec::new());
 static WARM_BYTES: AtomicUsize = AtomicUsize::new(0);
 static ALARM_AT: AtomicUsize = AtomicUsize::new(usize::MAX);
 static TRIMMER: OnceLock<Thread> = OnceLock::new();
+static PREFAULTS: OnceLock<SyncSender<usize>> = OnceLock::new();
 
 /// Blocks are aligned to the largest power of two, up to 2 MB, that divides their size.
 pub struct Pool {
@@ -45,6 +52,10 @@ struct Stock {
     /// By start.
     regions: BTreeMap<usize, Region>,
     mapped: usize,
+    /// The region that comes after `untouched`, if it has been mapped early.
+    upcoming: Option<Range<usize>>,
+    /// The last huge page that was sent to be faulted in.
+    prefaulted: usize,
 }
 
 #[derive(Clone)]
@@ -57,6 +68,36 @@ impl Stock {
     fn region_of(&self, block: usize) -> Region {
         self.regions.range(..=block).next_back().expect("a block of this pool").1.clone()
     }
+
+    fn next_region(&mut self) -> Range<usize> {
+        self.upcoming.take().unwrap_or_else(|| map_region(self.mapped.clamp(HUGE_PAGE, MAX_REGION)))
+    }
+
+    fn prefault_if_low(&mut self, block_size: usize) {
+        let mut page = self.untouched.start.next_multiple_of(HUGE_PAGE);
+        let free = (self.warm.len() + self.cold.len()) * block_size + (page - self.untouched.start);
+        let Some(prefaults) = PREFAULTS.get().filter(|_| free < PREFAULT_LEAD) else { return };
+        if page == self.untouched.end {
+            let region = self.next_region();
+            page = self.upcoming.insert(region).start;
+        }
+        if std::mem::replace(&mut self.prefaulted, page) != page {
+            _ = prefaults.try_send(page);
+        }
+    }
+}
+
+pub fn start_prefaulting() -> std::io::Result<()> {
+    let (sender, pages) = sync_channel::<usize>(16);
+    PREFAULTS.get_or_init(|| sender);
+    let work = move || {
+        scheduling::run_in_background();
+        for page in pages {
+            advise(page..page + HUGE_PAGE, libc::MADV_HUGEPAGE);
+            advise(page..page + HUGE_PAGE, libc::MADV_POPULATE_WRITE);
+        }
+    };
+    thread::Builder::new().name("prefault".into()).spawn(work).map(drop)
 }
 
 /// Hands warm blocks back to the kernel, calling `rest` after each megabyte. One thread calls this,
@@ -81,7 +122,7 @@ pub fn trim(alarm_after: usize, is_still: bool, mut rest: impl FnMut()) {
     ALARM_AT.store(WARM_BYTES.load(Relaxed) + alarm_after, Relaxed);
 }
 
-/// A pool's last huge page is resident as a whole. This leaves its unused blocks to `trim`.
+/// A pool's last huge page is resident as a whole, and so may the next be. This leaves their unused blocks to `trim`.
 pub fn free_unused_ends() {
     let pools = POOLS.lock().unwrap().clone();
     pools.into_iter().for_each(Pool::free_unused_end);
@@ -107,6 +148,8 @@ impl Pool {
             untouched: 0..0,
             regions: BTreeMap::new(),
             mapped: 0,
+            upcoming: None,
+            prefaulted: 0,
         };
         Self { block_size, small_pages, stock: Mutex::new(stock) }
     }
@@ -122,6 +165,9 @@ impl Pool {
             stock.untouched.start += self.block_size;
             stock.untouched.start - self.block_size
         });
+        if warm.is_none() && stock.mapped > self.small_pages {
+            stock.prefault_if_low(self.block_size);
+        }
         sanitizer::unpoison(ptr::without_provenance(address), self.block_size);
         NonNull::new(ptr::with_exposed_provenance_mut(address)).expect("mapped memory")
     }
@@ -130,7 +176,7 @@ impl Pool {
         if stock.mapped == 0 {
             POOLS.lock().unwrap().push(self);
         }
-        let range = map_region(stock.mapped.clamp(HUGE_PAGE, MAX_REGION));
+        let range = stock.next_region();
         let is_on_small_pages = stock.mapped < self.small_pages;
         let advice = if is_on_small_pages { libc::MADV_NOHUGEPAGE } else { libc::MADV_HUGEPAGE };
         advise(range.clone(), advice);
@@ -152,7 +198,15 @@ impl Pool {
         let stock = &mut *self.stock.lock().unwrap();
         let start = stock.untouched.start;
         if !stock.region_of(start - 1).is_on_small_pages {
-            let count = (start.next_multiple_of(HUGE_PAGE) - start) / self.block_size;
+            let mut end = start.next_multiple_of(HUGE_PAGE);
+            let prefaulted = std::mem::take(&mut stock.prefaulted);
+            if prefaulted == end && end < stock.untouched.end {
+                end += HUGE_PAGE;
+            } else if stock.upcoming.as_ref().is_some_and(|region| region.start == prefaulted) {
+                // SAFETY: no block of that region has been taken, and none can be meanwhile.
+                unsafe { libc::madvise(prefaulted as *mut _, HUGE_PAGE, libc::MADV_DONTNEED) };
+            }
+            let count = (end - start) / self.block_size;
             stock.untouched.start += count * self.block_size;
             stock.warm.extend((start..stock.untouched.start).step_by(self.block_size));
             WARM_BYTES.fetch_add(count * self.block_size, Relaxed);
@@ -195,7 +249,7 @@ impl Pool {
     }
 }
 
-/// `advice` is about huge pages.
+/// `advice` is about huge pages, or about how soon pages are needed.
 pub(crate) fn advise(range: Range<usize>, advice: libc::c_int) {
     // SAFETY: such advice changes no content.
     unsafe { libc::madvise(range.start as *mut _, range.len(), advice) };

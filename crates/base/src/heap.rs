@@ -55,6 +55,10 @@ fn use_small_pages(range: Range<usize>) {
 
 /// Stops the kernel from filling the holes that `purge` leaves, to make huge pages of what is left.
 pub fn keep_holes() {
+    mappings().into_iter().for_each(use_small_pages);
+}
+
+fn mappings() -> Vec<Range<usize>> {
     const STEP: usize = 1 << 20;
     let is_heap = |range: &Range<usize>| {
         // SAFETY: any address may be asked about.
@@ -66,7 +70,7 @@ pub fn keep_holes() {
         Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
     };
     let mappings = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
-    mappings.lines().filter_map(range).filter(is_heap).for_each(use_small_pages);
+    mappings.lines().filter_map(range).filter(is_heap).collect()
 }
 
 /// Hands free pages back to the kernel, which mimalloc does only after some seconds, and only while
@@ -75,36 +79,45 @@ pub fn purge() {
     mimalloc::collect(true);
 }
 
-/// The heap's last huge page is resident as a whole, though mimalloc has yet to use its end.
+/// The huge pages at which the heap is growing are resident as a whole, though their ends are unused.
 #[derive(Default)]
-pub struct UnusedEnd {
-    /// The huge page that was last cut short.
-    cut: Option<usize>,
+pub struct UnusedEnds {
+    /// Those that were split last time.
+    split: Vec<usize>,
 }
 
-impl UnusedEnd {
-    /// Hands that end back. mimalloc purges only what it has used, so this first takes all up to there.
+impl UnusedEnds {
+    /// Splits those pages. From version 6.12, Linux then frees the parts that hold only zeros.
     pub fn free(&mut self) {
-        const PIECE: usize = 8 << 10;
-        /// The size of the pages that mimalloc keeps such pieces in.
-        const PAGE: usize = 64 << 10;
-        let (mut pieces, mut page) = (Vec::new(), None);
-        while page.is_none() && pieces.len() < 2 * HUGE_PAGE / PIECE {
-            let piece = Box::<[u8]>::new_uninit_slice(PIECE - super::memory::TAG_BYTES);
-            let address = std::hint::black_box(piece.as_ptr()).addr();
-            page = (address % HUGE_PAGE >= HUGE_PAGE - PAGE).then(|| address - address % HUGE_PAGE);
-            pieces.push(piece);
-        }
-        if let Some(page) = page {
-            // The kernel would otherwise fill it again. The last one is in use by now.
-            if let Some(last) = self.cut.replace(page).filter(|&last| last < page) {
-                advise(last..last + HUGE_PAGE, libc::MADV_HUGEPAGE);
-            }
+        let small_page = rustix::param::page_size();
+        let is_whole = |page: usize| is_resident(page..page + HUGE_PAGE);
+        let is_last = |page: usize| !is_resident(page + HUGE_PAGE..page + HUGE_PAGE + small_page);
+        let pages = |range: Range<usize>| {
+            (range.start.div_ceil(HUGE_PAGE)..range.end / HUGE_PAGE).map(|index| index * HUGE_PAGE)
+        };
+        let ends = mappings().into_iter().flat_map(pages).filter(|&it| is_last(it) && is_whole(it));
+        let ends = Vec::from_iter(ends);
+        for &page in &ends {
+            // The kernel would otherwise fill it again.
             use_small_pages(page..page + HUGE_PAGE);
+            // Such advice about a part of a huge page is what splits it.
+            advise(page + HUGE_PAGE - small_page..page + HUGE_PAGE, libc::MADV_COLD);
         }
-        drop(pieces);
-        purge();
+        for page in std::mem::replace(&mut self.split, ends) {
+            if !self.split.contains(&page) && is_whole(page) {
+                advise(page..page + HUGE_PAGE, libc::MADV_HUGEPAGE);
+            }
+        }
     }
+}
+
+/// Whether all of a range of whole pages, of a huge page's size at most, is mapped to memory.
+fn is_resident(range: Range<usize>) -> bool {
+    let mut flags = [0u8; HUGE_PAGE / 4096];
+    let flags = &mut flags[..range.len() / rustix::param::page_size()];
+    // SAFETY: the kernel writes one byte for each page, and fails for a range that is not mapped.
+    let outcome = unsafe { libc::mincore(range.start as *mut _, range.len(), flags.as_mut_ptr()) };
+    outcome == 0 && flags.iter().all(|flag| flag & 1 != 0)
 }
 
 /// Lets go of the emptied pages that the calling thread allocates from.

@@ -20,6 +20,7 @@ pub mod memory;
 pub mod process;
 pub mod resp;
 pub mod sanitizer;
+pub mod scheduling;
 pub mod sha1;
 pub mod slots;
 pub mod stopwatch;

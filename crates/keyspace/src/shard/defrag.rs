@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 /// Work is counted in bytes copied. A slice is a few tenths of a millisecond.
-const SLICE: usize = 768 << 10;
+const SLICE: usize = 384 << 10;
 /// What it costs to reach a record or an allocation, whatever its size.
 const VISIT: usize = 256;
 /// Under `maxmemory`, the slabs' holes are kept below this fraction of it.
@@ -71,7 +71,7 @@ impl Shard {
         let found = slack(&self.tables);
         self.defrag.min_slack = self.defrag.min_slack.min(found);
         if found > allowed.max(self.defrag.min_slack + MIN_SLACK) {
-            let mut budget = SLICE / 2;
+            let mut budget = SLICE;
             if self.tables.iter_mut().all(|table| table.compact(&mut budget)) {
                 self.defrag.min_slack = slack(&self.tables);
             }
@@ -141,8 +141,7 @@ impl Table {
                     let (allocations, is_begun) = (value.allocations(), progress.piece > 0);
                     if !is_begun
                         && allocations <= config.active_defrag_max_scan_fields.min(SLICE / VISIT)
-                        && value.heap_bytes()
-                            <= (allocations * memory::LARGEST_SMALL).min(SLICE / 2)
+                        && value.heap_bytes() <= (allocations * memory::LARGEST_SMALL).min(SLICE)
                     {
                         *value = value.clone();
                         copied += value.heap_bytes() + allocations * VISIT;

@@ -68,7 +68,10 @@ impl Reclaimer {
         let reclaimer = Self { is_eager: Default::default(), backlog: Arc::default(), queue };
         reclaimer.configure(config);
         let backlog = Arc::clone(&reclaimer.backlog);
-        let work = move || receiver.into_iter().for_each(|garbage| backlog.free(garbage));
+        let work = move || {
+            minium_base::scheduling::run_in_background();
+            receiver.into_iter().for_each(|garbage| backlog.free(garbage))
+        };
         std::thread::Builder::new().name("reclaim".into()).spawn(work)?;
         Ok(reclaimer)
     }
