@@ -7,7 +7,7 @@ use crate::engine::table::{Command, Run};
 use crate::engine::transaction::Job;
 use crate::engine::{Host, command_timer};
 use minium_base::config::Config;
-use minium_base::resp::Reply;
+use minium_base::resp::{Loan, Reply};
 use minium_base::slots::{Slot, slot_of};
 use minium_keyspace::Db;
 use std::cell::Cell;
@@ -112,8 +112,7 @@ impl<'a> SlotMeter<'a> {
         let mut usage = Usage { nanos, ..Usage::default() };
         if self.config.cluster_slot_stats_enabled.network {
             let written = reply_start..reply.bytes.len();
-            // A loan takes the place of one byte.
-            let lent = reply.loans_in(&written).iter().map(|loan| loan.bulk.framed().len() - 1);
+            let lent = reply.loans_in(&written).iter().map(Loan::extra_len);
             (usage.bytes_in, usage.bytes_out) =
                 (bytes_in as u64, (lent.sum::<usize>() + written.len()) as u64);
         }

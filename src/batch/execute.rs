@@ -10,7 +10,7 @@ use crate::engine::{
 
 use minium_base::UnixMs;
 use minium_base::memory::Account;
-use minium_base::resp::Mark;
+use minium_base::resp::{Cost, Mark};
 
 use minium_keyspace::waiters::{self, Waiter};
 use minium_keyspace::{Db, Record, Shard, eviction};
@@ -33,6 +33,7 @@ pub fn execute(
     let config = common.config.as_deref().expect("a submitted batch has its settings");
     let mut db = Db::new(shards, config, &mut part.effects, now);
     (db.long_requests, part.output.reply.may_lend) = (common.requests.adopted(), true);
+    part.output.reply.may_defer = true;
     db.observe(host.subscriptions().interest(config));
     (part.pushes.cause.position, part.pushes.cause.client) = (0, 0);
     let mut caller = Caller::new(host, local_worker, &mut part.pushes);
@@ -86,6 +87,7 @@ impl<'a> Executor<'a> {
         };
         if config.cluster_enabled {
             let meter = clustered::SlotMeter::new(self.caller.host(), config);
+            self.output.reply.may_defer = meter.is_none();
             self.run_all::<4, true>(ops, |executor, op| {
                 let Executor { db, caller, common, output, .. } = executor;
                 clustered::admits(caller.host(), op, common, db, &mut output.reply, meter.as_ref())
@@ -272,12 +274,20 @@ impl<'a> Executor<'a> {
         if has_joined || is_piece {
             return self.run(op);
         }
-        let blocked = self.blocked.len();
+        let (blocked, start) = (self.blocked.len(), self.output.reply.mark());
         let account = command.uses_scratch_memory().then(|| Account::Clients.enter());
         let ((), nanos) = command_timer::time(|| self.run(op));
         drop(account);
-        // One that blocks is recorded when its wait ends.
-        if self.blocked.len() == blocked {
+        // One that blocks is recorded when its wait ends, and a long read when its reply does.
+        if let Some(late) = self.output.reply.deferred_since(start) {
+            std::hint::cold_path();
+            let (owner, _account) =
+                (self.common.runs[usize::from(op.run)].owner, Account::Clients.enter());
+            let host = self.caller.host();
+            // The late reply's own byte is not sent.
+            let cost = Cost { nanos, reply_bytes: self.output.reply.len_since(start) - 1 };
+            late.listen(cost, host.late_reply_listener(owner, command, self.words(op)));
+        } else if self.blocked.len() == blocked {
             let sender = (self.server_state, self.common.runs[usize::from(op.run)].owner.id);
             command_timer::record(command, nanos, self.words(op), sender);
         }

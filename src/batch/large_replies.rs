@@ -3,14 +3,14 @@
 use super::{Batch, Op, Output, Part};
 use crate::engine::server_state::ServerState;
 use crate::engine::table::{Combine, Route};
+use minium_base::resp::Loan;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 impl Output {
-    /// A loan takes the place of one byte.
     #[inline]
     fn sent_len(&self, range: Range<usize>) -> usize {
-        let lent = self.reply.loans_in(&range).iter().map(|loan| loan.bulk.framed().len() - 1);
+        let lent = self.reply.loans_in(&range).iter().map(Loan::extra_len);
         range.len() + lent.sum::<usize>()
     }
 }

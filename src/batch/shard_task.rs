@@ -15,7 +15,7 @@ const SWEEP_SLICE: Duration = Duration::from_micros(150);
 
 /// Work that has no reply. It comes before the operations of its part.
 pub enum ShardTask {
-    /// A slice of active expiry.
+    /// A slice of active expiry, and of any snapshot or long read.
     Sweep,
     /// A slice of eviction.
     Evict,

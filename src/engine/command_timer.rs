@@ -292,6 +292,13 @@ pub fn record(command: &'static Command, nanos: u64, words: &[&[u8]], sender: Se
     }
 }
 
+/// `record`, from any thread and at any time, with no need for a flush.
+pub fn record_late(command: &'static Command, nanos: u64, words: &[&[u8]], sender: Sender<'_>) {
+    attach(sender.0);
+    TIMER.with(|timer| record_alone(timer, command, nanos));
+    note_slow(command, nanos, words, sender);
+}
+
 #[inline(never)]
 fn record_alone(timer: &CommandTimer, command: &'static Command, nanos: u64) {
     timer.command_stats().add_calls(command.name, 1, nanos);

@@ -2,10 +2,12 @@
 
 use super::restrictions::Busy;
 use super::server_state::ServerState;
+use super::table::Command;
 use crate::acl::Users;
 use crate::pubsub::Subscriptions;
 use minium_base::UnixMs;
 use minium_base::config::Config;
+use minium_base::resp::Progress;
 use minium_keyspace::AllShards;
 use minium_keyspace::waiters::{ClientHandle, Waiter};
 use minium_keyspace::watch::Watch;
@@ -31,6 +33,13 @@ pub trait Host {
     fn disconnect(&self, owner: ClientHandle);
     /// Tells a connection's core that its wait has been served.
     fn tell_served(&self, owner: ClientHandle);
+    /// What tells a connection's core of its command's late reply, and records the call once it ends.
+    fn late_reply_listener(
+        &self,
+        owner: ClientHandle,
+        command: &'static Command,
+        words: &[&[u8]],
+    ) -> Box<dyn Fn(Progress) + Send + Sync>;
     /// Sends each the push that says so, whose first byte is left to its protocol.
     fn end_sharded_channels(&self, ended: Vec<(ClientHandle, Vec<u8>)>);
     /// The cluster's state machine has something to do.

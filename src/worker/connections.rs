@@ -91,6 +91,8 @@ pub struct Connection {
     pub progress_at_last_check: (u64, usize),
     /// Its wait was ended before the batch that began it was answered.
     pub is_served_early: bool,
+    /// The reply to one of its long reads is still being written, so it parses no more.
+    pub has_late_reply: bool,
     pub moving: Option<Move>,
     /// How many connections had moved when it came here. Pushes posted earlier were sent by its old core.
     pub moves_at_arrival: u64,
@@ -120,6 +122,7 @@ impl Connection {
             progress_at_last_check: (0, 0),
             is_served_early: false,
             unlogged: 0,
+            has_late_reply: false,
             moving: None,
             moves_at_arrival: 0,
         })
@@ -158,6 +161,7 @@ impl Connection {
         matches!(self.gate, Gate::Open)
             && !self.session.is_closing
             && !self.session.is_postponed
+            && !self.has_late_reply
             && self.moving.is_none()
             && self.unlogged == 0
     }

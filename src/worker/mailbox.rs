@@ -29,6 +29,8 @@ pub enum Message {
     AwaitLog(ClientHandle),
     /// One such write now is.
     Logged(ClientHandle),
+    /// More of a long read's reply can be sent.
+    ReplyGrew(ClientHandle),
     Disconnect(ClientHandle),
     ForgetWatch(ClientHandle, Arc<Watch>),
     ExclusiveJob(ExclusiveJob),
@@ -50,6 +52,7 @@ impl Message {
             Self::Deliver(Delivery::Served(owner))
             | Self::AwaitLog(owner)
             | Self::Logged(owner)
+            | Self::ReplyGrew(owner)
             | Self::Disconnect(owner)
             | Self::ForgetWatch(owner, _)
             | Self::Unsubscribed(owner, _)

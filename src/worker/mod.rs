@@ -283,6 +283,7 @@ impl<'a> Worker<'a> {
                 Message::Disown(number) => self.disown(number),
                 Message::AwaitLog(owner) => self.await_log(owner),
                 Message::Logged(owner) => self.note_logged(owner),
+                Message::ReplyGrew(owner) => self.send_late_replies(owner),
                 Message::ForgetWatch(_, watch) => self.pipeline.forget_watch(&watch),
                 Message::ExclusiveJob(job) => self.pipeline.queue_exclusive_job(job),
                 Message::Disconnect(owner) if self.connections.has(owner) => {

@@ -3,12 +3,14 @@
 use super::Worker;
 use super::buffered_clients::NOTABLE_OUTPUT;
 use super::connections::{Connection, Gate, PushMode};
+use super::mailbox::Message;
 use crate::batch::Batch;
 use crate::engine::command_timer;
 use crate::engine::output_limits;
 use crate::engine::session::Replies;
 use crate::engine::stats::Counter;
-use minium_base::resp::Loan;
+use minium_base::resp::{Lent, Loan};
+use minium_keyspace::waiters::ClientHandle;
 use minium_net::Token;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -114,12 +116,23 @@ impl Worker<'_> {
     #[inline(never)]
     fn send_with_loans(&mut self, token: Token, (replies, loans): (Vec<u8>, Vec<Loan>)) -> usize {
         let (copied, mut from) = (replies.len() - loans.len(), 0);
-        for Loan { at, bulk } in loans {
+        for Loan { at, lent } in loans {
             if at > from {
                 self.driver.output(token).extend_from_slice(&replies[from..at]);
             }
-            self.stats.add(Counter::BytesOut, bulk.framed().len() as u64);
-            self.driver.lend(token, bulk);
+            match lent {
+                Lent::Bulk(bulk) => {
+                    self.stats.add(Counter::BytesOut, bulk.framed().len() as u64);
+                    self.driver.lend(token, bulk);
+                }
+                Lent::Late(late) => {
+                    self.driver.hold_for(token, late);
+                    let connection = &mut self.connections[token];
+                    connection.has_late_reply = true;
+                    let owner = connection.session.client_info.owner;
+                    self.send_late_replies_soon(owner);
+                }
+            }
             from = at + 1;
         }
         if replies.len() > from {
@@ -128,6 +141,32 @@ impl Worker<'_> {
         self.note_growth(token);
         self.enforce_output_limit(token);
         copied
+    }
+
+    fn send_late_replies_soon(&self, owner: ClientHandle) {
+        self.shared.post_from(self.port.core(), self.port.core(), Message::ReplyGrew(owner));
+    }
+
+    /// Sends what has been written of a connection's long reads, and the replies that waited for them.
+    #[cold]
+    pub(super) fn send_late_replies(&mut self, owner: ClientHandle) {
+        let token = owner.token;
+        if !self.connections.has(owner) || matches!(self.connections[token].gate, Gate::Dropped) {
+            return;
+        }
+        let released = self.driver.release(token);
+        self.stats.add(Counter::BytesOut, released.late_bytes as u64);
+        if released.is_cut_short {
+            self.send_late_replies_soon(owner);
+        }
+        let connection = &mut self.connections[token];
+        connection.has_late_reply = released.is_still_held;
+        connection.session.client_info.set_last_active(self.time.unix());
+        self.note_growth(token);
+        self.enforce_output_limit(token);
+        if !released.is_still_held && self.connections.has(owner) {
+            self.regulate(token);
+        }
     }
 
     /// The connection has just been given the reply to its PSYNC.

@@ -83,7 +83,9 @@ impl Worker<'_> {
         if progress != connection.progress_at_last_check {
             client_info.set_last_active(now);
         }
-        let is_idle = matches!(connection.gate, Gate::Open) && connection.runs == 0;
+        let is_idle = matches!(connection.gate, Gate::Open)
+            && connection.runs == 0
+            && !connection.has_late_reply;
         let timeout = if connection.session.is_waiting() { 0 } else { timeout };
         if is_idle && timeout > 0 && (now - client_info.last_active()) / 1000 >= timeout {
             log::verbose(format_args!("Closed idle client {}", client_info.origin.address));

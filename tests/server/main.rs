@@ -31,6 +31,7 @@ mod keyspace;
 mod lifecycle;
 mod limits;
 mod lists;
+mod long_reads;
 mod long_strings;
 mod memory;
 mod metrics;

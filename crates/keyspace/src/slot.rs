@@ -138,8 +138,10 @@ impl<'a> Slot<'a> {
 
     /// Replaces whatever the key holds with what another held.
     pub fn put(&mut self, detached: Detached, deadline: Option<UnixMs>) {
-        self.place =
-            Some(self.table.store_detached(self.place, self.key, detached, deadline, self.access));
+        let place =
+            self.table.store_detached(self.place, self.key, detached, deadline, self.access);
+        self.table.note_long_reads(place, self.next_sweep);
+        self.place = Some(place);
         self.plan_sweep();
     }
 

@@ -1,29 +1,51 @@
 //! A core's sockets, whichever transport moves their bytes, and whether or not they are encrypted.
 
+use super::held_output::{HeldOutput, Ready};
 use super::sockets::Socket;
 use super::tls::{Link, Links};
 use super::{Event, Sleep, Stream, Token, Transport, epoll, uring};
 use minium_base::bulk::Bulk;
 use minium_base::config::IoDriver;
+use minium_base::resp::LateReply;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::BorrowedFd;
+
+/// `release` copies about this much at most.
+const RELEASED_AT_ONCE: usize = 256 << 10;
 
 pub struct Driver {
     transport: Box<dyn Transport>,
     tls: Links,
+    held: BTreeMap<Token, HeldOutput>,
+}
+
+/// What came of `Driver::release`.
+#[derive(Default)]
+pub struct Released {
+    /// Of late replies.
+    pub late_bytes: usize,
+    /// More may be ready at once.
+    pub is_cut_short: bool,
+    pub is_still_held: bool,
 }
 
 /// A socket on its way to a driver, with its unsent output.
 pub struct Detached {
     socket: Socket<()>,
     tls: Option<Box<Link>>,
+    held: Option<HeldOutput>,
 }
 
 impl From<Stream> for Detached {
     fn from(stream: Stream) -> Self {
-        Self { socket: Socket::new(stream.socket.into()), tls: stream.tls.map(Link::new) }
+        Self {
+            socket: Socket::new(stream.socket.into()),
+            tls: stream.tls.map(Link::new),
+            held: None,
+        }
     }
 }
 
@@ -34,7 +56,7 @@ impl Driver {
         choice: IoDriver,
         waker: BorrowedFd<'static>,
     ) -> io::Result<(Self, Option<io::Error>)> {
-        let on = |transport| Self { transport, tls: Links::default() };
+        let on = |transport| Self { transport, tls: Links::default(), held: BTreeMap::new() };
         let refusal = match choice {
             IoDriver::Epoll => None,
             IoDriver::IoUring | IoDriver::Auto => match uring::Uring::new(waker) {
@@ -55,11 +77,12 @@ impl Driver {
     }
 
     /// Starts receiving, and sending whatever output it has.
-    pub fn attach(&mut self, Detached { socket, tls }: Detached) -> Token {
+    pub fn attach(&mut self, Detached { socket, tls, held }: Detached) -> Token {
         let token = self.transport.attach(socket);
         if let Some(link) = tls {
             self.tls.attach(token, link);
         }
+        self.held.extend(held.map(|held| (token, held)));
         token
     }
 
@@ -76,7 +99,7 @@ impl Driver {
     /// Ask `can_detach` first. No more events come for the token.
     pub fn detach(&mut self, token: Token) -> Detached {
         let tls = self.tls.has(token).then(|| self.tls.detach(token));
-        Detached { socket: self.transport.detach(token), tls }
+        Detached { socket: self.transport.detach(token), tls, held: self.held.remove(&token) }
     }
 
     /// Gives one `Event::Incoming`, once the descriptor is readable. Wait for that before calling again.
@@ -133,22 +156,61 @@ impl Driver {
     /// Where to append bytes for the peer. They are sent from the next `flush` on.
     #[inline]
     pub fn output(&mut self, token: Token) -> &mut Vec<u8> {
+        if !self.held.is_empty() && self.held.contains_key(&token) {
+            std::hint::cold_path();
+            return self.held.entry(token).or_default().back();
+        }
         if self.tls.has(token) { self.tls.output(token) } else { self.transport.output(token) }
     }
 
     /// Appends a bulk string to the output, to be sent from where it is.
     pub fn lend(&mut self, token: Token, bulk: Bulk) {
-        if self.tls.has(token) {
+        if let Some(held) = self.held.get_mut(&token) {
+            held.push_bulk(bulk)
+        } else if self.tls.has(token) {
             self.tls.lend(token, bulk)
         } else {
             self.transport.lend(token, bulk)
         }
     }
 
+    /// Appends a reply that is still being written. It, and all that follows, wait for `release`.
+    pub fn hold_for(&mut self, token: Token, late: LateReply) {
+        self.held.entry(token).or_default().push_late(late);
+    }
+
+    /// Sends as much of what `hold_for` has held up as is ready.
+    pub fn release(&mut self, token: Token) -> Released {
+        let (mut released, mut copied) = (Released::default(), 0);
+        let Some(mut held) = self.held.remove(&token) else { return released };
+        while copied < RELEASED_AT_ONCE {
+            let bytes = match held.take_ready() {
+                None => break,
+                Some(Ready::Bulk(bulk)) => {
+                    self.lend(token, bulk);
+                    continue;
+                }
+                Some(Ready::Bytes(bytes)) => bytes,
+                Some(Ready::Slice(bytes)) => {
+                    released.late_bytes += bytes.len();
+                    bytes
+                }
+            };
+            self.output(token).extend_from_slice(&bytes);
+            copied += bytes.len();
+        }
+        if !held.is_empty() {
+            (released.is_still_held, released.is_cut_short) = (true, copied >= RELEASED_AT_ONCE);
+            self.held.insert(token, held);
+        }
+        released
+    }
+
     /// How many bytes of output the kernel has yet to take.
     #[inline]
     pub fn unsent(&self, token: Token) -> usize {
-        self.tls.unsent(token) + self.transport.unsent(token)
+        let held = self.held.get(&token).map_or(0, HeldOutput::bytes);
+        held + self.tls.unsent(token) + self.transport.unsent(token)
     }
 
     /// `unsent`, less what is about to go and will not be heard of again unless it fails.
@@ -159,6 +221,7 @@ impl Driver {
 
     /// Drops any unsent output. No more events come for the token.
     pub fn close(&mut self, token: Token) {
+        self.held.remove(&token);
         if self.tls.has(token) {
             let farewell = self.tls.remove(token);
             if self.transport.unsent(token) == 0 {

@@ -3,6 +3,7 @@
 pub mod dial;
 mod driver;
 mod epoll;
+mod held_output;
 pub mod link;
 pub mod listener;
 mod outbox;
@@ -10,7 +11,7 @@ mod sockets;
 pub mod tls;
 mod uring;
 
-pub use driver::{Detached, Driver};
+pub use driver::{Detached, Driver, Released};
 
 use outbox::Outbox;
 use sockets::Socket;

@@ -4,4 +4,5 @@ pub mod encoding;
 pub mod frozen;
 pub mod module;
 pub mod rdb;
+mod tracker;
 pub mod value;

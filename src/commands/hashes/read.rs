@@ -107,11 +107,11 @@ fn hlen(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 /// Writes `header` with the number of fields, and then each field.
 #[inline(always)]
 fn write_all(
-    db: &Db<'_>,
+    db: &mut Db<'_>,
     key: Key<'_>,
     reply: &mut Reply,
     header: fn(&mut Reply, usize),
-    write: impl Fn(&mut Reply, Field<'_>),
+    write: impl Fn(&mut Reply, Field<'_>) + Send + 'static,
 ) -> Outcome {
     let Some(hash) = db.get::<Hash>(key)? else {
         header(reply, 0);
@@ -120,7 +120,17 @@ fn write_all(
     let now = db.now();
     let live = || hash.iter().filter(|field| field.is_live(now));
     header(reply, if hash.has_lapsed_fields(now) { live().count() } else { hash.len() });
-    live().for_each(|field| write(reply, field));
+    if hash.is_long_read() {
+        db.read_long(key, |hash: &mut Hash| {
+            hash.start_long_read(reply, move |reply, field| {
+                if field.is_live(now) {
+                    write(reply, field);
+                }
+            })
+        });
+    } else {
+        live().for_each(|field| write(reply, field));
+    }
     Ok(())
 }
 

@@ -83,8 +83,12 @@ fn lrange(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let list = db.get::<List>(args.key(1))?;
     let indexes = index_range(first, last, list.map_or(0, List::len));
     reply.array(indexes.len());
-    if let Some(list) = list {
-        list.visit(indexes, |element| reply.bulk(element));
+    match list {
+        Some(list) if list.is_long_read(indexes.len()) => {
+            db.read_long(args.key(1), |list: &mut List| list.start_long_read(indexes, reply))
+        }
+        Some(list) => list.visit(indexes, |element| reply.bulk(element)),
+        None => {}
     }
     Ok(())
 }

@@ -122,7 +122,11 @@ fn scard(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 }
 
 fn smembers(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    match db.get(args.key(1))? {
+    match db.get::<Set>(args.key(1))? {
+        Some(set) if set.is_long_read() => {
+            reply.set(set.len());
+            db.read_long(args.key(1), |set: &mut Set| set.start_long_read(reply));
+        }
         Some(set) => write_set(reply, set),
         None => reply.set(0),
     }

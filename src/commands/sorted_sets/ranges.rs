@@ -151,9 +151,19 @@ impl<'a> Query<'a> {
 fn list(db: &mut Db<'_>, args: &Args<'_>, preset: Preset, reply: &mut Reply) -> Outcome {
     let query = Query::parse(args.from(2), preset, true)?;
     let listing = Listing::new(query.with_scores, reply);
-    match db.get(args.key(1))? {
-        Some(set) => listing.write_range(set, query.ranks_in(set), query.reverse, reply),
-        None => reply.array(0),
+    let Some(set) = db.get(args.key(1))? else {
+        reply.array(0);
+        return Ok(());
+    };
+    let ranks = query.ranks_in(set);
+    if set.is_long_read(ranks.len()) {
+        listing.begin(ranks.len(), reply);
+        db.read_long(args.key(1), |set: &mut SortedSet| {
+            let write = move |reply: &mut Reply, entry: (&[u8], f64)| listing.write(entry, reply);
+            set.start_long_read((ranks, query.reverse), reply, write)
+        });
+    } else {
+        listing.write_range(set, ranks, query.reverse, reply);
     }
     Ok(())
 }

@@ -3,12 +3,13 @@
 use super::{Shared, wake};
 use crate::acl::Users;
 use crate::engine::server_state::ServerState;
-use crate::engine::{Busy, Host, Task, blocking};
+use crate::engine::{Busy, Command, Host, Task, blocking, command_timer};
 use crate::pubsub::Subscriptions;
 use crate::worker::mailbox::{Delivery, ExclusiveJob, Message};
 use minium_base::UnixMs;
 use minium_base::config::Config;
 use minium_base::memory::Account;
+use minium_base::resp::{Cost, Progress};
 use minium_keyspace::waiters::{ClientHandle, Waiter};
 use minium_keyspace::watch::Watch;
 use std::sync::Arc;
@@ -72,6 +73,27 @@ impl Host for Shared {
 
     fn tell_served(&self, owner: ClientHandle) {
         self.post(0, Message::Deliver(Delivery::Served(owner)));
+    }
+
+    fn late_reply_listener(
+        &self,
+        owner: ClientHandle,
+        command: &'static Command,
+        words: &[&[u8]],
+    ) -> Box<dyn Fn(Progress) + Send + Sync> {
+        let shared = self.this.upgrade().expect("it is in use");
+        let words = Vec::from_iter(words.iter().map(|word| word.to_vec()));
+        Box::new(move |progress| match progress {
+            Progress::Grew => shared.post(0, Message::ReplyGrew(owner)),
+            Progress::Ended(Cost { nanos, reply_bytes }) => {
+                let (words, state) =
+                    (Vec::from_iter(words.iter().map(Vec::as_slice)), &shared.server_state);
+                command_timer::record_late(command, nanos, &words, (state, owner.id));
+                if reply_bytes >= Shared::config(&shared).large_reply() {
+                    state.log_large_reply(&words, reply_bytes, owner.id);
+                }
+            }
+        })
     }
 
     fn end_sharded_channels(&self, ended: Vec<(ClientHandle, Vec<u8>)>) {

@@ -1,5 +1,6 @@
 //! Writes replies in RESP2 or RESP3, so that a handler states each reply once.
 
+use super::late_reply::{LateReply, LateWriter};
 use crate::bulk::Bulk;
 use crate::{bytes, float};
 use std::ops::Range;
@@ -10,16 +11,34 @@ pub struct Reply {
     pub resp3: bool,
     /// Set only by a reader that knows of `loans`, for commands that never move what they wrote.
     pub may_lend: bool,
+    /// Likewise, by one that listens to each `LateReply`. It counts only with `may_lend`.
+    pub may_defer: bool,
     pub loans: Vec<Loan>,
     /// Some of it has been charged to its connections, and may have been dropped for their limits.
     pub is_charged: bool,
 }
 
-/// A bulk string that takes the place of one byte of a reply.
+/// What takes the place of one byte of a reply.
 #[derive(Clone)]
 pub struct Loan {
     pub at: usize,
-    pub bulk: Bulk,
+    pub lent: Lent,
+}
+
+#[derive(Clone)]
+pub enum Lent {
+    Bulk(Bulk),
+    Late(LateReply),
+}
+
+impl Loan {
+    /// What it adds to the reply's length. A late reply tells its own length, once it ends.
+    pub fn extra_len(&self) -> usize {
+        match &self.lent {
+            Lent::Bulk(bulk) => bulk.framed().len() - 1,
+            Lent::Late(_) => 0,
+        }
+    }
 }
 
 /// Where a header is still to go, for an aggregate whose length is not known in advance.
@@ -143,10 +162,33 @@ impl Reply {
     #[inline(never)]
     pub fn lend(&mut self, bulk: &Bulk) {
         if self.may_lend {
-            self.loans.push(Loan { at: self.bytes.len(), bulk: bulk.clone() });
-            self.bytes.push(b'$');
+            self.add_loan(Lent::Bulk(bulk.clone()));
         } else {
             self.bulk(bulk);
+        }
+    }
+
+    /// Leaves the rest of this command's reply to be written later, if the reply's reader allows it.
+    pub fn defer(&mut self) -> Option<LateWriter> {
+        (self.may_lend && self.may_defer).then(|| {
+            let late = LateReply::default();
+            let writer = late.writer();
+            self.add_loan(Lent::Late(late));
+            writer
+        })
+    }
+
+    fn add_loan(&mut self, lent: Lent) {
+        self.loans.push(Loan { at: self.bytes.len(), lent });
+        self.bytes.push(b'$');
+    }
+
+    /// What has been deferred since `mark`.
+    #[inline]
+    pub fn deferred_since(&self, mark: Mark) -> Option<&LateReply> {
+        match self.loans.last()? {
+            Loan { at, lent: Lent::Late(late) } if *at >= mark.0 => Some(late),
+            _ => None,
         }
     }
 

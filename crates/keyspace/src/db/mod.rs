@@ -149,10 +149,11 @@ impl<'a> Db<'a> {
             && self.shards.first().is_none_or(|shard| !shard.is_following && !shard.is_paused)
     }
 
-    /// Runs one slice of active expiry, and of any snapshot, on each held shard.
+    /// Runs one slice of active expiry, and of any snapshot or long read, on each held shard.
     pub fn sweep(&mut self) {
         self.shards.iter_mut().for_each(|shard| shard.advance_snapshot(self.now));
         self.shards.iter_mut().for_each(|shard| shard.sweep(self.now, self.effects));
+        self.shards.iter_mut().for_each(|shard| shard.advance_long_read());
         for position in 0..self.shards.len() {
             let shard = &self.shards[position];
             if shard.is_following && !shard.keeps_expired && shard.next_own_sweep <= self.now {
@@ -288,6 +289,23 @@ impl<'a> Db<'a> {
     #[inline(always)]
     pub fn get<T: Collection>(&self, key: Key<'_>) -> Result<Option<&T>, WrongType> {
         self.read(key).map(Record::collection).transpose()
+    }
+
+    /// Lends `start` the collection that `get` has just found, to start a long read and nothing else.
+    #[cold]
+    pub fn read_long<T: Collection>(&mut self, key: Key<'_>, start: impl FnOnce(&mut T)) {
+        let position = self.position_of(key).expect("it was just found");
+        let Shard { tables, next_sweep, .. } = &mut *self.shards[position];
+        let table = &mut tables[self.index];
+        let place = table.locate(key).expect("it was just found");
+        table
+            .records
+            .at_mut(place)
+            .value_mut()
+            .and_then(T::of_mut)
+            .map(start)
+            .expect("it was just found");
+        table.note_long_reads(place, next_sweep);
     }
 
     /// Looks a key up for writing. If it has expired, it is removed first.

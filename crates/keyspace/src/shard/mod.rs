@@ -8,6 +8,7 @@ use crate::exports::Exports;
 use crate::journal::Targets;
 use crate::readers::Readers;
 use crate::shard_snapshot::ShardSnapshot;
+use crate::table::long_reads::READS_ARE_DUE;
 use crate::wait_queues::Waiters;
 use crate::watch::Watches;
 use crate::{Effects, Key, KeyspaceState, Table};
@@ -17,7 +18,7 @@ use minium_base::slots::SlotMap;
 use std::sync::Arc;
 
 /// How many keys one slice of active expiry removes: a few tenths of a millisecond's work.
-const SWEEP_BUDGET: usize = 4000;
+const SWEEP_BUDGET: usize = 2500;
 
 pub struct Shard {
     pub index: usize,
@@ -85,10 +86,24 @@ impl Shard {
 
     /// When `sweep` next has work.
     pub fn next_sweep(&self) -> UnixMs {
+        if self.next_sweep == READS_ARE_DUE {
+            return 0;
+        }
         let due = if self.is_following { self.next_own_sweep } else { self.next_sweep };
         let expiry = if self.keeps_expired { UnixMs::MAX } else { due };
         let expiry = if self.is_paused { expiry } else { expiry.min(self.waiters.next_alarm()) };
         self.shard_snapshot.as_ref().map_or(expiry, |shard_snapshot| shard_snapshot.due.min(expiry))
+    }
+
+    /// Writes one slice of a long read, if there is one. Call it after `sweep`.
+    pub(crate) fn advance_long_read(&mut self) {
+        let has_reads = |table: &Table| !table.long_reads.is_empty();
+        let (before, after) = self.tables.split_at_mut(fastrand::usize(..self.tables.len()));
+        if let Some(table) = after.iter_mut().chain(before).find(|table| has_reads(table)) {
+            table.advance_long_read();
+        }
+        let has_more = self.tables.iter().any(has_reads);
+        self.next_sweep = if has_more { READS_ARE_DUE } else { self.next_sweep.max(0) };
     }
 
     /// Runs one slice of active expiry.

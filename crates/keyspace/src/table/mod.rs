@@ -1,5 +1,6 @@
 //! One database's keys on one shard: the index, and the slab that holds the records.
 
+pub(crate) mod long_reads;
 pub(crate) mod newer_forms;
 pub(crate) mod own_deadlines;
 pub(crate) mod saving;
@@ -12,6 +13,7 @@ use crate::state::KeyspaceState;
 use crate::state::reclaim::{Cause, MAX_FREED_IN_PLACE};
 use crate::value_save::ValueSave;
 use crate::{Access, Key};
+use long_reads::LongReads;
 use minium_base::bulk::Bulk;
 use minium_base::hash::hash;
 use minium_base::{UnixMs, bytes};
@@ -37,6 +39,7 @@ pub struct Table {
     pub(crate) by_slot: SlotIndex,
     pub(crate) own_deadlines: Option<Box<OwnDeadlines>>,
     pub(crate) saving: Saving,
+    pub(crate) long_reads: LongReads,
     pub(crate) keyspace: Arc<KeyspaceState>,
 }
 
@@ -77,6 +80,7 @@ impl Table {
             by_slot: SlotIndex::new(keyspace.indexes_slots),
             own_deadlines: None,
             saving: Saving::default(),
+            long_reads: LongReads::new(),
             keyspace: Arc::clone(keyspace),
         }
     }

@@ -5,15 +5,17 @@
 //! the instant is listed so that the walk passes over it. So a write pays for the elements that it
 //! touches, and never for the size of the value.
 //!
+//! Snapshots read values so, and so do commands with very long replies.
+//!
 //! Each encoding does this in its own `frozen.rs`, by its own order. They share the `Tracker`.
 
+mod long_read;
 mod patches;
 #[cfg(test)]
 mod tests;
-mod tracker;
 
+pub use crate::tracker::{Freezable, Tracker, View};
 pub use patches::Patches;
-pub use tracker::{Freezable, Tracker, View};
 
 use crate::encoding::members::Members;
 use crate::encoding::quicklist::Quicklist;
@@ -35,7 +37,7 @@ pub enum Part<'a> {
     Bytes(&'a [u8]),
     /// Of a list, in order, or of a set.
     Element(&'a [u8]),
-    /// Of a sorted set, mostly from the top down, which is the order that loads fastest.
+    /// Of a sorted set, from the top down, which is the order that loads fastest.
     Scored(&'a [u8], f64),
     Field(Field<'a>),
     /// Of a stream, in order. It is not empty.

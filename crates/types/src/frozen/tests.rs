@@ -1,6 +1,7 @@
 //! Each type is read back as it was, under random changes between its slices.
 
-use super::{Frozen, Part, Patches};
+use super::{Form, Freezable, Frozen, Part, Patches};
+use crate::encoding::{members, quicklist, skiplist};
 use crate::rdb::{self, FrozenSlices, Output};
 use crate::value::array::Array;
 use crate::value::hash::{self, Field, Hash};
@@ -12,15 +13,42 @@ use crate::value::{Collection, Value};
 use fastrand::Rng;
 use minium_base::config::Config;
 
-const ROUNDS: u64 = 40;
+const ROUNDS: u64 = 24;
 
 fn word(random: &mut Rng, kinds: u32) -> Vec<u8> {
     format!("element-{}", random.u32(..kinds)).into_bytes()
 }
 
-/// All of a value's parts as text, with `change` called before each slice.
-fn read(value: &mut Value, per_slice: usize, mut change: impl FnMut(&mut Value)) -> Vec<String> {
-    let (mut frozen, mut parts) = (Frozen { per_slice, ..Frozen::of(value).unwrap() }, Vec::new());
+/// As a snapshot does it, or for an odd seed, with a walk such as a command uses.
+fn freeze(value: &mut Value, seed: u64) -> Frozen {
+    let (whole, random) = (Frozen::of(value).unwrap(), &mut Rng::with_seed(seed));
+    let range = random.usize(..=whole.len / 3)..whole.len - random.usize(..=whole.len / 3);
+    let (len, form) = match value {
+        _ if seed.is_multiple_of(2) => return whole,
+        Value::List(list) => {
+            let walk = quicklist::frozen::Walk::new(range.clone());
+            (range.len(), Form::List(list.large_mut().unwrap().start_walk(walk)))
+        }
+        Value::SortedSet(set) => {
+            let walk = skiplist::frozen::Walk::new(range.clone(), random.bool());
+            (range.len(), Form::SortedSet(set.large_mut().unwrap().start_walk(walk)))
+        }
+        Value::Hash(hash) => {
+            let walk = members::frozen::Walk::new(true);
+            (whole.len, Form::Hash(hash.large_mut().unwrap().start_walk(walk)))
+        }
+        _ => return whole,
+    };
+    Frozen { form, len, unread: len, ..whole }
+}
+
+/// A value's parts as text, with `change` called before each slice.
+fn read(
+    value: &mut Value,
+    (seed, per_slice): (u64, usize),
+    mut change: impl FnMut(&mut Value),
+) -> Vec<String> {
+    let (mut frozen, mut parts) = (Frozen { per_slice, ..freeze(value, seed) }, Vec::new());
     let mut note = |part: Part<'_>| match part {
         Part::Bytes(bytes) | Part::Element(bytes) => parts.push(bytes.escape_ascii().to_string()),
         Part::Scored(member, score) => parts.push(format!("{} {score}", member.escape_ascii())),
@@ -34,7 +62,7 @@ fn read(value: &mut Value, per_slice: usize, mut change: impl FnMut(&mut Value))
         change(value);
     }
     value.thaw();
-    if !matches!(value, Value::List(_) | Value::Stream(_) | Value::Array(_)) {
+    if matches!(value, Value::Set(_)) || matches!(value, Value::Hash(_)) && seed.is_multiple_of(2) {
         parts.sort();
     }
     parts
@@ -45,9 +73,10 @@ fn check<T: Collection>(make: impl Fn(&mut Rng) -> T, change: impl Fn(&mut T, &m
     for seed in 0..ROUNDS {
         let random = &mut Rng::with_seed(seed);
         let mut value: Value = make(random).into();
-        let (expected, pace) = (read(&mut value, usize::MAX / 2, |_| {}), random.usize(1..30));
+        let (expected, pace) =
+            (read(&mut value, (seed, usize::MAX / 2), |_| {}), random.usize(1..30));
         let per_slice = if matches!(value, Value::Stream(_)) { 2 } else { random.usize(40..400) };
-        let found = read(&mut value, per_slice, |value| {
+        let found = read(&mut value, (seed, per_slice), |value| {
             for _ in 0..pace {
                 let choice = random.u32(..1000);
                 change(T::of_mut(value).unwrap(), random, choice);

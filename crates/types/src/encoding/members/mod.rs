@@ -9,14 +9,14 @@
 //!
 //! It grows and shrinks without a pause. It stores deadlines, but does not act on them.
 
-mod frozen;
+pub(crate) mod frozen;
 mod member;
 
 #[cfg(test)]
 mod tests;
 
 use super::segmented::{Place, Segmented};
-use crate::frozen::Tracker;
+use crate::tracker::Tracker;
 pub use member::Member;
 use minium_base::hash::hash;
 use minium_base::{UnixMs, bytes, memory};

@@ -8,7 +8,7 @@
 //! numbers live elements from an origin of its own, so that work at the ends renumbers no edit.
 
 use super::{End, Node, Quicklist};
-use crate::frozen::{Freezable, Tracker, View};
+use crate::tracker::{Freezable, Tracker, View};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
@@ -49,19 +49,21 @@ impl Drop for Quicklist {
 
 impl Quicklist {
     pub(crate) fn freeze(&mut self) -> View<Self> {
-        self.start_walk(Walk { ahead: 0..self.len() as isize, ..Walk::default() })
+        self.start_walk(Walk::new(0..self.len()))
     }
 
     /// Drops the node at `end`, or gives it to the walk.
     pub(super) fn discard_node(&mut self, end: End) {
         let Some(node) = self.detach(end) else { return };
         let start = if end == End::Front { 0 } else { self.len() };
-        self.tracker.tell(|walk| walk.after_discard(end, start, node));
+        self.tracker.give(node, |walk, node| walk.after_discard(end, start, node));
     }
 
     /// Call it before `remove_equal`. `find` gives the indexes that it will remove, in any order.
     pub fn before_remove_equal(&self, needle: &[u8], find: impl FnOnce() -> Vec<usize>) {
-        self.tracker.tell(|walk| walk.before_remove(find(), needle));
+        if self.tracker.is_on() {
+            self.tracker.give(find(), |walk, indexes| walk.before_remove(indexes, needle));
+        }
     }
 }
 
@@ -111,6 +113,10 @@ fn undo<'a>(
 }
 
 impl Walk {
+    pub(crate) fn new(indexes: Range<usize>) -> Self {
+        Self { ahead: indexes.start as isize..indexes.end as isize, ..Self::default() }
+    }
+
     fn number(&self, index: usize) -> isize {
         self.origin + index as isize
     }

@@ -18,14 +18,14 @@
 //!
 //! Invariant: no node is empty, and neither outermost node is compressed.
 
-mod frozen;
+pub(crate) mod frozen;
 mod node;
 #[cfg(test)]
 mod tests;
 
 pub use node::{LONGEST_ELEMENT, Node};
 
-use crate::frozen::Tracker;
+use crate::tracker::Tracker;
 use minium_base::config::Config;
 use minium_base::memory::footprint;
 use minium_base::prefetch;

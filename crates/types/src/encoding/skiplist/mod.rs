@@ -19,7 +19,7 @@
 //! of a change of score therefore climbs from the member, and compares no scores or names at all.
 //! The price is that reading a score visits the node too.
 
-mod frozen;
+pub(crate) mod frozen;
 mod lanes;
 mod member_names;
 mod node;
@@ -28,7 +28,7 @@ mod node;
 mod tests;
 
 use super::segmented::{Place, Segmented};
-use crate::frozen::Tracker;
+use crate::tracker::Tracker;
 use lanes::{Cursor, Lanes};
 use member_names::{MemberId, MemberNames};
 use minium_base::bytes;

@@ -2,7 +2,7 @@
 
 use super::{Array, Parts};
 use crate::encoding::array_slice::{POSITIONS, Slice};
-use crate::frozen::{Freezable, Tracker, View};
+use crate::tracker::{Freezable, Tracker, View};
 use std::collections::BTreeMap;
 use std::ops::Range;
 

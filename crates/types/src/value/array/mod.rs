@@ -10,7 +10,7 @@ pub(crate) use frozen::FrozenArray;
 
 use super::stream::tree_bytes;
 use crate::encoding::array_slice::{POSITIONS, Slice};
-use crate::frozen::Tracker;
+use crate::tracker::Tracker;
 use minium_base::float;
 use minium_base::memory::footprint;
 use std::collections::BTreeMap;

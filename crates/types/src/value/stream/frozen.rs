@@ -2,7 +2,7 @@
 
 use super::{Delivery, Id, IdMap, Log, Stream};
 use crate::encoding::stream_node::Node;
-use crate::frozen::{Freezable, Tracker, View};
+use crate::tracker::{Freezable, Tracker, View};
 use std::collections::BTreeMap;
 use std::ops::Bound;
 

@@ -9,7 +9,7 @@
 //! node is left half empty. Runs shrink and merge as they thin out.
 
 use super::{Id, tree_bytes};
-use crate::frozen::Tracker;
+use crate::tracker::Tracker;
 use minium_base::memory::footprint;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Bound, Index, RangeBounds};

@@ -2,7 +2,7 @@
 
 use super::tree_bytes;
 use crate::encoding::stream_node::{Entry, Id, Limits, Node};
-use crate::frozen::Tracker;
+use crate::tracker::Tracker;
 use std::collections::BTreeMap;
 
 /// The last node is held inline, so that appending and reading recent entries search no tree.
@@ -183,7 +183,7 @@ impl Log {
             self.tail = unsealed.unwrap_or_default();
             self.tracker.tell(|walk| walk.after_reopen(&self.tail));
         } else if let Some(node) = unsealed {
-            self.tracker.tell(|walk| walk.after_drop(node));
+            self.tracker.give(node, |walk, node| walk.after_drop(node));
         }
     }
 

@@ -19,7 +19,7 @@ pub use producers::{Producers, Retention};
 pub use progress::Progress;
 pub use references::{References, Trimmed};
 
-use crate::frozen::Freezable;
+use crate::tracker::Freezable;
 use minium_base as base;
 use minium_base::memory::footprint;
 use std::collections::BTreeMap;
