@@ -38,7 +38,7 @@ pub fn check(db: &mut Db<'_>, doer: &str) -> Outcome {
 #[cold]
 fn fail(db: &mut Db<'_>, doer: &str) -> Error {
     let key = db.take_undeclared_key().unwrap_or_default();
-    let key = key[..key.len().min(MAX_LOGGED_BYTES)].escape_ascii();
+    let key = log::user_data(&key[..key.len().min(MAX_LOGGED_BYTES)]);
     log::warning(format_args!("Failed {doer}, which reached for the undeclared key \"{key}\""));
     Error::Fixed(TEXT)
 }

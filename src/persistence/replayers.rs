@@ -189,7 +189,7 @@ fn replay(
 ) -> Result<(), String> {
     let failure = |name: &[u8], error: &[u8]| {
         let name = name[..name.len().min(64)].to_ascii_uppercase();
-        format!("{} failed: {}", name.escape_ascii(), error.escape_ascii())
+        format!("{} failed: {}", name.escape_ascii(), log::user_data(error))
     };
     let changes = db.effects.tally.changes;
     caller.failed_calls.clear();

@@ -4,6 +4,7 @@
 use crate::engine::replication::Position;
 use crate::engine::{BackgroundHost, Caller, ClientInfo, StreamChunk, command_timer};
 use crate::persistence::plan::{Plan, Stage, Step};
+use minium_base::log;
 use minium_base::resp::Reply;
 use minium_keyspace::{Db, ShardSet};
 use std::convert::Infallible;
@@ -55,7 +56,7 @@ impl Chunk {
             caller.pushes.cause.position = step.at as u32;
             caller.call_replayed(db, step.command, &step.args(words), &mut reply);
             if let Some(error) = reply.bytes.strip_prefix(b"-").filter(|_| !is_lenient) {
-                let error = error.trim_ascii_end().escape_ascii();
+                let error = log::user_data(error.trim_ascii_end());
                 self.source.fault.get_or_init(|| {
                     format!("the primary's {} failed here: {error}", step.command.name)
                 });

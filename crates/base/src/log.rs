@@ -20,8 +20,12 @@ pub enum Level {
 }
 
 static LEVEL: AtomicU8 = AtomicU8::new(Level::Notice as u8);
-static STYLE: Mutex<Style> =
-    Mutex::new(Style { format: "legacy", time: "legacy", role: Role::Primary });
+static STYLE: Mutex<Style> = Mutex::new(Style {
+    format: "legacy",
+    time: "legacy",
+    role: Role::Primary,
+    hides_user_data: false,
+});
 static FILE: OnceLock<PathBuf> = OnceLock::new();
 static SYSLOG_IDENTITY: OnceLock<CString> = OnceLock::new();
 
@@ -31,6 +35,7 @@ pub struct Style {
     pub format: &'static str,
     pub time: &'static str,
     pub role: Role,
+    pub hides_user_data: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -63,6 +68,12 @@ fn append_to(path: &Path) -> io::Result<File> {
     super::file::writing().append(true).open(path)
 }
 
+/// A key, or an error that may quote one, as a message for the log may show it.
+pub fn user_data(bytes: &[u8]) -> String {
+    let is_hidden = STYLE.lock().unwrap().hides_user_data;
+    if is_hidden { "*redacted*".into() } else { bytes.escape_ascii().to_string() }
+}
+
 pub fn verbose(message: Arguments<'_>) {
     at(Level::Verbose, message);
 }
@@ -87,7 +98,7 @@ pub fn at(level: Level, message: Arguments<'_>) {
     };
     // A client's text must not be able to start a line of its own, or drive a terminal.
     let message = message.to_string().replace(char::is_control, " ");
-    let Style { format, time, role } = *STYLE.lock().unwrap();
+    let Style { format, time, role, .. } = *STYLE.lock().unwrap();
     let (pid, time) = (std::process::id(), timestamp(time));
     let (letter, role) = match role {
         Role::Primary => ('M', "primary"),

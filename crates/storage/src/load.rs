@@ -160,7 +160,7 @@ impl Loader<'_> {
             unreachable!("the reader took it for one")
         };
         let failure = |fault| {
-            let name = head.key[..head.key.len().min(128)].escape_ascii();
+            let name = log::user_data(&head.key[..head.key.len().min(128)]);
             let cause = format!("{fault}, in the key \"{name}\"");
             Failure::at(batch.chunk_offset + entry.start as u64, cause)
         };

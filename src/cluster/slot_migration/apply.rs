@@ -10,6 +10,7 @@ use crate::engine::{
 };
 use crate::persistence::replayers::NoWorker;
 use crate::pubsub::Pushes;
+use minium_base::log;
 use minium_base::memory::Account;
 use minium_base::resp::Reply;
 use minium_base::slots::slot_of;
@@ -187,7 +188,7 @@ impl Slice {
                         db.observe(Interest::default());
                     }
                     let Some(error) = reply.bytes.strip_prefix(b"-") else { return Ok(()) };
-                    let error = error.trim_ascii_end().escape_ascii();
+                    let error = log::user_data(error.trim_ascii_end());
                     Err(lasting(format!("the source's {} failed here: {error}", command.name)))
                 });
             })

@@ -44,6 +44,17 @@ fn a_command_that_fails_stops_the_start_and_nothing_is_changed() {
 }
 
 #[test]
+fn the_cause_quotes_no_key_if_the_log_is_to_hide_users_data() {
+    for hides in ["no", "yes"] {
+        let log = log_of(&["XCLAIM secret g c 0 1-1"]);
+        let mut server = with_log(&log).flags(&["--hide-user-data-from-log", hides]).spawn();
+        assert_eq!(server.wait_for_exit().code(), Some(1));
+        assert!(server.log().contains("XCLAIM failed"), "{}", server.log());
+        assert_eq!(server.log().contains("secret"), hides == "no", "{}", server.log());
+    }
+}
+
+#[test]
 fn what_failed_or_did_nothing_the_first_time_too_is_loaded() {
     let others = Vec::from_iter((0..600).map(|n| format!("EVAL return {n}")));
     let mut lines = vec![

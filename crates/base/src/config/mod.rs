@@ -90,7 +90,7 @@ impl Config {
             (false, true) => log::Role::Replica,
             (false, false) => log::Role::Primary,
         };
-        log::Style { format, time, role }
+        log::Style { format, time, role, hides_user_data: self.hide_user_data_from_log }
     }
 
     #[inline]

@@ -106,6 +106,7 @@ directives! {
         proc_title_template: String = "{title} {listen-addr} {server-mode}", Checked(title_template);
         dir: String = ".", Directory, Protected;
         loglevel: Level = "notice", LEVELS;
+        hide_user_data_from_log: bool = "no", YesNo;
         log_format: &'static str = "legacy", OneOf("legacy logfmt json");
         log_timestamp_format: &'static str = "legacy", OneOf("legacy iso8601 milliseconds");
         logfile: String = "", Text, AtStart;
@@ -320,7 +321,6 @@ directives! {
         enable_debug_assert: bool = "no", YesNo;
         crash_log_enabled: bool = "yes", YesNo;
         crash_memcheck_enabled: bool = "yes", YesNo;
-        hide_user_data_from_log: bool = "no", YesNo;
         tls_dh_params_file: String = "", Text;
         enable_module_command: Allowed = "no", ALLOWED, AtStart;
     }
