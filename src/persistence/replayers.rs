@@ -102,11 +102,13 @@ impl<'a> Replayer<'a> {
     }
 }
 
+type Finished = (Shards, Option<Damage>);
+
 /// Has the shards, and lends each thread its share of them for a stage at a time.
 pub struct Replayers<'a> {
     own: Replayer<'a>,
     shards: &'a mut Shards,
-    threads: Vec<(Sender<Job>, Receiver<(Shards, Option<Damage>)>)>,
+    threads: Vec<(Sender<Job>, Receiver<Finished>)>,
     /// The stage that the threads are running.
     in_progress: Option<(Placed, usize)>,
 }

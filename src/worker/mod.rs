@@ -94,6 +94,7 @@ pub struct Worker<'a> {
     /// The connections that are on their way to other cores. Some may have closed since.
     moving: Vec<Token>,
     /// Kept for its capacity, which is for the shards of a section.
+    #[expect(clippy::vec_box, reason = "shards move in and out")]
     joined: Vec<Box<Shard>>,
 
     connections: Connections,

@@ -91,6 +91,7 @@ pub enum HeartbeatKind {
 }
 
 #[derive(Clone, PartialEq, Debug)]
+#[expect(clippy::large_enum_variant, reason = "most messages are heartbeats")]
 pub enum Body {
     Heartbeat(HeartbeatKind, Vec<Gossip>, Extras),
     Fail(NodeId),
