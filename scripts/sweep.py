@@ -18,7 +18,7 @@ import statistics
 import sys
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,12 +30,16 @@ MAX_CONNECTIONS = 16
 # Slow commands get fewer connections and fewer rounds, so that no row takes long.
 ROUND_NS = 2_000_000
 MAX_ROUNDS = 3
+# A row with a lower ratio gets three times the passes, as it may decide the verdict.
+CLOSE_RATIO = 1.3
+MAX_SETTLING_SECONDS = 0.5
 DATA_CATEGORIES = ("read", "write", "keyspace")
 KEYS = (b"k", b"j", b"d")
 
 # Replies are not parsed, which would take longer than making them. This marks the end of some.
 PING, PONG = b"*1\r\n$4\r\nPING\r\n", b"+PONG\r\n"
 ERROR = re.compile(rb"(?:^|\r\n)-([A-Z]{3,} [ -~]*)")
+BULK_HEADER = re.compile(rb"\$\d+\r\n")
 PLACEHOLDER = re.compile(rb"\{(\w+)\}")
 
 Template = list[list[bytes]]
@@ -55,6 +59,7 @@ class Section:
     sizes: list[int]
     for_each_element: Template = field(default_factory=list)
     once: Template = field(default_factory=list)
+    captures: dict[bytes, Template] = field(default_factory=dict)
     cases: list[Case] = field(default_factory=list)
 
 
@@ -76,6 +81,9 @@ def read_cases() -> tuple[list[Section], set[str]]:
             sections[-1].for_each_element += template(rest)
         elif mark == "!":
             sections[-1].once += template(rest)
+        elif mark == "$":
+            name, _, command = rest.partition(" ")
+            sections[-1].captures[name.encode()] = template(command)
         elif mark == "-":
             covered.add(rest.split()[0].lower())
         elif mark not in ("", "#"):
@@ -105,7 +113,7 @@ class Client:
         self.name = server.name
         # What clock_getcpuclockid gives: the CPU time of all the process's threads.
         self.clock = ~server.pid << 3 | 2
-        self.shares_core = len(os.sched_getaffinity(0)) == 1
+        self.threads = Path(f"/proc/{server.pid}/task")
         self.connections = [
             stack.enter_context(socket.create_connection(("127.0.0.1", server.port), timeout=60))
             for _ in range(MAX_CONNECTIONS)
@@ -126,9 +134,18 @@ class Client:
             raise MeasureError(f"{self.name} closed a connection")
         return self.buffer[:count]
 
+    def is_running(self) -> bool:
+        for thread in os.listdir(self.threads):
+            path, ended = f"{self.threads}/{thread}/stat", (FileNotFoundError, ProcessLookupError)
+            with suppress(*ended), open(path, "rb", buffering=0) as stat:
+                if b") R " in stat.read(64):
+                    return True
+        return False
+
     def cpu_ns(self) -> int:
-        if not self.shares_core:
-            # A thread's time is brought up to date when it stops running.
+        """Waits for the server to be idle, so that work left to other threads is counted too."""
+        deadline = time.monotonic() + MAX_SETTLING_SECONDS
+        while self.is_running() and time.monotonic() < deadline:
             time.sleep(0.0001)
         return time.clock_gettime_ns(self.clock)
 
@@ -142,8 +159,8 @@ class Client:
                 tail = tail[-len(PONG) :] + self.receive(connection)[-len(PONG) :]
         return self.cpu_ns() - before
 
-    def fill(self, section: Section, size: int) -> None:
-        """Makes the section's value, and a copy of it for each request of a round."""
+    def fill(self, section: Section, size: int) -> str | None:
+        """Makes the section's value, and a copy for each request of a round. Gives any error."""
         self.values = {b"n": b"%d" % size, b"h": b"%d" % (size // 2), b"v": text_of(size)}
         self.values[b"newline"] = b"\n"
         requests = [b"FLUSHALL\r\n"]
@@ -157,11 +174,12 @@ class Client:
             requests.append(encode(section.once, values))
             copy = [[b"COPY", b"original:" + name, b"{%b}" % name]]
             requests.append(self.encode_each(copy, range(MAX_CONNECTIONS * PIPELINE)))
-        self.call(b"".join(requests))
-        self.values[b"dump"] = self.call(b"DUMP original:k\r\n").partition(b"\r\n")[2][:-2]
-        for words in section.once:
-            if words[:2] == [b"SCRIPT", b"LOAD"]:
-                self.values[b"sha"] = hashlib.sha1(words[2]).hexdigest().encode()
+        if error := ERROR.search(self.call(b"".join(requests))):
+            return error[1].decode()
+        for name, command in ({b"dump": template("DUMP {k}")} | section.captures).items():
+            reply = self.call(self.encode_each(command, [0]))
+            self.values[name] = BULK_HEADER.split(reply, maxsplit=1)[-1][:-2]
+        return None
 
     def encode_each(self, commands: Template, numbers: Iterable[int]) -> bytes:
         keys = ({name: b"%b:%d" % (name, number) for name in KEYS} for number in numbers)
@@ -198,13 +216,23 @@ def measure(clients: list[Client], case: Case, options: argparse.Namespace) -> d
     groups = [numbers[start : start + PIPELINE] for start in numbers[::PIPELINE]]
     pipelines = {it: [it.encode_each(case.request, group) for group in groups] for it in able}
     undo = clients[0].encode_each(case.undo, numbers)
-    for _ in range(options.passes):
-        for client in able:
+    costs: dict[str, float] = {}
+    for passes in options.passes, 2 * options.passes:
+        for client in list(able) * passes:
             for _ in range(rounds):
                 samples[client.name].append(client.time_round(pipelines[client]))
                 if undo:
                     client.call(undo)
-    return {name: statistics.median(taken) / len(numbers) for name, taken in samples.items()}
+        # Other work on the machine only adds to a round's cost, by emptying the caches.
+        costs = {name: sorted(ns)[len(ns) // 4] / len(numbers) for name, ns in samples.items()}
+        if (ratio_of(costs) or CLOSE_RATIO) >= CLOSE_RATIO:
+            break
+    return costs
+
+
+def ratio_of(costs: dict[str, float]) -> float | None:
+    ours, *theirs = costs.values()
+    return min(theirs) / ours if theirs else None
 
 
 def commands_without_case(minium: Client, covered: set[str]) -> list[str]:
@@ -251,14 +279,15 @@ def main() -> None:
         for section, size in ((it, size) for it in sections for size in it.sizes):
             labelled = ((f"{section.name} {size}: {case.text}", case) for case in section.cases)
             cases = [(label, case) for label, case in labelled if chosen.search(label)]
-            for client in clients if cases else []:
-                client.fill(section, size)
+            errors = {client: client.fill(section, size) for client in clients if cases}
+            if error := errors.get(clients[0]):
+                raise MeasureError(f"{section.name}: {error}")
+            able = [client for client, error in errors.items() if not error]
             for label, case in cases:
                 if options.replies:
                     print(label)
-                costs = measure(clients, case, options)
-                ours, *theirs = costs.values()
-                ratio = min(theirs) / ours if theirs else None
+                costs = measure(able, case, options)
+                ratio = ratio_of(costs)
                 cells = [f"{costs[it.name]:,.0f}" if it.name in costs else "" for it in clients]
                 rows.append((ratio, [label[:72], *cells, f"{ratio:.2f}" if ratio else ""]))
 
