@@ -12,6 +12,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 /// Waking a core costs a few microseconds on each side, which is worth it for a part this long.
 const HEAVY_NANOS: u64 = 100_000;
+/// How long a turn's replies may wait for the requests behind a barrier.
+const PAST_BARRIERS_NANOS: u64 = 200_000;
 
 impl Worker<'_> {
     /// Runs a batch's part on a group that this core has taken.
@@ -58,6 +60,24 @@ impl Worker<'_> {
         while self.pipeline.can_start_exclusive_job(&self.config) {
             self.pipeline.load_exclusive_job(&self.config);
             self.dispatch();
+        }
+    }
+
+    /// Goes on with pipelines of commands such as BLPOP and INFO, each of which ends its connection's
+    /// part in a batch. A turn for each would send each reply in a packet of its own.
+    #[inline(never)]
+    pub(super) fn dispatch_past_barriers(&mut self) {
+        let start = stopwatch::now();
+        while std::mem::take(&mut self.has_lifted_barrier)
+            && self.connections.runnable_count() > 0
+            && stopwatch::now().nanos_since(start) < PAST_BARRIERS_NANOS
+            && !self.spares.is_over_budget()
+            && !self.shared.server_state.restrictions.get().is_busy()
+        {
+            self.refresh_config();
+            self.resume_runnable();
+            self.dispatch();
+            self.dispatch_exclusive_jobs();
         }
     }
 

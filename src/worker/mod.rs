@@ -90,6 +90,8 @@ pub struct Worker<'a> {
     busy: Option<Restrictions>,
     /// Whether this core's shards lately took so long that others' are worth waking their owners for.
     is_work_heavy: bool,
+    /// A connection has got past a command that its later requests had to wait for.
+    has_lifted_barrier: bool,
     is_watching_listeners: bool,
     /// The connections that are on their way to other cores. Some may have closed since.
     moving: Vec<Token>,
@@ -130,6 +132,7 @@ impl<'a> Worker<'a> {
             turn: 0,
             busy: None,
             is_work_heavy: false,
+            has_lifted_barrier: false,
             is_watching_listeners: false,
             moving: Vec::new(),
             joined: Vec::new(),
@@ -187,6 +190,9 @@ impl<'a> Worker<'a> {
         self.resume_runnable();
         self.dispatch();
         self.dispatch_exclusive_jobs();
+        if self.has_lifted_barrier {
+            self.dispatch_past_barriers();
+        }
         self.free_readers();
         let is_moving = !self.moving.is_empty() && self.advance_moves();
         self.feed_replicas();

@@ -83,6 +83,7 @@ impl Worker<'_> {
                 }
                 Gate::Barrier if is_barrier => {
                     (connection.gate, connection.session.is_reply_dropped) = (Gate::Open, false);
+                    self.has_lifted_barrier = true;
                     self.regulate(token);
                 }
                 // A later batch may have served it already, with a write that is not yet logged.
