@@ -64,6 +64,10 @@ impl<'a> ScanOptions<'a> {
         }
     }
 
+    pub fn admits_all(&self) -> bool {
+        self.pattern.is_none()
+    }
+
     pub fn admits(&self, name: &[u8]) -> bool {
         self.pattern.is_none_or(|pattern| glob::matches(pattern, name))
     }

@@ -96,7 +96,8 @@ fn increx(pick: &Picker, key: String) -> Command {
 
 /// Sets both texts first, from a small alphabet, so that they have much in common.
 fn lcs(pick: &Picker) -> Command {
-    let text = || pick.several(0..=24, || pick.one_of(b"abc"));
+    let longest = if pick.percent(80) { 24 } else { 200 };
+    let text = || pick.several(0..=longest, || pick.one_of(b"abc"));
     let (left, right) = (pick.key(), pick.key());
     let set_both = command!["MSET", &left, text(), &right, text()];
     let options = pick.several(0..=4, || match pick.below(4) {

@@ -1,4 +1,4 @@
-//! Integers as Redis reads them.
+//! Integers as Redis reads and writes them.
 
 /// The integer whose one canonical spelling is `text`: no `+`, spaces, leading zeros or `-0`.
 #[inline]
@@ -42,9 +42,34 @@ fn parse_loosely(text: &[u8]) -> Option<u64> {
     }
 }
 
+/// The numbers that `short_digits` takes.
+pub const SHORT: std::ops::Range<i64> = 0..100_000_000;
+
+/// A number's digits, the first in the lowest byte and with zero bytes after the last, and their count.
+#[inline(always)]
+pub fn short_digits(number: u64) -> (u64, usize) {
+    // Each step divides every lane at once, and splits it into its quotient and its remainder.
+    let fours = (number / 10_000) | (number % 10_000) << 32;
+    let hundreds = (fours * 10_486) >> 20 & 0x0000_007F_0000_007F;
+    let twos = hundreds | (fours - hundreds * 100) << 16;
+    let tens = (twos * 103) >> 10 & 0x000F_000F_000F_000F;
+    let ones = tens | (twos - tens * 10) << 8;
+    let zeros = (ones | 1 << 56).trailing_zeros() / 8;
+    ((ones | 0x3030_3030_3030_3030) >> (8 * zeros), 8 - zeros as usize)
+}
+
 #[cfg(test)]
 mod tests {
-    use super::parse;
+    use super::*;
+
+    #[test]
+    fn short_numbers_are_spelled_at_every_length() {
+        let halves = (0..10_000).flat_map(|half| [half, half * 10_000, half * 10_001]);
+        for number in halves {
+            let (digits, len) = short_digits(number);
+            assert_eq!(digits.to_le_bytes()[..len], *number.to_string().as_bytes());
+        }
+    }
 
     #[test]
     fn only_canonical_spellings_are_integers() {

@@ -66,8 +66,18 @@ impl<'a> Slot<'a> {
     /// Only the bytes at `changed` may change, and it must not shrink.
     #[inline]
     pub fn into_editable_string(
+        self,
+        changed: impl IntoIterator<Item = Range<usize>>,
+    ) -> Result<&'a mut Vec<u8>, WrongType> {
+        self.into_growing_string(changed, 0)
+    }
+
+    /// `into_editable_string`. If that takes a copy, the copy has room for `capacity` bytes.
+    #[inline(always)]
+    pub fn into_growing_string(
         mut self,
         changed: impl IntoIterator<Item = Range<usize>>,
+        capacity: usize,
     ) -> Result<&'a mut Vec<u8>, WrongType> {
         let place = match self.place {
             Some(place)
@@ -75,8 +85,12 @@ impl<'a> Slot<'a> {
             {
                 place
             }
-            _ => self
-                .store(Value::String(self.string()?.unwrap_or_default().to_vec()), self.deadline()),
+            _ => {
+                let bytes = self.string()?.unwrap_or_default();
+                let mut string = Vec::with_capacity(capacity.max(bytes.len()));
+                string.extend_from_slice(bytes);
+                self.store(Value::String(string), self.deadline())
+            }
         };
         if self.table.saving.is_on() {
             self.table.before_edit_while_saving(place, changed);

@@ -56,7 +56,7 @@ impl Buffer<'_> {
 
     #[inline]
     pub fn extend(&mut self, bytes: &[u8]) -> Result<(), Raised> {
-        self.room(bytes.len()).map(|room| room.extend_from_slice(bytes))
+        self.room(bytes.len()).map(|room| minium_base::bytes::append(room, [bytes]))
     }
 
     #[cold]

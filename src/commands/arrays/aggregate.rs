@@ -2,8 +2,8 @@
 
 use super::{READS, Span};
 use crate::engine::prelude::*;
-use minium_base::float::{self, Extended};
-use minium_base::integer;
+use minium_base::float::{self, Extended, ShortDecimal};
+use minium_base::{bytes, integer};
 use minium_types::value::array::{Array, spell_double};
 use std::cmp::Ordering;
 
@@ -16,7 +16,8 @@ pub const COMMANDS: &[Command] = &[Command::new("arop", -5, "readonly @array", a
 enum Operation {
     Sum,
     Extreme(Ordering),
-    Bitwise(fn(i64, i64) -> i64),
+    /// An index into what `combine_bits` gives.
+    Bitwise(usize),
     Match,
     Used,
 }
@@ -25,96 +26,90 @@ const OPERATIONS: [(&str, Operation); 8] = [
     ("sum", Operation::Sum),
     ("min", Operation::Extreme(Ordering::Less)),
     ("max", Operation::Extreme(Ordering::Greater)),
-    ("and", Operation::Bitwise(|left, right| left & right)),
-    ("or", Operation::Bitwise(|left, right| left | right)),
-    ("xor", Operation::Bitwise(|left, right| left ^ right)),
+    ("and", Operation::Bitwise(0)),
+    ("or", Operation::Bitwise(1)),
+    ("xor", Operation::Bitwise(2)),
     ("match", Operation::Match),
     ("used", Operation::Used),
 ];
 
-/// Redis computes in `long double`, which holds any 64-bit integer. Those need no emulation.
-#[derive(Clone, Copy)]
-enum Number {
-    Whole(i64),
-    Other(Extended),
-}
-
-impl Number {
-    #[inline]
-    fn parse(value: &[u8]) -> Option<Self> {
-        match integer::parse(value) {
-            Some(whole) => Some(Self::Whole(whole)),
-            None => parse_other(value).map(Self::Other),
-        }
-    }
-
-    fn extended(self) -> Extended {
-        match self {
-            Self::Whole(whole) => i128::from(whole).into(),
-            Self::Other(number) => number,
-        }
-    }
-
-    #[inline]
-    fn plus(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::Whole(left), Self::Whole(right)) if let Some(sum) = left.checked_add(right) => {
-                Self::Whole(sum)
-            }
-            _ => Self::Other(self.extended() + other.extended()),
-        }
-    }
-
-    #[inline]
-    fn compare(self, other: Self) -> Option<Ordering> {
-        match (self, other) {
-            (Self::Whole(left), Self::Whole(right)) => Some(left.cmp(&right)),
-            _ => self.extended().partial_cmp(&other.extended()),
-        }
-    }
-
-    #[inline]
-    fn truncate(self) -> Option<i64> {
-        match self {
-            Self::Whole(whole) => Some(whole),
-            Self::Other(number) => number.truncate(),
-        }
-    }
-
-    fn write(self, reply: &mut Reply) {
-        match self {
-            Self::Whole(whole) if whole.unsigned_abs() < 10u64.pow(17) => reply.bulk_integer(whole),
-            _ => reply.text(&self.extended().to_significant_text()),
-        }
-    }
+/// The value as a double, if that is no more than 2^53 and needs no rounding.
+#[inline(always)]
+fn parse_exactly(value: &[u8]) -> Option<f64> {
+    ShortDecimal::parse(value)?.to_exact_double()
 }
 
 /// Redis holds a decimal as a double where that has two bits to spare and spells the same, and
 /// the last digits of a sum show it.
-fn parse_other(value: &[u8]) -> Option<Extended> {
-    let double = float::parse(value).filter(|double| {
+#[inline(never)]
+fn parse(value: &[u8]) -> Option<Extended> {
+    let short = ShortDecimal::parse(value);
+    if let Some(exact) = short.and_then(ShortDecimal::to_exact_double) {
+        return Some(exact.into());
+    }
+    let double = short.and_then(ShortDecimal::to_double).or_else(|| float::parse(value));
+    let double = double.filter(|double| {
         double.to_bits() % 4 == 0
             && !value.iter().any(u8::is_ascii_alphabetic)
             && spell_double(*double).as_ref() == value
     });
-    double.map(Extended::from).or_else(|| Extended::parse(value))
+    double
+        .map(Extended::from)
+        .or_else(|| short.map(Extended::from).or_else(|| Extended::parse(value)))
 }
 
-/// Combines what `read` makes of each value, in the order of `span`.
-#[inline]
-fn reduce<T: Copy>(
+/// Combines the numbers in the order of `span`, and writes the result.
+///
+/// Redis computes in `long double`, as `extended` does. The processor's doubles do as well until one
+/// would round, which `exactly` says by giving `None`.
+#[inline(always)]
+fn reduce(
     (array, span): (Option<&Array>, Span),
-    read: impl Fn(&[u8]) -> Option<T>,
-    combine: impl Fn(T, T) -> T,
-) -> Option<T> {
-    let mut total = None;
+    exactly: impl Fn(f64, f64) -> Option<f64>,
+    extended: impl Fn(Extended, Extended) -> Extended,
+    reply: &mut Reply,
+) {
+    let (mut double, mut total) = (None, None);
     span.visit_while(array, |_, value| {
-        if let Some(next) = read(value) {
-            total = Some(total.map_or(next, |total| combine(total, next)));
+        if total.is_none()
+            && let Some(next) = parse_exactly(value)
+            && let Some(result) = double.map_or(Some(next), |double| exactly(double, next))
+        {
+            double = Some(result);
+        } else if let Some(next) = parse(value) {
+            let before = total.or_else(|| double.map(Extended::from));
+            total = Some(before.map_or(next, |before| extended(before, next)));
         }
         true
     });
-    total
+    match (total, double) {
+        (Some(total), _) => reply.text(&total.to_significant_text()),
+        (None, Some(double)) => reply.bulk(&float::c::format(double, 17)),
+        (None, None) => reply.null(),
+    }
+}
+
+#[inline(always)]
+fn exact_sum(left: f64, right: f64) -> Option<f64> {
+    // Taking the larger term from a sum never rounds, so it shows whether the sum did.
+    Some(left + right).filter(|sum| sum - left == right && sum - right == left)
+}
+
+#[inline(always)]
+fn extreme<T: PartialOrd>(side: Ordering, best: T, next: T) -> T {
+    if next.partial_cmp(&best) == Some(side) { next } else { best }
+}
+
+/// The AND, OR and XOR of the numbers' whole parts.
+fn combine_bits(array: Option<&Array>, span: Span) -> Option<[i64; 3]> {
+    let (mut bits, mut has_any) = ([!0, 0, 0], false);
+    span.visit_while(array, |_, value| {
+        if let Some(next) = integer::parse(value).or_else(|| parse(value)?.truncate()) {
+            (bits, has_any) = ([bits[0] & next, bits[1] | next, bits[2] ^ next], true);
+        }
+        true
+    });
+    has_any.then_some(bits)
 }
 
 fn arop(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
@@ -128,24 +123,23 @@ fn arop(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         _ => {}
     }
     let array = db.get::<Array>(args.key(1))?;
-    let mut write = |number: Option<Number>| match number {
-        Some(number) => number.write(reply),
-        None => reply.null(),
-    };
     match operation {
-        Operation::Sum => write(reduce((array, span), Number::parse, Number::plus)),
-        Operation::Extreme(side) => write(reduce((array, span), Number::parse, |best, next| {
-            if next.compare(best) == Some(side) { next } else { best }
-        })),
-        Operation::Bitwise(combine) => {
-            match reduce((array, span), |value| Number::parse(value)?.truncate(), combine) {
-                Some(bits) => reply.integer(bits),
-                None => reply.null(),
-            }
+        Operation::Sum => reduce((array, span), exact_sum, |left, right| left + right, reply),
+        Operation::Extreme(side) => {
+            let exactly = |best, next| Some(extreme(side, best, next));
+            reduce((array, span), exactly, |best, next| extreme(side, best, next), reply)
         }
+        Operation::Bitwise(index) => match combine_bits(array, span) {
+            Some(bits) => reply.integer(bits[index]),
+            None => reply.null(),
+        },
         Operation::Match => {
-            let values = array.into_iter().flat_map(|array| array.range(span.indexes()));
-            reply.count(values.filter(|(_, value)| *value == args[5]).count());
+            let (wanted, mut count) = (args[5], 0);
+            span.visit_while(array, |_, value| {
+                count += usize::from(bytes::equal(value, wanted));
+                true
+            });
+            reply.count(count);
         }
         Operation::Used => reply.count(array.map_or(0, |array| array.count_in(span.indexes()))),
     }

@@ -3,10 +3,12 @@
 use super::{READS, Span, index, limit, posix_regex};
 use crate::engine::prelude::*;
 use memchr::memmem::Finder;
-use minium_base::glob;
+use minium_base::{bytes, glob};
 use minium_types::value::array::Array;
 use regex::bytes::Regex;
 use smallvec::SmallVec;
+use std::borrow::Cow;
+use std::rc::Rc;
 
 pub const COMMANDS: &[Command] = &[Command::new("argrep", -6, "readonly @array", argrep)
     .keys(READS)
@@ -34,8 +36,9 @@ enum Predicate<'a> {
     Exact(&'a [u8]),
     /// Of the text in lower case, with NOCASE.
     Substring(Box<Finder<'a>>),
-    Glob(&'a [u8]),
-    Regex(Regex),
+    /// Likewise.
+    Glob(Cow<'a, [u8]>),
+    Regex(Rc<Regex>),
 }
 
 struct Search<'a> {
@@ -94,25 +97,30 @@ impl<'a> Search<'a> {
                     Finder::new(&text.to_ascii_lowercase()).into_owned().into(),
                 ),
                 Kind::Substring => Predicate::Substring(Finder::new(text).into()),
-                Kind::Glob => Predicate::Glob(text),
+                Kind::Glob if search.ignores_case => {
+                    Predicate::Glob(text.to_ascii_lowercase().into())
+                }
+                Kind::Glob => Predicate::Glob(text.into()),
                 Kind::Regex => Predicate::Regex(posix_regex::compile(text, search.ignores_case)?),
             });
         }
         Ok(search)
     }
 
+    #[inline]
     fn admits(&mut self, value: &[u8]) -> bool {
+        let folded = if self.ignores_case {
+            self.lowered.clear();
+            self.lowered.extend(value.iter().map(u8::to_ascii_lowercase));
+            &self.lowered
+        } else {
+            value
+        };
         let holds = |predicate: &Predicate<'_>| match (predicate, self.ignores_case) {
-            (Predicate::Exact(text), false) => value == *text,
+            (Predicate::Exact(text), false) => bytes::equal(value, text),
             (Predicate::Exact(text), true) => value.eq_ignore_ascii_case(text),
-            (Predicate::Substring(finder), false) => finder.find(value).is_some(),
-            (Predicate::Substring(finder), true) => {
-                self.lowered.clear();
-                self.lowered.extend(value.iter().map(u8::to_ascii_lowercase));
-                finder.find(&self.lowered).is_some()
-            }
-            (Predicate::Glob(pattern), false) => glob::matches(pattern, value),
-            (Predicate::Glob(pattern), true) => glob::matches_ignoring_case(pattern, value),
+            (Predicate::Substring(finder), _) => finder.find(folded).is_some(),
+            (Predicate::Glob(pattern), _) => glob::matches(pattern, folded),
             (Predicate::Regex(regex), _) => regex.is_match(value),
         };
         let mut predicates = self.predicates.iter();

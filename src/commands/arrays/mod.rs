@@ -10,7 +10,7 @@ mod write;
 use crate::engine::prelude::*;
 use minium_base::integer;
 use minium_types::value::array::{Array, LAST_INDEX};
-use std::ops::{ControlFlow, RangeInclusive};
+use std::ops::RangeInclusive;
 
 pub const COMMANDS: &[&[Command]] =
     &[read::COMMANDS, write::COMMANDS, cursor::COMMANDS, aggregate::COMMANDS, grep::COMMANDS];
@@ -52,22 +52,23 @@ impl Span {
     }
 
     /// Visits values, with their indexes, for as long as `visit` returns true.
-    #[inline]
+    #[inline(always)]
     fn visit_while<'a>(
         self,
         array: Option<&'a Array>,
         mut visit: impl FnMut(u64, &'a [u8]) -> bool,
     ) {
-        let Some(mut values) = array.map(|array| array.range(self.indexes())) else { return };
-        let step = |(index, value)| match visit(index, value) {
-            true => ControlFlow::Continue(()),
-            false => ControlFlow::Break(()),
-        };
-        _ = if self.start <= self.end {
-            values.try_for_each(step)
-        } else {
-            values.rev().try_for_each(step)
-        };
+        let Some(array) = array else { return };
+        let (mut slices, is_forwards) =
+            (array.range_by_slice(self.indexes()), self.start <= self.end);
+        // With one call of `visit` and no adapters, it is inlined, and its state stays in registers.
+        while let Some((first, mut values)) = next_from(&mut slices, is_forwards) {
+            while let Some((position, value)) = next_from(&mut values, is_forwards) {
+                if !visit(first + u64::from(position), value) {
+                    return;
+                }
+            }
+        }
     }
 
     /// Writes a value or a null for each index.
@@ -108,6 +109,11 @@ impl Span {
         });
         reply.insert_at(start, |reply| reply.array(found));
     }
+}
+
+#[inline(always)]
+fn next_from<T>(items: &mut impl DoubleEndedIterator<Item = T>, is_front: bool) -> Option<T> {
+    if is_front { items.next() } else { items.next_back() }
 }
 
 /// As in Redis, an integer reply may then be beyond 63 bits.

@@ -3,11 +3,17 @@
 
 use crate::engine::Error;
 use regex::bytes::{Regex, RegexBuilder};
+use std::cell::RefCell;
 use std::fmt::Write;
+use std::rc::Rc;
 
 const MAX_BOUND: u32 = 255;
 /// Bounds multiply, so this keeps a short pattern from taking long to compile.
 const MAX_COMPILED_BYTES: usize = 1 << 20;
+/// How many expressions a thread keeps, and how large each may be.
+const MAX_KEPT: usize = 4;
+const MAX_KEPT_BYTES: usize = 16 << 10;
+const MAX_KEPT_AUTOMATON_BYTES: usize = 128 << 10;
 const CLASSES: [&str; 12] = [
     "alnum", "alpha", "blank", "cntrl", "digit", "graph", "lower", "print", "punct", "space",
     "upper", "xdigit",
@@ -20,8 +26,36 @@ const MALFORMED: &str = "Invalid regexp";
 
 type Parsed<T = ()> = Result<T, &'static str>;
 
+struct Compiled {
+    pattern: Box<[u8]>,
+    ignores_case: bool,
+    regex: Rc<Regex>,
+}
+
+thread_local! {
+    /// The latest is the last. Compiling takes longer than searching a few hundred values.
+    static RECENT: RefCell<Vec<Compiled>> = const { RefCell::new(Vec::new()) };
+}
+
 /// It matches bytes, in time that is linear in the text.
-pub fn compile(pattern: &[u8], ignores_case: bool) -> Result<Regex, Error> {
+pub fn compile(pattern: &[u8], ignores_case: bool) -> Result<Rc<Regex>, Error> {
+    RECENT.with_borrow_mut(|recent| {
+        let is_same = |it: &Compiled| *it.pattern == *pattern && it.ignores_case == ignores_case;
+        let compiled = match recent.iter().rposition(is_same) {
+            Some(index) => recent.remove(index),
+            None => match build(pattern, ignores_case, MAX_KEPT_BYTES) {
+                Ok(regex) => Compiled { pattern: pattern.into(), ignores_case, regex },
+                Err(_) => return build(pattern, ignores_case, MAX_COMPILED_BYTES),
+            },
+        };
+        if recent.len() == MAX_KEPT {
+            recent.remove(0);
+        }
+        Ok(Rc::clone(&recent.push_mut(compiled).regex))
+    })
+}
+
+fn build(pattern: &[u8], ignores_case: bool, most_bytes: usize) -> Result<Rc<Regex>, Error> {
     let invalid = |cause| Error::from(format!("ERR invalid regular expression: {cause}"));
     if pattern.is_empty() {
         return Err(Error::Fixed("ERR regular expression is empty"));
@@ -33,8 +67,10 @@ pub fn compile(pattern: &[u8], ignores_case: bool) -> Result<Regex, Error> {
         Some(_) => Err(Error::Fixed("ERR regular expression backreferences are not supported")),
         None => (RegexBuilder::new(&reader.out).unicode(false).dot_matches_new_line(true))
             .case_insensitive(ignores_case)
-            .size_limit(MAX_COMPILED_BYTES)
+            .size_limit(most_bytes)
+            .dfa_size_limit(most_bytes.max(MAX_KEPT_AUTOMATON_BYTES))
             .build()
+            .map(Rc::new)
             .map_err(|_| invalid("Out of memory")),
     }
 }

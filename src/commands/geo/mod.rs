@@ -8,7 +8,6 @@ use crate::engine::prelude::*;
 use arrayvec::ArrayVec;
 use minium_types::encoding::geohash::Point;
 use minium_types::value::sorted_set::SortedSet;
-use std::io::Write;
 
 pub const COMMANDS: &[&[Command]] = &[places::COMMANDS, search::COMMANDS];
 
@@ -42,6 +41,8 @@ fn write_point(point: Point, reply: &mut Reply) {
 fn write_distance(distance: f64, reply: &mut Reply) {
     let scaled = (distance * 10_000.0).round_ties_even() as u64;
     let mut text = ArrayVec::<u8, 24>::new();
-    write!(text, "{}.{:04}", scaled / 10_000, scaled % 10_000).expect("at most twenty digits");
+    text.extend(itoa::Buffer::new().format(scaled / 10_000).bytes());
+    text.push(b'.');
+    text.extend([1000, 100, 10, 1].map(|unit| b'0' + (scaled / unit % 10) as u8));
     reply.bulk(&text);
 }

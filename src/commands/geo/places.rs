@@ -2,6 +2,7 @@
 
 use super::{READ, parse_point, parse_unit, point_of, write_distance, write_point};
 use crate::commands::sorted_sets::add::{AddOptions, add};
+use crate::commands::sorted_sets::prefetch_member;
 use crate::engine::prelude::*;
 use minium_types::value::sorted_set::Entry;
 use smallvec::SmallVec;
@@ -13,14 +14,20 @@ pub const COMMANDS: &[Command] = &[
         .about("3.2.0", "Puts named places in a sorted set, or moves them."),
     Command::new("geopos", -2, "readonly @geo", geopos)
         .keys(READ)
+        .prefetch(prefetch_member::<2>)
         .usage("<key> [<member>]...")
         .about("3.2.0", "Tells where places are, in degrees."),
     Command::new("geohash", -2, "readonly @geo", geohash)
         .keys(READ)
+        .prefetch(prefetch_member::<2>)
         .usage("<key> [<member>]...")
         .about("3.2.0", "Tells where places are, as standard geohashes."),
     Command::new("geodist", -4, "readonly @geo", geodist)
         .keys(READ)
+        .prefetch(|value, words, round| {
+            prefetch_member::<2>(value, words, round);
+            prefetch_member::<3>(value, words, round);
+        })
         .usage("<key> <member1> <member2> [M | KM | FT | MI]")
         .about("3.2.0", "Measures how far apart two places are."),
 ];

@@ -76,9 +76,21 @@ impl<'a> Inputs<'a> {
         self.sets.sort_by_key(|set| set.len());
         self.sets.dedup_by_key(|set| ptr::from_ref(*set));
         let smallest = self.has_all.then(|| self.sets.remove(0));
-        let candidates = smallest.into_iter().flat_map(Set::iter);
-        candidates.filter(move |&member| self.sets.iter().all(|set| set.contains(member)))
+        let numbers = smallest.and_then(|smallest| sift_intsets(smallest, &self.sets, true));
+        let candidates = smallest.filter(|_| numbers.is_none()).into_iter().flat_map(Set::iter);
+        let common =
+            candidates.filter(move |&member| self.sets.iter().all(|set| set.contains(member)));
+        numbers.into_iter().flatten().map(Element::Integer).chain(common)
     }
+}
+
+/// If all are intsets, the numbers of `first` that are in each of `others` if `are_members`, or else in none.
+fn sift_intsets(first: &Set, others: &[&Set], are_members: bool) -> Option<Vec<i64>> {
+    let others: SmallVec<[_; 8]> =
+        others.iter().map(|set| set.as_intset()).collect::<Option<_>>()?;
+    let mut numbers = Vec::from_iter(first.as_intset()?.iter());
+    others.iter().for_each(|other| other.sift(&mut numbers, are_members));
+    Some(numbers)
 }
 
 type Operation = fn(Inputs<'_>, &Config) -> Set;
@@ -88,6 +100,19 @@ fn intersection(inputs: Inputs<'_>, config: &Config) -> Set {
 }
 
 fn union(inputs: Inputs<'_>, config: &Config) -> Set {
+    // The numbers are copied before repeats are dropped, so this is for a few sets only.
+    if !inputs.sets.spilled() && inputs.sets.iter().all(|set| set.as_intset().is_some()) {
+        let mut numbers = Vec::new();
+        inputs
+            .sets
+            .iter()
+            .filter_map(|set| set.as_intset())
+            .for_each(|set| numbers.extend(set.iter()));
+        // A stable sort merges the runs that it finds.
+        numbers.sort();
+        numbers.dedup();
+        return Set::from_ascending(&numbers, config);
+    }
     collect(inputs.sets.iter().flat_map(|set| set.iter()), config)
 }
 
@@ -99,6 +124,9 @@ fn difference(mut inputs: Inputs<'_>, config: &Config) -> Set {
     // Either ask the others about each member, which on average stops half way, or walk them all.
     let questions = first.len().saturating_mul(1 + others.len()) / 2;
     if questions <= first.len() + others.iter().map(|other| other.len()).sum::<usize>() {
+        if let Some(numbers) = sift_intsets(first, others, false) {
+            return Set::from_ascending(&numbers, config);
+        }
         others.sort_by_key(|other| std::cmp::Reverse(other.len()));
         let is_alone = |&member: &Element<'_>| !others.iter().any(|other| other.contains(member));
         return collect(first.iter().filter(is_alone), config);

@@ -142,6 +142,10 @@ fn sscan(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     };
     let options = ScanOptions::parse(args.from(3), Scanned::Members)?;
     write_page(reply, |reply| {
+        if let Some(numbers) = set.as_intset().filter(|_| options.admits_all()) {
+            numbers.iter().for_each(|number| reply.bulk_i64(number));
+            return (0, numbers.len());
+        }
         let mut written = 0;
         let next = set.scan(cursor, options.count, |member| {
             if options.admits(member) {

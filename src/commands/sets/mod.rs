@@ -15,10 +15,13 @@ const fn event(name: &'static str) -> Event {
 
 #[inline(always)]
 fn write_member(reply: &mut Reply, member: Element<'_>) {
-    member.spell(|member| reply.bulk(member));
+    match member {
+        Element::Integer(number) => reply.bulk_i64(number),
+        Element::Text(text) => reply.bulk(text),
+    }
 }
 
 fn write_set(reply: &mut Reply, set: &Set) {
     reply.set(set.len());
-    set.for_each(|member| reply.bulk(member));
+    set.iter().for_each(|member| write_member(reply, member));
 }

@@ -10,7 +10,7 @@ use minium_base::bytes;
 use minium_base::config::Config;
 use minium_keyspace::Record;
 use minium_types::value::Value;
-use minium_types::value::list::{End, Limit, List};
+use minium_types::value::list::{Builder, Limit, List};
 use minium_types::value::set::{Element, Set};
 use minium_types::value::sorted_set::SortedSet;
 use options::Options;
@@ -147,11 +147,11 @@ fn sort(db: &mut Db<'_>, args: &Args<'_>, may_store: bool, reply: &mut Reply) ->
 }
 
 fn list_of<'a>(elements: impl Iterator<Item = &'a [u8]>, config: &Config) -> Result<List, Error> {
-    let (mut list, limit) = (List::default(), Limit::of(config));
+    let mut list = Builder::new(Limit::of(config));
     for element in elements {
-        list.push(End::Back, &[storable(element)?], limit);
+        list.push(storable(element)?);
     }
-    Ok(list)
+    Ok(list.finish())
 }
 
 /// Redis reads patterns, weights and the texts that it collates as C strings.

@@ -23,17 +23,35 @@ pub fn sorted<'a>(
     }
     if options.alpha {
         let collated = if options.target.is_some() { |text| text } else { before_nul };
-        let entries = weights.map(|weight| weight.map(collated)).zip(0..).collect();
-        return Ok(pick(entries, elements, options, |left, right| left.0.cmp(&right.0)));
+        let texts = Vec::from_iter(weights.map(|weight| weight.map(collated)));
+        let shared = shared_prefix_len(texts.iter().flatten().copied());
+        let words = texts.iter().map(|text| text.map_or(0, |text| leading_word(&text[shared..])));
+        return Ok(pick(words.zip(0..).collect(), elements, options, |left, right| {
+            left.0.cmp(&right.0).then_with(|| texts[left.1].cmp(&texts[right.1]))
+        }));
     }
-    let entries: Option<Vec<_>> = (weights.zip(0..))
-        .map(|(weight, index)| Some((weight.map_or(Some(0.0), score)?, index)))
-        .collect();
-    let entries =
-        entries.ok_or(Error::Fixed("ERR One or more scores can't be converted into double"))?;
+    let mut entries = Vec::with_capacity(elements.len());
+    for (weight, index) in weights.zip(0..) {
+        let not_a_number = Error::Fixed("ERR One or more scores can't be converted into double");
+        entries.push((weight.map_or(Some(0.0), score).ok_or(not_a_number)?, index));
+    }
     Ok(pick(entries, elements, options, |left, right| {
         left.0.total_cmp(&right.0).then_with(|| elements[left.1].cmp(elements[right.1]))
     }))
+}
+
+fn shared_prefix_len<'a>(mut texts: impl Iterator<Item = &'a [u8]>) -> usize {
+    let first = texts.next().unwrap_or_default();
+    texts.fold(first.len(), |len, text| {
+        first[..len].iter().zip(text).take_while(|(a, b)| a == b).count()
+    })
+}
+
+/// The first eight bytes, as a number that settles most comparisons without a look at the text.
+fn leading_word(text: &[u8]) -> u64 {
+    text.iter()
+        .zip((0..8).rev())
+        .fold(0, |word, (&byte, place)| word | u64::from(byte) << (8 * place))
 }
 
 /// A weight, and the index of its element.

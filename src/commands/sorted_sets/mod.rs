@@ -29,7 +29,7 @@ const fn event(name: &'static str) -> Event {
 }
 
 /// Prefetches for a command whose word at `MEMBER` is usually a member.
-fn prefetch_member<const MEMBER: usize>(value: &Value, words: &[&[u8]], round: u8) {
+pub(super) fn prefetch_member<const MEMBER: usize>(value: &Value, words: &[&[u8]], round: u8) {
     if let (Some(set), Some(member)) = (SortedSet::of(value), words.get(MEMBER)) {
         set.prefetch(member, round);
     }

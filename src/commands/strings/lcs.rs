@@ -1,6 +1,7 @@
 //! The longest common subsequence of two strings.
 
 use crate::engine::prelude::*;
+use minium_base::bytes;
 
 pub const COMMANDS: &[Command] = &[Command::new("lcs", -3, "readonly @string", lcs)
     .keys(&[KeySpec::range(1, 1, 1, "RO access")])
@@ -91,28 +92,37 @@ fn write_run(run: &Run, with_len: bool, reply: &mut Reply) {
     }
 }
 
+/// For each prefix of `left`, a row of bits: whether each byte of `right` leaves the length of the
+/// longest common subsequence as it was. An addition works out 64 of them from the row before.
+fn level_bits(left: &[u8], right: &[u8]) -> Vec<u8> {
+    let row_len = right.len().div_ceil(8);
+    let (mut rows, mut carries) = (vec![0; left.len() * row_len], vec![false; left.len()]);
+    let mut places = [0u64; 256];
+    for (index, strip) in right.chunks(64).enumerate() {
+        (0..).zip(strip).for_each(|(bit, &byte)| places[usize::from(byte)] |= 1 << bit);
+        let mut level = u64::MAX;
+        for ((row, &byte), carry) in rows.chunks_exact_mut(row_len).zip(left).zip(&mut carries) {
+            let equal = places[usize::from(byte)];
+            let (sum, overflows) = level.carrying_add(level & equal, *carry);
+            (level, *carry) = (sum | level & !equal, overflows);
+            let width = strip.len().div_ceil(8);
+            bytes::copy(&level.to_le_bytes()[..width], &mut row[8 * index..][..width]);
+        }
+        strip.iter().for_each(|&byte| places[usize::from(byte)] = 0);
+    }
+    rows
+}
+
 /// The runs of a longest common subsequence, the last first. Ties fall as they do in Redis.
 fn common_runs(left: &[u8], right: &[u8]) -> Vec<Run> {
-    // One bit for each pair of prefixes: whether it is better to shorten the left one.
-    let mut shortens_left = vec![0u64; (left.len() * right.len()).div_ceil(64)];
-    let mut lengths = vec![0u32; right.len()];
-    for (row, left_byte) in left.iter().enumerate() {
-        let (mut diagonal, mut beside) = (0, 0);
-        for (column, (right_byte, above)) in right.iter().zip(&mut lengths).enumerate() {
-            let cell = row * right.len() + column;
-            shortens_left[cell / 64] |= u64::from(*above > beside) << (cell % 64);
-            beside = if left_byte == right_byte { diagonal + 1 } else { beside.max(*above) };
-            diagonal = std::mem::replace(above, beside);
-        }
-    }
+    let (level, row_len) = (level_bits(left, right), right.len().div_ceil(8));
     let (mut runs, mut ends) = (Vec::<Run>::new(), [left.len(), right.len()]);
     while let [Some(row), Some(column)] = ends.map(|end| end.checked_sub(1)) {
-        let cell = row * right.len() + column;
         if left[row] == right[column] {
             let len = runs.pop_if(|run| run.starts == ends).map_or(1, |run| run.len + 1);
             ends = [row, column];
             runs.push(Run { starts: ends, len });
-        } else if shortens_left[cell / 64] & 1 << (cell % 64) != 0 {
+        } else if level[row * row_len + column / 8] & 1 << (column % 8) == 0 {
             ends[0] = row;
         } else {
             ends[1] = column;

@@ -1,6 +1,7 @@
 //! Parts of a string.
 
 use crate::engine::prelude::*;
+use minium_base::memory::footprint;
 use minium_types::value;
 
 pub const COMMANDS: &[Command] = &[
@@ -40,7 +41,7 @@ fn append(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     } else if len > longest {
         return Err(Error::STRING_TOO_LONG);
     } else {
-        let string = slot.into_editable_string([])?;
+        let string = slot.into_growing_string([], footprint(len))?;
         value::reserve(string, len);
         string.extend_from_slice(tail);
     }
@@ -75,7 +76,7 @@ fn setrange(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     if end > longest {
         return Err(Error::STRING_TOO_LONG);
     }
-    let string = slot.into_editable_string(Some(offset..end))?;
+    let string = slot.into_growing_string(Some(offset..end), end)?;
     value::lengthen(string, end);
     string[offset..end].copy_from_slice(patch);
     db.changed(key, Event(Class::String, "setrange"));

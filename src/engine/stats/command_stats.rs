@@ -178,6 +178,16 @@ impl CommandStats {
         self.settled.lock().unwrap()
     }
 
+    /// The counts of all commands together.
+    pub fn totals(&self) -> Usage {
+        let mut totals = Usage::default();
+        let settled = self.for_each(|thread| {
+            thread.commands.iter().for_each(|(_, _, usage)| totals.add_counts(usage));
+        });
+        settled.commands.values().for_each(|(usage, _)| totals.add_counts(usage));
+        totals
+    }
+
     /// Every command that has been used, by name. Histograms cost far more to add up than the rest.
     pub fn commands(&self, with_histograms: bool) -> BTreeMap<&'static str, Usage> {
         let mut all = BTreeMap::<_, Usage>::new();

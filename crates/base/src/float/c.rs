@@ -17,8 +17,12 @@ pub fn parse_leniently(text: &[u8]) -> Option<f64> {
     (matches!(text.get(len), None | Some(0)) && !number.is_nan()).then_some(number)
 }
 
-/// What `%.{precision}g` prints. The precision is at most 17.
+/// What `%.{precision}g` prints. The precision is from 1 to 17.
 pub fn format(number: f64, precision: i32) -> ArrayVec<u8, 32> {
+    super::decimal::general(number, precision as u32).unwrap_or_else(|| printf(number, precision))
+}
+
+pub(super) fn printf(number: f64, precision: i32) -> ArrayVec<u8, 32> {
     let mut text = ArrayVec::from([0u8; 32]);
     let (start, room) = (text.as_mut_ptr().cast(), text.len());
     // SAFETY: the format takes an `int` and a `double`, and is told the size of the buffer.

@@ -1,8 +1,13 @@
 //! Floating-point numbers as Redis reads and writes them.
 
 pub mod c;
+pub mod decimal;
 mod grisu;
+mod normal;
+mod short_decimal;
 mod significant;
+
+pub use short_decimal::ShortDecimal;
 
 use std::fmt::Write;
 use std::ops::{Add, Deref, Neg};
@@ -23,6 +28,9 @@ pub fn parse(text: &[u8]) -> Option<f64> {
 }
 
 fn parse_in_full(text: &[u8]) -> Option<f64> {
+    if let Some(number) = ShortDecimal::parse(text).and_then(ShortDecimal::to_double) {
+        return Some(number);
+    }
     let Spelling { negative, magnitude } = Spelling::of(text)?;
     let in_range = |value: &f64| value.is_finite() && *value != 0.0;
     let value = match magnitude {
@@ -224,22 +232,27 @@ fn format_in_full(value: f64, text: &mut Text) {
 pub struct Extended(X87DoubleExtended);
 
 impl From<i128> for Extended {
+    #[inline]
     fn from(number: i128) -> Self {
-        Self(X87DoubleExtended::from_i128(number).value)
+        normal::of_integer(number).map_or(Self::ZERO, Self::from_bits)
     }
 }
 
 impl From<f64> for Extended {
+    #[inline]
     fn from(number: f64) -> Self {
-        Self(Double::from_bits(number.to_bits().into()).convert(&mut false).value)
+        let emulate = || Self(Double::from_bits(number.to_bits().into()).convert(&mut false).value);
+        normal::of_double(number).map_or_else(emulate, Self::from_bits)
     }
 }
 
 impl Add for Extended {
     type Output = Self;
 
+    #[inline]
     fn add(self, other: Self) -> Self {
-        Self((self.0 + other.0).value)
+        normal::sum(self.0.to_bits(), other.0.to_bits())
+            .map_or_else(|| Self((self.0 + other.0).value), Self::from_bits)
     }
 }
 
@@ -254,6 +267,11 @@ impl Neg for Extended {
 impl Extended {
     pub const ZERO: Self = Self(X87DoubleExtended::ZERO);
 
+    #[inline]
+    fn from_bits(bits: u128) -> Self {
+        Self(X87DoubleExtended::from_bits(bits))
+    }
+
     /// The least and the greatest finite numbers.
     pub fn finite_bounds() -> [Self; 2] {
         [-X87DoubleExtended::largest(), X87DoubleExtended::largest()].map(Self)
@@ -265,7 +283,9 @@ impl Extended {
     /// Reads the same grammar as [`parse`].
     pub fn parse(text: &[u8]) -> Option<Self> {
         if let Some(whole) = integer::parse(text) {
-            return Some(Self(X87DoubleExtended::from_i128(whole.into()).value));
+            return Some(i128::from(whole).into());
+        } else if let Some(short) = ShortDecimal::parse(text) {
+            return Some(short.into());
         }
         if text.len() > Self::MAX_TEXT_LEN {
             return None;
@@ -275,9 +295,7 @@ impl Extended {
         let value = match magnitude {
             Magnitude::Zero => X87DoubleExtended::ZERO,
             Magnitude::Infinity => X87DoubleExtended::INFINITY,
-            Magnitude::Decimal(digits) => {
-                short_decimal(digits).or_else(|| digits.parse().ok()).filter(in_range)?
-            }
+            Magnitude::Decimal(digits) => digits.parse().ok().filter(in_range)?,
             Magnitude::Binary(binary) => binary.round().filter(in_range)?,
         };
         Some(Self(if negative { -value } else { value }))
@@ -295,7 +313,7 @@ impl Extended {
 
     /// The sum, unless it is NaN or infinite.
     pub fn checked_add(self, other: Self) -> Option<Self> {
-        Some(Self((self.0 + other.0).value)).filter(|sum| sum.is_finite())
+        Some(self + other).filter(|sum| sum.is_finite())
     }
 
     /// The number rounded to 17 decimal places, without an exponent or trailing zeros.
@@ -316,17 +334,13 @@ impl Extended {
     }
 }
 
-/// Up to 19 digits and their power of ten are both exact, so one division rounds as it should.
-fn short_decimal(digits: &str) -> Option<X87DoubleExtended> {
-    let (whole, fraction) = digits.split_once('.').filter(|_| digits.len() <= 20)?;
-    let mut all = whole.chars().chain(fraction.chars());
-    let number =
-        all.try_fold(0, |number, digit| Some(number * 10 + u128::from(digit.to_digit(10)?)))?;
-    let [number, scale] = [number, 10u128.pow(fraction.len() as u32)];
-    Some(
-        (X87DoubleExtended::from_u128(number).value / X87DoubleExtended::from_u128(scale).value)
-            .value,
-    )
+impl From<ShortDecimal> for Extended {
+    #[inline]
+    fn from(number: ShortDecimal) -> Self {
+        let bits = normal::quotient(number.digits, number.divisor());
+        let magnitude = bits.map_or(Self::ZERO, Self::from_bits);
+        if number.is_negative { -magnitude } else { magnitude }
+    }
 }
 
 /// Decimal digits are worked on 17 at a time.

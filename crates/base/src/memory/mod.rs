@@ -7,7 +7,10 @@ pub mod budget;
 pub use accounts::{Account, Usage, peak};
 pub use allocator::{TAG_BYTES, count_as_data, take_has_freed_large};
 
-use std::sync::OnceLock;
+use crate::integer;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::{LazyLock, OnceLock};
 
 /// mimalloc packs allocations up to this size into shared pages.
 pub const LARGEST_SMALL: usize = 14 << 10;
@@ -44,15 +47,22 @@ pub fn note_start() {
     AT_START.get_or_init(|| (Usage::measure(), resident_data()));
 }
 
-/// How much more resident memory has grown since the start than allocated memory has.
 pub fn waste() -> usize {
+    waste_at(resident_data())
+}
+
+/// How much more resident memory has grown since the start than allocated memory has.
+pub fn waste_at(resident_data: usize) -> usize {
     let (used_then, resident_then) = AT_START.get().copied().unwrap_or_default();
-    (resident_data() + used_then.total()).saturating_sub(Usage::measure().total() + resident_then)
+    (resident_data + used_then.total()).saturating_sub(Usage::measure().total() + resident_then)
 }
 
 pub fn of_the_machine() -> usize {
-    let system = rustix::system::sysinfo();
-    system.totalram as usize * system.mem_unit as usize
+    static BYTES: LazyLock<usize> = LazyLock::new(|| {
+        let system = rustix::system::sysinfo();
+        system.totalram as usize * system.mem_unit as usize
+    });
+    *BYTES
 }
 
 /// Moves one allocation of `bytes` to fresh memory, and returns how many that copied. mimalloc fills
@@ -67,18 +77,23 @@ pub fn relocate<T: Clone>(bytes: usize, owner: &mut T) -> usize {
 
 /// The bytes of the process that are in RAM, or 0 where /proc is not mounted.
 pub fn resident() -> usize {
-    resident_and_from_files().0
+    resident_and_data().0
 }
 
 /// `resident`, without the program's own files.
 pub fn resident_data() -> usize {
-    let (all, from_files) = resident_and_from_files();
-    all.saturating_sub(from_files)
+    resident_and_data().1
 }
 
-fn resident_and_from_files() -> (usize, usize) {
-    let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
-    let pages =
-        |field| statm.split(' ').nth(field).and_then(|pages| pages.parse().ok()).unwrap_or(0);
-    (pages(1) * rustix::param::page_size(), pages(2) * rustix::param::page_size())
+/// `resident` and `resident_data`, from one reading.
+pub fn resident_and_data() -> (usize, usize) {
+    // Opening it costs several times what reading it does. It is first used after detaching.
+    static STATM: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/self/statm").ok());
+    let mut text = [0; 160];
+    let len = STATM.as_ref().and_then(|file| file.read_at(&mut text, 0).ok()).unwrap_or(0);
+    let bytes = |field| {
+        let pages = text[..len].split(|&byte| byte == b' ').nth(field).and_then(integer::parse);
+        pages.unwrap_or(0) as usize * rustix::param::page_size()
+    };
+    (bytes(1), bytes(1).saturating_sub(bytes(2)))
 }

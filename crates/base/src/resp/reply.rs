@@ -2,7 +2,7 @@
 
 use super::late_reply::{LateReply, LateWriter};
 use crate::bulk::Bulk;
-use crate::{bytes, float};
+use crate::{bytes, float, integer};
 use std::ops::Range;
 
 #[derive(Default)]
@@ -215,6 +215,19 @@ impl Reply {
         self.bulk(itoa::Buffer::new().format(number).as_bytes());
     }
 
+    /// Like `bulk_integer`, and quicker for the many numbers of a long reply.
+    #[inline(always)]
+    pub fn bulk_i64(&mut self, number: i64) {
+        if !integer::SHORT.contains(&number) {
+            return self.bulk_integer(number);
+        }
+        let (digits, len) = integer::short_digits(number as u64);
+        let (header, start) = ([b'$', b'0' + len as u8, b'\r', b'\n'], self.bytes.len());
+        bytes::append(&mut self.bytes, [&header, &digits.to_le_bytes(), b"\r\n"]);
+        self.bytes[start + 4 + len..][..2].copy_from_slice(b"\r\n");
+        self.bytes.truncate(start + 6 + len);
+    }
+
     #[inline(always)]
     pub fn bulk_or_null(&mut self, string: Option<&[u8]>) {
         match string {
@@ -235,6 +248,10 @@ impl Reply {
 
     /// A RESP3 double, which is a bulk string in RESP2.
     pub fn double(&mut self, number: f64) {
+        let whole = number as i64;
+        if !self.resp3 && whole > 0 && whole < integer::SHORT.end && whole as f64 == number {
+            return self.bulk_i64(whole);
+        }
         self.double_text(&float::format(number));
     }
 

@@ -215,6 +215,9 @@ impl Db<'_> {
             if let Some(shard_snapshot) = &mut shard.shard_snapshot {
                 shard_snapshot.before_flush(&mut shard.tables, self.index);
             }
+            if shard.tables[self.index].is_unused() {
+                continue;
+            }
             let table = shard.tables[self.index].take_all();
             if is_lazy {
                 table.free_lazily();

@@ -99,6 +99,11 @@ fn layout(size: usize) -> Layout {
 }
 
 impl Slab {
+    /// Whether no size has been used yet.
+    pub fn is_unused(&self) -> bool {
+        self.classes.is_empty()
+    }
+
     pub fn live_bytes(&self) -> usize {
         self.live_bytes + self.heap_bytes
     }

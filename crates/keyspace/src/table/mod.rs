@@ -90,6 +90,11 @@ impl Table {
         std::mem::replace(self, Self::new(&self.keyspace))
     }
 
+    /// Whether it is as good as a new one.
+    pub(crate) fn is_unused(&self) -> bool {
+        self.is_empty() && self.slab.is_unused() && !self.saving.is_on()
+    }
+
     /// Has the reclaim thread free it.
     pub(crate) fn free_lazily(self) {
         let is_small = self.len() <= MAX_FREED_IN_PLACE;

@@ -100,7 +100,7 @@ impl<B: Builder> Decoder<'_, B> {
         for position in 1.. {
             self.value(token, depth)?;
             self.builder.end_element(position);
-            match self.token() {
+            match self.separator() {
                 Token::Comma => token = self.token(),
                 Token::ArrayEnd => break,
                 other => return Err(self.unexpected("comma or array end", other)),
@@ -118,18 +118,30 @@ impl<B: Builder> Decoder<'_, B> {
             if key != Token::String {
                 return Err(self.unexpected("object key string", key));
             }
-            let token = match self.token() {
+            let token = match self.separator() {
                 Token::Colon => self.token(),
                 other => return Err(self.unexpected("colon", other)),
             };
             self.value(token, depth)?;
             self.builder.end_entry()?;
-            match self.token() {
+            match self.separator() {
                 Token::Comma => key = self.token(),
                 Token::ObjectEnd => return Ok(()),
                 other => return Err(self.unexpected("comma or object end", other)),
             }
         }
+    }
+
+    /// `token`, where punctuation is expected.
+    #[inline(always)]
+    fn separator(&mut self) -> Token {
+        let token = match self.text.get(self.at) {
+            Some(b',') => Token::Comma,
+            Some(b':') => Token::Colon,
+            _ => return self.token(),
+        };
+        (self.start, self.at) = (self.at, self.at + 1);
+        token
     }
 
     fn token(&mut self) -> Token {
@@ -183,8 +195,7 @@ impl<B: Builder> Decoder<'_, B> {
         self.at += 1;
         loop {
             let rest = &self.text[self.at..];
-            let (plain, rest) =
-                rest.split_at(memchr::memchr3(b'"', b'\\', 0, rest).unwrap_or(rest.len()));
+            let (plain, rest) = rest.split_at(plain_len(rest));
             self.at += plain.len();
             if let [b'"', ..] = rest {
                 self.at += 1;
@@ -202,6 +213,23 @@ impl<B: Builder> Decoder<'_, B> {
             self.at += len;
         }
     }
+}
+
+/// How many bytes come before the first quote, backslash or NUL.
+#[inline(always)]
+fn plain_len(text: &[u8]) -> usize {
+    const ONES: u64 = u64::MAX / 0xff;
+    // Most strings end within a word or two, sooner than a call to `memchr3` would pay.
+    for (index, word) in text.as_chunks().0.iter().take(2).enumerate() {
+        let ends = [b'"', b'\\', 0].iter().fold(0, |ends, &end| {
+            let others = u64::from_le_bytes(*word) ^ (ONES * u64::from(end));
+            ends | others.wrapping_sub(ONES) & !others & ONES << 7
+        });
+        if ends != 0 {
+            return 8 * index + ends.trailing_zeros() as usize / 8;
+        }
+    }
+    memchr::memchr3(b'"', b'\\', 0, text).unwrap_or(text.len())
 }
 
 /// Whether `text` starts with a number that C reads and JSON does not have.
@@ -273,6 +301,5 @@ pub fn write_string(mut string: &[u8], text: &mut Vec<u8>) {
         }
         string = &string[plain + 1..];
     }
-    text.extend(string);
-    text.push(b'"');
+    minium_base::bytes::append(text, [string, b"\""]);
 }

@@ -29,9 +29,35 @@ pub fn write(number: f64, precision: i32, text: &mut Vec<u8>) {
 }
 
 /// The number that `strtod` finds at the start of `text`, and how many bytes spell it.
+#[inline]
 pub fn read(text: &[u8]) -> Option<(f64, usize)> {
-    let could_belong = |byte: &&u8| byte.is_ascii_alphanumeric() || b"+-.()_".contains(byte);
-    let word = &text[..text.iter().take_while(could_belong).count()];
+    read_short_decimal(text).or_else(|| read_in_full(text))
+}
+
+#[inline]
+fn could_belong(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'-' | b'.' | b'(' | b')' | b'_')
+}
+
+/// Up to 15 digits and their power of ten are both exact, so one division rounds correctly.
+#[inline]
+fn read_short_decimal(text: &[u8]) -> Option<(f64, usize)> {
+    let (mut digits, mut point, mut len) = (0i64, None, 0);
+    for &byte in text.iter().take(15) {
+        match byte {
+            b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
+            b'.' if point.is_none() && len > 0 => point = Some(len),
+            _ => break,
+        }
+        len += 1;
+    }
+    let divisor = 10i64.pow(point.map_or(0, |point| len - point - 1) as u32);
+    (len > 0 && !text.get(len).is_some_and(could_belong))
+        .then(|| (digits as f64 / divisor as f64, len))
+}
+
+fn read_in_full(text: &[u8]) -> Option<(f64, usize)> {
+    let word = &text[..text.iter().take_while(|byte| could_belong(byte)).count()];
     if let Some(whole) = minium_base::integer::parse(word) {
         return Some((whole as f64, word.len()));
     }

@@ -48,7 +48,14 @@ impl<'a, P: FnMut() -> bool> Matcher<'a, P> {
 
     /// The first match that starts in `starts`.
     pub fn find(&mut self, starts: Range<usize>) -> Result<Option<Range<usize>>, Fault> {
+        let opening = opening_class(self.pattern);
         for start in starts.start..starts.end.min(self.subject.len() + 1) {
+            if let (Some(class), Some(&byte)) = (opening, self.subject.get(start))
+                && !is_in_class(byte, class)
+            {
+                self.spend(class.len())?;
+                continue;
+            }
             self.spans.clear();
             if let Some(end) = self.matches(start, self.pattern, 0)? {
                 return Ok(Some(start..end));
@@ -204,6 +211,17 @@ fn balanced(text: &[u8], open: u8, close: u8) -> Option<usize> {
     Some(inside? + 2)
 }
 
+/// The class that the first byte of every match is in, if the pattern opens with a short one.
+#[inline]
+fn opening_class(pattern: &[u8]) -> Option<&[u8]> {
+    let (class, rest) = match pattern.strip_prefix(b"(").unwrap_or(pattern) {
+        [b'(' | b')' | b'$' | b'[', ..] | [b'%', b'b' | b'f' | b'0'..=b'9', ..] => return None,
+        rest @ [b'%', ..] => rest.split_at_checked(2)?,
+        rest => rest.split_at_checked(1)?,
+    };
+    (!matches!(rest, [b'*' | b'?' | b'-', ..])).then_some(class)
+}
+
 /// Splits off the first item, which stands for one byte.
 #[inline]
 fn split_class(pattern: &[u8]) -> Result<(&[u8], &[u8]), Fault> {
@@ -226,7 +244,7 @@ fn split_class(pattern: &[u8]) -> Result<(&[u8], &[u8]), Fault> {
     Ok(pattern.split_at(len))
 }
 
-#[inline]
+#[inline(always)]
 fn is_in_class(byte: u8, class: &[u8]) -> bool {
     match class {
         [only] => *only == byte || *only == b'.',
@@ -252,20 +270,35 @@ fn is_among(byte: u8, mut members: &[u8]) -> bool {
     }
 }
 
-#[inline]
+/// For each byte, a bit for each letter that names a class with it.
+const CLASSES_OF: [u32; 256] = {
+    const fn bit(name: u8, is_member: bool) -> u32 {
+        (is_member as u32) << (name - b'a')
+    }
+    let (mut classes, mut index) = ([0; 256], 0);
+    while index < classes.len() {
+        let byte = index as u8;
+        classes[index] = bit(b'a', byte.is_ascii_alphabetic())
+            | bit(b'c', byte.is_ascii_control())
+            | bit(b'd', byte.is_ascii_digit())
+            | bit(b'l', byte.is_ascii_lowercase())
+            | bit(b'p', byte.is_ascii_punctuation())
+            | bit(b's', matches!(byte, b' ' | b'\t'..=b'\r'))
+            | bit(b'u', byte.is_ascii_uppercase())
+            | bit(b'w', byte.is_ascii_alphanumeric())
+            | bit(b'x', byte.is_ascii_hexdigit())
+            | bit(b'z', byte == 0);
+        index += 1;
+    }
+    classes
+};
+
+#[inline(always)]
 fn is_in_named_class(byte: u8, name: u8) -> bool {
-    let is_member = match name.to_ascii_lowercase() {
-        b'a' => byte.is_ascii_alphabetic(),
-        b'c' => byte.is_ascii_control(),
-        b'd' => byte.is_ascii_digit(),
-        b'l' => byte.is_ascii_lowercase(),
-        b'p' => byte.is_ascii_punctuation(),
-        b's' => matches!(byte, b' ' | b'\t'..=b'\r'),
-        b'u' => byte.is_ascii_uppercase(),
-        b'w' => byte.is_ascii_alphanumeric(),
-        b'x' => byte.is_ascii_hexdigit(),
-        b'z' => byte == 0,
-        _ => return name == byte,
-    };
-    is_member == name.is_ascii_lowercase()
+    match name.to_ascii_lowercase() {
+        letter @ (b'a' | b'c' | b'd' | b'l' | b'p' | b's' | b'u' | b'w' | b'x' | b'z') => {
+            (CLASSES_OF[usize::from(byte)] >> (letter - b'a') & 1 == 1) == (letter == name)
+        }
+        _ => name == byte,
+    }
 }

@@ -16,10 +16,11 @@ use std::ptr::{self, NonNull};
 
 const MAX_PINS_KEPT: usize = 1024;
 
-/// The first three fields are `minium_host` in `overrides.h`.
+/// The first four fields are `minium_host` in `overrides.h`.
 #[repr(C)]
 pub struct Attached {
     hash_long_string: unsafe extern "C" fn(*const u8, usize) -> u32,
+    write_number: unsafe extern "C" fn(*mut [u8; 32], f64),
     /// No Rust frame lies between the running code and the nearest protected call.
     pub may_throw: Cell<bool>,
     pub wants_collection: Cell<bool>,
@@ -38,6 +39,7 @@ impl Attached {
     pub fn new(context: Context, heap: Heap) -> Self {
         Self {
             hash_long_string,
+            write_number,
             may_throw: false.into(),
             wants_collection: false.into(),
             is_exhausted: false.into(),
@@ -90,6 +92,14 @@ unsafe extern "C" fn hash_long_string(bytes: *const u8, len: usize) -> u32 {
     // SAFETY: Lua passes a string and its length.
     hasher.write(unsafe { std::slice::from_raw_parts(bytes, len) });
     hasher.finish() as u32
+}
+
+/// Writes `%.14g` and a NUL.
+unsafe extern "C" fn write_number(target: *mut [u8; 32], number: f64) {
+    let (text, mut terminated) = (minium_base::float::c::format(number, 14), [0; 32]);
+    terminated[..text.len()].copy_from_slice(&text);
+    // SAFETY: Lua passes room for `LUAI_MAXNUMBER2STR` bytes, which is 32.
+    unsafe { target.write(terminated) };
 }
 
 /// As in Redis, Lua's heap is no part of `used_memory`, so that its garbage evicts no keys.

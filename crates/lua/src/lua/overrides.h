@@ -6,6 +6,7 @@
 /* The start of `Attached` in attached.rs, which is what the allocator is handed. */
 struct minium_host {
     unsigned int (*hash_long_string)(const char *bytes, size_t len);
+    void (*write_number)(char *text, double number);
     /* No Rust frame lies between here and the nearest protected call. */
     bool may_throw;
     bool wants_collection;
@@ -23,10 +24,12 @@ _Noreturn void minium_fail(const char *rule);
 #define LUAI_THROW(L, jump) \
     (minium_host(L)->may_throw ? _longjmp((jump)->b, 1) : minium_fail("no error skips a Rust frame"))
 
-/* Most numbers that become strings are whole, and printf is slow at those. */
-void minium_format_number(char *text, double number);
+/* The C library takes hundreds of nanoseconds over either. The first is used only where `L` is. */
 #undef lua_number2str
-#define lua_number2str minium_format_number
+#define lua_number2str(text, number) minium_host(L)->write_number(text, number)
+#undef lua_str2number
+#define lua_str2number minium_read_number
+double minium_read_number(const char *text, char **end);
 
 #ifndef lgc_c
 #define luaC_step minium_step
@@ -64,6 +67,16 @@ void minium_fail(const char *rule) {
     abort();
 }
 
+/* As strtod, and quicker for a string of nothing but digits that a double holds exactly. */
+double minium_read_number(const char *text, char **end) {
+    long whole = 0;
+    int len = 0;
+    while (len < 15 && text[len] >= '0' && text[len] <= '9') whole = whole * 10 + (text[len++] - '0');
+    if (text[len] != '\0') return strtod(text, end);
+    *end = (char *)text + len;
+    return whole;
+}
+
 /* Strings */
 
 /* Up to this length the hash is Lua's own, over every byte as in Redis, so that `pairs` has the same
@@ -91,17 +104,6 @@ TString *luaS_newlstr(lua_State *L, const char *bytes, size_t len) {
     /* It may be garbage that is about to be swept. */
     if (isdead(G(L), entry)) changewhite(entry);
     return &entry->ts;
-}
-
-void minium_format_number(char *text, double number) {
-    /* From there on the format has an exponent. */
-    if (!(number >= 1 && number < 1e14) || number != (double)(long long)number) {
-        sprintf(text, LUA_NUMBER_FMT, number);
-        return;
-    }
-    char digits[15] = {0}, *first = digits + 14;
-    for (long long rest = number; rest > 0; rest /= 10) *--first = '0' + rest % 10;
-    memcpy(text, first, digits + 15 - first);
 }
 
 /* Null unless `index` names a value on the running function's stack. */

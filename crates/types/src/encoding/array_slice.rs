@@ -9,6 +9,7 @@
 //! offset. So an empty position costs nothing, and a full one a byte. A value too long to be moved
 //! with its neighbours has an allocation of its own, and a length of 0 here.
 
+use minium_base::bytes;
 use minium_base::memory::footprint;
 use std::ops::Range;
 
@@ -80,6 +81,20 @@ impl Slice {
         let (before, count) = (rank(self.present, first), positions.count_ones() as usize);
         let offsets = self.offset(before)..self.offset(before + count);
         Values { slice: self, positions, lengths: &self.lengths()[before..][..count], offsets }
+    }
+
+    /// Stores values from position `first` on. They all fit in the slice.
+    pub fn set_run<T: AsRef<[u8]>>(&mut self, first: u32, values: &[T]) {
+        let values = values.iter().map(T::as_ref);
+        if !self.is_empty() || values.clone().any(|value| value.len() > LONGEST_PACKED) {
+            return values.zip(first..).for_each(|(value, at)| _ = self.set(at, value));
+        }
+        self.bytes.reserve_exact(values.clone().map(|value| value.len() + 1).sum());
+        for (value, at) in values.clone().zip(first..) {
+            bytes::append(&mut self.bytes, [value]);
+            self.present |= 1 << at;
+        }
+        self.bytes.extend(values.map(|value| value.len() as u8));
     }
 
     /// Says whether the position was empty.
@@ -175,7 +190,7 @@ pub struct Values<'a> {
 impl<'a> Iterator for Values<'a> {
     type Item = (u32, &'a [u8]);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let (start, len) = (self.offsets.start, *self.lengths.split_off_first()?);
         let position = self.positions.trailing_zeros();
@@ -186,7 +201,7 @@ impl<'a> Iterator for Values<'a> {
 }
 
 impl DoubleEndedIterator for Values<'_> {
-    #[inline]
+    #[inline(always)]
     fn next_back(&mut self) -> Option<Self::Item> {
         let (end, len) = (self.offsets.end, *self.lengths.split_off_last()?);
         let position = self.positions.ilog2();

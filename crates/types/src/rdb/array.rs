@@ -5,7 +5,8 @@
 //! element   | index | kind | a string, or 8 bytes of integer or double |
 //! ```
 
-use super::{Fault, Input, Output, Result, ensure};
+use super::{Fault, Input, Output, Result, Text, ensure};
+use crate::encoding::array_slice::POSITIONS;
 use crate::value::array::{Array, LAST_INDEX, spell_double};
 
 const STRING: u64 = 0;
@@ -26,9 +27,10 @@ pub fn encode_cursor(out: &mut Output, cursor: u64) {
     cursor.checked_sub(1).inspect(|&index| out.length(index));
 }
 
+#[inline]
 pub fn encode_element(out: &mut Output, index: u64, value: &[u8]) {
     out.length(index);
-    out.length(STRING);
+    out.byte(STRING as u8);
     out.string(value);
 }
 
@@ -49,17 +51,24 @@ fn cursor(input: &mut Input<'_>) -> Result<u64> {
 pub fn decode(input: &mut Input<'_>) -> Result<Array> {
     let (count, mut array) = (input.count()?, Array::default());
     array.set_cursor(cursor(input)?);
+    // Neighbours are stored together, a slice at a time.
+    let (mut run, mut first) = (Vec::with_capacity(count.min(POSITIONS as usize)), 0);
     for _ in 0..count {
         let index = index(input)?;
-        let added = match input.length()? {
-            STRING | SHORT_STRING => array.set(index, &[&*input.string()?]),
-            INTEGER => array.set(index, &[itoa::Buffer::new().format(input.signed(8)?)]),
-            DOUBLE => array.set(index, &[spell_double(input.double()?)]),
+        if index != first + run.len() as u64 || index.is_multiple_of(POSITIONS) {
+            array.set(first, &run);
+            run.clear();
+            first = index;
+        }
+        run.push(match input.length()? {
+            STRING | SHORT_STRING => input.string()?,
+            INTEGER => Text::of_integer(input.signed(8)?),
+            DOUBLE => Text::Expanded(spell_double(input.double()?).as_ref().into()),
             _ => return Err(UNKNOWN_KIND),
-        };
-        ensure(added == 1, "an array has an index twice")?;
+        });
     }
-    Ok(array)
+    array.set(first, &run);
+    ensure(array.count() == count, "an array has an index twice").map(|()| array)
 }
 
 pub fn skip(input: &mut Input<'_>) -> Result<()> {

@@ -5,8 +5,8 @@ use super::template::{self, Templates};
 use super::{Dialect, Fault, Input, Result, Text, ensure, legacy, listpack, module, stream, tag};
 use crate::value::Value;
 use crate::value::hash::{self, Field, Hash, LAST_DEADLINE};
-use crate::value::list::{End, LONGEST_ELEMENT, Limit, List};
-use crate::value::set::Set;
+use crate::value::list::{Builder, LONGEST_ELEMENT, Limit};
+use crate::value::set::{Element, Set};
 use crate::value::sorted_set::SortedSet;
 use minium_base::config::Config;
 use minium_base::{UnixMs, float, integer};
@@ -125,13 +125,19 @@ fn groups<'a, const N: usize>(
 }
 
 fn list(input: &mut Input<'_>, tag: u8, config: &Config) -> Built {
-    let (mut list, limit) = (List::default(), Limit::of(config));
-    let mut push = |element: &Text<'_>| {
-        ensure(element.len() <= LONGEST_ELEMENT, "a list element is too long")?;
-        list.push(End::Back, &[element], limit);
-        Ok(())
-    };
+    let mut list = Builder::new(Limit::of(config));
     for _ in 0..if tag == tag::LIST_ZIPLIST { 1 } else { input.count()? } {
+        if tag == tag::LIST
+            && let Some(element) = input.short_string()
+        {
+            list.push(element);
+            continue;
+        }
+        let mut push = |element: &Text<'_>| {
+            ensure(element.len() <= LONGEST_ELEMENT, "a list element is too long")?;
+            list.push(element);
+            Ok(())
+        };
         let form = if tag == tag::LIST_OF_LISTPACKS { Some(input.length()?) } else { None };
         let node = input.string()?;
         match form {
@@ -142,19 +148,52 @@ fn list(input: &mut Input<'_>, tag: u8, config: &Config) -> Built {
             None => legacy::ziplist(&node)?.iter().try_for_each(&mut push)?,
         }
     }
+    let list = list.finish();
     Ok((!list.is_empty()).then(|| list.into()))
 }
 
+/// A collection with no more elements than this is checked and built in one go, which makes a small
+/// one several times quicker. The checks take quadratic time beyond it.
+const MAX_AT_ONCE: usize = 1024;
+
+fn are_distinct<'a>(names: impl Iterator<Item = &'a [u8]> + Clone) -> bool {
+    // Only a name whose bit is set already is compared with those before it.
+    let mut seen = [0u64; 256];
+    names.clone().enumerate().all(|(index, name)| {
+        let hash = minium_base::hash::hash(name) as usize;
+        let (word, bits) = (&mut seen[hash % 256], 1 << (hash >> 8 & 63) | 1 << (hash >> 14 & 63));
+        let is_surely_new = std::mem::replace(word, *word | bits) & bits != bits;
+        is_surely_new || names.clone().take(index).all(|earlier| earlier != name)
+    })
+}
+
+/// Like `collect`, with one allocation.
+fn read_all<T>(items: impl ExactSizeIterator<Item = Result<T>>) -> Result<Vec<T>> {
+    let mut all = Vec::with_capacity(items.len());
+    for item in items {
+        all.push(item?);
+    }
+    Ok(all)
+}
+
 fn set<'a>(mut members: impl ExactSizeIterator<Item = Result<Text<'a>>>, config: &Config) -> Built {
-    // A small set's form depends on all its members, and a listpack keeps them in order.
+    const TWICE: &str = "a set has a member twice";
     let count = members.len();
+    let most_small = config.set_max_listpack_entries.max(config.set_max_intset_entries);
+    if (1..=most_small.min(MAX_AT_ONCE)).contains(&count) {
+        let members = read_all(members)?;
+        ensure(are_distinct(members.iter().map(|member| &**member)), TWICE)?;
+        let members = Vec::from_iter(members.iter().map(|member| Element::Text(member)));
+        return Ok(Some(Set::from_distinct(&members, config).into()));
+    }
+    // A small set's form depends on all its members, and a listpack keeps them in order.
     let foremost = members.by_ref().take(config.set_max_listpack_entries.max(1));
     let foremost = foremost.collect::<Result<Vec<_>>>()?;
     let telling = foremost.iter().find(|member| integer::parse(member).is_none());
     let Some(telling) = telling.or(foremost.first()) else { return Ok(None) };
     let mut set = Set::expecting(telling, count, config);
     for member in foremost.into_iter().map(Ok).chain(members) {
-        ensure(set.insert(&*member?, config), "a set has a member twice")?;
+        ensure(set.insert(&*member?, config), TWICE)?;
     }
     Ok(Some(set.into()))
 }
@@ -180,13 +219,22 @@ fn sorted_set<'a>(
     entries: impl ExactSizeIterator<Item = Result<(Text<'a>, f64)>>,
     config: &Config,
 ) -> Built {
+    const NAN: &str = "a score is not a number";
+    const TWICE: &str = "a sorted set has a member twice";
+    if (1..=config.zset_max_listpack_entries.min(MAX_AT_ONCE)).contains(&entries.len()) {
+        let entries = read_all(entries)?;
+        let entries = Vec::from_iter(entries.iter().map(|(member, score)| (&**member, *score)));
+        ensure(!entries.iter().any(|entry| entry.1.is_nan()), NAN)?;
+        ensure(are_distinct(entries.iter().map(|entry| entry.0)), TWICE)?;
+        return Ok(Some(SortedSet::from_entries(entries, config).into()));
+    }
     let mut set = SortedSet::default();
     set.expect(entries.len(), config);
     for (index, entry) in entries.enumerate() {
         let (member, score) = entry?;
-        ensure(!score.is_nan(), "a score is not a number")?;
+        ensure(!score.is_nan(), NAN)?;
         set.insert(&member, score, config);
-        ensure(set.len() > index, "a sorted set has a member twice")?;
+        ensure(set.len() > index, TWICE)?;
     }
     Ok((!set.is_empty()).then(|| set.into()))
 }
@@ -202,13 +250,31 @@ fn hash<'a>(
 ) -> Built {
     let (most, len) = (config.hash_max_listpack_entries, config.hash_max_listpack_value);
     let (mut hash, limits) = (Hash::default(), hash::Limits { fields: most, len });
-    hash.expect(fields.len(), limits);
-    for field in fields {
+    let fields = fields.map(|field| {
         let (name, value, deadline) = field?;
         ensure(deadline.is_none_or(|deadline| deadline >= 0), "a field's deadline is negative")?;
-        let deadline = deadline.map(|deadline| deadline.min(LAST_DEADLINE));
-        let is_new = hash.set(Field { name: &name, value: &value, deadline }, limits, 0);
-        ensure(is_new, "a hash has a field twice")?;
+        Ok((name, value, deadline.map(|deadline| deadline.min(LAST_DEADLINE))))
+    });
+    hash.expect(fields.len(), limits);
+    let mut add = |field: Field<'_>| ensure(hash.set(field, limits, 0), "a hash has a field twice");
+    if (1..=most.min(MAX_AT_ONCE)).contains(&fields.len()) {
+        let fields = read_all(fields)?;
+        let fields = Vec::from_iter(fields.iter().map(|it| Field {
+            name: &it.0,
+            value: &it.1,
+            deadline: it.2,
+        }));
+        if are_distinct(fields.iter().map(|field| field.name))
+            && let Some(packed) = Hash::packed(&fields, limits)
+        {
+            return Ok(Some(packed.into()));
+        }
+        fields.into_iter().try_for_each(add)?;
+    } else {
+        for field in fields {
+            let (name, value, deadline) = field?;
+            add(Field { name: &name, value: &value, deadline })?;
+        }
     }
     Ok((!hash.is_empty()).then(|| hash.into()))
 }

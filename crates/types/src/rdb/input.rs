@@ -52,6 +52,13 @@ impl Deref for Text<'_> {
     }
 }
 
+impl AsRef<[u8]> for Text<'_> {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
 /// The bytes that are still to be read.
 #[derive(Clone, Copy)]
 pub struct Input<'a>(pub &'a [u8]);
@@ -110,8 +117,21 @@ impl<'a> Input<'a> {
         if count > self.0.len() { Err(Fault::Truncated) } else { Ok(count) }
     }
 
-    #[inline]
+    /// Takes the next string only if it is in the commonest form.
+    #[inline(always)]
+    pub(super) fn short_string(&mut self) -> Option<&'a [u8]> {
+        let [len @ 0..0x40, rest @ ..] = self.0 else { return None };
+        let string;
+        (string, self.0) = rest.split_at_checked(usize::from(*len))?;
+        Some(string)
+    }
+
+    #[inline(always)]
     pub(super) fn string(&mut self) -> Result<Text<'a>> {
+        self.short_string().map_or_else(|| self.other_string(), |short| Ok(Text::Borrowed(short)))
+    }
+
+    fn other_string(&mut self) -> Result<Text<'a>> {
         match self.byte()? {
             first @ INT_8..=INT_32 => self.signed(1 << (first - INT_8)).map(Text::of_integer),
             COMPRESSED => {

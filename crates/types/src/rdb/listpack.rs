@@ -12,6 +12,8 @@ use super::input::within;
 use super::{Fault, Input, Result, Text, ensure};
 use minium_base::integer;
 
+/// A stream's nodes are about this long by default.
+const USUAL_LEN: usize = 4096;
 const HEADER: usize = 6;
 const END: u8 = 0xFF;
 
@@ -71,6 +73,7 @@ pub struct Builder {
 
 impl Builder {
     pub fn start(&mut self) {
+        self.bytes.reserve(USUAL_LEN.saturating_sub(self.bytes.len()));
         self.bytes.clear();
         self.bytes.resize(HEADER, 0);
         self.count = 0;
@@ -98,16 +101,19 @@ impl Builder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, head: &[u8], body: &[u8]) {
-        minium_base::bytes::append(&mut self.bytes, [head, body]);
         let size = head.len() + body.len();
         let digits = size_digits(size);
+        self.count += 1;
+        if digits == 1 {
+            return minium_base::bytes::append(&mut self.bytes, [head, body, &[size as u8]]);
+        }
+        minium_base::bytes::append(&mut self.bytes, [head, body]);
         for digit in (0..digits).rev() {
             let has_more = digit + 1 < digits;
             self.bytes.push((size >> (7 * digit)) as u8 & 0x7F | u8::from(has_more) << 7);
         }
-        self.count += 1;
     }
 
     pub fn finish(&mut self) -> &[u8] {

@@ -75,6 +75,9 @@ impl Output {
                 _ => self.tagged(INT_32, &bytes),
             };
         }
+        if string.len() < 0x40 {
+            return self.tagged(string.len() as u8, string);
+        }
         self.count(string.len());
         self.raw(string);
     }
@@ -82,6 +85,7 @@ impl Output {
     fn try_compressed(&mut self, string: &[u8]) -> bool {
         let mut packed = std::mem::take(&mut self.scratch);
         packed.clear();
+        packed.reserve(string.len().min(4096));
         let is_shorter = lzf::compress_if_shorter(string, &mut packed);
         if is_shorter {
             self.compressed_head(packed.len(), string.len());

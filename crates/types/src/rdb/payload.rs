@@ -11,11 +11,15 @@ use super::{
 use crate::value::Value;
 use minium_base::config::Config;
 
+const MAX_RESERVED: usize = 64 << 10;
+
 /// The payload of a collection, or else of `string`.
 pub fn of_value(value: Option<&Value>, string: &[u8], config: &Config) -> Vec<u8> {
     let tag = tag_of(value);
     let dialect = Dialect::to_write(version_for(tag), config);
     let mut out = Output::new(config.rdbcompression).in_dialect(dialect);
+    // A value is seldom stored in many more bytes than it takes in memory.
+    out.bytes.reserve(64 + value.map_or(string.len(), Value::heap_bytes).min(MAX_RESERVED));
     out.value_tag(tag);
     encode(&mut out, value, string);
     seal(out.bytes, dialect.version(version_for(tag)))

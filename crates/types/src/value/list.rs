@@ -1,7 +1,7 @@
 //! The list: a single node while it is small, which OBJECT ENCODING calls a listpack, and a
 //! quicklist of such nodes beyond that.
 
-use crate::encoding::quicklist::{Node, Nodes, Quicklist};
+use crate::encoding::quicklist::{Node, NodeBuilder, Nodes, Quicklist};
 use minium_base::bytes;
 use minium_base::memory::footprint;
 use std::ops::{ControlFlow, Range};
@@ -240,6 +240,74 @@ impl List {
             Form::Small(node) if round == 0 => node.prefetch_header(),
             Form::Small(node) => node.prefetch_end(end),
             Form::Large(quicklist) => quicklist.prefetch(end, round),
+        }
+    }
+}
+
+/// Makes the list that pushing each element at the back would, a whole node at a time.
+pub struct Builder {
+    limit: Limit,
+    last: NodeBuilder,
+    /// The nodes before the last, once the list is too large for one.
+    earlier: Option<Box<Quicklist>>,
+}
+
+impl Builder {
+    pub fn new(limit: Limit) -> Self {
+        Self { limit, last: NodeBuilder::default(), earlier: None }
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, element: &[u8]) {
+        let Self { limit, last, earlier } = self;
+        if earlier.is_none()
+            && !limit.allows(EMPTY_WEIGHT + last.weight + element.len(), last.len + 1)
+        {
+            *earlier = Some(Box::default());
+        }
+        if let Some(earlier) = earlier
+            && !limit.allows(last.size_with(element), last.len + 1)
+            && last.len > 0
+        {
+            earlier.push_node(End::Back, last.take(), *limit);
+        }
+        last.push(element);
+    }
+
+    pub fn finish(mut self) -> List {
+        let last = self.last.take();
+        let Some(mut quicklist) = self.earlier else { return List(Form::Small(last)) };
+        quicklist.push_node(End::Back, last, self.limit);
+        List(Form::Large(quicklist))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use minium_base::config::Config;
+
+    #[test]
+    fn a_built_list_is_like_one_that_was_pushed() {
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut limit = Limit::of(&Config::default());
+            (limit.bytes, limit.compress_depth) = (random.usize(40..600), random.usize(..3));
+            let (mut builder, mut pushed) = (Builder::new(limit), List::default());
+            let longest = [3, 30, 700][random.usize(..3)];
+            for _ in 0..random.usize(1..60) {
+                let element = vec![random.u8(b'0'..=b'b'); random.usize(..longest)];
+                builder.push(&element);
+                pushed.push(End::Back, &[&element], limit);
+            }
+            let [built, pushed] = [builder.finish(), pushed].map(|mut list| {
+                list.push(End::Front, &[b"first"], limit);
+                list.push(End::Back, &[b"last"], limit);
+                let mut elements = Vec::new();
+                list.visit(0..list.len(), |element| elements.push(element.to_vec()));
+                (list.encoding(), elements)
+            });
+            assert_eq!(built, pushed, "seed {seed}");
         }
     }
 }

@@ -5,6 +5,7 @@ use crate::acl::Reason;
 use crate::engine::stats::Counter;
 use crate::engine::stats::rates::Rate;
 use crate::pubsub::Scope;
+use minium_base::float::decimal::TwoPlaces;
 use minium_keyspace::KeyspaceState;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -59,22 +60,21 @@ fn pause(report: &mut Report<'_>) {
 pub fn stats(report: &mut Report<'_>) {
     super::memory::stats(report);
     let (server_state, subscriptions) = (report.server_state, report.host.subscriptions());
-    let usages = server_state.current_command_stats().commands(false);
-    report.field("total_commands_processed", usages.values().map(|it| it.calls).sum::<u64>());
+    let totals = server_state.current_command_stats().totals();
+    report.field("total_commands_processed", totals.calls);
     report.field("eventloop_cycles", server_state.total(Counter::Turns));
     report.field("eventloop_duration_sum", server_state.total(Counter::TurnNanos) / 1000);
-    let command_nanos: u64 = usages.values().map(|it| it.nanos).sum();
-    report.field("eventloop_duration_cmd_sum", command_nanos / 1000);
+    report.field("eventloop_duration_cmd_sum", totals.nanos / 1000);
     report.field(
         "total_error_replies",
         report.server_state.current_command_stats().errors().values().sum::<u64>(),
     );
     let per_second =
         |rate| server_state.cores.iter().map(|core| core.per_second(rate)).sum::<f64>();
-    report.field("instantaneous_ops_per_sec", per_second(Rate::Commands).round());
+    report.field("instantaneous_ops_per_sec", per_second(Rate::Commands).round() as u64);
     for (name, rate) in [("input", Rate::BytesIn), ("output", Rate::BytesOut)] {
         let kilobytes = per_second(rate) / 1024.0;
-        report.field(format_args!("instantaneous_{name}_kbps"), format_args!("{kilobytes:.2}"));
+        report.field(format_args!("instantaneous_{name}_kbps"), TwoPlaces(kilobytes));
     }
     for (name, counter) in [
         ("total_connections_received", Counter::ConnectionsReceived),
@@ -117,7 +117,7 @@ pub fn stats(report: &mut Report<'_>) {
     report.field("slowlog_commands_count", slow.count);
     for (name, micros) in [("max", slow.max), ("sum", slow.sum)] {
         let millis = micros as f64 / 1000.0;
-        report.field(format_args!("slowlog_commands_time_ms_{name}"), format_args!("{millis:.2}"));
+        report.field(format_args!("slowlog_commands_time_ms_{name}"), TwoPlaces(millis));
     }
     // minium never forks.
     report.field("total_forks", 0);

@@ -3,6 +3,7 @@
 use super::Report;
 use crate::commands::admin::memory::Figures;
 use crate::commands::admin::memory::{counts, times_in_state};
+use minium_base::float::decimal::TwoPlaces;
 use minium_base::memory::{self, Account, budget};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,11 +12,14 @@ pub fn section(report: &mut Report<'_>) {
     report.bytes("used_memory", figures.used);
     report.bytes("used_memory_rss", figures.resident);
     report.bytes("used_memory_peak", figures.peak);
-    report.field("used_memory_peak_perc", format_args!("{:.2}%", figures.peak_percent()));
+    report.field("used_memory_peak_perc", format_args!("{}%", TwoPlaces(figures.peak_percent())));
     report.field("used_memory_overhead", figures.overhead());
     report.field("used_memory_startup", figures.at_start);
     report.field("used_memory_dataset", figures.dataset());
-    report.field("used_memory_dataset_perc", format_args!("{:.2}%", figures.dataset_percent()));
+    report.field(
+        "used_memory_dataset_perc",
+        format_args!("{}%", TwoPlaces(figures.dataset_percent())),
+    );
     report.field("allocator_allocated", figures.accounts.total());
     report.field("allocator_active", figures.active());
     report.field("allocator_resident", figures.resident_data);
@@ -24,7 +28,7 @@ pub fn section(report: &mut Report<'_>) {
     report.field("maxmemory_policy", report.config.maxmemory_policy);
     let names = ["allocator_frag", "allocator_rss", "rss_overhead", "mem_fragmentation"];
     for (name, (ratio, bytes)) in names.into_iter().zip(figures.steps()) {
-        report.field(format_args!("{name}_ratio"), format_args!("{ratio:.2}"));
+        report.field(format_args!("{name}_ratio"), TwoPlaces(ratio));
         report.field(format_args!("{name}_bytes"), bytes);
     }
     for account in Account::ALL {

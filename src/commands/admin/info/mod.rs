@@ -13,6 +13,7 @@ use crate::engine::prelude::*;
 use crate::engine::server_state::ServerState;
 use crate::engine::{Client, Host};
 use minium_base::config::Config;
+use minium_base::float::decimal::TwoPlaces;
 use minium_keyspace::Table;
 use std::fmt::{Display, Write};
 
@@ -62,6 +63,9 @@ const SENTINEL_SECTIONS: &[(&str, Section)] = &[
 /// Sections that are given only when asked for.
 const LONG: [&str; 3] = ["Commandstats", "Latencystats", "Cluster Info"];
 
+/// Room for the default sections.
+const USUAL_LEN: usize = 8 << 10;
+
 struct Report<'a> {
     text: String,
     host: &'a dyn Host,
@@ -85,15 +89,14 @@ impl Report<'_> {
 
     fn bytes(&mut self, name: &str, bytes: usize) {
         self.field(name, bytes);
-        let human = match bytes.checked_ilog(1024).unwrap_or(0).min(5) {
-            0 => format!("{bytes}B"),
-            power => format!(
-                "{:.2}{}",
-                bytes as f64 / 1024f64.powi(power as i32),
-                &"KMGTP"[power as usize - 1..][..1]
-            ),
-        };
-        self.field(format_args!("{name}_human"), human);
+        self.text.extend([name, "_human"]);
+        match bytes.checked_ilog(1024).unwrap_or(0).min(5) as usize {
+            0 => self.field("", format_args!("{bytes}B")),
+            power => {
+                let units = TwoPlaces(bytes as f64 / (1u64 << (10 * power)) as f64);
+                self.field("", format_args!("{units}{}", &"KMGTP"[power - 1..][..1]));
+            }
+        }
     }
 }
 
@@ -115,7 +118,8 @@ pub fn info_text(host: &dyn Host, db: &mut AllShards<'_>, names: &[&[u8]]) -> St
     let is_wanted = |title| wants_all || is_named(title) || wants_default && !LONG.contains(&title);
     let (server_state, config) = (host.server_state(), &*host.config());
     server_state.cores[0].absorb(&mut db.effects.tally);
-    let mut report = Report { text: String::new(), host, server_state, config, db };
+    let mut report =
+        Report { text: String::with_capacity(USUAL_LEN), host, server_state, config, db };
     let sections = if config.is_sentinel() { SENTINEL_SECTIONS } else { SECTIONS };
     for (title, section) in sections.iter().filter(|(title, _)| is_wanted(title)) {
         let gap = if report.text.is_empty() { "" } else { "\r\n" };

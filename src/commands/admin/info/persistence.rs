@@ -2,6 +2,7 @@
 
 use super::Report;
 use crate::engine::stats::Counter;
+use minium_base::float::decimal::TwoPlaces;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub fn section(report: &mut Report<'_>) {
@@ -85,6 +86,6 @@ fn verdict(has_failed: bool) -> &'static str {
     if has_failed { "err" } else { "ok" }
 }
 
-fn percent(part: u64, whole: u64) -> String {
-    format!("{:.2}", if whole == 0 { 0.0 } else { part as f64 * 100.0 / whole as f64 })
+fn percent(part: u64, whole: u64) -> TwoPlaces {
+    TwoPlaces(if whole == 0 { 0.0 } else { part as f64 * 100.0 / whole as f64 })
 }

@@ -6,7 +6,11 @@ use crate::engine::stats::Counter;
 use crate::engine::stats::rates::Rate;
 use minium_base::cpu_time::CpuTime;
 use minium_keyspace::Table;
+use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
+
+static EXECUTABLE: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::current_exe().ok());
 
 pub fn server(report: &mut Report<'_>) {
     let (system, now) = (rustix::system::uname(), report.db.now());
@@ -32,7 +36,7 @@ pub fn server(report: &mut Report<'_>) {
     report.field("uptime_in_days", uptime / 86_400);
     report.field("configured_hz", report.config.hz);
     report.field("lru_clock", now / 1000 % (1 << 24));
-    report.path("executable", std::env::current_exe().ok().as_deref());
+    report.path("executable", EXECUTABLE.as_deref());
     report.path("config_file", report.config.file.as_deref());
     report.path("availability_zone", Some(report.config.availability_zone.as_ref()));
 }

@@ -26,6 +26,7 @@ impl Figures {
     pub fn measure(db: &Db<'_>, server_state: &ServerState) -> Self {
         let accounts = Usage::measure();
         let used = accounts.used();
+        let (resident, resident_data) = memory::resident_and_data();
         let tables = |index: usize| db.shards().iter().map(move |shard| &shard.tables[index]);
         let all_tables = db.shards().iter().flat_map(|shard| &shard.tables);
         let index_bytes = |table: &Table| table.records().heap_bytes();
@@ -34,9 +35,9 @@ impl Figures {
             used,
             peak: memory::peak(),
             at_start: memory::at_start().used().min(used),
-            resident: memory::resident(),
-            resident_data: memory::resident_data(),
-            waste: memory::waste(),
+            resident,
+            resident_data,
+            waste: memory::waste_at(resident_data),
             slack: all_tables.clone().map(Table::slack).sum(),
             clients: server_state.client_totals.bytes(),
             keys: all_tables.map(Table::len).sum(),

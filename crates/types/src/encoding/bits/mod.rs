@@ -35,6 +35,18 @@ pub fn replace(bytes: &mut [u8], offset: usize, bit: bool) -> bool {
     old
 }
 
+/// How many bytes a long loop takes between one round of prefetches and the next.
+const PREFETCHED: usize = 512;
+
+/// The processor's own prefetching stops at each page's end, and is slow to start again.
+#[inline(always)]
+fn prefetch_beyond(block: &[u8]) {
+    const AHEAD: usize = 4096;
+    for offset in (AHEAD..AHEAD + PREFETCHED).step_by(64) {
+        minium_base::prefetch(block.as_ptr().wrapping_add(offset));
+    }
+}
+
 /// Cuts a range into the bits before its whole bytes, those bytes, and the bits after them.
 fn split(bits: Range<usize>) -> [Range<usize>; 3] {
     let start = bits.start.next_multiple_of(8).min(bits.end);
@@ -45,11 +57,18 @@ fn split(bits: Range<usize>) -> [Range<usize>; 3] {
 /// How many of `bits`, which are inside `bytes`, are set.
 pub fn count(bytes: &[u8], bits: Range<usize>) -> usize {
     let [before, whole, after] = split(bits);
-    let (words, rest) = bytes[whole].as_chunks();
+    let (blocks, rest) = bytes[whole].as_chunks::<PREFETCHED>();
+    let (words, rest) = rest.as_chunks();
     let in_whole_bytes = vectorise(
         #[inline(always)]
         || {
             let mut ones = 0;
+            for block in blocks {
+                prefetch_beyond(block);
+                for word in block.as_chunks().0 {
+                    ones += u64::from_ne_bytes(*word).count_ones() as usize;
+                }
+            }
             for word in words {
                 ones += u64::from_ne_bytes(*word).count_ones() as usize;
             }
@@ -72,16 +91,16 @@ pub fn position(bytes: &[u8], bits: Range<usize>, bit: bool) -> Option<usize> {
 }
 
 fn first_other_than(bytes: &[u8], filler: u8) -> Option<usize> {
-    const BLOCK: usize = 512;
     let skipped = vectorise(
         #[inline(always)]
         || {
             let mut skipped = 0;
-            for block in bytes.as_chunks::<BLOCK>().0 {
+            for block in bytes.as_chunks::<PREFETCHED>().0 {
+                prefetch_beyond(block);
                 if block.iter().fold(0, |others, byte| others | (byte ^ filler)) != 0 {
                     break;
                 }
-                skipped += BLOCK;
+                skipped += PREFETCHED;
             }
             skipped
         },
@@ -131,8 +150,13 @@ fn fold(sources: &[&[u8]], least_len: usize, initial: u8, apply: impl Fn(u8, u8)
             #[inline(always)]
             || {
                 for source in &unfinished {
-                    for (target, &byte) in block.iter_mut().zip(&source[start..]) {
-                        *target = apply(*target, byte);
+                    let pieces =
+                        block.chunks_mut(PREFETCHED).zip(source[start..].chunks(PREFETCHED));
+                    for (targets, bytes) in pieces {
+                        prefetch_beyond(bytes);
+                        for (target, &byte) in targets.iter_mut().zip(bytes) {
+                            *target = apply(*target, byte);
+                        }
                     }
                 }
             },

@@ -1,5 +1,6 @@
 //! The operations of BITOP that pick bits by how many sources have them.
 
+use super::{PREFETCHED, prefetch_beyond};
 use minium_base::vectorise::vectorise;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -14,20 +15,19 @@ pub enum Selection {
     Once,
 }
 
-/// The result is built a block at a time, which stays in the cache while every source passes.
-const BLOCK: usize = 4096;
-
 /// There is at least one source. The result is as long as the longest.
 pub fn select(selection: Selection, sources: &[&[u8]]) -> Vec<u8> {
     let len = sources.iter().map(|source| source.len()).max().unwrap_or(0);
     let (mut result, mut others) = (Vec::with_capacity(len), sources[1..].to_vec());
     let mut repeated = Vec::new();
+    // The result is built a block at a time, which stays in the cache while every source passes.
     while result.len() < len {
         let start = result.len();
-        result.resize(len.min(start + BLOCK), 0);
+        result.resize(len.min(start + PREFETCHED), 0);
         others.retain(|source| source.len() > start);
         let (block, first) = (&mut result[start..], sources[0].get(start..).unwrap_or_default());
         let others = others.iter().map(|source| &source[start..]);
+        others.clone().chain([first]).for_each(prefetch_beyond);
         vectorise(
             #[inline(always)]
             || {

@@ -7,7 +7,6 @@
 //! ```
 
 use super::REGISTERS;
-use minium_base::vectorise::vectorise;
 
 pub const BYTES: usize = REGISTERS / 4 * 3;
 const MASK: u8 = 0x3f;
@@ -28,32 +27,35 @@ pub fn raise(packed: &mut [u8], index: usize, rank: u8) -> bool {
 
 /// Raises each of `ranks` to its register in `packed`.
 pub fn merge(packed: &[u8], ranks: &mut [u8; REGISTERS]) {
-    vectorise(
-        #[inline(always)]
-        || {
-            for (ranks, &[x, y, z]) in ranks.as_chunks_mut().0.iter_mut().zip(packed.as_chunks().0)
-            {
-                let [a, b, c, d] = *ranks;
-                *ranks = [
-                    a.max(x & MASK),
-                    b.max((x >> 6 | y << 2) & MASK),
-                    c.max((y >> 4 | z << 4) & MASK),
-                    d.max(z >> 2),
-                ];
-            }
-        },
-    );
+    #[cfg(target_arch = "x86_64")]
+    if super::simd::merge(packed, ranks) {
+        return;
+    }
+    merge_portably(packed, ranks);
+}
+
+pub(super) fn merge_portably(packed: &[u8], ranks: &mut [u8; REGISTERS]) {
+    for (ranks, &[x, y, z]) in ranks.as_chunks_mut().0.iter_mut().zip(packed.as_chunks().0) {
+        let [a, b, c, d] = *ranks;
+        *ranks = [
+            a.max(x & MASK),
+            b.max((x >> 6 | y << 2) & MASK),
+            c.max((y >> 4 | z << 4) & MASK),
+            d.max(z >> 2),
+        ];
+    }
 }
 
 pub fn pack(ranks: &[u8; REGISTERS], packed: &mut [u8]) {
-    vectorise(
-        #[inline(always)]
-        || {
-            for (bytes, &[a, b, c, d]) in
-                packed.as_chunks_mut().0.iter_mut().zip(ranks.as_chunks().0)
-            {
-                *bytes = [a | b << 6, b >> 2 | c << 4, c >> 4 | d << 2];
-            }
-        },
-    );
+    #[cfg(target_arch = "x86_64")]
+    if super::simd::pack(ranks, packed) {
+        return;
+    }
+    pack_portably(ranks, packed);
+}
+
+pub(super) fn pack_portably(ranks: &[u8; REGISTERS], packed: &mut [u8]) {
+    for (bytes, &[a, b, c, d]) in packed.as_chunks_mut().0.iter_mut().zip(ranks.as_chunks().0) {
+        *bytes = [a | b << 6, b >> 2 | c << 4, c >> 4 | d << 2];
+    }
 }

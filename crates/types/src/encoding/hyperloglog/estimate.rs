@@ -32,11 +32,15 @@ impl Histogram {
                     // Indexing by `rank` would make the compiler compare in lanes of 64 bits.
                     let totals = &mut histogram.0[lowest.into()..=highest.into()];
                     for (rank, total) in (lowest..).zip(totals) {
-                        let mut count = 0u16;
-                        for &other in block {
-                            count += u16::from(other == rank);
+                        // Counts that fit in a byte let the compiler use every lane.
+                        let mut counts = [0u8; 64];
+                        for row in block.as_chunks::<64>().0 {
+                            for (count, &other) in counts.iter_mut().zip(row) {
+                                *count += u8::from(other == rank);
+                            }
                         }
-                        *total += usize::from(count);
+                        *total +=
+                            counts.iter().map(|&count| u32::from(count)).sum::<u32>() as usize;
                     }
                 }
             },

@@ -19,6 +19,8 @@
 mod dense;
 mod estimate;
 mod self_test;
+#[cfg(target_arch = "x86_64")]
+mod simd;
 mod sparse;
 #[cfg(test)]
 mod tests;
@@ -27,6 +29,7 @@ pub use self_test::self_test;
 
 use super::murmur;
 use estimate::Histogram;
+use sparse::Bookmark;
 
 const INDEX_BITS: u32 = 14;
 const REGISTERS: usize = 1 << INDEX_BITS;
@@ -78,7 +81,9 @@ impl<S: AsRef<[u8]>> HyperLogLog<S> {
     /// Estimates afresh, whatever the cache says.
     pub fn estimate(&self) -> Result<i64, Corrupt> {
         if self.is_dense() {
-            return Ok(self.registers()?.estimate());
+            let mut registers = Registers::default();
+            registers.merge(self)?;
+            return Ok(registers.estimate());
         }
         let mut histogram = Histogram::default();
         sparse::walk(self.body(), |span, rank| histogram.add(rank, span.len()))?;
@@ -123,7 +128,7 @@ impl HyperLogLog<&mut Vec<u8>> {
         let original = may_fail_midway.then(|| self.0.clone());
         let outcome = elements.iter().try_fold(false, |changed, element| {
             let (index, rank) = locate(element);
-            Ok(changed | self.raise(index, rank, sparse_limit)?)
+            Ok(changed | self.raise(index, rank, sparse_limit, &mut Bookmark::default())?)
         });
         match (&outcome, original) {
             (Ok(true), _) => self.mark_stale(),
@@ -133,9 +138,15 @@ impl HyperLogLog<&mut Vec<u8>> {
         outcome
     }
 
-    fn raise(&mut self, index: usize, rank: u8, sparse_limit: usize) -> Result<bool, Corrupt> {
+    fn raise(
+        &mut self,
+        index: usize,
+        rank: u8,
+        sparse_limit: usize,
+        from: &mut Bookmark,
+    ) -> Result<bool, Corrupt> {
         if !self.is_dense()
-            && let Some(changed) = sparse::raise(self.0, index, rank, sparse_limit)?
+            && let Some(changed) = sparse::raise(self.0, index, rank, sparse_limit, from)?
         {
             return Ok(changed);
         }
@@ -149,9 +160,16 @@ impl HyperLogLog<&mut Vec<u8>> {
             self.pack(union);
         } else {
             // The bytes of a sparse string depend on the order of its edits, so follow Redis's.
-            let own = self.registers()?;
-            for index in (0..REGISTERS).filter(|&index| union.ranks[index] > own.ranks[index]) {
-                self.raise(index, union.ranks[index], sparse_limit)?;
+            let (mut own, bookmark) = (Registers::default(), &mut Bookmark::default());
+            own.merge(self)?;
+            let words = union.ranks.as_chunks().0.iter().zip(own.ranks.as_chunks().0);
+            for (word, (new, old)) in words.enumerate() {
+                let mut raised = u128::from_le_bytes(*new) ^ u128::from_le_bytes(*old);
+                while raised != 0 {
+                    let byte = raised.trailing_zeros() as usize / 8;
+                    self.raise(word * new.len() + byte, new[byte], sparse_limit, bookmark)?;
+                    raised &= !(0xff << (8 * byte));
+                }
             }
         }
         self.mark_stale();

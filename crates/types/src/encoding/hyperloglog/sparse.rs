@@ -31,15 +31,14 @@ impl Run {
     #[inline(always)]
     fn at(bytes: &[u8], at: usize) -> Option<Self> {
         let first = *bytes.get(at)?;
-        Some(match first {
-            0x00..0x40 => Self { rank: 0, len: usize::from(first) + 1, size: 1 },
-            0x40..0x80 => {
-                let len = u16::from_be_bytes([first & 0x3f, *bytes.get(at + 1).unwrap_or(&0)]);
-                Self { rank: 0, len: usize::from(len) + 1, size: 2 }
-            }
-            0x80.. => {
-                Self { rank: (first >> 2 & 31) + 1, len: usize::from(first & 3) + 1, size: 1 }
-            }
+        // The three kinds come in no order that a branch could predict.
+        let (is_ranked, is_long) = (first >> 7, (first >> 6 == 1) as usize);
+        let second = if at + 1 < bytes.len() { bytes[at + 1] as usize } else { 0 };
+        let low_bits = (first & (0x3f - 0x3c * is_ranked)) as usize;
+        Some(Self {
+            rank: ((first >> 2 & 31) + 1) * is_ranked,
+            len: (low_bits << (8 * is_long)) + second * is_long + 1,
+            size: 1 + is_long,
         })
     }
 }
@@ -76,7 +75,7 @@ pub fn walk(body: &[u8], mut visit: impl FnMut(Range<usize>, u8)) -> Result<(), 
 }
 
 pub fn is_sound(body: &[u8]) -> bool {
-    find(body, REGISTERS - 1).is_ok_and(|found| {
+    find(body, REGISTERS - 1, Bookmark::default()).is_ok_and(|found| {
         found.first + found.run.len == REGISTERS && found.at + found.run.size >= body.len()
     })
 }
@@ -100,25 +99,32 @@ struct Found {
     first: usize,
 }
 
+/// A run at which the search for a later register may start.
+#[derive(Clone, Copy, Default)]
+pub struct Bookmark {
+    at: usize,
+    first: usize,
+}
+
 /// The run that holds register `index`.
-fn find(body: &[u8], index: usize) -> Result<Found, Corrupt> {
-    let (mut at, mut previous, mut first) = (0, 0, 0);
+fn find(body: &[u8], index: usize, mut from: Bookmark) -> Result<Found, Corrupt> {
+    if Run::at(body, from.at).is_none_or(|run| index < from.first + run.len) {
+        from = Bookmark::default();
+    }
+    let (mut at, mut previous, mut first) = (from.at, 0, from.first);
     loop {
         while let Some(len) = body.get(at..).and_then(<[u8]>::first_chunk).and_then(len_of_eight)
             && first + len <= index
         {
             (previous, at, first) = (at + 7, at + 8, first + len);
         }
-        // Step through the bytes that stopped the skipping, up to any run of two bytes.
+        // Step through the bytes that stopped the skipping.
         for _ in 0..8 {
             let run = Run::at(body, at).ok_or(Corrupt)?;
             if index < first + run.len {
                 return Ok(Found { run, at, previous, first });
             }
             (previous, at, first) = (at, at + run.size, first + run.len);
-            if run.size == 2 {
-                break;
-            }
         }
     }
 }
@@ -145,11 +151,15 @@ pub fn raise(
     index: usize,
     rank: u8,
     limit: usize,
+    from: &mut Bookmark,
 ) -> Result<Option<bool>, Corrupt> {
     if rank > HIGHEST_RANK {
         return Ok(None);
     }
-    let Found { run, at, previous, first } = find(&string[HEADER..], index)?;
+    let Found { run, at, previous, first } = find(&string[HEADER..], index, *from)?;
+    // The edit moves nothing before the end of the previous run.
+    let before = Run::at(&string[HEADER..][..at], previous).map_or(0, |run| run.len);
+    *from = Bookmark { at: previous, first: first - before };
     if run.rank >= rank {
         return Ok(Some(false));
     }

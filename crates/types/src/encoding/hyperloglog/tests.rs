@@ -25,7 +25,8 @@ fn registers_follow_a_plain_array_in_both_encodings() {
         let (limit, highest) = (random.usize(..4000), [2, 32, 51][random.usize(..3)]);
         for _ in 0..1000 {
             let (index, rank) = (start + random.usize(..spread), random.u8(1..=highest));
-            assert_eq!(log.raise(index, rank, limit), Ok(model[index] < rank), "seed {seed}");
+            let is_raised = log.raise(index, rank, limit, &mut Bookmark::default());
+            assert_eq!(is_raised, Ok(model[index] < rank), "seed {seed}");
             model[index] = model[index].max(rank);
             assert!(log.is_dense() || log.0.len() <= limit.max(EMPTY.len()), "seed {seed}");
         }
@@ -33,6 +34,50 @@ fn registers_follow_a_plain_array_in_both_encodings() {
         model.iter().for_each(|&rank| histogram.add(rank, 1));
         assert!(log.registers().unwrap().ranks == model, "seed {seed}");
         assert_eq!(log.estimate(), Ok(histogram.estimate()), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_union_leaves_the_bytes_that_raising_each_register_in_turn_would() {
+    for seed in 0..60 {
+        let mut random = Rng::with_seed(seed);
+        let (spread, limit) = ([40, 600, REGISTERS][seed as usize % 3], random.usize(..1000));
+        let mut union = Registers::default();
+        let [mut string, _] = [(); 2].map(|()| {
+            let mut string = EMPTY.to_vec();
+            let mut log = HyperLogLog(&mut string);
+            for _ in 0..random.usize(..200) {
+                let (index, rank) = (random.usize(..spread), random.u8(1..=3));
+                log.raise(index, rank, 3000, &mut Bookmark::default()).unwrap();
+            }
+            union.merge(&log).unwrap();
+            string
+        });
+        let mut model = string.clone();
+        for (index, &rank) in union.ranks.iter().enumerate().filter(|(_, rank)| **rank > 0) {
+            HyperLogLog(&mut model).raise(index, rank, limit, &mut Bookmark::default()).unwrap();
+        }
+        HyperLogLog(&mut string).assign(&union, limit).unwrap();
+        assert!(string == model, "seed {seed}");
+    }
+}
+
+#[test]
+fn packing_and_merging_agree_with_raising_each_register() {
+    let mut random = Rng::with_seed(1);
+    let [ranks, before]: [[u8; REGISTERS]; 2] =
+        [(); 2].map(|()| std::array::from_fn(|_| random.u8(..64)));
+    let mut model = vec![0; dense::BYTES];
+    (0..REGISTERS).for_each(|index| _ = dense::raise(&mut model, index, ranks[index]));
+    for pack in [dense::pack, dense::pack_portably] {
+        let mut packed = vec![0xff; dense::BYTES];
+        pack(&ranks, &mut packed);
+        assert!(packed == model);
+    }
+    for merge in [dense::merge, dense::merge_portably] {
+        let mut merged = before;
+        merge(&model, &mut merged);
+        assert!(merged == std::array::from_fn(|index| before[index].max(ranks[index])));
     }
 }
 

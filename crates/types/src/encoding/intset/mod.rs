@@ -22,6 +22,7 @@ mod simd;
 mod tests;
 
 use block::{Block, HEADER};
+use minium_base::vectorise::vectorise;
 use std::hint::select_unpredictable;
 
 #[derive(Clone)]
@@ -88,6 +89,35 @@ impl IntSet {
         self.search(number).is_ok()
     }
 
+    /// Keeps those of `numbers`, which ascend, that are in the set if `are_members`, or else the others.
+    pub fn sift(&self, numbers: &mut Vec<i64>, are_members: bool) {
+        const BLOCK: usize = 8;
+        if self.is_empty() || numbers.len() < self.len() / BLOCK {
+            return numbers.retain(|&number| self.contains(number) == are_members);
+        }
+        let mut own = Vec::with_capacity(self.len().next_multiple_of(BLOCK));
+        own.extend(self.iter());
+        own.resize(self.len().next_multiple_of(BLOCK), own[self.len() - 1]);
+        // Each number is compared at once with the only block that could hold it.
+        let kept = vectorise(
+            #[inline(always)]
+            || {
+                let (blocks, mut at, mut kept) = (own.as_chunks::<BLOCK>().0, 0, 0);
+                for index in 0..numbers.len() {
+                    let number = numbers[index];
+                    while at + 1 < blocks.len() && blocks[at][BLOCK - 1] < number {
+                        at += 1;
+                    }
+                    let is_member = blocks[at].iter().fold(false, |is, &own| is | (own == number));
+                    numbers[kept] = number;
+                    kept += usize::from(is_member == are_members);
+                }
+                kept
+            },
+        );
+        numbers.truncate(kept);
+    }
+
     /// Says whether `number` is new.
     pub fn insert(&mut self, number: i64) -> bool {
         let Err(index) = self.search(number) else { return false };
@@ -148,7 +178,7 @@ impl IntSet {
     fn write(&mut self, index: usize, number: i64) {
         let width = self.0.width();
         let target = &mut self.0.body_mut()[index * width..][..width];
-        target.copy_from_slice(&number.to_le_bytes()[..width]);
+        minium_base::bytes::copy(&number.to_le_bytes()[..width], target);
     }
 
     /// How far the integer at `index` is above the least.

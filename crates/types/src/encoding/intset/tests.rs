@@ -21,7 +21,16 @@ fn an_intset_agrees_with_a_sorted_set_at_every_width() {
                 }
                 1 => set = IntSet::from_sorted(&Vec::from_iter(set.iter())),
                 2 => set = set.clone(),
-                3..60 => assert_eq!(set.remove(number), model.remove(&number), "seed {seed}"),
+                3..8 => {
+                    let some = model.iter().step_by(random.usize(1..20));
+                    let near = some.flat_map(|one| [one.saturating_add(random.i64(-1..2)), nearby]);
+                    let mut expected = Vec::from_iter(BTreeSet::from_iter(near));
+                    let (mut sifted, are_members) = (expected.clone(), random.bool());
+                    set.sift(&mut sifted, are_members);
+                    expected.retain(|one| model.contains(one) == are_members);
+                    assert_eq!(sifted, expected, "seed {seed}");
+                }
+                8..60 => assert_eq!(set.remove(number), model.remove(&number), "seed {seed}"),
                 _ => assert_eq!(set.insert(number), model.insert(number), "seed {seed}"),
             }
             // A stranger may have the same low bytes as a member.

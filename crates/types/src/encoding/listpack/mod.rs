@@ -37,6 +37,15 @@ pub struct Listpack(Block);
 const _: () = assert!(size_of::<Option<Listpack>>() == 8);
 
 impl Listpack {
+    /// Allocates once. `None` if the elements would take `MAX_BYTES`.
+    pub fn of(elements: &[&[u8]]) -> Option<Self> {
+        let mut pack = Self::default();
+        (elements.iter().map(|element| framed_len(element)).sum::<usize>() < MAX_BYTES).then(|| {
+            pack.push(elements);
+            pack
+        })
+    }
+
     /// The number of elements.
     #[inline]
     pub fn len(&self) -> usize {

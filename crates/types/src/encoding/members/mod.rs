@@ -166,13 +166,28 @@ impl Members {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Member> + Clone {
-        self.table.iter()
+        /// Neighbours in the table are far apart in memory, so their bytes are loaded ahead.
+        const AHEAD: usize = 12;
+        let mut ahead = self.table.iter();
+        ahead.by_ref().take(AHEAD).for_each(Member::prefetch);
+        self.table.iter().inspect(move |_| ahead.next().map_or((), Member::prefetch))
     }
 
     /// Visits about `count` members from `cursor` on, and returns the next cursor, or 0 at the end.
     /// A scan from 0 to 0 visits exactly once each member that was present throughout.
-    pub fn scan<'a>(&'a self, cursor: u64, count: usize, visit: impl FnMut(&'a Member)) -> u64 {
-        u32::try_from(cursor).map_or(0, |from| self.table.scan(from, count, rehash, visit).into())
+    pub fn scan<'a>(&'a self, cursor: u64, count: usize, mut visit: impl FnMut(&'a Member)) -> u64 {
+        let Ok(from) = u32::try_from(cursor) else { return 0 };
+        // Several members' bytes are loaded at once, before any is visited.
+        let mut found = arrayvec::ArrayVec::<&Member, 16>::new();
+        let next = self.table.scan(from, count, rehash, |member| {
+            member.prefetch();
+            found.push(member);
+            if found.is_full() {
+                found.drain(..).for_each(&mut visit);
+            }
+        });
+        found.into_iter().for_each(visit);
+        next.into()
     }
 
     /// See `Value::relocate_piece`.

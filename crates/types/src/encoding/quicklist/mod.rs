@@ -23,7 +23,7 @@ mod node;
 #[cfg(test)]
 mod tests;
 
-pub use node::{LONGEST_ELEMENT, Node};
+pub use node::{LONGEST_ELEMENT, Node, NodeBuilder};
 
 use crate::tracker::Tracker;
 use minium_base::config::Config;
@@ -302,7 +302,12 @@ impl Quicklist {
                 room = full.size().min(share).min(limit.bytes);
             });
         }
-        self.link(end, Node::with_room(room, end));
+        self.push_node(end, Node::with_room(room, end), limit);
+    }
+
+    /// Adds a plain node, which is not left empty.
+    pub fn push_node(&mut self, end: End, node: Node, limit: Limit) {
+        self.link(end, node);
         let depth = limit.compress_depth;
         if let Some(from_back) = self.links.len().checked_sub(depth + 1) {
             self.compress_at(if end == End::Front { depth } else { from_back }, limit);

@@ -340,6 +340,43 @@ impl Node {
     }
 }
 
+/// Elements on their way into a node. Adding one keeps no header up to date.
+#[derive(Default)]
+pub struct NodeBuilder {
+    framed: Vec<u8>,
+    pub len: usize,
+    pub weight: usize,
+}
+
+impl NodeBuilder {
+    #[inline(always)]
+    pub fn size_with(&self, element: &[u8]) -> usize {
+        HEADER + self.framed.len() + framed_len(element)
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, element: &[u8]) {
+        if element.len() < LONG as usize {
+            let frame = &[element.len() as u8];
+            bytes::append(&mut self.framed, [frame, element, frame]);
+        } else {
+            let mut frames = [0; 2 * LONG_FRAME];
+            let (opening, closing) = frames_of(element.len(), &mut frames);
+            bytes::append(&mut self.framed, [opening, element, closing]);
+        }
+        self.len += 1;
+        self.weight += weigh(element);
+    }
+
+    /// Leaves the builder empty.
+    pub fn take(&mut self) -> Node {
+        let node = Node::joined(&[&self.framed], self.len, self.weight);
+        self.framed.clear();
+        (self.len, self.weight) = (0, 0);
+        node
+    }
+}
+
 #[inline(always)]
 pub fn framed_len(element: &[u8]) -> usize {
     element.len() + if element.len() < LONG as usize { 2 } else { 2 * LONG_FRAME }

@@ -145,8 +145,18 @@ impl Skiplist {
     }
 
     pub fn remove_range(&mut self, ranks: Range<usize>) {
-        for rank in ranks.rev() {
-            self.remove_at(self.lanes.seek(rank));
+        const AT_ONCE: usize = 16;
+        for start in ranks.clone().step_by(AT_ONCE).rev() {
+            let some = start..ranks.end.min(start + AT_ONCE);
+            // Each removal finds two members in the index. Their cache misses had better overlap.
+            let last = (self.len() - some.len()..self.len()).map(|id| id as MemberId);
+            let moved = last.map(|id| self.member_names.name(id));
+            for name in self.range(some.clone(), true).map(|entry| entry.0).chain(moved) {
+                self.index.prefetch(hash(name));
+            }
+            for rank in some.rev() {
+                self.remove_at(self.lanes.seek(rank));
+            }
         }
     }
 

@@ -9,7 +9,7 @@ mod tests;
 pub(crate) use frozen::FrozenArray;
 
 use super::stream::tree_bytes;
-use crate::encoding::array_slice::{POSITIONS, Slice};
+use crate::encoding::array_slice::{POSITIONS, Slice, Values};
 use crate::tracker::Tracker;
 use minium_base::float;
 use minium_base::memory::footprint;
@@ -116,11 +116,20 @@ impl Array {
         &self,
         indexes: RangeInclusive<u64>,
     ) -> impl DoubleEndedIterator<Item = (u64, &[u8])> {
-        self.0.slices.range(slice_numbers(&indexes)).flat_map(move |(&number, slice)| {
+        self.range_by_slice(indexes).flat_map(|(first, values)| {
+            values.map(move |(position, value)| (first + u64::from(position), value))
+        })
+    }
+
+    /// `range`, a slice at a time, with the index of each one's position 0.
+    #[inline]
+    pub fn range_by_slice(
+        &self,
+        indexes: RangeInclusive<u64>,
+    ) -> impl DoubleEndedIterator<Item = (u64, Values<'_>)> {
+        self.0.slices.range(slice_numbers(&indexes)).map(move |(&number, slice)| {
             let (first, last) = clip(&indexes, number);
-            slice
-                .range(first, last)
-                .map(move |(at, value)| (number * POSITIONS + u64::from(at), value))
+            (number * POSITIONS, slice.range(first, last))
         })
     }
 
@@ -143,11 +152,7 @@ impl Array {
             let (now, later) = values.split_at(fitting);
             let slice = slices.entry(number).or_default();
             tracker.tell(|walk| walk.before_change(number, slice));
-            totals.edit(slice, |slice| {
-                now.iter()
-                    .zip(position..)
-                    .for_each(|(value, at)| _ = slice.set(at, value.as_ref()));
-            });
+            totals.edit(slice, |slice| slice.set_run(position, now));
             (values, index) = (later, index + fitting as u64);
         }
         totals.count - count_before

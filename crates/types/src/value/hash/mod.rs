@@ -73,6 +73,19 @@ impl Default for Hash {
 }
 
 impl Hash {
+    /// The hash that setting `fields`, whose names differ, one by one would make, if it is a listpack.
+    pub fn packed(fields: &[Field<'_>], limits: Limits) -> Option<Self> {
+        let fits = |field: &Field<'_>| field.name.len().max(field.value.len()) <= limits.len;
+        if fields.len() > limits.fields || !fields.iter().all(fits) {
+            None
+        } else if fields.iter().any(|field| field.deadline.is_some()) {
+            Some(Self(Encoding::Timed(Timed::of(fields)?)))
+        } else {
+            let pairs = Vec::from_iter(fields.iter().map(|field| [field.name, field.value]));
+            Some(Self(Encoding::Pairs(Listpack::of(pairs.as_flattened())?)))
+        }
+    }
+
     pub fn encoding(&self) -> &'static str {
         match self.0 {
             Encoding::Pairs(_) => "listpack",

@@ -79,6 +79,9 @@ impl Table {
     }
 
     fn reindex(&mut self, name: &[u8], old: Option<UnixMs>, new: Option<UnixMs>) {
+        if old == new {
+            return;
+        }
         if let Some(old) = old {
             self.unindex((old, hash(name)));
         }

@@ -25,7 +25,27 @@ fn next_field<'a>(elements: &mut Iter<'a>) -> Option<Field<'a>> {
     Some(Field { name, value, deadline: (!digits.is_empty()).then_some(deadline) })
 }
 
+fn digits_of(deadline: Option<UnixMs>) -> Option<[u8; DIGITS]> {
+    deadline.map(|time| std::array::from_fn(|at| (time >> (7 * at)) as u8 & 0x7f))
+}
+
 impl Timed {
+    /// As inserting each in turn would order them: a field goes before others with its deadline.
+    pub fn of(fields: &[Field<'_>]) -> Option<Self> {
+        let order = |(index, field): (isize, &Field<'_>)| match field.deadline {
+            Some(deadline) => (deadline, -index),
+            None => (UnixMs::MAX, index),
+        };
+        let mut sorted =
+            Vec::from_iter((0..).zip(fields).map(|it| (order(it), digits_of(it.1.deadline))));
+        sorted.sort_unstable_by_key(|it| it.0);
+        let elements = sorted.iter().map(|((_, index), digits)| {
+            let field = fields[index.unsigned_abs()];
+            [field.name, field.value, digits.as_slice().as_flattened()]
+        });
+        Listpack::of(Vec::from_iter(elements).as_flattened()).map(Self)
+    }
+
     pub fn of_lasting<'a>(fields: impl Iterator<Item = Field<'a>>) -> Self {
         let mut pack = Listpack::default();
         pack.push(&Vec::from_iter(fields.flat_map(|field| [field.name, field.value, b""])));
@@ -61,8 +81,7 @@ impl Timed {
     }
 
     fn write(&mut self, positions: Range<usize>, Field { name, value, deadline }: Field<'_>) {
-        let digits: Option<[u8; DIGITS]> =
-            deadline.map(|time| std::array::from_fn(|at| (time >> (7 * at)) as u8 & 0x7f));
+        let digits = digits_of(deadline);
         let removed = if positions.is_empty() { 0 } else { STRIDE };
         self.0.splice(positions, removed, &[name, value, digits.as_slice().as_flattened()]);
     }

@@ -51,14 +51,48 @@ impl Set {
     }
 
     /// A set of `members`, which all differ, in the smallest form that may hold them.
-    pub fn from_distinct(members: &[Element<'_>], config: &Config) -> Self {
+    pub fn from_distinct<'a>(members: &[Element<'a>], config: &Config) -> Self {
         if intset_may_hold(members.len(), config)
             && let Some::<Vec<_>>(mut numbers) = members.iter().map(|one| one.integer()).collect()
         {
             numbers.sort_unstable();
             return Self(Form::Integers(IntSet::from_sorted(&numbers)));
         }
-        Self::of_strings(members.iter().copied(), config)
+        if members.len() > config.set_max_listpack_entries {
+            return Self::table_of(members.iter().copied());
+        }
+        let fitting = |member: &Element<'a>| match *member {
+            Element::Text(text) if text.len() <= config.set_max_listpack_value => Some(text),
+            _ => None,
+        };
+        match members
+            .iter()
+            .map(fitting)
+            .collect::<Option<Vec<_>>>()
+            .as_deref()
+            .and_then(Listpack::of)
+        {
+            Some(pack) => Self(Form::Packed(pack)),
+            None => Self::of_strings(members.iter().copied(), config),
+        }
+    }
+
+    /// The set that adding `numbers`, which ascend, one by one would make.
+    pub fn from_ascending(numbers: &[i64], config: &Config) -> Self {
+        if intset_may_hold(numbers.len(), config) {
+            return Self(Form::Integers(IntSet::from_sorted(numbers)));
+        }
+        Self::table_of(numbers.iter().map(|&number| Element::Integer(number)))
+    }
+
+    fn table_of<'a>(members: impl ExactSizeIterator<Item = Element<'a>>) -> Self {
+        let mut table = Box::new(Members::with_capacity(members.len()));
+        members.for_each(|member| _ = member.spell(|member| table.insert(member)));
+        Self(Form::Table(table))
+    }
+
+    pub fn as_intset(&self) -> Option<&IntSet> {
+        if let Form::Integers(numbers) = &self.0 { Some(numbers) } else { None }
     }
 
     /// Like `from_distinct`, but never an intset.

@@ -78,10 +78,10 @@ pub struct Found {
 impl Packed {
     /// `entries` are in order, and their members are distinct.
     pub fn from_sorted(entries: &[Entry<'_>]) -> Self {
+        let scores = Vec::from_iter(entries.iter().map(|entry| PackedScore::new(entry.1)));
+        let pairs = entries.iter().zip(&scores).map(|(entry, score)| [entry.0, score.bytes()]);
         let mut listpack = Listpack::default();
-        for &(member, score) in entries {
-            listpack.push(&[member, PackedScore::new(score).bytes()]);
-        }
+        listpack.push(Vec::from_iter(pairs).as_flattened());
         Self(listpack)
     }
 
