@@ -91,12 +91,14 @@ impl UnusedEnds {
     pub fn free(&mut self) {
         let small_page = rustix::param::page_size();
         let is_whole = |page: usize| is_resident(page..page + HUGE_PAGE);
-        let is_last = |page: usize| !is_resident(page + HUGE_PAGE..page + HUGE_PAGE + small_page);
+        let is_in = |address: usize| is_resident(address..address + small_page);
+        // Purging may have made holes in it.
+        let is_last =
+            |page: usize| is_in(page + HUGE_PAGE - small_page) && !is_in(page + HUGE_PAGE);
         let pages = |range: Range<usize>| {
             (range.start.div_ceil(HUGE_PAGE)..range.end / HUGE_PAGE).map(|index| index * HUGE_PAGE)
         };
-        let ends = mappings().into_iter().flat_map(pages).filter(|&it| is_last(it) && is_whole(it));
-        let ends = Vec::from_iter(ends);
+        let ends = Vec::from_iter(mappings().into_iter().flat_map(pages).filter(|&it| is_last(it)));
         for &page in &ends {
             // The kernel would otherwise fill it again.
             use_small_pages(page..page + HUGE_PAGE);
