@@ -2,7 +2,6 @@
 
 use super::restrictions::Busy;
 use super::server_state::ServerState;
-use super::table::Command;
 use crate::acl::Users;
 use crate::pubsub::Subscriptions;
 use minium_base::UnixMs;
@@ -11,6 +10,7 @@ use minium_base::resp::Progress;
 use minium_keyspace::AllShards;
 use minium_keyspace::waiters::{ClientHandle, Waiter};
 use minium_keyspace::watch::Watch;
+use std::any::Any;
 use std::sync::Arc;
 
 /// Work that no client asked for, and that needs every shard.
@@ -37,7 +37,7 @@ pub trait Host {
     fn late_reply_listener(
         &self,
         owner: ClientHandle,
-        command: &'static Command,
+        command: &'static (dyn Any + Send + Sync),
         words: &[&[u8]],
     ) -> Box<dyn Fn(Progress) + Send + Sync>;
     /// Sends each the push that says so, whose first byte is left to its protocol.

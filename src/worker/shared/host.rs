@@ -12,6 +12,7 @@ use minium_base::memory::Account;
 use minium_base::resp::{Cost, Progress};
 use minium_keyspace::waiters::{ClientHandle, Waiter};
 use minium_keyspace::watch::Watch;
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -78,10 +79,11 @@ impl Host for Shared {
     fn late_reply_listener(
         &self,
         owner: ClientHandle,
-        command: &'static Command,
+        command: &'static (dyn Any + Send + Sync),
         words: &[&[u8]],
     ) -> Box<dyn Fn(Progress) + Send + Sync> {
         let shared = self.this.upgrade().expect("it is in use");
+        let command: &Command = command.downcast_ref().expect("it is given its table entry");
         let words = Vec::from_iter(words.iter().map(|word| word.to_vec()));
         Box::new(move |progress| match progress {
             Progress::Grew => shared.post(0, Message::ReplyGrew(owner)),
