@@ -308,7 +308,9 @@ fn a_moved_slot_and_a_forgotten_node_are_heard_of_everywhere() {
     world.nodes[0].begin_migrating(7, to.bytes()).unwrap();
     world.nodes[1].give_slot(7, to.bytes(), true).unwrap();
     world.converge();
-    assert!(world.nodes[0].transit.lost.contains(7) && world.nodes[4].owner_of(7).unwrap().id == to);
+    assert!(
+        world.nodes[0].transit.lost.contains(7) && world.nodes[4].owner_of(7).unwrap().id == to
+    );
     world.crash(5);
     world.nodes[0].forget(spare.bytes()).unwrap();
     world.run_until("all forget", |world| world.working().all(|node| node.node(spare).is_none()));
