@@ -112,7 +112,7 @@ pub const COMMANDS: &[&[Command]] = &[&[
                 )
                 .about("8.4.0", "Fetches whole slots from another node, or shows or cancels that."),
             Command::on_server("cluster|migrateslots", -4, CHANGES, migrations::migrate_slots)
-                .usage("(SLOTSRANGE (<start-slot:int> <end-slot:int>)... NODE <node-id>)...")
+                .usage("(SLOTSRANGE, (<start-slot:int> <end-slot:int>)... NODE, <node-id>)...")
                 .about("9.0.0", "Sends whole slots to other nodes."),
             Command::on_client("cluster|getslotmigrations", 2, CHANGES, migrations::list)
                 .about("9.0.0", "Describes the migrations of whole slots, past and present."),

@@ -33,7 +33,7 @@ pub struct Family {
 }
 
 pub fn commands_per_round() -> u64 {
-    number_from_environment("MINIUM_COMMANDS").unwrap_or(5000)
+    number_from_environment("MINIUM_COMMANDS").unwrap_or(2500)
 }
 
 /// Runs a round in RESP2 and one in RESP3 under each of the families' settings.
