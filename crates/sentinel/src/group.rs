@@ -8,6 +8,11 @@ use crate::settings::{Millis, Options};
 use minium_base::log::Level;
 use std::collections::BTreeMap;
 
+/// A stock sentinel dials a primary at most once in a ping period, even a new one, and last did so as
+/// it found the old one down. Told of the switch at once, it would find the new one down too if
+/// `down-after-milliseconds` is no longer than that period, and would fail over again.
+const ANNOUNCEMENT_DELAY: Millis = 300;
+
 pub(crate) struct Group {
     pub name: Name,
     pub options: Options,
@@ -205,17 +210,22 @@ impl Group {
             None => Server::new(address, false, cx.now),
         };
         std::mem::swap(&mut self.primary, &mut server);
+        let is_too_soon = self.failover.is_some()
+            && server.is_down()
+            && self.options.down_after < cx.timings.ping_period + ANNOUNCEMENT_DELAY;
+        let delay = if is_too_soon { ANNOUNCEMENT_DELAY } else { 0 };
+        let hello_sent_at = cx.now + delay - cx.timings.hello_period;
         let (old, new) = (server.address().clone(), self.primary.address().clone());
         self.replicas.push(server);
         for server in std::iter::once(&mut self.primary).chain(&mut self.replicas) {
             (server.steady_since, server.report.role_since) = (cx.now, cx.now);
-            (server.info_asked_at, server.hello_sent_at) = (LONG_AGO, LONG_AGO);
+            (server.info_asked_at, server.hello_sent_at) = (LONG_AGO, hello_sent_at);
             // One that is still silent is reported down again, in its new role.
             (server.down_since, server.rebooted_at) = (None, None);
             (server.repointing, server.has_followed) = (Repointing::NotSent, false);
         }
         for watcher in self.watchers.values_mut() {
-            (watcher.agreed_at, watcher.hello_sent_at) = (None, LONG_AGO);
+            (watcher.agreed_at, watcher.hello_sent_at) = (None, hello_sent_at);
         }
         (self.agreed_down_since, self.holds_off_until, self.retries) = (None, LONG_AGO, 0);
         cx.must_save = true;
