@@ -110,9 +110,14 @@ fn made_up_error_codes_are_bounded_and_stay_on_their_line() {
     let server = Server::with_flags(1, &["--enable-debug-command", "yes"]);
     let mut client = server.connect();
     client.call_args(&["DEBUG", "ERROR", "A\r\nrole:\"x\" y"]);
-    (0..200).for_each(|code| _ = client.call_args(&["DEBUG", "ERROR", &format!("E{code} x")]));
     assert_eq!(client.info("errorstat_A__role__x_"), "count=1");
-    assert_eq!(client.info("errorstat_ERRORSTATS_OVERFLOW"), "count=73");
+    (0..400).for_each(|code| _ = client.call_args(&["DEBUG", "ERROR", &format!("E{code} x")]));
+    let info = client.call("INFO errorstats");
+    let counts = info.text().lines().filter_map(|line| line.split_once(":count="));
+    let counts = Vec::from_iter(counts.map(|(_, count)| count.parse::<usize>().unwrap()));
+    // The core has up to 128 codes of its own, beside as many that it has handed in.
+    assert!(counts.len() <= 257 && info.text().contains("errorstat_ERRORSTATS_OVERFLOW:"));
+    assert_eq!(counts.iter().sum::<usize>(), 401);
 }
 
 #[test]
