@@ -51,8 +51,9 @@ fn generate(pick: &Picker) -> Command {
     }
 }
 
+/// Valkey misses some places in a polygon that is wider than a hemisphere.
 fn scale(pick: &Picker) -> f64 {
-    pick.one_of(&[1.0, 10.0, 160.0])
+    pick.one_of(&[1.0, 10.0, 60.0])
 }
 
 fn point(pick: &Picker, scale: f64) -> (f64, f64) {
