@@ -2,7 +2,7 @@
 //! request bytes to reply bytes.
 //!
 //! The speed of the machine must not matter. So the search for slow commands that follows a slow
-//! batch is left out, and a figure is its least over several servers. `ROWS` count one core's thread.
+//! batch is turned off, and a figure is its least over several servers. `ROWS` count one core's thread.
 //! `SETUPS` count every thread, and send only to a server that is asleep, so that the scheduler does
 //! not decide how many turns the work takes.
 //!
@@ -167,7 +167,12 @@ fn under_callgrind(binary: &'static str, options: &[&str]) -> Launch {
     // This goes last, since each toggle turns it off.
     let callgrind = [&callgrind, options, &["--collect-atstart=yes"]].concat();
     // Valgrind cannot follow the kernel's writes to an io_uring.
-    Launch::of(binary).under(&callgrind).flags(&["--io-driver", "epoll", "--save", ""])
+    Launch::of(binary).under(&callgrind).flags(&["--io-driver", "epoll", "--save", ""]).flags(&[
+        "--latency-tracking",
+        "no",
+        "--slowlog-log-slower-than",
+        "-1",
+    ])
 }
 
 /// The instructions in the dump whose name matches.

@@ -5,12 +5,15 @@ use crate::engine::Command;
 use crate::engine::command_timer::{self, Pace};
 use crate::engine::server_state::ServerState;
 use arrayvec::ArrayVec;
+use minium_base::config::Config;
 use std::ops::Range;
 
 /// How many operations share a reading of the clock.
 const GROUP: usize = 16;
-/// A group of ordinary calls takes a few microseconds at most.
-const SLOW_GROUP_NANOS: u64 = 10_000;
+/// A group of ordinary calls takes less, even if each misses the cache a few times.
+const SLOW_GROUP_NANOS: u64 = 25_000;
+/// Timing calls one by one costs a third more, which a page fault or a table's growth must not set off.
+const VERY_SLOW_GROUP_NANOS: u64 = 200_000;
 /// Dealing with a word of a request costs about as much as copying this many bytes.
 const WORD_BYTES: usize = 128;
 
@@ -38,9 +41,13 @@ impl Batch {
             let pace = std::mem::take(&mut part.pace);
             all = Pace { calls: all.calls + pace.calls, nanos: all.nanos + pace.nanos };
         });
+        if !slow_pieces.is_empty() {
+            slow_pieces.sort_unstable();
+        }
         for split in self.splits.drain(..).filter(|split| !self.withdrawn.contains(&split.run)) {
             let sender = (server_state, self.common.runs[split.run].owner.id);
-            let slow = slow_pieces.iter().filter(|(word, _)| split.words.contains(word));
+            let first = slow_pieces.partition_point(|(word, _)| *word < split.words.start);
+            let slow = slow_pieces[first..].iter().take_while(|(word, _)| *word < split.words.end);
             let (keys, nanos) = slow.fold((split.keys, 0), |(keys, sum), (_, nanos)| {
                 (keys.saturating_sub(1), sum + nanos)
             });
@@ -99,6 +106,13 @@ impl GroupTimer {
         output: &mut Output,
         (common, server_state): (&Common, &ServerState),
     ) {
+        let is_watched =
+            |config: &Config| config.latency_tracking || config.latency_monitor_threshold > 0;
+        if !common.config.as_deref().is_some_and(is_watched)
+            && nanos < server_state.slow_log.min_nanos()
+        {
+            return;
+        }
         let first = done.len().saturating_sub(1) / GROUP * GROUP;
         let words = |op: &Op| common.requests.words(op.first_word as usize..op.end_word as usize);
         let mut reply_start = first.checked_sub(1).map_or(0, |before| output.ends[before]);
@@ -114,7 +128,7 @@ impl GroupTimer {
             (reply_start, data_before) = (reply_end, data);
         }
         let all: usize = calls.iter().map(|(_, bytes)| bytes).sum();
-        if calls.iter().all(|&(_, bytes)| bytes <= all / 2) {
+        if nanos >= VERY_SLOW_GROUP_NANOS && calls.iter().all(|&(_, bytes)| bytes <= all / 2) {
             command_timer::time_singly_for_a_while();
         }
         for (op, bytes) in calls {
