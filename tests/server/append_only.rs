@@ -227,7 +227,11 @@ fn it_is_turned_on_and_off_under_load_and_loses_nothing() {
         let copy = launch(2).directory(&server.dir().join("appendonlydir")).start();
         Contents::of(&mut copy.connect()).assert_equals(&Contents::of(client), "turned on");
         run(client, "CONFIG SET appendonly no");
-        eventually("the log closes", || client.call("WAITAOF 0 0 0").items()[0].integer() == 0);
+        eventually("the log closes", || {
+            let before = fs::read(increment(&server)).unwrap();
+            run(client, "INCR probe");
+            fs::read(increment(&server)).unwrap() == before
+        });
         let before = fs::read(increment(&server)).unwrap();
         run(client, "DEL stop 0");
         assert!(fs::read(increment(&server)).unwrap() == before);
