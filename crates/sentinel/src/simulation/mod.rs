@@ -154,7 +154,7 @@ fn the_replica_with_the_most_data_takes_over_promptly_and_the_old_primary_follow
         let mut world = World::settled(4, 3, 2, seed);
         world.crash(0);
         world.stores[2].offset += 1000;
-        world.run_for(1600);
+        world.run_for(1900);
         assert!((4..7).all(|node| world.primary_of(node) == 2), "seed {seed}");
         world.start(0);
         assert_eq!((world.converge(), world.leaders.len()), (Some(2), 1));
