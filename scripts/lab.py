@@ -21,6 +21,8 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 DOCUMENT = ROOT / "PERF.md"
+# Of the servers in a plot, minium first.
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7"]
 
 # One entry of "results" in minium-loadgen's JSON.
 Row = dict[str, Any]

@@ -19,6 +19,7 @@ from html import escape
 from pathlib import Path
 
 from lab import (
+    COLOURS,
     DOCUMENT,
     Row,
     Server,
@@ -39,7 +40,6 @@ CLIENTS_PER_CORE, KEYS = 50, 100_000
 MODELLED_CORES = (2, 8, 16, 64)
 LATENCY_ROUNDS = 7
 KEY = "key:__rand_int__"
-COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7"]
 PLOT = Path("docs/scaling.svg")
 
 

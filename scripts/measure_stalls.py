@@ -24,6 +24,7 @@ from html import escape
 from pathlib import Path
 
 from lab import (
+    COLOURS,
     DOCUMENT,
     MeasureError,
     Server,
@@ -52,7 +53,6 @@ RATE, CONNECTIONS, SECONDS = 5000, 8, 2
 LEAD_IN_SECONDS = 0.2
 MAX_TURN_MS = 2
 PLOT = Path("docs/stalls.svg")
-COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7"]
 
 # Milliseconds, and the seconds that the work took, by scenario and then by server.
 Figures = dict[str, float]
