@@ -161,7 +161,7 @@ fn go_both_ways_by_append_only_file(peer: Peer) {
         if peer != Peer::Valkey {
             check(peer, "redis-check-aof", &directory.join("appendonly.aof.manifest"));
         }
-        let is_ours = client.call("INFO server").text().contains("minium");
+        let is_ours = client.call("INFO server").text().contains("minium_version:");
         // A peer's own replay is not quite its data, so it is what minium's is held to.
         let replay = (!is_ours).then(|| theirs().flags(&flags).directory(&directory).start());
         let expected = Contents::as_replayed(&mut replay.as_ref().unwrap_or(&from).connect());
