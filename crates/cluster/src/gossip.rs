@@ -75,7 +75,11 @@ impl Cluster {
             let oldest = sample.into_iter().min_by_key(|id| self.nodes[id].pong_received);
             oldest.into_iter().for_each(|id| self.ping(id, HeartbeatKind::Ping));
         }
-        let due = self.ids_where(|node| is_idle(node) && now - node.pong_received > timeout / 2);
+        let interval = match self.config.cluster_ping_interval {
+            0 => timeout / 2,
+            given => given.min(i32::MAX as usize) as i64,
+        };
+        let due = self.ids_where(|node| is_idle(node) && now - node.pong_received > interval);
         due.into_iter().for_each(|id| self.ping(id, HeartbeatKind::Ping));
     }
 

@@ -238,6 +238,7 @@ directives! {
         cluster_manual_failover_timeout: i64 = "5000", Number(1..=INT);
         cluster_migration_barrier: usize = "1", COUNT;
         cluster_node_timeout: usize = "15000", LONG_COUNT;
+        cluster_ping_interval: usize = "0", LONG_COUNT;
         cluster_port: u16 = "0", PORT, AtStart;
         cluster_preferred_endpoint_type: &'static str = "ip", OneOf("ip hostname unknown-endpoint");
         cluster_replica_no_failover: bool = "no", YesNo, "cluster-slave-no-failover";
