@@ -12,7 +12,7 @@
 //! ```
 //!
 //! It builds the release server itself, unless `MINIUM_SERVER` names one. `cargo bench` would optimise
-//! everything a second time.
+//! everything a second time. `MINIUM_FLAGS` has more flags for every server, such as `--loadmodule PATH`.
 
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../tests/support/mod.rs"]
@@ -166,8 +166,10 @@ fn under_callgrind(binary: &'static str, options: &[&str]) -> Launch {
     ];
     // This goes last, since each toggle turns it off.
     let callgrind = [&callgrind, options, &["--collect-atstart=yes"]].concat();
+    let more = std::env::var("MINIUM_FLAGS").unwrap_or_default();
+    let launch = Launch::of(binary).flags(&Vec::from_iter(more.split_whitespace()));
     // Valgrind cannot follow the kernel's writes to an io_uring.
-    Launch::of(binary).under(&callgrind).flags(&["--io-driver", "epoll", "--save", ""]).flags(&[
+    launch.under(&callgrind).flags(&["--io-driver", "epoll", "--save", ""]).flags(&[
         "--latency-tracking",
         "no",
         "--slowlog-log-slower-than",

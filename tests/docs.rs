@@ -65,6 +65,21 @@ fn the_directive_reference_is_current() {
 }
 
 #[test]
+fn the_list_of_module_functions_is_current() {
+    let [working, declined] = minium_modules::functions().map(|mut names| {
+        names.sort_unstable();
+        let line =
+            |names: &[&str]| Vec::from_iter(names.iter().map(|it| format!("`{it}`"))).join(" ");
+        Vec::from_iter(names.chunks(4).map(line)).join("\n")
+    });
+    let about = "These return their error or null, or else do nothing:";
+    assert_ends_with(
+        "modules.md",
+        &format!("\nThese work:\n\n{working}\n\n{about}\n\n{declined}\n"),
+    );
+}
+
+#[test]
 fn the_sentinel_reference_is_current() {
     let mut page = String::from("\n| SENTINEL | What it does |\n|---|---|\n");
     let commands = minium::sentinel::COMMANDS.iter().copied().flatten();

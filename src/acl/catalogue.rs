@@ -1,5 +1,6 @@
 //! The names that rules may use for commands and their categories.
 
+#[derive(Clone)]
 pub struct Catalogue {
     /// A command's number is its index here. A subcommand has an entry of its own.
     pub commands: Vec<Entry>,
@@ -8,8 +9,11 @@ pub struct Catalogue {
     /// Commands that Redis has and this server may lack. A rule that names one is kept, and does
     /// nothing, so that a list of users written for Redis still loads.
     pub foreign: &'static [&'static str],
+    /// Any name is taken to be foreign, as it may be a module's that is not loaded.
+    pub is_open: bool,
 }
 
+#[derive(Clone)]
 pub struct Entry {
     /// In lower case. A subcommand's is `container|name`.
     pub name: &'static str,
@@ -33,7 +37,7 @@ impl Catalogue {
     }
 
     pub(super) fn is_foreign(&self, name: &[u8]) -> bool {
-        self.foreign.iter().any(|foreign| is_within(name, foreign.as_bytes()))
+        self.is_open || self.foreign.iter().any(|foreign| is_within(name, foreign.as_bytes()))
     }
 }
 

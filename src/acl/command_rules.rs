@@ -30,7 +30,8 @@ impl CommandRules {
                 return Ok(());
             }
             [b'@', category @ ..] => {
-                let bit = catalogue.category(category).ok_or(Cause::UnknownName)?;
+                let bit = catalogue.category(category).or(catalogue.is_open.then_some(0));
+                let bit = bit.ok_or(Cause::UnknownName)?;
                 catalogue.numbers(|entry| entry.categories & bit != 0)
             }
             _ => catalogue.family(name),
@@ -46,6 +47,19 @@ impl CommandRules {
         self.rules.retain(|earlier| !is_within(&earlier[1..], name));
         self.rules.push(rule);
         Ok(())
+    }
+
+    /// Adds the commands that a new catalogue has beyond those that it knew.
+    pub(super) fn follow(&mut self, catalogue: &Catalogue) {
+        let (mut new, open) = (
+            Self::new(self.starts_open, catalogue),
+            Catalogue { is_open: true, ..catalogue.clone() },
+        );
+        for rule in &self.rules {
+            // One that an open catalogue passes over may still name a first argument.
+            _ = new.apply(rule, catalogue).or_else(|_| new.apply(rule, &open));
+        }
+        *self = new;
     }
 
     /// Whether the command is allowed, whatever its first argument.

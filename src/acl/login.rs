@@ -31,6 +31,15 @@ impl Login {
         user.accepts(password).then_some(Self { user, is_authenticated: true })
     }
 
+    /// For a connection that a module vouches for.
+    pub fn vouched_for(user: Arc<User>) -> Self {
+        Self { user, is_authenticated: true }
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.user, &other.user) && self.is_authenticated == other.is_authenticated
+    }
+
     /// For a connection whose certificate has that name.
     pub fn without_password(users: &Users, name: &[u8]) -> Option<Self> {
         let user = users.get(name).filter(|user| user.is_enabled())?;

@@ -30,11 +30,12 @@ pub enum Context {
     TopLevel,
     Transaction,
     Script,
+    Module,
 }
 
 impl Context {
     pub fn name(self) -> &'static str {
-        ["toplevel", "multi", "lua"][self as usize]
+        ["toplevel", "multi", "lua", "module"][self as usize]
     }
 }
 

@@ -64,6 +64,14 @@ impl User {
         Ok(Self { name, identity, rights, is_unrestricted, is_outdated: false.into() })
     }
 
+    /// This user, with its rules read against the commands that there are now.
+    pub(super) fn following(&self, grammar: Grammar<'_>) -> Self {
+        let mut user = self.with(&[""; 0], grammar).expect("no rule is bad");
+        let Rights { root, others, .. } = &mut user.rights;
+        others.iter_mut().chain([root]).for_each(|it| it.commands.follow(grammar.catalogue));
+        user.with(&[""; 0], grammar).expect("no rule is bad")
+    }
+
     pub fn accepts(&self, password: &[u8]) -> bool {
         if self.is_open() {
             return true;

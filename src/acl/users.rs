@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 pub struct Users {
-    catalogue: &'static Catalogue,
+    catalogue: Mutex<&'static Catalogue>,
     /// The default user is always there.
     current: Mutex<Current>,
 }
@@ -31,14 +31,14 @@ impl Current {
 
 impl Users {
     pub fn new(config: &Config, catalogue: &'static Catalogue) -> Result<Self, String> {
-        let users = Self { catalogue, current: Mutex::default() };
+        let users = Self { catalogue: catalogue.into(), current: Mutex::default() };
         users.load(config)?;
         Ok(users)
     }
 
     pub(super) fn grammar(&self, config: &Config) -> Grammar<'static> {
         let grants_all_channels = config.acl_pubsub_default == "allchannels";
-        Grammar { catalogue: self.catalogue, grants_all_channels }
+        Grammar { catalogue: *self.catalogue.lock().unwrap(), grants_all_channels }
     }
 
     /// Replaces every user with those that `config` asks for, or changes nothing.
@@ -91,6 +91,24 @@ impl Users {
         };
         current.put(changed);
         Ok(())
+    }
+
+    /// After modules have brought commands, or taken them away.
+    pub fn follow_catalogue(&self, catalogue: &'static Catalogue, config: &Config) {
+        *self.catalogue.lock().unwrap() = catalogue;
+        let (grammar, current) = (self.grammar(config), &mut *self.current.lock().unwrap());
+        let users = Vec::from_iter(current.by_name.values().map(|user| user.following(grammar)));
+        users.into_iter().for_each(|user| current.put(user));
+    }
+
+    /// A user that is not among these, as a module makes them.
+    pub fn unlisted(
+        &self,
+        name: &[u8],
+        rules: &[Vec<u8>],
+        config: &Config,
+    ) -> Result<User, BadRule> {
+        User::new(name, self.grammar(config)).with(rules, self.grammar(config))
     }
 
     /// Makes `requirepass` the default user's only password.

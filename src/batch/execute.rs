@@ -12,6 +12,7 @@ use minium_base::UnixMs;
 use minium_base::memory::Account;
 use minium_base::resp::{Cost, Mark};
 
+use minium_keyspace::journal::write_command;
 use minium_keyspace::waiters::{self, Waiter};
 use minium_keyspace::{Db, Record, Shard, eviction};
 use minium_types::encoding::segmented::Segmented;
@@ -186,8 +187,10 @@ impl<'a> Executor<'a> {
                     let words = self.words(op);
                     if op.call_mode != CallMode::Plain && self.is_import(op) {
                         self.db.without_expiry(|db| journal::record(db, op.command, words));
+                    } else if self.db.effects.unsettled.get() {
+                        self.record_unsettled(op);
                     } else {
-                        journal::record(&mut self.db, op.command, words);
+                        journal::record_settled(&mut self.db, op.command, words);
                     }
                 }
             }
@@ -293,6 +296,17 @@ impl<'a> Executor<'a> {
         }
     }
 
+    /// As in Redis, what modules write on hearing of a change is recorded before it.
+    #[inline(never)]
+    fn record_unsettled(&mut self, op: &Op) {
+        if self.db.effects.interest.modules != 0 && !self.db.has_undeclared_key() {
+            self.set_cause(op);
+            self.caller.announce(&mut self.db);
+        }
+        let words = self.words(op);
+        journal::record(&mut self.db, op.command, words);
+    }
+
     #[inline]
     fn is_import(&self, op: &Op) -> bool {
         let client_info = || self.common.runs[usize::from(op.run)].client_info.as_ref();
@@ -377,6 +391,13 @@ impl<'a> Executor<'a> {
         }
         if let Error::Blocked(wait) = error {
             let (run, words) = (&self.common.runs[usize::from(op.run)], self.words(op));
+            if let Some(earlier) = self.blocked.last().filter(|it| it.owner.id == run.owner.id)
+                && let Some(module) = &earlier.wait.module
+            {
+                write_command(&mut module.unrun.lock().unwrap(), words, &[]);
+                // The longer list says that this one is not to be counted either.
+                return self.blocked.push(Arc::clone(earlier));
+            }
             let call_mode = waiters::CallMode {
                 resp3: op.resp3,
                 is_tracked: op.call_mode == CallMode::Tracked,

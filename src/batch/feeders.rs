@@ -1,4 +1,5 @@
-//! Has each write that may feed a blocked client hold every shard that serving the client takes.
+//! Has each write that may feed a blocked client hold every shard that serving the client takes,
+//! and each that a module may hear of hold them all.
 
 use super::merge::Source;
 use super::{Batch, Common, Op, ShardTask};
@@ -7,7 +8,7 @@ use crate::engine::table::{Command, Route, Run};
 use crate::engine::transaction::Job;
 use hashbrown::HashMap;
 use minium_keyspace::wait_graph::{Declaration, Edge, Lookup, WaitGraph};
-use minium_keyspace::{Key, ShardSet};
+use minium_keyspace::{Class, Key, ShardSet};
 use smallvec::SmallVec;
 use std::sync::{Arc, Weak};
 
@@ -17,7 +18,7 @@ type Cuts = HashMap<u64, u32>;
 #[inline(always)]
 fn may_write(command: &Command) -> bool {
     command.flags & const { COMMAND_FLAGS.parse("write") } != 0
-        || matches!(command.run, Run::Script(_) | Run::Prepared(_))
+        || matches!(command.run, Run::Script(_) | Run::Prepared(_) | Run::Loaded(_))
 }
 
 /// Rules out most operations without reading their words.
@@ -120,6 +121,28 @@ impl Batch {
         drop(lookup);
         if !cuts.is_empty() {
             self.move_to_section(&cuts);
+        }
+    }
+
+    /// Moves to a section over every group the commands whose events a module may have subscribed to.
+    #[inline(never)]
+    pub fn reserve_for_subscribers(&mut self) {
+        let hears_reads = minium_modules::subscribed() & Class::Miss.module_flag() != 0;
+        let (is_heard, mut cuts) = (|op: &&Op| hears_reads || may_write(op.command), Cuts::new());
+        let mut needs_all = self.section.ops.iter().any(|op| is_heard(&op));
+        for group in self.touched.iter() {
+            let part = self.parts[group].as_ref().expect("it was touched");
+            for op in part.ops.iter().filter(is_heard) {
+                let (client, start) = (self.common.client_of(op), self.start_of(op));
+                cuts.entry(client).and_modify(|cut| *cut = start.min(*cut)).or_insert(start);
+            }
+        }
+        if !cuts.is_empty() {
+            self.move_to_section(&cuts);
+            needs_all = true;
+        }
+        if needs_all {
+            self.reserved = self.grouping.all();
         }
     }
 

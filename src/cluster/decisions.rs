@@ -59,7 +59,7 @@ pub fn install(host: &dyn Host, db: &mut AllShards<'_>) {
 
 fn redirect_waiters(host: &dyn Host, db: &mut AllShards<'_>, map: &SlotMap) {
     let waiters = host.server_state().keyspace.blocked.all();
-    for waiter in waiters.iter().filter(|waiter| !waiter.wait.keys.is_empty()) {
+    for waiter in waiters.iter().filter(|it| !it.wait.keys.is_empty() || it.wait.module.is_some()) {
         let words = Vec::from_iter(waiter.words.iter());
         let command = Command::of(waiter);
         let client_info =

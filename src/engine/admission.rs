@@ -176,6 +176,9 @@ pub fn refuse(client: &mut Client<'_>, command: Option<&Command>, error: Error) 
 
 impl Busy {
     pub fn refusal(self) -> Error {
+        if let Some(text) = &*minium_modules::busy_text().lock().unwrap() {
+            return format!("BUSY {text}").into();
+        }
         let kind = if self == Self::Script { "SCRIPT" } else { "FUNCTION" };
         let advice = format!("You can only call {kind} KILL or SHUTDOWN NOSAVE.");
         format!("BUSY Redis is busy running a script. {advice}").into()

@@ -60,6 +60,9 @@ pub fn settle(caller: &mut Caller<'_>, db: &mut Db<'_>) {
                 serve_queue(caller, db, key, Kind::Stream, true);
             }
         }
+        if minium_modules::is_unsettled() {
+            caller.with_modules(db, minium_modules::settle);
+        }
     }
 }
 
@@ -178,6 +181,7 @@ pub fn interrupt(
     let Some(claim) = waiter.claim() else { return false };
     claim.serve(give_up(waiter, error, host), &host.server_state().keyspace.blocked);
     dequeue(db, waiter);
+    waiter.wait.module.iter().for_each(|it| minium_modules::blocks::abandon(it.block));
     db.effects.served.push(Arc::clone(waiter));
     true
 }

@@ -44,6 +44,7 @@ impl<'a> Caller<'a> {
             failed_calls: Vec::new(),
             busy: None,
             charges: ReplyCharges::default(),
+            modules: Default::default(),
         }
     }
 
@@ -59,9 +60,15 @@ impl<'a> Caller<'a> {
         self.user.clone_from(user);
         let outcome = request(self);
         if let Some(busy) = self.busy.take() {
-            self.host.set_busy(busy, false);
+            self.end_busy(busy);
         }
         outcome
+    }
+
+    #[cold]
+    pub(super) fn end_busy(&self, busy: Busy) {
+        self.host.set_busy(busy, false);
+        minium_modules::busy_text().lock().unwrap().take();
     }
 
     /// Runs commands that a primary, or an append-only file, has accepted already.
@@ -214,7 +221,12 @@ impl<'a> Caller<'a> {
         let was_nested = std::mem::replace(&mut db.effects.is_nested, true);
         let account = command.uses_scratch_memory().then(|| Account::Clients.enter());
         let (outcome, nanos) = journal::around(db, command, words, |db| {
-            command_timer::time(|| self.run(db, command, &args, reply, as_client))
+            let timed = command_timer::time(|| self.run(db, command, &args, reply, as_client));
+            // As in Redis, what modules write on hearing of a change is recorded before it.
+            if db.effects.interest.modules != 0 {
+                self.announce(db);
+            }
+            timed
         });
         drop(account);
         db.effects.is_nested = was_nested;
@@ -259,12 +271,17 @@ impl<'a> Caller<'a> {
     pub fn run(
         &mut self,
         db: &mut Db<'_>,
-        command: &Command,
+        command: &'static Command,
         args: &Args<'_>,
         reply: &mut Reply,
         as_client: bool,
     ) -> Outcome {
         match command.run {
+            Run::Loaded(loaded) => self.run_loaded(db, command, loaded, args, reply),
+            Run::Client(_) if command.has(Property::ChangesUser) && as_client => self
+                .run_with_judges(db, args, |caller, db| {
+                    caller.run_on_session(db, command, args, reply, true)
+                }),
             Run::Data(handler) => handler(db, args, reply),
             Run::Hosted(handler) => handler(self, db, args, reply),
             Run::Script(handler) => {
@@ -334,6 +351,9 @@ impl<'a> Caller<'a> {
         db.settle_reads();
         db.effects.absent.clear();
         if !db.effects.notices.is_empty() {
+            if db.effects.interest.modules != 0 {
+                return self.announce_with_modules(db);
+            }
             self.host.subscriptions().announce(db.effects, self.pushes);
         }
     }

@@ -6,7 +6,7 @@ use minium_base::UnixMs;
 use minium_cluster::Approach;
 use minium_keyspace::waiters::ClientHandle;
 use minium_keyspace::watch::Watch;
-use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 pub struct ClientInfo {
@@ -15,6 +15,8 @@ pub struct ClientInfo {
     pub profile: Mutex<Profile>,
     pub memory: ClientMemory,
     pub login: Mutex<Login>,
+    /// A module has ended its login, so it is to close once it has its replies.
+    pub is_dismissed: AtomicBool,
     last_active: AtomicI64,
     /// A `JournalPosition`.
     last_write: (AtomicU64, AtomicU64),
@@ -101,6 +103,7 @@ impl ClientInfo {
             profile: Mutex::default(),
             memory: ClientMemory::new(totals),
             login: login.into(),
+            is_dismissed: false.into(),
             last_active,
             last_write: Default::default(),
             totals: Arc::clone(totals),

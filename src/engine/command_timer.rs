@@ -188,8 +188,9 @@ pub fn count_in_run(command: &'static Command) -> bool {
 #[inline]
 pub fn is_quick(command: &Command, server_state: &ServerState) -> bool {
     let is_fast = command.flags & const { COMMAND_FLAGS.parse("fast") } != 0;
-
-    (is_fast && !command.may_block() || command.has(Property::Quick))
+    // One that waits is counted when its wait ends, and a module may have a login wait.
+    (is_fast && !command.may_wait() && !command.has(Property::ChangesUser)
+        || command.has(Property::Quick))
         && command.route.piece().is_none()
         && server_state.slow_log.min_nanos() >= LONG_NANOS
         && TIMER.with(|timer| timer.timed_singly_for.get() == 0)
@@ -303,6 +304,14 @@ pub fn record_late(command: &'static Command, nanos: u64, words: &[&[u8]], sende
 fn record_alone(timer: &CommandTimer, command: &'static Command, nanos: u64) {
     timer.command_stats().add_calls(command.name, 1, nanos);
     timer.total.update(|total| total + 1);
+}
+
+/// Adds to the time of a call that is recorded apart.
+#[cold]
+pub fn add_time(name: &[u8], nanos: u64) {
+    if let Some(command) = table::find(name).filter(|_| nanos > 0) {
+        TIMER.with(CommandTimer::command_stats).usage(command.name).nanos += nanos;
+    }
 }
 
 /// Offers a call that is already counted to the slow log and the latency monitor.

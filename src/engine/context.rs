@@ -27,6 +27,7 @@ pub enum Source {
     /// Queued earlier, perhaps under other rules.
     Exec,
     Script,
+    Module,
 }
 
 /// The core that a command happens to run on.
@@ -35,6 +36,17 @@ pub trait LocalWorker {
     fn session(&mut self, client_info: &ClientInfo) -> &mut Session;
     /// Answers this core's sockets once, without waiting.
     fn serve_while_busy(&mut self);
+}
+
+/// Stands where a connection's core would.
+pub struct NoWorker;
+
+impl LocalWorker for NoWorker {
+    fn session(&mut self, _: &ClientInfo) -> &mut Session {
+        unreachable!("the command has no connection")
+    }
+
+    fn serve_while_busy(&mut self) {}
 }
 
 pub struct FailedCall {
@@ -63,4 +75,17 @@ pub struct Caller<'a> {
     pub failed_calls: Vec<FailedCall>,
     pub(super) busy: Option<Busy>,
     pub charges: ReplyCharges,
+    pub(super) modules: ModuleCalls,
+}
+
+/// How far inside modules a `Caller` is.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ModuleCalls {
+    /// The client whose command has just blocked, so that its later ones must not run.
+    pub waiting_client: u64,
+    pub depth: u8,
+    /// That of the outermost.
+    pub is_in_transaction: bool,
+    /// The command that a module is calling may block.
+    pub may_block: bool,
 }

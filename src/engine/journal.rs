@@ -2,7 +2,7 @@
 //!
 //! Most commands are recorded as they came. One that reads the clock or draws lots is recorded by
 //! its result instead, as its entry says. Replay lets nothing expire, so each expiry is recorded
-//! too, as a DEL.
+//! too, as an UNLINK or a DEL.
 
 use super::Word;
 use super::table::{Command, Journaled};
@@ -32,6 +32,12 @@ pub fn record(db: &mut Db<'_>, command: &Command, words: &[&[u8]]) {
         }
         db.settle_reads();
     }
+    record_settled(db, command, words);
+}
+
+/// `record`, for a command that has left nothing unsettled.
+#[inline(always)]
+pub fn record_settled(db: &mut Db<'_>, command: &Command, words: &[&[u8]]) {
     match command.journaled {
         Journaled::AsSent => as_sent(db, command, words),
         Journaled::After(record) => record(db, command, words),

@@ -21,6 +21,7 @@ mod large_commands;
 pub mod membership;
 pub mod mode;
 pub mod mode_change;
+pub mod modules;
 pub mod monitors;
 pub mod name_cache;
 pub mod output_limits;

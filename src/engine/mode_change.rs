@@ -57,6 +57,12 @@ pub fn change(host: &dyn Host, db: &mut AllShards<'_>, edit: impl FnOnce(&mut Mo
         host.reconfigure(config).expect("nothing that can fail has changed");
     }
     drop(current);
+    if has_new_role && (mode.is_replica() || old.is_replica()) {
+        let state = server_state.replication.state();
+        let (history, offset) = (state.history.id.clone(), state.backlog.end());
+        let primary = mode.primary().map(|(name, port)| (name.into(), port));
+        minium_modules::events::post(minium_modules::Event::Role { primary, history, offset });
+    }
     host.refresh_workers();
 }
 

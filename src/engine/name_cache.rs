@@ -36,7 +36,8 @@ fn spelling(name: &[u8]) -> Option<Spelling> {
 impl NameCache {
     pub const EMPTY: Self = Self([None; _]);
 
-    /// The command called `name`, unless it is unknown, has subcommands, or is too long to cache.
+    /// The command called `name`, unless it is unknown or a module's, has subcommands, or is too
+    /// long to cache.
     #[inline(always)]
     pub fn find(&mut self, name: &[u8]) -> Option<&'static Command> {
         self.entry(name).map(|entry| entry.command)
@@ -55,7 +56,8 @@ impl NameCache {
         let slot = &mut self.0[(mixed >> 57) as usize];
         if slot.as_ref().is_none_or(|it| (it.first, it.last, it.len) != (first, last, len)) {
             std::hint::cold_path();
-            let command = table::find(name).filter(|command| command.subcommands.is_empty())?;
+            let command =
+                table::find_built_in(name).filter(|command| command.subcommands.is_empty())?;
             *slot = Some(Entry { first, last, len, command, simple: Simple::of(command) });
         }
         slot.as_ref()

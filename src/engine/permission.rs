@@ -81,8 +81,14 @@ fn check_selector(
     }
     let channels = &selector.channels;
     let refused_channel = match command.channels {
-        Channels::None => None,
         _ if channels.allow_all() => None,
+        Channels::None => command.loaded().and_then(|loaded| {
+            let allows = |&(at, is_pattern): &(usize, bool)| match is_pattern {
+                true => channels.allow_pattern(words[at]),
+                false => channels.allow(words[at]),
+            };
+            loaded.definition.channels(words).into_iter().find(|it| !allows(it)).map(|(at, _)| at)
+        }),
         Channels::First => (!channels.allow(words[1])).then_some(1),
         Channels::All => (1..words.len()).find(|&at| !channels.allow(words[at])),
         Channels::Patterns => (1..words.len()).find(|&at| !channels.allow_pattern(words[at])),
@@ -98,7 +104,7 @@ fn check_databases(
     words: &[&[u8]],
 ) -> Result<(), Denial> {
     let is_on_data = command.flags & const { COMMAND_FLAGS.parse("@keyspace @read @write") } != 0;
-    let mut uses_selected = is_on_data || matches!(command.run, Run::Script(_));
+    let mut uses_selected = is_on_data || matches!(command.run, Run::Script(_) | Run::Loaded(_));
     command
         .for_each_key(words, |at| uses_selected |= access(command.key_flags(words, at)).is_some());
     let named = command.named_databases.map_or(Vec::new(), |find| find(words));
@@ -165,6 +171,7 @@ pub fn enforce(
         Source::Client => Context::TopLevel,
         Source::Queueing | Source::Exec => Context::Transaction,
         Source::Script => Context::Script,
+        Source::Module => Context::Module,
     };
     let object = if position == 0 { command.name.as_bytes() } else { words[position] };
     record_refusal(host, client_info, Refusal::new(reason, context, object, &user.name));
@@ -216,7 +223,7 @@ impl Denial {
 
     fn error(self, source: Source, user: &User, command: &Command, words: &[&[u8]]) -> Error {
         let opening = match source {
-            Source::Client | Source::Queueing => "NOPERM ",
+            Source::Client | Source::Queueing | Source::Module => "NOPERM ",
             Source::Script => "ERR ACL failure in script: ",
             Source::Exec => {
                 "NOPERM ACLs rules changed between the moment the transaction was accumulated and the \

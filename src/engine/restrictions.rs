@@ -25,6 +25,8 @@ impl Restrictions {
     /// A replica has lost its primary, and is not to serve what it has.
     pub const STALE: Self = Self(1 << 53);
     pub const FEW_REPLICAS: Self = Self(1 << 54);
+    /// A module may rewrite any request.
+    pub const FILTERED: Self = Self(1 << 60);
 
     #[inline(always)]
     pub fn is_empty(self) -> bool {

@@ -233,6 +233,7 @@ impl Session {
     /// Leaves every mode that the connection has entered.
     pub fn reset(&mut self, host: &dyn Host) {
         self.end_transaction(host);
+        minium_modules::authentication::end_login(self.client_info.owner.id);
         host.subscriptions().forget(self.client_info.owner.id);
         self.set_monitor(host, false);
         (self.is_no_touch, self.is_import_source, self.replies) = (false, false, Replies::On);

@@ -18,8 +18,10 @@ pub fn run(source: &mut Remote, config: &Config, findings: &mut Findings<'_>) ->
     for module in list(source, "module", &[b"MODULE", b"LIST"], findings)?.items() {
         let name = module.field("name").text();
         if !PASSIVE_MODULES.contains(&&*name) {
-            findings
-                .problem("module", format_args!("{name} is loaded, and minium cannot load it"))?;
+            findings.problem(
+                "module",
+                format_args!("{name} is loaded: give minium a loadmodule line for it"),
+            )?;
         }
     }
     let settings = list(source, "directive", &[b"CONFIG", b"GET", b"*"], findings)?;

@@ -2,12 +2,13 @@
 
 use super::rewrite::Rewriter;
 use super::{replay, saving};
-use crate::engine::BackgroundHost;
 use crate::engine::replication::Position;
+use crate::engine::{BackgroundHost, modules};
 use minium_base::config::Config;
 use minium_base::{file, log};
 use minium_keyspace::Shard;
 use minium_keyspace::journal::Targets;
+use minium_modules::Loading;
 use minium_storage::aof::{Manifest, Provenance};
 use std::fs::{self, File};
 use std::io;
@@ -40,6 +41,9 @@ pub fn load(
         Some(manifest) => Vec::from_iter(manifest.parts().map(|part| manifest.path_of(part))),
         None => Vec::from_iter(single_file.clone()),
     };
+    if !paths.is_empty() {
+        modules::tell_of_load(host, Loading::AppendOnlyFile);
+    }
     replay::load(host, &paths, &mut shards)?;
     let (snapshot, mut has_log) = (minium_storage::snapshot_path(&config), !paths.is_empty());
     let lock = locked.as_ref().and_then(|locked| locked.lock.as_ref());
@@ -58,12 +62,14 @@ pub fn load(
         resume_journal(host, manifest).map_err(unwritable)?;
         manifest.remove_unlisted();
     } else if !has_log && is_present(&snapshot) {
+        modules::tell_of_load(host, Loading::Snapshot);
         let loaded = persistence.load(&mut shards, &config, host.now(), false, false)?;
         saving::install_libraries(host.server_state(), &loaded.libraries, false)
             .map_err(|cause| format!("Could not load {}{cause}", config.dbfilename))?;
         position = Position::from_notes(&loaded.notes);
     } else if !config.appendonly {
         take_role(None);
+        modules::tell_of_load(host, Loading::Ended);
         return Ok(Rewriter::new(host));
     }
 
@@ -74,6 +80,7 @@ pub fn load(
         db.shards_mut().iter_mut().zip(shards).for_each(|(shard, loaded)| shard.adopt(*loaded));
         db.set_journaled(Targets::FILE, is_journaled);
     });
+    modules::tell_of_load(host, Loading::Ended);
     let seconds = start.elapsed().as_secs_f64();
     log::notice(format_args!("DB loaded from disk: {keys} keys in {seconds:.3} seconds"));
 

@@ -100,12 +100,18 @@ pub struct Planner {
     databases: usize,
     /// The database that is selected after the last plan.
     pub db: usize,
+    /// A module that hears of a write may reach for any key.
+    gathers_all: bool,
+    /// No command is renamed, and not all are gathered.
+    is_plain: bool,
 }
 
 impl Planner {
     pub fn for_file(config: &Config, naming: Naming) -> Self {
         let (names, Config { shards, databases, .. }) = (Box::new(NameCache::EMPTY), config);
-        Self { names, naming, is_live: false, shards: *shards, databases: *databases, db: 0 }
+        let (shards, databases, (is_live, gathers_all, is_plain)) =
+            (*shards, *databases, Default::default());
+        Self { names, naming, is_live, shards, databases, db: 0, gathers_all, is_plain }
     }
 
     pub fn for_stream(config: &Config, db: usize) -> Self {
@@ -115,6 +121,8 @@ impl Planner {
     /// Takes what is whole from `buffer`. It stops short of a command that can never be run, and then
     /// also says where in the buffer that was, and why.
     pub fn take(&mut self, buffer: &mut Vec<u8>) -> (Option<Plan>, Option<Damage>) {
+        self.gathers_all = minium_modules::subscribed() != 0;
+        self.is_plain = table::aliases().is_none() && !self.gathers_all;
         let aliases = table::aliases().filter(|_| self.is_live);
         let brackets =
             ["multi", "exec"].map(|own| aliases.map_or(own.as_bytes(), |it| it.name_for(own)));
@@ -148,7 +156,7 @@ impl Planner {
         origin: usize,
         at: usize,
     ) -> Result<(), String> {
-        if table::aliases().is_none()
+        if self.is_plain
             && let Some(command) = self.names.find(words[0])
             && matches!((command.run, command.route), (Run::Data(_), Route::FirstKey))
             && writes(command)
@@ -184,6 +192,7 @@ impl Planner {
         placement.add_keys(command, &Args::new(words), |_, key, _| _ = hash.get_or_insert(key));
         let hash = hash.unwrap_or(0);
         match (placement.destination(0, command.may_hold_every_shard(words)), command.route) {
+            _ if self.gathers_all => self.push(plan, command, (words, origin, at), (hash, None)),
             (Destination::Shard(shard), _) => {
                 self.push(plan, command, (words, origin, at), (hash, Some(shard)))
             }
@@ -262,7 +271,7 @@ fn resolve_as(command: Option<&'static Command>, words: &[&[u8]], is_live: bool)
         return Err(format!("'{}' has the wrong number of arguments", name()));
     }
     let matters = writes(command)
-        || matches!(command.run, Run::Script(_))
+        || matches!(command.run, Run::Script(_) | Run::Loaded(_))
         || command.has(Property::Replayed)
         || is_live && command.has(Property::MayReplicate);
     Ok(matters.then_some(command))

@@ -2,16 +2,16 @@
 
 use super::plan::{Plan, Step};
 use crate::acl::Login;
+use crate::engine::context::NoWorker;
 use crate::engine::table::Run;
 use crate::engine::{
-    Args, BackgroundHost, Caller, ClientInfo, Command, Error, LocalWorker, Origin, Session,
-    command_timer,
+    Args, BackgroundHost, Caller, ClientInfo, Command, Error, Origin, command_timer,
 };
 use crate::pubsub::Pushes;
 use minium_base::config::Config;
 use minium_base::log;
 use minium_base::resp::Reply;
-use minium_keyspace::{Db, Effects, Shard};
+use minium_keyspace::{Db, Effects, Interest, Shard};
 use minium_storage::aof::Damage;
 use minium_storage::workers;
 use minium_types::module;
@@ -37,17 +37,6 @@ const DATA_ERRORS: &[&str] = &[
     "ERR The ID specified in XADD is equal or smaller",
     "ERR The XGROUP subcommand requires the key to exist",
 ];
-
-/// Stands where a connection's core would.
-pub struct NoWorker;
-
-impl LocalWorker for NoWorker {
-    fn session(&mut self, _: &ClientInfo) -> &mut Session {
-        unreachable!("a replayed command has no connection")
-    }
-
-    fn serve_while_busy(&mut self) {}
-}
 
 pub type Shards = Vec<Box<Shard>>;
 
@@ -80,11 +69,18 @@ impl<'a> Replayer<'a> {
         let (mut effects, mut pushes) = (Effects::default(), Pushes::default());
         let mut db = Db::new(shards, self.config, &mut effects, self.host.now());
         db.stop_expiry();
+        let modules = minium_modules::subscribed();
+        if modules != 0 {
+            db.observe(Interest { modules, ..Interest::default() });
+        }
         let mut damage = None;
         Caller::new(self.host, &mut NoWorker, &mut pushes).replaying(&self.client_info, |caller| {
             let outcome = plan.for_each(steps, &mut db, |db, step, words| {
                 reply.bytes.clear();
                 let outcome = replay(caller, db, step.command, &step.args(words), &mut reply);
+                if modules != 0 {
+                    caller.announce(db);
+                }
                 outcome.map_err(|cause| (start + step.at as u64, cause))
             });
             damage = outcome.err();
@@ -185,7 +181,7 @@ impl<'a> Replayers<'a> {
 fn replay(
     caller: &mut Caller<'_>,
     db: &mut Db<'_>,
-    command: &Command,
+    command: &'static Command,
     args: &Args<'_>,
     reply: &mut Reply,
 ) -> Result<(), String> {
@@ -213,7 +209,7 @@ fn replay(
     if had_written {
         log::warning(format_args!("Keeping the writes of a logged script, though {}", cause()));
     }
-    let mut logged_errors = module::registered().iter().flat_map(|it| it.logged_errors);
+    let mut logged_errors = module::registered().into_iter().flat_map(|it| it.logged_errors);
     if had_written || logged_errors.any(|text| *error == *text.as_bytes()) {
         Ok(())
     } else {

@@ -4,10 +4,12 @@ use crate::engine::prelude::*;
 use crate::engine::server_state::REDIS_VERSION;
 use crate::engine::server_state::ServerState;
 use crate::engine::stats::Counter;
-use crate::engine::{Client, Host};
+use crate::engine::{Client, Host, modules};
 use minium_base::log;
 use minium_lua::functions::Policy;
+use minium_modules::{Event as ModuleEvent, Saving};
 use minium_storage::{Destination, Purpose, SnapshotOptions};
+use minium_types::rdb::module::{AFTER_KEYS, BEFORE_KEYS};
 use std::io;
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, channel};
@@ -27,7 +29,7 @@ pub const COMMANDS: &[Command] = &[
         .about("1.0.0", "Tells when the last snapshot was completed."),
 ];
 
-fn options(host: &dyn Host, db: &Db<'_>) -> SnapshotOptions {
+fn options(host: &dyn Host, db: &mut Db<'_>) -> SnapshotOptions {
     let notes = [("redis-ver", REDIS_VERSION), ("minium-ver", env!("CARGO_PKG_VERSION"))];
     let mut notes = Vec::from(notes.map(|(name, value)| (name, value.into())));
     let state = host.server_state().replication.state();
@@ -40,6 +42,9 @@ fn options(host: &dyn Host, db: &Db<'_>) -> SnapshotOptions {
         config: host.config(),
         notes,
         libraries: libraries.iter().map(|(_, it)| it.source.to_vec()).collect(),
+        auxiliary: modules::apart(host, db, || {
+            [BEFORE_KEYS, AFTER_KEYS].map(minium_modules::save_auxiliary)
+        }),
         changes: host.server_state().total(Counter::Changes) + db.effects.tally.changes,
         keeps_expired: false,
     }
@@ -47,18 +52,30 @@ fn options(host: &dyn Host, db: &Db<'_>) -> SnapshotOptions {
 
 /// Says whether the snapshot is on disk.
 pub fn save_now(host: &dyn Host, db: &mut AllShards<'_>) -> bool {
-    let options = options(host, db);
-    host.server_state().persistence.save(db, options)
+    save_as(host, db, false)
 }
 
 /// Like `save_now`, with the keys that are past their deadline too.
 pub fn save_with_expired(host: &dyn Host, db: &mut AllShards<'_>) -> bool {
-    let options = SnapshotOptions { keeps_expired: true, ..options(host, db) };
+    save_as(host, db, true)
+}
+
+fn save_as(host: &dyn Host, db: &mut AllShards<'_>, keeps_expired: bool) -> bool {
+    modules::tell_apart(host, db, &ModuleEvent::Saving(Saving::InForeground));
+    let options = SnapshotOptions { keeps_expired, ..options(host, db) };
     host.server_state().persistence.save(db, options)
+}
+
+/// Tells modules of a snapshot that is about to begin, unless one is under way.
+fn announce(host: &dyn Host, db: &mut Db<'_>, stage: Saving) {
+    if !host.server_state().persistence.is_saving() {
+        modules::tell_apart(host, db, &ModuleEvent::Saving(stage));
+    }
 }
 
 /// Says whether a snapshot began, which it does unless one is under way.
 pub fn save_in_background(host: &dyn Host, db: &mut AllShards<'_>) -> bool {
+    announce(host, db, Saving::InBackground);
     let options = options(host, db);
     let has_begun =
         host.server_state().persistence.save_in_background(db, options, Purpose::Background);
@@ -76,6 +93,8 @@ pub fn begin_base(
     predecessor: PathBuf,
     is_rdb: bool,
 ) -> Option<Receiver<io::Result<()>>> {
+    let is_first = host.server_state().persistence.is_loading();
+    announce(host, db, if is_first { Saving::FirstAppendOnlyFile } else { Saving::AppendOnlyFile });
     let (mut options, (outcome, receiver)) = (options(host, db), channel());
     options.notes.push(("aof-base", "1".into()));
     let purpose = Purpose::Base { path, predecessor, is_rdb, outcome };
@@ -88,6 +107,7 @@ pub fn begin_for_replicas(
     db: &mut AllShards<'_>,
     destination: Destination,
 ) -> Receiver<io::Result<()>> {
+    announce(host, db, Saving::InBackground);
     let (options, (outcome, receiver)) = (options(host, db), channel());
     host.server_state().persistence.save_in_background(
         db,

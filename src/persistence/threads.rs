@@ -16,6 +16,7 @@ use crate::engine::{BackgroundHost, Host};
 use minium_base::config::{Config, IoDriver};
 use minium_base::log;
 use minium_base::memory::Account;
+use minium_modules::{Event, Saving, events};
 use minium_storage::Disk;
 use minium_storage::aof::Device;
 use std::io;
@@ -79,7 +80,12 @@ fn write_snapshots(host: &dyn BackgroundHost) {
     minium_base::scheduling::run_in_background();
     let disk = Disk::new(&host.config());
     loop {
-        host.server_state().persistence.write_next(&disk, || host.now(), || restrict_writes(host));
+        let is_written = host.server_state().persistence.write_next(
+            &disk,
+            || host.now(),
+            || restrict_writes(host),
+        );
+        events::post(Event::Saving(if is_written { Saving::Ended } else { Saving::Failed }));
     }
 }
 

@@ -70,10 +70,16 @@ impl Subscriptions {
 
     #[inline]
     pub fn interest(&self, config: &Config) -> Interest {
+        Interest { modules: minium_modules::interest(), ..self.clients_interest(config) }
+    }
+
+    /// The part of `interest` that makes pushes.
+    #[inline]
+    pub fn clients_interest(&self, config: &Config) -> Interest {
         let tracks = self.has_trackers.load(SeqCst);
         let events = self.has_subscribers().then_some(config.notify_keyspace_events);
         let broadcasts = tracks && self.has_prefixes.load(SeqCst);
-        Interest { events: events.unwrap_or_default(), tracks, broadcasts }
+        Interest { events: events.unwrap_or_default(), tracks, broadcasts, modules: 0 }
     }
 
     /// Ends a client's subscriptions and its tracking.

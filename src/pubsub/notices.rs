@@ -10,6 +10,7 @@ impl Subscriptions {
         let (interest, _account) = (effects.interest, Account::Clients.enter());
         for notice in effects.notices.drain(..) {
             match notice {
+                Notice::Event(_, event) if !interest.publishes(event) => {}
                 Notice::Event(key, event) => {
                     let (mut db, channels) = (itoa::Buffer::new(), self.channels());
                     let (db, event) = (db.format(key.db).as_bytes(), event.1.as_bytes());

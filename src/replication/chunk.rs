@@ -55,6 +55,8 @@ impl Chunk {
             reply.bytes.clear();
             caller.pushes.cause.position = step.at as u32;
             caller.call_replayed(db, step.command, &step.args(words), &mut reply);
+            // A module may replicate a command that then fails, here as there.
+            let is_lenient = is_lenient || step.command.loaded().is_some();
             if let Some(error) = reply.bytes.strip_prefix(b"-").filter(|_| !is_lenient) {
                 let error = log::user_data(error.trim_ascii_end());
                 self.source.fault.get_or_init(|| {

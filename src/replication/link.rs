@@ -13,6 +13,7 @@ use crate::engine::role::restrict;
 use crate::engine::{BackgroundHost, ClientInfo, Origin};
 use minium_base::config::Config;
 use minium_base::{log, random_id};
+use minium_modules::{Event, events};
 use std::convert::Infallible;
 use std::io;
 use std::os::fd::AsRawFd;
@@ -40,6 +41,7 @@ pub fn run(host: &Arc<dyn BackgroundHost>, epoch: u64) {
         let was_up = state.link.is_up();
         if was_up {
             state.link.down_since = Some(host.now());
+            events::post(Event::Link { is_up: false });
         }
         state.link.cut();
         let has_stopped = is_unusable(&error);
@@ -114,6 +116,7 @@ impl<'a> Session<'a> {
         server_state.clients.lock().unwrap().insert(client_info.owner.id, Arc::clone(&client_info));
         server_state.replication.state_in(epoch).ok_or_else(outdated)?.link.stage = Stage::Up;
         restrict(server_state, self.host.now());
+        events::post(Event::Link { is_up: true });
         log::notice(format_args!("In step with the primary, at offset {}", position.offset));
         let host = Arc::clone(self.host);
         let source = chunk::Source { host, epoch, client_info, fault: Default::default() };

@@ -8,12 +8,13 @@ use super::wire::{self, Reader, Wire, is_unusable, outdated, unusable};
 use crate::engine::durability::set_loading;
 use crate::engine::replication::link::Stage;
 use crate::engine::replication::{History, Position};
-use crate::engine::{BackgroundHost, Host};
+use crate::engine::{BackgroundHost, Host, modules};
 use minium_base::config::Config;
 use minium_base::{file, log};
 use minium_keyspace::journal::Targets;
 use minium_keyspace::{AllShards, Shard};
 use minium_lua::functions::{self, Policy};
+use minium_modules::Loading;
 use minium_storage::{Failure, Loaded, Loader};
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -33,6 +34,17 @@ pub fn snapshot(
     id: String,
     offset: u64,
 ) -> io::Result<Position> {
+    let outcome = receive(host, reader, id, offset);
+    modules::tell_of_load(&**host, if outcome.is_ok() { Loading::Ended } else { Loading::Failed });
+    outcome
+}
+
+fn receive(
+    host: &Arc<dyn BackgroundHost>,
+    reader: &mut Reader<'_>,
+    id: String,
+    offset: u64,
+) -> io::Result<Position> {
     let sync = FullSync { host, epoch: reader.get_ref().epoch, config: host.config(), id, offset };
     let mut state = host.server_state().replication.state_in(sync.epoch).ok_or_else(outdated)?;
     (state.link.stage, state.link.transfer) = (Stage::Syncing, (0, None));
@@ -41,7 +53,12 @@ pub fn snapshot(
     let is_empty = host.hold_every_shard(|_, db| {
         db.shards().iter().flat_map(|shard| &shard.tables).all(|table| table.is_empty())
     });
-    let loads_on_arrival = is_empty || config.repl_diskless_load == "swapdb";
+    // A module has one set of indexes, which cannot follow two copies of the data.
+    let may_overlap = config.repl_diskless_load == "swapdb" && !minium_modules::has_types();
+    let loads_on_arrival = is_empty || may_overlap;
+    if loads_on_arrival {
+        modules::tell_of_load(&**host, Loading::FromPrimary);
+    }
     let is_diskless = loads_on_arrival && config.repl_diskless_load != "disabled";
     let is_persistent = config.appendonly || !config.save.is_empty();
     let keeps_file = !is_diskless && (is_persistent || !config.rdb_del_sync_files);
@@ -187,6 +204,7 @@ impl FullSync<'_> {
             wire.keep_alive();
             std::thread::sleep(FREEING_POLL);
         }
+        modules::tell_of_load(&**self.host, Loading::FromPrimary);
         let started = Instant::now();
         loop {
             let (mut shards, mut source) = (self.new_shards(), KeptAlive { file, wire });
@@ -226,7 +244,9 @@ impl FullSync<'_> {
             }
             server_state.persistence.abandon(db);
             server_state.persistence.state().is_emptied = true;
-            db.replace_data(nothing);
+            modules::around_flush(host, db, |db| {
+                db.all_shards().expect("they are held").replace_data(nothing)
+            });
             let state = &mut server_state.replication.state();
             (state.history, state.applied, state.is_streaming) = (History::default(), None, false);
             _ = report.send(Ok(()));

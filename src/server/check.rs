@@ -18,6 +18,7 @@ pub fn check(config: &Config) -> Result<Vec<String>, String> {
     install_commands(config);
     enter_dir(config)?;
     front_end::load_access_control(config)?;
+    crate::engine::modules::check(config)?;
     listener::check(config)?;
     if config.is_sentinel() {
         sentinel::prepare(&mut config.clone())?;

@@ -16,7 +16,7 @@ use crate::engine::Host;
 use crate::engine::clock;
 use crate::engine::membership::Membership;
 use crate::engine::mode::Mode;
-use crate::engine::promotion;
+use crate::engine::{modules, promotion};
 use crate::sentinel;
 use crate::worker::Worker;
 use crate::worker::front_end::FrontEnd;
@@ -88,6 +88,7 @@ fn serve(
     bus_listeners: Option<Vec<Socket>>,
     stop_signals: &OwnedFd,
 ) -> Result<(), String> {
+    modules::start(Arc::<Shared>::clone(shared))?;
     housekeeper::start(shared).map_err(could_not_start)?;
     metrics::start(shared, metrics_listeners).map_err(could_not_start)?;
     let announce = || {
@@ -106,6 +107,7 @@ fn serve(
     notify_supervisor("STOPPING=1");
     shared.front_end.listeners.close();
     shared.meet_to_stop();
+    minium_modules::events::fire(&minium_modules::Event::Shutdown);
     loader.map_or(Ok(()), |loader| loader.finish(&**shared))?;
     log::warning(format_args!("minium has stopped"));
     Ok(())

@@ -18,6 +18,7 @@ use minium_keyspace::ShardSet;
 use minium_keyspace::waiters::Waiter;
 use minium_net::Token;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 impl Worker<'_> {
     pub(super) fn follow_new_rules(&mut self) {
@@ -35,6 +36,16 @@ impl Worker<'_> {
 
     fn renew_login(&mut self, token: Token) {
         let session = &mut self.connections[token].session;
+        if session.client_info.is_dismissed.load(SeqCst) && !session.is_closing {
+            session.is_closing = true;
+            self.shared.subscriptions.part_with(session.client_info.owner.id);
+            return self.regulate(token);
+        }
+        // A module may have logged it in as another.
+        let shared = session.client_info.login.lock().unwrap().clone();
+        if !shared.is_same(session.login()) {
+            session.set_login(shared);
+        }
         if session.login().user().is_outdated() && !session.is_closing {
             match session.login().renewed(&self.shared.front_end.users) {
                 Some(login) => session.set_login(login),

@@ -1,6 +1,6 @@
 //! Where the server listens, and whom it lets in.
 
-use crate::acl::Users;
+use crate::acl::{Catalogue, Users};
 use crate::engine::table;
 use minium_base::config::{Config, set_failure};
 use minium_base::log;
@@ -75,6 +75,10 @@ fn load_tls(config: &Config) -> Result<Tls, Fault> {
 /// Reads the renamed commands, the users and the TLS files.
 pub fn load_access_control(config: &Config) -> Result<(Users, Tls), String> {
     table::rename(&config.source.renames)?;
+    if !config.source.modules.is_empty() {
+        // The rules are read again once the modules have brought their commands.
+        table::set_catalogue(Catalogue { is_open: true, ..table::catalogue().clone() });
+    }
     let users = Users::new(config, table::catalogue())?;
     Ok((users, load_tls(config).map_err(|fault| fault.to_string())?))
 }

@@ -4,7 +4,7 @@ use super::Worker;
 use super::connections::{Connection, Gate};
 use crate::acl::Login;
 use crate::engine::stats::Counter;
-use crate::engine::{ClientInfo, Origin, output_limits, permission};
+use crate::engine::{ClientInfo, Origin, modules, output_limits, permission};
 use minium_base::log;
 use minium_base::resp::Inbox;
 use minium_net::{Stream, Token, tls};
@@ -59,6 +59,7 @@ impl Worker<'_> {
             .lock()
             .unwrap()
             .insert(client_info.owner.id, Arc::clone(&client_info));
+        modules::note_client(self.shared, &client_info, false);
         self.connections.insert(Connection::new(client_info));
         self.note_growth(token);
     }
@@ -104,6 +105,7 @@ impl Worker<'_> {
             .unwrap()
             .remove(&connection.session.client_info.owner.id);
         self.shared.subscriptions.part_with(connection.session.client_info.owner.id);
+        modules::note_client(self.shared, &connection.session.client_info, true);
         connection.session.end_transaction(self.shared);
         connection.session.client_info.memory.retire();
         connection.session.set_monitor(self.shared, false);

@@ -15,6 +15,14 @@ impl Worker<'_> {
     /// The waiter's command has just blocked.
     pub(super) fn begin_wait(&mut self, waiter: Arc<Waiter>) {
         let token = waiter.owner.token;
+        if let Some(module) = &waiter.wait.module {
+            let connection = &mut self.connections[token];
+            match connection.gate {
+                Gate::Blocked(_) => return,
+                Gate::Dropped => {}
+                _ => connection.inbox.push_front(&module.unrun.lock().unwrap()),
+            }
+        }
         let gate = &mut self.connections[token].gate;
         if matches!(gate, Gate::Dropped) {
             return self.abandon_wait(&waiter, Vec::new);
@@ -36,6 +44,7 @@ impl Worker<'_> {
         if let Some(claim) = waiter.claim() {
             claim.serve(reply(), &self.shared.server_state.keyspace.blocked);
             self.pipeline.forget_waiter(waiter);
+            waiter.wait.module.iter().for_each(|it| minium_modules::blocks::abandon(it.block));
         }
     }
 
@@ -59,6 +68,11 @@ impl Worker<'_> {
         {
             let waiter = Arc::clone(waiter);
             connection.gate = Gate::Open;
+            if waiter.wait.module.is_some() {
+                // WAIT must cover what the module has written for it meanwhile.
+                let end = self.shared.server_state.journal_end();
+                connection.session.client_info.set_last_write(end);
+            }
             connection.session.is_closing |= waiter.is_last.load(Relaxed);
             let is_dropped = std::mem::take(&mut connection.session.is_reply_dropped);
             let reply = if is_dropped { Vec::new() } else { reply };

@@ -20,6 +20,7 @@ mod hyperloglog;
 mod keyspace;
 mod lists;
 mod migration;
+mod modules;
 mod monitoring;
 mod moving;
 mod persistence;

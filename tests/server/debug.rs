@@ -51,10 +51,12 @@ fn bad_debug_arguments_get_errors() {
 }
 
 #[test]
-fn there_are_no_modules_and_one_picture() {
+fn only_built_in_modules_are_listed_and_there_is_one_picture() {
     at_1_and_4_shards(|server| {
         let mut client = server.connect();
-        client.check("MODULE LIST", "*0\r\n");
+        let modules = client.call("MODULE LIST");
+        assert!(modules.items().iter().any(|module| module.field("name").text() == "bf"));
+        assert!(modules.items().iter().all(|module| module.field("path").text().is_empty()));
         assert!(client.call("MODULE LOAD x.so").is_error());
         let picture = client.call("LOLWUT VERSION 5 3 99999999999");
         assert_eq!(picture.text().lines().filter(|line| line.chars().count() == 3).count(), 200);

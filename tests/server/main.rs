@@ -36,6 +36,7 @@ mod long_strings;
 mod memory;
 mod metrics;
 mod modes;
+mod modules;
 mod operating;
 mod package;
 mod packing;

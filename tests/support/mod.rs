@@ -5,6 +5,7 @@ mod client;
 pub mod cluster;
 pub mod data;
 mod http;
+pub mod modules;
 mod peer;
 pub mod replicas;
 pub mod sentinels;

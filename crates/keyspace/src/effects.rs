@@ -52,6 +52,8 @@ pub struct Effects {
     pub(crate) placed: Cell<(u64, usize)>,
     /// Whether anybody might need to hear of a change, so that one test in each write covers all.
     pub is_observed: bool,
+    /// Likewise for a lookup or a string's replacement, which most modules' subscriptions leave out.
+    pub(crate) is_set_observed: bool,
     /// Whether any list below has anything, so that one test after each command covers all.
     pub unsettled: Cell<bool>,
     /// The running command has reached for a key whose shard is not held.

@@ -28,6 +28,41 @@ pub enum Class {
     Bookkeeping,
 }
 
+impl Class {
+    /// The `module_flag` of each class that a plain SET or GET can raise, expiry aside.
+    pub(crate) const OF_SET_AND_GET: u16 = Self::String.module_flag()
+        | Self::Miss.module_flag()
+        | Self::New.module_flag()
+        | Self::Overwritten.module_flag();
+
+    /// Its bit among a module's flags, or 0 if modules cannot subscribe to it.
+    pub const fn module_flag(self) -> u16 {
+        match self {
+            Self::Generic => 1 << 2,
+            Self::String => 1 << 3,
+            Self::List => 1 << 4,
+            Self::Set => 1 << 5,
+            Self::Hash => 1 << 6,
+            Self::SortedSet => 1 << 7,
+            Self::Expired => 1 << 8,
+            Self::Evicted => 1 << 9,
+            Self::Stream | Self::StreamState => 1 << 10,
+            Self::Miss => 1 << 11,
+            Self::Module => 1 << 13,
+            Self::New => 1 << 14,
+            Self::Overwritten => 1 << 15,
+            _ => 0,
+        }
+    }
+
+    /// The class of an event that a module announces.
+    pub fn of_module_flags(flags: u16) -> Self {
+        use Class::*;
+        let classes = [Generic, String, List, Set, Hash, SortedSet, Expired, Evicted, Stream, Miss];
+        classes.into_iter().find(|class| flags & class.module_flag() != 0).unwrap_or(Module)
+    }
+}
+
 /// A change to a key, under the name that Redis's keyspace notifications give it.
 #[derive(Clone, Copy)]
 pub struct Event(pub Class, pub &'static str);
@@ -99,15 +134,21 @@ pub struct Interest {
     pub tracks: bool,
     /// Some client caches keys by prefix, whether or not it has read them.
     pub broadcasts: bool,
+    /// The `Class::module_flag` of each class that loaded modules must hear of.
+    pub modules: u16,
 }
 
 impl Interest {
     pub fn wants(self, event: Event) -> bool {
+        self.publishes(event) || self.modules != 0 && self.modules & event.0.module_flag() != 0
+    }
+
+    pub fn publishes(self, event: Event) -> bool {
         event.letter().is_some_and(|letter| self.events.has(letter))
     }
 
     /// Whether the names of the hash fields that it concerns are announced too.
     pub fn wants_fields(self, event: Event) -> bool {
-        self.wants(event) && b"STIV".iter().any(|&letter| self.events.has(letter))
+        self.publishes(event) && b"STIV".iter().any(|&letter| self.events.has(letter))
     }
 }

@@ -105,9 +105,9 @@ impl Journal {
         }
     }
 
-    /// Records that the server has itself removed a key.
-    pub fn push_removal(&mut self, db: usize, key: &[u8]) {
-        self.encode(self.on, db, &[b"DEL", key], &[]);
+    /// Records that the server has itself removed a key. If it `is_lazy`, so is a replica.
+    pub fn push_removal(&mut self, db: usize, key: &[u8], is_lazy: bool) {
+        self.encode(self.on, db, &[if is_lazy { b"UNLINK" } else { b"DEL" }, key], &[]);
     }
 
     /// Records that a hash's field has expired.
@@ -195,13 +195,13 @@ impl Entry {
         let commands: usize =
             self.segments.iter().filter(|it| is_wanted(it)).map(|it| it.commands).sum();
         for (index, segment) in self.segments.iter_mut().filter(|it| is_wanted(it)).enumerate() {
+            if index == 0 && commands > 1 {
+                out(b"*1\r\n$5\r\nMULTI\r\n".into());
+            }
             if selected.replace(segment.last_db) != Some(segment.first_db) {
                 let mut select = Vec::new();
                 write_select(&mut select, segment.first_db);
                 out(select.into());
-            }
-            if index == 0 && commands > 1 {
-                out(b"*1\r\n$5\r\nMULTI\r\n".into());
             }
             out(match is_for_file {
                 true => std::mem::take(&mut segment.bytes).into(),

@@ -25,6 +25,7 @@ pub(crate) fn is_large(value: &Value, max_bytes: usize) -> bool {
     match value {
         // Expiry changes a hash in place, and a listpack cannot be frozen.
         Value::Hash(hash) if hash.is_packed() => false,
+        Value::Module(module) if module.0.is_opaque() => false,
         Value::String(_) | Value::Bulk(_) => value.heap_bytes() > MAX_SMALL_STRING,
         _ => value.heap_bytes() > max_bytes,
     }

@@ -83,11 +83,20 @@ pub struct Wait {
     pub deadline: Option<UnixMs>,
     /// Words to replace before it is run again, in order, such as XREAD's `$`.
     pub rewrites: Vec<(usize, Vec<u8>)>,
+    pub module: Option<Box<ModuleWait>>,
+}
+
+/// A wait that a loaded module ends.
+pub struct ModuleWait {
+    /// The module's name for it.
+    pub block: u64,
+    /// Requests that were routed behind it, and are to be parsed again.
+    pub unrun: Mutex<Vec<u8>>,
 }
 
 impl Wait {
     pub fn new(keys: Range<usize>, kind: Kind, deadline: Option<UnixMs>) -> Self {
-        Self { keys, kind, minds_loss: false, deadline, rewrites: Vec::new() }
+        Self { keys, kind, minds_loss: false, deadline, rewrites: Vec::new(), module: None }
     }
 
     /// For a command that something other than a key ends.

@@ -6,6 +6,7 @@ use minium_base::config::Config;
 use minium_base::{UnixMs, log};
 use minium_keyspace::{Db, Effects, Key, Shard};
 use minium_types::rdb::file::{self, Format, Item};
+use minium_types::rdb::module::Auxiliary;
 use minium_types::rdb::{Checksum, Decoded, Fault, Input};
 use std::fmt;
 use std::io::{self, Read};
@@ -41,6 +42,8 @@ pub struct Loaded {
     pub is_miniums: bool,
     /// Where the RDB data ended.
     pub len: u64,
+    /// What modules are to be given once every key is built.
+    closing: Vec<Auxiliary>,
 }
 
 pub struct Failure {
@@ -116,7 +119,9 @@ impl Loader<'_> {
                     (Err(_), Ok(_)) => {}
                 }
             }
-            outcome
+            let loaded = outcome?;
+            let given = loaded.closing.iter().try_for_each(Auxiliary::load);
+            given.map_err(|cause| Failure::at(loaded.len, cause)).map(|()| loaded)
         })
     }
 
@@ -164,6 +169,9 @@ impl Loader<'_> {
             let cause = format!("{fault}, in the key \"{name}\"");
             Failure::at(batch.chunk_offset + entry.start as u64, cause)
         };
+        if head.is_of_module() {
+            minium_types::module::note_key(db.index(), &head.key);
+        }
         let value = batch.format.decode_value(input, head.tag, self.config);
         let value = value.map_err(failure)?;
         if !batch.keeps_expired && head.deadline.is_some_and(|deadline| deadline < self.now) {
@@ -303,9 +311,9 @@ impl<'a> Distributor<'a> {
             }
             Item::Library(source) => self.loaded.libraries.push(source.into_vec()),
             Item::Template(id, names) => format.templates.define(id, names)?,
-            Item::ModuleData(name) => {
-                log::warning(format_args!("Passing over the settings of the module type '{name}'"));
-            }
+            Item::ModuleData(_) if self.workers.is_empty() => {}
+            Item::ModuleData(data) if data.follows_keys() => self.loaded.closing.push(data),
+            Item::ModuleData(data) => data.load().map_err(Stop::Refusal)?,
             Item::Note(name, value) if name.starts_with(b"repl-") => {
                 self.loaded.notes.push((name.into_vec(), value.into_vec()));
             }

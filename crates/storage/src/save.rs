@@ -41,6 +41,8 @@ pub struct Snapshot {
     /// The name and value of each remark that opens the file.
     pub notes: Vec<(&'static str, String)>,
     pub libraries: Vec<Vec<u8>>,
+    /// Modules' own items, to stand before the keys and after them.
+    pub auxiliary: [Vec<u8>; 2],
     /// How many keys and deadlines each database has.
     pub sizes: Vec<(usize, usize)>,
 }
@@ -152,6 +154,7 @@ impl<'a> Assembly<'a> {
             file::write_note(&mut out, "ctime", snapshot.instant / 1000);
             file::write_note(&mut out, "used-mem", memory::used());
             snapshot.libraries.iter().for_each(|source| file::write_library(&mut out, source));
+            out.bytes.extend(&snapshot.auxiliary[0]);
         } else {
             for source in &snapshot.libraries {
                 journal::write_command(&mut out.bytes, &[b"FUNCTION", b"LOAD", source], &[]);
@@ -201,6 +204,7 @@ impl<'a> Assembly<'a> {
         if !self.is_rdb {
             return self.body.0.finish(&[]);
         }
+        self.body.write_all(&snapshot.auxiliary[1])?;
         self.body.write_all(&[file::END])?;
         let Summed(mut medium, checksum) = self.body;
         let header = file::header(if let Medium::Pipe(.., announced) = medium {

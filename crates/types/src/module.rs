@@ -4,8 +4,9 @@
 //! along with its commands. Commands then reach it as they do a list or a hash.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::ops::RangeInclusive;
-use std::sync::OnceLock;
+use std::sync::RwLock;
 
 /// About how much of a large value's memory one slice of a save or a rewrite covers.
 pub const SLICE_BYTES: usize = 128 << 10;
@@ -27,6 +28,23 @@ pub trait ModuleValue: Any + Send + Sync {
 
     /// For COPY, and for defragmenting a small value.
     fn copy(&self) -> Box<dyn ModuleValue>;
+
+    /// COPY's, for a type that needs to know the new key, or that may refuse with this reply.
+    fn copy_to(&self, _db: usize, _key: &[u8]) -> Loaded {
+        Ok(self.copy())
+    }
+
+    /// Whether it is a loaded module's, which may change it unseen. It is then never defragmented,
+    /// and a snapshot writes it at one go.
+    fn is_opaque(&self) -> bool {
+        false
+    }
+
+    /// Its key is being removed or overwritten, other than by a flush.
+    fn unlink(&self) {}
+
+    /// It has been given to another key.
+    fn move_to(&mut self, _db: usize, _key: &[u8]) {}
 
     /// See `Value::relocate_piece`. By default, a large value stays where it is.
     fn relocate_piece(&mut self, _cursor: &mut u64) -> Option<usize> {
@@ -109,28 +127,42 @@ pub trait Writer {
 /// Gives those parts back, or `None` if the next is missing or of another kind. A client can supply
 /// them, so no count among them is safe to make room for.
 pub trait Reader {
+    /// What the value starts with.
+    fn type_id(&self) -> u64;
     fn unsigned(&mut self) -> Option<u64>;
     fn float(&mut self) -> Option<f32>;
     fn double(&mut self) -> Option<f64>;
     fn string(&mut self) -> Option<Vec<u8>>;
 }
 
-static REGISTERED: OnceLock<Vec<&'static ModuleType>> = OnceLock::new();
+static REGISTERED: RwLock<Vec<&'static ModuleType>> = RwLock::new(Vec::new());
 
-/// Makes these the types that can be loaded. Only the first call counts.
+/// Lets values of these types be loaded. One that is registered already is passed over.
 pub fn register(types: impl IntoIterator<Item = &'static ModuleType>) {
-    REGISTERED.get_or_init(|| {
-        let types = Vec::from_iter(types);
-        for (index, new) in types.iter().enumerate() {
-            let is_unique = types[..index].iter().all(|old| old.name != new.name);
-            assert!(is_unique && new.id().is_some(), "{} cannot be a module type", new.name);
-        }
-        types
-    });
+    let known = &mut *REGISTERED.write().unwrap();
+    for new in types {
+        let namesake = known.iter().find(|old| old.name == new.name).copied();
+        let is_unique = namesake.is_none_or(|old| std::ptr::eq(old, new));
+        assert!(is_unique && new.id().is_some(), "{} cannot be a module type", new.name);
+        known.extend(namesake.is_none().then_some(new));
+    }
 }
 
-pub fn registered() -> &'static [&'static ModuleType] {
-    REGISTERED.get().map_or(&[], Vec::as_slice)
+pub fn registered() -> Vec<&'static ModuleType> {
+    REGISTERED.read().unwrap().clone()
+}
+
+thread_local! {
+    static KEY: Cell<Option<(usize, Vec<u8>)>> = const { Cell::new(None) };
+}
+
+/// Says whose value this thread is about to load, which a loaded module may ask.
+pub fn note_key(db: usize, name: &[u8]) {
+    KEY.set(Some((db, name.into())));
+}
+
+pub fn take_key() -> Option<(usize, Vec<u8>)> {
+    KEY.take()
 }
 
 /// An ID is a name's nine letters, at six bits each, and ten bits of version.
@@ -156,6 +188,6 @@ pub fn name_and_version(id: u64) -> (String, u16) {
 /// The registered type that can load a value with this ID, and the value's version.
 pub fn find(id: u64) -> Option<(&'static ModuleType, u16)> {
     let (name, version) = name_and_version(id);
-    let found = registered().iter().find(|it| it.name == name && it.versions.contains(&version));
-    Some((found?, version))
+    let types = REGISTERED.read().unwrap();
+    Some((*types.iter().find(|it| it.name == name && it.versions.contains(&version))?, version))
 }

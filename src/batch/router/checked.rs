@@ -65,6 +65,8 @@ impl Router<'_, '_> {
         range: Range<usize>,
         names: &mut NameCache,
     ) -> Option<&'static Command> {
+        let is_filtered = self.restrictions.has(Restrictions::FILTERED);
+        let range = if is_filtered { self.filter(range) } else { range };
         let command = self.find(&range, names)?;
         let large = self.may_be_large().then(|| range.clone());
         let words = self.batch.common.requests.words(range.clone());
@@ -111,6 +113,14 @@ impl Router<'_, '_> {
             self.is_barrier |= std::mem::take(&mut session.cluster_flags.is_asking);
         }
         Some(command)
+    }
+
+    /// Lets modules rewrite a request, and returns where its words now are.
+    #[cold]
+    fn filter(&mut self, range: Range<usize>) -> Range<usize> {
+        let client = self.client.session.client_info.owner.id;
+        let filtered = minium_modules::filter(self.words(&range), client);
+        filtered.map_or(range, |words| self.batch.common.requests.add_words(&words))
     }
 
     fn queue(&mut self, command: &'static Command, range: Range<usize>) {

@@ -4,9 +4,9 @@ use super::Router;
 use crate::batch::merge::Action;
 use crate::batch::{CallMode, Op, nothing};
 use crate::engine::session::Replies;
-use crate::engine::table::{Command, Preparer, Property, Route, Run, ScriptFn};
+use crate::engine::table::{self, Command, Loaded, Preparer, Property, Route, Run, ScriptFn};
 use crate::engine::transaction::Job;
-use crate::engine::{Args, Client, Error, Outcome, command_timer};
+use crate::engine::{Args, Client, Error, Outcome, command_timer, modules};
 use minium_base::resp::Reply;
 use minium_keyspace::Key;
 use std::ops::Range;
@@ -56,7 +56,16 @@ impl Router<'_, '_> {
                 self.route_by_keys(self.whole(command, handler, range));
                 self.is_barrier = command.may_block();
             }
+            (Run::Client(_), _)
+                if command.has(Property::ChangesUser)
+                    && minium_modules::authentication::has_judges()
+                    && !self.restrictions.is_busy() =>
+            {
+                self.needs_client_info = true;
+                self.route_to_server(command, range)
+            }
             (Run::Client(handler), _) => self.run_here(command, range, handler),
+            (Run::Loaded(loaded), _) => self.route_loaded(command, loaded, range),
             (Run::Container, _) => self.refuse(Some(command), Error::Arity),
             (Run::Hosted(_) | Run::Script(_), _) => self.route_hosted(command, range),
             (Run::Prepared(prepare), _) => self.route_job(command, prepare, range),
@@ -143,7 +152,49 @@ impl Router<'_, '_> {
             self.note_functions(command);
             let call_mode = self.hosted_call_mode();
             self.route_by_keys(Op { call_mode, ..self.whole(command, nothing, range) });
-            self.is_barrier |= command.may_wait();
+            self.is_barrier |= command.may_wait() || command.has(Property::ChangesCommands);
+        }
+    }
+
+    /// Any such command may block, so it ends its connection's run. Only more of its kind may follow
+    /// it there, since those can be handed back unrun.
+    #[inline(never)]
+    fn route_loaded(
+        &mut self,
+        mut command: &'static Command,
+        loaded: &'static Loaded,
+        mut range: Range<usize>,
+    ) {
+        if self.restrictions.is_busy() {
+            return self.run_here(command, range, |client, args, reply| {
+                modules::run_while_busy(client, command, loaded, args, reply)
+            });
+        }
+        let (call_mode, may_wait) = (self.hosted_call_mode(), command.may_wait());
+        let Client { session, config, .. } = &*self.client;
+        let (longest_bulk, is_limited) = (config.proto_max_bulk_len, config.maxmemory > 0);
+        let may_go_on = may_wait
+            && session.is_plain()
+            && session.is_free()
+            && self.restrictions.is_empty()
+            && !(config.cluster_enabled || self.may_be_large());
+        self.is_barrier |= may_wait;
+        loop {
+            self.route_by_keys(Op { call_mode, ..self.whole(command, nothing, range.clone()) });
+            let next = may_go_on.then(|| self.batch.common.requests.next(longest_bulk));
+            let Some(Ok(Some(next))) = next else { return };
+            let words = self.words(&next);
+            let is_same = words[0] == self.words(&range)[0] && !command.name.contains('|');
+            let found = if is_same { Some(command) } else { table::loaded::find(words[0]) };
+            // A refusal would be sent before the reply that it must follow.
+            match found
+                .filter(|it| it.loaded().is_some() && it.may_wait() && it.subcommands.is_empty())
+            {
+                Some(it) if it.accepts(words.len()) && !(is_limited && it.needs_memory()) => {
+                    (command, range) = (it, next)
+                }
+                _ => return self.batch.common.requests.unread(),
+            }
         }
     }
 

@@ -3,12 +3,12 @@
 use super::attempt::{Attempt, Outcome, lasting};
 use super::wire::{Request, Signal, TICK, Wire};
 use crate::acl::{Login, User};
+use crate::engine::context::NoWorker;
 use crate::engine::table::Property;
 use crate::engine::table::flags::COMMAND_FLAGS;
 use crate::engine::{
     Caller, ClientInfo, Command, Host, Origin, Word, command_timer, durability, permission,
 };
-use crate::persistence::replayers::NoWorker;
 use crate::pubsub::Pushes;
 use minium_base::log;
 use minium_base::memory::Account;

@@ -2,10 +2,12 @@
 
 use crate::engine::client_eviction;
 use crate::engine::prelude::*;
-use crate::engine::{Caller, Client, mode_change, promotion};
+use crate::engine::{Caller, Client, mode_change, modules, promotion};
 use crate::persistence::relocation;
+use minium_base::config::Config;
 use minium_base::log;
 use minium_keyspace::eviction;
+use minium_modules::settings;
 
 const ADMIN: &str = "admin noscript loading stale";
 const ALL_NODES: &str = "request_policy:all_nodes response_policy:all_succeeded";
@@ -35,7 +37,8 @@ pub const COMMANDS: &[Command] = &[Command::container(
 fn get(caller: &mut Caller<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     // Not the batch's settings, which a CONFIG SET with a lesser ticket may have replaced.
     let config = caller.host().config();
-    let found = config.get(args.from(2));
+    let mut found = config.get(args.from(2));
+    found.extend(settings::get(args.from(2)));
     reply.map(found.len());
     for (name, value) in found {
         reply.bulk(&name);
@@ -52,7 +55,35 @@ fn set(
 ) -> Outcome {
     let (changes, []) = args.from(2).as_chunks() else { return Err(Error::SYNTAX) };
     let (host, old) = (client.host, client.config);
-    let new = old.with(changes, client.session.client_info.origin.is_local)?;
+    let is_local = client.session.client_info.origin.is_local;
+    let (modules_own, own): (Vec<_>, Vec<_>) =
+        changes.iter().partition(|[name, _]| settings::is_setting(name));
+    let new = old.with(&own, is_local)?;
+    let set_in_modules = |db: &mut Db<'_>, changes: &[settings::Assignment]| {
+        let (may_set_protected, is_loading) = (
+            old.enable_protected_configs.admits(is_local),
+            host.server_state().persistence.is_loading(),
+        );
+        modules::apart(host, db, || settings::set(changes, may_set_protected, is_loading))
+    };
+    let undo = set_in_modules(
+        db,
+        &Vec::from_iter(modules_own.iter().map(|[name, value]| (name.to_vec(), value.to_vec()))),
+    )?;
+    apply(client, db, new, changes).inspect_err(|_| _ = set_in_modules(db, &undo))?;
+    let names = changes.iter().map(|[name, _]| name.to_ascii_lowercase());
+    minium_modules::events::post(minium_modules::Event::Settings(names.collect()));
+    reply.ok();
+    Ok(())
+}
+
+fn apply(
+    client: &mut Client<'_>,
+    db: &mut AllShards<'_>,
+    new: Config,
+    changes: &[[&[u8]; 2]],
+) -> Outcome {
+    let (host, old) = (client.host, client.config);
     relocation::follow(host, old, &new)?;
     if let Err(refusal) = host.reconfigure(new.clone()) {
         if let Err(error) = relocation::follow(host, &new, old) {
@@ -70,7 +101,6 @@ fn set(
     let config = client.host.config();
     eviction::publish(&mut db.with_config(&config));
     client_eviction::enforce_limit(client.host, &config);
-    reply.ok();
     Ok(())
 }
 
@@ -82,7 +112,10 @@ fn rewrite(
 ) -> Outcome {
     let path = client.config.file.as_deref();
     let path = path.ok_or(Error::Fixed("ERR The server is running without a config file"))?;
-    client.config.rewrite(path, |saved| client.host.users().lines_for(saved)).map_err(|cause| {
+    let mut config = client.config.clone();
+    (config.source.modules, config.source.module_settings) =
+        (modules::lines(), settings::changed());
+    config.rewrite(path, |saved| client.host.users().lines_for(saved)).map_err(|cause| {
         log::warning(format_args!("CONFIG REWRITE failed: {cause}"));
         format!("ERR Rewriting config file: {cause}")
     })?;
@@ -106,5 +139,8 @@ fn resetstat(
 
 fn is_secret_value(words: &[&[u8]], at: usize) -> bool {
     let names_user = |name: &[u8]| name.is("masteruser") || name.is("primaryuser");
-    at >= 3 && (minium_base::config::is_secret(words[at - 1]) || names_user(words[at - 1]))
+    at >= 3
+        && (minium_base::config::is_secret(words[at - 1])
+            || names_user(words[at - 1])
+            || settings::is_secret(words[at - 1]))
 }

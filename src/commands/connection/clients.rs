@@ -223,6 +223,18 @@ fn unblock(
     };
     let waiter = client.host.server_state().keyspace.blocked.of_client(args[2].integer()? as u64);
     let error = is_error.then_some(Error::Fixed("UNBLOCKED client unblocked via CLIENT UNBLOCK"));
+    if let Some(module) = waiter.as_ref().and_then(|waiter| waiter.wait.module.as_ref()) {
+        let may_end = minium_modules::blocks::can_time_out(module.block);
+        match &waiter {
+            Some(waiter) if may_end && is_error => {
+                _ = blocking::interrupt(client.host, db, waiter, error)
+            }
+            _ if may_end => minium_modules::blocks::time_out_now(module.block),
+            _ => {}
+        }
+        reply.flag(may_end);
+        return Ok(());
+    }
     // A SHUTDOWN has no reply to time out with.
     let has_timeout = |it: &Arc<Waiter>| Command::of(it).may_block();
     let waiter = waiter.filter(has_timeout);

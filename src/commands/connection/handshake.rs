@@ -4,12 +4,13 @@ use super::clients::checked_name;
 use crate::acl::{Context, DEFAULT_USER, INTERNAL_USER, Login, Reason, Refusal};
 use crate::cluster::commands::log_in_as_node;
 use crate::commands::keys::{database_index, refuse_if_one_database};
-use crate::engine::Client;
 use crate::engine::permission::record_refusal;
 use crate::engine::prelude::*;
 use crate::engine::secrets::follows;
 use crate::engine::server_state::REDIS_VERSION;
 use crate::engine::table::quotable;
+use crate::engine::{Client, command_timer, modules};
+use minium_modules::authentication::{self, Verdict};
 
 const UNRESTRICTED: &str = "noscript loading stale fast no_auth allow_busy @connection";
 
@@ -83,7 +84,19 @@ fn select(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcom
 }
 
 fn log_in(client: &mut Client<'_>, command: &[u8], [name, password]: [&[u8]; 2]) -> Outcome {
-    let Some(login) = Login::with_password(client.host.users(), name, password) else {
+    let client_info = &client.session.client_info;
+    let unjudged = Error::Fixed("BUSY A module must judge this login, and the server is busy.");
+    let (verdict, nanos) =
+        authentication::verdict(client_info.owner.id, [name, password]).ok_or(unjudged)?;
+    command_timer::add_time(command, nanos);
+    let login = match verdict {
+        Verdict::Accepted => Some(client_info.login.lock().unwrap().clone()),
+        Verdict::Refused(Some(cause)) => return Err(Error::joined(&[b"ERR ", &cause])),
+        Verdict::Refused(None) => None,
+        Verdict::Abstained => Login::with_password(client.host.users(), name, password)
+            .inspect(|_| authentication::end_login(client_info.owner.id)),
+    };
+    let Some(login) = login else {
         let refusal = Refusal::new(Reason::Auth, Context::TopLevel, command, name);
         record_refusal(client.host, &client.session.client_info, refusal);
         return Err(Error::Fixed("WRONGPASS invalid username-password pair or user is disabled."));
@@ -162,7 +175,7 @@ fn hello(client: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome
     ["mode", client.config.server_mode()].into_iter().for_each(|text| reply.text(text));
     ["role", role].into_iter().filter(|_| has_role).for_each(|text| reply.text(text));
     reply.text("modules");
-    reply.array(0);
+    modules::list::write(false, reply);
     if !zone.is_empty() {
         ["availability_zone", zone].into_iter().for_each(|text| reply.text(text));
     }

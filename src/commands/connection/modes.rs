@@ -12,6 +12,7 @@ const ADMIN: &str = "admin noscript loading stale @connection";
 
 pub const MONITOR: &[Command] =
     &[Command::on_server("monitor", 1, "admin noscript loading stale", monitor)
+        .with(&[Property::StartsStream])
         .about("1.0.0", "Streams every command that the server runs.")];
 
 pub const REPLY: Command = Command::on_client("client|reply", 3, OWN, reply)

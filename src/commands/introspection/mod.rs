@@ -7,6 +7,7 @@ use crate::engine::table::flags::{COMMAND_FLAGS, KEY_FLAGS};
 use crate::engine::table::key_spec::{Begin, Find};
 use crate::engine::{Client, table};
 use minium_base::glob;
+use minium_modules::definition::{Definition, Node};
 
 const FLAGS: &str = "loading stale @connection";
 const ANY_ORDER: &str = "nondeterministic_output_order";
@@ -85,17 +86,27 @@ fn write_names<'a>(names: impl Iterator<Item = &'a str> + Clone, reply: &mut Rep
 }
 
 fn write_info(command: &Command, reply: &mut Reply) {
-    let flags = COMMAND_FLAGS.names(command.flags);
+    let flags = table::loaded::flag_names(command.flags);
+    let (flags, definition) =
+        (flags.iter().map(String::as_str), command.loaded().map(|it| it.definition));
     reply.array(10);
     reply.text(command.name);
     reply.integer(command.arity.into());
     write_names(flags.clone().filter(|name| !name.starts_with('@')), reply);
-    key_range(command).into_iter().for_each(|number| reply.integer(number as i64));
+    definition
+        .map_or_else(|| key_range(command), |it| it.key_range().0)
+        .into_iter()
+        .for_each(|number| reply.integer(number as i64));
     write_names(flags.filter(|name| name.starts_with('@')), reply);
     reply.set(command.tips.split_whitespace().count());
     command.tips.split_whitespace().for_each(|tip| reply.text(tip));
-    reply.set(command.keys.len());
-    command.keys.iter().for_each(|spec| write_key_spec(spec, reply));
+    if let Some(definition) = definition {
+        Node::Set(definition.details().key_specs.iter().map(|it| it.describe()).collect())
+            .write(reply);
+    } else {
+        reply.set(command.keys.len());
+        command.keys.iter().for_each(|spec| write_key_spec(spec, reply));
+    }
     if command.subcommands.is_empty() {
         reply.set(0)
     } else {
@@ -178,6 +189,10 @@ fn write_docs(commands: &[&Command], reply: &mut Reply) {
             .find(|&(_, other)| std::ptr::eq(other, top))
             .map_or("", |(group, _)| group);
         reply.text(command.name);
+        if let Some(loaded) = command.loaded() {
+            write_module_docs(command, loaded.definition, reply);
+            continue;
+        }
         let arguments = arguments::parse(command.usage);
         reply.map(
             3 + usize::from(!arguments.is_empty()) + usize::from(!command.subcommands.is_empty()),
@@ -196,20 +211,35 @@ fn write_docs(commands: &[&Command], reply: &mut Reply) {
     }
 }
 
+fn write_module_docs(command: &Command, definition: &Definition, reply: &mut Reply) {
+    let details = definition.details();
+    reply.map(2 + details.docs.len() + usize::from(!command.subcommands.is_empty()));
+    for (name, value) in &details.docs {
+        reply.text(name);
+        value.write(reply);
+    }
+    ["group", "module", "module", definition.module.name()]
+        .into_iter()
+        .for_each(|text| reply.text(text));
+    if !command.subcommands.is_empty() {
+        reply.text("subcommands");
+        write_docs(&command.subcommands.iter().collect::<Vec<_>>(), reply);
+    }
+}
+
 fn list(_: &mut Client<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let mut commands: Vec<_> =
         offered().flat_map(|command| [command].into_iter().chain(command.subcommands)).collect();
     match args.from(2) {
         [] => {}
         [option, kind, wanted] if option.is("filterby") => match &kind.to_ascii_lowercase()[..] {
-            b"module" => commands.clear(),
+            b"module" => commands.retain(|command| {
+                command.loaded().is_some_and(|it| it.definition.module.name().as_bytes() == *wanted)
+            }),
             b"pattern" => commands
                 .retain(|command| glob::matches_ignoring_case(wanted, command.name.as_bytes())),
             b"aclcat" => commands.retain(|command| {
-                COMMAND_FLAGS
-                    .names(command.flags)
-                    .filter_map(|name| name.strip_prefix('@'))
-                    .any(|name| wanted.is(name))
+                table::catalogue().category(wanted).is_some_and(|bit| command.flags & bit != 0)
             }),
             _ => return Err(Error::SYNTAX),
         },

@@ -6,6 +6,7 @@ use crate::persistence::saving;
 use minium_base::config::Config;
 use minium_keyspace::Table;
 use minium_keyspace::waiters::Wait;
+use minium_modules::Event as ModuleEvent;
 use std::ops::Range;
 
 const FLUSH_TIPS: &str = "request_policy:all_shards response_policy:all_succeeded";
@@ -33,7 +34,7 @@ pub const COMMANDS: &[Command] = &[
         .tips(FLUSH_TIPS)
         .usage("[ASYNC | SYNC]")
         .about("1.0.0", "Empties every database."),
-    Command::new("swapdb", 3, "write fast @keyspace @dangerous", swapdb)
+    Command::on_host("swapdb", 3, "write fast @keyspace @dangerous", swapdb)
         .route(Route::Everywhere)
         .named_databases(|_| vec![1, 2])
         .usage("<index1:int> <index2:int>")
@@ -84,7 +85,7 @@ fn count_keys(db: &mut Db<'_>, _: &Args<'_>, reply: &mut Reply) -> Outcome {
 /// With SYNC too, that is left to another thread, so that only this client waits. A script or a
 /// transaction cannot wait, and nobody waits for what a primary or a file has sent.
 fn flush(
-    caller: &Caller<'_>,
+    caller: &mut Caller<'_>,
     db: &mut Db<'_>,
     args: &Args<'_>,
     (name, indexes): (&[u8], Range<usize>),
@@ -98,12 +99,15 @@ fn flush(
         tables.try_fold(MAX_FREED_IN_PLACE, spend).is_some()
     };
     let is_in_place = is_sync && (db.effects.is_nested && !caller.is_replaying() || is_small());
+    let flushed = (indexes.len() < db.config().databases).then_some(indexes.start);
+    caller.tell_modules(db, &ModuleEvent::Flush { db: flushed, is_sync, has_ended: false });
     let changes = db.effects.tally.changes;
     indexes.for_each(|index| db.other(index).flush_freeing(!is_in_place));
     // A writable replica may have keys though its primary has none.
     if db.effects.tally.changes == changes && db.effects.journal.is_on() {
         db.record(&[name], args.from(1));
     }
+    caller.tell_modules(db, &ModuleEvent::Flush { db: flushed, is_sync, has_ended: true });
     Ok(is_sync && !is_in_place && !caller.is_replaying())
 }
 
@@ -139,11 +143,14 @@ fn flushall(
     end_flush(must_wait, reply)
 }
 
-fn swapdb(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+fn swapdb(caller: &mut Caller<'_>, db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     refuse_in_cluster("SWAPDB", db.config())?;
     small_integer(args[1]).map_err(|_| Error::Fixed("ERR invalid first DB index"))?;
     small_integer(args[2]).map_err(|_| Error::Fixed("ERR invalid second DB index"))?;
-    db.swap(database_index(args[1], db.config())?, database_index(args[2], db.config())?);
+    let (first, second) =
+        (database_index(args[1], db.config())?, database_index(args[2], db.config())?);
+    db.swap(first, second);
+    caller.tell_modules(db, &ModuleEvent::Swap(first, second));
     reply.ok();
     Ok(())
 }

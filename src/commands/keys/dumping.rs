@@ -81,6 +81,9 @@ fn restore(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     };
     let payload = Payload::open(args[3], db.config())
         .ok_or(Error::Fixed("ERR DUMP payload version or checksum are wrong"))?;
+    if payload.is_of_module() {
+        minium_types::module::note_key(db.index(), key.bytes);
+    }
     let value = payload.value(db.config()).ok().filter(|value| !matches!(value, Decoded::Empty));
     let value = value.ok_or(Error::Fixed("ERR Bad data format"))?;
 

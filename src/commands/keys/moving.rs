@@ -48,7 +48,8 @@ fn try_rename(db: &mut Db<'_>, from: Key<'_>, to: Key<'_>, replaces: bool) -> Re
     if from.bytes == to.bytes || !replaces && db.slot(to).exists() {
         return Ok(false);
     }
-    let (value, deadline) = db.slot(from).take().ok_or(Error::NO_SUCH_KEY)?;
+    let (mut value, deadline) = db.slot(from).take().ok_or(Error::NO_SUCH_KEY)?;
+    value.move_to(db.index(), to.bytes);
     db.slot(to).put(value, deadline);
     db.arrived(to, Event::RENAME_TO, |db| db.changed(from, Event(Class::Generic, "rename_from")));
     Ok(true)
@@ -73,7 +74,8 @@ fn copy(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let source = db.read(from).filter(|_| is_free);
     reply.flag(source.is_some());
     if let Some(record) = source {
-        let (value, deadline) = (Detached::copy_of(record), record.deadline());
+        let value = Detached::copy_to(record, target, to.bytes).map_err(Error::Fixed)?;
+        let deadline = record.deadline();
         let db = &mut db.other(target);
         db.slot(to).put(value, deadline);
         db.arrived(to, Event::COPY_TO, |_| {});
@@ -89,7 +91,8 @@ fn move_to_database(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outc
     }
     let taken = if db.other(target).slot(key).exists() { None } else { db.slot(key).take() };
     reply.flag(taken.is_some());
-    if let Some((value, deadline)) = taken {
+    if let Some((mut value, deadline)) = taken {
+        value.move_to(target, key.bytes);
         db.other(target).slot(key).put(value, deadline);
         db.changed(key, Event(Class::Generic, "move_from"));
         db.other(target).changed(key, Event::MOVE_TO);

@@ -219,7 +219,10 @@ impl Running<'_, '_, '_> {
 
 impl Dispatcher for Running<'_, '_, '_> {
     fn call(&mut self, words: &[&[u8]], reply: &mut Reply) {
-        self.dispatch(words, reply);
+        match self.caller.filtered(words) {
+            Some(words) => self.dispatch(&Vec::from_iter(words.iter().map(Vec::as_slice)), reply),
+            None => self.dispatch(words, reply),
+        }
         if self.caller.is_replaying()
             && let Some(error) = reply.bytes.strip_prefix(b"-")
         {

@@ -9,7 +9,7 @@ mod pairs;
 mod replica;
 
 pub use history::{History, Position};
-pub use link::Link;
+pub use link::{Link, Stage};
 use minium_keyspace::waiters::ClientHandle;
 use minium_storage::aof::Aof;
 use minium_storage::backlog::Backlog;

@@ -9,6 +9,7 @@ use minium_base::resp::Reply;
 use minium_keyspace::waiters::Waiter;
 use minium_keyspace::{AllShards, Db, Key};
 use minium_lua::Flags;
+use minium_modules::definition::Definition;
 use minium_types::value::Value;
 use std::sync::Arc;
 
@@ -71,6 +72,14 @@ pub enum Run {
     Server(ServerHandler),
     /// Only its subcommands run.
     Container,
+    /// In a loaded module. It holds every shard, unless that is safe for shards.
+    Loaded(&'static Loaded),
+}
+
+pub struct Loaded {
+    pub definition: &'static Definition,
+    /// In the catalogue.
+    pub number: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -130,7 +139,7 @@ pub struct Command {
     /// The number of words, the name included; negative for "at least".
     pub arity: i32,
     pub flags: u64,
-    properties: u32,
+    properties: u64,
     pub run: Run,
     pub route: Route,
     pub keys: &'static [KeySpec],
@@ -168,7 +177,7 @@ pub struct Command {
 
 impl Command {
     /// `flags` has the command's flags and its `@categories`, less those that the flags imply.
-    const fn bare(name: &'static str, arity: i32, flags: &str, run: Run) -> Self {
+    pub(super) const fn bare(name: &'static str, arity: i32, flags: &str, run: Run) -> Self {
         let flags = with_implied_categories(COMMAND_FLAGS.parse(flags));
         let writes = flags & const { COMMAND_FLAGS.parse("write") } != 0;
         Self {
@@ -349,6 +358,11 @@ impl Command {
         Self { since, summary, ..self }
     }
 
+    #[inline]
+    pub fn loaded(&self) -> Option<&'static Loaded> {
+        if let Run::Loaded(loaded) = self.run { Some(loaded) } else { None }
+    }
+
     pub fn of(waiter: &Waiter) -> &'static Self {
         waiter.command.downcast_ref().expect("a waiter is given its table entry")
     }
@@ -392,7 +406,9 @@ impl Command {
 
     /// Whether its reply may have to wait, even if COMMAND does not call it `blocking`.
     pub fn may_wait(&self) -> bool {
-        self.may_block() || self.start_wait.is_some()
+        self.may_block()
+            || self.start_wait.is_some()
+            || self.loaded().is_some_and(|it| !it.definition.module.is_shard_safe())
     }
 
     #[inline(always)]

@@ -4,17 +4,20 @@ mod command;
 pub mod flags;
 mod help;
 pub mod key_spec;
+pub mod loaded;
 mod names;
 mod numbers;
 mod property;
 pub mod usage;
 
 pub use command::{
-    Channels, ClientHandler, Combine, Command, DataHandler, HostedHandler, Journaled, Preparer,
-    Route, Run, ScriptFn, ServerHandler,
+    Channels, ClientHandler, Combine, Command, DataHandler, HostedHandler, Journaled, Loaded,
+    Preparer, Route, Run, ScriptFn, ServerHandler,
 };
-pub use names::{Naming, aliases, find, find_original, find_recorded, is_offered, rename};
-pub use numbers::catalogue;
+pub use names::{
+    Naming, aliases, find, find_built_in, find_original, find_recorded, is_offered, rename,
+};
+pub use numbers::{catalogue, set_catalogue};
 pub use property::Property;
 
 use super::Error;
@@ -32,6 +35,11 @@ pub fn install(families: impl Iterator<Item = Family>) {
 
 /// Every top-level command, with the name of its group.
 pub fn all() -> impl Iterator<Item = (&'static str, &'static Command)> {
+    built_in().chain(loaded::current().commands.iter().map(|&command| ("module", command)))
+}
+
+/// Those that no module has brought.
+fn built_in() -> impl Iterator<Item = (&'static str, &'static Command)> {
     let families = FAMILIES.get().expect("the command table is installed at start-up");
     families.iter().flat_map(|&(group, tables)| {
         tables.iter().copied().flatten().map(move |command| (group, command))

@@ -1,15 +1,13 @@
 //! Lookup by name: the names that clients use, which `rename-command` may change, and the commands'
 //! own, which rules and statistics use.
 
-use super::{Command, all};
+use super::numbers::FOREIGN;
+use super::{Command, built_in, loaded};
 use hashbrown::HashMap;
 use minium_base::config::Rename;
 use minium_keyspace::aliases::{Aliases, OWN_NAME_MARK};
 use smallvec::SmallVec;
 use std::sync::{LazyLock, OnceLock};
-
-/// Commands of Redis that this server lacks. Settings written for Redis can still name them.
-pub const FOREIGN: &[&str] = &["sentinel"];
 
 #[derive(Clone, Default)]
 struct Index {
@@ -19,7 +17,7 @@ struct Index {
 
 static ORIGINAL: LazyLock<Index> = LazyLock::new(|| {
     let mut index = Index::default();
-    all().for_each(|(_, command)| index.insert(command.name.into(), command));
+    built_in().for_each(|(_, command)| index.insert(command.name.into(), command));
     index
 });
 static RENAMED: OnceLock<(Index, Aliases)> = OnceLock::new();
@@ -42,12 +40,17 @@ impl Index {
 
 /// The top-level command that clients call `name`, in any letter case.
 pub fn find(name: &[u8]) -> Option<&'static Command> {
+    find_built_in(name).or_else(|| loaded::find(name))
+}
+
+/// As `find`, among the commands that last as long as the server.
+pub fn find_built_in(name: &[u8]) -> Option<&'static Command> {
     RENAMED.get().map_or_else(|| &*ORIGINAL, |(index, _)| index).find(name)
 }
 
 /// As `find`, whatever has been renamed or removed.
 pub fn find_original(name: &[u8]) -> Option<&'static Command> {
-    ORIGINAL.find(name)
+    ORIGINAL.find(name).or_else(|| loaded::find(name))
 }
 
 /// What a recorded name means if it is one command's own name and another's new one.
@@ -79,7 +82,10 @@ pub fn aliases() -> Option<&'static Aliases> {
 
 /// Whether clients have some name for a top-level command.
 pub fn is_offered(command: &Command) -> bool {
-    RENAMED.get().is_none_or(|(index, _)| index.by_name.values().any(|it| it.name == command.name))
+    command.loaded().is_some()
+        || RENAMED
+            .get()
+            .is_none_or(|(index, _)| index.by_name.values().any(|it| it.name == command.name))
 }
 
 /// Applies the `rename-command` lines, in order. Call it once, before any client is served.
@@ -104,7 +110,7 @@ pub fn rename(renames: &[Rename]) -> Result<(), String> {
         found.map(|(name, _)| name.clone())
     };
     let is_kept = |own: &str| index.find(own.as_bytes()).is_some_and(|it| it.name == own);
-    let changed = all().map(|(_, command)| command.name).filter(|own| !is_kept(own));
+    let changed = built_in().map(|(_, command)| command.name).filter(|own| !is_kept(own));
     let aliases = Aliases(changed.map(|own| (own, new_name(own))).collect());
     RENAMED.set((index, aliases)).map_err(|_| "Commands have already been renamed".into())
 }

@@ -52,6 +52,10 @@ pub enum Property {
     /// Which shards it needs depends on the function libraries.
     CallsFunction,
     ChangesFunctions,
+    /// Its connection's later requests are parsed only once it has run.
+    ChangesCommands,
+    /// It makes its connection receive pushes, so a module cannot call it.
+    StartsStream,
 
     /// It is timed with its neighbours, though it lacks the `fast` flag.
     Quick,
@@ -66,7 +70,7 @@ pub enum Property {
 
 impl Property {
     #[inline(always)]
-    pub(super) const fn bit(self) -> u32 {
+    pub(super) const fn bit(self) -> u64 {
         1 << self as u32
     }
 }

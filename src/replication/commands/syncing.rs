@@ -17,11 +17,15 @@ pub const COMMANDS: &[Command] = &[
     Command::on_client("replconf", -1, "admin noscript loading stale allow_busy", replconf)
         .with(&[Property::AsksForAck])
         .about("3.0.0", "Lets a replica describe itself, and say how far it has come."),
-    Command::on_server("psync", -3, SYNCS, sync).usage("<replicationid> <offset:int>").about(
-        "2.8.0",
-        "Asks for the stream of writes from an offset on, or else for a snapshot first.",
-    ),
+    Command::on_server("psync", -3, SYNCS, sync)
+        .with(&[Property::StartsStream])
+        .usage("<replicationid> <offset:int>")
+        .about(
+            "2.8.0",
+            "Asks for the stream of writes from an offset on, or else for a snapshot first.",
+        ),
     Command::on_server("sync", 1, SYNCS, sync)
+        .with(&[Property::StartsStream])
         .about("1.0.0", "Asks for a snapshot, and then for the stream of writes."),
 ];
 
@@ -89,6 +93,7 @@ fn acknowledge(client: &Client<'_>, acked: &[u8], synced: Option<&[u8]>) {
     }
     if replica.is_online() && !std::mem::replace(&mut replica.is_in_step, true) {
         let Replica { greeting, acked, .. } = replica;
+        minium_modules::events::post(minium_modules::Event::Replica { is_online: true });
         log::notice(format_args!("The replica {greeting} is in sync, at offset {acked}"));
     }
     let is_handing_over = state.mode.pause.is_for_handover();

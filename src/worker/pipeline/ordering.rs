@@ -20,7 +20,7 @@ impl Pipeline<'_> {
     pub fn ordered_now(&self, config: &Config) -> Ordered {
         let subscriptions = &self.shared.subscriptions;
         let has_journal = self.shared.server_state.is_ordering();
-        if has_journal || subscriptions.interest(config) != Default::default() {
+        if has_journal || subscriptions.clients_interest(config) != Default::default() {
             Ordered::All
         } else if subscriptions.has_subscribers() {
             Ordered::Publishers

@@ -44,6 +44,9 @@ impl Pipeline<'_> {
         self.refresh_grouping();
         let changes = &self.shared.server_state.scripting.changes_begun;
         let is_stale = |seen| self.grouping.count() > 1 && seen != changes.load(SeqCst);
+        if batch.grouping().count() > 1 && minium_modules::subscribed() != 0 {
+            batch.reserve_for_subscribers();
+        }
         if batch.grouping() != self.grouping || batch.functions_seen.is_some_and(is_stale) {
             batch.outdate(self.grouping);
         } else if let Some(lookup) = graph.lookup().filter(|_| self.grouping.count() > 1) {

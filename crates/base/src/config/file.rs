@@ -51,7 +51,14 @@ impl Config {
         let arguments: Vec<&[u8]> = arguments.iter().map(Vec::as_slice).collect();
         match (&*String::from_utf8_lossy(name).to_ascii_lowercase(), &arguments[..]) {
             ("include", [pattern]) => self.include(&String::from_utf8_lossy(pattern), depth + 1),
-            ("loadmodule", _) => Err("minium cannot load modules".into()),
+            ("loadmodule", [_, ..]) => {
+                self.source.modules.push(words[1..].to_vec());
+                Ok(())
+            }
+            (name, [_, ..]) if name.contains('.') => {
+                self.source.module_settings.push((name.into(), arguments.join(&b' ')));
+                Ok(())
+            }
             ("user", [_, ..]) => {
                 self.source.users.push(words[1..].to_vec());
                 Ok(())
@@ -60,7 +67,9 @@ impl Config {
                 self.source.renames.push(Rename { from: from.to_vec(), to: to.to_vec() });
                 Ok(())
             }
-            ("user" | "rename-command", _) => Err("wrong number of arguments".into()),
+            ("user" | "rename-command" | "loadmodule", _) => {
+                Err("wrong number of arguments".into())
+            }
             ("save", _) => self.read_save_line(&arguments),
             (name, _) if RETIRED.contains(&name) => Ok(()),
             _ => find(name).ok_or("no such directive")?.apply(self, &arguments),

@@ -3,7 +3,7 @@
 //! Only the directives that the file gets wrong are touched, so comments, order and units survive.
 
 use super::syntax::Cause;
-use super::{Config, DIRECTIVES, Directive, file, find};
+use super::{Config, DIRECTIVES, Directive, Source, file, find};
 use crate::file::replace;
 use crate::words;
 use std::path::Path;
@@ -51,10 +51,14 @@ impl Config {
         if let Some(users) = users_for(&self.started_with(&text.to_bytes(), &source)?) {
             text.set_users(&users);
         }
+        text.set_modules(&asked.source, &self.started_with(&text.to_bytes(), &source)?.source);
         let new = text.to_bytes();
         let saved = self.started_with(&new, &source)?;
         if users_for(&saved).is_some() {
             return Err("users have changed, and an included file declares some of them".into());
+        }
+        if saved.source.modules != asked.source.modules {
+            return Err("modules have changed, and an included file loads some of them".into());
         }
         if let Some(directive) = asked.differences_from(&saved).first() {
             return Err(format!("{} would not read back as it is set", directive.name()));
@@ -195,6 +199,28 @@ impl<'a> Text<'a> {
         let line =
             |words: &Words| words.iter().map(|word| spell(word)).collect::<Vec<_>>().join(" ");
         self.lines.splice(place..place, users.iter().map(|words| Line::new(line(words).into())));
+    }
+
+    /// Replaces the lines that load modules, and those of their settings, unless they are right.
+    fn set_modules(&mut self, wanted: &Source, saved: &Source) {
+        let mut lines = Vec::new();
+        if wanted.modules != saved.modules {
+            self.lines.retain(|line| line.name != b"loadmodule");
+            lines.extend(
+                wanted.modules.iter().map(|it| [&[b"loadmodule".into()], &it[..]].concat()),
+            );
+        }
+        if wanted.module_settings != saved.module_settings {
+            self.lines.retain(|line| !line.name.contains(&b'.'));
+            lines.extend(
+                wanted.module_settings.iter().cloned().map(|pair| <[_; 2]>::from(pair).into()),
+            );
+        }
+        for words in lines {
+            let line = Vec::from_iter(words.iter().map(|word: &Vec<u8>| spell(word))).join(" ");
+            self.generated_end();
+            self.lines.push(Line::new(line.into()));
+        }
     }
 
     /// A line that is still right stays as it is. One whose value has changed keeps its place.

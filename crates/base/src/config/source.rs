@@ -14,6 +14,10 @@ pub struct Source {
     /// The words of each `user` line, from the name on.
     pub users: Vec<Vec<Vec<u8>>>,
     pub renames: Vec<Rename>,
+    /// The words of each `loadmodule` line, from the path on.
+    pub modules: Vec<Vec<Vec<u8>>>,
+    /// The names and values of the lines that are modules' settings.
+    pub module_settings: Vec<(Vec<u8>, Vec<u8>)>,
     /// The `sentinel` lines, if this process is a sentinel.
     pub sentinel: Option<Vec<SentinelLine>>,
     /// The directives that the latest CONFIG SET named, even if it left them as they were.

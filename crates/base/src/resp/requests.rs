@@ -92,6 +92,16 @@ impl Requests {
         self.unparsed
     }
 
+    /// Adds words that were not parsed, and returns where they are.
+    pub fn add_words(&mut self, words: &[Vec<u8>]) -> Range<usize> {
+        let first = self.words.len();
+        for word in words {
+            let word = self.hold(word);
+            self.words.push(word);
+        }
+        first..self.words.len()
+    }
+
     /// Leaves the last request as if it had not been parsed.
     pub fn unread(&mut self) {
         self.unparsed = self.before_last;

@@ -97,7 +97,8 @@ impl Db<'_> {
     #[inline(always)]
     pub fn replaced(&mut self, key: Key<'_>, event: Event) {
         self.effects.tally.changes += 1;
-        if self.effects.is_observed {
+        let Effects { is_observed, is_set_observed, .. } = *self.effects;
+        if if matches!(event.0, Class::String) { is_set_observed } else { is_observed } {
             self.announce_overwrite(key, self.effects.found_type);
             self.announce(key, &event, true);
         }
@@ -263,7 +264,7 @@ impl Db<'_> {
             && let Some(position) = self.position_of(key)
         {
             self.shards[position].watches.add(self.index, key.bytes, watch);
-            self.effects.is_observed = true;
+            (self.effects.is_observed, self.effects.is_set_observed) = (true, true);
         }
     }
 
@@ -371,7 +372,8 @@ impl Shard {
     ) {
         // Expired fields have been recorded one by one.
         if event.1 != Event::FIELDS_EXPIRED.1 {
-            effects.journal.push_removal(db, key.bytes);
+            let cause = if event.0 == Class::Evicted { Cause::Eviction } else { Cause::Expiry };
+            effects.journal.push_removal(db, key.bytes, self.keyspace.reclaimer.is_lazy(cause));
         }
         if effects.is_observed {
             self.announce(db, key, event, effects);

@@ -126,9 +126,11 @@ impl<'a> Db<'a> {
         if self.effects.journal.on.has(Targets::EXPORTS) {
             self.effects.journal.exports.clone_from(&self.shards[0].exports);
         }
-        self.effects.is_observed = interest != Interest::default()
+        let modules = interest.modules & crate::Class::OF_SET_AND_GET;
+        self.effects.is_set_observed = Interest { modules, ..interest } != Interest::default()
             || !self.config.replica_read_only && self.is_following()
             || self.shards.iter().any(|shard| shard.is_observed());
+        self.effects.is_observed = self.effects.is_set_observed || interest.modules != 0;
     }
 
     /// In a cluster, who serves each slot as of this command.
@@ -216,7 +218,7 @@ impl<'a> Db<'a> {
     }
 
     pub fn waiters_of(&mut self, key: Key<'_>) -> &mut Waiters {
-        self.effects.is_observed = true;
+        (self.effects.is_observed, self.effects.is_set_observed) = (true, true);
         match self.position_of(key) {
             Some(position) => &mut self.shards[position].waiters,
             None => &mut self.effects.scratch_mut(key).0.waiters,
@@ -259,7 +261,7 @@ impl<'a> Db<'a> {
             tally.hits.update(|count| count + 1);
         } else {
             tally.misses.update(|count| count + 1);
-            if self.effects.is_observed {
+            if self.effects.is_set_observed {
                 self.note_missed(key);
             }
         }
@@ -333,7 +335,7 @@ impl<'a> Db<'a> {
                 shard.announce_removal(self.index, key, Event::EXPIRED, self.effects);
             }
         }
-        if self.effects.is_observed {
+        if self.effects.is_set_observed {
             let found = place.map(|place| shard.tables[self.index].records.at(place));
             changes::note_lookup(self.index, key, found, self.effects);
         }

@@ -135,7 +135,7 @@ impl Table {
             let mut copied = moved.unwrap_or(0);
             moves += u64::from(moved.is_some());
             progress.place = place.next();
-            match record.value_mut().filter(|_| compacts) {
+            match record.value_mut().filter(|value| compacts && !value.is_opaque()) {
                 None => keys_left += u64::from(compacts),
                 Some(value) => {
                     let (allocations, is_begun) = (value.allocations(), progress.piece > 0);

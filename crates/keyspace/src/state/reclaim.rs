@@ -107,10 +107,18 @@ impl Reclaimer {
     }
 
     #[inline]
+    pub(crate) fn is_lazy(&self, cause: Cause) -> bool {
+        !self.is_eager[cause as usize].load(Relaxed)
+    }
+
+    #[inline]
     pub(crate) fn free_value(&self, value: Value, cause: Cause) {
+        if let Value::Module(module) = &value {
+            module.0.unlink();
+        }
         let is_large = value.allocations() > MAX_FREED_IN_PLACE
             || value.string().is_some_and(|string| string.len() > *bulk::LENGTHS.end());
-        if is_large && !self.is_eager[cause as usize].load(Relaxed) {
+        if is_large && self.is_lazy(cause) {
             self.enqueue(1, Some(value.heap_bytes()), Box::new(value));
         }
     }

@@ -18,7 +18,7 @@ use minium_base::bulk::Bulk;
 use minium_base::hash::hash;
 use minium_base::{UnixMs, bytes};
 use minium_types::encoding::segmented::{Place, Segmented};
-use minium_types::value::Value;
+use minium_types::value::{Module, Value};
 use newer_forms::NewerForms;
 use own_deadlines::OwnDeadlines;
 use saving::Saving;
@@ -57,6 +57,22 @@ pub enum Detached {
 impl Detached {
     pub fn copy_of(record: &Record) -> Self {
         record.value().map_or_else(|| Self::packed(record), |value| Self::Value(value.clone()))
+    }
+
+    /// COPY's copy for another key, or else its error.
+    pub fn copy_to(record: &Record, db: usize, key: &[u8]) -> Result<Self, &'static str> {
+        Ok(match record.value() {
+            Some(Value::Module(module)) => Self::Value(Module(module.0.copy_to(db, key)?).into()),
+            _ => Self::copy_of(record),
+        })
+    }
+
+    /// Call it before the value is given to another key.
+    #[inline]
+    pub fn move_to(&mut self, db: usize, key: &[u8]) {
+        if let Self::Value(Value::Module(module)) = self {
+            module.0.move_to(db, key);
+        }
     }
 
     fn packed(record: &Record) -> Self {

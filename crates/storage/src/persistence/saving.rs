@@ -18,6 +18,8 @@ pub struct SnapshotOptions {
     pub config: Arc<Config>,
     pub notes: Vec<(&'static str, String)>,
     pub libraries: Vec<Vec<u8>>,
+    /// Modules' own items, to stand before the keys and after them.
+    pub auxiliary: [Vec<u8>; 2],
     /// How many changes there have been since the server started.
     pub changes: u64,
     /// Keys past their deadline are written too.
@@ -65,8 +67,10 @@ impl Persistence {
     }
 
     fn begin(&self, db: &mut AllShards<'_>, options: SnapshotOptions, purpose: Purpose) {
-        let (SnapshotOptions { config, notes, libraries, changes, keeps_expired }, instant) =
-            (options, db.now());
+        let (
+            SnapshotOptions { config, notes, libraries, auxiliary, changes, keeps_expired },
+            instant,
+        ) = (options, db.now());
         let size = |index: usize| {
             let tables = db.shards().iter().map(|shard| &shard.tables[index]);
             tables.fold((0, 0), |all, table| (all.0 + table.len(), all.1 + table.deadlines().0))
@@ -103,6 +107,7 @@ impl Persistence {
             version,
             notes,
             libraries,
+            auxiliary,
             sizes,
         });
         let state = &mut self.state();
@@ -131,8 +136,9 @@ impl Persistence {
     }
 
     /// The storage thread's work: waits for a snapshot to begin, and writes it. If a background
-    /// save fails, `on_failure` is called before anyone can see that it is over.
-    pub fn write_next(&self, disk: &Disk, now: impl Fn() -> UnixMs, on_failure: impl Fn()) {
+    /// save fails, `on_failure` is called before anyone can see that it is over. Says whether it
+    /// was written.
+    pub fn write_next(&self, disk: &Disk, now: impl Fn() -> UnixMs, on_failure: impl Fn()) -> bool {
         let state = self.changed.wait_while(self.state(), |state| state.saving.is_none()).unwrap();
         let Saving { snapshot, changes, purpose } = state.saving.clone().expect("one has begun");
         drop(state);
@@ -146,7 +152,9 @@ impl Persistence {
         self.wake_persistence_thread();
         let is_in_background = match purpose {
             Purpose::Base { outcome: report, .. } | Purpose::Replicas { outcome: report, .. } => {
-                return drop(report.send(outcome));
+                let is_written = outcome.is_ok();
+                _ = report.send(outcome);
+                return is_written;
             }
             other => matches!(other, Purpose::Background),
         };
@@ -173,5 +181,6 @@ impl Persistence {
         }
         state.saves += 1;
         (state.last_attempt, state.was_last_written) = (now, outcome.is_ok());
+        outcome.is_ok()
     }
 }

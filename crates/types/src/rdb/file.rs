@@ -21,7 +21,6 @@ const TEMPLATE: u8 = 242;
 const KEY_METADATA_OR_IMPORT: u8 = 243;
 const SLOT_INFO: u8 = 244;
 pub(super) const FUNCTION: u8 = 245;
-const MODULE_DATA: u8 = 247;
 const IDLE: u8 = 248;
 const FREQUENCY: u8 = 249;
 const NOTE: u8 = 250;
@@ -46,6 +45,13 @@ pub struct Head<K> {
     pub key: K,
 }
 
+impl<K> Head<K> {
+    #[inline]
+    pub fn is_of_module(&self) -> bool {
+        self.tag == super::tag::MODULE
+    }
+}
+
 pub enum Item<'a> {
     /// The value is left for `Format::decode_value` or `skip_value`.
     Key(Head<Text<'a>>),
@@ -53,8 +59,8 @@ pub enum Item<'a> {
     Library(Text<'a>),
     /// Field names for later hashes, to be given to `Format::templates`.
     Template(u64, Names),
-    /// A module's own state, apart from any key, under the name of its type.
-    ModuleData(String),
+    /// A module's own state, apart from any key.
+    ModuleData(module::Auxiliary),
     /// A name and a value, about the server that wrote the file.
     Note(Text<'a>, Text<'a>),
     /// Something that has no bearing on the data.
@@ -131,8 +137,12 @@ pub fn read_item<'a>(input: &mut Input<'a>, dialect: Dialect) -> Result<Item<'a>
             SELECT => break Item::Select(input.length()?),
             SIZES => break input.length().and(input.length()).map(|_| Item::Remark)?,
             FUNCTION => break Item::Library(input.string()?),
-            MODULE_DATA => {
-                break Item::ModuleData(crate::module::name_and_version(module::skip(input)?).0);
+            module::MODULE_DATA => {
+                let start = input.0;
+                module::skip(input)?;
+                break Item::ModuleData(module::Auxiliary(
+                    start[..start.len() - input.0.len()].into(),
+                ));
             }
             NOTE => break Item::Note(input.string()?, input.string()?),
             SLOT_INFO => {

@@ -9,7 +9,7 @@ mod frozen;
 mod input;
 mod legacy;
 mod listpack;
-mod module;
+pub mod module;
 mod output;
 pub mod payload;
 mod skip;

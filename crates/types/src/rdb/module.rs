@@ -7,8 +7,11 @@
 //! A marker says what kind of part follows, so a value can be passed over without its type.
 
 use super::{Fault, Input, Output, Result, Text, ensure};
-use crate::module::{self, Cursor, ModuleValue, Progress, Reader, Writer};
+use crate::module::{self, Cursor, ModuleType, ModuleValue, Progress, Reader, Writer};
 use crate::value::{Module, Value};
+use std::sync::OnceLock;
+
+pub(super) const MODULE_DATA: u8 = 247;
 
 const END: u8 = 0;
 const SIGNED: u8 = 1;
@@ -62,12 +65,83 @@ pub fn encode_with(
 pub fn decode(input: &mut Input<'_>) -> Result<Value> {
     let id = input.length()?;
     let (module_type, version) = module::find(id).ok_or(Fault::UnknownModule(id))?;
-    let mut reader = PartReader { input, fault: None };
+    let mut reader = PartReader { input, id, fault: None };
     let loaded = (module_type.load)(&mut reader, version);
     reader.fault.map_or(Ok(()), Err)?;
     let value = loaded.map_err(Fault::Damaged)?;
     ensure(input.length()? == END.into(), "a module's value has parts left over")?;
     Ok(Value::Module(Module(value)))
+}
+
+/// Parts with no ID and no end marker.
+pub fn write_parts(write: impl FnOnce(&mut dyn Writer)) -> Vec<u8> {
+    let mut out = Output::default();
+    write(&mut PartWriter(&mut out));
+    out.bytes
+}
+
+pub fn read_parts<T>(bytes: &[u8], read: impl FnOnce(&mut dyn Reader) -> T) -> T {
+    read(&mut PartReader { input: &mut Input(bytes), id: 0, fault: None })
+}
+
+/// When a module's own data stands in a file: before all keys, or after them.
+pub const BEFORE_KEYS: u64 = 1;
+pub const AFTER_KEYS: u64 = 2;
+
+/// A file's item with a module's own data. It is nothing if that is, unless it `keeps_empty`.
+pub fn auxiliary(
+    module_type: &ModuleType,
+    when: u64,
+    keeps_empty: bool,
+    write: impl FnOnce(&mut dyn Writer),
+) -> Vec<u8> {
+    let (parts, mut out) = (write_parts(write), Output::default());
+    if keeps_empty || !parts.is_empty() {
+        out.byte(MODULE_DATA);
+        out.length(module_type.id().expect("it was checked when it was registered"));
+        PartWriter(&mut out).unsigned(when);
+        out.raw(&parts);
+        out.byte(END);
+    }
+    out.bytes
+}
+
+/// Takes such an item's parts, and when it stands. It says whether it could read them, if a module
+/// knows the type.
+pub static AUXILIARY_LOADER: OnceLock<fn(&mut dyn Reader, u64) -> Option<bool>> = OnceLock::new();
+
+/// Such an item, from after its opcode.
+pub struct Auxiliary(pub Vec<u8>);
+
+impl Auxiliary {
+    fn read<T>(&self, read: impl FnOnce(&mut PartReader<'_, '_>, u64) -> T) -> T {
+        let input = &mut Input(&self.0);
+        let id = input.length().expect("it has been passed over once");
+        let mut reader = PartReader { input, id, fault: None };
+        let when = reader.unsigned().unwrap_or(BEFORE_KEYS);
+        read(&mut reader, when)
+    }
+
+    pub fn follows_keys(&self) -> bool {
+        self.read(|_, when| when == AFTER_KEYS)
+    }
+
+    /// Gives it to its module. With no such module it is passed over, as it belongs to no key.
+    pub fn load(&self) -> std::result::Result<(), String> {
+        self.read(|reader, when| {
+            let name = module::name_and_version(reader.id).0;
+            match AUXILIARY_LOADER.get().and_then(|load| load(reader, when)) {
+                Some(true) if reader.input.0 == [END] => {}
+                Some(_) => {
+                    return Err(format!("the module of the type '{name}' cannot read its data"));
+                }
+                None => minium_base::log::warning(format_args!(
+                    "Passing over the settings of the module type '{name}'"
+                )),
+            }
+            Ok(())
+        })
+    }
 }
 
 struct PartWriter<'a>(&'a mut Output);
@@ -103,6 +177,7 @@ impl Writer for PartWriter<'_> {
 
 struct PartReader<'a, 'b> {
     input: &'a mut Input<'b>,
+    id: u64,
     /// The first fault in the bytes themselves, which outranks whatever the type makes of it.
     fault: Option<Fault>,
 }
@@ -121,6 +196,10 @@ impl<'b> PartReader<'_, 'b> {
 }
 
 impl Reader for PartReader<'_, '_> {
+    fn type_id(&self) -> u64 {
+        self.id
+    }
+
     fn unsigned(&mut self) -> Option<u64> {
         self.part(UNSIGNED, Input::length)
     }
@@ -141,7 +220,7 @@ impl Reader for PartReader<'_, '_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::module::{Loaded, ModuleType};
+    use crate::module::Loaded;
     use crate::value::{Collection, type_name};
 
     static SAMPLES: ModuleType =

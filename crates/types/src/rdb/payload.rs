@@ -50,6 +50,10 @@ impl<'a> Payload<'a> {
         (checksum == 0 || checksum == Checksum::of(summed)).then_some(Self(Input(body), dialect))
     }
 
+    pub fn is_of_module(&self) -> bool {
+        self.0.0.first() == Some(&super::tag::MODULE)
+    }
+
     pub fn value(mut self, config: &Config) -> Result<Decoded<'a>> {
         let tag = self.0.byte()?;
         Format::new(self.1, true).decode_value(&mut self.0, tag, config)

@@ -130,6 +130,12 @@ impl Value {
         }
     }
 
+    /// See `ModuleValue::is_opaque`.
+    #[inline]
+    pub fn is_opaque(&self) -> bool {
+        matches!(self, Value::Module(module) if module.0.is_opaque())
+    }
+
     /// For defragmenting a value that is too large to copy at one go. Moves the piece at `cursor`,
     /// which starts at 0, to fresh memory, and returns the bytes copied, or `None` after the last.
     pub fn relocate_piece(&mut self, cursor: &mut u64) -> Option<usize> {

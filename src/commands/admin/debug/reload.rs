@@ -1,9 +1,10 @@
 //! DEBUG RELOAD.
 
-use crate::engine::Client;
 use crate::engine::prelude::*;
+use crate::engine::{Client, modules};
 use crate::persistence::saving;
 use minium_base::log;
+use minium_modules::{Event as ModuleEvent, Loading};
 
 pub fn reload(
     client: &mut Client<'_>,
@@ -26,10 +27,13 @@ pub fn reload(
     }
     if !noflush {
         let changes = db.effects.tally.changes;
-        (0..client.config.databases).for_each(|index| db.other(index).flush());
+        modules::around_flush(client.host, db, |db| {
+            (0..client.config.databases).for_each(|index| db.other(index).flush())
+        });
         db.effects.tally.changes = changes;
         client.host.server_state().scripting.functions.flush();
     }
+    modules::tell_apart(client.host, db, &ModuleEvent::Loading(Loading::Snapshot));
     let (persistence, now) = (&client.host.server_state().persistence, db.now());
     let loaded = persistence.load(db.shards_mut(), client.config, now, merge, keeps_expired);
     if nosave && client.config.appendonly {
@@ -43,6 +47,8 @@ pub fn reload(
     let outcome = loaded.and_then(|loaded| {
         saving::install_libraries(client.host.server_state(), &loaded.libraries, true)
     });
+    let stage = if outcome.is_ok() { Loading::Ended } else { Loading::Failed };
+    modules::tell_apart(client.host, db, &ModuleEvent::Loading(stage));
     outcome.map_err(|cause| {
         log::warning(format_args!("{cause}"));
         Error::Fixed("ERR Error trying to load the RDB dump, check server logs.")

@@ -9,7 +9,7 @@ pub fn calls(report: &mut Report<'_>) {
     {
         let (micros, mean) = (nanos / 1000, nanos as f64 / 1000.0 / calls.max(1) as f64);
         report.field(
-            format_args!("cmdstat_{name}"),
+            format_args!("cmdstat_{}", name.replace([':', '#'], "_")),
             format_args!(
                 "calls={calls},usec={micros},usec_per_call={mean:.2},\
                  rejected_calls={rejected},failed_calls={failed}"
@@ -35,6 +35,9 @@ pub fn percentiles(report: &mut Report<'_>) {
             format!("p{share}={:.3}", histogram.value_at_percentile(share) as f64 / 1000.0)
         };
         let figures: Vec<_> = shares.iter().map(figure).collect();
-        report.field(format_args!("latency_percentiles_usec_{name}"), figures.join(","));
+        report.field(
+            format_args!("latency_percentiles_usec_{}", name.replace([':', '#'], "_")),
+            figures.join(","),
+        );
     }
 }

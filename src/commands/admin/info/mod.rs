@@ -11,7 +11,7 @@ mod scripts;
 use crate::cluster;
 use crate::engine::prelude::*;
 use crate::engine::server_state::ServerState;
-use crate::engine::{Client, Host};
+use crate::engine::{Client, Host, modules};
 use minium_base::config::Config;
 use minium_base::float::decimal::TwoPlaces;
 use minium_keyspace::Table;
@@ -41,7 +41,7 @@ const SECTIONS: &[(&str, Section)] = &[
     }),
     ("Replication", replication::section),
     ("CPU", process::cpu),
-    ("Modules", |_| {}),
+    ("Modules", |report| report.text += &modules::list::summary()),
     ("Shards", process::shards),
     ("Commandstats", commands::calls),
     ("Errorstats", commands::errors),
@@ -126,7 +126,13 @@ pub fn info_text(host: &dyn Host, db: &mut AllShards<'_>, names: &[&[u8]]) -> St
         report.text.extend([gap, "# ", title, "\r\n"]);
         section(&mut report);
     }
-    report.text
+    let mut text = report.text;
+    if !minium_modules::loaded().is_empty() && !names.is_empty() {
+        let is_wanted =
+            |title: &str| is_named(title) || is_named("everything") || is_named("modules");
+        modules::apart(host, db, || minium_modules::info::sections(&is_wanted, &mut text));
+    }
+    text
 }
 
 fn cluster_info(report: &mut Report<'_>) {

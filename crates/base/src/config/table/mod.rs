@@ -73,6 +73,8 @@ directives! {
         timeout: usize = "0", COUNT;
         protected_mode: bool = "yes", YesNo;
         enable_protected_configs: Allowed = "no", ALLOWED, AtStart;
+        enable_module_command: Allowed = "no", ALLOWED, AtStart;
+        shard_safe_modules: Vec<String> = "", List(|_| Ok(())), AtStart;
         enable_debug_command: Allowed = "no", ALLOWED, AtStart;
 
         requirepass: Vec<u8> = "", Text;
@@ -323,6 +325,5 @@ directives! {
         crash_log_enabled: bool = "yes", YesNo;
         crash_memcheck_enabled: bool = "yes", YesNo;
         tls_dh_params_file: String = "", Text;
-        enable_module_command: Allowed = "no", ALLOWED, AtStart;
     }
 }
