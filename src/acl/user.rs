@@ -106,6 +106,12 @@ impl User {
         commands.always_allow(command) && keys.allow(key, needed) && databases.are_all()
     }
 
+    /// Whether a report on keys may name this one.
+    pub fn may_read(&self, db: usize, key: &[u8]) -> bool {
+        let needed = Access::new(true, false);
+        self.selectors().any(|it| it.databases.allow(db) && it.keys.allow(key, needed))
+    }
+
     /// The root selector comes first.
     pub fn selectors(&self) -> impl Iterator<Item = &Selector> {
         self.rights.selectors()

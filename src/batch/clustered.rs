@@ -60,7 +60,7 @@ fn is_served(
     false
 }
 
-fn job_of<'a>(op: &Op, common: &'a Common) -> Option<&'a Job> {
+pub(super) fn job_of<'a>(op: &Op, common: &'a Common) -> Option<&'a Job> {
     matches!(op.command.run, Run::Prepared(_)).then(|| common.job_of(op))
 }
 
@@ -82,7 +82,11 @@ impl<'a> SlotMeter<'a> {
     /// `None` while nothing is to be measured.
     pub fn new(host: &'a dyn Host, config: &'a Config) -> Option<Self> {
         let metrics = config.cluster_slot_stats_enabled;
-        (metrics.cpu || metrics.network).then(|| Self { host, config, running: Cell::new(None) })
+        (config.cluster_enabled && (metrics.cpu || metrics.network)).then(|| Self {
+            host,
+            config,
+            running: Cell::new(None),
+        })
     }
 
     fn begin(&self, op: &Op, common: &Common, reply: &Reply) {

@@ -1,5 +1,6 @@
 //! Runs a part's operations in order, with each lookup's cache misses started well ahead of it.
 
+use super::profiler::Profiler;
 use super::{CallMode, Common, Op, Output, Part, clustered, timing};
 use crate::engine::command_timer;
 use crate::engine::server_state::ServerState;
@@ -16,6 +17,7 @@ use minium_keyspace::journal::write_command;
 use minium_keyspace::waiters::{self, Waiter};
 use minium_keyspace::{Db, Record, Shard, eviction};
 use minium_types::encoding::segmented::Segmented;
+use std::cell::RefCell;
 use std::sync::Arc;
 
 /// How many operations go by between one step of a prefetch and the next.
@@ -56,7 +58,7 @@ pub fn execute(
         blocked: &mut part.blocked,
     };
     let has_prefetchers = std::mem::take(&mut part.has_prefetchers);
-    if config.maxmemory > 0 || config.cluster_enabled {
+    if config.maxmemory > 0 || executor.server_state.profiling.is_on_or_clustered() {
         executor.run_limited(&part.ops, has_prefetchers);
     } else if executor.may_journal() {
         executor.run_all::<4, true>(&part.ops, |_, _| true);
@@ -86,14 +88,19 @@ impl<'a> Executor<'a> {
             let may_grow = op.command.needs_memory() || op.call_mode != CallMode::Plain;
             !may_grow || guard.has_room(config) || executor.make_room(op, &guard)
         };
-        if config.cluster_enabled {
+        if self.server_state.profiling.is_on_or_clustered() {
             let meter = clustered::SlotMeter::new(self.caller.host(), config);
             self.output.reply.may_defer = meter.is_none();
-            self.run_all::<4, true>(ops, |executor, op| {
+            let admits = |executor: &mut Self, op: &Op| {
                 let Executor { db, caller, common, output, .. } = executor;
                 clustered::admits(caller.host(), op, common, db, &mut output.reply, meter.as_ref())
                     && (config.maxmemory == 0 || admits(executor, op))
-            });
+            };
+            if self.server_state.profiling.is_on() {
+                self.run_profiled(ops, &admits);
+            } else {
+                self.run_all::<4, true>(ops, admits);
+            }
             meter.inspect(|meter| meter.end(&self.output.reply));
         } else if self.may_journal() {
             self.run_all::<4, true>(ops, admits)
@@ -103,8 +110,24 @@ impl<'a> Executor<'a> {
             self.run_all::<2, false>(ops, admits)
         }
         if config.maxmemory > 0 {
-            eviction::follow_writes(&mut self.db);
+            guard.finish(&mut self.db);
         }
+    }
+
+    #[inline(never)]
+    fn run_profiled(&mut self, ops: &[Op], admits: &dyn Fn(&mut Self, &Op) -> bool) {
+        let profiler = Profiler::new(self.server_state, self.common, &self.db);
+        self.output.reply.may_defer &= !profiler.measures_replies();
+        let profiler = RefCell::new(profiler);
+        self.run_all::<4, true>(ops, |executor, op| {
+            let profiler = &mut *profiler.borrow_mut();
+            profiler.end(&mut executor.db, &executor.output.reply);
+            admits(executor, op) && {
+                profiler.begin(op, &mut executor.db, &executor.output.reply);
+                true
+            }
+        });
+        profiler.into_inner().finish(&mut self.db, &self.output.reply);
     }
 
     /// A replica may be promoted between two operations of a section.

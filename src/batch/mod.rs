@@ -8,6 +8,7 @@ mod group;
 mod large_replies;
 mod merge;
 
+mod profiler;
 mod router;
 mod shard_task;
 mod timing;

@@ -5,6 +5,7 @@ use super::client_memory::ClientTotals;
 use super::membership::Membership;
 use super::mode::Mode;
 use super::pending_stop::PendingStop;
+use super::profiling::Profiling;
 use super::replication::{Replication, WakeWorker};
 use super::restrictions::SharedRestrictions;
 use super::scripting::Scripting;
@@ -46,6 +47,7 @@ pub struct ServerState {
     pub clients: Mutex<BTreeMap<u64, Arc<ClientInfo>>>,
     pub client_totals: Arc<ClientTotals>,
     pub command_stats: CommandStats,
+    pub profiling: Profiling,
     pub slow_log: SlowLog,
     pub large_requests: CommandLog,
     pub large_replies: CommandLog,
@@ -84,6 +86,7 @@ impl ServerState {
             client_totals: Arc::default(),
             command_stats: CommandStats::default(),
             scripting: Scripting::default(),
+            profiling: Profiling::default(),
             slow_log: SlowLog::default(),
             large_requests: CommandLog::default(),
             large_replies: CommandLog::default(),
@@ -97,6 +100,7 @@ impl ServerState {
     /// Puts the settings into effect at once, so that they apply to the CONFIG SET that made them.
     pub fn configure_stats(&self, config: &Config) {
         self.slow_log.configure(config);
+        self.profiling.configure(config);
         self.large_requests.configure(config.commandlog_large_request_max_len, config);
         self.large_replies.configure(config.commandlog_large_reply_max_len, config);
         self.command_stats.keep_histograms(config.latency_tracking);
@@ -148,6 +152,7 @@ impl ServerState {
         self.client_totals.evicted.store(0, Relaxed);
         self.current_command_stats().reset();
         self.slow_log.log.reset_totals();
+        self.profiling.miss_curve().forget_reads();
         self.scripting.cache.reset_evictions();
         self.cluster.iter().for_each(|membership| membership.slot_usage.reset(|_| true));
         self.replication.state().counts = Default::default();

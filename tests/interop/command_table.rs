@@ -7,9 +7,10 @@ use crate::support::{Peer, Server, Value};
 const FIELDS: [&str; 9] =
     ["name", "arity", "flags", "first key", "last key", "step", "categories", "tips", "key specs"];
 
-/// Every command and subcommand, with all of its fields but the subcommands.
+/// Every command and subcommand that is not minium's own, with all of its fields but the subcommands.
 fn table_of(server: &Server) -> BTreeMap<String, Vec<Value>> {
-    let mut table = BTreeMap::new();
+    const OWN: [&str; 4] = ["lease.", "memory|bigkeys", "memory|curve", "memory|prefixes"];
+    let mut table = BTreeMap::<String, _>::new();
     let mut pending = server.connect_resp3().call("COMMAND").items().to_vec();
     while let Some(entry) = pending.pop() {
         let mut fields = entry.items().to_vec();
@@ -17,6 +18,7 @@ fn table_of(server: &Server) -> BTreeMap<String, Vec<Value>> {
         fields[8].items_mut().expect("key specs").iter_mut().for_each(remove_notes);
         table.insert(fields[0].text().to_owned(), fields);
     }
+    table.retain(|name, _| !OWN.iter().any(|own| name.starts_with(own)));
     table
 }
 

@@ -9,6 +9,7 @@ pub mod support;
 mod acl;
 mod arrays;
 mod bitmaps;
+mod caching;
 mod cluster;
 mod command_table;
 mod debug;

@@ -1,7 +1,6 @@
 //! One module, in minium and in its peers.
 
-use crate::support::peer::Peer;
-use crate::support::{Launch, seed};
+use crate::support::{Launch, Peer, seed};
 
 #[test]
 fn a_module_answers_as_in_a_peer_and_its_snapshots_go_both_ways() {

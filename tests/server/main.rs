@@ -10,6 +10,7 @@ mod bitmaps;
 mod blocking;
 mod blocking_order;
 mod bloom;
+mod caching;
 mod client_filters;
 mod cluster;
 mod cluster_options;

@@ -4,10 +4,11 @@
 //! recent   | 0 | time: 23 bits of 16 ms   |     wraps after 37 hours
 //! aged     | 1 | time: 23 bits of 2048 ms |     wraps after 198 days
 //! LFU      | minute: 16 bits | count: 8   |
+//! adaptive | tick: 18 bits | new | uses: 5 |   wraps after 1,024 turnovers
 //! ```
 //!
 //! A busy cache can turn over in seconds, so LRU needs a fine clock. Before that clock wraps, defragmentation
-//! rewrites the time in the coarse form. The policy alone says whether the bits are LFU's, so for a
+//! rewrites the time in the coarse form. The policy alone says which form the bits have, so for a
 //! while after it changes they mean little, as in Redis.
 
 use super::Record;
@@ -26,6 +27,14 @@ const MINUTE: i64 = 60_000;
 const LONGEST_STEP_BACK: i64 = 5 * MINUTE;
 /// A new key's count. It is above zero so that the key has time to be used.
 const FIRST_COUNT: u8 = 5;
+
+const MAX_USES: u32 = 31;
+/// Eviction has yet to look at the key.
+const NEW: u32 = 1 << 5;
+/// A use that follows another more closely says less about the future, and is less likely to count.
+const BURST_TICKS: u32 = 13;
+const TICK_SHIFT: u32 = 6;
+const TICKS: u32 = (1 << 18) - 1;
 
 fn recent(time: UnixMs) -> u32 {
     (time >> RECENT_SHIFT) as u32 & TIME
@@ -48,13 +57,19 @@ enum Effect {
     Stamp,
     StampIfWritten,
     Count,
+    StampAndCount,
     Nothing,
 }
 
 impl Access {
+    /// `tick` reads the adaptive policy's clock.
     #[inline]
-    pub fn new(config: &Config, now: UnixMs) -> Self {
-        if config.maxmemory_policy.is_lfu() {
+    pub(crate) fn new(config: &Config, now: UnixMs, tick: impl FnOnce() -> i64) -> Self {
+        if config.maxmemory_policy.counts_uses() {
+            if config.maxmemory_policy.is_adaptive() {
+                let first = (tick() as u32 & TICKS) << TICK_SHIFT | NEW | 1;
+                return Self { first, effect: Effect::StampAndCount };
+            }
             Self { first: counted(FIRST_COUNT, now), effect: Effect::Count }
         } else if config.maxmemory_policy.ignores_reads {
             Self { first: recent(now), effect: Effect::StampIfWritten }
@@ -63,9 +78,8 @@ impl Access {
         }
     }
 
-    /// The same, after the settings have changed.
-    pub(crate) fn under(self, config: &Config, now: UnixMs) -> Self {
-        let new = Self::new(config, now);
+    /// `new`, which is for changed settings, leaving keys as they are if this does.
+    pub(crate) fn replaced_by(self, new: Self) -> Self {
         if self.effect == Effect::Nothing { new.untouched() } else { new }
     }
 
@@ -82,7 +96,7 @@ impl Record {
         if access.effect == Effect::Stamp {
             self.set_access(access.first);
         } else {
-            self.touch_otherwise(access.effect, config, now);
+            self.touch_otherwise(access, config, now);
         }
     }
 
@@ -92,14 +106,20 @@ impl Record {
         if matches!(access.effect, Effect::Stamp | Effect::StampIfWritten) {
             self.set_access(access.first);
         } else {
-            self.touch_otherwise(access.effect, config, now);
+            self.touch_otherwise(access, config, now);
         }
     }
 
     /// The higher a count is, the less likely a use is to raise it.
     #[cold]
-    fn touch_otherwise(&self, effect: Effect, config: &Config, now: UnixMs) {
-        if effect == Effect::Count {
+    fn touch_otherwise(&self, access: &Access, config: &Config, now: UnixMs) {
+        if access.effect == Effect::StampAndCount {
+            let idle =
+                (access.first >> TICK_SHIFT).wrapping_sub(self.access() >> TICK_SHIFT) & TICKS;
+            let counts = self.uses() <= 1 || fastrand::u32(..BURST_TICKS) <= idle;
+            let uses = (u32::from(self.uses()) + u32::from(counts)).min(MAX_USES);
+            self.set_access(access.first & TICKS << TICK_SHIFT | self.access() & NEW | uses);
+        } else if access.effect == Effect::Count {
             let count = self.frequency(now, config);
             let odds = usize::from(count.saturating_sub(FIRST_COUNT)) * config.lfu_log_factor;
             self.set_frequency(count.saturating_add((fastrand::usize(..=odds) == 0).into()), now);
@@ -158,8 +178,38 @@ impl Record {
         )
     }
 
-    /// How often the key is used, on a logarithmic scale. Only with LFU.
+    /// Only with the adaptive policy.
+    #[inline]
+    pub(crate) fn uses(&self) -> u8 {
+        (self.access() & MAX_USES) as u8
+    }
+
+    /// Only with the adaptive policy.
+    pub(crate) fn set_uses(&self, uses: u8) {
+        self.set_access(self.access() & !MAX_USES | u32::from(uses).clamp(1, MAX_USES));
+    }
+
+    /// When the key was last used, by the adaptive policy's clock, which reads `tick`.
+    #[inline]
+    pub(crate) fn last_tick(&self, tick: i64) -> i64 {
+        tick - i64::from((tick as u32).wrapping_sub(self.access() >> TICK_SHIFT) & TICKS)
+    }
+
+    /// Whether this is the first time that it is asked. Only with the adaptive policy.
+    #[inline]
+    pub(crate) fn take_is_new(&self) -> bool {
+        let is_new = self.access() & NEW != 0;
+        if is_new {
+            self.set_access(self.access() & !NEW);
+        }
+        is_new
+    }
+
+    /// How often the key is used: on a logarithmic scale with LFU. Only if the policy counts uses.
     pub fn frequency(&self, now: UnixMs, config: &Config) -> u8 {
+        if config.maxmemory_policy.is_adaptive() {
+            return self.uses();
+        }
         let (count, minutes) = self.last_count(now);
         usize::from(count).saturating_sub(minutes.checked_div(config.lfu_decay_time).unwrap_or(0))
             as u8

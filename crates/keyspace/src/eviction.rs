@@ -12,6 +12,7 @@ use crate::{Db, Key, Shard, ShardSet, eviction_pool};
 use minium_base::config::Config;
 use minium_base::memory::{Account, Usage};
 use minium_base::{UnixMs, latency_monitor};
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -28,11 +29,13 @@ enum Cause {
 pub struct Guard<'a> {
     keyspace: &'a KeyspaceState,
     used_at_start: isize,
+    /// What the run has evicted to make room.
+    freed: Cell<isize>,
 }
 
 impl<'a> Guard<'a> {
     pub fn start(keyspace: &'a KeyspaceState) -> Self {
-        Self { keyspace, used_at_start: Account::Data.of_this_thread() }
+        Self { keyspace, used_at_start: Account::Data.of_this_thread(), freed: Cell::new(0) }
     }
 
     /// Whether there is surely no need to call `make_room`.
@@ -43,7 +46,9 @@ impl<'a> Guard<'a> {
 
     /// Makes room for a command that needs memory, and says whether it may run.
     pub fn make_room(&self, db: &mut Db<'_>) -> bool {
+        let used = Account::Data.of_this_thread();
         let memory_state = evict(self.keyspace, db, Cause::Write);
+        self.freed.update(|freed| freed + used - Account::Data.of_this_thread());
         // A few short commands, such as SETRANGE, can add far more than a task would be in time for.
         let max_added = (db.config().maxmemory / 16).max(1 << 20);
         let overshoot = || {
@@ -57,6 +62,20 @@ impl<'a> Guard<'a> {
         }
         memory_state != MemoryState::Full
     }
+
+    /// Call it when the run is over.
+    #[inline]
+    pub fn finish(&self, db: &mut Db<'_>) {
+        follow_writes(db);
+        let config = db.config();
+        if config.maxmemory_policy.is_adaptive()
+            && let Some(shard) = db.shards_mut().first_mut()
+        {
+            let added = Account::Data.of_this_thread() - self.used_at_start + self.freed.get();
+            let (added, tuner) = (added.max(0) as usize, &self.keyspace.tuner);
+            shard.eviction_pool.note_added_bytes(added, config.maxmemory, tuner);
+        }
+    }
 }
 
 /// Runs an eviction task, for one slice of time.
@@ -68,7 +87,7 @@ pub fn run_task(keyspace: &KeyspaceState, db: &mut Db<'_>) {
 }
 
 /// Call it after each run of commands, for the shards that it wrote to.
-pub fn follow_writes(db: &mut Db<'_>) {
+fn follow_writes(db: &mut Db<'_>) {
     let config = db.config();
     for shard in db.shards_mut() {
         if std::mem::take(&mut shard.is_written) {
@@ -169,13 +188,13 @@ fn evict_from(db: &mut Db<'_>, shard: usize, max_rank: Rank, wanted: &mut usize)
     let position = db.shards().partition_point(|held| held.index < shard);
     let (mut name, mut evicted) = (smallvec::SmallVec::<[u8; 128]>::new(), 0);
     for _ in 0..eviction_pool::ROUND {
-        let Shard { eviction_pool, tables, .. } = &mut *db.shards_mut()[position];
+        let Shard { eviction_pool, tables, keyspace, .. } = &mut *db.shards_mut()[position];
         let victim = eviction_pool.peek(tables, config, now);
         let Some((index, record, _)) = victim.filter(|&(.., rank)| rank <= max_rank && *wanted > 0)
         else {
             break;
         };
-        eviction_pool.pop();
+        eviction_pool.pop(record, config, &keyspace.tuner);
         *wanted = wanted.saturating_sub(record.footprint());
         name.clear();
         name.extend_from_slice(record.key());

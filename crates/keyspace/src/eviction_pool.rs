@@ -3,6 +3,7 @@
 //! Samples are taken by a cursor that goes round each table, not at random. Every key is therefore
 //! looked at once in each pass, and no cold key lingers for want of being drawn.
 
+use crate::adaptive::Tuner;
 use crate::state::{Rank, ShardSummaries};
 use crate::table::rehash;
 use crate::{Record, Table};
@@ -36,11 +37,13 @@ pub struct EvictionPool {
     /// How many more may be taken before the next round.
     left_in_round: usize,
     keys_at_last_round: usize,
+    /// What the shard has added since it last advanced the adaptive policy's clock.
+    added_bytes: usize,
 }
 
 /// A rank does not change with time, so ranks taken at different times can be compared.
 #[inline]
-fn rank(record: &Record, config: &Config, now: UnixMs) -> Option<Rank> {
+fn rank(record: &Record, config: &Config, now: UnixMs, tuner: &Tuner) -> Option<Rank> {
     let policy = config.maxmemory_policy;
     let deadline = if policy.is_volatile { record.deadline()? } else { 0 };
     match policy.victims {
@@ -49,6 +52,7 @@ fn rank(record: &Record, config: &Config, now: UnixMs) -> Option<Rank> {
         Victims::SoonestToExpire => Some(deadline),
         Victims::LeastRecent => Some(record.last_used(now)),
         Victims::LeastFrequent => Some(record.fades_at(now, config)),
+        Victims::Adaptive => Some(record.last_tick(tuner.now()) + tuner.credit(record.uses())),
     }
 }
 
@@ -126,8 +130,13 @@ impl EvictionPool {
                 }
             }
             count -= loading.len();
+            let tuner = &table.keyspace.tuner;
             for record in loading {
-                if let Some(rank) = rank(record, config, now) {
+                if self.policy.is_adaptive() && record.take_is_new() {
+                    let time = record.last_tick(tuner.now());
+                    tuner.note_added(rehash(record), time, self.all_keys(config));
+                }
+                if let Some(rank) = rank(record, config, now, tuner) {
                     self.consider(db, record, rank);
                 }
             }
@@ -167,18 +176,33 @@ impl EvictionPool {
     ) -> Option<(usize, &'t Record, Rank)> {
         loop {
             let best = *self.candidates.last()?;
-            let records = tables[usize::from(best.db)].records();
-            let found = records.find(best.hash, |record| rehash(record) == best.hash);
-            match found.filter(|record| rank(record, config, now) == Some(best.rank)) {
+            let table = &tables[usize::from(best.db)];
+            let (found, tuner) = (table.find_by_hash(best.hash), &table.keyspace.tuner);
+            match found.filter(|record| rank(record, config, now, tuner) == Some(best.rank)) {
                 Some(record) => return Some((best.db.into(), record, best.rank)),
                 None => _ = self.candidates.pop(),
             }
         }
     }
 
-    /// Drops the candidate that `peek` gave.
-    pub fn pop(&mut self) {
-        self.candidates.pop();
+    /// About how many keys the server may evict.
+    fn all_keys(&self, config: &Config) -> usize {
+        self.keys_at_last_round * config.shards
+    }
+
+    /// For the adaptive policy. Shards share its clock, so each writes to that only now and then.
+    pub fn note_added_bytes(&mut self, bytes: usize, capacity: usize, tuner: &Tuner) {
+        self.added_bytes += bytes;
+        if self.added_bytes >= capacity >> 12 {
+            tuner.advance(std::mem::take(&mut self.added_bytes), capacity);
+        }
+    }
+
+    /// Drops the candidate that `peek` gave, whose `record` is about to be evicted.
+    pub fn pop(&mut self, record: &Record, config: &Config, tuner: &Tuner) {
+        if let Some(victim) = self.candidates.pop().filter(|_| self.policy.is_adaptive()) {
+            tuner.note_evicted(victim.hash, record.uses(), self.all_keys(config));
+        }
         self.left_in_round = self.left_in_round.saturating_sub(1);
     }
 }

@@ -2,8 +2,10 @@
 
 mod access;
 mod active_expiry;
+mod adaptive;
 pub mod aliases;
 pub mod aof_rewrite;
+pub mod census;
 mod db;
 mod effects;
 mod event;
@@ -14,6 +16,8 @@ mod flushed;
 mod grouping;
 pub mod journal;
 mod key;
+pub mod leases;
+pub mod miss_curve;
 pub mod readers;
 mod record;
 mod request;

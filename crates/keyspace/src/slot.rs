@@ -1,8 +1,8 @@
 //! A key that has been looked up for writing, whether or not it exists.
 
-use super::record::{Content, Record, WrongType};
+use super::record::{Record, WrongType};
 use super::state::reclaim::Cause;
-use super::table::{Detached, Table};
+use super::table::{Detached, Table, big_keys};
 use super::{Access, Key};
 use minium_base::UnixMs;
 use minium_types::encoding::segmented::Place;
@@ -95,6 +95,7 @@ impl<'a> Slot<'a> {
         if self.table.saving.is_on() {
             self.table.before_edit_while_saving(place, changed);
         }
+        big_keys::begin_edit();
         match self.table.records.at_mut(place).value_mut() {
             Some(Value::String(string)) => Ok(string),
             _ => Err(WrongType),
@@ -144,8 +145,7 @@ impl<'a> Slot<'a> {
     }
 
     fn store(&mut self, value: Value, deadline: Option<UnixMs>) -> Place {
-        let place =
-            self.table.store(self.place, self.key, Content::Value(value), deadline, self.access);
+        let place = self.table.store_value(self.place, self.key, value, deadline, self.access);
         self.plan_sweep();
         *self.place.insert(place)
     }
@@ -203,5 +203,6 @@ fn collection_at<T: Collection>(table: &mut Table, place: Place) -> Result<&mut 
     if table.saving.is_on() {
         table.before_change_while_saving(place);
     }
+    big_keys::begin_edit();
     table.records.at_mut(place).value_mut().and_then(T::of_mut).ok_or(WrongType)
 }

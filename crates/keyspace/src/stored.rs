@@ -13,7 +13,7 @@ impl Record {
     #[inline]
     pub(crate) fn stored_head(&self, now: UnixMs, config: &Config) -> Head<&[u8]> {
         let usage = match config.maxmemory_policy {
-            policy if policy.is_lfu() => Some(Usage::Frequency(self.frequency(now, config))),
+            policy if policy.counts_uses() => Some(Usage::Frequency(self.frequency(now, config))),
             policy if policy.is_lru() => Some(Usage::IdleSeconds(self.idle_seconds(now).into())),
             _ => None,
         };
@@ -41,9 +41,14 @@ impl Slot<'_> {
             Decoded::Value(value) => self.set(value, deadline),
             Decoded::Empty => _ = self.remove(),
         }
-        match (self.record(), usage, config.maxmemory_policy.is_lfu()) {
+        match (self.record(), usage, config.maxmemory_policy.counts_uses()) {
             (Some(record), Some(Usage::IdleSeconds(idle)), false) => {
                 record.set_idle_seconds(idle, now)
+            }
+            (Some(record), Some(Usage::Frequency(count)), true)
+                if config.maxmemory_policy.is_adaptive() =>
+            {
+                record.set_uses(count)
             }
             (Some(record), Some(Usage::Frequency(count)), true) => record.set_frequency(count, now),
             _ => {}

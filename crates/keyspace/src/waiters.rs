@@ -99,6 +99,12 @@ impl Wait {
         Self { keys, kind, minds_loss: false, deadline, rewrites: Vec::new(), module: None }
     }
 
+    /// For a command that is to run again whenever its key changes, whatever that then holds. Those who
+    /// mind the loss of a stream are queued so already.
+    pub fn for_any_change(keys: Range<usize>, deadline: Option<UnixMs>) -> Self {
+        Self { minds_loss: true, ..Self::new(keys, Kind::Stream, deadline) }
+    }
+
     /// For a command that something other than a key ends.
     pub fn without_keys(deadline: Option<UnixMs>) -> Self {
         Self::new(0..0, Kind::String, deadline)

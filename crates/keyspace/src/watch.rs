@@ -1,5 +1,6 @@
 //! WATCH: which connections want to know that a key has changed.
 
+use super::leases::Leases;
 use super::{Key, KeyspaceState, OwnedKey, ShardSet};
 use hashbrown::HashMap;
 use minium_base::memory::Account;
@@ -49,24 +50,41 @@ impl Watch {
 
 type Watchers = SmallVec<[Arc<Watch>; 1]>;
 
-/// One shard's watched keys.
+/// One shard's watched keys, and its leases, which a change likewise ends.
 pub struct Watches {
     keyspace: Arc<KeyspaceState>,
     by_db: HashMap<usize, HashMap<Box<[u8]>, Watchers>>,
+    leases: Leases,
+    /// Of both, so that each run of commands has one thing to test.
+    is_empty: bool,
 }
 
 impl Watches {
     pub(crate) fn new(keyspace: &Arc<KeyspaceState>) -> Self {
-        Self { keyspace: Arc::clone(keyspace), by_db: HashMap::new() }
+        let (by_db, leases) = Default::default();
+        Self { keyspace: Arc::clone(keyspace), by_db, leases, is_empty: true }
     }
 
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.by_db.is_empty()
+        self.is_empty
+    }
+
+    #[inline]
+    pub(crate) fn leases(&self) -> &Leases {
+        &self.leases
+    }
+
+    pub(crate) fn edit_leases<T>(&mut self, edit: impl FnOnce(&mut Leases) -> T) -> T {
+        let _account = Account::Clients.enter();
+        let outcome = edit(&mut self.leases);
+        self.is_empty = self.by_db.is_empty() && self.leases.is_empty();
+        outcome
     }
 
     pub(crate) fn add(&mut self, db: usize, key: &[u8], watch: &Arc<Watch>) {
         let _account = Account::Clients.enter();
+        self.is_empty = false;
         let watchers = self.by_db.entry(db).or_default().entry(key.into()).or_default();
         self.keyspace.counts.watched_keys.fetch_add(watchers.is_empty().into(), Relaxed);
         if !watchers.iter().any(|other| Arc::ptr_eq(other, watch)) {
@@ -82,7 +100,9 @@ impl Watches {
         self.edit(db, key, |all| all.drain(..).for_each(|watch| watch.set_broken()));
     }
 
+    /// For a change to the whole database, which ends all its leases too.
     pub(crate) fn break_where(&mut self, db: usize, test: impl Fn(Key<'_>) -> bool) {
+        self.edit_leases(|leases| leases.end_all(db));
         let names = self.by_db.get(&db).into_iter().flat_map(HashMap::keys);
         let names: Vec<_> = names.filter(|name| test(Key::new(name))).cloned().collect();
         names.iter().for_each(|name| self.break_key(db, name));
@@ -98,6 +118,7 @@ impl Watches {
         }
         if keys.is_empty() {
             self.by_db.remove(&db);
+            self.is_empty = self.by_db.is_empty() && self.leases.is_empty();
         }
     }
 }

@@ -3,6 +3,7 @@
 mod command_logs;
 mod config;
 mod debug;
+mod hot_keys;
 mod info;
 mod latency;
 mod lolwut;
@@ -23,6 +24,7 @@ pub const COMMANDS: &[&[Command]] = &[
     keys::ON_DATABASES,
     config::COMMANDS,
     debug::COMMANDS,
+    hot_keys::COMMANDS,
     info::COMMANDS,
     saving::COMMANDS,
     shutdown::COMMANDS,

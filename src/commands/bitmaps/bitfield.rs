@@ -143,7 +143,7 @@ fn bitfield(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         changed |= step.run(string, has_grown, reply);
     }
     if changed {
-        db.changed(key, SETBIT);
+        db.edited(key, SETBIT);
     } else if has_grown {
         db.changed(key, Event::BOOKKEEPING);
     }

@@ -63,7 +63,7 @@ fn setbit(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     value::lengthen(string, offset / 8 + 1);
     let old = bits::replace(string, offset, bit);
     if grows || old != bit {
-        db.changed(key, SETBIT);
+        db.edited(key, SETBIT);
     }
     reply.flag(old);
     Ok(())

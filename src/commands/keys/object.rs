@@ -55,7 +55,7 @@ const AFTER_A_SWITCH: &str = "Please note that when switching between policies a
     data will take some time to adjust.";
 
 fn freq(db: &Db<'_>, record: &Record, reply: &mut Reply) -> Outcome {
-    if !db.config().maxmemory_policy.is_lfu() {
+    if !db.config().maxmemory_policy.counts_uses() {
         let cause = "An LFU maxmemory policy is not selected, access frequency not tracked.";
         return Err(format!("ERR {cause} {AFTER_A_SWITCH}").into());
     }
@@ -64,7 +64,7 @@ fn freq(db: &Db<'_>, record: &Record, reply: &mut Reply) -> Outcome {
 }
 
 fn idletime(db: &Db<'_>, record: &Record, reply: &mut Reply) -> Outcome {
-    if db.config().maxmemory_policy.is_lfu() {
+    if db.config().maxmemory_policy.counts_uses() {
         let cause = "An LFU maxmemory policy is selected, idle time not tracked.";
         return Err(format!("ERR {cause} {AFTER_A_SWITCH}").into());
     }

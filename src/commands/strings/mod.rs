@@ -5,6 +5,7 @@ mod conditional;
 mod counters;
 mod get_set;
 mod lcs;
+mod leases;
 mod multi;
 mod options;
 mod ranges;
@@ -19,6 +20,7 @@ pub const COMMANDS: &[&[Command]] = &[
     bounded_counters::COMMANDS,
     ranges::COMMANDS,
     lcs::COMMANDS,
+    leases::COMMANDS,
 ];
 
 const SET: Event = Event(Class::String, "set");

@@ -45,7 +45,7 @@ fn append(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         value::reserve(string, len);
         string.extend_from_slice(tail);
     }
-    db.changed(key, Event(Class::String, "append"));
+    db.edited(key, Event(Class::String, "append"));
     reply.count(len);
     Ok(())
 }
@@ -79,7 +79,7 @@ fn setrange(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
     let string = slot.into_growing_string(Some(offset..end), end)?;
     value::lengthen(string, end);
     string[offset..end].copy_from_slice(patch);
-    db.changed(key, Event(Class::String, "setrange"));
+    db.edited(key, Event(Class::String, "setrange"));
     reply.count(len.max(end));
     Ok(())
 }

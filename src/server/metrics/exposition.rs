@@ -157,6 +157,7 @@ pub fn render(info: &str, server_state: &ServerState) -> String {
     let mut page = Page::default();
     let fields = lines.iter().copied().collect();
     write_fields(&fields, &mut page);
+    write_miss_curve(&lines, &mut page);
     write_link(&fields, &mut page);
     write_replicas(&lines, &mut page);
     write_numbered(&lines, &mut page);
@@ -189,6 +190,16 @@ fn write_rows(
         };
         page.begin(&format!("redis_{metric}"), kind, help);
         page.sample("", labels, value);
+    }
+}
+
+fn write_miss_curve(lines: &[(&str, &str)], page: &mut Page) {
+    let help = "The hit ratio that a percentage of the present maxmemory would give.";
+    page.begin("minium_expected_hit_ratio", "gauge", help);
+    for (name, ratio) in lines {
+        if let Some(percent) = name.strip_prefix("expected_hit_ratio_") {
+            page.sample("", &[("maxmemory_percent", percent)], ratio);
+        }
     }
 }
 

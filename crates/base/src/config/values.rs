@@ -44,9 +44,11 @@ pub enum Victims {
     #[default]
     None,
     LeastRecent,
-    LeastFrequent,
     Random,
     SoonestToExpire,
+    LeastFrequent,
+    /// By both recency and frequency, in a balance that follows the workload.
+    Adaptive,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -70,6 +72,8 @@ impl Policy {
         ("allkeys-random", Self::of(Victims::Random, false)),
         ("allkeys-lrm", Self { ignores_reads: true, ..Self::of(Victims::LeastRecent, false) }),
         ("noeviction", Self::of(Victims::None, false)),
+        ("allkeys-adaptive", Self::of(Victims::Adaptive, false)),
+        ("volatile-adaptive", Self::of(Victims::Adaptive, true)),
     ];
 
     const fn of(victims: Victims, is_volatile: bool) -> Self {
@@ -82,6 +86,16 @@ impl Policy {
 
     pub fn is_lfu(self) -> bool {
         self.victims == Victims::LeastFrequent
+    }
+
+    pub fn is_adaptive(self) -> bool {
+        self.victims == Victims::Adaptive
+    }
+
+    /// Whether a key keeps a count of its uses, in place of its idle time.
+    #[inline]
+    pub fn counts_uses(self) -> bool {
+        matches!(self.victims, Victims::LeastFrequent | Victims::Adaptive)
     }
 }
 

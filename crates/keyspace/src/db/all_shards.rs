@@ -48,7 +48,10 @@ impl AllShards<'_> {
     }
 
     pub fn set_following(&mut self, is_following: bool) {
-        self.shards.iter_mut().for_each(|shard| shard.is_following = is_following);
+        for shard in self.shards.iter_mut() {
+            shard.is_following = is_following;
+            shard.watches.edit_leases(std::mem::take);
+        }
         let tables = self.shards.iter_mut().flat_map(|shard| &mut shard.tables);
         tables.for_each(|table| table.own_deadlines = None);
     }

@@ -3,6 +3,7 @@
 use super::Db;
 use crate::event::Class;
 use crate::state::reclaim::Cause;
+use crate::table::big_keys;
 use crate::waiters::Waiter;
 use crate::watch::Watch;
 use crate::{Effects, Event, Key, Notice, OwnedKey, Record, Shard};
@@ -17,6 +18,7 @@ impl Db<'_> {
     pub fn changed(&mut self, key: Key<'_>, event: Event) {
         self.effects.tally.changes += 1;
         self.recount_form(key, event);
+        self.weigh_collection(key, event);
         if self.effects.is_observed {
             self.announce(key, &event, true);
         }
@@ -27,8 +29,33 @@ impl Db<'_> {
     pub fn changed_without_waking(&mut self, key: Key<'_>, event: Event) {
         self.effects.tally.changes += 1;
         self.recount_form(key, event);
+        self.weigh_collection(key, event);
         if self.effects.is_observed {
             self.announce(key, &event, false);
+        }
+    }
+
+    /// `changed`, after a string was edited in place.
+    #[inline(always)]
+    pub fn edited(&mut self, key: Key<'_>, event: Event) {
+        self.weigh_if_due(key);
+        self.changed(key, event);
+    }
+
+    /// The class is nearly always a constant, so strings do not pay for this.
+    #[inline(always)]
+    fn weigh_collection(&mut self, key: Key<'_>, Event(class, _): Event) {
+        if !matches!(class, Class::String | Class::Generic) {
+            self.weigh_if_due(key);
+        }
+    }
+
+    #[inline(always)]
+    fn weigh_if_due(&mut self, key: Key<'_>) {
+        if big_keys::is_weighing_due()
+            && let Some(position) = self.position_of(key)
+        {
+            self.shards[position].tables[self.index].weigh(key);
         }
     }
 
@@ -148,6 +175,9 @@ impl Db<'_> {
         let existed = self.slot(key).remove_for(cause);
         if existed {
             self.changed(key, Event::DEL);
+        } else if self.effects.is_observed {
+            // Whatever is being computed for it is out of date too.
+            self.end_lease(key);
         }
         existed
     }
@@ -343,6 +373,9 @@ impl Shard {
         let _account = Account::Clients.enter();
         if event.changes_value() {
             self.watches.break_key(db, key.bytes);
+            if !self.watches.leases().is_empty() && !event.is_servers_doing() {
+                self.watches.edit_leases(|leases| leases.end(db, key));
+            }
             let readers = self.readers.take(key);
             if effects.interest.broadcasts || !readers.is_empty() {
                 let is_clients_doing = !event.is_servers_doing();
@@ -381,7 +414,7 @@ impl Shard {
         }
     }
 
-    fn wake(&self, db: usize, key: Key<'_>, effects: &mut Effects) {
+    pub(super) fn wake(&self, db: usize, key: Key<'_>, effects: &mut Effects) {
         let is_queued =
             effects.ready.back().is_some_and(|last| last.db == db && *last.name == *key.bytes);
         if !is_queued && self.waiters.is_awaited(db, key) {

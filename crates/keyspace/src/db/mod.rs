@@ -2,6 +2,7 @@
 
 mod all_shards;
 mod changes;
+mod leases;
 mod own_expiry;
 mod placement;
 mod slots;
@@ -40,6 +41,11 @@ pub struct Db<'a> {
     pub access: Access,
 }
 
+#[inline(always)]
+fn access_for(shards: &[Box<Shard>], config: &Config, now: UnixMs) -> Access {
+    Access::new(config, now, || shards.first().map_or(0, |shard| shard.keyspace.tuner.now()))
+}
+
 impl<'a> Db<'a> {
     #[inline(always)]
     pub fn new(
@@ -55,6 +61,7 @@ impl<'a> Db<'a> {
             [] => (0, 0),
         };
         Self {
+            access: access_for(shards, config, now),
             neighbours,
             has_only_shard: shards.len() == 1 && config.shards == 1,
             shards,
@@ -64,7 +71,6 @@ impl<'a> Db<'a> {
             long_requests: &[],
             index: 0,
             now,
-            access: Access::new(config, now),
         }
     }
 
@@ -108,12 +114,13 @@ impl<'a> Db<'a> {
 
     /// The same view, under newer settings.
     pub fn with_config<'s>(&'s mut self, config: &'s Config) -> Db<'s> {
-        Db { config, access: self.access.under(config, self.now), ..self.other(self.index) }
+        let access = self.access.replaced_by(access_for(self.shards, config, self.now));
+        Db { config, access, ..self.other(self.index) }
     }
 
     /// Whether using a key leaves its idle time, or its count, as it is.
     pub fn set_no_touch(&mut self, is_no_touch: bool) {
-        let access = Access::new(self.config, self.now);
+        let access = access_for(self.shards, self.config, self.now);
         self.access = if is_no_touch { access.untouched() } else { access };
     }
 

@@ -127,7 +127,7 @@ impl Table {
             && let Some(place) = self.records.first_from(progress.place)
         {
             let record = self.records.at_mut(place);
-            if !config.maxmemory_policy.is_lfu() {
+            if !config.maxmemory_policy.counts_uses() {
                 record.age(now);
             }
             // SAFETY: by the table's invariant, the record was made with this slab.

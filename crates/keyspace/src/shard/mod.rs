@@ -137,6 +137,8 @@ impl Shard {
                 break;
             }
         }
-        self.next_sweep = self.tables.iter().map(Table::next_sweep).min().unwrap_or(UnixMs::MAX);
+        self.watches.edit_leases(|leases| leases.purge(now));
+        let next_lease = self.watches.leases().next_deadline();
+        self.next_sweep = self.tables.iter().map(Table::next_sweep).fold(next_lease, UnixMs::min);
     }
 }

@@ -10,6 +10,7 @@ pub use memory_limit::{MemoryLimit, MemoryState, working_memory_excess};
 pub(crate) use shard_summaries::Rank;
 pub use shard_summaries::ShardSummaries;
 
+use crate::adaptive::Tuner;
 use crate::waiters::BlockedClients;
 use minium_base::config::Config;
 use reclaim::Reclaimer;
@@ -22,6 +23,7 @@ pub struct KeyspaceState {
     pub reclaimer: Arc<Reclaimer>,
     pub memory_limit: MemoryLimit,
     pub summaries: Arc<ShardSummaries>,
+    pub(crate) tuner: Tuner,
     pub defrag: DefragState,
     pub blocked: BlockedClients,
     pub counts: Counts,
@@ -79,6 +81,7 @@ impl KeyspaceState {
             memory_limit: MemoryLimit::new(Arc::clone(&reclaimer), Arc::clone(&summaries)),
             reclaimer,
             summaries,
+            tuner: Tuner::new(),
             defrag: DefragState::new(),
             blocked: BlockedClients::default(),
             counts: Counts::default(),

@@ -2,6 +2,7 @@
 //! whichever shard they are on.
 
 use crate::ShardSet;
+use crate::adaptive::TURNOVER;
 use minium_base::UnixMs;
 use minium_base::config::{Config, Victims};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed};
@@ -102,6 +103,7 @@ fn tolerated(best: Rank, config: &Config, now: UnixMs) -> Rank {
         Victims::LeastRecent | Victims::SoonestToExpire => {
             best.saturating_add((best.abs_diff(now) / 16) as Rank)
         }
+        Victims::Adaptive => best.saturating_add(TURNOVER / 32),
         _ => best,
     }
 }

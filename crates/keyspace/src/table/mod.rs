@@ -1,5 +1,6 @@
 //! One database's keys on one shard: the index, and the slab that holds the records.
 
+pub(crate) mod big_keys;
 pub(crate) mod long_reads;
 pub(crate) mod newer_forms;
 pub(crate) mod own_deadlines;
@@ -13,6 +14,7 @@ use crate::state::KeyspaceState;
 use crate::state::reclaim::{Cause, MAX_FREED_IN_PLACE};
 use crate::value_save::ValueSave;
 use crate::{Access, Key};
+use big_keys::BigKeys;
 use long_reads::LongReads;
 use minium_base::bulk::Bulk;
 use minium_base::hash::hash;
@@ -40,6 +42,7 @@ pub struct Table {
     pub(crate) own_deadlines: Option<Box<OwnDeadlines>>,
     pub(crate) saving: Saving,
     pub(crate) long_reads: LongReads,
+    big_keys: Option<Box<BigKeys>>,
     pub(crate) keyspace: Arc<KeyspaceState>,
 }
 
@@ -97,6 +100,7 @@ impl Table {
             own_deadlines: None,
             saving: Saving::default(),
             long_reads: LongReads::new(),
+            big_keys: None,
             keyspace: Arc::clone(keyspace),
         }
     }
@@ -156,6 +160,11 @@ impl Table {
         self.records.find(key.hash, |record| bytes::equal(record.key(), key.bytes))
     }
 
+    /// For those who keep no name, and can bear the rare wrong key.
+    pub(crate) fn find_by_hash(&self, hash: u64) -> Option<&Record> {
+        self.records.find(hash, |record| rehash(record) == hash)
+    }
+
     #[inline(always)]
     pub(crate) fn locate(&self, key: Key<'_>) -> Option<Place> {
         self.records.locate(key.hash, |record| bytes::equal(record.key(), key.bytes))
@@ -196,13 +205,27 @@ impl Table {
         deadline: Option<UnixMs>,
         access: Access,
     ) -> Place {
-        let content = if bytes.len() > LONGEST_PACKED {
+        if bytes.len() > LONGEST_PACKED {
             let bulk = Bulk::copy_of(bytes);
-            Content::Value(bulk.map_or_else(|| Value::String(bytes.to_vec()), Value::Bulk))
-        } else {
-            Content::Packed { bytes, is_text: false }
-        };
-        self.store(place, key, content, deadline, access)
+            let value = bulk.map_or_else(|| Value::String(bytes.to_vec()), Value::Bulk);
+            return self.store_value(place, key, value, deadline, access);
+        }
+        self.store(place, key, Content::Packed { bytes, is_text: false }, deadline, access)
+    }
+
+    /// `store`, for what is not packed into its record.
+    pub(crate) fn store_value(
+        &mut self,
+        place: Option<Place>,
+        key: Key<'_>,
+        value: Value,
+        deadline: Option<UnixMs>,
+        access: Access,
+    ) -> Place {
+        let bytes = value.heap_bytes();
+        let place = self.store(place, key, Content::Value(value), deadline, access);
+        self.note_size(key.hash, bytes);
+        place
     }
 
     /// Makes a record for `key`, in place of the one at `place` if there is one.
@@ -247,11 +270,9 @@ impl Table {
             Detached::Packed { bytes, is_text } => {
                 self.store_string(place, key, (&bytes, is_text), deadline, access)
             }
-            Detached::Value(value) => {
-                self.store(place, key, Content::Value(value), deadline, access)
-            }
+            Detached::Value(value) => self.store_value(place, key, value, deadline, access),
             Detached::Saving(value, save) => {
-                let place = self.store(place, key, Content::Value(value), deadline, access);
+                let place = self.store_value(place, key, value, deadline, access);
                 self.saving.add(key.bytes, save);
                 place
             }

@@ -2,6 +2,7 @@
 
 mod activity;
 mod commands;
+mod keys;
 mod memory;
 mod persistence;
 mod process;
@@ -38,9 +39,11 @@ const SECTIONS: &[(&str, Section)] = &[
         activity::stats(report);
         replication::stats(report);
         scripts::stats(report);
+        keys::miss_curve(report);
     }),
     ("Replication", replication::section),
     ("CPU", process::cpu),
+    ("Hotkeys", keys::hot_keys),
     ("Modules", |report| report.text += &modules::list::summary()),
     ("Shards", process::shards),
     ("Commandstats", commands::calls),
@@ -49,6 +52,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Cluster", |report| report.field("cluster_enabled", u8::from(report.config.cluster_enabled))),
     ("Cluster Info", cluster_info),
     ("Keyspace", keyspace),
+    ("Keysizes", keys::sizes),
 ];
 
 /// A sentinel has these in their place.
@@ -61,7 +65,7 @@ const SENTINEL_SECTIONS: &[(&str, Section)] = &[
 ];
 
 /// Sections that are given only when asked for.
-const LONG: [&str; 3] = ["Commandstats", "Latencystats", "Cluster Info"];
+const LONG: [&str; 4] = ["Commandstats", "Latencystats", "Cluster Info", "Keysizes"];
 
 /// Room for the default sections.
 const USUAL_LEN: usize = 8 << 10;

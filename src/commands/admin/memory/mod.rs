@@ -1,7 +1,9 @@
 //! MEMORY: where the bytes go.
 
+mod curve;
 mod doctor;
 mod figures;
+mod keys;
 
 pub use figures::Figures;
 
@@ -16,9 +18,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 const REPORT_TIPS: &str =
     "nondeterministic_output request_policy:all_shards response_policy:special";
 
-/// A key's bucket and control byte in its table.
-const INDEX_BYTES: usize = 9;
-
 pub const COMMANDS: &[Command] = &[Command::container(
     "memory",
     &[
@@ -32,6 +31,17 @@ pub const COMMANDS: &[Command] = &[Command::container(
         Command::on_server("memory|doctor", 2, "", doctor)
             .tips(REPORT_TIPS)
             .about("4.0.0", "Looks for memory problems, and says what to do about them."),
+        Command::on_server("memory|bigkeys", -2, "noscript", keys::biggest)
+            .tips(REPORT_TIPS)
+            .usage("[COUNT <count:int>] [SAMPLES <samples:int>]")
+            .about("8.8.0", "Names the keys that take the most memory."),
+        Command::on_server("memory|prefixes", -2, "noscript", keys::by_prefix)
+            .tips(REPORT_TIPS)
+            .usage("[DELIMITER <delimiter>] [DEPTH <depth:int>] [COUNT <count:int>] [SAMPLES <samples:int>]")
+            .about("8.8.0", "Breaks a database's memory down by how its keys begin."),
+        Command::on_server("memory|curve", 2, "", curve::curve)
+            .tips(REPORT_TIPS)
+            .about("8.8.0", "Estimates the hit ratio at a quarter to four times maxmemory."),
         Command::on_client("memory|malloc-stats", 2, "", malloc_stats)
             .tips(REPORT_TIPS)
             .about("4.0.0", "Gives the allocator's own statistics."),
@@ -74,7 +84,7 @@ fn usage(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         }
     }
     match db.peek(args.key(2)) {
-        Some(record) => reply.count(record.footprint() + INDEX_BYTES),
+        Some(record) => reply.count(keys::usage(record)),
         None => reply.null(),
     }
     Ok(())

@@ -146,6 +146,7 @@ directives! {
         maxmemory_policy: Policy = "noeviction", POLICIES;
         maxmemory_samples: usize = "5", Number(1..=64);
         maxmemory_eviction_tenacity: usize = "10", Number(0..=100);
+        miss_ratio_curve: bool = "no", YesNo;
         lfu_decay_time: usize = "1", COUNT;
         lfu_log_factor: usize = "10", COUNT;
         activedefrag: bool = "no", YesNo;
