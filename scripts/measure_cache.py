@@ -177,7 +177,9 @@ def check_curve(minium: list[str], policy: str, memory: int, workloads: list[Wor
             real[percent] = hits / (hits + misses)
             if percent == 100:
                 expected = info
-        cells = (f"{float(expected[f'expected_hit_ratio_{it}']):.1%}, {real[it]:.1%}" for it in real)
+        cells = (
+            f"{float(expected[f'expected_hit_ratio_{it}']):.1%}, {real[it]:.1%}" for it in real
+        )
         rows.append([workload.name, *cells])
     return table([f"`{policy}`: expected, real", "Half", "The same", "Twice"], rows)
 

@@ -66,6 +66,8 @@ pub struct Pause {
     /// Each of these pauses writes until replicas have caught up.
     pub is_for_failover: bool,
     pub is_for_shutdown: bool,
+    /// Another process is taking over from this one, or this one from another. Reads wait too.
+    pub is_for_takeover: bool,
 }
 
 impl Pause {
@@ -77,7 +79,7 @@ impl Pause {
 
     #[inline]
     pub fn is_for_handover(self) -> bool {
-        self.is_for_failover || self.is_for_shutdown
+        self.is_for_failover || self.is_for_shutdown || self.is_for_takeover
     }
 
     #[inline]

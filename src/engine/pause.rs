@@ -32,7 +32,8 @@ pub fn holds_back(
                 || mode.migrating_keys.as_ref().is_some_and(may_be_migrating)
                 || mode.frozen_slots().is_some_and(may_be_frozen))
     };
-    let mut waits = mode.pause.all_until.is_some() || must_wait(command, words);
+    let mut waits =
+        mode.pause.all_until.is_some() || mode.pause.is_for_takeover || must_wait(command, words);
     if let Some(transaction) =
         session.transaction.as_ref().filter(|_| command.has(Property::RunsTransaction))
     {

@@ -115,7 +115,8 @@ fn keep_unloaded(snapshot: &Path, config: &Config) -> Result<(), String> {
     Ok(())
 }
 
-fn resume_journal(host: &dyn BackgroundHost, manifest: &mut Manifest) -> io::Result<()> {
+/// Goes on appending to the manifest's last file.
+pub fn resume_journal(host: &dyn BackgroundHost, manifest: &mut Manifest) -> io::Result<()> {
     let file = match manifest.increments.last() {
         Some(last) => File::options().write(true).open(manifest.path_of(last))?,
         None => {

@@ -33,7 +33,10 @@ impl<'a> Rewriter<'a> {
             return;
         }
         let started_at = host.now();
-        persistence.aof.state().rewrite_started_at = Some(started_at);
+        match &mut *persistence.aof.state() {
+            state if state.is_reserved => return,
+            state => state.rewrite_started_at = Some(started_at),
+        }
         let outcome = self.rewrite(config);
         let state = &mut persistence.aof.state();
         state.rewrite_started_at = None;

@@ -30,7 +30,8 @@ pub fn run(host: &Arc<dyn BackgroundHost>, epoch: u64) {
     let Some(primary @ (name, port)) = mode.as_deref().and_then(Mode::primary) else { return };
     while let Some(config) = replication.state_in(epoch).map(|state| Arc::clone(&state.config)) {
         // Start-up may not be quite over, or the link of an earlier role may be loading a file.
-        if host.server_state().persistence.is_loading() {
+        let server_state = host.server_state();
+        if server_state.persistence.is_loading() || server_state.mode().pause.is_for_takeover {
             std::thread::sleep(LOADING_POLL);
             continue;
         }
@@ -92,6 +93,9 @@ impl<'a> Session<'a> {
             ..Origin::nowhere(host.now())
         };
         let mut state = replication.state_in(epoch).ok_or_else(outdated)?;
+        if state.mode.pause.is_for_takeover {
+            return Err(io::Error::other("another process is taking over"));
+        }
         state.link.connection = Some((channel.socket.try_clone()?, origin.id));
         state.link.stage = Stage::Greeting;
         drop(state);

@@ -7,7 +7,7 @@
 //! | `link` | Talks to the primary. Each change of role starts a new one, and the old one gives up |
 //! | `link-buffer` | Keeps the stream while the link loads a snapshot from a second connection |
 
-mod chunk;
+pub mod chunk;
 pub mod commands;
 mod full_sync;
 mod handover;
@@ -94,6 +94,23 @@ fn order_for_replicas(host: &dyn BackgroundHost) {
         replication.set_ordering(true);
         host.worker_barrier();
     }
+}
+
+/// A replica that comes later then needs a full sync.
+pub fn end_stream_if_unused(host: &Arc<dyn BackgroundHost>) {
+    host.hold_in_turn(|host, db| {
+        let state = &mut host.server_state().replication.state();
+        if !state.replicas.is_empty() || state.mode.is_replica() || state.successor.is_some() {
+            return None;
+        }
+        (state.history, state.is_streaming) = (History::default(), false);
+        db.set_journaled(Targets::REPLICAS, false);
+        Some(|host: &dyn Host| {
+            let state = &mut host.server_state().replication.state();
+            let offset = state.backlog.end();
+            state.restart_stream(offset, false);
+        })
+    });
 }
 
 impl Controller {
@@ -199,7 +216,10 @@ impl Controller {
         let state = replication.state();
         let (config, mode, is_streaming) =
             (Arc::clone(&state.config), Arc::clone(&state.mode), state.is_streaming);
-        let is_in_use = !state.replicas.is_empty() || mode.is_replica() || self.full_sync.is_some();
+        let is_in_use = !state.replicas.is_empty()
+            || mode.is_replica()
+            || self.full_sync.is_some()
+            || state.successor.is_some();
         drop(state);
         let ttl = config.repl_backlog_ttl as u64;
         let is_kept = ttl == 0 || now.abs_diff(self.last_with_replicas) / 1000 < ttl;
@@ -207,22 +227,15 @@ impl Controller {
             return false;
         }
         if is_streaming {
-            self.host.hold_in_turn(|host, db| {
-                let state = &mut host.server_state().replication.state();
-                if !state.replicas.is_empty() || state.mode.is_replica() {
-                    return None;
-                }
-                (state.history, state.is_streaming) = (History::default(), false);
-                db.set_journaled(Targets::REPLICAS, false);
-                Some(|host: &dyn Host| {
-                    let state = &mut host.server_state().replication.state();
-                    let offset = state.backlog.end();
-                    state.restart_stream(offset, false);
-                })
-            });
+            end_stream_if_unused(&self.host);
             return false;
         }
-        replication.set_ordering(false);
-        true
+        // A take-over may have begun since.
+        let state = replication.state();
+        let is_idle = state.successor.is_none() && !state.is_streaming;
+        if is_idle {
+            replication.set_ordering(false);
+        }
+        is_idle
     }
 }

@@ -34,6 +34,7 @@ pub fn check(config: &Config) -> Result<Vec<String>, String> {
     };
     writable("logfile", &config.logfile, true)?;
     writable("unixsocket", &config.unixsocket, true)?;
+    writable("takeover-socket", &config.takeover_socket, true)?;
     writable("cluster-config-file", &config.cluster_config_file, config.cluster_enabled)?;
     writable("appenddirname", &config.appenddirname, config.appendonly)?;
     if Path::new(&config.logfile).is_dir() {

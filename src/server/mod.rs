@@ -6,6 +6,7 @@ mod loader;
 mod main_loop;
 mod metrics;
 mod signals;
+mod takeover;
 
 pub use check::check;
 
@@ -13,10 +14,9 @@ use crate::batch::Port;
 use crate::cluster::setup;
 use crate::commands;
 use crate::engine::Host;
-use crate::engine::clock;
 use crate::engine::membership::Membership;
 use crate::engine::mode::Mode;
-use crate::engine::{modules, promotion};
+use crate::engine::{clock, durability, modules, promotion};
 use crate::sentinel;
 use crate::worker::Worker;
 use crate::worker::front_end::FrontEnd;
@@ -27,15 +27,19 @@ use minium_base::memory::Account;
 use minium_base::process;
 use minium_base::title::Title;
 use minium_base::{heap, log};
-use minium_net::{Driver, listener};
+use minium_net::Driver;
+use minium_net::listener::{self, Inherited};
 use socket2::Socket;
 use std::ffi::CString;
 use std::fs;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::thread;
+use takeover::{Giver, Predecessor};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -52,7 +56,21 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     config.warnings().iter().for_each(|warning| log::warning(format_args!("{warning}")));
     fit_maxclients(&mut config)?;
     let sentinel = config.is_sentinel().then(|| sentinel::prepare(&mut config)).transpose()?;
-    let retired_primary = promotion::recall(&mut config)?;
+    takeover::check(&config)?;
+    let could_not_detach = |error| format!("Could not detach: {error}");
+    // The old process must see the id that stays.
+    let daemon = (config.source.takes_over && config.daemonize).then(process::Starting::detach);
+    let daemon = daemon.transpose().map_err(could_not_detach)?;
+    let (mut predecessor, for_takeover, mut inherited) = if config.source.takes_over {
+        let (predecessor, listener, inherited) = Predecessor::connect(&mut config)?;
+        (Some(predecessor), Some(listener), inherited)
+    } else {
+        (None, takeover::listen(&config)?, Inherited::default())
+    };
+    let retired_primary = match &mut predecessor {
+        Some(predecessor) => predecessor.retired_primary.take(),
+        None => promotion::recall(&mut config)?,
+    };
     config.source.initial_oom_score = process::oom_score();
     if let Err(error) = process::adjust_oom_score(None, &config) {
         log::warning(format_args!("Could not apply oom-score-adj: {error}"));
@@ -62,18 +80,23 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     let (membership, bus_listeners) = cluster.unzip();
     let mode =
         Mode::at_start(&config, retired_primary, membership.as_ref().map(Membership::slot_map));
-    let front_end = FrontEnd::open(&config)?;
-    let metrics_listeners = listener::open_for_metrics(&config)?;
-    if config.daemonize {
-        process::daemonize().map_err(|error| format!("Could not detach: {error}"))?;
+    let front_end = FrontEnd::open(&config, &mut inherited)?;
+    let for_metrics = listener::open_for_metrics(&config, &mut inherited)?;
+    drop(inherited);
+    if config.daemonize && daemon.is_none() {
+        process::daemonize().map_err(could_not_detach)?;
     }
     let stop_signals = process::catch_stop_signals()
         .map_err(|error| format!("Could not catch signals: {error}"))?;
-    let own_files = write_own_files(&config);
+    if let Some(predecessor) = &mut predecessor {
+        predecessor.stop_signals = Some(stop_signals.try_clone().map_err(could_not_start)?);
+    }
+    let mut own_files = if predecessor.is_none() { write_own_files(&config) } else { Vec::new() };
 
+    let start = Start { for_metrics, for_bus: bus_listeners, for_takeover, predecessor, daemon };
     let served = start_workers(config, front_end, mode, membership, title).and_then(|shared| {
         sentinel.map_or(Ok(()), |it| sentinel::start(Arc::<Shared>::clone(&shared), it))?;
-        serve(&shared, metrics_listeners, bus_listeners, &stop_signals)
+        serve(&shared, start, &stop_signals, &mut own_files)
     });
     for path in own_files {
         _ = fs::remove_file(path);
@@ -81,30 +104,70 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     served
 }
 
-/// Starts the threads that need the workers, and accepts connections until it is time to stop.
+/// What start-up has made for the threads that need the workers.
+struct Start {
+    for_metrics: Vec<Socket>,
+    for_bus: Option<Vec<Socket>>,
+    for_takeover: Option<UnixListener>,
+    predecessor: Option<Predecessor>,
+    daemon: Option<process::Starting>,
+}
+
+/// Starts those threads, and accepts connections until it is time to stop. `own_files` are those to
+/// remove then, which pass from one process to the next in a take-over.
 fn serve(
     shared: &Arc<Shared>,
-    metrics_listeners: Vec<Socket>,
-    bus_listeners: Option<Vec<Socket>>,
+    Start { for_metrics, for_bus, for_takeover, predecessor, daemon }: Start,
     stop_signals: &OwnedFd,
+    own_files: &mut Vec<PathBuf>,
 ) -> Result<(), String> {
     modules::start(Arc::<Shared>::clone(shared))?;
     housekeeper::start(shared).map_err(could_not_start)?;
-    metrics::start(shared, metrics_listeners).map_err(could_not_start)?;
-    let announce = || {
+    let (takes_over, is_replaced) = (predecessor.is_some(), Arc::<AtomicBool>::default());
+    let start_listeners = || {
+        if let Some(listener) = for_takeover {
+            let copies = for_metrics.iter().map(Socket::try_clone).collect::<io::Result<_>>()?;
+            Giver::start(shared, listener, copies, &is_replaced)?;
+        }
+        metrics::start(shared, for_metrics)
+    };
+    let announce = move || {
+        if takes_over {
+            notify_supervisor(&format!("MAINPID={}", std::process::id()));
+        }
         log::notice(format_args!("Ready to accept connections"));
         notify_supervisor("READY=1");
     };
+    let start_loader = || {
+        let host = Arc::<Shared>::clone(shared);
+        Loader::start(host, for_bus, predecessor, announce).map_err(could_not_start)
+    };
     let loader = if shared.config().is_sentinel() {
+        start_listeners().map_err(could_not_start)?;
         announce();
         None
+    } else if takes_over {
+        let loader = start_loader()?;
+        loader.check()?;
+        *own_files = write_own_files(&shared.config());
+        // This is the only server now, and must go on.
+        let detached = daemon.map_or(Ok(()), process::Starting::succeed);
+        if let Err(error) = start_listeners().and(detached) {
+            log::warning(format_args!("Could not finish starting: {error}"));
+        }
+        Some(loader)
     } else {
-        let loader = Loader::start(Arc::<Shared>::clone(shared), bus_listeners, announce);
-        Some(loader.map_err(could_not_start)?)
+        durability::set_loading(&**shared, true);
+        start_listeners().map_err(could_not_start)?;
+        Some(start_loader()?)
     };
     let _account = Account::Clients.enter();
     main_loop::run(shared, stop_signals);
-    notify_supervisor("STOPPING=1");
+    if is_replaced.load(SeqCst) {
+        own_files.clear();
+    } else {
+        notify_supervisor("STOPPING=1");
+    }
     shared.front_end.listeners.close();
     shared.meet_to_stop();
     minium_modules::events::fire(&minium_modules::Event::Shutdown);
@@ -172,7 +235,8 @@ fn write_own_files(config: &Config) -> Vec<PathBuf> {
                 log::warning(format_args!("Could not write pidfile {pidfile}: {error}"))
             })
             .is_ok();
-    let files = [config.unixsocket.as_str()].into_iter().chain(is_written.then_some(pidfile));
+    let sockets = [config.unixsocket.as_str(), &config.takeover_socket];
+    let files = sockets.into_iter().chain(is_written.then_some(pidfile));
     files.filter_map(|file| std::path::absolute(file).ok()).collect()
 }
 

@@ -4,7 +4,7 @@ use crate::acl::{Catalogue, Users};
 use crate::engine::table;
 use minium_base::config::{Config, set_failure};
 use minium_base::log;
-use minium_net::listener::Listeners;
+use minium_net::listener::{Inherited, Listeners};
 use minium_net::tls::{self, Fault};
 use std::fs;
 use std::path::PathBuf;
@@ -85,10 +85,10 @@ pub fn load_access_control(config: &Config) -> Result<(Users, Tls), String> {
 
 impl FrontEnd {
     /// Listens only once everything that guards the server is in place.
-    pub fn open(config: &Config) -> Result<Self, String> {
+    pub fn open(config: &Config, inherited: &mut Inherited) -> Result<Self, String> {
         let (users, tls) = load_access_control(config)?;
         Ok(Self {
-            listeners: Box::leak(Box::new(Listeners::open(config)?)),
+            listeners: Box::leak(Box::new(Listeners::open(config, inherited)?)),
             users,
             tls: Mutex::new(LoadedTls::new(tls, config)),
         })

@@ -61,6 +61,7 @@ mod statistics;
 mod storage;
 mod streams;
 mod strings;
+mod takeover;
 mod tracking;
 mod transactions;
 mod working_memory;

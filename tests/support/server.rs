@@ -114,7 +114,8 @@ impl Launch {
     pub fn spawn(self) -> Server {
         let dir = TempDir::new().expect("a temporary directory");
         let (reservation, port) = reserve_port();
-        let log = File::create(dir.path().join(LOG)).expect("a log file");
+        let log = File::options().append(true).create(true).open(dir.path().join(LOG));
+        let log = log.expect("a log file");
         for (path, content) in self.files {
             let path = dir.path().join(path);
             fs::create_dir_all(path.parent().expect("a directory")).expect("a directory");
@@ -247,6 +248,33 @@ impl Server {
         self.wait_until_ready();
     }
 
+    /// Starts a second process with `--take-over` and more flags, which writes to the same log.
+    pub fn spawn_successor(&self, flags: &[&str]) -> Successor {
+        let log = || File::options().append(true).open(self.dir().join(LOG)).expect("a log file");
+        let mut command = Command::new(self.command.get_program());
+        command
+            .args(self.command.get_args())
+            .arg("--take-over")
+            .args(flags)
+            .current_dir(self.dir());
+        Successor(command.stdin(Stdio::null()).stdout(log()).stderr(log()).spawn().expect("minium"))
+    }
+
+    /// Waits for the process to hand over, and goes on with the one that has replaced it.
+    #[track_caller]
+    pub fn pass_to(&mut self, mut successor: Successor) {
+        eventually("the old process exits", || {
+            assert_eq!(successor.0.try_wait().expect("a child"), None, "the new one has failed");
+            self.has_exited()
+        });
+        assert!(self.wait_for_exit().success());
+        std::mem::swap(&mut self.child, &mut successor.0);
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(Some(_)))
+    }
+
     /// Makes every later start that of minium, with the same port, directory, file and flags.
     pub fn switch_to_minium(&mut self, shards: usize) {
         self.switch_to(env!("CARGO_BIN_EXE_minium"), &["--shards", &shards.to_string()]);
@@ -291,6 +319,17 @@ impl Server {
     pub fn wait_for_exit(&mut self) -> ExitStatus {
         eventually("the server exits", || matches!(self.child.try_wait(), Ok(Some(_))));
         self.child.wait().expect("a child process")
+    }
+}
+
+/// A process that is taking over. Dropping it kills it.
+pub struct Successor(pub Child);
+
+impl Drop for Successor {
+    fn drop(&mut self) {
+        // Both fail only if the process has already gone.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }
 

@@ -63,6 +63,37 @@ pub fn daemonize() -> io::Result<()> {
     if unsafe { libc::daemon(1, 0) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
+/// A daemon whose parent waits to hear that it has started.
+pub struct Starting(io::PipeWriter);
+
+impl Starting {
+    /// Like `daemonize`, but the parent exits only after `succeed`, or else with a failure.
+    pub fn detach() -> io::Result<Self> {
+        let (mut reader, writer) = io::pipe()?;
+        // SAFETY: the process has one thread, so the child inherits no held lock.
+        match unsafe { libc::fork() } {
+            -1 => Err(io::Error::last_os_error()),
+            0 => Ok(rustix::process::setsid().map(|_| Self(writer))?),
+            _ => {
+                drop(writer);
+                std::process::exit(io::Read::read_exact(&mut reader, &mut [0]).is_err().into())
+            }
+        }
+    }
+
+    pub fn succeed(mut self) -> io::Result<()> {
+        // Under systemd, the standard streams lead to the journal.
+        if std::env::var_os("NOTIFY_SOCKET").is_none() {
+            let null = File::options().read(true).write(true).open("/dev/null")?;
+            for stream in 0..3 {
+                // SAFETY: `dup2` takes no pointers, and the streams stay open.
+                unsafe { libc::dup2(std::os::fd::AsRawFd::as_raw_fd(&null), stream) };
+            }
+        }
+        io::Write::write_all(&mut self.0, &[0])
+    }
+}
+
 /// Raises the limit on open files as far as `maxclients` needs, and returns how many clients fit.
 pub fn make_room_for_clients(config: &Config) -> usize {
     // A core has a waker and a ring, and on older kernels two more descriptors to sleep on.

@@ -39,6 +39,27 @@ fn places(config: &Config) -> Vec<Place> {
     tcp.chain((!config.unixsocket.is_empty()).then_some(Place::Unix)).collect()
 }
 
+/// Listening sockets from the process that this one replaces, to be used in place of new ones.
+#[derive(Default)]
+pub struct Inherited(pub Vec<Socket>);
+
+impl Inherited {
+    fn take(&mut self, place: &Place, config: &Config) -> Option<Socket> {
+        let is_there = |address: SockAddr| match place {
+            Place::Tcp { host, port, .. } => {
+                let host = host.strip_prefix('-').unwrap_or(host);
+                resolve(host, *port).is_ok_and(|wanted| address.as_socket() == Some(wanted))
+            }
+            Place::Unix => address.as_pathname().is_some_and(|path| {
+                matches!((fs::canonicalize(path), fs::canonicalize(&config.unixsocket)),
+                    (Ok(old), Ok(new)) if old == new)
+            }),
+        };
+        let position = self.0.iter().position(|socket| socket.local_addr().is_ok_and(is_there))?;
+        Some(self.0.swap_remove(position))
+    }
+}
+
 /// The listening sockets. As a descriptor, it is readable while a connection waits.
 pub struct Listeners {
     epoll: OwnedFd,
@@ -52,11 +73,11 @@ impl AsFd for Listeners {
 }
 
 impl Listeners {
-    pub fn open(config: &Config) -> Result<Self, String> {
+    pub fn open(config: &Config, inherited: &mut Inherited) -> Result<Self, String> {
         let epoll = epoll::create(CreateFlags::CLOEXEC);
         let epoll = epoll.map_err(|error| format!("Could not watch for connections: {error}"))?;
         let listeners = Self { epoll, open: Mutex::default() };
-        listeners.follow(config)?;
+        listeners.follow_with(config, inherited)?;
         if listeners.open.lock().unwrap().is_empty() {
             return Err(NOWHERE.into());
         }
@@ -65,11 +86,21 @@ impl Listeners {
 
     /// Listens where `config` says, and nowhere else. Sockets that it still names stay open.
     pub fn follow(&self, config: &Config) -> Result<(), String> {
+        self.follow_with(config, &mut Inherited::default())
+    }
+
+    fn follow_with(&self, config: &Config, inherited: &mut Inherited) -> Result<(), String> {
         let (wanted, open) = (places(config), &mut *self.open.lock().unwrap());
-        open.retain(|_, (place, _)| wanted.contains(place));
+        // Closing a socket would leave it watched for as long as another process has it too.
+        open.retain(|_, (place, socket)| {
+            wanted.contains(place) || {
+                _ = epoll::delete(&self.epoll, &*socket);
+                false
+            }
+        });
         for place in wanted {
             if open.iter().all(|(_, (other, _))| *other != place)
-                && let Some(socket) = open_at(&place, config)?
+                && let Some(socket) = open_at(&place, config, inherited)?
             {
                 let key = EventData::new_u64(open.vacant_key() as u64);
                 epoll::add(&self.epoll, &socket, key, EventFlags::IN)
@@ -81,6 +112,20 @@ impl Listeners {
         let mut tcp = open.iter().filter(|(_, (place, _))| *place != Place::Unix);
         tcp.try_for_each(|(_, (_, socket))| tune_tcp(socket, config.tcp_keepalive as u64))
             .map_err(|error| format!("Could not set the options of connections: {error}"))
+    }
+
+    /// Second handles on the sockets, for another process.
+    pub fn share(&self) -> io::Result<Vec<Socket>> {
+        self.open.lock().unwrap().iter().map(|(_, (_, socket))| socket.try_clone()).collect()
+    }
+
+    /// While they are paused, connections wait in the kernel's queue.
+    pub fn set_paused(&self, is_paused: bool) {
+        let flags = if is_paused { EventFlags::empty() } else { EventFlags::IN };
+        for (key, (_, socket)) in self.open.lock().unwrap().iter() {
+            let changed = epoll::modify(&self.epoll, socket, EventData::new_u64(key as u64), flags);
+            changed.expect("every open socket is watched");
+        }
     }
 
     pub fn close(&self) {
@@ -104,13 +149,13 @@ impl Listeners {
     }
 }
 
-pub fn open_for_metrics(config: &Config) -> Result<Vec<Socket>, String> {
-    open_each(&config.metrics_bind, config.metrics_port, config)
+pub fn open_for_metrics(config: &Config, inherited: &mut Inherited) -> Result<Vec<Socket>, String> {
+    open_each(&config.metrics_bind, config.metrics_port, config, inherited)
 }
 
 pub fn open_for_bus(config: &Config) -> Result<Vec<Socket>, String> {
     let port = config.bus_port().ok_or(NO_BUS_PORT)?;
-    open_each(&config.bind, port, config)
+    open_each(&config.bind, port, config, &mut Inherited::default())
 }
 
 /// Whether the addresses are this machine's. Ports are left alone: a running server may have them.
@@ -144,17 +189,29 @@ fn may_lack(written_host: &str, error: &io::Error) -> bool {
         || written_host.starts_with('-') && error.raw_os_error() == Some(libc::EADDRNOTAVAIL)
 }
 
-fn open_each(hosts: &[String], port: u16, config: &Config) -> Result<Vec<Socket>, String> {
+fn open_each(
+    hosts: &[String],
+    port: u16,
+    config: &Config,
+    inherited: &mut Inherited,
+) -> Result<Vec<Socket>, String> {
     let places = hosts.iter().filter(|_| port != 0).map(|host| Place::Tcp {
         host: host.clone(),
         port,
         is_tls: false,
     });
-    places.filter_map(|place| open_at(&place, config).transpose()).collect()
+    places.filter_map(|place| open_at(&place, config, inherited).transpose()).collect()
 }
 
 /// `None` if the place is one that this machine lacks, and may lack.
-fn open_at(place: &Place, config: &Config) -> Result<Option<Socket>, String> {
+fn open_at(
+    place: &Place,
+    config: &Config,
+    inherited: &mut Inherited,
+) -> Result<Option<Socket>, String> {
+    if let Some(socket) = inherited.take(place, config) {
+        return Ok(Some(socket));
+    }
     let backlog = i32::try_from(config.tcp_backlog).unwrap_or(i32::MAX);
     let Place::Tcp { host: written, port, .. } = place else {
         let path = &config.unixsocket;
@@ -173,16 +230,19 @@ fn open_at(place: &Place, config: &Config) -> Result<Option<Socket>, String> {
     })
 }
 
-fn bind_tcp(host: &str, port: u16) -> io::Result<Socket> {
+fn resolve(host: &str, port: u16) -> io::Result<SocketAddr> {
     let host = match host {
         "*" => "0.0.0.0",
         "::*" => "::",
         host => host,
     };
     let mut addresses = (host, port).to_socket_addrs()?;
-    let address = addresses
-        .find(|address| address.is_ipv6() == host.contains(':'))
-        .ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let address = addresses.find(|address| address.is_ipv6() == host.contains(':'));
+    Ok(address.ok_or(io::ErrorKind::AddrNotAvailable)?)
+}
+
+fn bind_tcp(host: &str, port: u16) -> io::Result<Socket> {
+    let address = resolve(host, port)?;
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_reuse_address(true)?;
     if address.is_ipv6() {

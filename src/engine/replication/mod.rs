@@ -58,6 +58,8 @@ pub struct State {
     last_asked: u64,
     pub replicas: Vec<Replica>,
     pub reservations: Vec<Reservation>,
+    /// The next offset to send to a process that is taking over. A restart of the stream clears it.
+    pub successor: Option<u64>,
     /// The count by which writes are now allowed or refused.
     pub good_replicas: Option<usize>,
     pub waits: Vec<AckWait>,
@@ -113,6 +115,7 @@ impl Replication {
             last_asked: 0,
             replicas: Vec::new(),
             reservations: Vec::new(),
+            successor: None,
             waits: Vec::new(),
             good_replicas: None,
             link: Link::default(),
@@ -192,6 +195,7 @@ impl State {
             !matches!(replica.phase, Phase::Waiting | Phase::Pairing)
         });
         self.reservations.clear();
+        self.successor = None;
         (self.backlog, self.is_streaming) = (Backlog::at(offset), is_streaming);
         (self.selected, self.last_asked) = (None, offset);
         self.notify_replicas();
@@ -240,6 +244,7 @@ impl State {
     pub fn trim(&mut self) {
         let kept = self.backlog.end().saturating_sub(self.config.repl_backlog_size as u64);
         let kept = self.reservations.iter().map(|it| it.offset).fold(kept, u64::min);
+        let kept = self.successor.map_or(kept, |next| next.min(kept));
         self.backlog.trim(self.replicas.iter().filter_map(|it| it.next).fold(kept, u64::min));
     }
 

@@ -20,6 +20,7 @@ A file named - is read from standard input.
   --io-driver NAME    auto, io_uring or epoll (default: auto)
   --port N            the TCP port (default: 6379)
   --sentinel          watch servers and fail over, as under the name minium-sentinel
+  --take-over         replace the server at takeover-socket, keeping its data
   --check-config      check the settings and the files that they name, and exit
   --check-migration SOURCE [COPY]
                       name what minium lacks of the live server at SOURCE, which
@@ -41,6 +42,7 @@ pub enum Invocation {
 }
 
 const CHECK: &str = "--check-config";
+const TAKE_OVER: &str = "--take-over";
 const SENTINEL: &str = "--sentinel";
 
 impl Invocation {
@@ -50,7 +52,9 @@ impl Invocation {
             *config = config.into_sentinel();
         }
         let (mut arguments, mut only_checks) = (arguments.into_iter().peekable(), false);
-        while let Some(mode) = arguments.next_if(|first| first == CHECK || first == SENTINEL) {
+        let is_mode = |first: &OsString| [CHECK, SENTINEL, TAKE_OVER].iter().any(|it| first == it);
+        while let Some(mode) = arguments.next_if(is_mode) {
+            config.source.takes_over |= mode == TAKE_OVER;
             only_checks |= mode == CHECK;
         }
         let path =
@@ -76,6 +80,10 @@ impl Invocation {
                 b"-v" | b"--version" => return Ok(Self::Version),
                 flag if flag == CHECK.as_bytes() => {
                     only_checks = true;
+                    continue;
+                }
+                flag if flag == TAKE_OVER.as_bytes() => {
+                    config.source.takes_over = true;
                     continue;
                 }
                 b"--check-migration" => {

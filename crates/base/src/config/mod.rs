@@ -171,8 +171,8 @@ impl Config {
 
     /// Tools that write back all that CONFIG GET gave know to skip only Redis's fixed directives.
     fn is_own_and_equal(&self, directive: &Directive, value: &[u8]) -> bool {
-        matches!(&*directive.name(), "shards" | "io-driver" | "metrics-port" | "metrics-bind")
-            && directive.value(self) == value
+        let own = ["shards", "io-driver", "metrics-port", "metrics-bind", "takeover-socket"];
+        own.contains(&&*directive.name()) && directive.value(self) == value
     }
 
     /// How many cores have shards before there is any load.

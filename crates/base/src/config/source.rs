@@ -10,6 +10,8 @@ pub struct Source {
     pub(super) overruled: Vec<(String, Vec<u8>)>,
     /// What the process had before `oom-score-adj` changed it.
     pub initial_oom_score: i32,
+    /// `--take-over` was given.
+    pub takes_over: bool,
     pub(super) has_save_line: bool,
     /// The words of each `user` line, from the name on.
     pub users: Vec<Vec<Vec<u8>>>,

@@ -3,6 +3,7 @@
 use super::{Lock, Log, Manifest};
 use crate::disk::snapshot_path;
 use minium_base::config::Config;
+use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
@@ -29,6 +30,14 @@ impl Files {
         self.lock(&mut manifest)?;
         manifest.read()?;
         Ok(manifest)
+    }
+
+    /// `open`, with a lock from `Lock::share`.
+    pub fn inherit(&mut self, config: &Config, lock: File) -> Result<Manifest, String> {
+        let lock = Lock::inherit(lock, Manifest::empty(config).lock_path());
+        let lock = Arc::new(lock.ok_or("its append-only file is not the one that is named here")?);
+        self.locks.push(Arc::downgrade(&lock));
+        self.open(config)
     }
 
     /// Makes the directory if need be.

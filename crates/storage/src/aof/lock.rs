@@ -33,6 +33,16 @@ impl Lock {
         file_lock::acquire(&path).map(|file| Self { file, path })
     }
 
+    /// `file` is from `share`, in the process that this one replaces.
+    pub(super) fn inherit(file: File, path: PathBuf) -> Option<Self> {
+        file::is_at(&file, &path).then(|| Self { file, path })
+    }
+
+    /// The lock holds until both handles are closed.
+    pub fn share(&self) -> io::Result<File> {
+        self.file.try_clone()
+    }
+
     pub(super) fn is_at(&self, path: &Path) -> bool {
         file::is_at(&self.file, path)
     }

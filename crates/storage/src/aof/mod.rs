@@ -40,6 +40,8 @@ pub struct State {
     pub is_outdated: bool,
     /// From BGREWRITEAOF until its rewrite is over.
     pub is_requested: bool,
+    /// Another process is about to go on with these files, so no rewrite may start.
+    pub is_reserved: bool,
     pub rewrite_started_at: Option<UnixMs>,
     pub rewrites: u64,
     pub failures_in_a_row: u64,

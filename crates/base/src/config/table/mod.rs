@@ -62,6 +62,8 @@ directives! {
         io_batch_delay: usize = "200", Number(0..=10_000);
         metrics_port: u16 = "0", PORT, AtStart;
         metrics_bind: Vec<String> = "127.0.0.1 -::1", List(addresses), AtStart;
+        takeover_socket: String = "", Text, AtStart;
+        takeover_timeout: u64 = "1000", Number(1..=INT);
 
         bind: Vec<String> = "* -::*", List(addresses);
         port: u16 = "6379", PORT;
