@@ -22,7 +22,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     env:
-      WORKLOAD: --mix get=9,set=1 -r 100k -d 32 --prefill --warmup 500ms --duration 2s --rounds 8
+      WORKLOAD: --mix get=9,set=1 -r 100k -d 32 --prefill
     steps:
       - uses: actions/checkout@v4
       - uses: actions/checkout@v4
@@ -47,28 +47,16 @@ jobs:
         run: |
           read -ra workload <<< "$WORKLOAD"
           loadgen() { taskset -c 1 target/release/minium-loadgen "$@" "${workload[@]}"; }
-          against_base() {
-            loadgen -p 7001 -P 16 --json baseline.json &&
-              loadgen check -p 7002 -P 16 --baseline baseline.json --tolerance 10 --json results.json
-          }
-          # Status 3 is "too noisy to say", which is no pass: it is measured again, and then fails.
-          until_clear() {
-            for _ in 1 2 3; do
-              local status=0
-              "$@" || status=$?
-              if [ "$status" -ne 3 ]; then return "$status"; fi
-            done
-            echo "::error::The runner was too noisy to say, three times."
-            return 3
-          }
-          until_clear against_base
-          until_clear loadgen check -p 7002 --rate 20k --limit 'p99<1ms' --plot latency.svg
+          # Status 3 is "too noisy to say", which is no pass.
+          loadgen check --server base=7001 --server new=7002 -P 16 --duration 200ms \
+            --markdown "$GITHUB_STEP_SUMMARY" --junit junit.xml --html report.html
+          loadgen check -p 7002 --rate 20k --duration 2s --rounds 8 --limit 'p99<1ms' --plot latency.svg
 
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
           name: performance
           path: |
-            baseline.json
-            results.json
+            junit.xml
+            report.html
             latency.svg

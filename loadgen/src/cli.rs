@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use clap::{ArgAction, Args, Parser, Subcommand, value_parser};
 
-use crate::engine::{Address, Io, Session};
+use crate::engine::{Address, Io, Session, TlsOptions};
+use crate::gate;
 use crate::limit::Limit;
 use crate::report::{Files, Style};
 use crate::units::Time;
@@ -20,7 +21,7 @@ use crate::workload::Settings;
     args_conflicts_with_subcommands = true,
     subcommand_value_name = "MODE",
     subcommand_help_heading = "Modes",
-    after_help = "Exit status: 0 passed, 1 failed a check, 2 could not measure, 3 too noisy to say."
+    after_help = "Exit status: 0 passed, 1 failed a check, 2 could not measure, 3 too noisy to say, 130 interrupted."
 )]
 pub struct Cli {
     /// Print help
@@ -38,10 +39,14 @@ pub struct Cli {
 pub enum Mode {
     /// Measure several servers in interleaved rounds, and give their ratios to the first
     Compare(Compare),
-    /// Hold a server to a saved baseline or to limits, with an exit status for CI
+    /// Hold a server to another, to a saved baseline or to limits, with an exit status for CI
     Check(Check),
+    /// Find the highest rate at which each server keeps within a limit on latency
+    Capacity(Capacity),
     /// Run the same workload through redis-benchmark, and see that the two agree
     Crosscheck(Crosscheck),
+    /// List the workloads that are built in, or print the file of one
+    Workloads { name: Option<String> },
 }
 
 #[derive(Args)]
@@ -76,21 +81,51 @@ pub struct Compare {
 
 #[derive(Args)]
 pub struct Check {
+    /// Servers to measure in interleaved rounds, as for compare. The others are held to the first
+    #[arg(long = "server", value_name = "SERVER", conflicts_with_all = ["baseline", "host", "port", "socket"])]
+    pub servers: Vec<NamedAddress>,
+
+    /// With --server, add rounds up to this many while it is too noisy to say
+    #[arg(long, default_value_t = gate::MAX_ROUNDS, value_name = "N", requires = "servers", value_parser = value_parser!(u32).range(2..=10_000))]
+    pub max_rounds: u32,
+
     /// Results saved with --json from two or more rounds of the same workload
-    #[arg(long, value_name = "FILE", required_unless_present = "limits")]
+    #[arg(long, value_name = "FILE", required_unless_present_any = ["limits", "servers"])]
     pub baseline: Option<PathBuf>,
 
     /// A limit to keep, such as 'p99<1ms', 'rps>200k' or 'misses<5%'. May be repeated
     #[arg(long = "limit", value_delimiter = ',', value_name = "LIMIT")]
     pub limits: Vec<Limit>,
 
-    /// How far throughput may fall below the baseline
-    #[arg(long, default_value = "5", value_name = "PERCENT", value_parser = share)]
-    pub tolerance: f64,
+    /// How far throughput may fall below the baseline [default: 5, or 2.5 with --server]
+    #[arg(long, value_name = "PERCENT", value_parser = share)]
+    pub tolerance: Option<f64>,
 
     /// How far p50 and p99 may rise above the baseline
     #[arg(long, default_value = "25", value_name = "PERCENT", value_parser = share)]
     pub latency_tolerance: f64,
+
+    /// Write the findings as JUnit XML
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pub junit: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub target: Target,
+    #[command(flatten)]
+    pub common: Common,
+    #[command(flatten)]
+    pub files: Files,
+}
+
+#[derive(Args)]
+pub struct Capacity {
+    /// A limit to keep, such as 'p99<1ms'. May be repeated
+    #[arg(long = "limit", required = true, value_delimiter = ',', value_name = "LIMIT")]
+    pub limits: Vec<Limit>,
+
+    /// Servers to search on in turns, as for compare
+    #[arg(long = "server", value_name = "SERVER", conflicts_with_all = ["host", "port", "socket"])]
+    pub servers: Vec<NamedAddress>,
 
     #[command(flatten)]
     pub target: Target,
@@ -109,6 +144,10 @@ pub struct Crosscheck {
     /// How far throughput and p50 may be from redis-benchmark's
     #[arg(long, default_value = "15", value_name = "PERCENT", value_parser = share)]
     pub tolerance: f64,
+
+    /// Excuse no bottleneck, hold p99 to the tolerance too, and require less CPU for each request
+    #[arg(long)]
+    pub strict: bool,
 
     #[command(flatten)]
     pub target: Target,
@@ -131,9 +170,9 @@ pub struct Target {
     #[arg(short, long, value_name = "PATH")]
     socket: Option<PathBuf>,
 
-    /// The server's process id, to read CPU time from in place of INFO
-    #[arg(long, value_parser = value_parser!(i32).range(1..))]
-    pub pid: Option<i32>,
+    /// The server's process id, to read CPU time from in place of INFO; one for each --server
+    #[arg(long = "pid", value_delimiter = ',', value_name = "PID", value_parser = value_parser!(i32).range(1..))]
+    pub pids: Vec<i32>,
 }
 
 impl Target {
@@ -147,6 +186,8 @@ impl Target {
 pub struct Common {
     #[command(flatten)]
     pub session: Session,
+    #[command(flatten)]
+    pub tls: TlsOptions,
 
     /// Give up a connection that gets no reply for this long
     #[arg(long, default_value = "10s", value_name = "TIME", help_heading = "Connection")]
@@ -156,20 +197,24 @@ pub struct Common {
     #[arg(long, default_value = "auto", help_heading = "Connection")]
     pub io: Io,
 
-    /// Read the workload from a TOML file; flags override it
+    /// Read the workload from a TOML file, or take a built-in one; flags override it. May be repeated
     #[arg(short, long, value_name = "FILE", help_heading = "Workload")]
-    pub workload: Option<PathBuf>,
+    pub workload: Vec<PathBuf>,
 
     #[command(flatten)]
     pub settings: Settings,
 
-    /// Times to repeat each run [default: 1, or 5 in a mode]
+    /// Times to repeat each run [default: 1; 5 in a mode, but 10 for check --server and 3 for capacity]
     #[arg(long, value_name = "N", help_heading = "Workload", value_parser = value_parser!(u32).range(1..=10_000))]
     pub rounds: Option<u32>,
 
     /// Count error replies without failing
     #[arg(long, help_heading = "Workload")]
     pub allow_errors: bool,
+
+    /// Print each second's figures on standard error, as they come
+    #[arg(long, help_heading = "Output")]
+    pub per_second: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,15 +1,42 @@
-//! A limit that `check` is given, such as `p99<1ms`.
+//! A limit that `check` or `capacity` is given, such as `p99<1ms`.
 
+use std::fmt;
 use std::str::FromStr;
 
-use crate::report::Metric;
-use crate::shares::Share;
+use crate::report::{Metric, Summary};
+use crate::shares::{self, Share};
 use crate::units::{Count, Time};
 
 #[derive(Clone)]
 pub enum Limit {
     Speed(Metric, f64),
     Share(Share, f64),
+}
+
+impl Limit {
+    /// By the figures as they are, with no allowance for noise.
+    pub fn is_kept_by(&self, result: &Summary) -> bool {
+        match *self {
+            Self::Speed(metric, bound) => {
+                metric.allowed(bound).contains(&metric.of(&result.judged()))
+            }
+            Self::Share(share, bound) => share.of(result) <= bound,
+        }
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Speed(metric, bound) => {
+                let sign = if metric.is_latency() { '<' } else { '>' };
+                write!(out, "{} {sign} {}", metric.name, metric.show(bound))
+            }
+            Self::Share(share, bound) => {
+                write!(out, "{} at most {}", share.name(), shares::show(bound))
+            }
+        }
+    }
 }
 
 impl FromStr for Limit {

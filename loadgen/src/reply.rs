@@ -15,7 +15,7 @@ pub enum Expect {
 }
 
 impl Expect {
-    fn admits(self, marker: u8) -> bool {
+    pub fn admits(self, marker: u8) -> bool {
         match self {
             Self::Any => true,
             Self::Status => marker == b'+',
@@ -43,6 +43,7 @@ pub struct Replies {
 pub enum Fault {
     NotResp,
     Unasked,
+    TooLarge,
 }
 
 impl std::fmt::Display for Fault {
@@ -50,6 +51,7 @@ impl std::fmt::Display for Fault {
         out.write_str(match self {
             Self::NotResp => "the server's reply is not RESP",
             Self::Unasked => "the server sent more replies than there were requests",
+            Self::TooLarge => "a reply is over 1 GiB",
         })
     }
 }
@@ -57,7 +59,7 @@ impl std::fmt::Display for Fault {
 impl std::error::Error for Fault {}
 
 /// The longest line that is held while waiting for its end.
-const MAX_LINE: usize = 1 << 20;
+pub const MAX_LINE: usize = 1 << 20;
 
 /// Follows the replies of one connection.
 #[derive(Default)]

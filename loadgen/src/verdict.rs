@@ -1,9 +1,12 @@
 //! Whether a server passes, which is also the exit status.
 
+use serde::{Deserialize, Serialize};
+
 use crate::stats::Estimate;
 
 /// From best to worst, so that the greatest of several is the verdict on them all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Pass,
     TooNoisy,
@@ -11,6 +14,14 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Pass => "pass",
+            Self::TooNoisy => "too noisy to say",
+            Self::Fail => "FAIL",
+        }
+    }
+
     /// Whether a figure is in the allowed range, as far as its confidence interval can tell.
     pub fn of(figure: Estimate, allowed: &std::ops::RangeInclusive<f64>) -> Self {
         if allowed.contains(&figure.low) && allowed.contains(&figure.high) {

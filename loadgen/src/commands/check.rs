@@ -1,95 +1,135 @@
-//! `check`: a server against limits and against a saved baseline.
-
-use std::ops::RangeInclusive;
+//! `check`: servers against limits, and against the first of them or a saved baseline.
 
 use anyhow::{Context, Result, ensure};
 
-use super::bench::Bench;
+use super::bench::{Bench, Series};
 use crate::cli::Check;
+use crate::gate;
 use crate::limit::Limit;
-use crate::report::table::Table;
-use crate::report::{Metric, Report, Style, Summary};
+use crate::report::{Figures, Files, Finding, Metric, Report, Style, Summary};
 use crate::shares::{self, Share};
 use crate::stats::Estimate;
+use crate::units::change;
 use crate::verdict::Verdict;
 use crate::workload::Workload;
 
-struct Finding {
-    test: String,
-    rule: String,
-    measured: String,
-    verdict: Verdict,
+struct Rules {
+    limits: Vec<Limit>,
+    /// The worst ratio to the baseline that each metric may have.
+    ratios: [(Metric, f64); 3],
+    is_interleaved: bool,
 }
 
 pub fn check(arguments: Check) -> Result<Verdict> {
-    let Check { baseline, limits, tolerance, latency_tolerance, target, common, files } = arguments;
-    let bench = Bench::with_intervals(common)?;
-    let saved = baseline.as_deref().map(Report::read).transpose()?;
-    let workloads = saved
-        .iter()
-        .flat_map(|saved| bench.plan.workloads.iter().map(move |workload| (saved, workload)));
-    let baselines: Vec<_> =
-        workloads.map(|(saved, workload)| baseline_of(saved, workload)).collect::<Result<_>>()?;
-    let report = bench.measure(&[bench.target(&target)], &Style::default(), &files)?;
+    let Check { servers, max_rounds, baseline, limits, target, common, .. } = arguments;
+    let files = Files { junit: arguments.junit, ..arguments.files };
+    let is_interleaved = !servers.is_empty();
+    ensure!(servers.len() != 1, "check needs --server two or more times, or not at all");
+    let (tolerance, rounds) =
+        if is_interleaved { (gate::TOLERANCE, gate::ROUNDS) } else { (0.05, 5) };
+    let (tolerance, rise) = (arguments.tolerance.unwrap_or(tolerance), arguments.latency_tolerance);
+    ensure!(
+        !is_interleaved || tolerance.min(rise) > 0.0,
+        "with --server, a tolerance must be above 0"
+    );
+    let ratios =
+        [(Metric::RPS, 1.0 - tolerance), (Metric::P50, 1.0 + rise), (Metric::P99, 1.0 + rise)];
+    let rules = Rules { limits, ratios, is_interleaved };
 
-    let mut findings = Vec::new();
-    for (index, result) in report.results.iter().enumerate() {
-        findings.extend(limits.iter().map(|limit| against_limit(result, limit)));
-        if let Some(baseline) = baselines.get(index) {
-            let rules = [
-                (Metric::RPS, -tolerance),
-                (Metric::P50, latency_tolerance),
-                (Metric::P99, latency_tolerance),
-            ];
-            findings.extend(
-                rules.map(|(metric, change)| against_baseline(result, baseline, metric, change)),
-            );
+    let bench = Bench::with_intervals(common, rounds.min(max_rounds))?;
+    let (servers, workloads) = (bench.servers(&servers, &target)?, &bench.plan.workloads);
+    let saved = baseline.as_deref().map(Report::read).transpose()?;
+    let baselines =
+        saved.iter().flat_map(|saved| workloads.iter().map(|it| baseline_of(saved, it)));
+    let baselines: Vec<_> = baselines.collect::<Result<_>>()?;
+    let wants_more = |series: &[Series]| {
+        is_interleaved && series[0].rounds.len() < max_rounds as usize && rules.is_undecided(series)
+    };
+    let mut report = bench.measure(&servers, &Style::default(), &files, &wants_more)?;
+
+    if !report.interrupted {
+        for (index, results) in report.results.chunks(servers.len()).enumerate() {
+            let (first, judged) = results.split_at(usize::from(is_interleaved));
+            let baseline = first.first().or(baselines.get(index).copied());
+            let findings =
+                judged.iter().flat_map(|it| rules.apply(it, baseline, &workloads[index]));
+            report.findings.extend(findings);
+        }
+        report.verdict = report.findings.iter().map(|finding| finding.verdict).max();
+    }
+    report.publish(&Style::default(), &files)?;
+    Ok(report.verdict.unwrap_or(Verdict::TooNoisy))
+}
+
+fn paired_ratio(metric: Metric, rounds: &[Figures], first: &[Figures]) -> Estimate {
+    Estimate::paired_ratio(&metric.samples(rounds), &metric.samples(first))
+}
+
+impl Rules {
+    fn is_undecided(&self, series: &[Series]) -> bool {
+        let first = &series[0].rounds;
+        let verdict = |other: &Series| {
+            let verdict = |(metric, worst)| {
+                gate::verdict(paired_ratio(metric, &other.rounds, first), worst, false)
+            };
+            self.ratios.map(verdict).into_iter().max()
+        };
+        !gate::is_time_to_look(first.len(), series.len())
+            || series[1..].iter().any(|other| verdict(other) == Some(Verdict::TooNoisy))
+    }
+
+    fn apply(
+        &self,
+        result: &Summary,
+        baseline: Option<&Summary>,
+        workload: &Workload,
+    ) -> Vec<Finding> {
+        let mut findings = Vec::from_iter(self.limits.iter().map(|it| against_limit(result, it)));
+        if let Some(baseline) = baseline {
+            findings.extend(self.ratios.map(|rule| self.against_baseline(result, baseline, rule)));
         }
         for share in Share::ALL {
             let is_limited = |limit: &Limit| matches!(limit, Limit::Share(its, _) if *its == share);
-            let bound = match baselines.get(index) {
-                _ if limits.iter().any(is_limited) => continue,
+            let bound = match baseline {
+                _ if self.limits.iter().any(is_limited) => continue,
                 Some(baseline) => share.bound_from(baseline, result),
-                None if share == Share::Misses && !bench.plan.is_prefilled => continue,
+                None if share == Share::Misses && !workload.is_prefilled => continue,
                 None => shares::DEFAULT_BOUND,
             };
             findings.push(against_limit(result, &Limit::Share(share, bound)));
         }
         // Latencies are then only lower bounds, and could pass a limit that they should not.
         if result.unsent > 0 {
-            let (rule, measured) =
-                ("every request is sent".into(), format!("{} were not", result.unsent));
-            findings.push(Finding { test: result.label(), rule, measured, verdict: Verdict::Fail });
+            let (rule, measured) = ("every request is sent", format!("{} were not", result.unsent));
+            findings.push(finding(result, rule.into(), measured, Verdict::Fail));
         }
+        findings
     }
 
-    let word = |verdict| match verdict {
-        Verdict::Pass => "pass",
-        Verdict::TooNoisy => "too noisy to say",
-        Verdict::Fail => "FAIL",
-    };
-    let table = Table::default()
-        .words("test", findings.iter().map(|finding| finding.test.clone()))
-        .words("rule", findings.iter().map(|finding| finding.rule.clone()))
-        .words("measured (95% confidence)", findings.iter().map(|finding| finding.measured.clone()))
-        .words("verdict", findings.iter().map(|finding| word(finding.verdict).into()))
-        .render();
-    let verdict = findings.iter().map(|finding| finding.verdict).max().unwrap_or(Verdict::Pass);
-    let advice = if verdict == Verdict::TooNoisy {
-        "; try more --rounds, longer ones or a quieter machine"
-    } else {
-        ""
-    };
-    report.publish(
-        &Style::default(),
-        &files,
-        &format!("\n{table}\nVerdict: {}{advice}\n", word(verdict)),
-    )?;
-    Ok(verdict)
+    fn against_baseline(
+        &self,
+        result: &Summary,
+        baseline: &Summary,
+        rule: (Metric, f64),
+    ) -> Finding {
+        let (metric, worst) = rule;
+        let (ratio, verdict) = if self.is_interleaved {
+            let ratio = paired_ratio(metric, &result.rounds, &baseline.rounds);
+            (ratio, gate::verdict(ratio, worst, true))
+        } else {
+            let [now, before] = [result, baseline].map(|it| metric.samples(&it.rounds));
+            let ratio = Estimate::unpaired_ratio(&now, &before);
+            (ratio, Verdict::of(ratio, &metric.allowed(worst)))
+        };
+        let other = if self.is_interleaved { &baseline.server } else { "baseline" };
+        let rule = format!("{} within {} of {other}", metric.name, change(worst));
+        Finding { estimate: Some(ratio), ..finding(result, rule, ratio.show(change), verdict) }
+    }
 }
 
 fn baseline_of<'a>(saved: &'a Report, workload: &Workload) -> Result<&'a Summary> {
     let label = workload.label();
+    ensure!(!saved.interrupted, "the baseline is from a run that was interrupted");
     let mut rows = saved
         .results
         .iter()
@@ -116,48 +156,23 @@ fn baseline_of<'a>(saved: &'a Report, workload: &Workload) -> Result<&'a Summary
     Ok(row)
 }
 
-fn allowed(metric: Metric, bound: f64) -> RangeInclusive<f64> {
-    if metric.is_latency() { 0.0..=bound } else { bound..=f64::INFINITY }
+fn finding(result: &Summary, rule: String, measured: String, verdict: Verdict) -> Finding {
+    let (test, server) = (result.label(), result.server.clone());
+    Finding { test, server, rule, measured, estimate: None, verdict }
 }
 
 fn against_limit(result: &Summary, limit: &Limit) -> Finding {
+    let finding = |measured, verdict| finding(result, limit.to_string(), measured, verdict);
     match *limit {
-        Limit::Speed(metric, bound) => against_speed_limit(result, metric, bound),
-        Limit::Share(share, bound) => Finding {
-            test: result.label(),
-            rule: format!("{} at most {}", share.name(), shares::show(bound)),
-            measured: shares::show(share.of(result)),
-            verdict: share.verdict(result, bound),
-        },
-    }
-}
-
-fn against_speed_limit(result: &Summary, metric: Metric, bound: f64) -> Finding {
-    let estimate = Estimate::of(&metric.samples(&result.rounds));
-    Finding {
-        test: result.label(),
-        rule: format!(
-            "{} {} {}",
-            metric.name,
-            if metric.is_latency() { '<' } else { '>' },
-            metric.show(bound)
-        ),
-        measured: estimate.show(|figure| metric.show(figure)),
-        verdict: Verdict::of(estimate, &allowed(metric, bound)),
-    }
-}
-
-/// `change` is the worst that is allowed, as a share of the baseline.
-fn against_baseline(result: &Summary, baseline: &Summary, metric: Metric, change: f64) -> Finding {
-    let ratio = Estimate::unpaired_ratio(
-        &metric.samples(&result.rounds),
-        &metric.samples(&baseline.rounds),
-    );
-    Finding {
-        test: result.label(),
-        rule: format!("{} within {} of baseline", metric.name, crate::units::change(1.0 + change)),
-        measured: ratio.show(crate::units::change),
-        verdict: Verdict::of(ratio, &allowed(metric, 1.0 + change)),
+        Limit::Speed(metric, bound) => {
+            let estimate = Estimate::of(&metric.samples(&result.rounds));
+            let measured = estimate.show(|figure| metric.show(figure));
+            let verdict = Verdict::of(estimate, &metric.allowed(bound));
+            Finding { estimate: Some(estimate), ..finding(measured, verdict) }
+        }
+        Limit::Share(share, bound) => {
+            finding(shares::show(share.of(result)), share.verdict(result, bound))
+        }
     }
 }
 
@@ -169,7 +184,7 @@ mod tests {
     fn a_verdict_needs_the_whole_interval_on_one_side() {
         let verdict = |limit: &str, samples: &[f64]| {
             let Ok(Limit::Speed(metric, bound)) = limit.parse() else { panic!("{limit}") };
-            Verdict::of(Estimate::of(samples), &allowed(metric, bound))
+            Verdict::of(Estimate::of(samples), &metric.allowed(bound))
         };
         assert_eq!(verdict("p99<1ms", &[900.0, 910.0, 905.0]), Verdict::Pass);
         assert_eq!(verdict("p99 <= 0.5ms", &[900.0, 910.0, 905.0]), Verdict::Fail);

@@ -8,11 +8,11 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::bench::{Bench, Series};
 use crate::cli::Crosscheck;
-use crate::engine::{Address, Server, Session, cpu};
+use crate::engine::{Address, Server, Session, TlsOptions, cpu};
 use crate::report::table::Table;
 use crate::report::{self, Figures, Latency, Metric, SATURATED};
 use crate::stats::{Estimate, geometric_mean};
-use crate::units::{change, percent};
+use crate::units::{change, micros, percent};
 use crate::verdict::Verdict;
 use crate::workload::{Distribution, Length, Load, VALUE, Workload};
 
@@ -23,6 +23,7 @@ struct Side {
     server_cpu: Option<f64>,
     /// As a share of its threads' time.
     own_cpu: f64,
+    own_ns_per_request: f64,
 }
 
 #[derive(Debug, PartialEq)]
@@ -31,13 +32,14 @@ enum Finding {
     BenchmarkIsTheBottleneck,
     TooNoisy,
     Disagree,
+    Dearer,
 }
 
 pub fn crosscheck(
-    Crosscheck { redis_benchmark, tolerance, target, common }: Crosscheck,
+    Crosscheck { redis_benchmark, tolerance, strict, target, common }: Crosscheck,
 ) -> Result<Verdict> {
-    let bench = Bench::with_intervals(common)?;
-    let server = bench.target(&target);
+    let bench = Bench::with_intervals(common, 5)?;
+    let server = bench.target(&target)?;
     bench.plan.workloads.iter().try_for_each(check_expressible)?;
     output_of(Command::new(&redis_benchmark).arg("--version"))?;
     let (settings, rounds) = (bench.plan.workloads[0].load.describe(), bench.rounds);
@@ -48,6 +50,7 @@ pub fn crosscheck(
     let (mut heading, mut worst) = (Some(report::printable(&heading) + "\n"), Verdict::Pass);
     for workload in &bench.plan.workloads {
         let (theirs, ours) = measure(&bench, &server, workload, &redis_benchmark, &mut seeds)?;
+        let judge = if strict { judge_strictly } else { judge };
         let (verdict, words) = match judge(&theirs, &ours, tolerance) {
             Finding::Agree if is_bottleneck(&theirs) => {
                 (Verdict::Pass, "they agree, though redis-benchmark is at its own limit")
@@ -61,6 +64,7 @@ pub fn crosscheck(
                 (Verdict::TooNoisy, "too noisy to say; try more --rounds or longer ones")
             }
             Finding::Disagree => (Verdict::Fail, "they DISAGREE"),
+            Finding::Dearer => (Verdict::Fail, "they agree, but this generator uses MORE CPU"),
         };
         worst = worst.max(verdict);
         let (heading, name) =
@@ -70,8 +74,9 @@ pub fn crosscheck(
     Ok(worst)
 }
 
-fn check_expressible(Workload { commands, load, .. }: &Workload) -> Result<()> {
+fn check_expressible(Workload { commands, load, script, .. }: &Workload) -> Result<()> {
     let features = [
+        (script.is_some(), "conversations or a replay"),
         (load.rate.is_some(), "a fixed rate"),
         (commands.len() > 1, "a mix of commands"),
         (load.distribution != Distribution::Uniform, "keys that are not uniform"),
@@ -120,20 +125,23 @@ fn measure(
     }
     let seconds: f64 = rounds.iter().map(|round| requests as f64 / round.rps).sum();
     let threads = load.threads as f64;
+    let own_cpu = (cpu::of_children() - cpu_before).as_secs_f64();
     let theirs = Side {
         rounds,
         server_cpu: server_cpu.map(|used| used.as_secs_f64() / seconds),
-        own_cpu: (cpu::of_children() - cpu_before).as_secs_f64() / seconds / threads,
+        own_cpu: own_cpu / seconds / threads,
+        own_ns_per_request: own_cpu * 1e9 / (requests * bench.rounds as u64) as f64,
     };
     let ours = series.summary(server, &workload).context("there were no rounds")?;
     let (server_cpu, own_cpu) =
         (ours.server_cpu.map(|cpu| cpu.cores), ours.generator_cpu.cores / threads);
-    Ok((theirs, Side { rounds: ours.rounds, server_cpu, own_cpu }))
+    let own_ns_per_request = ours.generator_cpu.ns_per_request;
+    Ok((theirs, Side { rounds: ours.rounds, server_cpu, own_cpu, own_ns_per_request }))
 }
 
 fn benchmark(program: &Path, server: &Server, workload: &Workload, requests: u64) -> Command {
     let Load { clients, pipeline, threads, keyspace, value_size, .. } = workload.load;
-    let Session { password, user, dbnum, resp3 } = server.session.clone();
+    let Session { password, user, dbnum, resp3, cluster } = server.session.clone();
     let mut command = Command::new(program);
     match &server.address {
         Address::Tcp { host, port } => command.args(["-h", host, "-p", &port.to_string()]),
@@ -148,11 +156,21 @@ fn benchmark(program: &Path, server: &Server, workload: &Workload, requests: u64
         ("-P", Some(pipeline.to_string())),
         ("-d", Some(value_size.to_string())),
         ("-r", keyspace.map(|keys| keys.to_string())),
-        ("--threads", (threads > 1).then(|| threads.to_string())),
+        // In a cluster its default is a thread for each node.
+        ("--threads", (threads > 1 || cluster).then(|| threads.to_string())),
     ];
     command
         .args(flags.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?])).flatten());
-    command.args(resp3.then_some("-3")).arg("--csv");
+    command.args(resp3.then_some("-3")).args(cluster.then_some("--cluster")).arg("--csv");
+    if let Some(TlsOptions { cacert, cert, key, sni, insecure, .. }) =
+        server.tls.as_ref().map(|tls| &tls.options)
+    {
+        command.arg("--tls").args(insecure.then_some("--insecure"));
+        command.args(sni.iter().flat_map(|name| ["--sni", name]));
+        for (flag, path) in [("--cacert", cacert), ("--cert", cert), ("--key", key)] {
+            command.args(path.iter().flat_map(|path| [Path::new(flag), path]));
+        }
+    }
     if workload.stock {
         command.args(["-t", &workload.name]);
     } else {
@@ -225,19 +243,37 @@ fn judge(theirs: &Side, ours: &Side, tolerance: f64) -> Finding {
     }
 }
 
+fn judge_strictly(theirs: &Side, ours: &Side, tolerance: f64) -> Finding {
+    let allowed = 1.0 - tolerance..=1.0 + tolerance;
+    let ratios = [Metric::RPS, Metric::P50, Metric::P99].map(|metric| ratio(metric, theirs, ours));
+    if ratios.iter().any(|&ratio| Verdict::of(ratio, &allowed) == Verdict::Fail) {
+        Finding::Disagree
+    } else if ratios.iter().any(|ratio| !allowed.contains(&ratio.value)) {
+        Finding::TooNoisy
+    } else if ours.own_ns_per_request >= theirs.own_ns_per_request {
+        Finding::Dearer
+    } else {
+        Finding::Agree
+    }
+}
+
 fn table(name: &str, theirs: &Side, ours: &Side) -> String {
     const METRICS: [Metric; 3] = [Metric::RPS, Metric::P50, Metric::P99];
     let column = |side: &Side| {
         let figures =
             METRICS.map(|metric| metric.show(geometric_mean(&metric.samples(&side.rounds))));
-        figures
-            .into_iter()
-            .chain([side.server_cpu.map_or("unknown".into(), percent), percent(side.own_cpu)])
+        figures.into_iter().chain([
+            side.server_cpu.map_or("unknown".into(), percent),
+            percent(side.own_cpu),
+            micros(side.own_ns_per_request / 1e3),
+        ])
     };
     Table::default()
         .words(
             name,
-            ["req/s", "p50", "p99", "server CPU", "tool CPU"].into_iter().map(String::from),
+            ["req/s", "p50", "p99", "server CPU", "tool CPU", "tool CPU/req"]
+                .into_iter()
+                .map(String::from),
         )
         .figures("redis-benchmark", column(theirs))
         .figures("minium-loadgen", column(ours))
@@ -253,9 +289,16 @@ mod tests {
     use super::*;
 
     fn side(rps: [f64; 3], p50: f64, server_cpu: f64, own_cpu: f64) -> Side {
-        let rounds =
-            rps.map(|rps| Figures { rps, latency_us: Latency { p50, ..Latency::default() } });
-        Side { rounds: rounds.into(), server_cpu: Some(server_cpu), own_cpu }
+        let rounds = rps.map(|rps| Figures {
+            rps,
+            latency_us: Latency { p50, p99: p50, ..Latency::default() },
+        });
+        Side {
+            rounds: rounds.into(),
+            server_cpu: Some(server_cpu),
+            own_cpu,
+            own_ns_per_request: own_cpu,
+        }
     }
 
     #[test]
@@ -272,6 +315,15 @@ mod tests {
         assert_eq!(finding(0.6, 0.99, [70.0; 3], 50.0), Finding::Disagree);
         let (theirs, ours) = (side([100.0; 3], 50.0, 0.5, 0.5), side([130.0; 3], 50.0, 0.4, 0.3));
         assert_eq!(judge(&theirs, &ours, 0.15), Finding::Disagree, "both left the server idle");
+    }
+
+    #[test]
+    fn a_strict_check_excuses_nothing() {
+        let theirs = side([100.0; 3], 50.0, 1.0, 0.95);
+        let finding = |rps, cpu| judge_strictly(&theirs, &side(rps, 50.0, 1.0, cpu), 0.15);
+        assert_eq!(finding([110.0; 3], 0.5), Finding::Agree);
+        assert_eq!(finding([130.0; 3], 0.5), Finding::Disagree);
+        assert_eq!(finding([100.0; 3], 0.99), Finding::Dearer);
     }
 
     #[test]

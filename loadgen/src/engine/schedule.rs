@@ -3,7 +3,7 @@
 use crate::workload::{Length, Load};
 
 /// How long an open loop may go on past its end, to send what a stall has held back.
-const GRACE: u64 = 250_000_000;
+pub const GRACE: u64 = 250_000_000;
 
 pub struct Schedule {
     pipeline: u64,
@@ -70,6 +70,10 @@ impl Schedule {
     /// come sooner, which must not make its throughput exceed its rate.
     pub fn span(&self) -> u64 {
         self.pace.as_ref().map_or(0, |pace| pace.span as u64)
+    }
+
+    pub fn remaining(&self) -> u64 {
+        self.remaining
     }
 
     pub fn next(&self, now: u64) -> Next {

@@ -1,32 +1,18 @@
 //! A server under test: how to reach it, and how much CPU it has used.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io;
 use std::net::ToSocketAddrs;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use socket2::{SockAddr, Socket, Type};
 
+use super::address::Address;
+use super::cluster::SlotMap;
+use super::connection::Connection;
 use super::cpu;
-use crate::reply::{Expect, Replies, Scanner};
-use crate::workload::plain_request;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Address {
-    Tcp { host: String, port: u16 },
-    Unix(PathBuf),
-}
-
-impl std::fmt::Display for Address {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Tcp { host, port } if host.contains(':') => write!(out, "[{host}]:{port}"),
-            Self::Tcp { host, port } => write!(out, "{host}:{port}"),
-            Self::Unix(path) => path.display().fmt(out),
-        }
-    }
-}
+use super::tls::Tls;
+use crate::frame::scalars;
 
 /// What every connection does before the load starts.
 #[derive(clap::Args, Clone)]
@@ -47,6 +33,10 @@ pub struct Session {
     /// Speak RESP3
     #[arg(short = '3', long)]
     pub resp3: bool,
+
+    /// Send each request to the node of a cluster that has its key, and follow redirections
+    #[arg(long)]
+    pub cluster: bool,
 }
 
 #[derive(Clone)]
@@ -54,6 +44,7 @@ pub struct Server {
     pub name: String,
     pub address: Address,
     pub session: Session,
+    pub tls: Option<Tls>,
     /// How long it may stay silent before a connection is given up.
     pub timeout: Duration,
     /// Its process, if it runs on this machine.
@@ -61,26 +52,42 @@ pub struct Server {
 }
 
 impl Server {
-    /// Opens connections that the server has accepted and is ready to serve.
-    pub fn connect(&self, count: usize) -> Result<Vec<Socket>> {
-        let unreachable = || format!("cannot connect to {}", self.address);
-        let candidates = match &self.address {
+    /// Opens a connection that the server has accepted and is ready to serve.
+    pub fn connect_to(&self, address: &Address) -> Result<Connection> {
+        let mut connection = self.reconnect_to(address)?;
+        // Any other error, such as an ACL that forbids PING, still shows that it is listening.
+        const REFUSALS: [&str; 4] = ["NOAUTH", "DENIED", "LOADING", "ERR max number of clients"];
+        let served = connection.ask(&["PING"]).and_then(|reply| match reply {
+            Err(error) if REFUSALS.iter().any(|start| error.starts_with(start)) => bail!(error),
+            _ => Ok(connection),
+        });
+        served.with_context(|| format!("cannot start a session with {address}"))
+    }
+
+    /// Opens a connection, and sends no more on it than the session needs.
+    pub fn reconnect_to(&self, address: &Address) -> Result<Connection> {
+        let unreachable = || format!("cannot connect to {address}");
+        let candidates = match address {
             Address::Tcp { host, port } => (host.as_str(), *port)
                 .to_socket_addrs()
                 .map(|all| all.map(SockAddr::from).collect()),
             Address::Unix(path) => SockAddr::unix(path).map(|address| vec![address]),
         };
         let candidates: Vec<_> = candidates.with_context(unreachable)?;
-        let connect = |_| {
-            let nowhere = Err(io::ErrorKind::AddrNotAvailable.into());
-            let socket =
-                candidates.iter().fold(nowhere, |so_far, next| so_far.or_else(|_| self.open(next)));
-            let socket = socket.with_context(unreachable)?;
-            self.greet(&socket)
-                .with_context(|| format!("cannot start a session with {}", self.address))?;
-            Ok(socket)
+        let nowhere = Err(io::ErrorKind::AddrNotAvailable.into());
+        let socket =
+            candidates.iter().fold(nowhere, |so_far, next| so_far.or_else(|_| self.open(next)));
+        let mut connection = Connection {
+            socket: socket.with_context(unreachable)?,
+            tls: self.tls.as_ref().map(|tls| tls.session(address.host())).transpose()?,
+            timeout: self.timeout,
         };
-        (0..count).map(connect).collect()
+        connection
+            .finish_handshake()
+            .with_context(|| format!("cannot start TLS with {address}"))?;
+        self.greet(&mut connection)
+            .with_context(|| format!("cannot start a session with {address}"))?;
+        Ok(connection)
     }
 
     fn open(&self, address: &SockAddr) -> io::Result<Socket> {
@@ -94,12 +101,9 @@ impl Server {
         Ok(socket)
     }
 
-    fn greet(&self, socket: &Socket) -> Result<()> {
-        let Session { password, user, dbnum, resp3 } = &self.session;
-        let insist = |words: &[&str]| match self.ask(socket, words)? {
-            Some(error) => bail!("{} was refused: {error}", words[0]),
-            None => Ok(()),
-        };
+    fn greet(&self, connection: &mut Connection) -> Result<()> {
+        let Session { password, user, dbnum, resp3, .. } = &self.session;
+        let mut insist = |words: &[&str]| insist(connection, words).map(drop);
         match (user, password) {
             (Some(user), Some(password)) => insist(&["AUTH", user, password])?,
             (None, Some(password)) => insist(&["AUTH", password])?,
@@ -111,35 +115,42 @@ impl Server {
         if let Some(db) = dbnum {
             insist(&["SELECT", &db.to_string()])?;
         }
-        // Any other error, such as an ACL that forbids PING, still shows that it is listening.
-        const REFUSALS: [&str; 4] = ["NOAUTH", "DENIED", "LOADING", "ERR max number of clients"];
-        match self.ask(socket, &["PING"])? {
-            Some(error) if REFUSALS.iter().any(|start| error.starts_with(start)) => bail!(error),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 
-    /// Runs one command, and returns its error, if that is its reply.
-    fn ask(&self, mut socket: &Socket, words: &[&str]) -> Result<Option<String>> {
-        match socket.write_all(&plain_request(words)) {
-            // A server that has turned us away may have left its reason to be read.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-            sent => sent?,
+    /// Outside a cluster, the server has every slot.
+    pub fn slot_map(&self) -> Result<SlotMap> {
+        if !self.session.cluster {
+            return Ok(SlotMap::of_one(self.address.clone()));
         }
-        let (mut scanner, mut replies, mut buffer) =
-            (Scanner::default(), Replies::default(), [0; 1024]);
-        scanner.expected.push(Expect::Any);
-        while scanner.outstanding() > 0 {
-            let length = socket.read(&mut buffer).map_err(|error| match error.kind() {
-                io::ErrorKind::WouldBlock => anyhow!(super::silence(self.timeout)),
-                _ => error.into(),
-            })?;
-            if length == 0 {
-                bail!(super::HUNG_UP);
+        let reply = insist(&mut self.connect_to(&self.address)?, &["CLUSTER", "SLOTS"])?;
+        SlotMap::from_reply(&reply, &self.address)
+            .with_context(|| format!("{} names no nodes that serve slots", self.address))
+    }
+
+    /// Runs the commands on every node. Those with a key take effect only on the one that has it.
+    pub fn set_up(&self, commands: &[Vec<String>]) -> Result<()> {
+        for node in self.slot_map()?.nodes.iter().filter(|_| !commands.is_empty()) {
+            let mut connection = self.connect_to(node)?;
+            for words in commands {
+                match connection.ask(words)? {
+                    Err(error) if !(self.session.cluster && error.starts_with("MOVED")) => {
+                        bail!("the setup's {} was refused by {node}: {error}", words[0])
+                    }
+                    _ => {}
+                }
             }
-            scanner.feed(&buffer[..length], &mut replies)?;
         }
-        Ok(replies.first_error)
+        Ok(())
+    }
+
+    /// Shows that the server can be reached, and gives the versions that it tells of.
+    pub fn identify(&self) -> Result<Option<String>> {
+        let info = info(&mut self.connect_to(&self.address)?, "server").unwrap_or_default();
+        let fields = info.lines().filter_map(|line| line.split_once("_version:"));
+        let versions = fields.filter(|(name, _)| *name != "gcc");
+        let versions = Vec::from_iter(versions.map(|(name, version)| format!("{name} {version}")));
+        Ok((!versions.is_empty()).then(|| super::excerpt(versions.join(", ").as_bytes())))
     }
 
     /// A meter of the server's CPU time, from now. Its process is asked if known, and else INFO.
@@ -150,44 +161,56 @@ impl Server {
                     .with_context(|| format!("cannot read the CPU time of process {pid}"))?;
                 Some(CpuSource::Process(pid))
             }
-            None => self.connect(1).ok().and_then(|mut sockets| sockets.pop()).map(CpuSource::Info),
+            None => {
+                let connect =
+                    |map: SlotMap| map.nodes.iter().map(|it| self.connect_to(it)).collect();
+                self.slot_map().and_then(connect).ok().map(CpuSource::Info)
+            }
         };
-        Ok(CpuMeter(source.and_then(|source| Some((source.read()?, source)))))
+        Ok(CpuMeter(source.and_then(|mut source| Some((source.read()?, source)))))
     }
+}
+
+fn insist(connection: &mut Connection, words: &[&str]) -> Result<Vec<u8>> {
+    connection.ask(words)?.map_err(|error| anyhow!("{} was refused: {error}", words[0]))
+}
+
+fn info(connection: &mut Connection, section: &str) -> Option<String> {
+    let reply = insist(connection, &["INFO", section]).ok()?;
+    Some(String::from_utf8_lossy(scalars(&reply).next()?).into_owned())
 }
 
 /// Reads nothing from a server that does not tell its CPU time.
 pub struct CpuMeter(Option<(Duration, CpuSource)>);
 
 impl CpuMeter {
-    pub fn used(&self) -> Option<Duration> {
-        let (start, source) = self.0.as_ref()?;
-        source.read()?.checked_sub(*start)
+    pub fn used(self) -> Option<Duration> {
+        let (start, mut source) = self.0?;
+        source.read()?.checked_sub(start)
     }
 }
 
 enum CpuSource {
     Process(i32),
-    Info(Socket),
+    /// A connection to each node.
+    Info(Vec<Connection>),
 }
 
 impl CpuSource {
-    fn read(&self) -> Option<Duration> {
+    fn read(&mut self) -> Option<Duration> {
         match self {
             Self::Process(pid) => cpu::of_process(*pid).ok(),
-            Self::Info(socket) => cpu_from_info(socket),
+            Self::Info(nodes) => {
+                let seconds: Option<f64> = nodes.iter_mut().map(cpu_seconds).sum();
+                Duration::try_from_secs_f64(seconds?).ok()
+            }
         }
     }
 }
 
-fn cpu_from_info(mut socket: &Socket) -> Option<Duration> {
-    socket.write_all(&plain_request(&["INFO", "cpu"])).ok()?;
-    let (mut reader, mut header, mut text) =
-        (BufReader::new(socket.take(1 << 20)), String::new(), String::new());
-    reader.read_line(&mut header).ok()?;
-    let length: u32 = header.strip_prefix(['$', '='])?.trim_end().parse().ok()?;
-    reader.take(u64::from(length) + 2).read_to_string(&mut text).ok()?;
+fn cpu_seconds(connection: &mut Connection) -> Option<f64> {
+    let text = info(connection, "cpu")?;
     let seconds =
         |field| text.lines().find_map(|line| line.strip_prefix(field)?.parse::<f64>().ok());
-    Duration::try_from_secs_f64(seconds("used_cpu_sys:")? + seconds("used_cpu_user:")?).ok()
+    Some(seconds("used_cpu_sys:")? + seconds("used_cpu_user:")?)
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
 
 use crate::reply::Replies;
 
@@ -19,16 +20,40 @@ pub struct Tally {
     pub latency: Histogram<u64>,
     /// Nanoseconds by which the generator itself was late, for each batch of an open loop.
     pub send_lag: Histogram<u64>,
+    /// Nanoseconds from the sending of a message, for each consumer that got it.
+    pub delivery: Histogram<u64>,
+    pub undelivered: u64,
+    /// Reads of a cache, and how many of them found their key.
+    pub lookups: u64,
+    pub hits: u64,
+    pub redirects: u64,
+    pub seconds: Vec<Second>,
     pub elapsed: Duration,
     /// Not counting the time that an open loop spent polling for nothing.
     pub generator_cpu: Duration,
     pub server_cpu: Option<Duration>,
 }
 
+/// What was answered in one second of a run, or in the part of a second that ended it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Second {
+    /// From 1 in each round.
+    pub second: u64,
+    pub answered: u64,
+    pub errors: u64,
+    pub rps: f64,
+    pub p50_us: f64,
+    pub p99_us: f64,
+    pub max_us: f64,
+}
+
+pub fn histogram() -> Histogram<u64> {
+    const DAY: u64 = 86_400_000_000_000;
+    Histogram::new_with_max(DAY, 3).expect("the bounds are valid")
+}
+
 impl Default for Tally {
     fn default() -> Self {
-        const DAY: u64 = 86_400_000_000_000;
-        let histogram = || Histogram::new_with_max(DAY, 3).expect("the bounds are valid");
         Self {
             replies: Replies::default(),
             dropped: 0,
@@ -37,6 +62,12 @@ impl Default for Tally {
             unsent: 0,
             latency: histogram(),
             send_lag: histogram(),
+            delivery: histogram(),
+            undelivered: 0,
+            lookups: 0,
+            hits: 0,
+            redirects: 0,
+            seconds: Vec::new(),
             elapsed: Duration::ZERO,
             generator_cpu: Duration::ZERO,
             server_cpu: None,
@@ -62,6 +93,12 @@ impl Tally {
         self.unsent += other.unsent;
         self.latency += other.latency;
         self.send_lag += other.send_lag;
+        self.delivery += other.delivery;
+        self.undelivered += other.undelivered;
+        self.lookups += other.lookups;
+        self.hits += other.hits;
+        self.redirects += other.redirects;
+        self.seconds.extend(other.seconds);
         self.elapsed += other.elapsed;
         self.generator_cpu += other.generator_cpu;
         self.server_cpu = self.server_cpu.zip(other.server_cpu).map(|(ours, theirs)| ours + theirs);
@@ -80,6 +117,9 @@ impl Tally {
             return Some(format!(
                 "{cause} (connections dropped: {dropped}, requests lost: {lost})"
             ));
+        }
+        if self.undelivered > 0 && !allow_errors {
+            return Some(format!("{} messages did not reach their consumers", self.undelivered));
         }
         let Replies { answered, errors, first_error, .. } = &self.replies;
         let first = first_error.as_ref().filter(|_| !allow_errors || *answered == 0)?;

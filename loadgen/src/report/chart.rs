@@ -1,6 +1,6 @@
 //! An SVG line chart with latency on a logarithmic vertical axis.
 
-use super::printable;
+use super::escape_xml;
 use crate::units::round_micros;
 
 pub struct Chart {
@@ -38,7 +38,7 @@ const LEFT: f64 = 84.0;
 const RIGHT: f64 = 724.0;
 const TOP: f64 = 76.0;
 const BOTTOM: f64 = 436.0;
-const INK: &str = "#444";
+pub const INK: &str = "#444";
 
 impl Chart {
     pub fn to_svg(&self) -> String {
@@ -58,7 +58,7 @@ impl Chart {
             format!(
                 r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="13" fill="{INK}" role="img">"#
             ),
-            format!("<title>{}</title>", escape(&self.title)),
+            format!("<title>{}</title>", escape_xml(&self.title)),
             r#"<rect width="100%" height="100%" fill="white"/>"#.into(),
             text((LEFT, 32.0), r##"font-size="17" font-weight="bold" fill="#111""##, &self.title),
             text((LEFT, 54.0), "", &self.subtitle),
@@ -117,7 +117,7 @@ impl Chart {
 }
 
 /// The first six can be told apart with any common colour blindness.
-fn color(index: usize) -> String {
+pub fn color(index: usize) -> String {
     const PALETTE: [&str; 6] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"];
     let spread = || format!("hsl({}, 60%, {}%)", index * 137 % 360, 25 + index % 3 * 15);
     PALETTE.get(index).map_or_else(spread, |&color| color.into())
@@ -132,7 +132,7 @@ fn stroke(color: &str, dashed: bool) -> String {
     format!(r#"stroke="{color}" {style}"#)
 }
 
-fn polyline(points: &[(f64, f64)], attributes: &str) -> String {
+pub fn polyline(points: &[(f64, f64)], attributes: &str) -> String {
     let points: Vec<_> = points.iter().map(|(x, y)| format!("{x:.1},{y:.1}")).collect();
     format!(
         r#"<polyline points="{}" fill="none" stroke-linejoin="round" {attributes}/>"#,
@@ -147,10 +147,6 @@ fn marker((x, y): (f64, f64), color: &str, hollow: bool) -> String {
     )
 }
 
-fn text((x, y): (f64, f64), attributes: &str, content: &str) -> String {
-    format!(r#"<text x="{x:.1}" y="{y:.1}" {attributes}>{}</text>"#, escape(content))
-}
-
-fn escape(text: &str) -> String {
-    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+pub fn text((x, y): (f64, f64), attributes: &str, content: &str) -> String {
+    format!(r#"<text x="{x:.1}" y="{y:.1}" {attributes}>{}</text>"#, escape_xml(content))
 }

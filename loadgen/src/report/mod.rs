@@ -1,27 +1,49 @@
 //! Results as data, which is also their JSON form, and the ways of writing them out.
 
+mod bars;
 mod chart;
+mod findings;
+mod html;
+mod markup;
 mod options;
 mod plot;
+mod sections;
 pub mod table;
 mod text;
 
+use std::collections::BTreeMap;
 use std::io::Write;
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
+pub use findings::{Capacity, Finding};
 pub use options::{Files, Style};
 
-use crate::engine::Tally;
+use crate::engine::{Second, Tally};
 use crate::stats::Estimate;
 use crate::units::{grouped, micros};
+use crate::verdict::Verdict;
 use crate::workload::{self, Workload};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Report {
     pub seed: u64,
+    /// Whether a signal ended the run early.
+    #[serde(default)]
+    pub interrupted: bool,
+    /// What each server's INFO says that it is.
+    #[serde(default)]
+    pub versions: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub capacities: Vec<Capacity>,
     pub results: Vec<Summary>,
 }
 
@@ -41,18 +63,37 @@ pub struct Summary {
     pub dropped_connections: u64,
     pub lost: u64,
     pub unsent: u64,
+    #[serde(default)]
+    pub redirects: u64,
+    /// Commands of a recording that are not replayed.
+    #[serde(default)]
+    pub left_out: u64,
+    pub hit_ratio: Option<f64>,
+    pub deliveries: Option<Deliveries>,
     #[serde(flatten)]
     pub overall: Figures,
     pub send_lag_p99_us: Option<f64>,
     pub server_cpu: Option<Cpu>,
     pub generator_cpu: Cpu,
     pub threads: usize,
+    /// Where there are consumers, with the latency of the deliveries.
     pub rounds: Vec<Figures>,
-    /// Only from `compare`, for each server but the first.
+    #[serde(default)]
+    pub per_second: Vec<Second>,
+    /// For each of several servers but the first.
     pub versus_first: Option<Ratios>,
     /// Latency at each tenth of a nine: 0%, 21%, ..., 90%, ..., 99%, and so on.
     #[serde(skip)]
-    curve: Vec<f64>,
+    pub curve: Vec<f64>,
+}
+
+/// Messages, from when they were sent to when each consumer had them.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Deliveries {
+    pub count: u64,
+    pub missing: u64,
+    #[serde(flatten)]
+    pub figures: Figures,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -90,6 +131,15 @@ pub struct Ratios {
     pub p99: Estimate,
 }
 
+impl Ratios {
+    /// Over the rounds that both have, which must be two or more.
+    pub fn of(rounds: &[Figures], first: &[Figures]) -> Option<Self> {
+        let ratio = |it: Metric| Estimate::paired_ratio(&it.samples(rounds), &it.samples(first));
+        let [rps, p50, p99] = [Metric::RPS, Metric::P50, Metric::P99].map(ratio);
+        (rounds.len().min(first.len()) >= 2).then_some(Self { rps, p50, p99 })
+    }
+}
+
 /// A share of a core above which a thread is taken to be going as fast as it can.
 pub const SATURATED: f64 = 0.9;
 
@@ -116,6 +166,19 @@ impl Metric {
         Self { name: "max", read: |round| round.latency_us.max },
     ];
 
+    /// The latencies that tables show.
+    const TABULATED: [Self; 6] =
+        [Self::P50, Self::ALL[3], Self::P99, Self::ALL[6], Self::ALL[7], Self::ALL[8]];
+
+    pub fn of(self, figures: &Figures) -> f64 {
+        (self.read)(figures)
+    }
+
+    /// The figures that are no worse than `bound`.
+    pub fn allowed(self, bound: f64) -> RangeInclusive<f64> {
+        if self.is_latency() { 0.0..=bound } else { bound..=f64::INFINITY }
+    }
+
     pub fn is_latency(self) -> bool {
         self.name != Self::RPS.name
     }
@@ -130,11 +193,17 @@ impl Metric {
 }
 
 impl Figures {
-    pub fn of(tally: &Tally) -> Self {
-        let at = |percentile| tally.latency.value_at_percentile(percentile) as f64 / 1e3;
+    /// What limits and ratios are about: where there are consumers, the latency from end to end.
+    pub fn judged(tally: &Tally) -> Self {
+        let latency = if tally.delivery.is_empty() { &tally.latency } else { &tally.delivery };
+        Self::new(tally.throughput(), latency)
+    }
+
+    fn new(rps: f64, latency: &Histogram<u64>) -> Self {
+        let at = |percentile| latency.value_at_percentile(percentile) as f64 / 1e3;
         let latency_us = Latency {
-            min: tally.latency.min() as f64 / 1e3,
-            mean: tally.latency.mean().round() / 1e3,
+            min: latency.min() as f64 / 1e3,
+            mean: latency.mean().round() / 1e3,
             p50: at(50.0),
             p90: at(90.0),
             p95: at(95.0),
@@ -143,7 +212,7 @@ impl Figures {
             p9999: at(99.99),
             max: at(100.0),
         };
-        Self { rps: tally.throughput(), latency_us }
+        Self { rps, latency_us }
     }
 }
 
@@ -160,6 +229,8 @@ impl Summary {
             total.latency.value_at_quantile(1.0 - 10f64.powf(f64::from(-tenths) / 10.0)) as f64
                 / 1e3
         });
+        let (count, missing) = (total.delivery.len(), total.undelivered);
+        let figures = Figures::new(count as f64 / seconds.max(1e-9), &total.delivery);
         Self {
             server: server.into(),
             test: workload.name.clone(),
@@ -173,7 +244,11 @@ impl Summary {
             dropped_connections: total.dropped,
             lost: total.lost,
             unsent: total.unsent,
-            overall: Figures::of(&total),
+            redirects: total.redirects,
+            left_out: workload.left_out(),
+            hit_ratio: (total.lookups > 0).then(|| total.hits as f64 / total.lookups as f64),
+            deliveries: (count + missing > 0).then_some(Deliveries { count, missing, figures }),
+            overall: Figures::new(total.throughput(), &total.latency),
             send_lag_p99_us: workload
                 .load
                 .rate
@@ -184,8 +259,14 @@ impl Summary {
             rounds,
             versus_first: None,
             curve: curve.collect(),
+            per_second: total.seconds,
             first_error: total.replies.first_error,
         }
+    }
+
+    /// As [`Figures::judged`], over all the rounds.
+    pub fn judged(&self) -> Figures {
+        Figures { rps: self.overall.rps, ..self.deliveries.map_or(self.overall, |it| it.figures) }
     }
 
     pub fn label(&self) -> String {
@@ -200,6 +281,10 @@ impl Summary {
 }
 
 impl Report {
+    pub fn new(seed: u64) -> Self {
+        Self { seed, ..Self::default() }
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         let text = std::fs::read_to_string(path)
             .with_context(|| format!("cannot read {}", path.display()))?;
@@ -207,34 +292,37 @@ impl Report {
             .with_context(|| format!("{} does not hold results saved with --json", path.display()))
     }
 
-    /// Prints the results and then `footer`, and writes the files that were asked for.
-    pub fn publish(&self, style: &Style, files: &Files, footer: &str) -> Result<()> {
+    /// Writes the files that were asked for, and prints the results.
+    pub fn publish(&self, style: &Style, files: &Files) -> Result<()> {
         let json = serde_json::to_string_pretty(self)? + "\n";
-        let json_file = files.json.as_ref().filter(|path| !is_stdout(path));
-        if files.json.is_some() && json_file.is_none() {
-            eprint!("{footer}");
-            print(&json)?;
-        } else if style.csv {
-            print(&text::csv(self)?)?;
-        } else {
-            print(&(if style.quiet { text::lines(self) } else { text::tables(self) } + footer))?;
-        }
-        let write = |path: &Path, content: &str| {
-            std::fs::write(path, content).with_context(|| cannot_write(path))
+        let json_file = files.json.clone().filter(|path| !is_stdout(path));
+        let contents: [(_, &dyn Fn() -> String); 6] = [
+            (&json_file, &|| json.clone()),
+            (&files.plot, &|| plot::by_percentile(&self.results)),
+            (&files.plot_load, &|| plot::by_load(&self.results)),
+            (&files.html, &|| html::page(self)),
+            (&files.markdown, &|| markup::markdown(self)),
+            (&files.junit, &|| markup::junit(self)),
+        ];
+        // Before printing, since Ctrl-C also ends whatever reads from a pipe.
+        let written = contents.iter().try_for_each(|(path, content)| {
+            let write = |path| std::fs::write(path, content()).with_context(|| cannot_write(path));
+            path.as_deref().map_or(Ok(()), write)
+        });
+        let printed = match style {
+            _ if files.json.is_some() && json_file.is_none() => json,
+            Style { csv: true, .. } => text::csv(self)?,
+            Style { quiet: true, .. } => text::lines(self),
+            _ => return written.and(print(&text::blocks(&sections::of(self)))),
         };
-        json_file.iter().try_for_each(|path| write(path, &json))?;
-        files.plot.iter().try_for_each(|path| write(path, &plot::by_percentile(&self.results)))?;
-        files.plot_load.iter().try_for_each(|path| write(path, &plot::by_load(&self.results)))
+        eprint!("{}", text::blocks(&sections::conclusion(self)));
+        written.and(print(&printed))
     }
 }
 
 /// Finds before a long run, and not after it, that its results would have nowhere to go.
-pub fn check_files(files: &Files, workloads: &[Workload]) -> Result<()> {
-    ensure!(
-        files.plot_load.is_none() || workloads.iter().all(|workload| workload.load.rate.is_some()),
-        "--plot-load needs rates to plot, such as --rate 50k,100k,200k"
-    );
-    for path in [&files.json, &files.plot, &files.plot_load].into_iter().flatten() {
+pub fn check_files(Files { json, plot, plot_load, html, markdown, junit }: &Files) -> Result<()> {
+    for path in [json, plot, plot_load, html, markdown, junit].into_iter().flatten() {
         let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty());
         ensure!(directory.is_none_or(Path::is_dir), "{}: no such directory", cannot_write(path));
         ensure!(!path.is_dir(), "{}: it is a directory", cannot_write(path));
@@ -258,4 +346,10 @@ pub fn print(text: &str) -> Result<()> {
 pub fn printable(text: &str) -> String {
     let spell = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
     text.chars().map(spell).collect()
+}
+
+/// For the text and the attributes of XML and HTML.
+fn escape_xml(text: &str) -> String {
+    let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }

@@ -16,7 +16,7 @@ pub struct Style {
     pub csv: bool,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Output")]
 pub struct Files {
     /// Write the results as JSON; - puts them on standard output, alone
@@ -30,4 +30,15 @@ pub struct Files {
     /// Write an SVG plot of latency against offered load, given several rates
     #[arg(long, value_name = "FILE")]
     pub plot_load: Option<PathBuf>,
+
+    /// Write the tables and plots as one HTML page
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+
+    /// Write the verdict and the tables as Markdown
+    #[arg(long, value_name = "FILE")]
+    pub markdown: Option<PathBuf>,
+
+    #[arg(skip)]
+    pub junit: Option<PathBuf>,
 }

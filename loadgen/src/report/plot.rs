@@ -1,4 +1,4 @@
-//! The two plots: which results become which lines.
+//! The plots of latency: which results become which lines.
 
 use super::Summary;
 use super::chart::{Chart, Key, Line, Point};
@@ -44,7 +44,7 @@ pub fn by_load(results: &[Summary]) -> String {
         let color = legend.len();
         for dashed in [true, false] {
             let points = rows.iter().map(|row| {
-                let latency = row.overall.latency_us;
+                let latency = row.judged().latency_us;
                 Point {
                     x: rate(row),
                     us: if dashed { latency.p50 } else { latency.p99 },
@@ -68,7 +68,48 @@ pub fn by_load(results: &[Summary]) -> String {
             .then(|| (Key::Hollow, "rate not sustained".into())),
     );
 
-    let highest = results.iter().map(rate).fold(1.0, f64::max);
+    let chart = Chart {
+        title: format!("Latency against offered load{shared}"),
+        subtitle: subtitle(results),
+        x_title: "Offered load, requests a second",
+        x_ticks: ticks_up_to(results.iter().map(rate).fold(1.0, f64::max)),
+        lines,
+        legend,
+    };
+    chart.to_svg()
+}
+
+/// The rounds of a result follow each other.
+pub fn by_second(results: &[Summary]) -> String {
+    let (shared, names) = names(results, Summary::label);
+    let line = |(color, row): (usize, &Summary), dashed| {
+        let seconds = row.per_second.iter().zip(1..).filter(|(second, _)| second.answered > 0);
+        let points = seconds.map(|(second, x)| Point {
+            x: f64::from(x),
+            us: if dashed { second.p50_us } else { second.p99_us },
+            hollow: false,
+        });
+        Line { color, dashed, markers: false, points: points.collect() }
+    };
+    let keys = names.into_iter().enumerate().map(|(color, name)| (Key::Color(color), name));
+    let chart = Chart {
+        title: format!("Latency second by second{shared}"),
+        subtitle: subtitle(results),
+        x_title: "Seconds, round after round",
+        x_ticks: ticks_up_to(
+            results.iter().map(|row| row.per_second.len() as f64).fold(1.0, f64::max),
+        ),
+        lines: results
+            .iter()
+            .enumerate()
+            .flat_map(|row| [line(row, true), line(row, false)])
+            .collect(),
+        legend: keys.chain([(Key::Solid, "p99".into()), (Key::Dashed, "p50".into())]).collect(),
+    };
+    chart.to_svg()
+}
+
+fn ticks_up_to(highest: f64) -> Vec<(f64, String)> {
     let power = 10f64.powf((highest / 8.0).log10().floor()).max(1.0);
     let step = [1.0, 2.0, 5.0]
         .map(|n| n * power)
@@ -76,15 +117,7 @@ pub fn by_load(results: &[Summary]) -> String {
         .find(|step| highest / step <= 8.0)
         .unwrap_or(10.0 * power);
     let ticks = (0..=(highest / step).ceil() as u32).map(|n| f64::from(n) * step);
-    let chart = Chart {
-        title: format!("Latency against offered load{shared}"),
-        subtitle: subtitle(results),
-        x_title: "Offered load, requests a second",
-        x_ticks: ticks.map(|rate| (rate, compact(rate))).collect(),
-        lines,
-        legend,
-    };
-    chart.to_svg()
+    ticks.map(|tick| (tick, compact(tick))).collect()
 }
 
 /// What all the rows share, for the title, and what tells each from the others, for the legend.

@@ -32,6 +32,19 @@ impl Table {
         self
     }
 
+    /// The headings, and then the cells of each row.
+    pub fn rows(&self) -> Vec<impl Iterator<Item = &str>> {
+        let count = self.columns.first().map_or(0, |column| column.cells.len());
+        let row =
+            |row| self.columns.iter().map(move |it| it.cells.get(row).map_or("", String::as_str));
+        (0..count).map(row).collect()
+    }
+
+    /// For each column, whether it is aligned to the left.
+    pub fn alignment(&self) -> impl Iterator<Item = bool> {
+        self.columns.iter().map(|column| column.left)
+    }
+
     pub fn render(&self) -> String {
         let mut lines =
             vec![String::new(); self.columns.first().map_or(0, |column| column.cells.len())];

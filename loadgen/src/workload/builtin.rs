@@ -70,6 +70,10 @@ impl Test {
         match self.name {
             "SET" if load.ttl.is_some() => words.extend(["EX", TTL]),
             "ZADD" if load.keyspace.is_none() => words[2] = "0",
+            "MSET" if load.is_cluster => {
+                words[1] = "key:{__job_int__}:__rand_int__";
+                words.extend(words[1..].repeat(9));
+            }
             "MSET" => words.extend(words[1..].repeat(9)),
             _ => {}
         }

@@ -1,16 +1,26 @@
 //! What to send: settings are checked and turned into the list of workloads to run.
 
 mod builtin;
+mod jobs;
 mod numbers;
 mod prefill;
+mod replay;
 mod requests;
+mod routing;
+mod script;
 mod settings;
+pub mod shipped;
+mod template;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+pub use jobs::{Job, Jobs};
 pub use requests::{Requests, plain_request};
+pub use routing::{SLOTS, is_among};
+pub use script::Script;
 pub use settings::Settings;
 
 use crate::reply::Expect;
@@ -18,6 +28,10 @@ use crate::units::{Count, Span, compact};
 
 /// Stands for a number, anywhere in an argument. It is as long as the digits that replace it.
 pub const NUMBER: &str = "__rand_int__";
+/// In a conversation, stands for a number that is the same throughout a job.
+const JOB_NUMBER: &str = "__job_int__";
+/// As a whole argument in a conversation, stands for a value whose delivery is timed.
+const MESSAGE: &str = "__message__";
 /// As a whole argument, stands for a value.
 pub const VALUE: &str = "__value__";
 /// As a whole argument, stands for a time to live.
@@ -61,14 +75,20 @@ pub struct Load {
     pub zipf_exponent: f64,
     pub value_size: Span,
     pub ttl: Option<Span>,
+    pub is_cluster: bool,
 }
 
 /// What one row of results measures.
 #[derive(Clone)]
 pub struct Workload {
     pub name: String,
+    /// With a script, these are all the commands of its conversations.
     pub commands: Vec<Command>,
+    pub script: Option<Arc<Script>>,
     pub load: Load,
+    /// Commands to run once, before the preparation.
+    pub setup: Vec<Vec<String>>,
+    pub is_prefilled: bool,
     /// Unmeasured work that has to come first.
     pub preparation: Vec<Workload>,
     /// Whether `redis-benchmark -t` with this name sends these commands and no others.
@@ -78,23 +98,36 @@ pub struct Workload {
 pub struct Plan {
     pub workloads: Vec<Workload>,
     pub seed: u64,
-    pub is_prefilled: bool,
 }
 
 impl Plan {
     pub fn new(settings: &Settings) -> Result<Self> {
         let load = Load::new(settings)?;
         let mut tests = tests(settings, load)?;
-        for test in &tests {
+        for test in &mut tests {
             test.validate()?;
+            test.is_prefilled = settings.prefill;
+        }
+        tests[0].setup = settings.setup.iter().map(|words| words.0.clone()).collect();
+        for words in &settings.fill {
+            let words = Vec::from_iter(words.0.iter().map(|word| word.replace(JOB_NUMBER, NUMBER)));
+            let filling = Workload::filling(words, load)?;
+            tests[0].preparation.push(filling);
         }
         let uses = |word: &str| tests.iter().any(|test| test.uses(word));
         ensure!(
-            load.ttl.is_none() || settings.prefill || uses(TTL),
+            load.ttl.is_none()
+                || settings.prefill
+                || settings.replay.is_some()
+                || !settings.fill.is_empty()
+                || uses(TTL),
             "a TTL applies to the SET test and to {TTL}, and this workload has neither"
         );
         if settings.prefill {
-            prefill::add_to(&mut tests, settings.commands.is_empty() && settings.words.is_empty())?;
+            ensure!(settings.replay.is_none(), "a replay cannot be prefilled; try --warmup");
+            let is_custom = !settings.commands.is_empty() || !settings.words.is_empty();
+            let are_built_in = !is_custom && settings.conversations.is_empty();
+            prefill::add_to(&mut tests, are_built_in)?;
         }
         let mut workloads = Vec::new();
         for mut test in tests {
@@ -102,22 +135,28 @@ impl Plan {
                 test.load.rate = Some(rate.0);
                 workloads.push(test.clone());
                 test.preparation.clear();
+                test.setup.clear();
             }
             workloads.extend(settings.rate.is_empty().then_some(test));
         }
         let seed = settings.seed.unwrap_or_else(|| fastrand::u32(..).into());
-        Ok(Self { workloads, seed, is_prefilled: settings.prefill })
+        Ok(Self { workloads, seed })
     }
 }
 
 fn tests(settings: &Settings, load: Load) -> Result<Vec<Workload>> {
-    let Settings { tests, mix, commands, words, name, .. } = settings;
-    let sizes = [tests.len(), mix.len(), commands.len(), words.len()];
-    let kinds = sizes.iter().filter(|&&size| size > 0).count();
-    ensure!(kinds <= 1, "a workload has only one of tests, a mix and commands");
-    let named = |default: String, commands, preparation| {
-        let name = name.clone().unwrap_or(default);
-        Workload { name, commands, load, preparation, stock: false }
+    let Settings { tests, mix, commands, words, name, conversations, consumers, replay, .. } =
+        settings;
+    let sizes = [tests.len(), mix.len(), commands.len(), words.len(), conversations.len()];
+    let kinds = sizes.iter().filter(|&&size| size > 0).count() + usize::from(replay.is_some());
+    ensure!(
+        kinds <= 1,
+        "a workload has only one of tests, a mix, commands, conversations and a replay"
+    );
+    ensure!(consumers.is_empty() || !conversations.is_empty(), "consumers need conversations");
+    let named = |default: String, commands, preparation| Workload {
+        preparation,
+        ..Workload::new(name.clone().unwrap_or(default), commands, load)
     };
     let preparation = |test: &builtin::Test| {
         test.preparation(&load).map(|(command, times)| Workload::preparing(command, times, load))
@@ -129,6 +168,30 @@ fn tests(settings: &Settings, load: Load) -> Result<Vec<Workload>> {
         inline: false,
     };
 
+    if let Some(path) = replay {
+        let recording = replay::Recording::read(path)?;
+        let mut workload = named(recording.name().into(), Vec::new(), Vec::new());
+        if settings.requests.is_none() && settings.duration.is_none() {
+            workload.load.length = Length::Requests(recording.len());
+        }
+        workload.script = Some(Arc::new(Script::of_recording(recording)));
+        return Ok(vec![workload]);
+    }
+    if !conversations.is_empty() {
+        let script = Some(Arc::new(Script::of_tables(conversations, consumers, &load)?));
+        let measured = conversations.iter().map(|table| (&table.steps, table.weight.unwrap_or(1)));
+        let mut commands = Vec::new();
+        for (steps, weight) in measured.chain(consumers.iter().map(|table| (&table.steps, 0))) {
+            for words in steps.iter().flat_map(|step| step.commands()) {
+                let words = words.iter().map(|word| word.replace(JOB_NUMBER, NUMBER)).collect();
+                commands.push(custom(&words, weight, Expect::Any));
+            }
+        }
+        return Ok(vec![Workload {
+            script,
+            ..named("conversations".into(), commands, Vec::new())
+        }]);
+    }
     if !words.is_empty() {
         return Ok(vec![named(words.join(" "), vec![custom(words, 1, Expect::Any)], Vec::new())]);
     }
@@ -154,7 +217,7 @@ fn tests(settings: &Settings, load: Load) -> Result<Vec<Workload>> {
     let workloads = chosen.into_iter().map(|test| {
         let preparation = Vec::from_iter(preparation(test));
         let (name, stock) = (test.name.into(), preparation.is_empty());
-        Workload { name, commands: vec![test.command(&load)], load, preparation, stock }
+        Workload { preparation, stock, ..Workload::new(name, vec![test.command(&load)], load) }
     });
     Ok(workloads.collect())
 }
@@ -178,6 +241,7 @@ impl Load {
             zipf_exponent: settings.zipf_exponent.unwrap_or(0.99),
             value_size: settings.value_size.unwrap_or(Span::exactly(3)),
             ttl: settings.ttl,
+            is_cluster: settings.is_cluster,
         };
         ensure!(
             settings.requests.is_none() || settings.duration.is_none(),
@@ -222,8 +286,9 @@ impl Load {
             }
         };
         let ttl = self.ttl.map_or(String::new(), |ttl| format!(", TTL {ttl} s"));
+        let cluster = if self.is_cluster { ", cluster" } else { "" };
         format!(
-            "{clients} client{} on {threads} thread{}, pipeline {pipeline}, {keys}, {value_size}-byte values{ttl}",
+            "{clients} client{} on {threads} thread{}, pipeline {pipeline}, {keys}, {value_size}-byte values{ttl}{cluster}",
             plural(clients),
             plural(threads)
         )
@@ -231,6 +296,30 @@ impl Load {
 }
 
 impl Workload {
+    fn new(name: String, commands: Vec<Command>, load: Load) -> Self {
+        let (setup, preparation) = (Vec::new(), Vec::new());
+        Self {
+            name,
+            commands,
+            script: None,
+            load,
+            setup,
+            is_prefilled: false,
+            preparation,
+            stock: false,
+        }
+    }
+
+    /// Runs a command once for each number of the keyspace, which all its placeholders then have.
+    fn filling(words: Vec<String>, load: Load) -> Result<Self> {
+        let command = |words| Command { words, weight: 1, expect: Expect::Any, inline: false };
+        let same = command(words.iter().map(|word| word.replace(NUMBER, JOB_NUMBER)).collect());
+        let mut filling = Self::preparing(command(words), load.keyspace.unwrap_or(1), load);
+        filling.script = Some(Arc::new(Script::of_commands(&[same], &load)?));
+        filling.validate()?;
+        Ok(filling)
+    }
+
     fn preparing(command: Command, times: u64, measured: Load) -> Self {
         let load = Load {
             clients: 4,
@@ -242,7 +331,7 @@ impl Workload {
             ..measured
         };
         let name = format!("{} (preparation)", command.words[0]);
-        Self { name, commands: vec![command], load, preparation: Vec::new(), stock: false }
+        Self::new(name, vec![command], load)
     }
 
     /// The name, with the rate if there is one.
@@ -250,7 +339,15 @@ impl Workload {
         label(&self.name, self.load.rate)
     }
 
+    /// How many commands of a recording are not replayed.
+    pub fn left_out(&self) -> u64 {
+        self.script.iter().flat_map(|script| &script.recording).map(|it| it.left_out).sum()
+    }
+
     pub fn describe_commands(&self) -> Vec<String> {
+        if let Some(script) = &self.script {
+            return script.description.clone();
+        }
         self.commands
             .iter()
             .map(|command| format!("{} x {}", command.weight, command.words.join(" ")))
@@ -264,17 +361,23 @@ impl Workload {
     fn validate(&self) -> Result<()> {
         const MAX_BUFFERED: f64 = (4u64 << 30) as f64;
         let Load { clients, pipeline, value_size, ttl, .. } = self.load;
-        ensure!(self.commands.iter().any(|command| command.weight > 0), "every weight is zero");
+        let has_weight = self.commands.iter().any(|command| command.weight > 0);
+        ensure!(has_weight || self.commands.is_empty(), "every weight is zero");
         ensure!(ttl.is_some() || !self.uses(TTL), "{TTL} needs a TTL (--ttl)");
         for Command { words, .. } in &self.commands {
-            for (word, whole) in words.iter().flat_map(|word| [(word, VALUE), (word, TTL)]) {
+            for (word, whole) in
+                words.iter().flat_map(|word| [(word, VALUE), (word, TTL), (word, MESSAGE)])
+            {
                 ensure!(
-                    word == whole || !word.contains(whole),
+                    word == whole
+                        || !word.contains(whole)
+                        || (whole == MESSAGE && self.script.is_none()),
                     "{whole} must be a whole argument, not part of '{word}'"
                 );
             }
-            let size =
-                |word: &String| if word == VALUE { value_size.max as usize } else { word.len() };
+            let size = |word: &String| {
+                if word == VALUE || word == MESSAGE { value_size.max as usize } else { word.len() }
+            };
             let request: usize = words.iter().map(|word| size(word) + 8).sum();
             ensure!(
                 request as f64 * pipeline as f64 * clients as f64 <= MAX_BUFFERED,

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Command, Load, NUMBER, TTL, VALUE, Workload, builtin};
+use super::{Command, Load, NUMBER, TTL, VALUE, Workload, builtin, routing};
 use crate::reply::Expect;
 
 /// What a read looks up.
@@ -45,7 +45,7 @@ const READS: &[(&str, Target)] = &[
 const COUNTERS: &str = "INCR INCRBY INCRBYFLOAT DECR DECRBY";
 
 fn is_among(names: &str, command: &Command) -> bool {
-    names.split(' ').any(|name| name.eq_ignore_ascii_case(&command.words[0]))
+    routing::is_among(names, command.words[0].as_bytes())
 }
 
 fn target_of(command: &Command) -> Option<Target> {
@@ -58,7 +58,7 @@ pub fn add_to(tests: &mut [Workload], are_built_in: bool) -> Result<()> {
     for (index, test) in tests.iter_mut().enumerate() {
         // A built-in test that has a preparation needs no other.
         let is_prepared = |write: &Vec<String>| {
-            test.preparation.iter().any(|step| step.commands[0].words[1] == write[1])
+            test.preparation.iter().any(|step| step.commands[0].words.get(1) == write.get(1))
         };
         let mut writes = writes_for(test);
         writes.retain(|write| !is_prepared(write) && (index == 0 || *write != standard));

@@ -48,9 +48,7 @@ enum Varying {
 
 impl Requests {
     pub fn new(workload: &Workload) -> Self {
-        let mut letters = Rng::with_seed(0);
-        let filler: Arc<[u8]> =
-            (0..workload.load.value_size.max).map(|_| letters.alphabetic() as u8).collect();
+        let filler = filler(workload.load.value_size.max);
         let mut total_weight = 0;
         let templates = workload.commands.iter().map(|command| {
             total_weight += u64::from(command.weight);
@@ -63,7 +61,7 @@ impl Requests {
             total_weight,
             filler,
             numbers: Numbers::new(&workload.load),
-            rng: letters,
+            rng: Rng::with_seed(0),
         }
     }
 
@@ -154,30 +152,36 @@ fn encode(command: &Command, load: &Load, filler: &[u8]) -> Vec<Piece> {
     pieces
 }
 
+/// The letters that values are made of.
+pub fn filler(length: u32) -> Arc<[u8]> {
+    let mut letters = Rng::with_seed(0);
+    (0..length).map(|_| letters.alphabetic() as u8).collect()
+}
+
 /// One request with no placeholders.
-pub fn plain_request(words: &[&str]) -> Vec<u8> {
+pub fn plain_request(words: &[impl AsRef<str>]) -> Vec<u8> {
     let mut out = Vec::new();
     push_header(&mut out, b'*', words.len());
-    words.iter().for_each(|word| push_bulk(&mut out, word.as_bytes()));
+    words.iter().for_each(|word| push_bulk(&mut out, word.as_ref().as_bytes()));
     out
 }
 
 #[inline]
-fn push_header(out: &mut Vec<u8>, marker: u8, length: usize) {
+pub fn push_header(out: &mut Vec<u8>, marker: u8, length: usize) {
     out.push(marker);
     out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
     out.extend_from_slice(b"\r\n");
 }
 
 #[inline]
-fn push_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
+pub fn push_bulk(out: &mut Vec<u8>, bytes: &[u8]) {
     push_header(out, b'$', bytes.len());
     out.extend_from_slice(bytes);
     out.extend_from_slice(b"\r\n");
 }
 
 #[inline(always)]
-fn write_digits(slot: &mut [u8], number: u64) {
+pub fn write_digits(slot: &mut [u8], number: u64) {
     const HALF: u64 = 100_000_000;
     if number < HALF {
         slot[..4].copy_from_slice(b"0000");

@@ -1,13 +1,15 @@
 //! A workload as it is given: by flags, by a TOML file, or by both, when the flags win.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::path::Path;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow};
 use serde::de::{self, Deserialize, Deserializer};
 
-use super::Distribution;
+use super::{Distribution, shipped};
 use crate::reply::Expect;
 use crate::units::{Count, Span, Time};
 
@@ -24,6 +26,10 @@ pub struct Settings {
     #[arg(long, value_delimiter = ',', value_name = "TEST=WEIGHT")]
     #[serde(deserialize_with = "list")]
     pub mix: Vec<Share>,
+
+    /// Replay the output of MONITOR, a cache trace, or a file with a key on each line
+    #[arg(long, value_name = "FILE")]
+    pub replay: Option<PathBuf>,
 
     /// Connections [default: 50]
     #[arg(short, long, value_name = "N")]
@@ -105,6 +111,75 @@ pub struct Settings {
     #[arg(skip)]
     #[serde(rename = "command")]
     pub commands: Vec<CommandTable>,
+
+    #[arg(skip)]
+    #[serde(rename = "conversation")]
+    pub conversations: Vec<ConversationTable>,
+
+    #[arg(skip)]
+    #[serde(rename = "consumer")]
+    pub consumers: Vec<ConsumerTable>,
+
+    /// Commands to run once, before anything else.
+    #[arg(skip)]
+    pub setup: Vec<Words>,
+
+    /// Commands to run next, each for every number of the keyspace.
+    #[arg(skip)]
+    pub fill: Vec<Words>,
+
+    #[arg(skip)]
+    #[serde(skip)]
+    pub is_cluster: bool,
+}
+
+/// A command, as a line or as a list of its words.
+#[derive(serde::Deserialize, Clone)]
+pub struct Words(#[serde(deserialize_with = "words")] pub Vec<String>);
+
+/// A `[[conversation]]` table.
+#[derive(serde::Deserialize, Clone)]
+#[serde(deny_unknown_fields)]
+pub struct ConversationTable {
+    pub weight: Option<u32>,
+    pub steps: Vec<StepTable>,
+}
+
+/// A `[[consumer]]` table.
+#[derive(serde::Deserialize, Clone, Default)]
+#[serde(default, deny_unknown_fields)]
+pub struct ConsumerTable {
+    #[serde(deserialize_with = "one")]
+    pub clients: Option<Count>,
+    pub subscribe: Option<Words>,
+    pub steps: Vec<StepTable>,
+    pub copies: Option<u32>,
+}
+
+#[derive(serde::Deserialize, Clone, Default)]
+#[serde(default, deny_unknown_fields)]
+pub struct StepTable {
+    pub run: Option<Words>,
+    pub together: Vec<Words>,
+    pub expect: Expect,
+    pub when: Option<When>,
+    pub for_each: bool,
+    pub reconnect: bool,
+    pub keep: BTreeMap<String, NonZeroUsize>,
+}
+
+impl StepTable {
+    pub fn commands(&self) -> impl Iterator<Item = &Vec<String>> {
+        self.run.iter().chain(&self.together).map(|words| &words.0)
+    }
+}
+
+/// What the last reply must have been, for a step to be sent.
+#[derive(serde::Deserialize, Clone, Copy, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum When {
+    Hit,
+    Miss,
 }
 
 /// A `[[command]]` table.
@@ -137,19 +212,31 @@ impl FromStr for Share {
 }
 
 impl Settings {
+    /// Reads a file or, if there is none, the shipped workload of that name.
     pub fn read(path: &Path) -> Result<Self> {
-        let text = std::fs::read_to_string(path)
-            .with_context(|| format!("cannot read {}", path.display()))?;
-        toml::from_str(&text).map_err(|error| {
+        let text = match path.to_str().and_then(shipped::find) {
+            Some(text) if !path.is_file() => text.into(),
+            _ => std::fs::read_to_string(path)
+                .with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let settings = toml::from_str::<Self>(&text).map_err(|error| {
             let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
             let line = before.iter().filter(|&&byte| byte == b'\n').count() + 1;
             anyhow!("{}, line {line}: {}", path.display(), error.message())
-        })
+        })?;
+        let directory = path.parent().unwrap_or(path);
+        Ok(Self { replay: settings.replay.as_ref().map(|file| directory.join(file)), ..settings })
     }
 
     /// These settings, with `file`'s wherever they are silent.
     pub fn over(mut self, mut file: Self) -> Self {
-        if self.tests.is_empty() && self.mix.is_empty() && self.words.is_empty() {
+        if self.tests.is_empty()
+            && self.mix.is_empty()
+            && self.words.is_empty()
+            && self.replay.is_none()
+        {
+            (self.conversations, self.consumers) = (file.conversations, file.consumers);
+            (self.setup, self.fill, self.replay) = (file.setup, file.fill, file.replay);
             (self.tests, self.mix, self.commands) = (file.tests, file.mix, file.commands);
             self.name = self.name.or(file.name);
         }

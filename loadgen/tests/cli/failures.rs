@@ -29,6 +29,9 @@ fn bad_flags_are_refused_before_anything_is_sent() {
         ("-t set -d 500000000", "over 4 GiB"),
         ("--plot-load load.svg", "needs rates"),
         ("--json no/such/directory/out.json", "no such directory"),
+        ("--cacert ca.crt", "--tls"),
+        ("--tls --cacert Cargo.toml", "does not hold certificates"),
+        ("--tls --insecure --cert Cargo.toml --key Cargo.toml", "no unencrypted private key"),
         ("-w no-such-file.toml", "cannot read no-such-file.toml"),
     ] {
         loadgen(&format!("{} {flags}", server.flag())).refuses(cause);

@@ -1,5 +1,7 @@
 //! The generator's promises, held against a mock server.
 
+mod cluster;
+mod conversations;
 mod failures;
 mod latency;
 mod mock;

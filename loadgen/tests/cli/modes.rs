@@ -136,6 +136,60 @@ fn check_refuses_a_baseline_that_does_not_fit() {
 }
 
 #[test]
+fn check_gates_on_interleaved_rounds_and_writes_for_ci() {
+    let (usual, directory) = (Mock::usual(), tempfile::tempdir().unwrap());
+    let empty = Mock::answering(|_, _| Some("$-1\r\n".into()));
+    let [markdown, junit] = ["summary.md", "junit.xml"].map(|name| directory.path().join(name));
+    let check = |new: &Mock| {
+        loadgen(&format!(
+            "check --server old={} --server '<a|b>={}' -t get -c 1 -n 10 --tolerance 100 \
+             --latency-tolerance 1e6 --json - --markdown {} --junit {}",
+            usual.address,
+            new.address,
+            markdown.display(),
+            junit.display()
+        ))
+    };
+    for (new, status, verdict, failures) in [(&usual, 0, "pass", 0), (&empty, 1, "fail", 1)] {
+        let report: Value = serde_json::from_str(&check(new).exits(status).stdout).unwrap();
+        assert_eq!(report["verdict"], verdict);
+        assert_eq!(report["findings"][0]["estimate"], report["results"][1]["versus_first"]["rps"]);
+        assert_eq!(report["findings"][3]["verdict"], verdict, "{}", report["findings"]);
+        let [markdown, junit] = [&markdown, &junit].map(|it| std::fs::read_to_string(it).unwrap());
+        assert!(markdown.starts_with("## Performance\n\nVerdict: "), "{markdown}");
+        assert!(markdown.contains(r"| GET | \<a\|b\> |"), "{markdown}");
+        assert!(junit.contains(&format!("tests=\"5\" failures=\"{failures}\"")), "{junit}");
+        assert!(junit.contains("classname=\"GET on &lt;a|b&gt;\""), "{junit}");
+    }
+}
+
+#[test]
+fn check_adds_rounds_until_it_can_tell_or_has_had_enough() {
+    let server = Mock::usual();
+    let servers = format!("--server a={0} --server b={0} -t get -c 1 -n 2", server.address);
+    // Three rounds are never looked at, since one server has gone first more often.
+    let rows = loadgen(&format!("check {servers} --rounds 3 --max-rounds 4 --json -")).results();
+    assert_eq!(rows[1]["rounds"].as_array().unwrap().len(), 4);
+    let first = Mock::usual().address;
+    loadgen(&format!("check --server {first}")).refuses("two or more");
+    loadgen(&format!("check {servers} --tolerance 0")).refuses("above 0");
+    loadgen(&format!("check {servers} --baseline a.json")).refuses("cannot be used with");
+}
+
+#[test]
+fn capacity_finds_no_rate_for_a_limit_that_cannot_be_kept() {
+    let server = Mock::slow(Duration::from_millis(1));
+    let capacity =
+        |flags| loadgen(&format!("capacity {} -t get -c 1 --rounds 1 {flags}", server.flag()));
+    capacity("--limit p50<100us --duration 10ms").exits(1).prints("none held");
+    let report = capacity("--limit p99<1h --duration 20ms --json -").stdout;
+    let report: Value = serde_json::from_str(&report).unwrap();
+    assert!(figure(&report, "capacities/0/rps") < 1100.0, "{report}");
+    capacity("--limit rps>1").refuses("a limit on latency");
+    capacity("--limit p99<1ms --rate 1k").refuses("chooses the rates");
+}
+
+#[test]
 fn crosscheck_refuses_what_redis_benchmark_cannot_do() {
     let server = Mock::usual();
     let crosscheck = |flags| loadgen(&format!("crosscheck {} {flags}", server.flag()));

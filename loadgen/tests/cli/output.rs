@@ -4,10 +4,11 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use crate::mock::Mock;
-use crate::support::loadgen;
+use crate::support::{figure, loadgen};
 
 #[test]
 fn the_table_has_percentiles_and_counts_and_no_progress_line() {
@@ -35,6 +36,58 @@ fn a_terminal_gets_a_progress_line() {
     generator.kill().unwrap();
     generator.wait().unwrap();
     assert!(line.contains("GET at 10/s on 127.0.0.1") && line.contains(" req/s"), "{line}");
+}
+
+#[test]
+fn seconds_are_shown_as_they_end_and_ctrl_c_keeps_them() {
+    let (server, file) = (Mock::usual(), tempfile::NamedTempFile::new().unwrap());
+    let flags = format!("{} -t set,get -c 2 --threads 2 --rate 100 --duration 1h", server.flag());
+    let mut generator = Command::new(env!("CARGO_BIN_EXE_minium-loadgen"))
+        .args(flags.split(' ').chain(["--per-second", "--json"]))
+        .arg(file.path())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(generator.stderr.take().unwrap()).lines();
+    let line = lines.next().unwrap().unwrap();
+    kill_process(Pid::from_child(&generator), Signal::INT).unwrap();
+    let output = generator.wait_with_output().unwrap();
+    assert!(line.starts_with("SET at 100/s on ") && line.contains(": second 1, "), "{line}");
+    assert_eq!(output.status.code(), Some(130));
+    assert!(String::from_utf8(output.stdout).unwrap().contains("Interrupted"));
+    let report: serde_json::Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+    assert_eq!((&report["interrupted"], report["results"].get(1)), (&true.into(), None));
+    let answered =
+        ["answered", "per_second/0/answered"].map(|it| figure(&report["results"][0], it));
+    assert!(answered[0] >= answered[1] && answered[1] <= 100.0, "{answered:?}");
+    loadgen(&format!("check {flags} --baseline {}", file.path().display())).refuses("interrupted");
+}
+
+#[test]
+fn the_html_report_stands_alone_and_keeps_a_servers_text_as_text() {
+    let hostile = Mock::answering(|request, before| match before % 2 {
+        0 => Some("-ERR <script>alert(1)</script> [a](b)\r\n".into()),
+        _ => crate::mock::usual(request),
+    });
+    let (usual, directory) = (Mock::usual(), tempfile::tempdir().unwrap());
+    let [html, markdown] = ["a.html", "a.md"].map(|name| directory.path().join(name));
+    loadgen(&format!(
+        "compare --server '<i>={}' --server two={} -t set,get -c 1 -n 9 --allow-errors --html {} --markdown {}",
+        hostile.address,
+        usual.address,
+        html.display(),
+        markdown.display()
+    ))
+    .exits(0);
+    let [html, markdown] = [html, markdown].map(|path| std::fs::read_to_string(path).unwrap());
+    assert!(html.contains("ERR &lt;script&gt;alert(1)") && html.contains("95% confidence"));
+    assert!(
+        ["<script", "<i>", "src=", "href=", "NaN"].iter().all(|it| !html.contains(it)),
+        "{html}"
+    );
+    assert_eq!(html.matches("<svg").count(), 4);
+    assert!(markdown.contains(r"\</script\> \[a\](b)"), "{markdown}");
 }
 
 #[test]

@@ -9,7 +9,8 @@ use rustix::event::epoll::{self, Event, EventData, EventFlags};
 use rustix::io::Errno;
 use socket2::Socket;
 
-use super::{Driver, Link};
+use super::{Driver, Link, place};
+use crate::engine::connection::Connection;
 
 pub struct Epoll {
     epoll: OwnedFd,
@@ -89,6 +90,13 @@ impl Driver for Epoll {
                 receive(index, Err(error));
             }
         }
+    }
+
+    fn open(&mut self, index: usize, Connection { socket, .. }: Connection) -> io::Result<()> {
+        socket.set_nonblocking(true)?;
+        epoll::add(&self.epoll, &socket, EventData::new_u64(index as u64), EventFlags::IN)?;
+        place(&mut self.links, index, Link::new(socket));
+        Ok(())
     }
 
     fn close(&mut self, connection: usize) {

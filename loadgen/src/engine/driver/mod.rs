@@ -1,13 +1,17 @@
 //! Moves bytes for one thread's connections, through io_uring or epoll.
 
+mod encrypted;
 mod epoll;
 mod uring;
 
 use std::io;
 use std::time::Duration;
 
+pub use encrypted::Encrypted;
 pub use epoll::Epoll;
 pub use uring::Uring;
+
+use super::connection::Connection;
 
 /// Connections are known by their index in the sockets that the driver was made with.
 pub trait Driver {
@@ -23,8 +27,19 @@ pub trait Driver {
     /// Hands over what each connection received. No bytes means that its peer closed it.
     fn drain(&mut self, receive: impl FnMut(usize, io::Result<&[u8]>));
 
+    /// Adds a connection after the last, or replaces one that has nothing in flight.
+    fn open(&mut self, index: usize, connection: Connection) -> io::Result<()>;
+
     /// Ends a connection. `drain` may still mention it.
     fn close(&mut self, connection: usize);
+}
+
+/// Replaces an item, or adds one after the last.
+pub fn place<T>(items: &mut Vec<T>, index: usize, item: T) {
+    match items.get_mut(index) {
+        Some(old) => *old = item,
+        None => items.push(item),
+    }
 }
 
 struct Link {
@@ -32,11 +47,13 @@ struct Link {
     output: Vec<u8>,
     /// Bytes at the end of `output` that the kernel has yet to take.
     unsent: usize,
+    /// Counts the sockets that `open` has put in this place.
+    generation: u32,
 }
 
 impl Link {
     fn new(socket: socket2::Socket) -> Self {
-        Self { socket, output: Vec::new(), unsent: 0 }
+        Self { socket, output: Vec::new(), unsent: 0, generation: 0 }
     }
 
     fn idle_output(&mut self) -> Option<&mut Vec<u8>> {

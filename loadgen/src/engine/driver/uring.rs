@@ -9,11 +9,12 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
-use io_uring::types::{BufRingEntry, Fixed, SubmitArgs, Timespec};
+use io_uring::types::{BufRingEntry, Fd, Fixed, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use socket2::Socket;
 
-use super::{Driver, Link};
+use super::{Driver, Link, place};
+use crate::engine::connection::Connection;
 
 const BUFFERS: usize = 256;
 const BUFFER_BYTES: usize = 16 << 10;
@@ -22,7 +23,7 @@ const QUEUE_ENTRIES: usize = 256;
 /// A send this small fits in the buffer of a socket that has nothing else in flight.
 const IMMEDIATE_BYTES: usize = 8 << 10;
 
-/// Set in the user data of a send; the bits above it are the connection.
+/// Set in the user data of a send; the next 31 bits are the connection, and the rest its generation.
 const SEND: u64 = 1;
 
 pub struct Uring {
@@ -53,21 +54,41 @@ impl Uring {
     pub fn attach(mut self, sockets: Vec<Socket>) -> io::Result<Self> {
         let descriptors: Vec<_> = sockets.iter().map(Socket::as_raw_fd).collect();
         self.ring.submitter().register_files(&descriptors)?;
-        self.queued.extend((0..sockets.len()).map(receive_entry));
         self.links = sockets.into_iter().map(Link::new).collect();
+        self.queued.extend(self.links.iter().enumerate().map(|(at, link)| receive_entry(at, link)));
         self.wait(Duration::ZERO)?;
         Ok(self)
     }
 }
 
-fn receive_entry(index: usize) -> squeue::Entry {
-    opcode::RecvMulti::new(Fixed(index as u32), 0).build().user_data((index as u64) << 1)
+/// The kernel closes a ring's sockets some time later. Until then a blocked consumer would stay
+/// in the server, and could take a message of the next run.
+impl Drop for Uring {
+    fn drop(&mut self) {
+        self.links.iter().for_each(Link::shut_down);
+    }
+}
+
+fn user_data(index: usize, link: &Link) -> u64 {
+    u64::from(link.generation) << 32 | (index as u64) << 1
+}
+
+/// Only the sockets of the first generation are registered with the ring.
+fn receive_entry(index: usize, link: &Link) -> squeue::Entry {
+    let receive = match link.generation {
+        0 => opcode::RecvMulti::new(Fixed(index as u32), 0),
+        _ => opcode::RecvMulti::new(Fd(link.socket.as_raw_fd()), 0),
+    };
+    receive.build().user_data(user_data(index, link))
 }
 
 fn send_entry(index: usize, link: &Link) -> squeue::Entry {
-    let length = link.unsent.min(1 << 30) as u32;
-    let send = opcode::Send::new(Fixed(index as u32), link.rest().as_ptr(), length);
-    send.build().user_data((index as u64) << 1 | SEND)
+    let (start, length) = (link.rest().as_ptr(), link.unsent.min(1 << 30) as u32);
+    let send = match link.generation {
+        0 => opcode::Send::new(Fixed(index as u32), start, length),
+        _ => opcode::Send::new(Fd(link.socket.as_raw_fd()), start, length),
+    };
+    send.build().user_data(user_data(index, link) | SEND)
 }
 
 impl Driver for Uring {
@@ -113,12 +134,20 @@ impl Driver for Uring {
 
     fn drain(&mut self, mut receive: impl FnMut(usize, io::Result<&[u8]>)) {
         for done in self.ring.completion() {
-            let index = (done.user_data() >> 1) as usize;
+            let index = (done.user_data() as u32 >> 1) as usize;
+            let link = &mut self.links[index];
+            if done.user_data() & !SEND != user_data(index, link) {
+                cqueue::buffer_select(done.flags())
+                    .into_iter()
+                    .for_each(|id| self.buffers.provide(id));
+                continue;
+            }
             match (done.user_data() & SEND == SEND, done.result()) {
-                (false, error) if error == -libc::ENOBUFS => self.queued.push(receive_entry(index)),
+                (false, error) if error == -libc::ENOBUFS => {
+                    self.queued.push(receive_entry(index, link))
+                }
                 (_, error @ ..0) => receive(index, Err(io::Error::from_raw_os_error(-error))),
                 (true, sent) => {
-                    let link = &mut self.links[index];
                     link.unsent -= sent as usize;
                     if link.unsent > 0 {
                         self.queued.push(send_entry(index, link));
@@ -133,11 +162,28 @@ impl Driver for Uring {
                         None => receive(index, Ok(&[])),
                     }
                     if length > 0 && !cqueue::more(done.flags()) {
-                        self.queued.push(receive_entry(index));
+                        self.queued.push(receive_entry(index, link));
                     }
                 }
             }
         }
+    }
+
+    fn open(&mut self, index: usize, Connection { socket, .. }: Connection) -> io::Result<()> {
+        let mut generation = 1;
+        if let Some(old) = self.links.get(index) {
+            if old.unsent > 0 {
+                return Err(io::Error::other("the server replied before it had the whole request"));
+            }
+            // That ends its receive, which would keep the socket open.
+            old.shut_down();
+            self.queued.retain(|entry| entry.get_user_data() != user_data(index, old));
+            generation = old.generation.wrapping_add(1).max(1);
+        }
+        let link = Link { generation, ..Link::new(socket) };
+        self.queued.push(receive_entry(index, &link));
+        place(&mut self.links, index, link);
+        Ok(())
     }
 
     fn close(&mut self, connection: usize) {
