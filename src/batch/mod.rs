@@ -51,6 +51,9 @@ const MAX_RUNS: usize = 256;
 /// Those limits are for this many groups. With more they grow, or a part would hold next to nothing.
 const GROUPS_PER_SIZE: usize = 4;
 const MAX_SIZES: usize = 16;
+/// A section of this many groups takes no more connections, whose commands would each add others until
+/// it held them all. One that already holds most of them is better shared.
+pub const NARROW_SECTION: usize = 4;
 /// Buffers that one huge command has stretched are cut back to these sizes.
 const OPS_KEPT: usize = 16 << 10;
 const OUTPUT_KEPT: usize = 2 << 20;
@@ -279,6 +282,7 @@ pub struct Batch {
     pub is_sweep: bool,
     /// It takes no more connections.
     is_closed: bool,
+    is_section_full: bool,
     /// It passes through the sequencer: in any case, or if anybody is subscribed.
     pub must_order: bool,
     pub may_push: bool,
@@ -321,6 +325,7 @@ impl Batch {
             changes_functions: false,
             is_sweep: false,
             is_closed: false,
+            is_section_full: false,
             must_order: false,
             may_push: false,
             turn: None,
@@ -363,6 +368,7 @@ impl Batch {
 
     pub fn is_full(&self) -> bool {
         self.is_closed
+            || self.is_section_full
             || self.op_count >= self.size * MAX_OPS
             || self.common.requests.loaded() >= self.size * MAX_BYTES
             || self.common.runs.len() >= MAX_RUNS
@@ -477,7 +483,7 @@ impl Batch {
         self.blockers.clear();
         self.withdrawn.clear();
         self.writing_runs.clear();
-        (self.is_closed, self.must_order, self.may_push) = Default::default();
+        (self.is_closed, self.is_section_full, self.must_order, self.may_push) = Default::default();
         (self.touched, self.reserved) = Default::default();
         (self.op_count, self.is_sweep, self.new_grouping) = Default::default();
         (self.functions_seen, self.changes_functions) = Default::default();

@@ -41,9 +41,7 @@ impl Batch {
             let pace = std::mem::take(&mut part.pace);
             all = Pace { calls: all.calls + pace.calls, nanos: all.nanos + pace.nanos };
         });
-        if !slow_pieces.is_empty() {
-            slow_pieces.sort_unstable();
-        }
+        slow_pieces.sort_unstable();
         for split in self.splits.drain(..).filter(|split| !self.withdrawn.contains(&split.run)) {
             let sender = (server_state, self.common.runs[split.run].owner.id);
             let first = slow_pieces.partition_point(|(word, _)| *word < split.words.start);

@@ -1,7 +1,7 @@
 //! A batch's trip: out through the mesh, through its section, and back to be answered.
 
 use super::Worker;
-use crate::batch::{Batch, ShardGroup, Work, execute};
+use crate::batch::{Batch, NARROW_SECTION, ShardGroup, Work, execute};
 use crate::engine::clock::time_of;
 use crate::engine::stats::Counter;
 use minium_base::stopwatch;
@@ -33,8 +33,8 @@ impl Worker<'_> {
     pub(super) fn dispatch(&mut self) {
         self.refresh_config();
         if !self.pipeline.filling().is_empty() && self.pipeline.can_submit(&self.config) {
-            let groups = self.pipeline.submit_filling(&self.config, &mut self.time);
-            self.start_groups(groups);
+            let [stops, reserved] = self.pipeline.submit_filling(&self.config, &mut self.time);
+            self.start_groups(stops, reserved);
         } else {
             // The beginnings of long requests can fill a batch without giving it anything to run.
             if self.pipeline.filling().is_empty() && self.pipeline.filling().is_full() {
@@ -55,9 +55,14 @@ impl Worker<'_> {
         }
     }
 
+    /// Those that arrive meanwhile wait for the next turn. A thread that sends each job as soon as its
+    /// last has run would otherwise keep this core from its sockets.
     #[inline]
     pub(super) fn dispatch_exclusive_jobs(&mut self) {
-        while self.pipeline.can_start_exclusive_job(&self.config) {
+        for _ in 0..self.pipeline.exclusive_job_count() {
+            if !self.pipeline.can_start_exclusive_job(&self.config) {
+                return;
+            }
             self.pipeline.load_exclusive_job(&self.config);
             self.dispatch();
         }
@@ -87,7 +92,7 @@ impl Worker<'_> {
     }
 
     /// Has groups look at their queues, and runs as much of that as this core should.
-    fn start_groups(&mut self, groups: GroupSet) {
+    fn start_groups(&mut self, groups: GroupSet, reserved: GroupSet) {
         let (port, own) = (self.port, self.port.core());
         if self.busy.is_some() {
             return groups.iter().for_each(|group| self.shared.mesh.ring(group));
@@ -95,10 +100,12 @@ impl Worker<'_> {
         if !groups.has_other_than(own) {
             return self.visit(own);
         }
-        let mut asleep = GroupSet::default();
+        // The groups of a section stand still until the last has come, so a few are best fetched.
+        let (is_narrow, mut borrowed) = (reserved.len() <= 2 * NARROW_SECTION, GroupSet::default());
+        let is_fetched = |group| is_narrow && reserved.contains(group);
         for group in groups.iter().filter(|&group| group != own) {
-            if !self.is_work_heavy && port.is_asleep(group) {
-                asleep.insert(group)
+            if !self.is_work_heavy && (is_fetched(group) || port.is_asleep(group)) {
+                borrowed.insert(group)
             } else {
                 self.shared.mesh.ring(group)
             }
@@ -106,10 +113,14 @@ impl Worker<'_> {
         let start = stopwatch::now();
         self.visit(own);
         self.is_work_heavy = stopwatch::now().nanos_since(start) > HEAVY_NANOS;
-        for group in asleep.iter() {
-            port.wake_or_borrow(group, &mut |work, group, ticket| {
-                self.run_part(work, group, ticket)
-            });
+        for group in borrowed.iter() {
+            if is_fetched(group) {
+                self.visit(group);
+            } else {
+                port.wake_or_borrow(group, &mut |work, group, ticket| {
+                    self.run_part(work, group, ticket)
+                });
+            }
         }
     }
 

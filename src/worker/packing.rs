@@ -186,7 +186,7 @@ impl Worker<'_> {
     }
 
     fn regroup(&mut self, cores: usize) {
-        if cores != self.packing.active && !self.pipeline.has_exclusive_job() {
+        if cores != self.packing.active && self.pipeline.exclusive_job_count() == 0 {
             self.pipeline.queue_exclusive_job(ExclusiveJob::Regroup(cores));
         }
     }

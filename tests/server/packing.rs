@@ -127,3 +127,22 @@ fn a_function_holds_every_core_only_if_its_library_has_state_or_other_keys() {
     client.check("FUNCTION FLUSH", OK);
     client.check("FCALL f 1 k", "-ERR Function not found\r\n");
 }
+
+#[test]
+fn many_connections_commands_on_two_keys_each_do_not_add_up_to_every_core() {
+    let server = Server::with_flags(16, &["--core-packing", "no"]);
+    let mut clients: Vec<_> = (0..320).map(|_| server.connect()).collect();
+    for (key, client) in clients.iter_mut().enumerate() {
+        client.check(&format!("SET from:{key} v"), OK);
+    }
+    // Each core then finds twenty requests waiting.
+    server.signal(libc::SIGSTOP);
+    for (key, client) in clients.iter_mut().enumerate() {
+        client.send(&[format!("COPY from:{key} to:{key}")]);
+    }
+    server.signal(libc::SIGCONT);
+    clients.iter_mut().for_each(|client| client.expect(":1\r\n"));
+    let sections = count(&mut clients[0], "multicore_sections");
+    let groups = count(&mut clients[0], "multicore_reserved_groups");
+    assert!(sections > 0 && groups < 7 * sections, "{groups} groups in {sections} sections");
+}

@@ -3,7 +3,7 @@
 use super::Router;
 use crate::batch::merge::{Action, Source};
 use crate::batch::timing::Split;
-use crate::batch::{Batch, CallMode, NO_COMMAND, Op, nothing};
+use crate::batch::{Batch, CallMode, NARROW_SECTION, NO_COMMAND, Op, nothing};
 use crate::engine::placement::Placement;
 use crate::engine::table::{Combine, Command, DataHandler};
 use crate::engine::{Args, Error, Host};
@@ -197,6 +197,8 @@ impl Router<'_, '_> {
         section.ops.push(op);
         reserved.add_all(groups);
         *op_count += 1;
+        self.batch.is_section_full =
+            (NARROW_SECTION..=self.batch.grouping.count() / 2).contains(&self.batch.reserved.len());
         self.is_gathering = true;
     }
 }

@@ -12,8 +12,9 @@ impl Pipeline<'_> {
         self.exclusive_jobs.push_back(job);
     }
 
-    pub fn has_exclusive_job(&self) -> bool {
-        !self.exclusive_jobs.is_empty()
+    #[inline]
+    pub fn exclusive_job_count(&self) -> usize {
+        self.exclusive_jobs.len()
     }
 
     #[inline]

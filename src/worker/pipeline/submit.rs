@@ -10,9 +10,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 impl Pipeline<'_> {
-    /// Queues the batch being filled at its stops, and returns them. `time` is brought up to date.
+    /// Queues the batch being filled at its stops. Returns those, and the ones that it reserves.
+    /// `time` is brought up to date.
     #[inline]
-    pub fn submit_filling(&mut self, config: &Arc<Config>, time: &mut Reading) -> GroupSet {
+    pub fn submit_filling(&mut self, config: &Arc<Config>, time: &mut Reading) -> [GroupSet; 2] {
         let mut batch = self.set_filling_aside();
         batch.number = self.next_number;
         self.next_number += 1;
@@ -31,9 +32,9 @@ impl Pipeline<'_> {
             None => self.submit_inside_gate(&mut batch, time),
             Some(grouping) => self.submit_regrouping(&mut batch, grouping, time),
         }
-        let stops = batch.away_at;
+        let groups = [batch.away_at, batch.reserved];
         self.in_flight.push_back(batch);
-        stops
+        groups
     }
 
     /// Neither the grouping, the functions nor the waiters that it must serve change before its ticket.
