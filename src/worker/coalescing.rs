@@ -12,7 +12,8 @@ use std::time::Duration;
 const INTERVAL_DIVISOR: u64 = 4;
 /// A timer costs about as much as a wake-up, so fewer would gain nothing.
 const MIN_EVENTS: u64 = 3;
-const MAX_EVENTS: u64 = 64;
+/// These share a wake-up well enough, and the first of more would wait noticeably.
+const MAX_EVENTS: u64 = 5;
 /// The delay is reviewed after this many requests.
 const PERIOD: u64 = 32;
 
