@@ -34,11 +34,12 @@ impl Worker<'_> {
                     connection.received = (self.turn, so_far + bytes.len());
                     let has_room = may_route && !self.pipeline.filling().is_full();
                     let is_next = connection.may_parse() && so_far < SHARE && has_room;
-                    if is_next && connection.inbox.is_empty() {
-                        self.pipeline.filling_mut().common.requests.load(bytes);
+                    let had_inbox = !connection.inbox.is_empty();
+                    let requests = &mut self.pipeline.filling_mut().common.requests;
+                    if is_next && connection.inbox.hand_over_with(bytes, requests) {
                         self.route(token);
                         let rest = self.pipeline.filling().common.requests.unparsed();
-                        if !rest.is_empty() {
+                        if had_inbox || !rest.is_empty() {
                             self.connections[token].inbox.push(rest);
                             self.regulate(token);
                             self.go_direct_if_long(token);

@@ -140,6 +140,21 @@ impl Inbox {
         }
     }
 
+    /// Loads all that it has and then `fresh`, which is thus copied once and not twice. It declines
+    /// where that may end no request, or copy more than it saves. `push` what is then left unparsed.
+    #[inline]
+    pub fn hand_over_with(&mut self, fresh: &[u8], requests: &mut Requests) -> bool {
+        if self.is_empty() {
+            requests.load(fresh);
+        } else if self.len().max(self.missing) < fresh.len() {
+            requests.load_joined([&self.bytes[self.start..], fresh]);
+            *self = Self::default();
+        } else {
+            return false;
+        }
+        true
+    }
+
     /// Takes back what was handed over and not parsed.
     pub fn give_back(&mut self, requests: &Requests) {
         match self.start.checked_sub(requests.unparsed().len()) {

@@ -51,14 +51,15 @@ impl Requests {
     }
 
     #[inline]
-    fn hold(&mut self, bytes: &[u8]) -> &'static [u8] {
-        if bytes.len() > self.current.capacity() - self.current.len() {
+    fn hold<const N: usize>(&mut self, pieces: [&[u8]; N]) -> &'static [u8] {
+        let len = pieces.iter().map(|piece| piece.len()).sum();
+        if len > self.current.capacity() - self.current.len() {
             let usual = (4 * self.current.capacity()).clamp(MIN_BUFFER, MAX_BUFFER);
-            let next = Vec::with_capacity(bytes.len().max(usual));
+            let next = Vec::with_capacity(usual.max(len));
             self.retired.push(std::mem::replace(&mut self.current, next));
         }
         let start = self.current.len();
-        self.current.extend_from_slice(bytes);
+        pieces.iter().for_each(|piece| self.current.extend_from_slice(piece));
         // SAFETY: the buffer had room, so nothing moved, and it is kept until `clear`.
         unsafe { unbound(&self.current[start..]) }
     }
@@ -66,8 +67,13 @@ impl Requests {
     /// Makes a copy of `bytes` the next thing to parse.
     #[inline]
     pub fn load(&mut self, bytes: &[u8]) {
-        self.len += bytes.len();
-        self.unparsed = self.hold(bytes);
+        self.load_joined([bytes]);
+    }
+
+    #[inline]
+    pub(super) fn load_joined<const N: usize>(&mut self, pieces: [&[u8]; N]) {
+        self.unparsed = self.hold(pieces);
+        self.len += self.unparsed.len();
         self.as_loaded = self.unparsed;
     }
 
@@ -96,7 +102,7 @@ impl Requests {
     pub fn add_words(&mut self, words: &[Vec<u8>]) -> Range<usize> {
         let first = self.words.len();
         for word in words {
-            let word = self.hold(word);
+            let word = self.hold([word]);
             self.words.push(word);
         }
         first..self.words.len()
@@ -159,7 +165,7 @@ impl Requests {
             self.words.extend(line.split(|&byte| byte == b' ').filter(|word| !word.is_empty()));
         } else {
             for word in words::split(line).map_err(|_| ProtocolError::UnbalancedQuotes)? {
-                let word = self.hold(&word);
+                let word = self.hold([&word]);
                 self.words.push(word);
             }
         }
