@@ -64,6 +64,10 @@ fn limit(pick: &Picker) -> Option<(String, i64)> {
 fn value(pick: &Picker) -> Vec<u8> {
     match pick.below(10) {
         0..=2 => pick.float().into(),
+        5..=7 => {
+            let fraction = pick.one_of(&["", "", ".0", ".5", ".25", ".125", ".99", ".1", ".007"]);
+            format!("{}{fraction}", pick.between(-20..=20) * pick.one_of(&[1, 1013, 99_991])).into()
+        }
         3..=4 => pick.several(0..=9, || pick.one_of(b"abAB1 .-")),
         _ => pick.value(),
     }

@@ -2,6 +2,7 @@
 
 pub mod c;
 pub mod decimal;
+pub mod fixed;
 mod grisu;
 mod normal;
 mod short_decimal;

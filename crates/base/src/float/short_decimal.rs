@@ -40,6 +40,24 @@ impl ShortDecimal {
         (point > 0 || unsigned.len() <= MAX_DIGITS).then_some(Self { is_negative, digits, places })
     }
 
+    /// Whether it has so few digits that it has a double to itself.
+    #[inline]
+    pub fn is_distinct_as_double(self) -> bool {
+        self.digits < POWERS_OF_TEN[15]
+    }
+
+    /// Whether `format` surely writes its double with these very digits and places.
+    #[inline]
+    pub fn is_shortest_form(self) -> bool {
+        // Grisu2 misses only a decimal that lies next to the midpoint of two doubles.
+        let beyond_double = |bits: u128| bits as u32 & 0x7FF;
+        let is_clear = |bits| beyond_double(bits).abs_diff(0x400) > 32;
+        self.is_distinct_as_double()
+            && (1..7).contains(&self.places)
+            && !self.digits.is_multiple_of(10)
+            && super::normal::quotient(self.digits, self.divisor()).is_some_and(is_clear)
+    }
+
     #[inline]
     pub(super) fn divisor(self) -> u64 {
         POWERS_OF_TEN[usize::from(self.places)]
@@ -66,6 +84,21 @@ mod tests {
     use super::super::Extended;
     use super::*;
     use rustc_apfloat::Float;
+
+    #[test]
+    fn a_shortest_form_is_what_its_double_is_written_as() {
+        let (mut random, mut shortest) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..200_000 {
+            let (bound, places) = (POWERS_OF_TEN[random.usize(..12)], random.usize(1..8));
+            let (whole, fraction) = (random.u64(..bound), random.u64(..POWERS_OF_TEN[places]));
+            let text = format!("{whole}.{fraction:0places$}");
+            if ShortDecimal::parse(text.as_bytes()).unwrap().is_shortest_form() {
+                assert_eq!(*super::super::format(text.parse().unwrap()), *text.as_bytes());
+                shortest += 1;
+            }
+        }
+        assert!(shortest > 100_000, "{shortest}");
+    }
 
     #[test]
     fn short_decimals_round_as_they_do_when_read_in_full() {

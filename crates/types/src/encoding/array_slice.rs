@@ -187,6 +187,13 @@ pub struct Values<'a> {
     offsets: Range<usize>,
 }
 
+impl<'a> Values<'a> {
+    /// The values back to back, with other bytes after them, and their lengths. A long one's is 0.
+    pub fn packed(&self) -> (&'a [u8], &'a [u8]) {
+        (&self.slice.bytes[self.offsets.start..], self.lengths)
+    }
+}
+
 impl<'a> Iterator for Values<'a> {
     type Item = (u32, &'a [u8]);
 
