@@ -86,7 +86,7 @@ impl<S: AsRef<[u8]>> HyperLogLog<S> {
             return Ok(registers.estimate());
         }
         let mut histogram = Histogram::default();
-        sparse::walk(self.body(), |span, rank| histogram.add(rank, span.len()))?;
+        sparse::count_ranks(self.body(), |rank, len| histogram.add(rank, len))?;
         Ok(histogram.estimate())
     }
 
@@ -124,8 +124,7 @@ impl HyperLogLog<&mut Vec<u8>> {
     #[inline(never)]
     fn add_to_sparse(&mut self, elements: &[&[u8]], sparse_limit: usize) -> Result<bool, Corrupt> {
         // As in Redis, damage is an error only once an element runs into it.
-        let may_fail_midway = elements.len() > 1 && !sparse::is_sound(self.body());
-        let original = may_fail_midway.then(|| self.0.clone());
+        let original = (elements.len() > 1).then(|| self.0.clone());
         let outcome = elements.iter().try_fold(false, |changed, element| {
             let (index, rank) = locate(element);
             Ok(changed | self.raise(index, rank, sparse_limit, &mut Bookmark::default())?)

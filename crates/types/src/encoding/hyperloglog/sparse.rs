@@ -74,12 +74,6 @@ pub fn walk(body: &[u8], mut visit: impl FnMut(Range<usize>, u8)) -> Result<(), 
     if covered == REGISTERS { Ok(()) } else { Err(Corrupt) }
 }
 
-pub fn is_sound(body: &[u8]) -> bool {
-    find(body, REGISTERS - 1, Bookmark::default()).is_ok_and(|found| {
-        found.first + found.run.len == REGISTERS && found.at + found.run.size >= body.len()
-    })
-}
-
 /// No sound string has more runs than registers, so a longer one is cut short there.
 pub fn describe(body: &[u8]) -> String {
     let words = runs(body).take(REGISTERS).map(|run| match run {
@@ -112,36 +106,85 @@ fn find(body: &[u8], index: usize, mut from: Bookmark) -> Result<Found, Corrupt>
         from = Bookmark::default();
     }
     let (mut at, mut previous, mut first) = (from.at, 0, from.first);
+    while let Some(word) = Word::at(body, at).filter(|word| first + word.len <= index) {
+        (previous, at, first) = (at + word.last_run, at + word.size, first + word.len);
+    }
     loop {
-        while let Some(len) = body.get(at..).and_then(<[u8]>::first_chunk).and_then(len_of_eight)
-            && first + len <= index
-        {
-            (previous, at, first) = (at + 7, at + 8, first + len);
+        let run = Run::at(body, at).ok_or(Corrupt)?;
+        if index < first + run.len {
+            return Ok(Found { run, at, previous, first });
         }
-        // Step through the bytes that stopped the skipping.
-        for _ in 0..8 {
-            let run = Run::at(body, at).ok_or(Corrupt)?;
-            if index < first + run.len {
-                return Ok(Found { run, at, previous, first });
-            }
-            (previous, at, first) = (at, at + run.size, first + run.len);
-        }
+        (previous, at, first) = (at, at + run.size, first + run.len);
     }
 }
 
-/// How many registers eight bytes cover, if each of them is a whole run.
-#[inline(always)]
-fn len_of_eight(bytes: &[u8; 8]) -> Option<usize> {
-    const EACH_BYTE: u64 = u64::MAX / 0xff;
-    const EACH_PAIR: u64 = u64::MAX / 0xffff;
-    let word = u64::from_le_bytes(*bytes);
-    let is_ranked = word >> 7 & EACH_BYTE;
-    if word >> 6 & EACH_BYTE & !is_ranked != 0 {
-        return None;
+/// Gives `add` the rank and the length of each run that is not empty, and then the empty registers.
+pub fn count_ranks(body: &[u8], mut add: impl FnMut(u8, usize)) -> Result<(), Corrupt> {
+    let (mut at, mut covered, mut in_use) = (0, 0, 0);
+    let mut add_ranked = |run: Run| {
+        add(run.rank, run.len);
+        in_use += run.len;
+    };
+    while let Some(mut word) = Word::at(body, at).filter(|_| covered <= REGISTERS) {
+        while word.ranked != 0 {
+            let byte = body[at + word.ranked.trailing_zeros() as usize / 8];
+            add_ranked(Run { rank: (byte >> 2 & 31) + 1, len: usize::from(byte & 3) + 1, size: 1 });
+            word.ranked &= word.ranked - 1;
+        }
+        (at, covered) = (at + word.size, covered + word.len);
     }
-    let lens = word & (EACH_BYTE * 0x3f - is_ranked * 0x3c);
-    let pairs = (lens + (lens >> 8)) & (EACH_PAIR * 0xff);
-    Some((pairs.wrapping_mul(EACH_PAIR) >> 48) as usize + 8)
+    for run in runs(&body[at..]).take(8) {
+        covered += run.len;
+        if run.rank > 0 {
+            add_ranked(run);
+        }
+    }
+    if covered != REGISTERS {
+        return Err(Corrupt);
+    }
+    add(0, REGISTERS - in_use);
+    Ok(())
+}
+
+/// The whole runs among eight bytes, all read at once.
+struct Word {
+    len: usize,
+    /// One less than eight if the last byte begins a run of two.
+    size: usize,
+    last_run: usize,
+    /// The lowest bit of each byte that is a run with a rank.
+    ranked: u64,
+}
+
+impl Word {
+    /// A run starts at `at`.
+    #[inline(always)]
+    fn at(body: &[u8], at: usize) -> Option<Self> {
+        const EACH: u64 = u64::MAX / 0xff;
+        const EVEN: u64 = u64::MAX / 0xffff;
+        let word = u64::from_le_bytes(*body.get(at..)?.first_chunk()?);
+        // A second byte may look like the start of a long gap, so in a row of such bytes only every
+        // other one is. Adding to a row's first byte clears the row, which picks those that start even.
+        let alike = word >> 6 & !(word >> 7) & EACH;
+        let (rows, starts) = (alike * 0xff, alike & !(alike << 8));
+        let even_rows = rows & !rows.wrapping_add(starts & EVEN);
+        let firsts = alike & !(even_rows ^ EVEN);
+        let seconds = firsts << 8;
+        let singles = EACH & !firsts & !seconds;
+        let ranked = singles & word >> 7;
+
+        let sum = |pairs: u64| (pairs.wrapping_mul(EVEN) >> 48) as usize;
+        let pairs = |bytes: u64| (bytes & (EVEN * 0xff)) + (bytes >> 8 & (EVEN * 0xff));
+        let low = word & ((singles * 0x3f - ranked * 0x3c) | (seconds * 0xff));
+        let high = word & ((seconds >> 8) * 0x3f);
+        let size = 8 - (firsts >> 56) as usize;
+        Some(Self {
+            len: sum(pairs(low) + pairs(singles | seconds)) + (sum(pairs(high)) << 8),
+            size,
+            last_run: size - 1 - (seconds >> (8 * (size - 1)) & 1) as usize,
+            ranked,
+        })
+    }
 }
 
 /// Raises a register of `string`, header included, and says whether it was lower. Gives `None` if
@@ -194,6 +237,30 @@ fn join(string: &mut Vec<u8>, mut at: usize) {
             string[at] = ranked(run.rank, len);
         } else {
             at += run.size;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_is_the_sum_of_its_runs() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let bytes: [u8; 9] = std::array::from_fn(|_| match random.bool() {
+                true => random.u8(0x40..0x80),
+                false => random.u8(..),
+            });
+            let (mut size, mut len, mut last_run, mut ranked) = (0, 0, 0, 0);
+            while let Some(run) = Run::at(&bytes, size).filter(|run| size + run.size <= 8) {
+                ranked |= u64::from(run.rank > 0) << (8 * size);
+                (last_run, size, len) = (size, size + run.size, len + run.len);
+            }
+            let word = Word::at(&bytes, 0).unwrap();
+            let found = (word.size, word.len, word.last_run, word.ranked);
+            assert_eq!(found, (size, len, last_run, ranked), "{bytes:x?}");
         }
     }
 }

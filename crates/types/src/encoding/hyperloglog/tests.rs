@@ -98,7 +98,7 @@ fn a_damaged_string_is_either_edited_or_left_alone() {
         }
         let before = string.clone();
         let mut log = HyperLogLog(&mut string);
-        assert_eq!(log.estimate().is_ok(), sparse::is_sound(log.body()), "seed {seed}");
+        assert_eq!(log.estimate().is_ok(), log.registers().is_ok(), "seed {seed}");
         if log.add(&elements[30..], random.usize(..200)).is_err() {
             refusals += 1;
             assert_eq!(string, before, "seed {seed}");
