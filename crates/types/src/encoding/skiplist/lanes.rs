@@ -136,13 +136,17 @@ impl Lanes {
         self.count_before(|node, slot| is_before(self.first_under(node, slot).0))
     }
 
+    /// It tries the first link of the first nodes before it bisects, since ranges often start at the bottom.
     fn count_before(&self, is_before: impl Fn(&Node, usize) -> bool) -> usize {
         let (mut count, mut node) = (0, &self.nodes[self.top]);
         for _ in 0..self.height {
-            let slot = partition(1..node.len(), |slot| is_before(node, slot)) - 1;
+            let is_in_first = count == 0 && node.len() > 1 && !is_before(node, 1);
+            let slots = 1..if is_in_first { 1 } else { node.len() };
+            let slot = partition(slots, |slot| is_before(node, slot)) - 1;
             count += node.members_before(slot);
             node = &self.nodes[node.links[slot]];
         }
+        node.prefetch();
         count + partition(0..node.len(), |slot| is_before(node, slot))
     }
 
@@ -207,22 +211,28 @@ impl Lanes {
             node.scores[slot] = score;
         } else {
             let member = node.links[slot];
-            self.remove(cursor, member_names);
+            self.remove(cursor, 1, member_names);
             self.insert(member, score, member_names);
         }
     }
 
-    pub fn remove(&mut self, cursor: Cursor, member_names: &mut MemberNames) {
+    /// The member at `cursor`, after up to `most` in all of those before it in its node.
+    pub fn ids_up_to(&self, cursor: Cursor, most: usize) -> &[MemberId] {
+        &self.nodes[cursor.node].links[(cursor.slot + 1).saturating_sub(most)..=cursor.slot]
+    }
+
+    /// Removes `count` members of one node, of which the last is at `cursor`.
+    pub fn remove(&mut self, cursor: Cursor, count: usize, member_names: &mut MemberNames) {
         let mut below = cursor.node;
         for _ in 0..self.height {
             let above = self.nodes[below].above;
             let node = &mut self.nodes[above];
             let slot = node.slot_of(below);
-            node.spans_mut()[slot] -= 1;
+            node.spans_mut()[slot] -= count as u32;
             below = above;
         }
         let node = &mut self.nodes[cursor.node];
-        node.remove(cursor.slot);
+        node.remove(cursor.slot + 1 - count..cursor.slot + 1);
         if node.len() <= SPARSE && self.height > 0 {
             self.mend(cursor.node, member_names);
         }
@@ -318,7 +328,7 @@ impl Lanes {
             let spans = self.nodes[above].spans_mut();
             spans[gone_slot - 1] += spans[gone_slot];
         }
-        self.nodes[above].remove(gone_slot);
+        self.nodes[above].remove(gone_slot..gone_slot + 1);
         if above == self.top {
             self.drop_idle_lanes(member_names);
         } else if self.nodes[above].len() <= SPARSE {

@@ -29,10 +29,13 @@ mod tests;
 
 use super::segmented::{Place, Segmented};
 use crate::tracker::Tracker;
+use arrayvec::ArrayVec;
 use lanes::{Cursor, Lanes};
 use member_names::{MemberId, MemberNames};
 use minium_base::bytes;
 use minium_base::hash::hash;
+use node::SLOTS;
+use std::cmp::Reverse;
 use std::ops::Range;
 
 /// Scores are never NaN.
@@ -141,42 +144,55 @@ impl Skiplist {
     }
 
     pub fn remove(&mut self, member: &[u8]) -> bool {
-        self.find(member, hash(member)).map(|cursor| self.remove_at(cursor)).is_some()
+        let hash = hash(member);
+        self.find(member, hash).map(|cursor| self.remove_at(cursor, hash)).is_some()
     }
 
-    pub fn remove_range(&mut self, ranks: Range<usize>) {
-        const AT_ONCE: usize = 16;
-        for start in ranks.clone().step_by(AT_ONCE).rev() {
-            let some = start..ranks.end.min(start + AT_ONCE);
-            // Each removal finds two members in the index. Their cache misses had better overlap.
-            let last = (self.len() - some.len()..self.len()).map(|id| id as MemberId);
-            let moved = last.map(|id| self.member_names.name(id));
-            for name in self.range(some.clone(), true).map(|entry| entry.0).chain(moved) {
-                self.index.prefetch(hash(name));
-            }
-            for rank in some.rev() {
-                self.remove_at(self.lanes.seek(rank));
-            }
+    pub fn remove_range(&mut self, mut ranks: Range<usize>) {
+        while let Some(last) = ranks.clone().next_back() {
+            // A walk is told of each removal with the others in place.
+            let most = if self.tracker.is_on() { 1 } else { ranks.len() };
+            ranks.end -= self.remove_up_to(self.lanes.seek(last), most);
         }
     }
 
-    /// The member with the last id takes over the removed one's, so that the member names has no holes.
-    fn remove_at(&mut self, cursor: Cursor) {
+    /// Removes the member at `cursor`, and up to `most` in all of those before it in its node.
+    fn remove_up_to(&mut self, cursor: Cursor, most: usize) -> usize {
         self.tracker.tell(|walk| walk.before_remove(self, cursor));
-        let (id, last) = (self.lanes.entry(cursor).0, self.len() as MemberId - 1);
-        self.lanes.remove(cursor, &mut self.member_names);
-        self.index.remove(self.place_of(id), hasher(&self.member_names));
+        let ids = self.lanes.ids_up_to(cursor, most);
+        ids.iter().for_each(|&id| self.member_names.prefetch(id));
+        let mut gone = ArrayVec::<_, SLOTS>::new();
+        gone.extend(ids.iter().map(|&id| (id, hash(self.member_names.name(id)))));
+        gone.iter().for_each(|&(_, hash)| self.index.prefetch(hash));
+        self.lanes.remove(cursor, gone.len(), &mut self.member_names);
+        // From the top down, none of these is given another's id.
+        gone.sort_unstable_by_key(|&(id, _)| Reverse(id));
+        gone.iter().for_each(|&(id, hash)| self.forget(id, hash));
+        gone.len()
+    }
+
+    fn remove_at(&mut self, cursor: Cursor, hash: u64) {
+        self.tracker.tell(|walk| walk.before_remove(self, cursor));
+        let id = self.lanes.entry(cursor).0;
+        self.lanes.remove(cursor, 1, &mut self.member_names);
+        self.forget(id, hash);
+    }
+
+    /// For a member that has left the lanes. The one with the last id takes over its own, so that the
+    /// member names have no holes.
+    fn forget(&mut self, id: MemberId, its_hash: u64) {
+        let last = self.len() as MemberId - 1;
+        self.index.remove(self.place_of(id, its_hash), hasher(&self.member_names));
         if id != last {
-            *self.index.at_mut(self.place_of(last)) = id;
+            *self.index.at_mut(self.place_of(last, hash(self.member_names.name(last)))) = id;
             self.lanes.set_id(self.lanes.cursor_of(last, &self.member_names), id);
         }
         self.member_names.swap_remove(id);
     }
 
-    fn place_of(&self, id: MemberId) -> Place {
-        self.index
-            .locate(hash(self.member_names.name(id)), |&other| other == id)
-            .expect("an indexed member")
+    #[inline(always)]
+    fn place_of(&self, id: MemberId, hash: u64) -> Place {
+        self.index.locate(hash, |&other| other == id).expect("an indexed member")
     }
 
     /// How many members have a score that `is_before` holds for. It must hold for a prefix.

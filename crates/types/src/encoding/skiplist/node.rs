@@ -12,7 +12,7 @@
 
 use minium_base::memory::footprint;
 use minium_base::prefetch;
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
 
 pub type NodeId = u32;
 
@@ -108,15 +108,15 @@ impl Node {
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, slot: usize) {
-        let moved = slot + 1..self.len();
-        self.links.copy_within(moved.clone(), slot);
-        self.scores.copy_within(moved.clone(), slot);
+    pub fn remove(&mut self, slots: Range<usize>) {
+        let moved = slots.end..self.len();
+        self.links.copy_within(moved.clone(), slots.start);
+        self.scores.copy_within(moved.clone(), slots.start);
         if let Some(spans) = &mut self.spans {
-            spans.copy_within(moved, slot);
+            spans.copy_within(moved.clone(), slots.start);
         }
-        self.len -= 1;
-        self.links[self.len as usize] = NONE;
+        self.links[moved.end - slots.len()..moved.end].fill(NONE);
+        self.len -= slots.len() as u32;
     }
 
     /// Moves the slots of `source` from `start` on to the end of this node.
