@@ -37,22 +37,28 @@ impl From<Corrupt> for Error {
     }
 }
 
+#[inline(always)]
+fn open<S: AsRef<[u8]>>(string: S) -> Result<HyperLogLog<S>, Error> {
+    let Some(log) = HyperLogLog::new(string) else { return Err(OTHER_STRING) };
+    Ok(log)
+}
+
 /// The key's HyperLogLog, which is created if the key does not exist.
 #[inline(always)]
 fn edit(mut slot: Slot<'_>) -> Result<HyperLogLog<&mut Vec<u8>>, Error> {
     match slot.string()? {
         // Checked first, since editing would change the encoding of some other string.
-        Some(string) => _ = HyperLogLog::new(string).ok_or(OTHER_STRING)?,
+        Some(string) => _ = open(string)?,
         None => slot.set_string(hyperloglog::EMPTY, None),
     }
-    HyperLogLog::new(slot.into_rewritable_string()?).ok_or(OTHER_STRING)
+    open(slot.into_rewritable_string()?)
 }
 
 /// The union of every key of the command.
 fn merge_keys(db: &Db<'_>, args: &Args<'_>, union: &mut Registers) -> Outcome {
     for position in 1..args.len() {
         if let Some(string) = db.string(args.key(position))? {
-            union.merge(&HyperLogLog::new(string).ok_or(OTHER_STRING)?)?;
+            union.merge(&open(string)?)?;
         }
     }
     Ok(())

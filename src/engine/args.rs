@@ -68,7 +68,9 @@ impl Word for [u8] {
 
     #[inline]
     fn integer(&self) -> Result<i64, Error> {
-        integer::parse(self).ok_or(Error::NOT_INTEGER)
+        // `ok_or` would drop an unused error, which takes a call.
+        let Some(number) = integer::parse(self) else { return Err(Error::NOT_INTEGER) };
+        Ok(number)
     }
 
     fn integer_in(&self, bounds: RangeInclusive<i64>) -> Result<i64, Error> {
@@ -87,7 +89,8 @@ impl Word for [u8] {
 
     #[inline]
     fn float(&self) -> Result<f64, Error> {
-        float::parse(self).ok_or(Error::NOT_FLOAT)
+        let Some(number) = float::parse(self) else { return Err(Error::NOT_FLOAT) };
+        Ok(number)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The string commands.
 
-use crate::support::at_1_and_4_shards;
+use crate::support::{Server, at_1_and_4_shards};
 
 #[test]
 fn set_obeys_its_conditions_and_returns_the_old_value_when_asked() {
@@ -137,4 +137,20 @@ fn increx_limits_a_rate_without_moving_its_window() {
         client.check("INCREX n BYINT 2 UBOUND 5 SATURATE", "*2\r\n:5\r\n:1\r\n");
         client.check("EXPIRETIME n", ":9000000000\r\n");
     });
+}
+
+#[test]
+fn long_strings_are_appended_to_and_overwritten_without_touching_their_neighbours() {
+    let (server, mut random) = (Server::with_shards(1), fastrand::Rng::with_seed(1));
+    let (mut client, mut model) = (server.connect(), vec![String::new(); 12]);
+    for _ in 0..1500 {
+        let (key, is_append) = (random.usize(..model.len()), random.u8(..4) > 0);
+        let base = [2040, 4096, 16_360][key % 3];
+        let len = if is_append { random.usize(..40) } else { base + random.usize(..16) };
+        let text = random.alphanumeric().to_string().repeat(len);
+        client.call_args(&[if is_append { "APPEND" } else { "SET" }, &key.to_string(), &text]);
+        model[key] = if is_append { model[key].clone() + &text } else { text };
+        assert_eq!(client.call(&format!("GET {key}")).text(), model[key]);
+    }
+    assert_eq!(client.call("MGET 0 1 2 3 4 5 6 7 8 9 10 11").texts(), model);
 }

@@ -66,6 +66,21 @@ pub fn append<const N: usize>(buffer: &mut Vec<u8>, pieces: [&[u8]; N]) {
     }
 }
 
+/// Appends the first `head_len` bytes of `head`, then `body`, then CRLF.
+#[inline(always)]
+pub fn append_line(buffer: &mut Vec<u8>, (head, head_len): ([u8; 8], usize), body: &[u8]) {
+    buffer.reserve(head.len() + body.len() + 2);
+    let (len, head_len) = (buffer.len(), head_len % head.len());
+    // SAFETY: there is room for the whole head, and each byte up to the new length is written.
+    unsafe {
+        let start = buffer.as_mut_ptr().add(len);
+        start.cast::<[u8; 8]>().write(head);
+        copy_to(body, start.add(head_len));
+        start.add(head_len + body.len()).cast::<[u8; 2]>().write(*b"\r\n");
+        buffer.set_len(len + head_len + body.len() + 2);
+    }
+}
+
 #[inline(always)]
 pub fn equal(left: &[u8], right: &[u8]) -> bool {
     fn ends_equal<const N: usize>(left: &[u8], right: &[u8]) -> bool {

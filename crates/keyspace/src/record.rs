@@ -214,6 +214,46 @@ impl Record {
         fits
     }
 
+    /// A quicker `overwrite`, for one short string with no deadline in place of another.
+    #[inline(always)]
+    pub(crate) fn overwrite_plain(&mut self, bytes: &[u8], is_text: bool) -> bool {
+        if !self.is_plain() || self.high_bits() & LONG != 0 || bytes.len() > LONGEST_SHORT {
+            return false;
+        }
+        let key_end = self.key_range().end;
+        let steps = |len: usize| (key_end + len - 1) / slab::STEP;
+        let fits = steps(usize::from(self.high_bits() & LENGTH)) == steps(bytes.len());
+        if fits {
+            self.set_tags(PLAIN, bytes.len() as u16 | if is_text { TEXT } else { 0 });
+            // SAFETY: the string starts after the key, and the record's size is the same.
+            unsafe { bytes::copy_to(bytes, self.start().add(key_end)) };
+        }
+        fits
+    }
+
+    /// Lengthens a long packed string, if its allocation has the room.
+    pub(crate) fn append(&mut self, tail: &[u8]) -> bool {
+        let (old, key_end) = (self.shape(), self.key_range().end);
+        if old & LONG == 0 || !self.is_plain() {
+            return false;
+        }
+        let old_len = content_len(old) - usize::from(self.last_byte());
+        let len = old_len + tail.len();
+        let new = old & !LENGTH | (len.min(LONGEST_PACKED) / 8 + 1) as u16;
+        let sizes = [old, new].map(|shape| size_for(key_end, shape));
+        let fits = len <= LONGEST_PACKED && slab::may_resize(self.allocation(), sizes);
+        if fits {
+            self.set_tags(PLAIN, new);
+            // SAFETY: the allocation holds the new size, and is freed alike with either.
+            unsafe {
+                let (string, padded) = (self.start().add(key_end), content_len(new));
+                bytes::copy_to(tail, string.add(old_len));
+                string.add(padded - 1).write((padded - len) as u8);
+            }
+        }
+        fits
+    }
+
     /// Changes the deadline of a record that has one, and says whether it did.
     pub(crate) fn overwrite_deadline(&mut self, deadline: UnixMs) -> bool {
         let expires = self.shape() & EXPIRES != 0;
@@ -342,10 +382,11 @@ impl Record {
 
     #[inline(always)]
     pub fn deadline(&self) -> Option<UnixMs> {
+        if self.is_plain() || self.shape() & EXPIRES == 0 {
+            return None;
+        }
         // SAFETY: a record that expires ends with its deadline.
-        let read =
-            || unsafe { self.start().add(self.size() - 8).cast::<UnixMs>().read_unaligned() };
-        (!self.is_plain() && self.shape() & EXPIRES != 0).then(read)
+        Some(unsafe { self.start().add(self.size() - 8).cast::<UnixMs>().read_unaligned() })
     }
 
     #[inline(always)]

@@ -95,16 +95,27 @@ impl<'a> Slot<'a> {
         if self.table.saving.is_on() {
             self.table.before_edit_while_saving(place, changed);
         }
-        big_keys::begin_edit();
-        match self.table.records.at_mut(place).value_mut() {
-            Some(Value::String(string)) => Ok(string),
-            _ => Err(WrongType),
-        }
+        string_at(self.table, place)
+    }
+
+    /// Lengthens the key's string where it is packed, and says whether there was room.
+    pub fn append_in_place(&mut self, tail: &[u8]) -> bool {
+        self.place.is_some_and(|place| self.table.records.at_mut(place).append(tail))
     }
 
     /// Like `into_editable_string`, for a string that may change in any way.
-    #[inline]
-    pub fn into_rewritable_string(mut self) -> Result<&'a mut Vec<u8>, WrongType> {
+    #[inline(always)]
+    pub fn into_rewritable_string(self) -> Result<&'a mut Vec<u8>, WrongType> {
+        if let Some(place) = self.place.filter(|_| !self.table.saving.is_on())
+            && let Some(Value::String(_)) = self.table.records.at(place).value()
+        {
+            return string_at(self.table, place);
+        }
+        self.make_rewritable()
+    }
+
+    #[inline(never)]
+    fn make_rewritable(mut self) -> Result<&'a mut Vec<u8>, WrongType> {
         if self.table.saving.is_on() && self.record().is_some_and(|it| self.table.saving.has(it)) {
             // The snapshot keeps the old one.
             self.store(Value::String(self.string()?.unwrap_or_default().to_vec()), self.deadline());
@@ -195,6 +206,15 @@ impl<'a> Slot<'a> {
     #[inline]
     fn plan_sweep(&mut self) {
         *self.next_sweep = self.table.next_sweep().min(*self.next_sweep);
+    }
+}
+
+#[inline(always)]
+fn string_at(table: &mut Table, place: Place) -> Result<&mut Vec<u8>, WrongType> {
+    big_keys::begin_edit();
+    match table.records.at_mut(place).value_mut() {
+        Some(Value::String(string)) => Ok(string),
+        _ => Err(WrongType),
     }
 }
 

@@ -102,7 +102,7 @@ fn flush(
     let flushed = (indexes.len() < db.config().databases).then_some(indexes.start);
     caller.tell_modules(db, &ModuleEvent::Flush { db: flushed, is_sync, has_ended: false });
     let changes = db.effects.tally.changes;
-    indexes.for_each(|index| db.other(index).flush_freeing(!is_in_place));
+    db.flush_databases(indexes, !is_in_place);
     // A writable replica may have keys though its primary has none.
     if db.effects.tally.changes == changes && db.effects.journal.is_on() {
         db.record(&[name], args.from(1));

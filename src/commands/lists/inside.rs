@@ -87,7 +87,11 @@ fn lrange(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         Some(list) if list.is_long_read(indexes.len()) => {
             db.read_long(args.key(1), |list: &mut List| list.start_long_read(indexes, reply))
         }
-        Some(list) => list.visit(indexes, |element| reply.bulk(element)),
+        Some(list) => list.visit(
+            indexes,
+            #[inline(always)]
+            |element| reply.bulk(element),
+        ),
         None => {}
     }
     Ok(())

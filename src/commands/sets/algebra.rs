@@ -84,11 +84,21 @@ impl<'a> Inputs<'a> {
     }
 }
 
-/// If all are intsets, the numbers of `first` that are in each of `others` if `are_members`, or else in none.
+/// If `others` are intsets, the numbers of `first` that are in each of `others` if `are_members`, or else in none.
 fn sift_intsets(first: &Set, others: &[&Set], are_members: bool) -> Option<Vec<i64>> {
     let others: SmallVec<[_; 8]> =
         others.iter().map(|set| set.as_intset()).collect::<Option<_>>()?;
-    let mut numbers = Vec::from_iter(first.as_intset()?.iter());
+    let mut numbers = match first.as_intset() {
+        Some(numbers) => Vec::from_iter(numbers.iter()),
+        // Its other members are in no intset, and a table has no order to keep.
+        None if are_members && first.is_table() && !others.is_empty() => {
+            let mut numbers = Vec::with_capacity(first.len());
+            first.iter().for_each(|member| numbers.extend(member.integer()));
+            numbers.sort_unstable();
+            numbers
+        }
+        None => return None,
+    };
     others.iter().for_each(|other| other.sift(&mut numbers, are_members));
     Some(numbers)
 }

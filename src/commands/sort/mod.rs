@@ -147,7 +147,7 @@ fn sort(db: &mut Db<'_>, args: &Args<'_>, may_store: bool, reply: &mut Reply) ->
 }
 
 fn list_of<'a>(elements: impl Iterator<Item = &'a [u8]>, config: &Config) -> Result<List, Error> {
-    let mut list = Builder::new(Limit::of(config));
+    let mut list = Builder::new(Limit::of(config), 0);
     for element in elements {
         list.push(storable(element)?);
     }

@@ -44,6 +44,7 @@ pub const COMMANDS: &[Command] = &[
 
 /// Two 64-bit numbers and a dash.
 const MAX_ID_LEN: usize = 41;
+const XADD: Event = Event(Class::Stream, "xadd");
 const XTRIM: Event = Event(Class::Stream, "xtrim");
 
 fn prefetch_tail(value: &Value, _: &[&[u8]], round: u8) {
@@ -195,10 +196,14 @@ fn xadd(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         Limits { bytes: config.stream_node_max_bytes, entries: config.stream_node_max_entries };
     stream.log_mut().push(id, words, limits);
     let trimmed = options.apply(stream, trim);
-    if message.as_ref().is_some_and(|message| message.remember(stream, id, (config, now))) {
-        slot.reschedule();
+    if let Some(message) = &message {
+        if message.remember(stream, id, (config, now)) {
+            slot.reschedule();
+        }
+        db.changed(key, XADD);
+    } else {
+        db.changed_in_same_form(key, XADD);
     }
-    db.changed(key, Event(Class::Stream, "xadd"));
     if trimmed.count > 0 {
         db.changed_without_waking(key, XTRIM);
     }
@@ -219,9 +224,11 @@ fn xadd(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
 
 #[inline(always)]
 fn id_after(last_id: Id, new_id: NewId, now: UnixMs) -> Result<Id, Error> {
-    let next = last_id.next().ok_or(Error::Fixed(
-        "ERR The stream has exhausted the last possible ID, unable to add more items",
-    ))?;
+    let Some(next) = last_id.next() else {
+        return Err(Error::Fixed(
+            "ERR The stream has exhausted the last possible ID, unable to add more items",
+        ));
+    };
     match new_id {
         NewId::Automatic => Ok(next.max(Id { ms: now as u64, seq: 0 })),
         NewId::Within(ms) if ms >= next.ms => Ok(next.max(Id { ms, seq: 0 })),

@@ -59,7 +59,8 @@ impl<'a> Options<'a> {
         let is_set = grammar != Grammar::Get;
         while let Some(word) = words.next() {
             let agrees = if let Some(unit) = Unit::named(word) {
-                let earlier = options.expiry.replace((unit, words.next().ok_or(Error::SYNTAX)?));
+                let Some(amount) = words.next() else { return Err(Error::SYNTAX) };
+                let earlier = options.expiry.replace((unit, amount));
                 !options.instead_of_expiry && earlier.is_none_or(|(earlier, _)| earlier == unit)
             } else if word.is(if is_set { "keepttl" } else { "persist" }) {
                 options.instead_of_expiry = true;

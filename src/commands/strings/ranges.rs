@@ -40,7 +40,7 @@ fn append(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
         slot.set_string(tail, None);
     } else if len > longest {
         return Err(Error::STRING_TOO_LONG);
-    } else {
+    } else if !slot.append_in_place(tail) {
         let string = slot.into_growing_string([], footprint(len))?;
         value::reserve(string, len);
         string.extend_from_slice(tail);

@@ -132,15 +132,23 @@ impl Reply {
 
     #[inline(always)]
     pub fn bulk(&mut self, string: &[u8]) {
-        match string.len() as u8 {
-            _ if string.len() >= 100 => self.long_bulk(string),
-            len @ ..10 => {
-                bytes::append(&mut self.bytes, [&[b'$', b'0' + len, b'\r', b'\n'], string, b"\r\n"])
+        /// By the string's length. The last byte of each is the header's own length.
+        static HEADERS: [[u8; 8]; 100] = {
+            let (mut headers, mut len) = ([[0; 8]; _], 0);
+            while len < 100 {
+                headers[len as usize] = match len {
+                    ..10 => [b'$', b'0' + len, b'\r', b'\n', 0, 0, 0, 4],
+                    _ => [b'$', b'0' + len / 10, b'0' + len % 10, b'\r', b'\n', 0, 0, 5],
+                };
+                len += 1;
             }
-            len => {
-                let header = [b'$', b'0' + len / 10, b'0' + len % 10, b'\r', b'\n'];
-                bytes::append(&mut self.bytes, [&header, string, b"\r\n"]);
+            headers
+        };
+        match HEADERS.get(string.len()) {
+            Some(&header) => {
+                bytes::append_line(&mut self.bytes, (header, header[7].into()), string)
             }
+            None => self.long_bulk(string),
         }
     }
 

@@ -9,6 +9,7 @@ use crate::watch::Watch;
 use crate::{Effects, Event, Key, Notice, OwnedKey, Record, Shard};
 use minium_base::memory::Account;
 use minium_types::value::type_name;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -16,8 +17,14 @@ impl Db<'_> {
     /// Every write ends here, so that no command can forget those who must hear of it.
     #[inline(always)]
     pub fn changed(&mut self, key: Key<'_>, event: Event) {
-        self.effects.tally.changes += 1;
         self.recount_form(key, event);
+        self.changed_in_same_form(key, event);
+    }
+
+    /// `changed`, where the value cannot have come to need another version of the RDB format.
+    #[inline(always)]
+    pub fn changed_in_same_form(&mut self, key: Key<'_>, event: Event) {
+        self.effects.tally.changes += 1;
         self.weigh_collection(key, event);
         if self.effects.is_observed {
             self.announce(key, &event, true);
@@ -232,33 +239,37 @@ impl Db<'_> {
 
     /// Empties this database on every held shard.
     pub fn flush(&mut self) {
-        self.flush_freeing(true);
+        self.flush_databases(self.index..self.index + 1, true);
     }
 
-    /// `flush`, with the memory freed on the spot unless `is_lazy`.
-    pub fn flush_freeing(&mut self, is_lazy: bool) {
+    /// Empties some databases. Their memory is freed on the spot unless `is_lazy`.
+    pub fn flush_databases(&mut self, indexes: Range<usize>, is_lazy: bool) {
         for shard in self.shards.iter_mut() {
-            let table = &shard.tables[self.index];
-            shard.watches.break_where(self.index, |key| table.find(key).is_some());
             shard.readers.clear();
             shard.flushes += 1;
-            self.effects.tally.changes += table.len() as u64;
-            if let Some(shard_snapshot) = &mut shard.shard_snapshot {
-                shard_snapshot.before_flush(&mut shard.tables, self.index);
-            }
-            if shard.tables[self.index].is_unused() {
-                continue;
-            }
-            let table = shard.tables[self.index].take_all();
-            if is_lazy {
-                table.free_lazily();
+            for index in indexes.clone() {
+                let table = &shard.tables[index];
+                if !table.is_empty() {
+                    shard.watches.break_where(index, |key| table.find(key).is_some());
+                    self.effects.ready.extend(shard.waiters.awaited_keys(index));
+                    self.effects.tally.changes += table.len() as u64;
+                }
+                if let Some(shard_snapshot) = &mut shard.shard_snapshot {
+                    shard_snapshot.before_flush(&mut shard.tables, index);
+                }
+                if !shard.tables[index].is_unused() {
+                    let table = shard.tables[index].take_all();
+                    if is_lazy {
+                        table.free_lazily();
+                    }
+                }
             }
         }
         if self.effects.interest.tracks && !matches!(self.effects.notices[..], [.., Notice::Flush])
         {
             self.effects.notices.push(Notice::Flush);
         }
-        self.wake_all(self.index);
+        self.effects.unsettled.set(true);
     }
 
     /// Exchanges two databases on every held shard. Blocked clients stay with their number.

@@ -89,6 +89,11 @@ pub fn footprint(record: NonNull<u8>, size: usize) -> usize {
     if is_from_heap(record) { memory::footprint(size) } else { size_of_class(class_of(size)) }
 }
 
+/// Whether an allocation of one of `sizes` is also one of the other.
+pub fn may_resize(record: NonNull<u8>, [old, new]: [usize; 2]) -> bool {
+    old == new || !is_from_heap(record) && old.max(new) <= LARGEST && class_of(old) == class_of(new)
+}
+
 #[inline(always)]
 pub fn is_from_heap(record: NonNull<u8>) -> bool {
     record.addr().get() & FROM_HEAP != 0

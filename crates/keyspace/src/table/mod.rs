@@ -126,8 +126,11 @@ impl Table {
 
     /// About how many allocations dropping it would free, or else some number over `limit`.
     pub fn allocations_up_to(&self, limit: usize) -> usize {
+        if self.is_empty() || self.len() > limit {
+            return self.len();
+        }
         let values = self.records.iter().filter_map(Record::value);
-        self.len() + if self.len() > limit { 0 } else { values.map(Value::allocations).sum() }
+        self.len() + values.map(Value::allocations).sum::<usize>()
     }
 
     /// `free_lazily`, given about how much it holds if that is known.
@@ -182,18 +185,32 @@ impl Table {
         if bytes.len() > LONGEST_SHORT {
             return self.store_long_string(place, key, bytes, deadline, access);
         }
-        if let Some(place) = place {
-            let record = self.records.at_mut(place);
-            let old_deadline = record.deadline();
-            if record.overwrite(bytes, is_text, deadline) {
-                if old_deadline != deadline {
-                    self.schedule.count(old_deadline, deadline);
-                    self.reschedule(place);
-                }
-                return place;
-            }
+        if let Some(place) = place
+            && (deadline.is_none() && self.records.at_mut(place).overwrite_plain(bytes, is_text)
+                || self.overwrite(place, (bytes, is_text), deadline))
+        {
+            return place;
         }
         self.store(place, key, Content::Packed { bytes, is_text }, deadline, access)
+    }
+
+    /// Puts a string in place of another, if the record's size stays the same.
+    #[inline(always)]
+    fn overwrite(
+        &mut self,
+        place: Place,
+        (bytes, is_text): (&[u8], bool),
+        deadline: Option<UnixMs>,
+    ) -> bool {
+        let record = self.records.at_mut(place);
+        let old_deadline = record.deadline();
+        let fits = record.overwrite(bytes, is_text, deadline);
+        if fits && old_deadline != deadline {
+            let due = schedule::mark_at(record, deadline);
+            self.schedule.count(old_deadline, deadline);
+            self.plan_visit(place, due);
+        }
+        fits
     }
 
     #[inline(never)]
@@ -210,7 +227,9 @@ impl Table {
             let value = bulk.map_or_else(|| Value::String(bytes.to_vec()), Value::Bulk);
             return self.store_value(place, key, value, deadline, access);
         }
-        self.store(place, key, Content::Packed { bytes, is_text: false }, deadline, access)
+        place.filter(|&at| self.overwrite(at, (bytes, false), deadline)).unwrap_or_else(|| {
+            self.store(place, key, Content::Packed { bytes, is_text: false }, deadline, access)
+        })
     }
 
     /// `store`, for what is not packed into its record.
@@ -331,7 +350,13 @@ impl Table {
             }
         };
         self.newer_forms.recount(self.records.at(place));
-        if let Some(due) = schedule::mark(self.records.at_mut(place), note_field_deadline) {
+        let due = schedule::mark(self.records.at_mut(place), note_field_deadline);
+        self.plan_visit(place, due);
+    }
+
+    #[inline(always)]
+    fn plan_visit(&mut self, place: Place, tick: Option<i64>) {
+        if let Some(due) = tick {
             self.records.schedule(place, due);
             self.schedule.bring_forward(due);
         }

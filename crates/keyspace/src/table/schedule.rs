@@ -57,6 +57,12 @@ pub(crate) fn mark(record: &mut Record, on_field_deadline: impl FnOnce()) -> Opt
         on_field_deadline();
     }
     let deadline = record.deadline().into_iter().chain(field_deadline).min();
+    mark_at(record, deadline)
+}
+
+/// `mark`, given the record's next deadline.
+#[inline(always)]
+pub(crate) fn mark_at(record: &mut Record, deadline: Option<UnixMs>) -> Option<i64> {
     let due = deadline.map(|deadline| (deadline.max(0) >> TICK_BITS) + 1);
     record.set_mark(due.map_or(0, mark_for));
     due

@@ -60,7 +60,7 @@ fn collection(input: &mut Input<'_>, tag: u8, dialect: Dialect, config: &Config)
         }
 
         tag::SET => set((0..input.count()?).map(|_| input.string()), config),
-        tag::SET_INTSET => set(legacy::intset(&input.string()?)?.into_iter().map(Ok), config),
+        tag::SET_INTSET => intset(legacy::intset(&input.string()?)?, config),
         tag::SET_LISTPACK => set(listpack::elements(&input.string()?)?.into_iter().map(Ok), config),
 
         tag::ZSET => {
@@ -125,7 +125,7 @@ fn groups<'a, const N: usize>(
 }
 
 fn list(input: &mut Input<'_>, tag: u8, config: &Config) -> Built {
-    let mut list = Builder::new(Limit::of(config));
+    let mut list = Builder::new(Limit::of(config), 2 * input.0.len());
     for _ in 0..if tag == tag::LIST_ZIPLIST { 1 } else { input.count()? } {
         if tag == tag::LIST
             && let Some(element) = input.short_string()
@@ -174,6 +174,14 @@ fn read_all<T>(items: impl ExactSizeIterator<Item = Result<T>>) -> Result<Vec<T>
         all.push(item?);
     }
     Ok(all)
+}
+
+fn intset(numbers: Vec<i64>, config: &Config) -> Built {
+    let fits = (1..=config.set_max_intset_entries).contains(&numbers.len());
+    if fits && numbers.is_sorted_by(|left, right| left < right) {
+        return Ok(Some(Set::from_ascending(&numbers, config).into()));
+    }
+    set(numbers.into_iter().map(|number| Ok(Text::of_integer(number))), config)
 }
 
 fn set<'a>(mut members: impl ExactSizeIterator<Item = Result<Text<'a>>>, config: &Config) -> Built {

@@ -1,12 +1,15 @@
 //! Writes a value, at once or a slice at a time.
 //!
-//! Lists, sets, hashes and sorted sets are written element by element, which every Redis loads into
-//! its own compact encodings. That form has no inner sizes, so it can be cut anywhere.
+//! An intset is written packed. Other lists, sets, hashes and sorted sets go element by element, which
+//! every Redis loads into its own compact encodings. minium's listpack is not Redis's, so its elements
+//! must be framed again either way, and that form has no inner sizes, so it can be cut anywhere.
 
 use super::{Dialect, Output, array, module, stream, tag};
+use crate::encoding::intset::IntSet;
 use crate::module::{Cursor, SLICE_BYTES};
 use crate::value::Value;
 use crate::value::hash::Field;
+use crate::value::set::Set;
 use minium_base::UnixMs;
 
 /// `None` stands for a string that is packed into its record.
@@ -15,6 +18,7 @@ pub fn tag_of(value: Option<&Value>) -> u8 {
     match value {
         None | Some(Value::String(_) | Value::Bulk(_)) => tag::STRING,
         Some(Value::List(_)) => tag::LIST,
+        Some(Value::Set(set)) if packed_integers(set).is_some() => tag::SET_INTSET,
         Some(Value::Set(_)) => tag::SET,
         Some(Value::SortedSet(_)) => tag::ZSET,
         Some(Value::Hash(hash)) if hash.next_deadline().is_some() => tag::HASH_WITH_DEADLINES,
@@ -22,6 +26,25 @@ pub fn tag_of(value: Option<&Value>) -> u8 {
         Some(Value::Stream(value)) => stream::tag_of(value),
         Some(Value::Array(_)) => tag::ARRAY,
         Some(Value::Module(_)) => tag::MODULE,
+    }
+}
+
+fn packed_integers(set: &Set) -> Option<&IntSet> {
+    // Redis's form has 32 bits for its size.
+    set.as_intset().filter(|numbers| (1..1 << 28).contains(&numbers.len()))
+}
+
+fn write_intset(out: &mut Output, numbers: &IntSet) {
+    fn write<const WIDTH: usize>(out: &mut Output, numbers: &IntSet) {
+        out.count(8 + WIDTH * numbers.len());
+        out.raw([WIDTH as u32, numbers.len() as u32].map(u32::to_le_bytes).as_flattened());
+        numbers.iter().for_each(|number| out.raw(&number.to_le_bytes()[..WIDTH]));
+    }
+    // The complement of a negative number needs as many bits as it does.
+    match (!numbers.get(0)).max(numbers.get(numbers.len() - 1)) {
+        ..0x8000 => write::<2>(out, numbers),
+        0x8000..0x8000_0000 => write::<4>(out, numbers),
+        _ => write::<8>(out, numbers),
     }
 }
 
@@ -101,6 +124,10 @@ impl Slices {
                     out.raw(&score.to_le_bytes());
                 });
                 self.advance(count, set.len())
+            }
+            Value::Set(set) if let Some(numbers) = packed_integers(set) => {
+                write_intset(out, numbers);
+                true
             }
             Value::Set(set) => {
                 self.cursor = set.scan(self.cursor, share(out, set.len()), |one| out.string(one));

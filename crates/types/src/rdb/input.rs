@@ -25,7 +25,15 @@ pub enum Text<'a> {
 }
 
 impl Text<'_> {
+    #[inline]
     pub(super) fn of_integer(number: i64) -> Self {
+        if integer::SHORT.contains(&number) {
+            let ((word, len), mut bytes) = (integer::short_digits(number as u64), [0; 20]);
+            bytes[..8].copy_from_slice(&word.to_le_bytes());
+            let mut digits = ArrayVec::from(bytes);
+            digits.truncate(len);
+            return Self::Digits(digits);
+        }
         let mut digits = itoa::Buffer::new();
         Self::Digits(digits.format(number).as_bytes().try_into().expect("at most 20 digits"))
     }
@@ -84,9 +92,9 @@ impl<'a> Input<'a> {
     /// A signed little-endian integer of one to eight bytes.
     #[inline]
     pub(super) fn signed(&mut self, width: usize) -> Result<i64> {
-        let mut bytes = [0; 8];
-        bytes[8 - width..].copy_from_slice(self.take(width as u64)?);
-        Ok(i64::from_le_bytes(bytes) >> (64 - 8 * width))
+        let bytes = self.take(width as u64)?;
+        let word = bytes.iter().fold(0, |word, &byte| word >> 8 | u64::from(byte) << 56);
+        Ok(word as i64 >> (64 - 8 * width))
     }
 
     pub(super) fn double(&mut self) -> Result<f64> {

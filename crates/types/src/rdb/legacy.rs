@@ -78,11 +78,16 @@ pub fn zipmap(bytes: &[u8]) -> Result<Vec<Text<'_>>> {
 /// ```text
 /// | width u32 | count u32 | integer ... |      ascending
 /// ```
-pub fn intset(bytes: &[u8]) -> Result<Vec<Text<'_>>> {
+pub fn intset(bytes: &[u8]) -> Result<Vec<i64>> {
     within(bytes, |input| {
         let (width, count) =
             (u32::from_le_bytes(input.array()?), u32::from_le_bytes(input.array()?));
         ensure(matches!(width, 2 | 4 | 8), "an intset has an unknown width")?;
-        (0..count).map(|_| input.signed(width as usize).map(Text::of_integer)).collect()
+        let body = input.take(u64::from(count) * u64::from(width))?;
+        Ok(match width {
+            2 => body.as_chunks().0.iter().map(|it| i16::from_le_bytes(*it).into()).collect(),
+            4 => body.as_chunks().0.iter().map(|it| i32::from_le_bytes(*it).into()).collect(),
+            _ => body.as_chunks().0.iter().map(|it| i64::from_le_bytes(*it)).collect(),
+        })
     })
 }

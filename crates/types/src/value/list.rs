@@ -78,9 +78,9 @@ impl List {
     /// Shows `visit` the elements at `indexes`, which all exist. They cannot be lent for longer,
     /// since they may be compressed.
     #[inline]
-    pub fn visit(&self, indexes: Range<usize>, visit: impl FnMut(&[u8])) {
+    pub fn visit(&self, indexes: Range<usize>, mut visit: impl FnMut(&[u8])) {
         match &self.0 {
-            Form::Small(node) => node.iter_from(indexes.start).take(indexes.len()).for_each(visit),
+            Form::Small(node) => node.visit(indexes, &mut visit),
             Form::Large(quicklist) => quicklist.visit(indexes, visit),
         }
     }
@@ -253,8 +253,9 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub fn new(limit: Limit) -> Self {
-        Self { limit, last: NodeBuilder::default(), earlier: None }
+    /// `bytes` is a guess at the size of all the elements.
+    pub fn new(limit: Limit, bytes: usize) -> Self {
+        Self { limit, last: NodeBuilder::with_capacity(bytes.min(8 << 10)), earlier: None }
     }
 
     #[inline(always)]
@@ -293,7 +294,7 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut limit = Limit::of(&Config::default());
             (limit.bytes, limit.compress_depth) = (random.usize(40..600), random.usize(..3));
-            let (mut builder, mut pushed) = (Builder::new(limit), List::default());
+            let (mut builder, mut pushed) = (Builder::new(limit, 0), List::default());
             let longest = [3, 30, 700][random.usize(..3)];
             for _ in 0..random.usize(1..60) {
                 let element = vec![random.u8(b'0'..=b'b'); random.usize(..longest)];

@@ -50,7 +50,18 @@ impl IntSet {
     fn pack(numbers: impl ExactSizeIterator<Item = i64>, least: i64, width: usize) -> Self {
         let mut set = Self(Block::new(numbers.len(), width));
         set.0.set_least(least);
-        numbers.enumerate().for_each(|(index, number)| set.write(index, number));
+        fn fill<const WIDTH: usize>(body: &mut [u8], numbers: impl Iterator<Item = i64>) {
+            for (target, number) in body.as_chunks_mut::<WIDTH>().0.iter_mut().zip(numbers) {
+                target.copy_from_slice(&number.to_le_bytes()[..WIDTH]);
+            }
+        }
+        match width {
+            1 => fill::<1>(set.0.body_mut(), numbers),
+            2 => fill::<2>(set.0.body_mut(), numbers),
+            3 => fill::<3>(set.0.body_mut(), numbers),
+            4 => fill::<4>(set.0.body_mut(), numbers),
+            _ => numbers.enumerate().for_each(|(index, number)| set.write(index, number)),
+        }
         set
     }
 

@@ -184,7 +184,7 @@ impl Quicklist {
         while left > 0 {
             let node = self.links[position].node.plain();
             let count = left.min(node.len() - inner);
-            node.iter_from(inner).take(count).for_each(&mut visit);
+            node.visit(inner..inner + count, &mut visit);
             (position, inner, left) = (position + 1, 0, left - count);
         }
     }

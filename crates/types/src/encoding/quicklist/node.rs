@@ -122,6 +122,15 @@ impl Node {
         }
     }
 
+    /// A plain loop, since iterator adapters keep `visit` from being inlined.
+    #[inline(always)]
+    pub fn visit(&self, indexes: Range<usize>, visit: &mut impl FnMut(&[u8])) {
+        let mut elements = self.iter_from(indexes.start);
+        for _ in indexes {
+            visit(elements.next().expect("the indexes exist"));
+        }
+    }
+
     /// False only if no element equals `needle`. It is much quicker than a walk.
     #[inline]
     pub fn may_hold(&self, needle: &[u8]) -> bool {
@@ -349,6 +358,10 @@ pub struct NodeBuilder {
 }
 
 impl NodeBuilder {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { framed: Vec::with_capacity(bytes), len: 0, weight: 0 }
+    }
+
     #[inline(always)]
     pub fn size_with(&self, element: &[u8]) -> usize {
         HEADER + self.framed.len() + framed_len(element)

@@ -32,11 +32,16 @@ impl Stream {
     }
 
     /// Deletes the oldest entries.
-    #[inline]
+    #[inline(always)]
     pub fn trim(&mut self, keep: Keep, trim: Trim, references: References) -> Trimmed {
-        if references == References::Keep {
-            return Trimmed { count: self.0.log.trim(keep, trim), last_id: Id::ZERO };
+        match references {
+            References::Keep => Trimmed { count: self.0.log.trim(keep, trim), last_id: Id::ZERO },
+            _ => self.trim_with_references(keep, trim, references),
         }
+    }
+
+    #[inline(never)]
+    fn trim_with_references(&mut self, keep: Keep, trim: Trim, references: References) -> Trimmed {
         let (parts, mut last_id) = (&mut *self.0, Id::ZERO);
         let read_by_all = parts.groups.values().map(|group| group.progress.last_id).min();
         let newest = read_by_all.filter(|_| references == References::Respect).unwrap_or(Id::MAX);
