@@ -11,6 +11,13 @@ pub fn write_command(out: &mut Vec<u8>, first: &[&[u8]], rest: &[&[u8]]) {
     }
 }
 
+/// Appends a request up to where its last word, of `len` bytes, begins.
+pub(crate) fn write_command_head(out: &mut Vec<u8>, first: &[&[u8]], len: usize) {
+    write_count(out, b'*', first.len() + 1);
+    first.iter().for_each(|word| write_word(out, word));
+    write_count(out, b'$', len);
+}
+
 #[inline(always)]
 pub(crate) fn write_word(out: &mut Vec<u8>, word: &[u8]) {
     write_count(out, b'$', word.len());

@@ -5,12 +5,14 @@
 
 use crate::Record;
 use crate::aof_rewrite::{AofRewrite, write_deadline};
+use crate::request::write_command_head;
 use crate::snapshot_queue::{Piece, SnapshotQueue};
 use crate::state::reclaim::Reclaimer;
 use minium_base::UnixMs;
 use minium_base::config::Config;
 use minium_base::memory::Account;
 use minium_types::frozen::Frozen;
+use minium_types::rdb::payload::FrozenPayload;
 use minium_types::rdb::{FrozenSlices, Slices};
 use minium_types::value::Value;
 use std::ops::Range;
@@ -52,6 +54,14 @@ enum Form {
         rewrite: AofRewrite,
         frozen: Option<Frozen>,
     },
+    /// One RESTORE, whose payload has `len` bytes so far.
+    Restore {
+        name: u64,
+        key: Box<[u8]>,
+        deadline: Option<UnixMs>,
+        payload: Box<FrozenPayload>,
+        len: usize,
+    },
 }
 
 enum Body {
@@ -68,7 +78,12 @@ impl ValueSave {
         head: Vec<u8>,
         (queue, config): (&Arc<SnapshotQueue>, &Arc<Config>),
     ) -> Box<Self> {
-        let form = if queue.takes_commands {
+        let value = record.value_mut().filter(|_| queue.takes_commands);
+        let form = if let Some(payload) = value.and_then(|it| FrozenPayload::of(it, config)) {
+            let (key, deadline) = (Box::from(record.key()), record.deadline());
+            let (name, payload) = (queue.name_large_value(), Box::new(payload));
+            Form::Restore { name, key, deadline, payload, len: 0 }
+        } else if queue.takes_commands {
             let (key, deadline) = (Box::from(record.key()), record.deadline());
             let mut rewrite = AofRewrite::of(record);
             let frozen = record.value_mut().and_then(|value| rewrite.freeze(&key, value));
@@ -93,6 +108,7 @@ impl ValueSave {
         match &self.form {
             Form::Stored { body, .. } => matches!(body, Body::Frozen(_)),
             Form::Commands { frozen, .. } => frozen.is_some(),
+            Form::Restore { .. } => true,
         }
     }
 
@@ -143,6 +159,21 @@ impl ValueSave {
                 };
                 write_deadline(&mut out.bytes, key, deadline.filter(|_| is_done));
                 queue.send(Piece::Keys { db: *db, bytes: out.bytes });
+                is_done
+            }
+            Form::Restore { name, key, deadline, payload, len } => {
+                let (mut bytes, is_done) =
+                    payload.next_slice(value, |it| reclaimer.free_uncounted(it));
+                *len += bytes.len();
+                if is_done {
+                    bytes.extend(b"\r\n");
+                    write_deadline(&mut bytes, key, *deadline);
+                }
+                queue.send(Piece::Slice { value: *name, bytes });
+                if is_done {
+                    write_command_head(&mut out.bytes, &[b"RESTORE", key, b"0"], *len);
+                    queue.send(Piece::Large { value: *name, db: *db, head: out.bytes });
+                }
                 is_done
             }
             Form::Stored { name, head, body } => {

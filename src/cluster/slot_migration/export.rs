@@ -181,6 +181,7 @@ impl<'a> Source<'a> {
         while !self.is_drained && wire.unsent() < WINDOW {
             match self.export.take().map_err(lasting)? {
                 Next::Commands(commands) => wire.send(&commands),
+                Next::Slices(slices) => wire.send(&slices.concat()),
                 Next::Unwritten => {
                     let export = Arc::clone(&self.export);
                     self.attempt.hold(self.flush_count, move |_, db| {

@@ -12,6 +12,8 @@ const PIECE_BYTES: usize = 128 << 10;
 /// What comes next in the stream.
 pub enum Next {
     Commands(Vec<u8>),
+    /// Commands that are whole only once these are joined.
+    Slices(Vec<Vec<u8>>),
     /// More of a large value, once `SlotExport::write_large` has been called.
     Unwritten,
     Nothing,
@@ -28,6 +30,8 @@ pub(super) struct Output {
     pieces: VecDeque<Piece>,
     command_bytes: usize,
     large_bytes: usize,
+    /// Of the first large value, if it is written as one command.
+    slices: Vec<Vec<u8>>,
     /// The target starts in database 0.
     selected: usize,
 }
@@ -81,6 +85,14 @@ impl Output {
                 _ if queue.is_cancelled() => return None,
                 Some(snapshot_queue::Piece::Keys { bytes, .. }) => {
                     return Some(Next::Commands(bytes));
+                }
+                Some(snapshot_queue::Piece::Slice { bytes, .. }) => {
+                    self.slices.push(bytes);
+                    continue;
+                }
+                Some(snapshot_queue::Piece::Large { head, .. }) => {
+                    self.slices.insert(0, head);
+                    return Some(Next::Slices(std::mem::take(&mut self.slices)));
                 }
                 Some(_) => unreachable!("it takes commands"),
                 None if is_unfinished => return Some(Next::Unwritten),

@@ -120,7 +120,8 @@ impl FrozenSlices {
             }
         };
         if is_step_over
-            && let Some(step @ (Step::Parts(_) | Step::Pending(_))) = self.steps.pop_front()
+            && let Some(step @ (Step::Parts(_) | Step::Module(_) | Step::Pending(_))) =
+                self.steps.pop_front()
         {
             spent(Box::new(step));
         }

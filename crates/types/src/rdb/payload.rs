@@ -6,7 +6,8 @@
 
 use super::file::{self, FUNCTION, Format};
 use super::{
-    Checksum, Decoded, Dialect, Fault, Input, Output, Result, VERSION, encode, tag_of, version_for,
+    Checksum, Decoded, Dialect, Fault, FrozenSlices, Input, Output, Result, VERSION, encode,
+    tag_of, version_for,
 };
 use crate::value::Value;
 use minium_base::config::Config;
@@ -23,6 +24,46 @@ pub fn of_value(value: Option<&Value>, string: &[u8], config: &Config) -> Vec<u8
     out.value_tag(tag);
     encode(&mut out, value, string);
     seal(out.bytes, dialect.version(version_for(tag)))
+}
+
+/// The payload that a large value had when it was frozen, a slice at a time.
+pub struct FrozenPayload {
+    slices: FrozenSlices,
+    out: Output,
+    checksum: Checksum,
+    version: u16,
+}
+
+impl FrozenPayload {
+    /// `None` unless it is of a module's type, and can be frozen. Call `Value::thaw` when it is over.
+    pub fn of(value: &mut Value, config: &Config) -> Option<Self> {
+        let Value::Module(_) = value else { return None };
+        let tag = tag_of(Some(value));
+        let dialect = Dialect::to_write(version_for(tag), config);
+        let mut out = Output::new(config.rdbcompression).in_dialect(dialect);
+        let slices = FrozenSlices::of(value, &mut out)?;
+        out.value_tag(tag);
+        Some(Self {
+            slices,
+            out,
+            checksum: Checksum::default(),
+            version: dialect.version(version_for(tag)),
+        })
+    }
+
+    /// The next slice, and whether it is the last. See `FrozenSlices::write_next`.
+    pub fn next_slice(
+        &mut self,
+        value: &Value,
+        spent: impl FnOnce(Box<dyn Send>),
+    ) -> (Vec<u8>, bool) {
+        let is_last = self.slices.write_next(&mut self.out, value, spent);
+        let mut bytes = std::mem::take(&mut self.out.bytes);
+        bytes.extend(is_last.then_some(self.version.to_le_bytes()).into_iter().flatten());
+        self.checksum.update(&bytes);
+        bytes.extend(is_last.then(|| self.checksum.value().to_le_bytes()).into_iter().flatten());
+        (bytes, is_last)
+    }
 }
 
 pub fn of_libraries(sources: &[impl AsRef<[u8]>], config: &Config) -> Vec<u8> {
