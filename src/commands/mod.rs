@@ -27,6 +27,7 @@ mod sorted_sets;
 mod streams;
 mod strings;
 mod transactions;
+mod vector_sets;
 
 use crate::engine::table::{self, Command, Family, Property};
 use crate::{cluster, replication, sentinel};
@@ -40,7 +41,7 @@ pub struct Module {
     types: &'static [&'static ModuleType],
 }
 
-const MODULES: &[Module] = &[bloom::MODULE];
+const MODULES: &[Module] = &[bloom::MODULE, vector_sets::MODULE];
 
 const BUILT_IN: &[Family] = &[
     ("string", strings::COMMANDS),

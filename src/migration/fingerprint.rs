@@ -5,8 +5,10 @@ use minium_base::config::Config;
 use minium_base::sha1;
 use minium_types::rdb::Decoded;
 use minium_types::rdb::payload::{self, Payload};
-use minium_types::value::Value;
 use minium_types::value::stream::Stream;
+use minium_types::value::{Collection, Value};
+use minium_vectors::VectorSet;
+use std::ops::Bound;
 
 #[derive(PartialEq)]
 pub struct Fingerprint {
@@ -38,9 +40,19 @@ fn details(value: &Value, config: &Config) -> Vec<u8> {
         }
         Value::Stream(stream) => progress(stream).into(),
         Value::Array(array) => array.cursor().to_le_bytes().into(),
-        Value::Module(_) => payload::of_value(Some(value), &[], config),
+        Value::Module(_) => match VectorSet::of(value) {
+            Some(set) => shape_and_norms(set),
+            None => payload::of_value(Some(value), &[], config),
+        },
         _ => Vec::new(),
     }
+}
+
+/// Without the links, which Redis draws at random.
+fn shape_and_norms(set: &VectorSet) -> Vec<u8> {
+    let members = set.names_from(Bound::Unbounded).filter_map(|name| set.get(name));
+    let floats = members.flat_map(|it| [it.norm()].into_iter().chain(it.raw().1));
+    format!("{:?}", set.shape()).bytes().chain(floats.flat_map(f32::to_le_bytes)).collect()
 }
 
 /// Without times, counts of deliveries and idle consumers, of which Redis does not tell its replicas.

@@ -35,6 +35,14 @@ fn every_command_is_described_as_a_peer_describes_it() {
     let (ours, peers) =
         (table_of(&Server::with_shards(1)), Peer::CURRENT.map(|peer| table_of(&peer.start())));
     assert!(ours.contains_key("get") && ours.contains_key("config|get"));
+    // Redis has the vector sets' commands in capitals, and states little more than their arity.
+    let (vector_sets, ours): (BTreeMap<_, _>, BTreeMap<_, _>) =
+        ours.into_iter().partition(|(name, _)| peers[0].contains_key(&name.to_uppercase()));
+    assert_eq!(vector_sets.len(), 13);
+    for (name, fields) in vector_sets {
+        let theirs = &peers[0][&name.to_uppercase()];
+        assert_eq!((&fields[1], &fields[3..6]), (&theirs[1], &theirs[3..6]), "{name}");
+    }
     let mut differences = Vec::new();
     // Bloom filters are built in here, and a module in Redis.
     for (name, our_fields) in ours.iter().filter(|(name, _)| !name.starts_with("bf.")) {
@@ -75,7 +83,8 @@ fn every_command_has_the_arguments_that_redis_documents() {
             .each_mut()
             .map(|client| client.call(&format!("COMMAND DOCS {name}")).items().get(1).map(grammar));
         // Valkey's is right where it has options of its own.
-        if ours != redis && ours != valkey {
+        // Redis's grammars for these two leave out the count after VALUES.
+        if ours != redis && ours != valkey && !["vadd", "vsim"].contains(&&**name) {
             differences.push(format!(
                 "{name}:\n  minium: {ours:?}\n  Redis:  {redis:?}\n  Valkey: {valkey:?}"
             ));

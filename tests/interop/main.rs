@@ -40,6 +40,7 @@ mod tools;
 mod transactions;
 mod valkey;
 mod valkey_commands;
+mod vector_sets;
 
 const FAMILIES: &[&differential::Family] = &[
     &arrays::FAMILY,

@@ -1,7 +1,7 @@
 //! `--check-migration` against each peer, and the move that `docs/migrating.md` describes.
 
 use crate::support::data::{Contents, FAR_FUTURE, run, write_field_deadlines};
-use crate::support::data::{write_library, write_newer_forms, write_sample};
+use crate::support::data::{write_library, write_newer_forms, write_sample, write_vector_sets};
 use crate::support::replicas::catch_up;
 use crate::support::{Launch, Peer, Server, eventually, reserve_port};
 use std::process::Command;
@@ -32,15 +32,24 @@ fn assert_problems(servers: &[&Server], expected: &[&str]) {
 
 #[test]
 fn what_would_not_carry_over_is_named() {
-    let redis = Peer::Redis8.launch().prompt().flags(&["--key-memory-histograms", "yes"]).start();
-    redis.connect().pipeline(&["SET k v", "SELECT 3", "VADD near VALUES 2 1 2 a"]);
-    let vectors = r#"type: vectorset (keys: 1, such as "near" in db 3)"#;
-    assert_problems(&[&redis], &["command: minium lacks VADD", "directive: key-memory", vectors]);
+    let launch = Peer::Redis8.launch().prompt().with_module();
+    let redis = launch.flags(&["--key-memory-histograms", "yes"]).start();
+    redis.connect().pipeline(&["SET k v", "SELECT 3", "SAMPLE.ADD tally", "VADD v VALUES 1 1 a"]);
+    let tallies = r#"type: sample--- (keys: 1, such as "tally" in db 3)"#;
+    let problems = [
+        "command: minium lacks SAMPLE.ADD",
+        "directive: minium lacks sample.step",
+        "directive: key-memory",
+        "module: ",
+        tallies,
+    ];
+    assert_problems(&[&redis], &problems);
 
-    run(&mut redis.connect(), "FLUSHALL");
+    let redis = Peer::Redis8.launch().prompt().flags(&["--enable-module-command", "yes"]).start();
     let copy = Launch::minium(1).replica_of(redis.port()).start();
     catch_up(&redis, &copy);
-    run(&mut redis.connect(), "VADD near VALUES 2 1 2 a");
+    run(&mut redis.connect(), &format!("MODULE LOAD {}", *crate::support::modules::PATH));
+    run(&mut redis.connect(), "SAMPLE.ADD tally");
     eventually("it stops", || copy.connect().info("master_link_status") == "down");
     let (status, text) = check_at(&[address(&redis), address(&copy)], None);
     assert!(status == 2 && text.contains("has stopped following"), "{text}");
@@ -84,6 +93,11 @@ fn source_and_copy(peer: Peer, shards: usize) -> [Server; 2] {
     let copy = Launch::minium(shards).flags(&["--rdb-dialect", dialect]);
     let copy = copy.replica_of(source.port()).start();
     catch_up(&source, &copy);
+    // Each server then makes a graph of its own.
+    if peer == Peer::Redis8 {
+        write_vector_sets(client, 100);
+        catch_up(&source, &copy);
+    }
     [source, copy]
 }
 

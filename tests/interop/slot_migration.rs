@@ -1,7 +1,7 @@
 //! Whole slots move between minium and Redis 8.8 or Valkey 9.1, each of which also replicates the other.
 
 use crate::support::cluster::{Node, form, settle};
-use crate::support::data::run;
+use crate::support::data::{content, run, vector};
 use crate::support::replicas::catch_up;
 use crate::support::slot_moves::{Protocol, Workload};
 use crate::support::{Launch, Peer, eventually};
@@ -25,6 +25,17 @@ fn there_and_back(peer: Peer, protocol: Protocol) -> Vec<Node> {
 #[test]
 fn slots_move_to_redis_and_back_but_not_with_what_it_might_drop() {
     let nodes = there_and_back(Peer::Redis8, Protocol::Pull);
+    // Every Redis has vector sets. This one is large enough to be sent in slices.
+    let (random, [ours, theirs]) =
+        (&mut fastrand::Rng::with_seed(1), &mut [0, 1].map(|at| nodes[at].connect()));
+    (0..1000).for_each(|n| run(ours, &format!("VADD {{b}}near {} e{n}", vector(random, 8))));
+    let expected = content(ours, b"{b}near");
+    for (from, to) in [(0, 1), (1, 0)] {
+        Protocol::Pull.start(&nodes[from], &nodes[to], "3300 3300");
+        Protocol::Pull.complete(&nodes[from], &nodes[to]);
+        settle(&nodes);
+        assert!(content(if to == 0 { ours } else { theirs }, b"{b}near") == expected);
+    }
     run(&mut nodes[0].connect(), "BF.ADD {b}filter x");
     Protocol::Pull.start(&nodes[0], &nodes[1], "3300 3300");
     eventually("it is refused", || Protocol::Pull.latest(&nodes[0]).1.contains("Bloom filter"));

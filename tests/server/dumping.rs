@@ -15,6 +15,7 @@ fn write_everything(client: &mut Client, large: usize) {
     data::write_sample(client, large);
     data::write_field_deadlines(client, large);
     data::write_filters(client, large);
+    data::write_vector_sets(client, 100);
     client.pipeline(&["SELECT 9", "FLUSHDB", "SELECT 0"]);
 }
 

@@ -64,4 +64,5 @@ mod strings;
 mod takeover;
 mod tracking;
 mod transactions;
+mod vector_sets;
 mod working_memory;

@@ -104,6 +104,7 @@ fn every_type_and_database_moves_and_waiters_follow_without_an_ask() {
     data::write_sample(from, 6000);
     data::write_field_deadlines(from, 6000);
     data::write_filters(from, 6000);
+    data::write_vector_sets(from, 1000);
     let expected = data::Contents::as_replayed(from);
     waiter.send(&["BLPOP {b}queue 0"]);
     eventually("it waits", || from.info("blocked_clients") == "1");

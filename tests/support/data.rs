@@ -120,6 +120,26 @@ pub fn write_filters(client: &mut Client, large: usize) {
     }
 }
 
+/// As VADD and VSIM take it.
+pub fn vector(random: &mut fastrand::Rng, dimensions: usize) -> String {
+    let values = Vec::from_iter((0..dimensions).map(|_| (random.f32() - 0.5).to_string()));
+    format!("VALUES {dimensions} {}", values.join(" "))
+}
+
+/// Writes a small vector set of each kind, and one of `large` elements with 8 dimensions.
+pub fn write_vector_sets(client: &mut Client, large: usize) {
+    let (random, mut lines) = (&mut fastrand::Rng::with_seed(1), Vec::new());
+    for n in 0..20 {
+        lines.push(format!("VADD vectors:bits {} e{n} BIN M 4", vector(random, 70)));
+        lines.push(format!("VADD vectors:reduced REDUCE 5 {} e{n} NOQUANT", vector(random, 9)));
+    }
+    for n in 0..large {
+        let attributes = if n % 9 == 0 { String::new() } else { format!(r#"SETATTR {{"n":{n}}}"#) };
+        lines.push(format!("VADD vectors:large {} e{n} EF 30 {attributes}", vector(random, 8)));
+    }
+    assert!(!client.pipeline(&lines).iter().any(Value::is_error));
+}
+
 /// Each key's type, content and deadline, by database and name.
 #[derive(PartialEq)]
 pub struct Contents(pub BTreeMap<(usize, Bytes), Vec<Value>>);
@@ -190,6 +210,19 @@ pub fn content(client: &mut Client, key: &[u8]) -> Vec<Value> {
             parts
                 .extend(["CAPACITY", "FILTERS", "ITEMS", "EXPANSION"].map(|of| ask("BF.INFO", of)));
             parts.push(ask("BF.MEXISTS", &joined(2000, |n| n.to_string())));
+        }
+        "vectorset" => {
+            let (names, info) = (ask("VRANGE", "- +"), ask("VINFO", ""));
+            // The figures after the size are each server's own.
+            parts.extend_from_slice(&info.items()[..10]);
+            let mut requests = Vec::new();
+            for name in names.items().iter().map(Value::bytes) {
+                requests.extend(super::encode(&[b"VEMB", key, name, b"RAW"]));
+                requests.extend(super::encode(&[b"VGETATTR", key, name]));
+            }
+            client.send_raw(requests);
+            parts.extend((0..2 * names.items().len()).map(|_| client.read()));
+            parts.push(names);
         }
         "hash" => {
             let fields = sorted(ask("HGETALL", ""), 2);

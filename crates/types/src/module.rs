@@ -63,6 +63,21 @@ pub trait ModuleValue: Any + Send + Sync {
     /// Ends what `freeze` began.
     fn thaw(&mut self) {}
 
+    /// Whether Redis 8 has its type however it was built, and so never drops it for lack of a module.
+    fn is_part_of_redis(&self) -> bool {
+        false
+    }
+
+    /// Whether it carries long reads. If so, it finishes them when it is dropped.
+    fn is_being_read(&self) -> bool {
+        false
+    }
+
+    /// Writes one slice of a long read, and says whether any is left.
+    fn advance_read(&mut self) -> bool {
+        false
+    }
+
     /// Like `save`, writes the next of the commands that would make it at `key`. By default it has none,
     /// and its stored form is written whole, in a RESTORE.
     fn rewrite(&self, _key: &[u8], _command: Words<'_>, _cursor: &mut Cursor) -> Option<Progress> {

@@ -22,7 +22,7 @@ use crate::{AllShards, Key, OwnedKey, Record, SlotWalk};
 use minium_base::config::Config;
 use minium_base::memory::Account;
 use minium_base::slots::{SlotSet, slot_of};
-use minium_types::value::Kind;
+use minium_types::value::Value;
 use output::Output;
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
@@ -80,6 +80,10 @@ pub enum Progress {
     /// A snapshot has frozen the next value, and has yet to finish with it.
     HeldUp,
     Done,
+}
+
+fn needs_module(record: &Record) -> bool {
+    matches!(record.value(), Some(Value::Module(module)) if !module.0.is_part_of_redis())
 }
 
 impl SlotExport {
@@ -140,7 +144,7 @@ impl SlotExport {
     }
 
     fn send_whole(&self, state: &mut State, db: usize, record: &Record) {
-        self.check_target(state, db, record.kind() == Kind::Module);
+        self.check_target(state, db, needs_module(record));
         state.out.write(db, |out| AofRewrite::write_whole(out, record, &self.config));
     }
 
@@ -153,7 +157,7 @@ impl SlotExport {
         } else if !record.value().is_some_and(|value| is_large(value, SLICE_BYTES)) {
             return self.send_whole(state, key.db, record);
         }
-        self.check_target(state, key.db, record.kind() == Kind::Module);
+        self.check_target(state, key.db, needs_module(record));
         table.saving.finish_for(record, &table.keyspace.reclaimer);
         let queue = Arc::new(SnapshotQueue::of_commands_without_limit());
         let save = ValueSave::begin(record, key.db, Vec::new(), (&queue, &self.config));

@@ -141,6 +141,7 @@ impl Value {
             Value::Set(set) => set.large_mut().is_some_and(has_reads),
             Value::Hash(hash) => hash.large_mut().is_some_and(has_reads),
             Value::SortedSet(set) => set.large_mut().is_some_and(has_reads),
+            Value::Module(module) => module.0.is_being_read(),
             _ => false,
         }
     }
@@ -152,6 +153,7 @@ impl Value {
             Value::Set(set) => set.large_mut().is_some_and(Freezable::advance_read),
             Value::Hash(hash) => hash.large_mut().is_some_and(Freezable::advance_read),
             Value::SortedSet(set) => set.large_mut().is_some_and(Freezable::advance_read),
+            Value::Module(module) => module.0.advance_read(),
             _ => false,
         }
     }

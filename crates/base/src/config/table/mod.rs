@@ -288,13 +288,13 @@ directives! {
         hash_seed: String = "", Text, AtStart;
         key_memory_histograms: bool = "no", YesNo;
         cluster_compatibility_sample_ratio: usize = "0", Number(0..=100);
-        vset_force_single_threaded_execution: bool = "no", YesNo;
     }
 
     Meaningless {
         sanitize_dump_payload: &'static str = "no", OneOf("no yes clients");
         io_threads: usize = "1", Number(1..=256), AtStart;
         io_threads_do_reads: bool = "no", YesNo, AtStart;
+        vset_force_single_threaded_execution: bool = "no", YesNo;
         server_cpulist: String = "", Text, AtStart, "server_cpulist";
         bio_cpulist: String = "", Text, AtStart, "bio_cpulist";
         bgsave_cpulist: String = "", Text, AtStart, "bgsave_cpulist";
