@@ -9,7 +9,7 @@ use support::Server;
 
 #[test]
 fn the_example_builds_loads_and_keeps_its_counts() {
-    let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/counter-module/Cargo.toml");
+    let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/counter-module/Cargo.toml");
     let target = concat!(env!("CARGO_TARGET_TMPDIR"), "/counter-module");
     let arguments =
         ["build", "--quiet", "--locked", "--manifest-path", manifest, "--target-dir", target];
