@@ -47,7 +47,7 @@ pub fn install(host: &dyn Host, db: &mut AllShards<'_>) {
         set_primary(host, db, primary);
     }
     if !is_replica {
-        db.empty_slots(&reopened, Event::UNANNOUNCED);
+        db.empty_slots(&reopened, Event::LOST_WITH_SLOT);
     }
     if has_lost {
         membership.add_chore(Chore::Trim);

@@ -59,7 +59,7 @@ fn step(host: &dyn Host, db: &mut AllShards<'_>, current: &mut Option<Trim>) -> 
     trim.walk.advance(db, KEYS_PER_SLICE, |slot, db, record| {
         keys.extend(lost.contains(slot).then(|| OwnedKey { db, name: record.key().into() }))
     });
-    db.remove_keys(&keys, Event::UNANNOUNCED);
+    db.remove_keys(&keys, Event::LOST_WITH_SLOT);
     counts.removed.fetch_add(keys.len() as u64, Relaxed);
     if let Some(trim) = current.take_if(|trim| trim.walk.is_done()) {
         counts.completed.fetch_add(1, Relaxed);

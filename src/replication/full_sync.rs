@@ -116,6 +116,7 @@ impl SyncGroup {
                 Some(_) => Phase::Loading,
                 None => Phase::Online,
             };
+            replica.announce(replica.phase != Phase::Finished);
         });
     }
 }

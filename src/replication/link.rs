@@ -42,7 +42,6 @@ pub fn run(host: &Arc<dyn BackgroundHost>, epoch: u64) {
         let was_up = state.link.is_up();
         if was_up {
             state.link.down_since = Some(host.now());
-            events::post(Event::Link { is_up: false });
         }
         state.link.cut();
         let has_stopped = is_unusable(&error);

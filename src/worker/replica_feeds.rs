@@ -53,9 +53,7 @@ impl ReplicaFeeds {
         if let Some(index) = state.replicas.iter().position(|replica| replica.owner.id == id) {
             let mut replica = state.replicas.remove(index);
             replica.lose(cause_of_end(connection));
-            if replica.is_in_step {
-                minium_modules::events::post(minium_modules::Event::Replica { is_online: false });
-            }
+            replica.announce(false);
             state.part_with(&replica, now);
         }
         state.trim();

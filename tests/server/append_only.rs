@@ -30,6 +30,21 @@ fn increment(server: &Server) -> PathBuf {
     server.dir().join("appendonlydir").join(name)
 }
 
+#[test]
+fn a_select_stands_inside_its_transaction_and_an_expiry_is_as_lazy_as_its_setting() {
+    for (is_lazy, removal) in [("yes", "UNLINK brief"), ("no", "DEL brief")] {
+        let server = launch(1).flags(&["--lazyfree-lazy-expire", is_lazy]).start();
+        let mut client = server.connect();
+        client.pipeline(&["SELECT 3", "MULTI", "SET a 1", "SET b 2", "EXEC"]);
+        let start = commands(&["MULTI", "SELECT 3", "SET a 1", "SET b 2", "EXEC"]);
+        let log = || fs::read(increment(&server)).unwrap();
+        eventually("the transaction is logged", || log().starts_with(&start));
+        client.call("SET brief 1 PX 1");
+        let removal = commands(&[removal]);
+        eventually("it has expired", || log().windows(removal.len()).any(|it| it == removal));
+    }
+}
+
 #[track_caller]
 fn assert_survives_a_crash(server: &mut Server, context: &str) {
     let expected = Contents::as_replayed(&mut server.connect());

@@ -24,6 +24,8 @@ pub enum Class {
     TypeChanged,
     /// A change that Redis does not announce.
     Unannounced,
+    /// Like `Unannounced`, but modules hear of it as `Generic`.
+    ForModules,
     /// Like `StreamState`, and not announced, such as XACK.
     Bookkeeping,
 }
@@ -38,7 +40,7 @@ impl Class {
     /// Its bit among a module's flags, or 0 if modules cannot subscribe to it.
     pub const fn module_flag(self) -> u16 {
         match self {
-            Self::Generic => 1 << 2,
+            Self::Generic | Self::ForModules => 1 << 2,
             Self::String => 1 << 3,
             Self::List => 1 << 4,
             Self::Set => 1 << 5,
@@ -84,6 +86,8 @@ impl Event {
     pub const OVERWRITTEN: Event = Event(Class::Overwritten, "overwritten");
     pub const TYPE_CHANGED: Event = Event(Class::TypeChanged, "type_changed");
     pub const UNANNOUNCED: Event = Event(Class::Unannounced, "");
+    /// A key has gone with its slot.
+    pub const LOST_WITH_SLOT: Event = Event(Class::ForModules, "del");
     pub const BOOKKEEPING: Event = Event(Class::Bookkeeping, "");
 
     /// Whether it breaks a WATCH, and makes cached copies stale.
@@ -120,7 +124,7 @@ impl Event {
             Class::Miss => b'm',
             Class::Overwritten => b'o',
             Class::TypeChanged => b'c',
-            Class::Unannounced | Class::Bookkeeping => return None,
+            Class::Unannounced | Class::ForModules | Class::Bookkeeping => return None,
         })
     }
 }

@@ -14,6 +14,8 @@ pub type DataFn = extern "C" fn(Opaque, Opaque);
 /// Takes the reply in place of a client.
 pub type Receiver = Box<dyn FnOnce(Output) + Send>;
 
+pub type Sequel = Box<dyn FnOnce(&Arc<Block>) + Send>;
+
 pub struct Block {
     pub this: Weak<Block>,
     pub id: u64,
@@ -41,7 +43,7 @@ pub struct State {
     /// Set where the command was itself called by a module.
     pub receiver: Option<Receiver>,
     /// Runs in place of a reply, for a client that is logging in.
-    pub sequel: Option<Box<dyn FnOnce(&Arc<Block>) + Send>>,
+    pub sequel: Option<Sequel>,
     pub timer: Option<u64>,
     /// The client has its reply, or has gone.
     pub is_over: bool,

@@ -10,7 +10,7 @@ use crate::string::{Held, Str};
 use minium_base::log;
 use smallvec::SmallVec;
 use std::cell::{Cell, RefCell};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
 /// Why the module is being called.
@@ -57,12 +57,7 @@ pub struct Context<'a> {
     owned: RefCell<SmallVec<[Owned; 4]>>,
 }
 
-/// The last function that a module called in vain, until somebody has acted on that.
-pub static MISSING: Mutex<Option<String>> = Mutex::new(None);
-
 thread_local! {
-    /// Whether this thread has set `MISSING`.
-    pub static HAS_MISSED: Cell<bool> = const { Cell::new(false) };
     /// The module whose callback has the newest context on this thread.
     pub static RUNNING: Cell<Option<&'static Module>> = const { Cell::new(None) };
 }

@@ -3,7 +3,7 @@
 use crate::api::events::{self, Event};
 use crate::api::settings::{self, Assignment};
 use crate::api::{self, commands, types};
-use crate::context::{Context, HAS_MISSED, MISSING};
+use crate::context::Context;
 use crate::definition::CommandFn;
 use crate::ffi::{Array, ERR, OK, Opaque, Out, Text, c_string, put};
 use crate::interface::Server;
@@ -107,15 +107,12 @@ fn start(module: &'static Module, takes_all: bool) -> Result<(), String> {
     let on_load = on_load.ok_or("it has no RedisModule_OnLoad")?;
     let arguments = Vec::from_iter(module.arguments.iter().map(|word| Held::new(word)));
     let (words, count) = (Array::of(&arguments).opaque(), arguments.len() as c_int);
-    HAS_MISSED.set(false);
-    let status = Context::new(Some(module), 0).run(|context| on_load(context, words, count));
+    let run = || Context::new(Some(module), 0).run(|context| on_load(context, words, count));
+    let (status, lacked) = missing::watch(run);
     let is_incomplete = std::mem::take(&mut *settings::IS_INCOMPLETE.lock().unwrap());
     let left = settings::GIVEN.lock().unwrap().first().filter(|_| takes_all).cloned();
-    Err(if HAS_MISSED.take() {
-        format!(
-            "it needs {}, which minium lacks",
-            MISSING.lock().unwrap().take().unwrap_or_default()
-        )
+    Err(if let Some(name) = lacked {
+        format!("it needs {name}, which minium lacks")
     } else if status != Some(OK) || module.name.get().is_none() {
         "it failed to start, or is loaded already".into()
     } else if is_incomplete {

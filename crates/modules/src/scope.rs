@@ -39,8 +39,10 @@ impl Lent {
     }
 }
 
+type Work<'a> = NonNull<dyn FnMut(&mut dyn Server) + 'a>;
+
 /// Work that a module's thread has a worker do, and waits for.
-struct Request(NonNull<dyn FnMut(&mut dyn Server)>, Sender<()>);
+struct Request(Work<'static>, Sender<()>);
 
 // SAFETY: its thread touches nothing that the work borrows until it is told that it is done.
 unsafe impl Send for Request {}
@@ -125,7 +127,6 @@ pub fn with_server<T>(work: impl FnOnce(&mut dyn Server) -> T) -> Option<T> {
 }
 
 fn on_lessor<T>(requests: &Sender<Request>, work: impl FnOnce(&mut dyn Server) -> T) -> T {
-    type Work<'a> = NonNull<dyn FnMut(&mut dyn Server) + 'a>;
     let (mut work, mut outcome, (done, wait)) = (Some(work), None, channel());
     let mut run = |server: &mut dyn Server| outcome = work.take().map(|work| work(server));
     // SAFETY: only the lifetime changes, and this function outlasts the use.

@@ -51,7 +51,7 @@ pub fn trim_slots(
     cancel_imports(client, &slots)?;
     if db.is_replaying() || db.is_following() {
         // What comes next in the stream may be new keys of the same slots.
-        db.empty_slots(&slots, Event::UNANNOUNCED);
+        db.empty_slots(&slots, Event::LOST_WITH_SLOT);
     } else {
         let in_use = &slots & &db.slots_in_use();
         membership(client)?.lock(client.host).mark_lost(&in_use);

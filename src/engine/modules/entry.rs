@@ -22,6 +22,7 @@ fn outcome_of(command: &'static Command, ran: Ran) -> Outcome {
     match ran {
         Ran::Replied(failure) => count_failure(command, failure),
         Ran::Blocked(block) => return Err(blocked(block, Vec::new())),
+        Ran::Silent => return Err(Error::Fixed("ERR The module gave no reply")),
         Ran::Failed(text) => return Err(text.into()),
     }
     Ok(())
@@ -132,8 +133,11 @@ impl Caller<'_> {
             }
             ran
         });
-        if is_outermost && matches!(ran, Ran::Blocked(_)) {
-            self.modules.waiting_client = client;
+        match ran {
+            Ran::Blocked(_) if is_outermost => self.modules.waiting_client = client,
+            // A command that a module sends only to its replicas need not reply.
+            Ran::Silent if self.is_replaying => return Ok(()),
+            _ => {}
         }
         outcome_of(command, ran)
     }

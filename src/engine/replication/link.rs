@@ -43,6 +43,7 @@ impl Link {
 
     /// Makes the link's thread give up its connection.
     pub fn cut(&mut self) {
+        minium_modules::events::post(minium_modules::Event::Link { is_up: false });
         if let Some((socket, _)) = self.connection.take() {
             // It fails only if the connection is over already.
             _ = socket.shutdown(Shutdown::Both);

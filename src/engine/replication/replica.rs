@@ -75,6 +75,8 @@ pub struct Replica {
     pub acked: u64,
     /// It has acknowledged the stream, and so has loaded any snapshot.
     pub is_in_step: bool,
+    /// Modules have been told that it is online.
+    is_announced: bool,
     /// The whole of its snapshot has been queued.
     pub has_snapshot: bool,
     /// How much it has in its append-only file, on disk.
@@ -102,6 +104,7 @@ impl Replica {
             next,
             acked: 0,
             is_in_step: false,
+            is_announced: false,
             has_snapshot: false,
             synced: 0,
             last_heard: now,
@@ -111,6 +114,13 @@ impl Replica {
 
     pub fn is_online(&self) -> bool {
         matches!(self.phase, Phase::Loading | Phase::Online) && self.queue.is_empty()
+    }
+
+    /// Tells modules that it has come online, or gone, unless they know.
+    pub fn announce(&mut self, is_online: bool) {
+        if std::mem::replace(&mut self.is_announced, is_online) != is_online {
+            minium_modules::events::post(minium_modules::Event::Replica { is_online });
+        }
     }
 
     /// Gives it up, and logs why unless it was over already.

@@ -92,8 +92,8 @@ fn acknowledge(client: &Client<'_>, acked: &[u8], synced: Option<&[u8]>) {
         replica.phase = Phase::Online;
     }
     if replica.is_online() && !std::mem::replace(&mut replica.is_in_step, true) {
+        replica.announce(true);
         let Replica { greeting, acked, .. } = replica;
-        minium_modules::events::post(minium_modules::Event::Replica { is_online: true });
         log::notice(format_args!("The replica {greeting} is in sync, at offset {acked}"));
     }
     let is_handing_over = state.mode.pause.is_for_handover();

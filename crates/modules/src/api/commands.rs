@@ -1,6 +1,6 @@
 //! Making commands, and running them.
 
-use crate::context::{Context, HAS_MISSED, MISSING, Purpose};
+use crate::context::{Context, Purpose};
 use crate::definition::{ANY_USE, Begin, CommandFn, Definition, Details, Find, KeySpec};
 use crate::definition::{NOT_KEY, VARIABLE_FLAGS};
 use crate::ffi::{
@@ -9,7 +9,7 @@ use crate::ffi::{
 use crate::interface::{Failure, Server, host};
 use crate::module::Module;
 use crate::string::{Held, Str};
-use crate::{memory, scope};
+use crate::{memory, missing, scope};
 use minium_base::resp::Reply;
 use smallvec::SmallVec;
 use std::ffi::c_int;
@@ -72,6 +72,8 @@ pub enum Ran {
     Replied(Option<Failure>),
     /// With the block's id.
     Blocked(u64),
+    /// It has run, and given no reply.
+    Silent,
     Failed(String),
 }
 
@@ -101,10 +103,10 @@ impl Definition {
         let (mut context, start) = (self.context(&words, db, Purpose::Command), reply.bytes.len());
         (context.client, context.may_block) = (client, may_block);
         std::mem::swap(&mut context.output.get_mut().reply, reply);
-        let has_run = match server {
+        let (has_run, lacked) = missing::watch(|| match server {
             Some(server) => scope::enter(server, || self.invoke(&context)),
             None => scope::exclusively(|| self.invoke(&context)),
-        };
+        });
         let output = context.output.get_mut();
         std::mem::swap(&mut output.reply, reply);
         if let Some(block) = context.block.get_mut() {
@@ -114,15 +116,12 @@ impl Definition {
         }
         let fault = if has_run.is_none() {
             "has been unloaded".into()
-        } else if HAS_MISSED.take() {
-            format!(
-                "called {}, which minium lacks",
-                MISSING.lock().unwrap().take().unwrap_or_default()
-            )
+        } else if let Some(name) = lacked {
+            format!("called {name}, which minium lacks")
         } else if !output.postponed.is_empty() {
             "left a reply without its length".into()
         } else if reply.bytes.len() == start {
-            "gave no reply".into()
+            return Ran::Silent;
         } else {
             return Ran::Replied(output.failure.take());
         };

@@ -233,9 +233,13 @@ pub fn fire(event: &Event<'_>) {
     }
 }
 
-/// Tells its listeners soon, from any thread.
+/// Tells its listeners soon, from any thread. A state of the link is told only if it is new.
 #[inline]
 pub fn post(event: Event<'static>) {
+    static IS_LINK_UP: AtomicBool = AtomicBool::new(false);
+    if matches!(event, Event::Link { is_up } if IS_LINK_UP.swap(is_up, SeqCst) == is_up) {
+        return;
+    }
     if event.is_wanted() {
         agenda::post(move || fire(&event));
     }

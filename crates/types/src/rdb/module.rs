@@ -108,7 +108,9 @@ pub fn auxiliary(
 
 /// Takes such an item's parts, and when it stands. It says whether it could read them, if a module
 /// knows the type.
-pub static AUXILIARY_LOADER: OnceLock<fn(&mut dyn Reader, u64) -> Option<bool>> = OnceLock::new();
+pub type AuxiliaryLoader = fn(&mut dyn Reader, u64) -> Option<bool>;
+
+pub static AUXILIARY_LOADER: OnceLock<AuxiliaryLoader> = OnceLock::new();
 
 /// Such an item, from after its opcode.
 pub struct Auxiliary(pub Vec<u8>);
