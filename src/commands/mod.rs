@@ -22,6 +22,7 @@ mod lists;
 mod pubsub;
 mod scripts;
 mod sets;
+mod sketches;
 mod sort;
 mod sorted_sets;
 mod streams;
@@ -41,7 +42,14 @@ pub struct Module {
     types: &'static [&'static ModuleType],
 }
 
-const MODULES: &[Module] = &[bloom::MODULE, vector_sets::MODULE];
+const MODULES: &[Module] = &[
+    bloom::MODULE,
+    sketches::CUCKOO,
+    sketches::COUNT_MIN,
+    sketches::TOP_K,
+    sketches::T_DIGEST,
+    vector_sets::MODULE,
+];
 
 const BUILT_IN: &[Family] = &[
     ("string", strings::COMMANDS),

@@ -3,6 +3,8 @@
 use crate::commands::digest_of_value;
 use minium_base::config::Config;
 use minium_base::sha1;
+use minium_sketches::t_digest::TDigest;
+use minium_sketches::top_k::TopK;
 use minium_types::rdb::Decoded;
 use minium_types::rdb::payload::{self, Payload};
 use minium_types::value::stream::Stream;
@@ -40,6 +42,11 @@ fn details(value: &Value, config: &Config) -> Vec<u8> {
         }
         Value::Stream(stream) => progress(stream).into(),
         Value::Array(array) => array.cursor().to_le_bytes().into(),
+        // In Redis, chance decides the one's counts, and reads decide when the other is merged.
+        _ if let Some(list) = TopK::of(value) => format!("{:?}", list.shape()).into(),
+        _ if let Some(it) = TDigest::of(value) => {
+            format!("{:?}", (it.compression(), it.observations(), it.range())).into()
+        }
         Value::Module(_) => match VectorSet::of(value) {
             Some(set) => shape_and_norms(set),
             None => payload::of_value(Some(value), &[], config),

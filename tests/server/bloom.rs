@@ -14,6 +14,8 @@ fn answers_are_integers_in_resp2_and_booleans_in_resp3() {
         new.check("BF.CARD k", ":3\r\n");
         new.check("BF.INFO k items", "%1\r\n+Number of items inserted\r\n:3\r\n");
         old.check("BF.INFO k items", "*1\r\n:3\r\n");
+        let layer = "bytes:144 bits:1152 hashes:8 hashwidth:64 capacity:100 size:3 ratio:0.005";
+        assert_eq!(old.call("BF.DEBUG k").texts(), ["size:3", layer]);
         old.check("TYPE k", "+MBbloom--\r\n");
     });
 }

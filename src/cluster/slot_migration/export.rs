@@ -122,7 +122,8 @@ fn describe(words: &[&[u8]]) -> Option<Write> {
     } else {
         Reach::OwnKeys
     };
-    Some(Write { keys, reach, is_module: is(const { COMMAND_FLAGS.parse("@bloom") }) })
+    let is_module = is(const { COMMAND_FLAGS.parse("@bloom @cuckoo @cms @topk @tdigest @json") });
+    Some(Write { keys, reach, is_module })
 }
 
 fn signal_from(wire: &mut Wire) -> Outcome<Option<Signal>> {

@@ -48,6 +48,10 @@ pub const COMMANDS: &[Command] = &[
         .keys(READ)
         .usage("<key> [CAPACITY | SIZE | FILTERS | ITEMS | EXPANSION]")
         .about("1.0.0", "Describes the size and fullness of a Bloom filter."),
+    Command::new("bf.debug", 2, "readonly fast @bloom", debug)
+        .keys(READ)
+        .usage("<key>")
+        .about("1.0.0", "Describes each layer of a Bloom filter."),
 ];
 
 const CAPACITIES: RangeInclusive<i64> = 1..=1 << 30;
@@ -277,6 +281,21 @@ fn info(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
             Some(number) => reply.integer(number),
             None => reply.null(),
         }
+    }
+    Ok(())
+}
+
+fn debug(db: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
+    let bloom = db.get::<Bloom>(args.key(1))?.ok_or(NOT_FOUND)?;
+    reply.array(1 + bloom.layers().len());
+    reply.text(&format!("size:{}", bloom.items()));
+    for layer in bloom.layers() {
+        let (bytes, probes, rate) = (layer.bytes().len(), layer.probes(), layer.error_rate());
+        let (bits, capacity, items) = (8 * bytes, layer.capacity(), layer.items());
+        let text = format!(
+            "bytes:{bytes} bits:{bits} hashes:{probes} hashwidth:64 capacity:{capacity} size:{items} ratio:"
+        );
+        reply.bulk(&[text.as_bytes(), &float::c::format(rate, 6)].concat());
     }
     Ok(())
 }

@@ -48,6 +48,11 @@ pub const COMMAND_FLAGS: FlagNames = FlagNames(&[
     "@transaction",
     "@scripting",
     "@bloom",
+    "@cuckoo",
+    "@cms",
+    "@topk",
+    "@tdigest",
+    "@json",
 ]);
 
 pub const KEY_FLAGS: FlagNames = FlagNames(&[
