@@ -17,6 +17,7 @@ mod geo;
 mod hashes;
 mod hyperloglog;
 mod introspection;
+mod json;
 mod keys;
 mod lists;
 mod pubsub;
@@ -44,6 +45,7 @@ pub struct Module {
 
 const MODULES: &[Module] = &[
     bloom::MODULE,
+    json::MODULE,
     sketches::CUCKOO,
     sketches::COUNT_MIN,
     sketches::TOP_K,

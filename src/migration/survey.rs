@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 /// Whether these are in use shows in the commands and the key types. They do nothing else.
-const PASSIVE_MODULES: [&str; 3] = ["lua", "vectorset", "bf"];
+const PASSIVE_MODULES: [&str; 4] = ["lua", "vectorset", "bf", "ReJSON"];
 
 pub fn run(source: &mut Remote, config: &Config, findings: &mut Findings<'_>) -> io::Result<()> {
     commands(source, findings)?;

@@ -63,6 +63,8 @@ fn every_type_survives_a_crash_before_and_after_a_rewrite() {
         data::write_sample(client, 8000);
         data::write_field_deadlines(client, 8000);
         data::write_filters(client, 8000);
+        data::write_documents(client, 8000);
+        data::write_sketches(client, 8000);
         data::write_library(client);
         assert_survives_a_crash(&mut server, "appended");
         let client = &mut server.connect();
@@ -265,7 +267,7 @@ fn a_log_that_has_doubled_is_rewritten_unasked() {
     let parts = files(&server).into_iter().filter(|name| !name.ends_with("manifest"));
     let sizes =
         parts.map(|name| server.dir().join("appendonlydir").join(name).metadata().unwrap().len());
-    assert_eq!(size(client), sizes.sum());
+    assert_eq!(size(client), sizes.sum::<u64>());
     assert_survives_a_crash(&mut server, "rewritten");
 }
 

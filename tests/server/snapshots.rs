@@ -22,6 +22,8 @@ fn write_everything(client: &mut Client, large: usize) {
     data::write_sample(client, large);
     data::write_field_deadlines(client, large);
     data::write_filters(client, large);
+    data::write_documents(client, large);
+    data::write_sketches(client, large);
 }
 
 fn make_pipe(path: &std::path::Path) {
@@ -200,7 +202,11 @@ fn stopping_saves_as_the_rules_and_the_options_say() {
         }
         assert!(server.wait_for_exit().success());
         server.crash_and_restart();
-        assert_eq!(server.connect().call("DBSIZE").integer(), is_saved.into(), "{flags:?} {stop}");
+        assert_eq!(
+            server.connect().call("DBSIZE").integer(),
+            i64::from(is_saved),
+            "{flags:?} {stop}"
+        );
     }
 }
 

@@ -140,6 +140,44 @@ pub fn write_vector_sets(client: &mut Client, large: usize) {
     assert!(!client.pipeline(&lines).iter().any(Value::is_error));
 }
 
+/// Writes JSON documents of each layout. The large one has an array and an object of `large` entries.
+pub fn write_documents(client: &mut Client, large: usize) {
+    let list = joined(large, |n| format!(r#"{{"id":{n},"price":{n}.25}}"#)).replace(' ', ",");
+    let names = joined(large, |n| format!(r#""f{n}":"v{n}""#)).replace(' ', ",");
+    for line in [
+        r#"JSON.SET json:small $ {"b":[1,-70000,2.5,1e30,18446744073709551615],"a":{"é":null},"c":true}"#,
+        r#"JSON.SET json:string $ "tab\t\"quoted\"""#,
+        &format!(r#"JSON.SET json:large $ {{"gone":0,"list":[{list}],"names":{{{names}}}}}"#),
+        "JSON.DEL json:large $.gone",
+        &format!("PEXPIREAT json:large {FAR_FUTURE}"),
+    ] {
+        run(client, line);
+    }
+}
+
+/// Writes each sketch but the Bloom filter. Chance decides nothing, and the tables grow with `large`.
+pub fn write_sketches(client: &mut Client, large: usize) {
+    let items = joined(400, |n| n.to_string());
+    for line in [
+        "CF.RESERVE cuckoo:grown 64 BUCKETSIZE 3 EXPANSION 2".into(),
+        format!("CF.INSERT cuckoo:grown ITEMS {items}"),
+        "CF.DEL cuckoo:grown 7".into(),
+        format!("CF.INSERT cuckoo:large CAPACITY {} ITEMS {items}", large * 30),
+        format!("CMS.INITBYDIM counts:large {} 4", large * 2),
+        format!("CMS.INCRBY counts:large {items}"),
+        format!("TOPK.RESERVE top:large 5 {} 3 0.9", large.max(1000)),
+        "TOPK.INCRBY top:large a 5 b 9 c 5 d 1 e 5 f 7 g 5".into(),
+        "TOPK.RESERVE top:empty 2".into(),
+        "TDIGEST.CREATE digest COMPRESSION 40".into(),
+        format!("TDIGEST.ADD digest {}", joined(400, |n| (n * 37 % 401).pow(2).to_string())),
+        "TDIGEST.CREATE digest:single".into(),
+        "TDIGEST.ADD digest:single -1.5".into(),
+        "TDIGEST.CREATE digest:empty".into(),
+    ] {
+        run(client, &line);
+    }
+}
+
 /// Each key's type, content and deadline, by database and name.
 #[derive(PartialEq)]
 pub struct Contents(pub BTreeMap<(usize, Bytes), Vec<Value>>);
@@ -224,6 +262,24 @@ pub fn content(client: &mut Client, key: &[u8]) -> Vec<Value> {
             parts.extend((0..2 * names.items().len()).map(|_| client.read()));
             parts.push(names);
         }
+        "ReJSON-RL" => parts.push(ask("JSON.GET", "")),
+        "MBbloomCF" => {
+            parts.extend([ask("CF.INFO", ""), ask("CF.MEXISTS", &joined(800, |n| n.to_string()))])
+        }
+        "CMSk-TYPE" => {
+            parts.extend([ask("CMS.INFO", ""), ask("CMS.QUERY", &joined(800, |n| n.to_string()))])
+        }
+        "TopK-TYPE" => {
+            parts.extend([
+                ask("TOPK.INFO", ""),
+                ask("TOPK.LIST", "WITHCOUNT"),
+                ask("TOPK.COUNT", "a d g"),
+            ]);
+        }
+        "TDIS-TYPE" => parts.extend([
+            ask("TDIGEST.QUANTILE", "0 0.01 0.3 0.5 0.9 1"),
+            ask("TDIGEST.RANK", "9 99999"),
+        ]),
         "hash" => {
             let fields = sorted(ask("HGETALL", ""), 2);
             let count = (fields.items().len() / 2).to_string();

@@ -156,10 +156,13 @@ static REGISTERED: RwLock<Vec<&'static ModuleType>> = RwLock::new(Vec::new());
 pub fn register(types: impl IntoIterator<Item = &'static ModuleType>) {
     let known = &mut *REGISTERED.write().unwrap();
     for new in types {
-        let namesake = known.iter().find(|old| old.name == new.name).copied();
-        let is_unique = namesake.is_none_or(|old| std::ptr::eq(old, new));
-        assert!(is_unique && new.id().is_some(), "{} cannot be a module type", new.name);
-        known.extend(namesake.is_none().then_some(new));
+        if !known.iter().any(|&old| std::ptr::eq(old, new)) {
+            // A name comes again for versions that are read but not written.
+            let is_older = |old: &&ModuleType| old.versions.end() < new.versions.start();
+            let is_unique = known.iter().filter(|old| old.name == new.name).all(is_older);
+            assert!(is_unique && new.id().is_some(), "{} cannot be a module type", new.name);
+            known.push(new);
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use minium_base::resp::Reply;
 
 /// The name and version of each of Redis's modules whose commands minium has built in. Clients look
 /// for these before they use those commands.
-const BUILT_IN: &[(&str, i32)] = &[("bf", 80800), ("vectorset", 1)];
+const BUILT_IN: &[(&str, i32)] = &[("bf", 80800), ("ReJSON", 80800), ("vectorset", 1)];
 
 pub fn is_built_in(name: &[u8]) -> bool {
     BUILT_IN.iter().any(|(own, _)| own.as_bytes() == name)
