@@ -7,6 +7,13 @@ use crate::support::{Peer, Server, Value};
 const FIELDS: [&str; 9] =
     ["name", "arity", "flags", "first key", "last key", "step", "categories", "tips", "key specs"];
 
+/// These are built in here, and come from modules that the peers lack.
+fn is_a_modules(name: &str) -> bool {
+    ["bf.", "cf.", "cms.", "topk.", "tdigest.", "json."]
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
+}
+
 /// Every command and subcommand that is not minium's own, with all of its fields but the subcommands.
 fn table_of(server: &Server) -> BTreeMap<String, Vec<Value>> {
     const OWN: [&str; 4] = ["lease.", "memory|bigkeys", "memory|curve", "memory|prefixes"];
@@ -44,8 +51,7 @@ fn every_command_is_described_as_a_peer_describes_it() {
         assert_eq!((&fields[1], &fields[3..6]), (&theirs[1], &theirs[3..6]), "{name}");
     }
     let mut differences = Vec::new();
-    // Bloom filters are built in here, and a module in Redis.
-    for (name, our_fields) in ours.iter().filter(|(name, _)| !name.starts_with("bf.")) {
+    for (name, our_fields) in ours.iter().filter(|(name, _)| !is_a_modules(name)) {
         for (index, (field, our)) in FIELDS.iter().zip(our_fields).enumerate() {
             // Valkey's is right where it accepts more.
             let their = peers.each_ref().map(|table| table.get(name).map(|it| &it[index]));
@@ -76,7 +82,7 @@ fn grammar(entry: &Value) -> String {
 fn every_command_has_the_arguments_that_redis_documents() {
     let servers = [Server::with_shards(1), Peer::Redis8.start(), Peer::Valkey.start()];
     let mut clients = servers.each_ref().map(Server::connect_resp3);
-    let is_shared = |name: &&String| !name.starts_with("bf.") && *name != "debug";
+    let is_shared = |name: &&String| !is_a_modules(name) && *name != "debug";
     let mut differences = Vec::new();
     for name in table_of(&servers[0]).keys().filter(is_shared) {
         let [ours, redis, valkey] = clients

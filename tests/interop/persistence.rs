@@ -102,9 +102,11 @@ fn every_type_goes_both_ways_by_snapshot() {
 }
 
 #[test]
-fn redis_check_rdb_accepts_bloom_filters() {
+fn redis_check_rdb_accepts_the_built_in_module_types() {
     let server = Server::with_shards(4);
     data::write_filters(&mut server.connect(), 20_000);
+    data::write_documents(&mut server.connect(), 20_000);
+    data::write_sketches(&mut server.connect(), 20_000);
     save(&server, Peer::Redis7);
 }
 

@@ -38,7 +38,7 @@ fn slots_move_to_redis_and_back_but_not_with_what_it_might_drop() {
     }
     run(&mut nodes[0].connect(), "BF.ADD {b}filter x");
     Protocol::Pull.start(&nodes[0], &nodes[1], "3300 3300");
-    eventually("it is refused", || Protocol::Pull.latest(&nodes[0]).1.contains("Bloom filter"));
+    eventually("it is refused", || Protocol::Pull.latest(&nodes[0]).1.contains("module type"));
 }
 
 #[test]

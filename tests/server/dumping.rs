@@ -16,6 +16,8 @@ fn write_everything(client: &mut Client, large: usize) {
     data::write_field_deadlines(client, large);
     data::write_filters(client, large);
     data::write_vector_sets(client, 100);
+    data::write_documents(client, large);
+    data::write_sketches(client, large);
     client.pipeline(&["SELECT 9", "FLUSHDB", "SELECT 0"]);
 }
 

@@ -73,3 +73,35 @@ fn write_fixture() {
         }
     }
 }
+
+const STACK_FIXTURE: &str = "redis-stack-7.4.0.rdb";
+
+fn write_module_types(client: &mut Client) {
+    data::write_filters(client, 50);
+    data::write_documents(client, LARGE);
+    data::write_sketches(client, 50);
+}
+
+#[test]
+fn what_redisjson_and_redisbloom_saved_is_what_the_same_commands_make_here() {
+    let snapshot = fs::read(fixtures().join(STACK_FIXTURE)).unwrap();
+    let servers = [Launch::minium(4).file("dump.rdb", snapshot).start(), Server::with_shards(1)];
+    let [loaded, reference] = &mut servers.each_ref().map(Server::connect);
+    write_module_types(reference);
+    Contents::of(loaded).assert_equals(&Contents::of(reference), STACK_FIXTURE);
+    let dumps = ["DUMP cuckoo:grown", "DUMP counts:large", "DUMP json:large"];
+    assert!(loaded.pipeline(&dumps) == reference.pipeline(&dumps));
+}
+
+#[test]
+#[ignore = "it needs Redis's modules, and writes a new fixture"]
+fn write_stack_fixture() {
+    let modules = std::env::var("MODULES").expect("MODULES names their files");
+    let flags = Vec::from_iter(modules.split(' ').flat_map(|path| ["--loadmodule", path]));
+    let server = Launch::redis().flags(&flags).start();
+    write_module_types(&mut server.connect());
+    run(&mut server.connect(), "SAVE");
+    let mut target = fs::File::create_new(fixtures().join(STACK_FIXTURE)).unwrap();
+    std::io::copy(&mut fs::File::open(server.dir().join("dump.rdb")).unwrap(), &mut target)
+        .unwrap();
+}

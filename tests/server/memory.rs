@@ -69,8 +69,9 @@ fn compaction_closes_the_holes_in_keys_and_in_collections_and_changes_no_value()
         ("HSET key# a @#", "DEL key#", "HGET key# a", "MEMORY PURGE"),
         ("HSET key # @#", "HDEL key #", "HGET key #", "CONFIG SET activedefrag yes"),
         ("ZADD key # @#", "ZREM key @#", "ZRANGEBYSCORE key # #", "MEMORY PURGE"),
+        ("JSON.SET key# $ [\"@#\"]", "DEL key#", "JSON.RESP key# $[0]", "MEMORY PURGE"),
     ];
-    for (shards, (write, remove, read, trigger)) in [4, 4, 1, 1].into_iter().zip(cases) {
+    for (shards, (write, remove, read, trigger)) in [4, 4, 1, 1, 1].into_iter().zip(cases) {
         let flags = ["--active-defrag-ignore-bytes", "1mb", "--active-defrag-cycle-max", "90"];
         let server = Server::with_flags(shards, &flags);
         let mut client = server.connect();

@@ -105,6 +105,8 @@ fn every_type_and_database_moves_and_waiters_follow_without_an_ask() {
     data::write_field_deadlines(from, 6000);
     data::write_filters(from, 6000);
     data::write_vector_sets(from, 1000);
+    data::write_documents(from, 6000);
+    data::write_sketches(from, 6000);
     let expected = data::Contents::as_replayed(from);
     waiter.send(&["BLPOP {b}queue 0"]);
     eventually("it waits", || from.info("blocked_clients") == "1");

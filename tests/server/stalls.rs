@@ -32,7 +32,7 @@ fn a_flush_with_sync_is_answered_once_another_thread_has_freed_the_keys() {
 const LARGE: usize = 5000;
 
 /// Each is too large to be written on the spot.
-const KEYS: [&str; 8] = [
+const KEYS: [&str; 12] = [
     "list:large",
     "set:large",
     "zset:large",
@@ -41,12 +41,18 @@ const KEYS: [&str; 8] = [
     "stream",
     "bitmap",
     "bloom:large",
+    "json:large",
+    "cuckoo:large",
+    "counts:large",
+    "top:large",
 ];
 
 fn write_large_values(client: &mut Client) {
     data::write_sample(client, LARGE);
     data::write_field_deadlines(client, LARGE);
     data::write_filters(client, LARGE);
+    data::write_documents(client, LARGE);
+    data::write_sketches(client, LARGE);
     run(client, "XREADGROUP GROUP readers bob COUNT 2000 STREAMS stream >");
     run(client, "SETBIT bitmap 8000000 1");
 }
@@ -76,6 +82,12 @@ fn random_write(random: &mut fastrand::Rng) -> String {
         format!("BITFIELD bitmap SET u32 {bit} {n}"),
         format!("SETRANGE bitmap {} patch", bit / 8),
         format!("BF.ADD bloom:large new:{n}"),
+        format!("JSON.SET json:large $.list[{}].id {n}", n / 2),
+        format!("JSON.ARRPOP json:large $.list {n}"),
+        format!("JSON.DEL json:large $.names.f{n}"),
+        format!("CF.ADD cuckoo:large new:{n}"),
+        format!("CMS.INCRBY counts:large {} 1", n % 800),
+        format!("TOPK.ADD top:large new:{n}"),
         format!("EXPIRE {} 100000", KEYS[n % KEYS.len()]),
     ];
     random.choice(writes).unwrap()
@@ -104,7 +116,9 @@ fn large_values_are_saved_as_they_were_whatever_becomes_of_them() {
     let source = Server::with_flags(1, DEBUG);
     write_large_values(&mut source.connect());
     let state = |server: &Server| {
-        let checks = ["DEBUG DIGEST", "XPENDING stream readers", "DUMP bloom:large"];
+        // Those of module types are not in the digest.
+        let mut checks = vec!["DEBUG DIGEST".into(), "XPENDING stream readers".into()];
+        checks.extend(KEYS[7..].iter().map(|key| format!("DUMP {key}")));
         server.connect().pipeline(&checks)
     };
     let start = |shards, from: &Server| {

@@ -27,6 +27,8 @@ fn every_type_arrives_by_either_kind_of_snapshot_and_by_the_stream() {
         data::write_sample(client, 8000);
         data::write_field_deadlines(client, 8000);
         data::write_filters(client, 100);
+        data::write_documents(client, 100);
+        data::write_sketches(client, 100);
         assert_equal(&primary, &replica);
         assert_eq!(syncs(&primary), [1, 0]);
     }

@@ -36,6 +36,9 @@ fn sample(command: &Command) -> Vec<&'static str> {
             (Begin::Index(first), Find::Range { last: -1, step: 2, .. }) => {
                 put(first, &[KEY, "1", KEY, "1"])
             }
+            (Begin::Index(first), Find::Range { last: -1, step: 3, .. }) => {
+                put(first, &[KEY, "1", "1", KEY, "1", "1"])
+            }
             (Begin::Index(first), Find::Range { last: -2, .. }) => put(first, &[KEY, KEY, "1"]),
             (Begin::Keyword { keyword, .. }, Find::Range { limit: 2, .. }) => {
                 if command.name == "xreadgroup" {

@@ -186,7 +186,7 @@ impl SlotExport {
             state.failure = Some("Redis has no database but 0 in a cluster");
         } else if self.is_for_redis && is_module {
             state.failure =
-                Some("Redis might drop a Bloom filter without a word: move its slot with MIGRATE");
+                Some("Redis might drop a key of a module type unseen: move its slot with MIGRATE");
         }
     }
 
