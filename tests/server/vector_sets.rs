@@ -33,6 +33,7 @@ fn elements_are_added_found_filtered_and_removed() {
         }
         let mut similar = |rest: &str| client.call(&format!("VSIM k {rest}")).texts().join(" ");
         assert_eq!(similar("VALUES 2 5 0 WITHSCORES"), "east 1 north 0.5 west 0");
+        assert_eq!(similar("ELE north"), "north east west");
         assert_eq!(similar("ELE west COUNT 2 TRUTH"), "west north");
         assert_eq!(similar("ELE west EPSILON 0.4"), "west");
         assert_eq!(similar("ELE east FILTER .year>2 WITHATTRIBS"), r#"west {"year":3}"#);

@@ -14,7 +14,8 @@ use parser::{Instruction, Program};
 use smallvec::{SmallVec, smallvec};
 use value::{Operand, Value};
 
-pub const MAX_LEN: usize = 1 << 20;
+/// Parsing is not done in slices.
+pub const MAX_LEN: usize = 256 << 10;
 
 /// Work is counted as in a search: some ten million to the millisecond.
 const INSTRUCTION_WORK: usize = 64;
