@@ -40,7 +40,7 @@ impl Share {
         // Of the rarer side, so that losing the hits of a cache that mostly misses still shows.
         let drift = (0.05 * before.min(1.0 - before)).max(0.001);
         // However short the run, chance must not excuse losing everything.
-        before + drift + (3.0 * deviation).min((1.0 - before) / 2.0)
+        (before + drift + (3.0 * deviation).min((1.0 - before) / 2.0)).min(1.0)
     }
 }
 

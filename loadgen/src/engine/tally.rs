@@ -105,6 +105,11 @@ impl Tally {
         self
     }
 
+    /// What limits and ratios are about: where there are consumers, the latency from end to end.
+    pub fn judged_latency(&self) -> &Histogram<u64> {
+        if self.delivery.is_empty() { &self.latency } else { &self.delivery }
+    }
+
     /// Answered requests a second. Errors and lost requests are no part of it.
     pub fn throughput(&self) -> f64 {
         self.replies.answered as f64 / self.elapsed.as_secs_f64().max(1e-9)

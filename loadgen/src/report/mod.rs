@@ -193,10 +193,8 @@ impl Metric {
 }
 
 impl Figures {
-    /// What limits and ratios are about: where there are consumers, the latency from end to end.
     pub fn judged(tally: &Tally) -> Self {
-        let latency = if tally.delivery.is_empty() { &tally.latency } else { &tally.delivery };
-        Self::new(tally.throughput(), latency)
+        Self::new(tally.throughput(), tally.judged_latency())
     }
 
     fn new(rps: f64, latency: &Histogram<u64>) -> Self {
@@ -224,10 +222,10 @@ impl Summary {
             cores: used.as_secs_f64() / seconds.max(1e-9),
             ns_per_request: used.as_nanos() as f64 / replies,
         };
-        let nines = (total.latency.len().max(1) as f64).log10().min(5.0);
+        let latency = total.judged_latency();
+        let nines = (latency.len().max(1) as f64).log10().min(5.0);
         let curve = (0..=(nines * 10.0) as i32).map(|tenths| {
-            total.latency.value_at_quantile(1.0 - 10f64.powf(f64::from(-tenths) / 10.0)) as f64
-                / 1e3
+            latency.value_at_quantile(1.0 - 10f64.powf(f64::from(-tenths) / 10.0)) as f64 / 1e3
         });
         let (count, missing) = (total.delivery.len(), total.undelivered);
         let figures = Figures::new(count as f64 / seconds.max(1e-9), &total.delivery);
