@@ -127,7 +127,11 @@ pub fn resume_journal(host: &dyn BackgroundHost, manifest: &mut Manifest) -> io:
         }
     };
     // What a killed process wrote may not be on the disk yet, and clients are about to read it.
-    file.sync_data()?;
+    // If it was killed as a rewrite began, that includes the increment before, and the manifest's name.
+    for part in &manifest.increments {
+        File::open(manifest.path_of(part))?.sync_data()?;
+    }
+    manifest.path().parent().map_or(Ok(()), file::sync_directory)?;
     let (aof, len) = (&host.server_state().persistence.aof, file.metadata()?.len());
     aof.log.open(file, len);
     aof.go_live(manifest);
