@@ -1,13 +1,11 @@
 //! Kills the server under transfers between shards, during saves and rewrites too.
 //! `MINIUM_SEED` picks other choices, and `MINIUM_KILLS` sets the length of each test.
 
+#[allow(dead_code, reason = "the history checker uses the rest")]
+mod power;
+
 use crate::support::data::run;
 use crate::support::{Client, Launch, Server, Value, encode, number_from_environment};
-use std::collections::HashMap;
-use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
 const ACCOUNTS: u32 = 16;
@@ -112,45 +110,8 @@ fn nor_does_it_without_io_uring() {
 }
 
 fn cut_power_repeatedly(driver: &str) {
-    let (scratch, source) =
-        (tempfile::tempdir().unwrap(), "tests/server/crashes/simulated_disk.rs");
-    let (library, synced) = (scratch.path().join("disk.so"), scratch.path().join("synced"));
-    fs::create_dir(&synced).unwrap();
-    let mut rustc = Command::new("rustc");
-    rustc.args(["--edition=2024", "--crate-type=cdylib", source, "-o"]).arg(&library);
-    assert!(rustc.env("SYNCED", &synced).status().expect("rustc on PATH").success());
+    let disk = power::SimulatedDisk::new();
     let launch = Launch::minium(4).flags(&["--appendonly", "yes", "--appendfsync", "always"]);
-    let launch = launch.flags(&["--io-driver", driver]);
-    let launch = launch.under(&["env", &format!("LD_PRELOAD={}", library.display())]);
-    kill_repeatedly(launch, CHORES, true, |server| {
-        cut_power(&synced, &server.dir().join("appendonlydir"))
-    });
-}
-
-/// Puts `directory` back as it was when last synced, with each file cut to its last synced size.
-fn cut_power(synced: &Path, directory: &Path) {
-    let pair = |line: &str| {
-        let (inode, size) = line.split_once(' ').expect("two numbers");
-        (inode.parse().unwrap(), size.parse().unwrap())
-    };
-    let sizes: HashMap<u64, u64> =
-        fs::read_to_string(synced.join("sizes")).unwrap().lines().map(pair).collect();
-    let paths = |of: &Path| fs::read_dir(of).unwrap().map(|entry| entry.unwrap().path());
-    let is_listing = |path: &std::path::PathBuf| path.is_dir() && !path.ends_with("draft");
-    let listing = paths(synced).filter(is_listing).max().expect("a synced directory");
-    fs::remove_dir_all(directory).unwrap();
-    fs::rename(listing, directory).unwrap();
-    paths(synced).filter(|path| path.is_dir()).for_each(|path| fs::remove_dir_all(path).unwrap());
-
-    // What is left is on the disk, and is the next cut's starting point.
-    let (mut kept, start) = (String::new(), synced.join("listing-000000"));
-    fs::create_dir(&start).unwrap();
-    for path in paths(directory) {
-        let about = path.metadata().unwrap();
-        let size = sizes.get(&about.ino()).map_or(0, |&size| size.min(about.len()));
-        File::options().write(true).open(&path).unwrap().set_len(size).unwrap();
-        fs::hard_link(&path, start.join(path.file_name().unwrap())).unwrap();
-        kept += &format!("{} {size}\n", about.ino());
-    }
-    fs::write(synced.join("sizes"), kept).unwrap();
+    let launch = disk.under(launch.flags(&["--io-driver", driver]));
+    kill_repeatedly(launch, CHORES, true, |server| disk.cut_power(server));
 }
