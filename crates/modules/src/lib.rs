@@ -29,7 +29,7 @@ pub use api::events::{Event, Loading, Saving};
 pub use api::filters::filter;
 pub use api::functions;
 pub use api::notifications::{is_unsettled, notify, settle};
-pub use api::types::{load_auxiliary, save_auxiliary};
+pub use api::types::{load_auxiliary, prefetch, save_auxiliary};
 pub use hooks::{interest, subscribed};
 pub use interface::{Call, Called, Client, Ending, Failure, Host, Job, Link, Nesting};
 pub use interface::{Permission, Server, Standing, User, attach};

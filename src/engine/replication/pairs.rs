@@ -52,7 +52,10 @@ impl State {
         let partner = &mut self.replicas[index];
         (partner.greeting.partner, partner.last_heard) = (None, now);
         match partner.phase {
-            Phase::Buffering if gone.has_snapshot => partner.phase = Phase::Online,
+            Phase::Buffering if gone.has_snapshot => {
+                partner.phase = Phase::Online;
+                partner.announce(true);
+            }
             Phase::Online => {}
             _ => self.drop_replica(index, "its other connection has gone"),
         }

@@ -118,6 +118,7 @@ fn entry(definition: &'static Definition, catalogue: &mut Catalogue) -> Command 
     command
         .route(if is_confined { Route::Keys } else { Route::Everywhere })
         .secrets(|words, at| definition_of(words).is_some_and(|it| it.is_secret(at)))
+        .prefetch(minium_modules::prefetch)
         .with(properties.as_slice())
 }
 

@@ -8,6 +8,7 @@ use crate::string::{Held, Str};
 use minium_types::module::{self, Cursor, Loaded, ModuleType, ModuleValue, Progress};
 use minium_types::module::{Reader, Words, Writer};
 use minium_types::rdb::module as stored;
+use minium_types::value::{Collection, Value};
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::RwLock;
@@ -159,6 +160,14 @@ impl Foreign {
 
     fn io<'a>(&self, stream: Stream<'a>) -> Io<'a> {
         Io::new(self.kind.module, self.subject(), stream)
+    }
+}
+
+/// For a command's table entry. Round 0 fetches the `Foreign`, and round 1 the module's own value.
+pub fn prefetch(value: &Value, _: &[&[u8]], round: u8) {
+    match (value, round) {
+        (Value::Module(module), 0) => minium_base::prefetch((&raw const *module.0).cast::<u8>()),
+        _ => _ = Foreign::of(value).inspect(|it| minium_base::prefetch(it.value.0)),
     }
 }
 
