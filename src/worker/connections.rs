@@ -164,6 +164,7 @@ impl Connection {
             && !self.has_late_reply
             && self.moving.is_none()
             && self.unlogged == 0
+            && !self.is_draining
     }
 
     /// The length of the first request in its inbox, once all of that is here.

@@ -130,7 +130,8 @@ impl Worker<'_> {
             _ if connection.moving.is_some() => self.cancel_move(token),
             Gate::Blocked(_) | Gate::Dropped => self.drop_connection(token),
             Gate::WorkerBarrier => {}
-            _ if connection.has_late_reply => {}
+            // It may have requests left, which are parsed once that is over.
+            _ if connection.has_late_reply || connection.unlogged > 0 => {}
             _ if connection.runs > 0 || connection.is_runnable() || connection.is_draining() => {}
             _ => {
                 // Its peer may take the last reply as proof that it has gone.

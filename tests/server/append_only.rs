@@ -45,6 +45,26 @@ fn a_select_stands_inside_its_transaction_and_an_expiry_is_as_lazy_as_its_settin
     }
 }
 
+#[test]
+fn clients_may_leave_with_requests_unparsed_while_their_writes_are_being_logged() {
+    let server = launch(4).start();
+    let lines = ["SET a 1", "GET b", "MSET a 1 b 2", "BLPOP jobs 0.001", "RPUSH jobs x"];
+    std::thread::scope(|scope| {
+        for thread in 0..6 {
+            let (server, mut random) = (&server, fastrand::Rng::with_seed(thread));
+            scope.spawn(move || {
+                for _ in 0..60 {
+                    let mut some = || Vec::from_iter((0..20).map(|_| lines[random.usize(..5)]));
+                    let mut client = server.connect();
+                    client.pipeline(&some());
+                    client.send(&some());
+                }
+            });
+        }
+    });
+    server.connect().check("GET a", "$1\r\n1\r\n");
+}
+
 #[track_caller]
 fn assert_survives_a_crash(server: &mut Server, context: &str) {
     let expected = Contents::as_replayed(&mut server.connect());
