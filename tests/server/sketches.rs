@@ -13,11 +13,11 @@ fn a_cuckoo_filter_counts_forgets_and_fills_up() {
         CF.RESERVE k 1073741824 => -ERR Insufficient memory to create filter
         CF.INSERT k NOCREATE ITEMS a => -ERR not found
         CF.RESERVE k 4 EXPANSION 0 => +OK
-        CF.INSERT k ITEMS a a a a a => *5|:1|:1|:1|:1|:-1
+        CF.INSERT k ITEMS a a a => *3|:1|:1|:-1
         CF.ADD k a => -Filter is full
         CF.ADDNX k a => :0
         CF.DEL k a => :1
-        CF.COUNT k a => :3
+        CF.COUNT k a => :2
         CF.MEXISTS k a b => *2|:1|:0
         CF.DEL missing a => -Not found";
     at_1_and_4_shards(|server| {

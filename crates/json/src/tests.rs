@@ -248,12 +248,13 @@ fn updates_do_what_they_do_to_a_tree_and_leave_a_clone_alone() {
 }
 
 type Model = Box<dyn for<'t> Fn(&'t Tree) -> Vec<&'t Tree>>;
+type Test = Box<dyn Fn(&Tree) -> bool>;
 
 fn model(model: impl for<'t> Fn(&'t Tree) -> Vec<&'t Tree> + 'static) -> Model {
     Box::new(model)
 }
 
-fn random_test(random: &mut Rng) -> (String, Box<dyn Fn(&Tree) -> bool>) {
+fn random_test(random: &mut Rng) -> (String, Test) {
     let (name, bound) = (name(random, 4), random.i64(-2..3));
     let is_above = move |it: &Tree| match it {
         Tree::Integer(number) => *number > bound,
@@ -291,7 +292,7 @@ fn random_test(random: &mut Rng) -> (String, Box<dyn Fn(&Tree) -> bool>) {
     }
 }
 
-fn random_leaf_test(random: &mut Rng) -> (String, Box<dyn Fn(&Tree) -> bool>) {
+fn random_leaf_test(random: &mut Rng) -> (String, Test) {
     let (text, test) = random_test(random);
     (format!("({text})"), test)
 }

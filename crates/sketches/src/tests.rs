@@ -113,8 +113,8 @@ fn a_top_k_list_finds_the_frequent_and_never_counts_too_many() {
         }
         assert!(dump(&list) == dump(&copy));
         assert!((0..5000).all(|item| list.estimate(&bytes(item)) <= counts[item] * times));
-        for item in 1..=10 {
-            let is_close = list.estimate(&bytes(item)) >= counts[item] * times * 9 / 10;
+        for (item, count) in (1..=10).zip(&counts[1..]) {
+            let is_close = list.estimate(&bytes(item)) >= count * times * 9 / 10;
             assert!(list.is_listed(&bytes(item)) && is_close, "seed {seed}, item {item}");
         }
     }
