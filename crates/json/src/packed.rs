@@ -145,9 +145,12 @@ pub fn contents(bytes: &[u8], at: usize) -> (usize, Range<usize>) {
 pub fn find_name(bytes: &[u8], entries: Range<usize>, name: &[u8]) -> Option<(usize, usize)> {
     let tag = if name.len() < SMALL_INTEGER.into() { name.len() as u8 } else { LONG_STRING };
     let (bytes, mut at, mut position) = (&bytes[..entries.end], entries.start, 0);
+    // Testing the last byte first spares most names of the same length a comparison.
+    let last = name.last().copied().unwrap_or(tag);
     while let Some(&found) = bytes.get(at) {
-        let value = end_of(bytes, at);
-        if found == tag && equal(string(&bytes[at..value]), name) {
+        let value =
+            if found < SMALL_INTEGER { at + 1 + usize::from(found) } else { end_of(bytes, at) };
+        if found == tag && bytes[value - 1] == last && equal(string(&bytes[at..value]), name) {
             return Some((position, value));
         }
         (at, position) = (end_of(bytes, value), position + 1);
