@@ -93,6 +93,7 @@ pub fn record(
         deployment,
         random,
         era: 0,
+        timeout: deployment.timeout,
         links: <_>::default(),
         routes: <_>::default(),
     };
@@ -144,6 +145,8 @@ struct Client<'a> {
     deployment: &'a Deployment<'a>,
     random: Rng,
     era: u64,
+    /// It doubles with each failure in an era, or on a slow machine nothing would ever be answered.
+    timeout: Duration,
     /// By node.
     links: HashMap<usize, Link>,
     /// The node for each prefix.
@@ -157,6 +160,7 @@ impl<'a> Client<'a> {
             let era = run.era.read().unwrap();
             if std::mem::replace(&mut self.era, *era) != *era {
                 self.links.clear();
+                self.timeout = deployment.timeout;
                 self.routes.retain(|_, _| deployment.is_cluster);
             }
             let prefix = *self.random.choice(deployment.prefixes).expect("a prefix");
@@ -185,10 +189,7 @@ impl<'a> Client<'a> {
 
     fn link_to(&mut self, node: usize) -> Option<&mut Link> {
         if !self.links.contains_key(&node) {
-            self.links.insert(
-                node,
-                Link::to(self.deployment.ports[node][0], self.deployment.timeout).ok()?,
-            );
+            self.links.insert(node, Link::to(self.deployment.ports[node][0], self.timeout).ok()?);
         }
         self.links.get_mut(&node)
     }
@@ -240,6 +241,7 @@ impl<'a> Client<'a> {
             self.links.get_mut(&node).filter(|_| is_whole && wait.is_some()).map(|it| it.read(1));
         if !is_whole || waited.as_ref().is_some_and(Vec::is_empty) {
             self.links.remove(&node);
+            self.timeout = PATIENCE.min(2 * self.timeout);
         }
         match next_node {
             Some(node) => self.routes.insert(prefix, node),

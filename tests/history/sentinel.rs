@@ -16,7 +16,6 @@ use crate::support::{Launch, PATIENCE, Server, Value, data::run, eventually};
 
 const PATIENT: u32 = 600_000;
 const IMPATIENT: u32 = 300;
-const TIMEOUT: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -50,7 +49,7 @@ pub fn through_failovers(random: &mut Rng) -> History {
     let node_at = |port| proxies.iter().position(|proxy| proxy.port == port);
     let sentinel_ports = Vec::from_iter(group.sentinels.iter().map(Server::port));
     let find = |random: &mut Rng| {
-        let mut link = Link::to(*random.choice(&sentinel_ports)?, TIMEOUT).ok()?;
+        let mut link = Link::to(*random.choice(&sentinel_ports)?, PATIENCE).ok()?;
         node_at(link.call("SENTINEL GET-MASTER-ADDR-BY-NAME main")?.texts()[1].parse().ok()?)
     };
     let deployment = Deployment {
@@ -64,7 +63,7 @@ pub fn through_failovers(random: &mut Rng) -> History {
         find: &find,
         is_cluster: false,
         replicas: 2,
-        timeout: TIMEOUT,
+        timeout: Duration::from_millis(250),
     };
     let third = *random.choice(&[Fault::PausePrimary, Fault::KillReplica]).unwrap();
     let mut faults = [Fault::KillPrimary, Fault::CutOffPrimary, Fault::Handover, third];
