@@ -22,8 +22,10 @@ from lab import MeasureError, build, find_peers, prose, run, running, table
 POLICY = "allkeys-adaptive"
 BATCH = 50
 VALUE_BYTES = 100
-# A trace's values are sized so that the cache holds about this share of its keys.
+TRACE_VALUE_BYTES = 1000
+# The cache holds about this share of a trace's keys.
 TRACE_SHARE = 0.1
+TRACE_READS_PER_MB = 100_000
 
 
 @dataclass(frozen=True)
@@ -54,11 +56,17 @@ def synthetic(memory: int) -> Iterator[Workload]:
 
 
 def trace(path: Path, memory: int) -> Workload:
+    """Copies of its start, side by side with keys of their own, as many as the cache's size needs."""
     numbers: dict[bytes, int] = {}
-    keys = array("q", (numbers.setdefault(key, len(numbers)) for key in path.read_bytes().split()))
-    if not keys:
-        raise MeasureError(f"{path} has no keys")
-    return Workload(path.stem, keys, max(VALUE_BYTES, int(memory / TRACE_SHARE / len(numbers))))
+    keys = [numbers.setdefault(key, len(numbers)) for key in path.read_bytes().split()]
+    while keys:
+        distinct = max(keys) + 1
+        copies = max(1, round(memory / TRACE_VALUE_BYTES / TRACE_SHARE / distinct))
+        if copies * len(keys) <= TRACE_READS_PER_MB * (memory >> 20):
+            merged = (copy * distinct + key for key in keys for copy in range(copies))
+            return Workload(f"{path.stem}, {copies} copies", array("q", merged), TRACE_VALUE_BYTES)
+        del keys[len(keys) * 3 // 4 :]
+    raise MeasureError(f"{path} has no keys")
 
 
 class Cache:
@@ -119,6 +127,9 @@ def replay(command: list[str], policy: str, maxmemory: int, workload: Workload) 
 
 def replay_within(command: list[str], resident: int, memory: int, workload: Workload) -> Result:
     """With the `maxmemory` at which it ends up no more resident than that, and nearly as much."""
+    with cache(command, POLICY, memory) as server:
+        server.read_through(range(2 * memory // (workload.value_bytes + 30)), workload.value_bytes)
+        memory += int(resident * 0.99) - server.resident()
     tries = [replay(command, POLICY, memory, workload)]
     while len(tries) < 6 and not resident * 0.97 <= tries[-1].resident <= resident:
         memory += int(resident * 0.99) - tries[-1].resident

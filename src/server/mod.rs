@@ -1,10 +1,11 @@
-//! Start-up, the threads, and shutdown.
+//! Start-up, as far as the workers.
 
 mod check;
 mod housekeeper;
 mod loader;
 mod main_loop;
 mod metrics;
+mod serving;
 mod signals;
 mod takeover;
 
@@ -16,30 +17,25 @@ use crate::commands;
 use crate::engine::Host;
 use crate::engine::membership::Membership;
 use crate::engine::mode::Mode;
-use crate::engine::{clock, durability, modules, promotion};
+use crate::engine::{clock, promotion};
 use crate::sentinel;
 use crate::worker::Worker;
 use crate::worker::front_end::FrontEnd;
 use crate::worker::shared::Shared;
-use loader::Loader;
 use minium_base::config::Config;
 use minium_base::memory::Account;
 use minium_base::process;
 use minium_base::title::Title;
 use minium_base::{heap, log};
-use minium_net::Driver;
-use minium_net::listener::{self, Inherited};
-use socket2::Socket;
+use minium_net::{Driver, listener};
+use serving::{Start, could_not_start, serve, write_own_files};
 use std::ffi::CString;
 use std::fs;
-use std::io::{self, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixListener;
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::io;
+use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::thread;
-use takeover::{Giver, Predecessor};
+use takeover::Arrival;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -56,17 +52,8 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     config.warnings().iter().for_each(|warning| log::warning(format_args!("{warning}")));
     fit_maxclients(&mut config)?;
     let sentinel = config.is_sentinel().then(|| sentinel::prepare(&mut config)).transpose()?;
-    takeover::check(&config)?;
-    let could_not_detach = |error| format!("Could not detach: {error}");
-    // The old process must see the id that stays.
-    let daemon = (config.source.takes_over && config.daemonize).then(process::Starting::detach);
-    let daemon = daemon.transpose().map_err(could_not_detach)?;
-    let (mut predecessor, for_takeover, mut inherited) = if config.source.takes_over {
-        let (predecessor, listener, inherited) = Predecessor::connect(&mut config)?;
-        (Some(predecessor), Some(listener), inherited)
-    } else {
-        (None, takeover::listen(&config)?, Inherited::default())
-    };
+    let Arrival { mut predecessor, listener: for_takeover, mut inherited, daemon } =
+        Arrival::prepare(&mut config)?;
     let retired_primary = match &mut predecessor {
         Some(predecessor) => predecessor.retired_primary.take(),
         None => promotion::recall(&mut config)?,
@@ -83,8 +70,8 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     let front_end = FrontEnd::open(&config, &mut inherited)?;
     let for_metrics = listener::open_for_metrics(&config, &mut inherited)?;
     drop(inherited);
-    if config.daemonize && daemon.is_none() {
-        process::daemonize().map_err(could_not_detach)?;
+    if config.daemonize && predecessor.is_none() {
+        process::daemonize().map_err(|error| format!("Could not detach: {error}"))?;
     }
     let stop_signals = process::catch_stop_signals()
         .map_err(|error| format!("Could not catch signals: {error}"))?;
@@ -104,84 +91,8 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     served
 }
 
-/// What start-up has made for the threads that need the workers.
-struct Start {
-    for_metrics: Vec<Socket>,
-    for_bus: Option<Vec<Socket>>,
-    for_takeover: Option<UnixListener>,
-    predecessor: Option<Predecessor>,
-    daemon: Option<process::Starting>,
-}
-
-/// Starts those threads, and accepts connections until it is time to stop. `own_files` are those to
-/// remove then, which pass from one process to the next in a take-over.
-fn serve(
-    shared: &Arc<Shared>,
-    Start { for_metrics, for_bus, for_takeover, predecessor, daemon }: Start,
-    stop_signals: &OwnedFd,
-    own_files: &mut Vec<PathBuf>,
-) -> Result<(), String> {
-    modules::start(Arc::<Shared>::clone(shared))?;
-    housekeeper::start(shared).map_err(could_not_start)?;
-    let (takes_over, is_replaced) = (predecessor.is_some(), Arc::<AtomicBool>::default());
-    let start_listeners = || {
-        if let Some(listener) = for_takeover {
-            let copies = for_metrics.iter().map(Socket::try_clone).collect::<io::Result<_>>()?;
-            Giver::start(shared, listener, copies, &is_replaced)?;
-        }
-        metrics::start(shared, for_metrics)
-    };
-    let announce = move || {
-        if takes_over {
-            notify_supervisor(&format!("MAINPID={}", std::process::id()));
-        }
-        log::notice(format_args!("Ready to accept connections"));
-        notify_supervisor("READY=1");
-    };
-    let start_loader = || {
-        let host = Arc::<Shared>::clone(shared);
-        Loader::start(host, for_bus, predecessor, announce).map_err(could_not_start)
-    };
-    let loader = if shared.config().is_sentinel() {
-        start_listeners().map_err(could_not_start)?;
-        announce();
-        None
-    } else if takes_over {
-        let loader = start_loader()?;
-        loader.check()?;
-        *own_files = write_own_files(&shared.config());
-        // This is the only server now, and must go on.
-        let detached = daemon.map_or(Ok(()), process::Starting::succeed);
-        if let Err(error) = start_listeners().and(detached) {
-            log::warning(format_args!("Could not finish starting: {error}"));
-        }
-        Some(loader)
-    } else {
-        durability::set_loading(&**shared, true);
-        start_listeners().map_err(could_not_start)?;
-        Some(start_loader()?)
-    };
-    let _account = Account::Clients.enter();
-    main_loop::run(shared, stop_signals);
-    if is_replaced.load(SeqCst) {
-        own_files.clear();
-    } else {
-        notify_supervisor("STOPPING=1");
-    }
-    shared.front_end.listeners.close();
-    shared.meet_to_stop();
-    minium_modules::events::fire(&minium_modules::Event::Shutdown);
-    loader.map_or(Ok(()), |loader| loader.finish(&**shared))?;
-    log::warning(format_args!("minium has stopped"));
-    Ok(())
-}
-
 fn install_commands(config: &Config) {
     if config.is_sentinel() { commands::install_for_sentinel() } else { commands::install() }
-}
-
-fn could_not_start(error: io::Error) -> String {
-    format!("Could not start: {error}")
 }
 
 fn open_log(config: &Config) -> Result<(), String> {
@@ -220,30 +131,6 @@ fn fit_maxclients(config: &mut Config) -> Result<(), String> {
         _ => {}
     }
     Ok(())
-}
-
-/// Writes the pid file, and returns the files to remove on the way out.
-fn write_own_files(config: &Config) -> Vec<PathBuf> {
-    let default = if config.daemonize { "/var/run/redis.pid" } else { "" };
-    let pidfile = if config.pidfile.is_empty() { default } else { &config.pidfile };
-    let is_written = !pidfile.is_empty()
-        && minium_base::file::writing()
-            .truncate(true)
-            .open(pidfile)
-            .and_then(|mut file| writeln!(file, "{}", std::process::id()))
-            .inspect_err(|error| {
-                log::warning(format_args!("Could not write pidfile {pidfile}: {error}"))
-            })
-            .is_ok();
-    let sockets = [config.unixsocket.as_str(), &config.takeover_socket];
-    let files = sockets.into_iter().chain(is_written.then_some(pidfile));
-    files.filter_map(|file| std::path::absolute(file).ok()).collect()
-}
-
-fn notify_supervisor(state: &str) {
-    if let Err(error) = process::notify_supervisor(state) {
-        log::warning(format_args!("Could not notify systemd: {error}"));
-    }
 }
 
 /// Returns once every worker has its driver.

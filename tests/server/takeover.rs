@@ -155,6 +155,8 @@ fn hold_at_the_end(server: &Server) -> UnixStream {
         match kind {
             9 => socket.write_all(&header).unwrap(),
             10 => return socket,
+            // On a slow machine, the old one may give up before it has got that far.
+            2 if socket.read(&mut [0]).unwrap() == 0 => return socket,
             _ => {}
         }
     }

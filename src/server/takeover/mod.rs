@@ -27,24 +27,47 @@ pub use giver::Giver;
 pub use taker::Predecessor;
 
 use minium_base::config::Config;
+use minium_base::process::Starting;
+use minium_net::listener::Inherited;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 
-pub fn check(config: &Config) -> Result<(), String> {
-    let cause = match (config.source.takes_over, config.takeover_socket.is_empty()) {
-        (false, _) => return Ok(()),
-        _ if config.cluster_enabled => "is not for a cluster's node: use CLUSTER FAILOVER",
-        _ if config.is_sentinel() => "is not for a sentinel",
-        (_, true) => "needs the running server's takeover-socket",
-        _ => return Ok(()),
-    };
-    Err(format!("--take-over {cause}"))
+/// What a starting process has of the one before it, and for the one after.
+#[derive(Default)]
+pub struct Arrival {
+    pub predecessor: Option<Predecessor>,
+    /// At `takeover-socket`.
+    pub listener: Option<UnixListener>,
+    pub inherited: Inherited,
+    pub daemon: Option<Starting>,
+}
+
+impl Arrival {
+    /// Call it before any thread starts.
+    pub fn prepare(config: &mut Config) -> Result<Self, String> {
+        if !config.source.takes_over {
+            return Ok(Self { listener: listen(config)?, ..Self::default() });
+        } else if config.cluster_enabled {
+            return Err("--take-over is not for a cluster's node: use CLUSTER FAILOVER".into());
+        } else if config.is_sentinel() {
+            return Err("--take-over is not for a sentinel".into());
+        } else if config.takeover_socket.is_empty() {
+            return Err("--take-over needs the running server's takeover-socket".into());
+        }
+        // The old process must see the id that stays.
+        let daemon = config.daemonize.then(Starting::detach).transpose();
+        let daemon = daemon.map_err(|error| format!("Could not detach: {error}"))?;
+        // To systemd it is the service still, with no pid file, and CONFIG REWRITE must not say otherwise.
+        config.daemonize &= std::env::var_os("NOTIFY_SOCKET").is_none();
+        let (predecessor, listener, inherited) = Predecessor::connect(config)?;
+        Ok(Self { predecessor: Some(predecessor), listener: Some(listener), inherited, daemon })
+    }
 }
 
 /// Where a successor is to call, if the settings name a place.
-pub fn listen(config: &Config) -> Result<Option<UnixListener>, String> {
+fn listen(config: &Config) -> Result<Option<UnixListener>, String> {
     let path = &config.takeover_socket;
     let open = || {
         if UnixStream::connect(path).is_ok() {

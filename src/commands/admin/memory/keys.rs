@@ -45,6 +45,10 @@ impl<'a> Options<'a> {
 
     /// Up to the end of the delimiter at `depth`, or of the last if there are fewer.
     fn prefix_of<'k>(&self, key: &'k [u8]) -> &'k [u8] {
+        // A search first reads the whole delimiter.
+        if key.len() < self.delimiter.len() {
+            return &[];
+        }
         let last = memchr::memmem::find_iter(key, self.delimiter).take(self.depth).last();
         &key[..last.map_or(0, |start| start + self.delimiter.len())]
     }
