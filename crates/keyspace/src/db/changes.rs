@@ -249,7 +249,8 @@ impl Db<'_> {
             shard.flushes += 1;
             for index in indexes.clone() {
                 let table = &shard.tables[index];
-                if !table.is_empty() {
+                // A lease is usually on a key that is not there.
+                if !table.is_empty() || !shard.watches.leases().is_empty() {
                     shard.watches.break_where(index, |key| table.find(key).is_some());
                     self.effects.ready.extend(shard.waiters.awaited_keys(index));
                     self.effects.tally.changes += table.len() as u64;
