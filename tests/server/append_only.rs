@@ -191,7 +191,7 @@ fn files_that_cannot_be_loaded_stop_start_up_and_are_left_alone() {
         (two, after_set(b"*3\r\n"), "a, at offset 27: unexpected end of file, and later files"),
         (two, after_set(b"SET k v\r\n"), "a, at offset 27: a command is malformed"),
         (two, after_set(b"*1\r\n$1\r\nabc"), "a, at offset 27: a command is malformed"),
-        (two, after_set(&commands(&["JSON.SET k"])), "offset 27: minium has no command 'JSON.SET'"),
+        (two, after_set(&commands(&["TS.ADD k"])), "offset 27: minium has no command 'TS.ADD'"),
         (two, commands(&["SET k"]), "'SET' has the wrong number of arguments"),
         (two, commands(&["SELECT 16"]), "DB index is out of range"),
         (two, b"REDIS0011\0".into(), "a, at offset 9: unexpected end of file"),

@@ -299,7 +299,7 @@ fn a_file_that_cannot_be_loaded_stops_start_up_and_is_left_alone() {
         (file(b"\0\x01k\x01v\x63\x01a"), "at offset 14: minium has no RDB type 99"),
         (file(b"\0\x01k\x01v\0\x01k\x01w"), "at offset 14: a name comes twice, in the key \"k\""),
         (file(b"\x02\x02k\n\x02\x01a\x01a"), "a set has a member twice, in the key \"k\\n\""),
-        (file(b"\x07\x01k\x81\x45\xe2\x52\x38\xdf\x91\x2c\x03\0"), "no module type 'ReJSON-RL'"),
+        (file(b"\x07\x01k\x81\x4d\x20\xc1\xf9\x36\x0f\x10\x03\0"), "no module type 'TSDB-TYPE'"),
         (file(b"\xfe\x10"), "it has database 16, and 'databases' is 16"),
     ] {
         let mut server = Launch::minium(4).file("dump.rdb", &bytes).spawn();
