@@ -288,20 +288,19 @@ impl Quicklist {
         if !self.outermost(end).is_some_and(fits) {
             self.open_node(end, limit);
         }
-        self.edit(end, |node| node.push(end, element, limit.bytes));
+        let share = self.totals.heap_bytes / 4;
+        self.edit(end, |node| node.push_growing(end, element, share..limit.bytes));
     }
 
     /// A list that is already long is given a whole node at once, rather than grow it in steps.
     #[cold]
     fn open_node(&mut self, end: End, limit: Limit) {
-        let mut room = 0;
+        // A queue may cross this point back and forth, so the node is small until it has filled once.
+        const FIRST_SIZE: usize = 128;
         if !self.is_empty() {
-            let share = self.totals.heap_bytes / 4;
-            self.edit(end, |full| {
-                full.tighten();
-                room = full.size().min(share).min(limit.bytes);
-            });
+            self.edit(end, Node::tighten);
         }
+        let room = FIRST_SIZE.min(limit.bytes);
         self.push_node(end, Node::with_room(room, end), limit);
     }
 

@@ -142,9 +142,15 @@ impl Node {
     /// The buffer grows past `ceiling` bytes only as far as it must.
     #[inline(always)]
     pub fn push(&mut self, end: End, element: &[u8], ceiling: usize) {
+        self.push_growing(end, element, 0..ceiling);
+    }
+
+    /// Like `push`. A buffer that must grow gets at least the start of `sizes`.
+    #[inline(always)]
+    pub fn push_growing(&mut self, end: End, element: &[u8], sizes: Range<usize>) {
         let (mut header, size) = (self.header(), framed_len(element));
         if self.room(end) < size {
-            self.make_room(end, size, ceiling);
+            self.make_room(end, size, sizes);
             header = self.header();
         }
         let place = if end == End::Front {
@@ -171,10 +177,10 @@ impl Node {
     }
 
     #[cold]
-    fn make_room(&mut self, end: End, size: usize, ceiling: usize) {
+    fn make_room(&mut self, end: End, size: usize, sizes: Range<usize>) {
         let (old, used) = (self.header(), self.size() - HEADER);
         let needed = self.size() + size;
-        let roomy = footprint((needed + used / 4).min(ceiling).max(needed));
+        let roomy = footprint((needed + used / 4).max(sizes.start).min(sizes.end).max(needed));
         let spare = roomy.max(self.0.len()) - needed;
         // The other end keeps some of its room, or pushes at alternate ends would each move everything.
         let kept = self.room(end.opposite()).min(spare / 2);
