@@ -28,11 +28,12 @@ pub fn section(report: &mut Report<'_>) {
     report.field("maxmemory_policy", report.config.maxmemory_policy);
     let names = ["allocator_frag", "allocator_rss", "rss_overhead", "mem_fragmentation"];
     for (name, (ratio, bytes)) in names.into_iter().zip(figures.steps()) {
-        report.field(format_args!("{name}_ratio"), TwoPlaces(ratio));
-        report.field(format_args!("{name}_bytes"), bytes);
+        report.named_field(format_args!("{name}_ratio"), TwoPlaces(ratio));
+        report.named_field(format_args!("{name}_bytes"), bytes);
     }
     for account in Account::ALL {
-        report.field(format_args!("mem_account_{}", account.name()), figures.accounts[account]);
+        report
+            .named_field(format_args!("mem_account_{}", account.name()), figures.accounts[account]);
     }
     report.field("mem_working_budget", budget::size());
     let keyspace = &report.server_state.keyspace;
@@ -62,7 +63,7 @@ pub fn stats(report: &mut Report<'_>) {
     }
     for (name, time_in_state) in times_in_state(&report.server_state.keyspace) {
         let (current, total) = time_in_state.read();
-        report.field(format_args!("total_{name}_time"), total.as_millis());
-        report.field(format_args!("current_{name}_time"), current.as_millis());
+        report.named_field(format_args!("total_{name}_time"), total.as_millis());
+        report.named_field(format_args!("current_{name}_time"), current.as_millis());
     }
 }

@@ -79,7 +79,16 @@ struct Report<'a> {
 }
 
 impl Report<'_> {
-    fn field(&mut self, name: impl Display, value: impl Display) {
+    fn field(&mut self, name: &str, value: impl Display) {
+        // There are hundreds, and formatting a piece costs several times what copying it does.
+        self.text.push_str(name);
+        self.text.push(':');
+        write!(self.text, "{value}").expect("a string takes any text");
+        self.text.push_str("\r\n");
+    }
+
+    /// For a name that is put together.
+    fn named_field(&mut self, name: impl Display, value: impl Display) {
         write!(self.text, "{name}:{value}\r\n").expect("a string takes any text");
     }
 
@@ -155,7 +164,7 @@ fn keyspace(report: &mut Report<'_>) {
             .checked_div(expires as i128)
             .map_or(0, |mean| (mean - i128::from(report.db.now())).max(0));
         if keys > 0 {
-            report.field(
+            report.named_field(
                 format_args!("db{index}"),
                 format_args!("keys={keys},expires={expires},avg_ttl={mean_ttl},subexpiry={hashes}"),
             );

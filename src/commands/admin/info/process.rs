@@ -46,7 +46,7 @@ pub fn cpu(report: &mut Report<'_>) {
     for (suffix, CpuTime { system, user }) in times {
         for (mode, time) in [("sys", system), ("user", user)] {
             let seconds = format_args!("{}.{:06}", time.as_secs(), time.subsec_micros());
-            report.field(format_args!("used_cpu_{mode}{suffix}"), seconds);
+            report.named_field(format_args!("used_cpu_{mode}{suffix}"), seconds);
         }
     }
 }
@@ -72,7 +72,7 @@ pub fn shards(report: &mut Report<'_>) {
         let (pace, load) = (core.per_second(Rate::Commands), core.per_second(Rate::CpuNanos) / 1e9);
         let (cpu, driver) = (core.cpu_nanos() as f64 / 1e9, core.io_driver.get().unwrap_or(&""));
         let longest_turn = core.longest_turn_nanos.load(Relaxed) / 1000;
-        report.field(
+        report.named_field(
             format_args!("shard{}", shard.index),
             format_args!(
                 "keys={keys},memory={memory},clients={clients},commands={commands},\
