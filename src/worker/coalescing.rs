@@ -10,10 +10,10 @@ use std::time::Duration;
 
 /// The delay is at most the shortest interval divided by this.
 const INTERVAL_DIVISOR: u64 = 4;
-/// A timer costs about as much as a wake-up, so fewer would gain nothing.
-const MIN_EVENTS: u64 = 3;
+/// A timer costs about as much as a wake-up, so fewer would gain too little for their wait.
+const MIN_EVENTS: u64 = 4;
 /// These share a wake-up well enough, and the first of more would wait noticeably.
-const MAX_EVENTS: u64 = 5;
+const MAX_EVENTS: u64 = 16;
 /// The delay is reviewed after this many requests.
 const PERIOD: u64 = 32;
 
