@@ -41,7 +41,7 @@ use minium_keyspace::waiters::{ClientHandle, Waiter};
 use minium_keyspace::{Db, Effects, GroupSet, Grouping, OwnedKey};
 use minium_mesh::Stop;
 use std::collections::VecDeque;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::{Arc, Mutex, RwLock};
 
 /// A batch takes no more once it has this many operations or bytes, so that it stays in the cache.
@@ -51,9 +51,11 @@ const MAX_RUNS: usize = 256;
 /// Those limits are for this many groups. With more they grow, or a part would hold next to nothing.
 const GROUPS_PER_SIZE: usize = 4;
 const MAX_SIZES: usize = 16;
-/// A section of this many groups takes no more connections, whose commands would each add others until
-/// it held them all. One that already holds most of them is better shared.
-pub const NARROW_SECTION: usize = 4;
+/// With this many groups, a section that every connection added to would soon hold them all, and
+/// only one could run at a time. With fewer, sharing one saves more than that costs.
+const MANY_GROUPS: usize = 32;
+/// There, a batch takes no more connections once its section holds a number of groups in this range.
+const NARROW_SECTION: RangeInclusive<usize> = 4..=8;
 /// Buffers that one huge command has stretched are cut back to these sizes.
 const OPS_KEPT: usize = 16 << 10;
 const OUTPUT_KEPT: usize = 2 << 20;
@@ -372,6 +374,14 @@ impl Batch {
             || self.op_count >= self.size * MAX_OPS
             || self.common.requests.loaded() >= self.size * MAX_BYTES
             || self.common.runs.len() >= MAX_RUNS
+    }
+
+    /// The groups of its section, if they are a few of many.
+    #[inline]
+    pub fn narrow_section(&self) -> GroupSet {
+        let is_narrow =
+            self.grouping.count() >= MANY_GROUPS && self.reserved.len() <= *NARROW_SECTION.end();
+        if is_narrow { self.reserved } else { GroupSet::default() }
     }
 
     /// It takes no more connections.

@@ -1,7 +1,7 @@
 //! A batch's trip: out through the mesh, through its section, and back to be answered.
 
 use super::Worker;
-use crate::batch::{Batch, NARROW_SECTION, ShardGroup, Work, execute};
+use crate::batch::{Batch, ShardGroup, Work, execute};
 use crate::engine::clock::time_of;
 use crate::engine::stats::Counter;
 use minium_base::stopwatch;
@@ -33,8 +33,8 @@ impl Worker<'_> {
     pub(super) fn dispatch(&mut self) {
         self.refresh_config();
         if !self.pipeline.filling().is_empty() && self.pipeline.can_submit(&self.config) {
-            let [stops, reserved] = self.pipeline.submit_filling(&self.config, &mut self.time);
-            self.start_groups(stops, reserved);
+            let [stops, fetched] = self.pipeline.submit_filling(&self.config, &mut self.time);
+            self.start_groups(stops, fetched);
         } else {
             // The beginnings of long requests can fill a batch without giving it anything to run.
             if self.pipeline.filling().is_empty() && self.pipeline.filling().is_full() {
@@ -91,8 +91,9 @@ impl Worker<'_> {
         port.visit(group, &mut |work, group, ticket| self.run_part(work, group, ticket));
     }
 
-    /// Has groups look at their queues, and runs as much of that as this core should.
-    fn start_groups(&mut self, groups: GroupSet, reserved: GroupSet) {
+    /// Has groups look at their queues, and runs as much of that as this core should. It drains
+    /// `fetched` even if their owners are awake, since they stand still until the last has come.
+    fn start_groups(&mut self, groups: GroupSet, fetched: GroupSet) {
         let (port, own) = (self.port, self.port.core());
         if self.busy.is_some() {
             return groups.iter().for_each(|group| self.shared.mesh.ring(group));
@@ -100,11 +101,9 @@ impl Worker<'_> {
         if !groups.has_other_than(own) {
             return self.visit(own);
         }
-        // The groups of a section stand still until the last has come, so a few are best fetched.
-        let (is_narrow, mut borrowed) = (reserved.len() <= 2 * NARROW_SECTION, GroupSet::default());
-        let is_fetched = |group| is_narrow && reserved.contains(group);
+        let mut borrowed = GroupSet::default();
         for group in groups.iter().filter(|&group| group != own) {
-            if !self.is_work_heavy && (is_fetched(group) || port.is_asleep(group)) {
+            if !self.is_work_heavy && (fetched.contains(group) || port.is_asleep(group)) {
                 borrowed.insert(group)
             } else {
                 self.shared.mesh.ring(group)
@@ -114,7 +113,7 @@ impl Worker<'_> {
         self.visit(own);
         self.is_work_heavy = stopwatch::now().nanos_since(start) > HEAVY_NANOS;
         for group in borrowed.iter() {
-            if is_fetched(group) {
+            if fetched.contains(group) {
                 self.visit(group);
             } else {
                 port.wake_or_borrow(group, &mut |work, group, ticket| {

@@ -130,12 +130,12 @@ fn a_function_holds_every_core_only_if_its_library_has_state_or_other_keys() {
 
 #[test]
 fn many_connections_commands_on_two_keys_each_do_not_add_up_to_every_core() {
-    let server = Server::with_flags(16, &["--core-packing", "no"]);
-    let mut clients: Vec<_> = (0..320).map(|_| server.connect()).collect();
+    let server = Server::with_flags(32, &["--core-packing", "no"]);
+    let mut clients: Vec<_> = (0..256).map(|_| server.connect()).collect();
     for (key, client) in clients.iter_mut().enumerate() {
         client.check(&format!("SET from:{key} v"), OK);
     }
-    // Each core then finds twenty requests waiting.
+    // Each core then finds eight requests waiting.
     server.signal(libc::SIGSTOP);
     for (key, client) in clients.iter_mut().enumerate() {
         client.send(&[format!("COPY from:{key} to:{key}")]);

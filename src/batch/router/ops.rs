@@ -197,8 +197,7 @@ impl Router<'_, '_> {
         section.ops.push(op);
         reserved.add_all(groups);
         *op_count += 1;
-        self.batch.is_section_full =
-            (NARROW_SECTION..=self.batch.grouping.count() / 2).contains(&self.batch.reserved.len());
+        self.batch.is_section_full = NARROW_SECTION.contains(&self.batch.narrow_section().len());
         self.is_gathering = true;
     }
 }

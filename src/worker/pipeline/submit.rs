@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 impl Pipeline<'_> {
-    /// Queues the batch being filled at its stops. Returns those, and the ones that it reserves.
+    /// Queues the batch being filled at its stops. Returns those, and its narrow section.
     /// `time` is brought up to date.
     #[inline]
     pub fn submit_filling(&mut self, config: &Arc<Config>, time: &mut Reading) -> [GroupSet; 2] {
@@ -32,7 +32,7 @@ impl Pipeline<'_> {
             None => self.submit_inside_gate(&mut batch, time),
             Some(grouping) => self.submit_regrouping(&mut batch, grouping, time),
         }
-        let groups = [batch.away_at, batch.reserved];
+        let groups = [batch.away_at, batch.narrow_section()];
         self.in_flight.push_back(batch);
         groups
     }
