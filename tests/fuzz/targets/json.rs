@@ -18,7 +18,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let repeated;
     let text = match choices & 0x38 {
         0 => {
-            repeated = [b"[", &vec![text; 1 + 9000 / (1 + text.len())].join(&b',')[..], b"]"].concat();
+            repeated =
+                [b"[", &vec![text; 1 + 9000 / (1 + text.len())].join(&b',')[..], b"]"].concat();
             &repeated
         }
         _ => text,
