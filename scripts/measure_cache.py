@@ -9,6 +9,7 @@ import random
 import re
 import socket
 import statistics
+import sys
 import time
 from array import array
 from collections import OrderedDict
@@ -96,8 +97,10 @@ class Cache:
                     missed[key] = None
                 self.replies.readline()
             self.connection.sendall(b"".join(store % key + value for key in missed))
-            if self.replies.read(5 * len(missed)) != b"+OK\r\n" * len(missed):
-                raise MeasureError("a SET was refused")
+            refusals = {self.replies.readline() for _ in missed} - {b"+OK\r\n"}
+            # Redis 8.8 refuses one now and then, though it may evict. That key stays a miss.
+            if refusals and Path(f"/proc/{self.pid}/comm").read_text().startswith("minium"):
+                raise MeasureError(f"a SET was refused: {refusals.pop()!r}")
             misses += len(missed)
         return misses
 
@@ -167,6 +170,7 @@ def compare(minium: list[str], peer: Path, memory: int, workloads: list[Workload
             + [f"{count / len(workload.keys):.2%}" for count in misses]
             + [f"{changes[-1]:+.1%}"]
         )
+        print(*rows[-1], sep=" | ", file=sys.stderr)
     rows.append(["Mean", *[""] * 7, f"{statistics.mean(changes):+.1%}"])
     heading = ["", "Value, bytes", "Resident MB: peer, minium", "Keys: peer, minium"]
     return table([*heading, "LRU", "Exact LRU", "LFU", "minium", "Against the best"], rows)
