@@ -12,7 +12,7 @@ use std::sync::{Mutex, MutexGuard};
 pub type CommandFn = extern "C" fn(Opaque, Opaque, c_int) -> c_int;
 
 /// A key spec's flags are the bits of these names, in a module as in the server.
-const KEY_FLAGS: [&str; 11] = [
+pub const KEY_FLAGS: [&str; 11] = [
     "RO",
     "RW",
     "OW",

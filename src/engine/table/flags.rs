@@ -55,19 +55,7 @@ pub const COMMAND_FLAGS: FlagNames = FlagNames(&[
     "@json",
 ]);
 
-pub const KEY_FLAGS: FlagNames = FlagNames(&[
-    "RO",
-    "RW",
-    "OW",
-    "RM",
-    "access",
-    "update",
-    "insert",
-    "delete",
-    "not_key",
-    "incomplete",
-    "variable_flags",
-]);
+pub const KEY_FLAGS: FlagNames = FlagNames(&minium_modules::definition::KEY_FLAGS);
 
 impl FlagNames {
     /// The flags named in `words`, which spaces separate. An unknown name fails the build.
