@@ -116,6 +116,11 @@ def running(name: str, command: list[str]) -> Iterator[Server]:
             process.wait()
 
 
+def resident_bytes(pid: int, field: str = "VmRSS") -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition(f"{field}:")[2].split()[0]) << 10
+
+
 def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab import MeasureError, build, find_peers, prose, run, running, table
+from lab import MeasureError, build, find_peers, prose, resident_bytes, run, running, table
 
 POLICY = "allkeys-adaptive"
 BATCH = 50
@@ -107,8 +107,7 @@ class Cache:
     def resident(self) -> int:
         # Servers give free pages back a moment after the load ends.
         time.sleep(1)
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(status.partition("VmRSS:")[2].split()[0]) << 10
+        return resident_bytes(self.pid)
 
 
 @contextmanager

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import re
 import resource
 import socket
 import time
@@ -28,6 +27,7 @@ from lab import (
     output_of,
     pinned,
     prose,
+    resident_bytes,
     rewrite,
     run,
     running,
@@ -84,13 +84,6 @@ class Lab:
         return [[name, *measure(self, name)] for name in self.servers]
 
 
-def status_bytes(server: Server, field: str) -> int:
-    found = re.search(rf"{field}:\s+(\d+) kB", Path(f"/proc/{server.pid}/status").read_text())
-    if not found:
-        raise MeasureError(f"{server.name} has stopped")
-    return int(found[1]) << 10
-
-
 def ask(server: Server, command: str) -> str:
     """The reply to a command that gives a number, a status or one string."""
     with socket.create_connection(("127.0.0.1", server.port)) as link, link.makefile("rb") as wire:
@@ -123,7 +116,7 @@ def wait_for(server: Server, **fields: str) -> None:
 
 def shifting_sizes(lab: Lab, name: str) -> list[str]:
     with lab.start(name, "--maxmemory", RESIDENT_LIMIT, "--maxmemory-policy", "allkeys-lru") as one:
-        empty = status_bytes(one, "VmRSS")
+        empty = resident_bytes(one.pid)
         keyspaces: list[int] = []
         highest = 0
         for phase, (least, most) in enumerate(PHASES):
@@ -141,8 +134,8 @@ def shifting_sizes(lab: Lab, name: str) -> list[str]:
                     flags = ["-c", 1, "-P", 64, "-r", kept, "-n", kept]
                     flags += ["--distribution", "sequential"]
                     lab.load(one, *map(str, flags), "TOUCH", f"{earlier}:__rand_int__")
-            highest = max(highest, status_bytes(one, "VmRSS"))
-        figures = [status_bytes(one, "VmRSS"), highest, status_bytes(one, "VmHWM")]
+            highest = max(highest, resident_bytes(one.pid))
+        figures = [resident_bytes(one.pid), highest, resident_bytes(one.pid, "VmHWM")]
         return [f"{(resident - empty) / RESIDENT_LIMIT:.2f}" for resident in figures]
 
 
@@ -180,7 +173,7 @@ def disturbed_cache(lab: Lab, name: str, shards: int | None) -> list[str]:
         with lab.start(name, "--replicaof", "127.0.0.1", one.port) as replica:
             wait_for(replica, master_link_status="up")
             counts.append(key_count(one))
-        peak = status_bytes(one, "VmHWM")
+        peak = resident_bytes(one.pid, "VmHWM")
         ask(one, "FLUSHALL")
         time.sleep(10)
         left = allocated(one) - empty
@@ -284,14 +277,14 @@ def latency_section(lab: Lab) -> list[str]:
 
 def idle_connections(lab: Lab, name: str) -> list[str]:
     with lab.start(name, "--maxclients", IDLE_CONNECTIONS + 10) as server, ExitStack() as stack:
-        before = status_bytes(server, "VmRSS")
+        before = resident_bytes(server.pid)
         for _ in range(IDLE_CONNECTIONS):
             link = stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
             link.sendall(b"PING\r\n")
             if link.recv(64) != b"+PONG\r\n":
                 raise MeasureError(f"{name} refused a connection")
         time.sleep(4)  # The peers shrink the buffers of a connection that has been idle this long.
-        added = status_bytes(server, "VmRSS") - before
+        added = resident_bytes(server.pid) - before
         return [f"{added / MB:.1f}", f"{added // IDLE_CONNECTIONS:,}"]
 
 

@@ -27,6 +27,7 @@ from lab import (
     last_line,
     output_of,
     prose,
+    resident_bytes,
     rewrite,
     run,
     table,
@@ -57,8 +58,7 @@ class Running:
         return int(dict(line.split(":", 1) for line in lines if ":" in line).get(field, 0))
 
     def resident(self) -> int:
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(status.split("VmRSS:")[1].split()[0]) * 1024
+        return resident_bytes(self.pid)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from lab import MeasureError, build, is_listening, prose, run, table
+from lab import MeasureError, build, is_listening, prose, resident_bytes, run, table
 
 VALUE_BYTES = 100
 PIPELINE = 200
@@ -132,8 +132,7 @@ def check_whole(site: Site, keys: int, writers: list[Writer]) -> None:
 
 def resident(process: subprocess.Popen[bytes]) -> int:
     with suppress(OSError, IndexError):
-        status = Path(f"/proc/{process.pid}/status").read_text()
-        return int(status.partition("VmRSS:")[2].split()[0]) << 10
+        return resident_bytes(process.pid)
     return 0
 
 
