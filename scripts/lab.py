@@ -117,8 +117,10 @@ def running(name: str, command: list[str]) -> Iterator[Server]:
 
 
 def resident_bytes(pid: int, field: str = "VmRSS") -> int:
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition(f"{field}:")[2].split()[0]) << 10
+    value = Path(f"/proc/{pid}/status").read_text().partition(f"{field}:")[2]
+    if not value:
+        raise MeasureError(f"process {pid} has stopped")
+    return int(value.split()[0]) << 10
 
 
 def is_listening(port: int) -> bool:

@@ -131,7 +131,7 @@ def check_whole(site: Site, keys: int, writers: list[Writer]) -> None:
 
 
 def resident(process: subprocess.Popen[bytes]) -> int:
-    with suppress(OSError, IndexError):
+    with suppress(OSError, MeasureError):
         return resident_bytes(process.pid)
     return 0
 
