@@ -20,6 +20,7 @@ mod hashes;
 mod hyperloglog;
 mod keyspace;
 mod lists;
+mod locales;
 mod migration;
 mod modules;
 mod monitoring;

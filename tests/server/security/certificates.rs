@@ -1,4 +1,4 @@
-//! Certificates made by `openssl`, and a TLS client.
+//! The certificates that `certificates/make` has written, and a TLS client.
 
 use crate::support::{PATIENCE, Value, encode};
 use rustls::pki_types::pem::PemObject;
@@ -6,46 +6,41 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{
     ClientConfig, ClientConnection, RootCertStore, StreamOwned, SupportedProtocolVersion,
 };
+use std::fs;
 use std::io::{self, BufReader, Write};
 use std::net::{Ipv4Addr, TcpStream};
-use std::process::Command;
 use std::sync::Arc;
 use tempfile::TempDir;
 
-pub const P256: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
-
-/// A directory with `ca`, `server` and `client`, each a `.crt` and a `.key`.
+/// A directory with `ca.crt`, and with a `.crt` and a `.key` for each that it has signed.
 pub struct Authority(TempDir);
 
 impl Authority {
+    /// It has a copy of every file in `certificates/`, among them `server` and `client`.
     pub fn new() -> Self {
         let authority = Self(TempDir::new().unwrap());
-        std::fs::write(authority.path("leaf.ext"), "subjectAltName=IP:127.0.0.1\n").unwrap();
-        authority.openssl(&format!(
-            "req -x509 -newkey {P256} -nodes -subj /CN=ca -keyout ca.key -out ca.crt"
-        ));
-        ["server", "client"].into_iter().for_each(|name| authority.issue(name, P256));
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server/security/certificates");
+        for entry in fs::read_dir(source).unwrap().map(Result::unwrap) {
+            fs::write(authority.0.path().join(entry.file_name()), fs::read(entry.path()).unwrap())
+                .unwrap();
+        }
         authority
     }
 
-    pub fn issue(&self, name: &str, kind: &str) {
-        self.openssl(&format!(
-            "req -newkey {kind} -nodes -subj /CN={name} -keyout {name}.key -out {name}.csr"
-        ));
-        let signer = "-CA ca.crt -CAkey ca.key -CAcreateserial -extfile leaf.ext";
-        self.openssl(&format!("x509 -req -in {name}.csr {signer} -out {name}.crt"));
+    /// Another of the same name, which has signed only its `client`.
+    pub fn stranger() -> Self {
+        let authority = Self::new();
+        fs::rename(authority.path("stranger-ca.crt"), authority.path("ca.crt")).unwrap();
+        authority.replace("client", "stranger");
+        authority
     }
 
-    #[track_caller]
-    pub fn openssl(&self, arguments: &str) {
-        let output =
-            Command::new("openssl").args(arguments.split(' ')).current_dir(&self.0).output();
-        let output = output.expect("openssl should be on PATH");
-        assert!(
-            output.status.success(),
-            "{arguments}: {}",
-            String::from_utf8_lossy(&output.stderr)
-        );
+    /// Writes another certificate and its key over those of `name`.
+    pub fn replace(&self, name: &str, with: &str) {
+        for ending in ["key", "crt"] {
+            let [from, to] = [with, name].map(|name| self.path(&format!("{name}.{ending}")));
+            fs::copy(from, to).unwrap();
+        }
     }
 
     pub fn path(&self, name: &str) -> String {

@@ -1,4 +1,4 @@
-use super::certificates::{Authority, P256, TlsClient};
+use super::certificates::{Authority, TlsClient};
 use super::{OK, assert_error};
 use crate::support::{
     Client, Launch, Server, Value, encode, eventually, on_both_drivers, reserve_port,
@@ -154,7 +154,7 @@ fn unsent_output_counts_towards_its_limit() {
 
 #[test]
 fn tls_auth_clients_decides_who_needs_a_certificate() {
-    let (site, stranger) = (Site::new(), Authority::new());
+    let (site, stranger) = (Site::new(), Authority::stranger());
     let server = site.launch(1).start();
     for (setting, expected) in
         [("yes", [true, false, false]), ("optional", [true, true, false]), ("no", [true; 3])]
@@ -175,14 +175,15 @@ fn tls_auth_clients_decides_who_needs_a_certificate() {
 
 #[test]
 fn a_directory_of_authorities_is_read_by_its_hashed_names() {
-    let (site, other) = (Site::new(), Authority::new());
+    let (site, other) = (Site::new(), Authority::stranger());
     let server = site.launch(1).start();
     let (mut admin, directory) = (server.connect(), other.path("trusted"));
     fs::create_dir(&directory).unwrap();
     fs::copy(other.path("ca.crt"), other.path("trusted/ca.crt")).unwrap();
     let request = format!("CONFIG SET tls-ca-cert-file \"\" tls-ca-cert-dir {directory}");
     assert_error(&admin.call(&request), &[&directory, "openssl rehash"]);
-    other.openssl("rehash trusted");
+    // What that command would add.
+    std::os::unix::fs::symlink("ca.crt", other.path("trusted/56c899cd.0")).unwrap();
     admin.check(&request, OK);
     assert!(TlsClient::connect(site.port, &site.ca.client(&TLS13, Some(&other))).is_served());
     assert!(!site.connect().is_served());
@@ -211,7 +212,7 @@ fn a_certificate_is_renewed_in_place_and_old_connections_stay() {
     let server = site.launch(2).start();
     let mut old = site.connect();
     assert!(old.is_served());
-    site.ca.issue("server", "rsa:2048");
+    site.ca.replace("server", "rsa");
     server.connect().check(&format!("CONFIG SET tls-cert-file {}", site.ca.path("server.crt")), OK);
     let mut new = site.connect();
     assert!(new.is_served() && old.is_served());
@@ -227,7 +228,7 @@ fn changed_files_are_read_again_unasked_and_bad_ones_are_not_used() {
         assert!(site.connect().is_served());
         server.log().contains("Keeping the TLS files' old content")
     });
-    site.ca.issue("server", P256);
+    site.ca.replace("server", "renewed");
     eventually("it shows the new certificate", || {
         let mut client = site.connect();
         client.is_served()
@@ -238,8 +239,7 @@ fn changed_files_are_read_again_unasked_and_bad_ones_are_not_used() {
 #[test]
 fn a_certificate_logs_its_client_in_only_as_a_user_who_is_on() {
     let site = Site::new();
-    fs::write(site.ca.path("leaf.ext"), "subjectAltName=URI:urn:none,URI:urn:app\n").unwrap();
-    site.ca.issue("client", P256);
+    site.ca.replace("client", "uris");
     let server = site.launch(2).start();
     let admin = &mut server.connect();
     admin.pipeline(&[
@@ -278,9 +278,6 @@ fn a_bad_setting_names_its_file_and_cause_and_leaves_tls_as_it_was() {
     let server = site.launch(1).start();
     let (mut admin, path) = (server.connect(), |name| site.ca.path(name));
     fs::write(path("cut.crt"), &fs::read(path("server.crt")).unwrap()[..200]).unwrap();
-    site.ca.openssl("pkcs8 -topk8 -in server.key -passout pass:hunter2 -out locked.key");
-    site.ca.openssl("x509 -in server.crt -outform der -out server.der");
-    site.ca.issue("weak", "rsa:1024");
     for (directive, value, cause) in [
         ("tls-cert-file", path("missing.crt"), "No such file"),
         ("tls-cert-file", path("cut.crt"), "damaged"),
@@ -290,7 +287,7 @@ fn a_bad_setting_names_its_file_and_cause_and_leaves_tls_as_it_was() {
         ("tls-key-file", path("client.key"), "not the key of"),
         ("tls-key-file", path("locked.key"), "tls-key-file-pass is not set"),
         ("tls-key-file", path("weak.key"), "2048"),
-        ("tls-ca-cert-file", path("leaf.ext"), "no PEM certificate"),
+        ("tls-ca-cert-file", path("make"), "no PEM certificate"),
         ("tls-ca-cert-file", String::new(), "unless tls-auth-clients is no"),
         ("tls-protocols", "SSLv3".into(), "not a TLS version"),
     ] {
@@ -314,14 +311,11 @@ fn keys_are_read_in_the_forms_that_people_keep_them_in() {
         let files = format!("tls-cert-file {} tls-key-file {}", path(certificate), path(key));
         admin.call(&format!("CONFIG SET {files} tls-key-file-pass {passphrase}"))
     };
-    site.ca.issue("other", P256);
-    site.ca.openssl("pkcs8 -topk8 -in other.key -passout pass:hunter2 -out locked.key");
-    site.ca.openssl("ec -in other.key -out sec1.key");
     let both =
-        ["sec1.key", "other.crt"].map(|name| fs::read_to_string(path(name)).unwrap()).concat();
+        ["sec1.key", "renewed.crt"].map(|name| fs::read_to_string(path(name)).unwrap()).concat();
     fs::write(path("both.pem"), format!("\u{feff}{}", both.replace('\n', " \r\n\t"))).unwrap();
-    assert_error(&set("other.crt", "locked.key", "wrong"), &["tls-key-file-pass is wrong"]);
-    for (certificate, key) in [("other.crt", "locked.key"), ("both.pem", "both.pem")] {
+    assert_error(&set("renewed.crt", "locked.key", "wrong"), &["tls-key-file-pass is wrong"]);
+    for (certificate, key) in [("renewed.crt", "locked.key"), ("both.pem", "both.pem")] {
         assert_eq!(set(certificate, key, "hunter2"), Value::ok());
         assert!(site.connect().is_served());
     }
@@ -361,7 +355,7 @@ fn versions_suites_and_resumption_follow_their_directives() {
 
 #[test]
 fn a_replica_follows_over_tls_only_a_primary_that_its_authority_knows() {
-    let (site, stranger) = (Site::new(), Site::new());
+    let (site, stranger) = (Site::new(), Site { ca: Authority::stranger(), ..Site::new() });
     let primary = site.launch(2).prompt().start();
     let follower = |of: &Site| {
         Launch::minium(2).config(of.files() + "tls-replication yes").replica_of(site.port)
