@@ -29,6 +29,8 @@ pub enum Action {
     /// Likewise, for a command that writes.
     TotalWritten,
     Ok,
+    /// Reply with the plan's refusal.
+    Refusal,
 }
 
 impl Action {
@@ -88,6 +90,17 @@ impl Plan {
     #[inline]
     pub fn end_split(&mut self, action: Action) {
         self.steps.push(Step { last: 0, source: 0, action });
+    }
+
+    pub fn step_count(&self) -> usize {
+        self.steps.len()
+    }
+
+    /// Has the first split command that ends at or after `step` reply with `error`.
+    pub fn refuse_split(&mut self, step: usize, error: &[u8]) {
+        let end = self.steps[step..].iter_mut().find(|step| step.action.ends_split());
+        end.expect("its reply is not dropped").action = Action::Refusal;
+        self.refusal.get_or_insert_with(|| error.to_vec());
     }
 
     /// Returns where the steps that are pushed from now on begin.
@@ -183,7 +196,9 @@ impl Batch {
             if action.ends_split() {
                 let mut reply = Reply { bytes: std::mem::take(output), ..Reply::default() };
                 match (action, &self.plan.refusal, std::mem::take(&mut count)) {
-                    (Action::TotalWritten | Action::Ok, Some(error), _) => reply.error(error),
+                    (Action::TotalWritten | Action::Ok | Action::Refusal, Some(error), _) => {
+                        reply.error(error)
+                    }
                     (Action::Ok, ..) => reply.ok(),
                     (.., count) => reply.count(count),
                 }

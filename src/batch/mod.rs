@@ -14,6 +14,7 @@ mod shard_task;
 mod timing;
 mod unlogged;
 mod withdraw;
+mod withheld;
 
 pub use execute::execute;
 pub use group::ShardGroup;
@@ -132,6 +133,19 @@ impl Output {
         self.reply.bytes.capacity() + self.ends.capacity() * size_of::<usize>()
     }
 
+    /// Shows `replace` each reply and its index. Where that returns true, what it wrote takes the place.
+    fn edit(&mut self, mut replace: impl FnMut(usize, &[u8], &mut Reply) -> bool) {
+        let (Self { reply: old, ends, .. }, mut start) = (std::mem::take(self), 0);
+        self.reply.is_charged = old.is_charged;
+        for (index, end) in ends.into_iter().enumerate() {
+            let range = std::mem::replace(&mut start, end)..end;
+            if !replace(index, &old.bytes[range.clone()], &mut self.reply) {
+                self.reply.append(&old, range);
+            }
+            self.ends.push(self.reply.bytes.len());
+        }
+    }
+
     fn clear(&mut self) {
         self.reply.truncate(0);
         self.reply.is_charged = false;
@@ -213,7 +227,11 @@ pub struct Common {
 impl Common {
     #[inline]
     fn is_silent(&self, op: &Op) -> bool {
-        let first = op.first_word as usize;
+        self.is_silent_at(op.first_word as usize)
+    }
+
+    #[inline]
+    fn is_silent_at(&self, first: usize) -> bool {
         let index = self.silent.partition_point(|words| words.end <= first);
         self.silent.get(index).is_some_and(|words| words.start <= first)
     }
@@ -275,6 +293,8 @@ pub struct Batch {
     plan: Plan,
     op_count: usize,
     splits: Vec<timing::Split>,
+    /// How many of those the statistics have.
+    recorded_splits: usize,
     /// Commands that may block, with their words, until they are declared.
     blockers: Vec<(&'static Command, Range<usize>)>,
     /// If it calls functions, `Scripting::changes_done` from before the first was routed.
@@ -322,6 +342,7 @@ impl Batch {
             plan: Plan::new(shards),
             op_count: 0,
             splits: Vec::new(),
+            recorded_splits: 0,
             blockers: Vec::new(),
             functions_seen: None,
             changes_functions: false,
@@ -491,11 +512,13 @@ impl Batch {
         self.common.jobs.clear();
         self.common.declarations.clear();
         self.blockers.clear();
+        self.splits.clear();
         self.withdrawn.clear();
         self.writing_runs.clear();
         (self.is_closed, self.is_section_full, self.must_order, self.may_push) = Default::default();
         (self.touched, self.reserved) = Default::default();
-        (self.op_count, self.is_sweep, self.new_grouping) = Default::default();
+        (self.op_count, self.recorded_splits, self.is_sweep, self.new_grouping) =
+            Default::default();
         (self.functions_seen, self.changes_functions) = Default::default();
         self.stage = Stage::Filling;
     }

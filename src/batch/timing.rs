@@ -23,6 +23,9 @@ pub struct Split {
     pub words: Range<usize>,
     pub keys: usize,
     pub run: usize,
+    /// How many local replies, and how many of the plan's steps, came before it.
+    pub next_local: usize,
+    pub next_step: usize,
 }
 
 impl Batch {
@@ -30,7 +33,7 @@ impl Batch {
     /// batch's mean time for a key.
     #[inline]
     pub fn record_splits(&mut self, server_state: &ServerState) {
-        if self.splits.is_empty() {
+        if self.splits.len() == self.recorded_splits {
             return;
         }
         let (mut all, mut slow_pieces) = (Pace::default(), Vec::new());
@@ -42,14 +45,15 @@ impl Batch {
             all = Pace { calls: all.calls + pace.calls, nanos: all.nanos + pace.nanos };
         });
         slow_pieces.sort_unstable();
-        for split in self.splits.drain(..).filter(|split| !self.withdrawn.contains(&split.run)) {
+        let new = &self.splits[std::mem::replace(&mut self.recorded_splits, self.splits.len())..];
+        for split in new.iter().filter(|split| !self.withdrawn.contains(&split.run)) {
             let sender = (server_state, self.common.runs[split.run].owner.id);
             let first = slow_pieces.partition_point(|(word, _)| *word < split.words.start);
             let slow = slow_pieces[first..].iter().take_while(|(word, _)| *word < split.words.end);
             let (keys, nanos) = slow.fold((split.keys, 0), |(keys, sum), (_, nanos)| {
                 (keys.saturating_sub(1), sum + nanos)
             });
-            let words = self.common.requests.words(split.words);
+            let words = self.common.requests.words(split.words.clone());
             command_timer::record(split.command, nanos + all.nanos_for(keys as u64), words, sender);
         }
         command_timer::flush();

@@ -1,6 +1,6 @@
 //! Whom a batch acknowledges writes to, and how it takes that back if they could not be logged.
 
-use super::{Batch, Op, Output};
+use super::{Batch, Op};
 use crate::engine::table::flags::COMMAND_FLAGS;
 use crate::engine::table::{Property, Run};
 use minium_keyspace::waiters::ClientHandle;
@@ -39,19 +39,13 @@ impl Batch {
     #[cold]
     pub fn fail_writes(&mut self, error: &[u8]) {
         self.for_each_part(|part| {
-            let Output { reply: old, ends, .. } = std::mem::take(&mut part.output);
-            let (new, mut start) = (&mut part.output, 0);
-            new.reply.is_charged = old.is_charged;
-            for (op, end) in part.ops.iter().zip(ends) {
-                let range = std::mem::replace(&mut start, end)..end;
-                let has_succeeded = old.bytes[range.clone()].first().is_some_and(|&it| it != b'-');
-                if has_succeeded && may_write(op) && !op.is_piece() {
-                    new.reply.error(error);
-                } else {
-                    new.reply.append(&old, range);
-                }
-                new.ends.push(new.reply.bytes.len());
-            }
+            part.output.edit(|index, old, new| {
+                let (op, has_succeeded) =
+                    (&part.ops[index], old.first().is_some_and(|&it| it != b'-'));
+                (has_succeeded && may_write(op) && !op.is_piece())
+                    .then(|| new.error(error))
+                    .is_some()
+            })
         });
         self.plan.refusal = Some(error.to_vec());
     }

@@ -55,6 +55,10 @@ impl Job {
         matches!(self, Self::Exec(queued, _) if queued.needs_session)
     }
 
+    pub fn has_script(&self) -> bool {
+        matches!(self, Self::Exec(queued, _) if queued.has_script)
+    }
+
     pub fn run(
         &self,
         caller: &mut Caller<'_>,

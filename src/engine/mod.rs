@@ -48,6 +48,7 @@ pub mod stats;
 pub mod table;
 pub mod transaction;
 pub mod undeclared;
+pub mod unlogged_keys;
 
 pub use args::{Args, Word};
 pub use background::{BackgroundHost, StreamChunk};

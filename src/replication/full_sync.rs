@@ -73,6 +73,7 @@ impl SyncGroup {
             }
             opening.extend(self.end_mark.iter().map(|mark| format!("$EOF:{mark}\r\n")));
             replica.enqueue_first(opening.as_bytes().into());
+            replica.snapshot_offset = offset;
             replica.next = Some(offset).filter(|_| !replica.greeting.wants_snapshot_only);
             replica.phase = if self.end_mark.is_some() { Phase::Sending } else { Phase::Saving };
             replica.last_heard = now;

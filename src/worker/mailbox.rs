@@ -2,6 +2,7 @@
 
 use super::connections::Connection;
 use super::turns::OrderedInFlight;
+use crate::engine::unlogged_keys::UnloggedKeys;
 use crate::engine::{Origin, StreamChunk, Task};
 use crate::pubsub::Push;
 
@@ -25,6 +26,8 @@ pub enum Message {
     Answer(u64),
     /// In place of `Answer`, for a batch whose writes could not be logged.
     Disown(u64),
+    /// In place of `Answer`, for a batch that ran after such writes and must not show them.
+    Withhold(u64, Arc<UnloggedKeys>),
     /// The connection is about to be given the reply to a write that is not yet logged.
     AwaitLog(ClientHandle),
     /// One such write now is.
@@ -92,6 +95,8 @@ pub struct Bundle {
     pub pushes: Vec<Push>,
     /// Connections with replies in the batch, each with its first push that must follow them.
     pub late_from: Vec<(ClientHandle, usize)>,
+    /// Under `appendfsync always`: a script or a module may have published what it read.
+    pub may_have_data: bool,
 }
 
 /// How other threads reach one core, apart from through its shards.

@@ -288,6 +288,7 @@ impl<'a> Worker<'a> {
                 Message::Deliver(delivery) => self.deliver_in_order(delivery),
                 Message::Answer(number) => self.let_out(number),
                 Message::Disown(number) => self.disown(number),
+                Message::Withhold(number, keys) => self.withhold(number, &keys),
                 Message::AwaitLog(owner) => self.await_log(owner),
                 Message::Logged(owner) => self.note_logged(owner),
                 Message::ReplyGrew(owner) => self.send_late_replies(owner),

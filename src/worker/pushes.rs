@@ -6,6 +6,7 @@ use super::connections::{Connection, Gate, PushMode};
 use super::mailbox::{Bundle, Delivery};
 use crate::batch::Stage;
 use crate::engine::stats::Counter;
+use crate::engine::unlogged_keys::UnloggedKeys;
 use crate::pubsub::{Kind, Push, Recipients};
 use minium_keyspace::waiters::ClientHandle;
 use std::sync::Arc;
@@ -31,12 +32,31 @@ impl Worker<'_> {
         batch.fail_writes(error.as_bytes());
         let syncs_always = self.config.appendfsync == "always";
         let closed = batch.common.runs.iter().filter(|run| syncs_always || run.is_barrier);
-        for owner in Vec::from_iter(closed.map(|run| run.owner)) {
+        let closed = Vec::from_iter(closed.map(|run| run.owner));
+        self.drop_all(closed);
+        self.let_out(number);
+    }
+
+    /// The batch ran after writes that a crash would lose. Each read that may show them gets an error.
+    pub(super) fn withhold(&mut self, number: u64, keys: &UnloggedKeys) {
+        if self.config.appendfsync == "always" {
+            let cause = self.shared.server_state.persistence.aof.log.error();
+            let error = format!(
+                "MISCONF Errors writing to the AOF file: {}. The reply could show a write that is not on disk.",
+                cause.as_deref().unwrap_or("it has yet to be synced")
+            );
+            let closed = self.pipeline.held(number).withhold(keys, self.shared, error.as_bytes());
+            self.drop_all(closed);
+        }
+        self.let_out(number);
+    }
+
+    fn drop_all(&mut self, owners: Vec<ClientHandle>) {
+        for owner in owners {
             if self.connections.has(owner) {
                 self.drop_connection(owner.token);
             }
         }
-        self.let_out(number);
     }
 
     pub(super) fn deliver_in_order(&mut self, delivery: Delivery) {

@@ -81,6 +81,7 @@ impl ReplicaFeeds {
     ) -> Vec<Token> {
         let (now, mut over) = (shared.clock.read().unix(), Vec::new());
         let state = &mut *shared.server_state.replication.state();
+        let sendable = state.sendable();
         for feed in &mut self.feeds {
             let connection = &connections[feed.token];
             let id = connection.session.client_info.owner.id;
@@ -94,11 +95,11 @@ impl ReplicaFeeds {
                 replica.lose(cause_of_end(connection));
             }
             let room = WINDOW.saturating_sub(driver.unsent(feed.token));
-            feed.has_more = replica.feed(&state.backlog, (room, now), |bytes| {
+            feed.has_more = replica.feed((&state.backlog, sendable), (room, now), |bytes| {
                 state.counts.bytes_out += bytes.len() as u64;
                 driver.output(feed.token).extend_from_slice(bytes);
             });
-            let is_sent = !feed.has_more && driver.unsent(feed.token) == 0;
+            let is_sent = !feed.has_more && replica.queued() == 0 && driver.unsent(feed.token) == 0;
             match replica.phase {
                 Phase::Dropped => over.push(feed.token),
                 Phase::Finished if is_sent => over.push(feed.token),

@@ -11,9 +11,13 @@
 //!
 //! There is one exception, so that a slow disk holds up no reader. A batch that asks for no sync may
 //! then be let out before it is written, and only connections that send writes are held until it is.
+//!
+//! While the log is failing, nothing waits. Under `appendfsync always`, the keys of the writes that it
+//! lacks are then noted, and each later batch withholds the replies that may show them.
 
 use super::mailbox::{Bundle, Delivery, Message};
 use crate::engine::server_state::ServerState;
+use crate::engine::unlogged_keys::UnloggedKeys;
 
 use minium_base::UnixMs;
 use minium_base::memory::budget;
@@ -21,8 +25,9 @@ use minium_keyspace::journal::{Entry, Targets};
 use minium_keyspace::waiters::ClientHandle;
 use minium_storage::aof::Log;
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Mutex;
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
 /// A recipient is as much work as about this many bytes.
 const RECIPIENT_WEIGHT: usize = 32;
@@ -51,6 +56,8 @@ pub struct Writes {
     /// A client made some of them, and will take its reply to mean that they are in the file.
     pub must_write: bool,
     pub must_sync: bool,
+    /// Nobody may see them before that sync.
+    pub is_hidden: bool,
     /// The time, if the file is to note it.
     pub stamp: Option<UnixMs>,
 }
@@ -60,6 +67,8 @@ pub struct Writes {
 struct Needs {
     written: u64,
     synced: u64,
+    /// Where its writes begin, if they are hidden.
+    hidden_from: Option<u64>,
     writers: Vec<ClientHandle>,
 }
 
@@ -67,17 +76,22 @@ impl Writes {
     /// Also says whether the log must be flushed.
     fn append_to(mut self, server_state: &ServerState) -> (Needs, bool) {
         let log = &server_state.persistence.aof.log;
+        let hidden_from =
+            (self.is_hidden && self.entry.has_any_for(Targets::FILE)).then(|| log.appended());
         if self.entry.has_any_for(Targets::REPLICAS) {
-            server_state.replication.append(&mut self.entry);
+            server_state.replication.append(&mut self.entry, hidden_from);
         }
-        let has_appended = log.append(self.entry, self.stamp);
+        let has_appended = log.append(self.entry, self.stamp, self.is_hidden);
         if self.must_sync {
             log.join_group(self.writers.len());
         }
         self.at_turn.into_iter().for_each(|callback| callback());
         let end_if = |must| if must { log.appended() } else { 0 };
         let (written, synced) = (end_if(self.must_write), end_if(self.must_sync));
-        (Needs { written, synced, writers: self.writers }, has_appended || self.must_sync)
+        (
+            Needs { written, synced, hidden_from, writers: self.writers },
+            has_appended || self.must_sync,
+        )
     }
 }
 
@@ -96,11 +110,14 @@ struct Queue {
     unwritten: VecDeque<Needs>,
     /// Some of what waits, here or behind it, has nothing to do with the disk.
     holds_up_readers: bool,
+    /// The keys of hidden writes that were disowned, and where in the log the last of those ends.
+    unlogged: Option<(Arc<UnloggedKeys>, u64)>,
 }
 
 impl Queue {
     fn release(&mut self, log: &Log, post: &mut impl FnMut(usize, Message)) {
         let (has_failed, written, synced) = (log.has_failed(), log.written(), log.synced());
+        self.unlogged.take_if(|(_, end)| *end <= synced);
         let is_safe = |needs: &Needs| needs.written <= written && needs.synced <= synced;
         while let Some(needs) = self.unwritten.pop_front_if(|needs| is_safe(needs) || has_failed) {
             // Their replies are past changing.
@@ -124,9 +141,21 @@ impl Queue {
                 needs.writers.iter().for_each(|&it| post(0, Message::AwaitLog(it)));
                 latest.writers.extend(needs.writers);
             }
+            if let Some(start) = needs.hidden_from.filter(|_| is_lost) {
+                Self::note_unlogged(&mut self.unlogged, log, start..needs.synced);
+                disconnect_recipients(&mail, |_| true, post);
+            }
+            // One with writes that are not hidden was promised nothing, and its replies must stand.
+            let unlogged = self.unlogged.as_ref().filter(|_| needs.written == 0);
+            if unlogged.is_some() {
+                disconnect_recipients(&mail, |bundle| bundle.may_have_data, post);
+            }
             for (core, message) in mail {
                 match message {
                     Message::Answer(batch) if is_lost => post(core, Message::Disown(batch)),
+                    Message::Answer(batch) if let Some((keys, _)) = unlogged => {
+                        post(core, Message::Withhold(batch, Arc::clone(keys)))
+                    }
                     // A blocked client's pop is a write like any other.
                     Message::Deliver(Delivery::Served(owner)) if is_lost => {
                         post(core, Message::Disconnect(owner))
@@ -137,6 +166,37 @@ impl Queue {
         }
         self.holds_up_readers &= !(self.waiting.is_empty() && self.early.is_empty());
     }
+
+    #[cold]
+    fn note_unlogged(
+        unlogged: &mut Option<(Arc<UnloggedKeys>, u64)>,
+        log: &Log,
+        range: Range<u64>,
+    ) {
+        let (keys, end) = unlogged.get_or_insert_default();
+        *end = range.end;
+        Arc::make_mut(keys).add(log.copy_unsynced(range).as_deref());
+    }
+}
+
+/// Pushes that may tell of an unlogged write can neither be sent nor be left out unnoticed. Whoever
+/// was to get them is closed first, and so knows that it may have missed some.
+#[cold]
+fn disconnect_recipients(
+    mail: &Mail,
+    may_tell: fn(&Bundle) -> bool,
+    post: &mut impl FnMut(usize, Message),
+) {
+    let mut recipients = BTreeMap::new();
+    for (_, message) in mail {
+        if let Message::Deliver(Delivery::Pushes { bundle, is_late: false, .. }) = message
+            && may_tell(bundle)
+        {
+            let owners = bundle.pushes.iter().flat_map(|push| push.to.iter());
+            recipients.extend(owners.map(|&owner| (owner.id, owner)));
+        }
+    }
+    recipients.into_values().for_each(|owner| post(0, Message::Disconnect(owner)));
 }
 
 impl Sequencer {

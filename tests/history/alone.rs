@@ -4,7 +4,7 @@ use fastrand::Rng;
 use rustix::process::Resource;
 
 use crate::clients::{Deployment, Link, allow, record};
-use crate::history::{History, Loss};
+use crate::history::History;
 use crate::power::SimulatedDisk;
 use crate::proxy::Proxy;
 use crate::support::{Launch, PATIENCE, Server, Value, encode, eventually};
@@ -80,13 +80,9 @@ fn run(disk: Option<&SimulatedDisk>, faults: &[Fault], random: &mut Rng) -> Hist
                     eventually("the log has caught up", || write() == Some(Value::ok()));
                 }
                 Fault::KillOnFullDisk => {
-                    let start = run.barrier();
                     fill_disk(&server, random.u64(..2000));
                     allow(100 + millis, || false);
                     server.crash_and_restart();
-                    // Reads go on, and see the writes that could not be logged.
-                    let end = run.barrier();
-                    (0..2).for_each(|node| run.add_window(node, start, end, Loss::Unanswered));
                 }
             }
             run.await_progress();

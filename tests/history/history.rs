@@ -48,8 +48,8 @@ pub enum Outcome {
     Unexpected(String),
 }
 
-/// A time in which a node was being replaced, was giving slots away or had no disk. In the first two
-/// cases, its reads may be as old as the window.
+/// A time in which a node was being replaced, or was giving slots away. Its reads may be as old as
+/// the window.
 #[derive(Clone, Debug)]
 pub struct Window {
     pub node: usize,
@@ -62,8 +62,6 @@ pub struct Window {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Loss {
     Nothing,
-    /// Only writes that were never answered, though reads have seen them.
-    Unanswered,
     /// All from some point on.
     Tail,
     /// There were several failovers, and so several tails.

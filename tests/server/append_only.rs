@@ -325,10 +325,12 @@ fn a_full_disk_stops_writes_until_there_is_room() {
         }
         assert!(client.call_args(&["EVAL", "redis.call('del', 'large')", "0"]).is_error());
         client.check("SHUTDOWN", "-ERR Errors trying to SHUTDOWN. Check logs.\r\n");
-        client.check("STRLEN large", ":60000\r\n");
+        client.check("STRLEN other", ":0\r\n");
+        assert_eq!(client.call("STRLEN large") == Value::Integer(60_000), fsync != "always");
         assert_eq!(client.info("aof_last_write_status"), "err");
         limit(None);
         eventually("writes resume", || client.call("SET k v") == Value::ok());
+        client.check("STRLEN large", ":60000\r\n");
         assert_survives_a_crash(&mut server, fsync);
     }
 }

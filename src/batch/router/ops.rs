@@ -98,8 +98,7 @@ impl Router<'_, '_> {
         if !keys.is_multiple_of(step) {
             return self.fail(command, range, &Error::Arity);
         }
-        let run = self.batch.common.runs.len();
-        self.batch.splits.push(Split { command, words: range.clone(), keys: keys / step, run });
+        self.note_split(command, range.clone(), keys / step);
         let action = match combine {
             Combine::Array => {
                 self.reply_now(|reply| reply.array(keys));
@@ -125,14 +124,20 @@ impl Router<'_, '_> {
         }
     }
 
+    #[inline(always)]
+    fn note_split(&mut self, command: &'static Command, words: Range<usize>, keys: usize) {
+        let Batch { splits, common, local, plan, .. } = self.batch;
+        let (run, next_local, next_step) = (common.runs.len(), local.ends.len(), plan.step_count());
+        splits.push(Split { command, words, keys, run, next_local, next_step });
+    }
+
     pub(super) fn sum_over_shards(
         &mut self,
         command: &'static Command,
         range: Range<usize>,
         each: DataHandler,
     ) {
-        let run = self.batch.common.runs.len();
-        self.batch.splits.push(Split { command, words: range.clone(), keys: self.shards, run });
+        self.note_split(command, range.clone(), self.shards);
         for shard in 0..self.shards {
             let op = self.op(command, each, range.clone(), 0, shard);
             self.push(shard, Op { call_mode: CallMode::OnShard, ..op }, Some(Action::Sum));

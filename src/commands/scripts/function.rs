@@ -41,6 +41,7 @@ pub const COMMANDS: &[Command] = &[
                 .usage("<library-name>")
                 .about("7.0.0", "Removes a library."),
             Command::on_server("function|dump", 2, "noscript @scripting", dumping::dump)
+                .with(&[Property::ShowsData])
                 .about("7.0.0", "Gives every library, in the form that FUNCTION RESTORE takes."),
             Command::on_server(
                 "function|restore",
@@ -68,6 +69,7 @@ pub const COMMANDS: &[Command] = &[
             .while_busy(kill)
             .about("7.0.0", "Stops a slow function that has not written."),
             Command::on_server("function|list", -2, "noscript @scripting", list)
+                .with(&[Property::ShowsData])
                 .tips("nondeterministic_output_order")
                 .usage("[LIBRARYNAME <library-name-pattern>] [WITHCODE]")
                 .about("7.0.0", "Describes the libraries and their functions."),

@@ -22,6 +22,7 @@ use minium_base::config::Config;
 use minium_base::{UnixMs, log};
 use minium_keyspace::journal::Entry;
 use minium_keyspace::waiters::Waiter;
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::thread::Thread;
@@ -56,6 +57,8 @@ pub struct State {
     /// The stream's database, or `None` if the next write must name one.
     pub selected: Option<usize>,
     last_asked: u64,
+    /// Where each write that `appendfsync always` has yet to sync begins, in the stream and in the log.
+    unsynced: VecDeque<JournalPosition>,
     pub replicas: Vec<Replica>,
     pub reservations: Vec<Reservation>,
     /// The next offset to send to a process that is taking over. A restart of the stream clears it.
@@ -113,6 +116,7 @@ impl Replication {
             is_streaming: false,
             selected: None,
             last_asked: 0,
+            unsynced: VecDeque::new(),
             replicas: Vec::new(),
             reservations: Vec::new(),
             successor: None,
@@ -152,12 +156,27 @@ impl Replication {
         self.is_ordering.store(is_ordering, SeqCst);
     }
 
-    /// Adds the replicas' share of a batch's writes to the stream.
-    pub fn append(&self, entry: &mut Entry) {
+    /// Adds the replicas' share of a batch's writes to the stream. With `hidden_from`, it is not sent
+    /// until the log is synced past that position.
+    pub fn append(&self, entry: &mut Entry, hidden_from: Option<u64>) {
         let state = &mut *self.state();
+        let stream = state.backlog.end();
+        state.unsynced.extend(hidden_from.map(|log| JournalPosition { stream, log }));
         entry.write_for_replicas(&mut state.selected, |bytes| state.backlog.append(bytes));
         self.last_write.store(state.backlog.end(), SeqCst);
-        state.notify_replicas();
+        if state.sendable() > stream {
+            state.notify_replicas();
+        }
+    }
+
+    /// Has the writes sent that waited for the log to be `synced` so far.
+    pub fn note_synced(&self, synced: u64) {
+        let state = &mut *self.state();
+        let count = state.unsynced.partition_point(|start| start.log < synced);
+        if count > 0 {
+            state.unsynced.drain(..count);
+            state.notify_replicas();
+        }
     }
 
     #[inline]
@@ -196,9 +215,17 @@ impl State {
         });
         self.reservations.clear();
         self.successor = None;
+        self.unsynced.clear();
         (self.backlog, self.is_streaming) = (Backlog::at(offset), is_streaming);
         (self.selected, self.last_asked) = (None, offset);
         self.notify_replicas();
+    }
+
+    /// The offset up to which replicas may be sent the stream. One that is to take over must have it all.
+    pub fn sendable(&self) -> u64 {
+        let is_held =
+            |_: &_| self.config.appendfsync == "always" && !self.mode.pause.is_for_handover();
+        self.unsynced.front().filter(is_held).map_or(u64::MAX, |start| start.stream)
     }
 
     /// For a replica's copy of its primary's stream.

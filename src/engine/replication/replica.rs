@@ -72,6 +72,8 @@ pub struct Replica {
     queued: usize,
     /// The next offset to send. The backlog keeps everything from there on.
     pub next: Option<u64>,
+    /// Where the stream stood when its snapshot was taken.
+    pub snapshot_offset: u64,
     pub acked: u64,
     /// It has acknowledged the stream, and so has loaded any snapshot.
     pub is_in_step: bool,
@@ -102,6 +104,7 @@ impl Replica {
             queue: VecDeque::new(),
             queued: 0,
             next,
+            snapshot_offset: 0,
             acked: 0,
             is_in_step: false,
             is_announced: false,
@@ -155,19 +158,23 @@ impl Replica {
         self.queued + self.next.map_or(0, |next| (backlog.end() - next) as usize)
     }
 
-    /// Hands about `room` bytes to `out`, and says whether it has more that is ready.
+    /// Hands about `room` bytes to `out`, and says whether it has more that is ready. It
+    /// shows nothing of the stream from `sendable` on.
     pub fn feed(
         &mut self,
-        backlog: &Backlog,
+        (backlog, sendable): (&Backlog, u64),
         (mut room, now): (usize, UnixMs),
         mut out: impl FnMut(&[u8]),
     ) -> bool {
-        while self.phase != Phase::Starting {
+        while self.phase != Phase::Starting && self.snapshot_offset <= sendable {
             let stream =
                 self.next.filter(|_| matches!(self.phase, Phase::Online | Phase::Buffering));
             let bytes = match (self.queue.front(), stream) {
                 (Some(piece), _) => piece,
-                (None, Some(next)) if next < backlog.end() => backlog.from(next),
+                (None, Some(next)) if next < backlog.end().min(sendable) => {
+                    let bytes = backlog.from(next);
+                    &bytes[..(bytes.len() as u64).min(sendable - next) as usize]
+                }
                 _ => break,
             };
             if room == 0 {

@@ -20,6 +20,8 @@ pub enum Property {
 
     /// It fails while the disk does, though it writes nothing, so that health checks notice.
     ChecksDisk,
+    /// It reports on keys or functions, though it lacks the `readonly` flag.
+    ShowsData,
     /// A RESP2 connection may send it while subscribed.
     AllowedWhileSubscribed,
     /// It is answered even after CLIENT REPLY OFF or SKIP.

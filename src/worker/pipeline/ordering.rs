@@ -89,7 +89,9 @@ impl Pipeline<'_> {
         if !batch.pushes.list.is_empty() {
             let pushes = std::mem::take(&mut batch.pushes.list);
             let late_from = batch.first_late_pushes(&pushes);
-            let bundle = Arc::new(Bundle { pushes, late_from });
+            let may_have_data =
+                config.appendonly && config.appendfsync == "always" && batch.may_push_data();
+            let bundle = Arc::new(Bundle { pushes, late_from, may_have_data });
             shared.sequencer.note_sent(&bundle);
             let deliver = |is_late| {
                 Message::Deliver(Delivery::Pushes {
@@ -139,7 +141,8 @@ impl Pipeline<'_> {
         runs.dedup();
         batch.writing_runs = runs;
         if let Some(writes) = taken.as_mut().filter(|writes| writes.must_write) {
-            writes.must_sync |= persistence.sync_policy(config) == "always";
+            writes.is_hidden = persistence.sync_policy(config) == "always";
+            writes.must_sync |= writes.is_hidden;
             writes.writers = batch.writers().chain(batch.served.iter().copied()).collect();
         }
         if config.appendonly && persistence.sync_policy(config) != "always" {

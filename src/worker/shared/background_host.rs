@@ -40,6 +40,9 @@ impl BackgroundHost for Shared {
     fn release_replies(&self) {
         let log = &self.server_state.persistence.aof.log;
         self.sequencer.release(log, |worker, message| self.post(worker, message));
+        if self.server_state.replication.is_ordering() {
+            self.server_state.replication.note_synced(log.synced());
+        }
     }
 
     fn bus_waker(&self) -> BorrowedFd<'_> {

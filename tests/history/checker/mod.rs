@@ -106,17 +106,14 @@ impl<'a> Checker<'a> {
 
     /// Whether what it wrote must last.
     fn is_certain(&self, operation: &Operation) -> bool {
-        let may_be_lost = |window: &Window| matches!(window.loss, Loss::Tail | Loss::Tails);
         operation.outcome == Outcome::Done
-            && (operation.is_confirmed || !self.window(operation).is_some_and(may_be_lost))
+            && (operation.is_confirmed || !self.is_exposed(operation))
     }
 
     /// It must see whatever had ended by then.
     fn sees_from(&self, operation: &Operation) -> Time {
         let writes = !operation.appends.is_empty() || operation.popped.is_some();
-        self.window(operation)
-            .filter(|window| !writes && window.loss != Loss::Unanswered)
-            .map_or(operation.start, |window| window.start)
+        self.window(operation).filter(|_| !writes).map_or(operation.start, |window| window.start)
     }
 
     fn place_writes(&mut self) -> Checked {

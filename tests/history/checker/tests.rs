@@ -90,16 +90,6 @@ fn a_reply_before_its_sync_is_caught() {
 }
 
 #[test]
-fn a_full_disk_may_show_and_lose_only_writes_that_were_not_answered() {
-    let full = |write: Operation| History {
-        windows: vec![Window { node: 0, start: 0, end: 9, loss: Loss::Unanswered }],
-        ..history(&[write.appending("a", 0), during(3, 4).reading("a", &[1])], &[])
-    };
-    check(&full(during(1, 2).ending(Outcome::Unknown))).unwrap();
-    refuted(&full(during(1, 2)), "acknowledged write is lost");
-}
-
-#[test]
 fn a_key_that_is_lost_in_a_migration_is_caught() {
     let windows = vec![Window { node: 0, start: 0, end: 9, loss: Loss::Nothing }];
     let writes = [during(1, 2).appending("a", 0), during(3, 4).appending("a", 0)];

@@ -97,7 +97,7 @@ fn no_one_hears_of_a_write_that_is_not_in_the_log() {
             Err(_) => assert_eq!(fsync, "always"),
         }
         assert!(waiter.read_until_closed().is_empty(), "{fsync}");
-        other.check("EXISTS a", ":0\r\n");
+        other.check("EXISTS none", ":0\r\n");
         other.send(&["WAITAOF 1 0 10"]);
         assert!(!other.try_read().is_ok_and(|counts| counts.items()[0].integer() == 1));
     }

@@ -6,6 +6,7 @@ mod moving;
 mod recipes;
 mod replay;
 mod slow_disk;
+mod unlogged;
 
 use crate::support::Launch;
 

@@ -46,6 +46,10 @@ impl Pieces {
         self.buffers.append(&mut later.buffers);
     }
 
+    pub fn slices(&self) -> impl Iterator<Item = &[u8]> {
+        self.buffers.iter().map(Vec::as_slice)
+    }
+
     /// Copies of its bytes, each `size` long but for the last.
     pub fn blocks(&self, size: usize) -> impl Iterator<Item = Vec<u8>> {
         let (mut buffers, mut rest) = (self.buffers.iter(), &[][..]);

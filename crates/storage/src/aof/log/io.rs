@@ -221,7 +221,10 @@ impl Log {
         }
         if outcome.is_ok() {
             state.file_len += pieces.len() as u64;
-            self.written.fetch_add(pieces.len() as u64, SeqCst);
+            let position = self.written.fetch_add(pieces.len() as u64, SeqCst);
+            if position < state.kept_until {
+                state.unsynced.push((position, pieces));
+            }
         } else {
             state.put_back(pieces);
         }
@@ -258,7 +261,12 @@ impl Log {
         let mut state = self.state();
         state.sync_started = None;
         match outcome {
-            Ok(()) => _ = self.synced.fetch_max(through, SeqCst),
+            Ok(()) => {
+                self.synced.fetch_max(through, SeqCst);
+                let count = state.unsynced.partition_point(|(position, _)| *position < through);
+                let _freed_unlocked = Vec::from_iter(state.unsynced.drain(..count));
+                drop(state);
+            }
             Err(error) => {
                 state.sync_error = Some(error.to_string());
                 self.note_errors(&state);
@@ -276,6 +284,7 @@ impl Log {
         if other.is_none() {
             self.written.fetch_add(std::mem::take(&mut state.pending).len() as u64, SeqCst);
             self.synced.fetch_max(self.written(), SeqCst);
+            state.unsynced.clear();
             (state.write_error, state.sync_error) = (None, None);
             self.note_errors(&state);
         }

@@ -13,6 +13,7 @@ use claim::Claim;
 use minium_base::UnixMs;
 use minium_keyspace::journal::{Entry, Targets};
 use std::fs::File;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
 use std::thread::Thread;
@@ -47,6 +48,9 @@ pub struct Log {
 struct State {
     file: Option<Arc<File>>,
     file_len: u64,
+    /// Writes that began before `kept_until`, each with its position, in case their sync fails.
+    unsynced: Vec<(u64, Arc<Pieces>)>,
+    kept_until: u64,
     pending: Pieces,
     /// What follows a rotation that has yet to be carried out.
     after_rotation: Option<Pieces>,
@@ -103,7 +107,8 @@ impl Log {
     }
 
     /// Queues the file's share of an entry, and says whether that gave `flush` anything to do.
-    pub fn append(&self, mut entry: Entry, stamp: Option<UnixMs>) -> bool {
+    /// If it `is_kept`, `copy_unsynced` can give it back until it is synced.
+    pub fn append(&self, mut entry: Entry, stamp: Option<UnixMs>, is_kept: bool) -> bool {
         let after_rotation = entry.split_at_rotation();
         if after_rotation.is_none() && !entry.has_any_for(Targets::FILE) {
             return false;
@@ -114,6 +119,9 @@ impl Log {
             state.after_rotation = Some(Pieces::default());
             (state.selected, state.stamped_second) = (None, 0);
             self.queue(state, entry, stamp);
+        }
+        if is_kept {
+            state.kept_until = self.appended();
         }
         true
     }
@@ -134,6 +142,29 @@ impl Log {
     pub fn join_group(&self, writers: usize) {
         let group = &mut self.state().group;
         (group.sync_wanted, group.writers) = (self.appended(), group.writers + writers);
+    }
+
+    /// What is not yet synced of the bytes in `range`, unless that has left memory.
+    pub fn copy_unsynced(&self, range: Range<u64>) -> Option<Vec<u8>> {
+        let state = self.state();
+        let (mut next, mut copy) = (range.start.max(self.synced()), Vec::new());
+        let in_flight = state.in_flight.iter().map(|(pieces, _)| &**pieces);
+        let unwritten = in_flight.chain([&state.pending]).chain(&state.after_rotation);
+        let unwritten = unwritten.scan(self.written(), |end, pieces| {
+            Some((std::mem::replace(end, *end + pieces.len() as u64), pieces))
+        });
+        let written = state.unsynced.iter().map(|(start, pieces)| (*start, &**pieces));
+        for (mut start, pieces) in written.chain(unwritten) {
+            for slice in pieces.slices() {
+                let end = range.end.min(start + slice.len() as u64);
+                if (start..end).contains(&next) {
+                    copy.extend_from_slice(&slice[(next - start) as usize..(end - start) as usize]);
+                    next = end;
+                }
+                start += slice.len() as u64;
+            }
+        }
+        (next >= range.end).then_some(copy)
     }
 
     /// Has the log synced up to `position` soon, while writes go on.
