@@ -27,25 +27,37 @@ use fastrand::Rng;
 
 use history::History;
 
+/// A stalled machine is no violation, so a short run tries its seed this often before it fails for
+/// lack of progress. In a long run, the first recovery that never comes is a finding.
+const ATTEMPTS: usize = 3;
+
 fn examine(name: &str, scenario: fn(&mut Rng) -> History) {
     let length = support::number_from_environment("MINIUM_FAULT_SECONDS").map(Duration::from_secs);
-    let start = Instant::now();
+    let (start, attempts) = (Instant::now(), if length.is_some() { 1 } else { ATTEMPTS });
     for seed in support::seed().. {
         let context = format!("{name}, MINIUM_SEED={seed}");
-        match catch_unwind(AssertUnwindSafe(|| scenario(&mut Rng::with_seed(seed)))) {
-            Ok(history) => judge(&history, &context, &format!("{name}-{seed}.txt")),
-            // A slow machine is no violation. In a long run, a recovery that never comes is a finding.
-            Err(panic) if length.is_none() && has_run_out_of_patience(&*panic) => {
+        let history = complete(&context, attempts, || scenario(&mut Rng::with_seed(seed)));
+        judge(&history, &context, &format!("{name}-{seed}.txt"));
+        if length.is_none_or(|length| start.elapsed() > length) {
+            return;
+        }
+    }
+}
+
+/// Panics unless one of the attempts gives a history.
+fn complete(context: &str, mut attempts: usize, scenario: impl Fn() -> History) -> History {
+    loop {
+        attempts -= 1;
+        match catch_unwind(AssertUnwindSafe(&scenario)) {
+            Ok(history) => return history,
+            Err(panic) if attempts > 0 && has_run_out_of_patience(&*panic) => {
                 // The harness would hide `eprintln!` in a test that passes.
-                _ = writeln!(std::io::stderr(), "{context}: not judged, for lack of progress");
+                _ = writeln!(std::io::stderr(), "{context}: no progress, so it starts again");
             }
             Err(panic) => {
                 println!("{context}: the run broke off");
                 resume_unwind(panic);
             }
-        }
-        if length.is_none_or(|length| start.elapsed() > length) {
-            return;
         }
     }
 }
