@@ -19,7 +19,7 @@ use slab::Slab;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 pub use super::digest::Digest;
 
@@ -37,6 +37,7 @@ pub struct Script {
     /// It can touch no key but those in KEYS.
     pub is_confined: bool,
     pub may_loop: bool,
+    may_wait: OnceLock<bool>,
     pub source: Box<[u8]>,
     code_start: usize,
     /// Its place in each interpreter's table, which a later script may take over.
@@ -106,6 +107,15 @@ thread_local! {
     static SPARE_RUNNER: SpareSlot<Box<Runner>> = SpareSlot::new();
 }
 
+impl Script {
+    /// Whether it may call a command that `waits`, which must always be the same function.
+    pub fn may_wait(&self, waits: fn(&[u8]) -> bool) -> bool {
+        *self
+            .may_wait
+            .get_or_init(|| key_analysis::may_call(&self.source[self.code_start..], waits))
+    }
+}
+
 impl Cache {
     /// The cached script that `word`, whose hash is `word_hash`, names.
     #[inline]
@@ -138,6 +148,7 @@ impl Cache {
                     .as_ref()
                     .is_some_and(|it| it.calls.iter().all(stays_with_keys)),
                 may_loop: analysis.is_none_or(|it| it.may_loop),
+                may_wait: OnceLock::new(),
                 source: source.into(),
                 code_start: source.len() - code.len(),
                 slot: 0,

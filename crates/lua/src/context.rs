@@ -76,6 +76,7 @@ pub struct Origin {
     /// Until it is deleted or replaced.
     pub is_loaded: AtomicBool,
     pub traits: OnceLock<Traits>,
+    pub may_wait: OnceLock<bool>,
 }
 
 /// What a library's source shows of all its functions.

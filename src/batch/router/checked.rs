@@ -127,7 +127,7 @@ impl Router<'_, '_> {
         let session = &mut *self.client.session;
         let transaction = session.transaction.as_mut().expect("MULTI came first");
         if !transaction.is_doomed {
-            transaction.push(command, self.batch.common.requests.words(range));
+            transaction.push(command, self.batch.common.requests.words(range.clone()));
         }
         if transaction.size() > self.client.config.client_query_buffer_limit {
             session.is_closing = true;
@@ -135,7 +135,7 @@ impl Router<'_, '_> {
             return core.add(Counter::QueryLimitDisconnections, 1);
         }
         // A queued WAIT must find the end of the writes before it, which is noted as they are answered.
-        self.is_barrier |= command.start_wait.is_some();
+        self.is_barrier |= command.start_wait.is_some() || self.counts_acks(command, &range);
         self.reply_now(|reply| reply.raw(b"+QUEUED\r\n"));
     }
 

@@ -144,7 +144,20 @@ impl Router<'_, '_> {
         if self.call_mode == CallMode::Plain { CallMode::Hosted } else { self.call_mode }
     }
 
+    /// Whether it is a script that needs the end of the connection's writes, which is noted as they are answered.
+    #[inline]
+    pub(super) fn counts_acks(&self, command: &Command, range: &Range<usize>) -> bool {
+        let host = self.client.host;
+        command.may_count_acks.is_some_and(|test| {
+            host.server_state().replication.is_ordering() && test(host, self.words(range))
+        })
+    }
+
     fn route_hosted(&mut self, command: &'static Command, range: Range<usize>) {
+        if self.batch.op_count != self.idle_op_count && self.counts_acks(command, &range) {
+            self.is_barrier = true;
+            return self.hold_back();
+        }
         // A closed batch with no run yet is this connection's already.
         let is_claimed = self.batch.is_closed && self.batch.common.runs.is_empty();
         let may_loop = |test: ScriptFn<bool>| test(self.client.host, self.words(&range));

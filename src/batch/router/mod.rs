@@ -46,6 +46,8 @@ struct Router<'a, 'c> {
     call_mode: CallMode,
     /// Once a connection has a command in the section, its later ones must follow it there.
     is_gathering: bool,
+    /// The batch's count of operations, if and for as long as the connection has none unanswered.
+    idle_op_count: usize,
     is_barrier: bool,
     is_held_back: bool,
     /// Parsing the run again would do no harm.
@@ -59,7 +61,8 @@ struct Router<'a, 'c> {
 
 impl Batch {
     /// Routes the requests that were just loaded, until they run out or the connection must stop.
-    /// `is_gathering` says whether the connection already has a command in this batch's section.
+    /// `is_gathering` says whether the connection already has a command in this batch's section,
+    /// and `has_runs` whether it has any that are unanswered.
     pub fn route(
         &mut self,
         client: &mut Client<'_>,
@@ -67,7 +70,7 @@ impl Batch {
         restrictions: Restrictions,
         names: &mut NameCache,
         home: usize,
-        is_gathering: &mut bool,
+        (is_gathering, has_runs): (&mut bool, bool),
     ) -> Routed {
         let (owner, is_listening) =
             (client.session.client_info.owner, client.session.is_listening());
@@ -84,6 +87,7 @@ impl Batch {
             home,
             call_mode: CallMode::Plain,
             is_gathering: *is_gathering,
+            idle_op_count: if has_runs { usize::MAX } else { ops_before },
             is_barrier: false,
             is_held_back: false,
             is_repeatable: true,
@@ -100,7 +104,9 @@ impl Batch {
         if has_changed_session {
             client.session.update_profile();
         }
-        if requests > 0 {
+        // A barrier before the first request makes a run with nothing in it.
+        let has_run = requests > 0 || is_barrier;
+        if has_run {
             self.common.requests.end_run();
             self.common.runs.push(Run {
                 owner,
@@ -118,7 +124,7 @@ impl Batch {
             self.must_order |= is_listening;
             self.common.has_listener |= is_listening;
         }
-        Routed { last_command, has_run: requests > 0, is_barrier }
+        Routed { last_command, has_run, is_barrier }
     }
 }
 

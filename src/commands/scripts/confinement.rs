@@ -19,6 +19,11 @@ pub fn stays_with_keys(call: &Call<'_>) -> bool {
     }
 }
 
+/// Whether a script's call of that name reports on its connection's earlier writes.
+pub fn counts_acks(name: &[u8]) -> bool {
+    table::find(name).is_some_and(|command| command.start_wait.is_some())
+}
+
 fn literal<'a>(call: &Call<'a>, position: usize) -> Option<&'a [u8]> {
     match call.words.get(position) {
         Some(Word::Literal(text)) => Some(text),

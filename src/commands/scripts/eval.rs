@@ -1,6 +1,6 @@
 //! EVAL and its variants, and SCRIPT.
 
-use super::confinement::stays_with_keys;
+use super::confinement::{counts_acks, stays_with_keys};
 use super::dispatch::Invocation;
 use super::{MAY_WRITE, READ_KEYS, READS, WRITTEN_KEYS, inputs, scripting};
 use crate::commands::keys::flush_mode;
@@ -9,7 +9,7 @@ use crate::engine::table::quotable;
 use crate::engine::{Busy, Caller, Client, Host};
 use minium_base::hash::hash;
 use minium_lua::cache::{By, Digest, Handle};
-use minium_lua::flags_of_script;
+use minium_lua::{flags_of_script, key_analysis};
 
 const NO_SCRIPT: Error = Error::Fixed("NOSCRIPT No matching script. Please use EVAL.");
 const ALL_NODES: &str = "request_policy:all_nodes response_policy:all_succeeded";
@@ -21,6 +21,7 @@ pub const COMMANDS: &[Command] = &[
         .keys(WRITTEN_KEYS)
         .route(BY_SOURCE)
         .loops_if(|host, words| find(host, By::Source, words[1]).is_none_or(|it| it.may_loop))
+        .counts_acks_if(source_counts_acks)
         .script_flags(|_, words| flags_of_script(words[1]))
         .usage("<script> <numkeys:int> [<key>]... [<arg>]...")
         .about("2.6.0", "Runs a Lua script."),
@@ -28,6 +29,7 @@ pub const COMMANDS: &[Command] = &[
         .keys(READ_KEYS)
         .route(BY_SOURCE)
         .loops_if(|host, words| find(host, By::Source, words[1]).is_none_or(|it| it.may_loop))
+        .counts_acks_if(source_counts_acks)
         .script_flags(|_, words| flags_of_script(words[1]))
         .usage("<script> <numkeys:int> [<key>]... [<arg>]...")
         .about("7.0.0", "Runs a Lua script, which may not write."),
@@ -35,6 +37,7 @@ pub const COMMANDS: &[Command] = &[
         .keys(WRITTEN_KEYS)
         .route(BY_DIGEST)
         .loops_if(|host, words| find(host, By::Digest, words[1]).is_none_or(|it| it.may_loop))
+        .counts_acks_if(digest_counts_acks)
         .script_flags(|host, words| find(host, By::Digest, words[1])?.flags)
         .usage("<sha1> <numkeys:int> [<key>]... [<arg>]...")
         .about("2.6.0", "Runs a cached script."),
@@ -42,6 +45,7 @@ pub const COMMANDS: &[Command] = &[
         .keys(READ_KEYS)
         .route(BY_DIGEST)
         .loops_if(|host, words| find(host, By::Digest, words[1]).is_none_or(|it| it.may_loop))
+        .counts_acks_if(digest_counts_acks)
         .script_flags(|host, words| find(host, By::Digest, words[1])?.flags)
         .usage("<sha1> <numkeys:int> [<key>]... [<arg>]...")
         .about("7.0.0", "Runs a cached script, which may not write."),
@@ -96,6 +100,18 @@ fn find(host: &dyn Host, by: By, word: &[u8]) -> Option<Handle> {
 /// A script that is not cached yet may be by the time that it runs, and may then touch any key.
 fn may_touch_any_key(host: &dyn Host, by: By, words: &[&[u8]]) -> bool {
     find(host, by, words[1]).is_none_or(|script| !script.is_confined)
+}
+
+fn source_counts_acks(host: &dyn Host, words: &[&[u8]]) -> bool {
+    match find(host, By::Source, words[1]) {
+        Some(script) => script.may_wait(counts_acks),
+        None => key_analysis::names_call(words[1], counts_acks),
+    }
+}
+
+/// One that is not cached may be by a request before it.
+fn digest_counts_acks(host: &dyn Host, words: &[&[u8]]) -> bool {
+    find(host, By::Digest, words[1]).is_none_or(|script| script.may_wait(counts_acks))
 }
 
 fn eval<const IS_READ_ONLY: bool>(

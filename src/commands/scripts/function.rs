@@ -1,6 +1,6 @@
 //! FCALL and FUNCTION.
 
-use super::confinement::stays_with_keys;
+use super::confinement::{counts_acks, stays_with_keys};
 use super::dispatch::Invocation;
 use super::{MAY_WRITE, READ_KEYS, READS, WRITTEN_KEYS, dumping, inputs, scripting};
 use crate::commands::keys::flush_mode;
@@ -20,6 +20,7 @@ pub const COMMANDS: &[Command] = &[
         .keys(WRITTEN_KEYS)
         .route(BY_FUNCTION)
         .loops_if(may_loop)
+        .counts_acks_if(may_count_acks)
         .with(&[Property::CallsFunction])
         .script_flags(|host, words| Some(scripting(host).functions.find(words[1])?.flags))
         .usage("<function> <numkeys:int> [<key>]... [<arg>]...")
@@ -28,6 +29,7 @@ pub const COMMANDS: &[Command] = &[
         .keys(READ_KEYS)
         .route(BY_FUNCTION)
         .loops_if(may_loop)
+        .counts_acks_if(may_count_acks)
         .with(&[Property::CallsFunction])
         .script_flags(|host, words| Some(scripting(host).functions.find(words[1])?.flags))
         .usage("<function> <numkeys:int> [<key>]... [<arg>]...")
@@ -96,6 +98,10 @@ pub const COMMANDS: &[Command] = &[
 fn may_loop(host: &dyn Host, words: &[&[u8]]) -> bool {
     let function = scripting(host).functions.find(words[1]);
     function.is_none_or(|function| function.traits(stays_with_keys).may_loop)
+}
+
+fn may_count_acks(host: &dyn Host, words: &[&[u8]]) -> bool {
+    scripting(host).functions.find(words[1]).is_none_or(|function| function.may_wait(counts_acks))
 }
 
 fn fcall<const IS_READ_ONLY: bool>(

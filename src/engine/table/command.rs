@@ -161,6 +161,8 @@ pub struct Command {
     script_flags: Option<ScriptFn<Option<Flags>>>,
     /// For a script: false if it is known to end by itself.
     pub may_loop: Option<ScriptFn<bool>>,
+    /// For a script: whether it may ask how far its connection's writes have come, as WAIT does.
+    pub may_count_acks: Option<ScriptFn<bool>>,
     pub start_wait: Option<WaitStarter>,
     pub waits_on: Option<Recheck>,
     /// Without one, a wait that times out gets a null array.
@@ -200,6 +202,7 @@ impl Command {
             while_busy: None,
             script_flags: None,
             may_loop: None,
+            may_count_acks: None,
             start_wait: None,
             waits_on: None,
             timeout_reply: None,
@@ -332,6 +335,10 @@ impl Command {
 
     pub const fn loops_if(self, test: ScriptFn<bool>) -> Self {
         Self { may_loop: Some(test), ..self }
+    }
+
+    pub const fn counts_acks_if(self, test: ScriptFn<bool>) -> Self {
+        Self { may_count_acks: Some(test), ..self }
     }
 
     pub const fn on_wait(self, start: WaitStarter) -> Self {

@@ -159,7 +159,7 @@ impl<'a> Pipeline<'a> {
             restrictions,
             &mut self.names,
             self.home,
-            &mut is_gathering,
+            (&mut is_gathering, connection.runs > 0),
         );
         if is_gathering {
             connection.gathered_in = self.next_number;

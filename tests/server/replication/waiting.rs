@@ -40,3 +40,35 @@ fn wait_is_for_the_connections_own_last_write() {
         waiter.check("WAIT 1 0", ":1\r\n");
     }
 }
+
+#[test]
+fn wait_in_a_script_counts_the_writes_that_were_pipelined_before_it() {
+    let code = "return(redis.call('wait',1,0))";
+    let library = format!("#!lua name=l\nredis.register_function('f', function() {code} end)");
+    for shards in [1, 4, 16] {
+        let (primary, replica) = pair(shards, 1);
+        let admin = &mut primary.connect();
+        admin.call_args(&["FUNCTION", "LOAD", &library]);
+        let digest = admin.call_args(&["SCRIPT", "LOAD", code]);
+        admin.check("WAIT 1 0", ":1\r\n");
+        replica.signal(libc::SIGSTOP);
+        // The longer pipeline spans batches.
+        for reads in [0, 1500] {
+            for script in [
+                format!("EVAL {code} 0"),
+                format!("EVAL {code}--{reads} 0"),
+                format!("EVALSHA {} 0", digest.text()),
+                "FCALL f 0".into(),
+            ] {
+                for (first, count) in [("INCR n", 0), ("DEL none", 1)] {
+                    let lines = [vec![first], vec!["GET n"; reads], vec![&script, "ECHO end"]];
+                    let replies = primary.connect().pipeline(&lines.concat());
+                    assert_eq!(replies[reads + 1].integer(), count, "{first}, {script}");
+                    assert_eq!(replies[reads + 2].text(), "end");
+                }
+                let replies = primary.connect().pipeline(&["INCR n", "MULTI", &script, "EXEC"]);
+                assert_eq!(replies[3].items()[0].integer(), 0, "{script}");
+            }
+        }
+    }
+}

@@ -73,6 +73,7 @@ impl Engine {
                 json: Arc::clone(&lua.context().json),
                 is_loaded: true.into(),
                 traits: OnceLock::new(),
+                may_wait: OnceLock::new(),
             }),
             text_bytes: 0,
         }));

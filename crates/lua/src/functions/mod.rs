@@ -211,6 +211,12 @@ impl Functions {
 }
 
 impl Function {
+    /// As for a script, of its whole library.
+    pub fn may_wait(&self, waits: fn(&[u8]) -> bool) -> bool {
+        let code = &self.origin.source[self.origin.code_start..];
+        *self.origin.may_wait.get_or_init(|| key_analysis::may_call(code, waits))
+    }
+
     /// `stays_with_keys` judges each command that its library may call.
     pub fn traits(&self, stays_with_keys: fn(&Call<'_>) -> bool) -> Traits {
         *self.origin.traits.get_or_init(|| {

@@ -27,6 +27,23 @@ pub struct Analysis<'a> {
     pub keeps_state: bool,
 }
 
+/// Whether `code`, which must have compiled, may call a command that `is_wanted`. Where its calls cannot
+/// be followed, that is left to `names_call`.
+pub fn may_call(code: &[u8], is_wanted: fn(&[u8]) -> bool) -> bool {
+    let is_other = |call: &Call<'_>| matches!(call.words.first(), Some(Word::Literal(name)) if !is_wanted(name));
+    analyse(code).map_or_else(|| names_call(code, is_wanted), |it| !it.calls.iter().all(is_other))
+}
+
+/// Whether a name that `is_wanted` is spelled out as the first of several arguments. `code` may be anything.
+pub fn names_call(code: &[u8], is_wanted: fn(&[u8]) -> bool) -> bool {
+    let is_quote = |byte: &u8| matches!(byte, b'"' | b'\'');
+    code.split(|&byte| byte == b'(').skip(1).any(|arguments| {
+        let mut pieces = arguments.trim_ascii_start().splitn(3, is_quote);
+        matches!([(); 3].map(|()| pieces.next()), [Some([]), Some(name), Some(rest)]
+            if rest.trim_ascii_start().starts_with(b",") && is_wanted(name))
+    })
+}
+
 /// `code` must have compiled. `None` if it may call commands unseen.
 pub fn analyse(code: &[u8]) -> Option<Analysis<'_>> {
     // The first reading only finds out how locals and functions are used.
