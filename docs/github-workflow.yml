@@ -34,12 +34,13 @@ jobs:
       - run: cargo build --locked --release
         working-directory: base
 
-      # Any RESP servers will do: start yours here.
       - name: Start the servers
         run: |
-          taskset -c 0 base/target/release/minium --port 7001 --shards 1 &
-          taskset -c 0 target/release/minium --port 7002 --shards 1 &
-          for port in 7001 7002; do
+          for n in 1 2 3 4; do
+            taskset -c 0 base/target/release/minium --port "700$n" --shards 1 --save '' &
+            taskset -c 0 target/release/minium --port "710$n" --shards 1 --save '' &
+          done
+          for port in 700{1..4} 710{1..4}; do
             timeout 30 sh -c "until target/release/minium-loadgen -p $port -n 1 -q PING; do sleep 1; done"
           done
 
@@ -48,9 +49,9 @@ jobs:
           read -ra workload <<< "$WORKLOAD"
           loadgen() { taskset -c 1 target/release/minium-loadgen "$@" "${workload[@]}"; }
           # Status 3 is "too noisy to say", which is no pass.
-          loadgen check --server base=7001 --server new=7002 -P 16 --duration 200ms \
+          loadgen check --server base=7001,7002,7003,7004 --server new=7101,7102,7103,7104 -P 16 \
             --markdown "$GITHUB_STEP_SUMMARY" --junit junit.xml --html report.html
-          loadgen check -p 7002 --rate 20k --duration 2s --rounds 8 --limit 'p99<1ms' --plot latency.svg
+          loadgen check -p 7101 --rate 20k --duration 2s --rounds 8 --limit 'p99<1ms' --plot latency.svg
 
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}

@@ -63,7 +63,8 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct Compare {
-    /// A server, as [NAME=]PORT, [NAME=]HOST:PORT or [NAME=]SOCKET_PATH. Give two or more
+    /// A server, as [NAME=]PORT, [NAME=]HOST:PORT or [NAME=]SOCKET_PATH. Give two or more.
+    /// NAME=PORT,PORT is one server, whose processes take turns
     #[arg(long = "server", required = true, value_name = "SERVER")]
     pub servers: Vec<NamedAddress>,
 
@@ -170,7 +171,7 @@ pub struct Target {
     #[arg(short, long, value_name = "PATH")]
     socket: Option<PathBuf>,
 
-    /// The server's process id, to read CPU time from in place of INFO; one for each --server
+    /// The server's process id, to read CPU time from in place of INFO; one for each process of --server
     #[arg(long = "pid", value_delimiter = ',', value_name = "PID", value_parser = value_parser!(i32).range(1..))]
     pub pids: Vec<i32>,
 }
@@ -220,7 +221,8 @@ pub struct Common {
 #[derive(Clone, Debug, PartialEq)]
 pub struct NamedAddress {
     pub name: String,
-    pub address: Address,
+    /// One for each of its processes.
+    pub addresses: Vec<Address>,
 }
 
 impl FromStr for NamedAddress {
@@ -228,16 +230,20 @@ impl FromStr for NamedAddress {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (name, place) = text.split_once('=').unwrap_or(("", text));
-        let address = if place.contains('/') {
-            Address::Unix(place.into())
-        } else {
+        let tcp = |place: &str| {
             let (host, port) = place.rsplit_once(':').unwrap_or(("127.0.0.1", place));
             let port = port.parse().or(Err(
                 "expected PORT, HOST:PORT or a path with a slash, after an optional NAME=",
             ))?;
-            Address::Tcp { host: host.trim_matches(['[', ']']).into(), port }
+            Ok(Address::Tcp { host: host.trim_matches(['[', ']']).into(), port })
         };
-        Ok(Self { name: if name.is_empty() { address.to_string() } else { name.into() }, address })
+        let addresses = if place.contains('/') {
+            vec![Address::Unix(place.into())]
+        } else {
+            place.split(',').map(str::trim).map(tcp).collect::<Result<_, Self::Err>>()?
+        };
+        let name = if name.is_empty() { addresses[0].to_string() } else { name.into() };
+        Ok(Self { name, addresses })
     }
 }
 
@@ -264,9 +270,11 @@ mod tests {
             ("old one=localhost:1", "old one", "localhost:1"),
             ("[::1]:2", "[::1]:2", "[::1]:2"),
             ("a=./a.sock", "a", "./a.sock"),
+            ("a=1, b:2", "a", "127.0.0.1:1 b:2"),
         ] {
             let server: NamedAddress = text.parse().unwrap();
-            assert_eq!((&*server.name, &*server.address.to_string()), (name, address));
+            let addresses = Vec::from_iter(server.addresses.iter().map(Address::to_string));
+            assert_eq!((&*server.name, &*addresses.join(" ")), (name, address));
         }
         assert!("a=localhost".parse::<NamedAddress>().is_err());
     }

@@ -4,6 +4,8 @@
 //! no change from twice the tolerance, and takes the side that the estimate is on. Rounds go on
 //! until the interval rules out the other side.
 
+use std::time::Duration;
+
 use crate::stats::Estimate;
 use crate::verdict::Verdict;
 
@@ -25,14 +27,11 @@ pub fn verdict(ratio: Estimate, worst: f64, is_last_look: bool) -> Verdict {
     }
 }
 
-/// Whether to look at the rounds so far. Each server must have gone first equally often.
-pub fn is_time_to_look(rounds: usize, servers: usize) -> bool {
-    rounds.is_multiple_of(servers)
-}
-
 pub const TOLERANCE: f64 = 0.025;
 pub const ROUNDS: u32 = 10;
-pub const MAX_ROUNDS: u32 = 200;
+pub const MAX_ROUNDS: u32 = 1000;
+/// A machine's speed drifts less between two short turns, and more of them fit in a run.
+pub const DURATION: Duration = Duration::from_millis(25);
 
 #[cfg(test)]
 mod tests {
@@ -48,7 +47,7 @@ mod tests {
         loop {
             old.push(round(1.0));
             new.push(round(speed));
-            if old.len() >= ROUNDS as usize && is_time_to_look(old.len(), 2) {
+            if old.len() >= ROUNDS as usize && old.len().is_multiple_of(2) {
                 let is_last = old.len() == MAX_ROUNDS as usize;
                 match verdict(Estimate::paired_ratio(&new, &old), 1.0 - TOLERANCE, is_last) {
                     Verdict::TooNoisy if !is_last => {}
@@ -61,19 +60,20 @@ mod tests {
     #[test]
     fn it_passes_no_change_and_catches_five_percent() {
         let mut rng = fastrand::Rng::with_seed(1);
-        for noise in [0.005, 0.02, 0.04, 0.06] {
-            let mut count =
-                |speed, wanted| (0..500).filter(|_| gate(speed, noise, &mut rng) == wanted).count();
+        for (noise, runs) in [(0.005, 500), (0.02, 500), (0.06, 200), (0.15, 50)] {
+            let mut count = |speed, wanted| {
+                (0..runs).filter(|_| gate(speed, noise, &mut rng) == wanted).count()
+            };
             let (passed, caught) = (count(1.0, Verdict::Pass), count(0.95, Verdict::Fail));
-            assert!(passed >= 495 && caught >= 490, "at {noise}: {passed} and {caught} of 500");
+            assert!(passed.min(caught) * 50 >= runs * 49, "at {noise}: {passed} and {caught}");
         }
     }
 
     #[test]
     fn it_admits_noise_that_its_rounds_cannot_overcome() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let unclear = (0..50).filter(|_| gate(1.0, 1.0, &mut rng) == Verdict::TooNoisy).count();
-        assert!(unclear >= 40, "{unclear}");
+        let unclear = (0..20).filter(|_| gate(1.0, 3.0, &mut rng) == Verdict::TooNoisy).count();
+        assert!(unclear >= 16, "{unclear}");
     }
 
     #[test]

@@ -191,6 +191,15 @@ fn tls_checks_the_server_and_shows_a_certificate() {
     run(&format!("{trusting} --sni other -n 1 PING")).refuses("not valid for name");
     run(&format!("--cacert {at}/other.crt -n 1 PING")).refuses("UnknownIssuer");
     loadgen(&format!("-p {port} --tls {trusting} -n 1 PING")).refuses("cannot start a session");
+
+    let (_reserved, port) = reserve_port();
+    let _self_signed = Redis::with_flags(&format!(
+        "--port 0 --tls-port {port} --tls-cert-file {at}/other.crt --tls-key-file {at}/other.key \
+         --tls-auth-clients no"
+    ));
+    let run = |name| loadgen(&format!("-p {port} --tls --cacert {at}/{name}.crt -n 1 PING"));
+    run("other").exits(0);
+    run("ca").refuses("invalid peer certificate");
 }
 
 #[test]

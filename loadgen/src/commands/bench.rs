@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow, ensure};
 
+use super::contender::{Contender, turns};
 use crate::cli::{Common, NamedAddress, Target};
 use crate::engine::{Address, Run, Server, Tally, Tls};
 use crate::interrupt;
@@ -54,28 +55,31 @@ impl Bench {
     }
 
     /// Those that are named, or else the target.
-    pub fn servers(&self, servers: &[NamedAddress], target: &Target) -> Result<Vec<Server>> {
+    pub fn servers(&self, servers: &[NamedAddress], target: &Target) -> Result<Vec<Contender>> {
         match servers {
-            [] => Ok(vec![self.target(target)?]),
+            [] => Ok(vec![Contender::alone(self.target(target)?)]),
             _ => self.named(servers, &target.pids),
         }
     }
 
-    pub fn named(&self, servers: &[NamedAddress], pids: &[i32]) -> Result<Vec<Server>> {
-        ensure!(pids.is_empty() || pids.len() == servers.len(), ONE_PID_EACH);
-        let server = |(index, named): (usize, &NamedAddress)| {
-            let is_new = servers[..index].iter().all(|other| other.name != named.name);
-            ensure!(is_new, "two servers are called {}", named.name);
-            Ok(self.server(named.name.clone(), named.address.clone(), pids.get(index).copied()))
+    pub fn named(&self, servers: &[NamedAddress], pids: &[i32]) -> Result<Vec<Contender>> {
+        let processes: usize = servers.iter().map(|server| server.addresses.len()).sum();
+        ensure!(pids.is_empty() || pids.len() == processes, ONE_PID_EACH);
+        let mut pids = pids.iter().copied();
+        let contender = |(index, NamedAddress { name, addresses }): (usize, &NamedAddress)| {
+            let is_new = servers[..index].iter().all(|other| other.name != *name);
+            ensure!(is_new, "two servers are called {name}");
+            let process = |at: &Address| self.server(name.clone(), at.clone(), pids.next());
+            Ok(Contender { name: name.clone(), processes: addresses.iter().map(process).collect() })
         };
-        servers.iter().enumerate().map(server).collect()
+        servers.iter().enumerate().map(contender).collect()
     }
 
     /// An empty report, once the servers are known to be there and the files to be writable.
-    pub fn start(&self, servers: &[Server], files: &Files) -> Result<Report> {
+    pub fn start(&self, servers: &[Contender], files: &Files) -> Result<Report> {
         report::check_files(files)?;
         let mut report = Report::new(self.plan.seed);
-        for server in servers {
+        for server in servers.iter().flat_map(|it| &it.processes) {
             report.versions.extend(server.identify()?.map(|it| (server.name.clone(), it)));
         }
         Ok(report)
@@ -85,7 +89,7 @@ impl Bench {
     /// left time for.
     pub fn measure(
         &self,
-        servers: &[Server],
+        servers: &[Contender],
         style: &Style,
         files: &Files,
         wants_more: WantsMore,
@@ -103,7 +107,7 @@ impl Bench {
             let first = series[0].rounds.clone();
             for (index, (server, series)) in servers.iter().zip(series).enumerate() {
                 let versus_first = Ratios::of(&series.rounds, &first).filter(|_| index > 0);
-                let summary = series.summary(server, workload);
+                let summary = series.summary(&server.name, workload);
                 report.results.extend(summary.map(|summary| Summary { versus_first, ..summary }));
             }
             outcome
@@ -115,21 +119,26 @@ impl Bench {
     fn interleave(
         &self,
         workload: &Workload,
-        servers: &[Server],
+        servers: &[Contender],
         series: &mut [Series],
         seeds: &mut fastrand::Rng,
         wants_more: WantsMore,
     ) -> Result<()> {
-        servers.iter().try_for_each(|server| self.prepare(server, workload))?;
+        self.prepare_all(servers, workload)?;
         let mut round = 0;
         while round < self.rounds || wants_more(series) {
             let seed = seeds.u64(..);
-            for turn in (0..servers.len()).map(|turn| (turn + round) % servers.len()) {
-                self.run_into(&mut series[turn], &servers[turn], workload, seed)?;
+            for (index, server) in turns(servers, round) {
+                self.run_into(&mut series[index], server, workload, seed)?;
             }
             round += 1;
         }
         Ok(())
+    }
+
+    pub fn prepare_all(&self, servers: &[Contender], workload: &Workload) -> Result<()> {
+        let mut processes = servers.iter().flat_map(|it| &it.processes);
+        processes.try_for_each(|server| self.prepare(server, workload))
     }
 
     pub fn prepare(&self, server: &Server, workload: &Workload) -> Result<()> {
@@ -187,7 +196,7 @@ pub struct Series {
 }
 
 impl Series {
-    pub fn summary(self, server: &Server, workload: &Workload) -> Option<Summary> {
-        Some(Summary::new(&server.name, workload, self.total?, self.rounds))
+    pub fn summary(self, server: &str, workload: &Workload) -> Option<Summary> {
+        Some(Summary::new(server, workload, self.total?, self.rounds))
     }
 }

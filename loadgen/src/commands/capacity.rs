@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::bench::{Bench, Series, conclude};
+use super::contender::{Contender, turns};
 use crate::cli;
 use crate::engine::Server;
 use crate::limit::Limit;
@@ -53,14 +54,14 @@ struct Search<'a> {
 
 impl Search<'_> {
     /// Each round is a whole search on each server.
-    fn all(&self, workload: &Workload, servers: &[Server], report: &mut Report) -> Result<()> {
-        servers.iter().try_for_each(|server| self.bench.prepare(server, workload))?;
+    fn all(&self, workload: &Workload, servers: &[Contender], report: &mut Report) -> Result<()> {
+        self.bench.prepare_all(servers, workload)?;
         let mut seeds = fastrand::Rng::with_seed(self.bench.plan.seed);
         let mut found = vec![Vec::new(); servers.len()];
         let outcome = (0..self.bench.rounds).try_for_each(|round| {
             let seed = seeds.u64(..);
-            for turn in (0..servers.len()).map(|turn| (turn + round) % servers.len()) {
-                found[turn].push(self.one(workload, &servers[turn], seed, &mut report.results)?);
+            for (index, server) in turns(servers, round) {
+                found[index].push(self.one(workload, server, seed, &mut report.results)?);
             }
             Ok(())
         });
@@ -84,7 +85,7 @@ impl Search<'_> {
                 Load { rate: rate.map(|rate| rate.round().max(1.0) as u64), ..workload.load };
             let (workload, mut series) = (Workload { load, ..workload.clone() }, Series::default());
             self.bench.run_into(&mut series, server, &workload, seeds.u64(..))?;
-            Ok(series.summary(server, &workload).expect("there was a round"))
+            Ok(series.summary(&server.name, &workload).expect("there was a round"))
         };
         highest(run(None)?.overall.rps.max(1.0), |rate| {
             let result = run(Some(rate))?;

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::bench::{Bench, Series};
+use super::contender;
 use crate::cli::Check;
 use crate::gate;
 use crate::limit::Limit;
@@ -21,7 +22,7 @@ struct Rules {
 }
 
 pub fn check(arguments: Check) -> Result<Verdict> {
-    let Check { servers, max_rounds, baseline, limits, target, common, .. } = arguments;
+    let Check { servers, max_rounds, baseline, limits, target, mut common, .. } = arguments;
     let files = Files { junit: arguments.junit, ..arguments.files };
     let is_interleaved = !servers.is_empty();
     ensure!(servers.len() != 1, "check needs --server two or more times, or not at all");
@@ -36,6 +37,7 @@ pub fn check(arguments: Check) -> Result<Verdict> {
         [(Metric::RPS, 1.0 - tolerance), (Metric::P50, 1.0 + rise), (Metric::P99, 1.0 + rise)];
     let rules = Rules { limits, ratios, is_interleaved };
 
+    common.settings.default_duration = is_interleaved.then_some(gate::DURATION);
     let bench = Bench::with_intervals(common, rounds.min(max_rounds))?;
     let (servers, workloads) = (bench.servers(&servers, &target)?, &bench.plan.workloads);
     let saved = baseline.as_deref().map(Report::read).transpose()?;
@@ -43,7 +45,10 @@ pub fn check(arguments: Check) -> Result<Verdict> {
         saved.iter().flat_map(|saved| workloads.iter().map(|it| baseline_of(saved, it)));
     let baselines: Vec<_> = baselines.collect::<Result<_>>()?;
     let wants_more = |series: &[Series]| {
-        is_interleaved && series[0].rounds.len() < max_rounds as usize && rules.is_undecided(series)
+        let rounds = series[0].rounds.len();
+        // A verdict is fair only once each process has gone first equally often.
+        let is_fair = rounds.is_multiple_of(contender::cycle(&servers));
+        is_interleaved && rounds < max_rounds as usize && (!is_fair || rules.is_undecided(series))
     };
     let mut report = bench.measure(&servers, &Style::default(), &files, &wants_more)?;
 
@@ -74,8 +79,7 @@ impl Rules {
             };
             self.ratios.map(verdict).into_iter().max()
         };
-        !gate::is_time_to_look(first.len(), series.len())
-            || series[1..].iter().any(|other| verdict(other) == Some(Verdict::TooNoisy))
+        series[1..].iter().any(|other| verdict(other) == Some(Verdict::TooNoisy))
     }
 
     fn apply(

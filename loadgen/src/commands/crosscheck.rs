@@ -132,7 +132,7 @@ fn measure(
         own_cpu: own_cpu / seconds / threads,
         own_ns_per_request: own_cpu * 1e9 / (requests * bench.rounds as u64) as f64,
     };
-    let ours = series.summary(server, &workload).context("there were no rounds")?;
+    let ours = series.summary(&server.name, &workload).context("there were no rounds")?;
     let (server_cpu, own_cpu) =
         (ours.server_cpu.map(|cpu| cpu.cores), ours.generator_cpu.cores / threads);
     let own_ns_per_request = ours.generator_cpu.ns_per_request;

@@ -3,6 +3,7 @@
 mod bench;
 mod capacity;
 mod check;
+mod contender;
 mod crosscheck;
 
 use anyhow::{Context, Result, ensure};
@@ -30,7 +31,7 @@ fn run(Run { target, common, style, files }: Run) -> Result<Verdict> {
         ensure!(!Mode::has_subcommand(word), "the mode, {word}, must come before the flags");
     }
     let bench = Bench::new(common)?;
-    let report = bench.measure(&[bench.target(&target)?], &style, &files, &|_| false)?;
+    let report = bench.measure(&bench.servers(&[], &target)?, &style, &files, &|_| false)?;
     report.publish(&style, &files)?;
     Ok(Verdict::Pass)
 }

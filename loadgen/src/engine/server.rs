@@ -55,6 +55,8 @@ impl Server {
     /// Opens a connection that the server has accepted and is ready to serve.
     pub fn connect_to(&self, address: &Address) -> Result<Connection> {
         let mut connection = self.reconnect_to(address)?;
+        // Every round connects anew. Left in TIME-WAIT, hundreds of rounds would use up the ports.
+        connection.socket.set_linger(Some(Duration::ZERO))?;
         // Any other error, such as an ACL that forbids PING, still shows that it is listening.
         const REFUSALS: [&str; 4] = ["NOAUTH", "DENIED", "LOADING", "ERR max number of clients"];
         let served = connection.ask(&["PING"]).and_then(|reply| match reply {

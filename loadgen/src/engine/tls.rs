@@ -64,6 +64,7 @@ impl Tls {
         let provider = Arc::new(crypto::ring::default_provider());
         let verifier = Verifier {
             roots: (!options.insecure).then(|| roots(options.cacert.as_deref())).transpose()?,
+            pinned: options.cacert.as_deref().map(certificates).transpose()?.unwrap_or_default(),
             // A private authority's certificates often name no host, and Redis's tools take them.
             checks_name: options.cacert.is_none() || options.sni.is_some(),
             algorithms: provider.signature_verification_algorithms,
@@ -120,6 +121,8 @@ fn roots(file: Option<&Path>) -> Result<RootCertStore> {
 struct Verifier {
     /// With none, nothing is checked.
     roots: Option<RootCertStore>,
+    /// A server may show one of these itself, as when its certificate is self-signed.
+    pinned: Vec<CertificateDer<'static>>,
     checks_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -134,8 +137,11 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if let Some(roots) = &self.roots {
+            let is_pinned = self.pinned.iter().any(|pinned| pinned[..] == leaf[..]);
             let (leaf, all) = (ParsedCertificate::try_from(leaf)?, self.algorithms.all);
-            verify_server_cert_signed_by_trust_anchor(&leaf, roots, intermediates, now, all)?;
+            if !is_pinned {
+                verify_server_cert_signed_by_trust_anchor(&leaf, roots, intermediates, now, all)?;
+            }
             if self.checks_name {
                 verify_server_name(&leaf, name)?;
             }

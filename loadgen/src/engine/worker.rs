@@ -23,6 +23,9 @@ const TICK: u64 = SECOND / 10;
 /// Waking from sleep can take this many nanoseconds, so the last of a wait is spent polling.
 const POLL_MARGIN: u64 = 500_000;
 
+/// A poll that takes more nanoseconds than this was preempted, which used no CPU time.
+const LONGEST_POLL: u64 = 20_000;
+
 /// How often, in nanoseconds, a thread that is done looks whether the others' consumers are.
 const SETTLING_PERIOD: u64 = 1_000_000;
 
@@ -85,7 +88,7 @@ impl<D: Driver, T: Traffic> Worker<'_, D, T> {
                 traffic.receive(index, input, now);
             });
             if sleep == 0 && sent == 0 && !received {
-                polled += now - before;
+                polled += (now - before).min(LONGEST_POLL);
             }
             if is_tick {
                 next_tick = (now / TICK + 1) * TICK;

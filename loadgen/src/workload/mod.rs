@@ -230,9 +230,10 @@ impl Load {
             clients: count(settings.clients, 50) as usize,
             pipeline: count(settings.pipeline, 1) as usize,
             threads: count(settings.threads, 1) as usize,
-            length: match settings.duration {
-                Some(time) => Length::Time(time.0),
-                None => Length::Requests(count(settings.requests, 100_000)),
+            length: match (settings.duration, settings.requests, settings.default_duration) {
+                (Some(time), ..) => Length::Time(time.0),
+                (None, None, Some(time)) => Length::Time(time),
+                (None, requests, _) => Length::Requests(count(requests, 100_000)),
             },
             warmup: settings.warmup.map_or(Duration::ZERO, |time| time.0),
             rate: None,

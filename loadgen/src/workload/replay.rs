@@ -1,5 +1,5 @@
 //! Reads recorded traffic: the output of MONITOR, a trace in the format of Twitter's cache traces,
-//! or a key on each line. The first line tells which.
+//! or a key on each line. The first line that is no comment tells which.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -67,13 +67,21 @@ impl Recording {
             // redis-cli starts a capture with MONITOR's own reply, and a trace may name its columns.
             let is_heading =
                 line.ends_with(b"OK") && line.len() <= 3 || line.starts_with(b"timestamp,");
-            if line.is_empty() || (format.is_none() && is_heading) {
+            // With no space, it may be a key such as `#rust`.
+            let is_comment = line == b"#" || line.starts_with(b"# ") || line.starts_with(b"#\t");
+            if line.contains(&b'\r') && !line.contains(&0) {
+                bail!("{}, line {}: lines must end in LF or CRLF", path.display(), index + 1);
+            }
+            if line.is_empty() || is_comment || (format.is_none() && is_heading) {
                 continue;
             }
             let added = match *format.get_or_insert_with(|| Format::of(line)) {
                 _ if line.contains(&0) => Err(anyhow::anyhow!("expected text, in UTF-8 or ASCII")),
                 Format::Monitor => recording.add_command(line, &mut transactions),
                 Format::Trace => recording.add_operation(line),
+                Format::Keys if monitor_fields(line).is_some() || trace_fields(line).is_some() => {
+                    Err(anyhow::anyhow!("expected a key, as the file starts with one"))
+                }
                 Format::Keys => {
                     recording.add_key(line, Action::GetOrSet);
                     Ok(())

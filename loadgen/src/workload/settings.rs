@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use serde::de::{self, Deserialize, Deserializer};
@@ -46,7 +47,7 @@ pub struct Settings {
     #[serde(deserialize_with = "one")]
     pub threads: Option<Count>,
 
-    /// Requests in each run [default: 100k]
+    /// Requests in each run [default: 100k, or a --duration of 25ms for check --server]
     #[arg(short = 'n', long, value_name = "N", conflicts_with = "duration")]
     #[serde(deserialize_with = "one")]
     pub requests: Option<Count>,
@@ -131,6 +132,11 @@ pub struct Settings {
     #[arg(skip)]
     #[serde(skip)]
     pub is_cluster: bool,
+
+    /// The mode's own length for a run, where none is given.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub default_duration: Option<Duration>,
 }
 
 /// A command, as a line or as a list of its words.

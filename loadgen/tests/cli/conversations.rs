@@ -156,7 +156,8 @@ fn every_file_of_the_workloads_directory_is_built_in() {
 #[test]
 fn a_capture_of_monitor_is_replayed_with_its_transactions_and_databases() {
     let capture = [
-        "\u{feff}OK",
+        "\u{feff}# From Tuesday",
+        "OK",
         r#"1.1 [0 127.0.0.1:1] "SET" "a \"b\"" "\x41\t\\""#,
         r#"1.2 [0 127.0.0.1:1] "multi""#,
         r#"1.3 [2 [::1]:2] "GET" """#,
@@ -181,7 +182,9 @@ fn a_trace_is_replayed_with_its_sizes_and_gives_a_hit_ratio() {
     let sent = server.take_requests();
     assert_eq!((sent[1][2].len(), sent[1][3..].join(" ")), (2, "EX 60 NX".into()));
     assert_eq!((figure(row, "hit_ratio"), sent[2].join(" ")), (0.5, "GET a,b".into()));
-    let row = &with_file(&server, "--replay", "x\ny\nx\nx\n", "-c 1").exits(0).results()[0];
+    let row = &with_file(&server, "--replay", "#x\n# Then another\ny\n#x\n#x\n", "-c 1")
+        .exits(0)
+        .results()[0];
     assert_eq!((figure(row, "hit_ratio"), server.take_requests().len()), (0.5, 6));
 }
 
@@ -193,6 +196,9 @@ fn a_bad_recording_is_refused_with_its_line() {
         ("1.1 [0 a:1] \"GET\" \"k\"\n1.2 [0 a:1] \"GET", "line 2: expected a line of MONITOR"),
         ("0,k,1,1,1,touch,0", "line 1: unknown operation 'touch'"),
         ("0,k,1,big,1,set,0", "line 1: expected a timestamp"),
+        ("a\rb\r", "line 1: lines must end in LF or CRLF"),
+        ("Tuesday\n0,k,1,1,1,get,0", "line 2: expected a key"),
+        ("Tuesday\n1.1 [0 a:1] \"GET\" \"k\"", "line 2: expected a key"),
         ("k\0e\0y\0", "expected text"),
     ] {
         with_file(&server, "--replay", text, "").refuses(cause);

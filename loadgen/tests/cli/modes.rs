@@ -177,6 +177,23 @@ fn check_adds_rounds_until_it_can_tell_or_has_had_enough() {
 }
 
 #[test]
+fn a_servers_processes_are_all_prepared_and_take_turns() {
+    let [old, first, second] = [(); 3].map(|()| Mock::usual());
+    let servers =
+        format!("--server old={} --server new={},{}", old.address, first.address, second.address);
+    let flags =
+        "-t get -c 1 -n 1 -r 3 --prefill --rounds 5 --tolerance 100 --latency-tolerance 1e6";
+    let rows = loadgen(&format!("check {servers} {flags} --max-rounds 8 --json -")).results();
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| &row["server"])), ["old", "new"]);
+    let counts = |mock: Mock| {
+        let requests = mock.take_requests();
+        ["SET", "GET"].map(|name| requests.iter().filter(|it| it[0] == name).count())
+    };
+    assert_eq!([old, first, second].map(counts), [[3, 8], [3, 4], [3, 4]]);
+    loadgen(&format!("compare {servers} --pid 1,2")).refuses("one process id for each");
+}
+
+#[test]
 fn capacity_finds_no_rate_for_a_limit_that_cannot_be_kept() {
     let server = Mock::slow(Duration::from_millis(1));
     let capacity =
