@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 import os
 import re
+import resource
 import shutil
 import signal
 import socket
@@ -23,6 +25,7 @@ ROOT = Path(__file__).resolve().parent.parent
 DOCUMENT = ROOT / "PERF.md"
 # Of the servers in a plot, minium first.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7"]
+PATIENCE_SECONDS = 300
 
 # One entry of "results" in minium-loadgen's JSON.
 Row = dict[str, Any]
@@ -38,15 +41,79 @@ class Server:
     port: int
     pid: int
 
+    def flags(self) -> list[str]:
+        """Those that name it to the generator, as one of several."""
+        return ["--server", f"{self.name}={self.port}", "--pid", str(self.pid)]
+
+
+@dataclass(frozen=True)
+class Rounds:
+    count: int
+    seconds: float
+
+    def flags(self) -> list[str]:
+        return ["--rounds", str(self.count), "--duration", f"{self.seconds:g}"]
+
+    def __str__(self) -> str:
+        return f"{self.count} rounds of {self.seconds:g} s"
+
+
+def option_parser(description: str | None, has_peers: bool = True) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "--binaries",
+        type=Path,
+        metavar="DIR",
+        help="where minium and minium-loadgen are (default: build them with cargo)",
+    )
+    if has_peers:
+        parser.add_argument(
+            "--peer",
+            action="append",
+            default=[],
+            metavar="PROGRAM",
+            help="a Redis or Valkey server; may be repeated (default: those on PATH)",
+        )
+    return parser
+
+
+def binaries_of(options: argparse.Namespace) -> Path:
+    directory: Path = options.binaries or build()
+    return directory.absolute()
+
+
+def wait_until(
+    is_done: Callable[[], object], what: str, pause: Callable[[], object] | float = 0.02
+) -> None:
+    """`pause` is the seconds between two looks, or something to do between them."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not is_done():
+        if time.monotonic() > deadline:
+            raise MeasureError(f"gave up waiting until {what}")
+        if callable(pause):
+            pause()
+        else:
+            time.sleep(pause)
+
 
 def output_of(command: list[str], allowed: tuple[int, ...] = (0,)) -> str:
     try:
-        done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=120)
+        done = subprocess.run(
+            command, capture_output=True, text=True, check=False, timeout=PATIENCE_SECONDS
+        )
     except subprocess.TimeoutExpired as error:
         raise MeasureError(error) from error
     if done.returncode not in allowed:
         raise MeasureError(last_line(done.stderr) or f"{command[0]} exited with {done.returncode}")
     return done.stdout
+
+
+def results_of(loadgen: list[str]) -> list[Row]:
+    """Runs the generator, whose flags must include `--json -`."""
+    rows: list[Row] = json.loads(output_of(loadgen))["results"]
+    return rows
 
 
 def last_line(text: str) -> str:
@@ -94,26 +161,42 @@ def build() -> Path:
 
 
 @contextmanager
-def running(name: str, command: list[str]) -> Iterator[Server]:
-    with socket.socket() as reserved, tempfile.TemporaryDirectory() as directory:
-        # Bound and not listening, it keeps the port for a server that sets SO_REUSEADDR too.
+def reserved_port() -> Iterator[int]:
+    # Bound and not listening, it keeps the port for a server that sets SO_REUSEADDR too.
+    with socket.socket() as reserved:
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reserved.bind(("127.0.0.1", 0))
-        port = reserved.getsockname()[1]
+        yield reserved.getsockname()[1]
+
+
+@contextmanager
+def running(name: str, command: list[str], directory: Path | None = None) -> Iterator[Server]:
+    """Without a directory, the server gets an empty one."""
+    with reserved_port() as port, tempfile.TemporaryDirectory() as scratch:
         command = [*command, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-        log = Path(directory, "log")
-        with log.open("w") as output:
-            process = subprocess.Popen(command, cwd=directory, stdout=output, stderr=output)
+        log = Path(scratch, "log")
+        with log.open("w") as out:
+            process = subprocess.Popen(command, cwd=directory or scratch, stdout=out, stderr=out)
         try:
-            deadline = time.monotonic() + 10
-            while not is_listening(port):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise MeasureError(f"{name} did not start: {last_line(log.read_text())}")
-                time.sleep(0.02)
+            wait_until(lambda: is_listening(port) or process.poll() is not None, f"{name} listens")
+            if process.poll() is not None:
+                raise MeasureError(f"{name} did not start: {last_line(log.read_text())}")
             yield Server(name, port, process.pid)
         finally:
             process.kill()
             process.wait()
+
+
+def allow_many_files() -> int:
+    """Returns how many may then be open."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    return most
+
+
+def cpu_ns(pid: int) -> int:
+    """From the clock that clock_getcpuclockid gives, which counts threads that have ended too."""
+    return time.clock_gettime_ns(~pid << 3 | 2)
 
 
 def resident_bytes(pid: int, field: str = "VmRSS") -> int:

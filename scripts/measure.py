@@ -1,13 +1,12 @@
 #!/usr/bin/env python3
 """Measure minium beside its peers, on one core each, and rewrite the figures and plots of PERF.md.
 
-It takes just over three minutes, and needs two idle cores and taskset.
+It takes about three minutes, and needs two idle cores and taskset.
 """
 
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import platform
 import re
@@ -22,14 +21,17 @@ from pathlib import Path
 from lab import (
     ROOT,
     MeasureError,
+    Rounds,
     Row,
     Server,
     around,
-    build,
+    binaries_of,
     find_peers,
+    option_parser,
     output_of,
     pinned,
     prose,
+    results_of,
     rewrite,
     run,
     running,
@@ -48,18 +50,6 @@ WARMUP = "50ms"
 
 
 @dataclass(frozen=True)
-class Rounds:
-    count: int
-    seconds: float
-
-    def flags(self) -> list[str]:
-        return ["--rounds", str(self.count), "--duration", str(self.seconds), "--warmup", WARMUP]
-
-    def __str__(self) -> str:
-        return f"{self.count} rounds of {self.seconds:g} s"
-
-
-@dataclass(frozen=True)
 class Bench:
     """Running servers, minium first, and the generator's command."""
 
@@ -72,9 +62,10 @@ class Bench:
 
     def compare(self, pipeline: int, rounds: Rounds, *flags: str) -> list[Row]:
         command = [*self.loadgen, "compare", *WORKLOAD, "-P", str(pipeline), *rounds.flags()]
+        command += ["--warmup", WARMUP]
         for server in self.servers:
-            command += ["--server", f"{server.name}={server.port}", "--pid", str(server.pid)]
-        rows: list[Row] = json.loads(output_of([*command, *flags, "--json", "-"]))["results"]
+            command += server.flags()
+        rows = results_of([*command, *flags, "--json", "-"])
         if any(row["misses"] for row in rows):
             raise MeasureError("a server lost keys, so its figures would be those of misses")
         return rows
@@ -158,25 +149,6 @@ def latency_section(bench: Bench, pipeline: int, saturated: list[Row], plots: Pa
     ]
 
 
-def crosscheck_section(bench: Bench, program: str) -> list[str]:
-    peer, rounds = bench.servers[1], bench.rounds(5, 0.5)
-    command = [*bench.loadgen, "crosscheck", "--redis-benchmark", program, "-t", "set,get"]
-    command += ["-p", str(peer.port), "--pid", str(peer.pid), *WORKLOAD, *rounds.flags()]
-    section = [
-        "## The generator against redis-benchmark",
-        prose(
-            f"`minium-loadgen crosscheck` with {output_of([program, '--version']).strip()}, "
-            f"against {peer.name}, over {rounds}."
-        ),
-    ]
-    for pipeline in LATENCY_PIPELINES:
-        # A verdict of disagreement or of noise is a result too.
-        output = output_of([*command, "-P", str(pipeline)], allowed=(0, 1, 3))
-        tables = output.partition("\n")[2].strip()
-        section += [f"Pipeline {pipeline}:", f"```text\n{tables}\n```"]
-    return section
-
-
 def describe_stalls(core: int) -> str:
     """How much of a core the machine takes away from a program that only reads the clock."""
     seconds, least = 3, 0.0002
@@ -226,7 +198,7 @@ def method_section(stalls: str) -> list[str]:
     ]
 
 
-def measure(bench: Bench, redis_benchmark: str | None, plots: Path) -> list[str]:
+def measure(bench: Bench, plots: Path) -> list[str]:
     for server in bench.servers:
         fill = ["-p", str(server.port), *WORKLOAD, "--prefill", "-t", "get", "-P", "16"]
         output_of([*bench.loadgen, *fill])
@@ -241,30 +213,11 @@ def measure(bench: Bench, redis_benchmark: str | None, plots: Path) -> list[str]
         # Straight after capacity was measured, since a machine's speed drifts.
         if pipeline in LATENCY_PIPELINES:
             latency += latency_section(bench, pipeline, rows, plots)
-    sections = throughput_section(bench, saturated, rounds) + latency
-    if redis_benchmark:
-        print("Cross-checking with redis-benchmark", file=sys.stderr)
-        sections += crosscheck_section(bench, redis_benchmark)
-    else:
-        print("No redis-benchmark was found, so there is no cross-check", file=sys.stderr)
-    return sections
+    return throughput_section(bench, saturated, rounds) + latency
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--peer",
-        action="append",
-        default=[],
-        metavar="PROGRAM",
-        help="a server to compare with; may be repeated (default: redis-server and valkey-server)",
-    )
-    parser.add_argument(
-        "--binaries",
-        type=Path,
-        metavar="DIR",
-        help="where minium and minium-loadgen are (default: build them with cargo)",
-    )
+    parser = option_parser(__doc__)
     parser.add_argument(
         "--document",
         type=Path,
@@ -284,9 +237,7 @@ def main() -> None:
     around(options.document, "measured")
     peers = find_peers(options.peer)
     server_cpu, generator_cpu = two_cores()
-    binaries = (options.binaries or build()).absolute()
-    beside_peer = next(iter(peers.values())).with_name("redis-benchmark")
-    redis_benchmark = shutil.which(str(beside_peer)) or shutil.which("redis-benchmark")
+    binaries = binaries_of(options)
     commands = {"minium": pinned(server_cpu, binaries / "minium", "--shards", "1")}
     commands |= {name: pinned(server_cpu, program) for name, program in peers.items()}
 
@@ -294,7 +245,7 @@ def main() -> None:
         plots = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         servers = [stack.enter_context(running(*entry)) for entry in commands.items()]
         bench = Bench(servers, pinned(generator_cpu, binaries / "minium-loadgen"), options.scale)
-        sections = measure(bench, redis_benchmark, plots)
+        sections = measure(bench, plots)
         sections += method_section(describe_stalls(server_cpu))
         docs = options.document.parent / "docs"
         docs.mkdir(exist_ok=True)

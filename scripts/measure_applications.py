@@ -1,76 +1,113 @@
 #!/usr/bin/env python3
-"""Server CPU for each job of the load generator's application workloads, beside the peers.
-
-Prints a table of minium's jobs for each CPU second, over those of the best peer.
+"""Measure server CPU for each job of the load generator's application workloads, beside the peers,
+and rewrite that part of PERF.md.
 """
 
 from __future__ import annotations
 
-import argparse
-import json
+import sys
 from contextlib import ExitStack
-from pathlib import Path
 from statistics import geometric_mean
 
-from lab import build, find_peers, output_of, run, running, table
+from lab import (
+    DOCUMENT,
+    around,
+    binaries_of,
+    find_peers,
+    option_parser,
+    prose,
+    results_of,
+    rewrite,
+    run,
+    running,
+    table,
+)
 
-# Each workload, and the directives that its servers need.
-WORKLOADS = {
-    "session": "",
-    "transfer": "",
-    "check-and-set": "",
-    "job-script": "",
-    "function": "",
-    "queues": "",
-    "stream-group": "",
-    "fan-out": "",
-    "reply-channels": "",
-    "short-connections": "",
+# What a job of each workload is. The mean is over these.
+MAIN = {
+    "session": "MULTI with HSET and EXPIRE",
+    "transfer": "MULTI on two keys",
+    "check-and-set": "WATCH and a read, then MULTI",
+    "job-script": "A script that queues a job",
+    "function": "A rate limiter, as a function",
+    "queues": "LPUSH to BRPOP on three queues",
+    "stream-group": "XADD, XREADGROUP and XACK",
+    "fan-out": "A message to 100 subscribers",
+    "reply-channels": "SUBSCRIBE and UNSUBSCRIBE",
+    "short-connections": "A connection for four commands",
+    "full-cache": "SET into a full cache, pipeline 16",
+}
+OTHERS = {
+    "durable": "SET with `appendfsync always`",
+    "logged": "SET with `everysec` and notifications",
+    "cache-aside": "GET, and SET on a miss",
+    "ycsb-a": "50% reads, 50% updates",
+    "ycsb-b": "95% reads, 5% updates",
+    "ycsb-c": "Reads",
+    "ycsb-d": "Reads of the latest records",
+    "ycsb-e": "Short scans",
+    "ycsb-f": "Read, modify and write",
+}
+JOBS = MAIN | OTHERS
+DIRECTIVES = {
     "full-cache": "--maxmemory 16mb --maxmemory-policy allkeys-lru",
     "durable": "--appendonly yes --appendfsync always",
     "logged": "--appendonly yes --notify-keyspace-events KEA",
 }
-OTHERS = ["cache-aside", *(f"ycsb-{letter}" for letter in "abcdef")]
 
 
 def costs(workload: str, commands: dict[str, list[str]], compare: list[str]) -> list[float]:
     """Nanoseconds of CPU for a job, on each server."""
-    directives = WORKLOADS.get(workload, "").split()
+    directives = DIRECTIVES.get(workload, "").split()
     with ExitStack() as stack:
         flags = ["-w", workload, "--json", "-"]
         for name, command in commands.items():
-            server = stack.enter_context(running(name, [*command, *directives]))
-            flags += ["--server", f"{name}={server.port}", "--pid", str(server.pid)]
-        rows = json.loads(output_of([*compare, *flags]))["results"]
+            flags += stack.enter_context(running(name, [*command, *directives])).flags()
+        rows = results_of([*compare, *flags])
     return [row["server_cpu"]["ns_per_request"] for row in rows]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=[*WORKLOADS, *OTHERS])
-    parser.add_argument("--peer", action="append", default=[], help="a Redis or Valkey server")
-    parser.add_argument("--binaries", type=Path, help="a directory with minium and minium-loadgen")
-    parser.add_argument("--shards", type=int, nargs="+", default=[1, 2, 16])
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--duration", default="400ms", help="of each round")
-    parser.add_argument("--rate", help="jobs to offer each second (default: a closed loop)")
+    parser = option_parser(__doc__)
+    add = parser.add_argument
+    add("--only", action="append", choices=JOBS, help="measure these, and leave PERF.md as it is")
+    add("--shards", type=int, nargs="+", default=[1, 2, 16])
+    add("--rounds", type=int, default=5)
+    add("--seconds", type=float, default=0.3, help="of each round")
+    add("--rate", help="jobs to offer each second (default: a closed loop)")
     options = parser.parse_args()
-    peers, binaries = find_peers(options.peer), (options.binaries or build()).absolute()
-    commands = {
-        f"minium-{n}": [str(binaries / "minium"), "--shards", str(n)] for n in options.shards
-    }
+    around(DOCUMENT, "applications")
+    peers, binaries = find_peers(options.peer), binaries_of(options)
+    minium = str(binaries / "minium")
+    commands = {f"minium-{n}": [minium, "--shards", str(n)] for n in options.shards}
     commands |= {name: [str(program)] for name, program in peers.items()}
-    compare = [str(binaries / "minium-loadgen"), "compare", "--seed", "1", "--warmup", "100ms"]
-    compare += ["--rounds", str(options.rounds), "--duration", options.duration]
+    compare = [str(binaries / "minium-loadgen"), "compare", "--seed", "1"]
+    compare += ["--rounds", str(options.rounds), "--duration", str(options.seconds)]
+    compare += ["--warmup", str(options.seconds / 4)]
     compare += ["--rate", options.rate] if options.rate else []
 
-    ratios, ours = {}, len(options.shards)
-    for workload in options.only or WORKLOADS:
+    def cells(ratios: list[float], form: str = "{:.2f}") -> list[str]:
+        return [form.format(ratio) for ratio in ratios]
+
+    ratios, rows, ours = {}, [], len(options.shards)
+    for workload in options.only or JOBS:
         nanoseconds = costs(workload, commands, compare)
-        ratios[f"`{workload}`"] = [min(nanoseconds[ours:]) / cost for cost in nanoseconds[:ours]]
-    ratios["**Geometric mean**"] = [geometric_mean(column) for column in zip(*ratios.values())]
-    heading = ["Workload", *(f"{n} shard{'s' * (n > 1)}" for n in options.shards)]
-    print(table(heading, ([name, *(f"{it:.2f}" for it in row)] for name, row in ratios.items())))
+        ratios[workload] = [min(nanoseconds[ours:]) / cost for cost in nanoseconds[:ours]]
+        rows.append([f"`{workload}`: {JOBS[workload]}", *cells(ratios[workload])])
+        print(*rows[-1], sep=" | ", file=sys.stderr)
+    if options.only:
+        return
+    means = [geometric_mean(it) for it in zip(*(ratios[name] for name in MAIN), strict=True)]
+    rows.insert(len(MAIN), ["**Geometric mean of the above**", *cells(means, "**{:.2f}**")])
+    loop = f"{options.rate} jobs a second" if options.rate else "a closed loop"
+    method = (
+        f"Jobs for each second of the server's CPU time, over those of the best peer "
+        f"({', '.join(peers)}). The jobs are the generator's "
+        f"[built-in workloads](docs/loadgen-workloads.md#built-in), in {loop}, over "
+        f"{options.rounds} interleaved rounds of {options.seconds:g} s. Nothing is pinned."
+    )
+    heading = ["A job", *(f"{n} shard{'s' * (n > 1)}" for n in options.shards)]
+    rewrite(DOCUMENT, "applications", [prose(method), table(heading, rows)])
 
 
 if __name__ == "__main__":

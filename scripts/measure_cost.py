@@ -7,23 +7,21 @@ The load is stock redis-benchmark's. It needs two idle cores, taskset and openss
 
 from __future__ import annotations
 
-import argparse
-import resource
-import socket
 import statistics
-import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from connection import info
+from deployments import with_tls
 from lab import (
     DOCUMENT,
-    MeasureError,
     Server,
-    build,
+    allow_many_files,
+    binaries_of,
+    cpu_ns,
     find_peers,
+    option_parser,
     output_of,
     pinned,
     prose,
@@ -32,9 +30,9 @@ from lab import (
     running,
     table,
     two_cores,
+    wait_until,
 )
 
-ROUNDS = 5
 SHARD_COUNTS = (1, 2, 4, 16, 64)
 
 
@@ -79,103 +77,85 @@ PARTS = {
 }
 
 
-def cpu_ns(server: Server) -> int:
-    threads = Path(f"/proc/{server.pid}/task").iterdir()
-    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads)
-
-
-@contextmanager
-def spare_port() -> Iterator[int]:
-    with socket.socket() as reserved:
-        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reserved.bind(("127.0.0.1", 0))
-        yield reserved.getsockname()[1]
-
-
-def tls_flags(directory: str) -> list[str]:
-    key, certificate = f"{directory}/key.pem", f"{directory}/certificate.pem"
-    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=bench"
-    output_of([*request.split(), "-keyout", key, "-out", certificate])
-    return ["--tls-key-file", key, "--tls-cert-file", certificate, "--tls-auth-clients", "no"]
-
-
 def wait_for_replica(server: Server) -> None:
-    deadline = time.monotonic() + 20
-    while "state=online" not in output_of(["redis-cli", "-p", str(server.port), "INFO"]):
-        if time.monotonic() > deadline:
-            raise MeasureError(f"the replica of {server.name} did not sync")
-        time.sleep(0.1)
+    def is_online() -> bool:
+        return "state=online" in info(server.port, "replication").get("slave0", "")
+
+    wait_until(is_online, f"the replica of {server.name} is online")
 
 
-def costs(case: Case, servers: dict[str, list[str]], beside: list[str]) -> list[float]:
+def costs(case: Case, servers: dict[str, list[str]], beside: list[str], rounds: int) -> list[float]:
     """Each server's median over the rounds. `beside` is what the load and any replica run under."""
     with ExitStack() as stack:
         flags = [*case.flags.split(), "--repl-diskless-sync-delay", "0"]
-        if case.has_tls:
-            flags += tls_flags(stack.enter_context(tempfile.TemporaryDirectory()))
         loads: list[tuple[Server, list[str]]] = []
         for name, command in servers.items():
-            tls_port = stack.enter_context(spare_port()) if case.has_tls else 0
-            own = [*command, *flags, "--tls-port", str(tls_port)]
-            server = stack.enter_context(running(name, own))
+            if case.has_tls:
+                server, port = with_tls(stack, name, [*command, *flags])
+            else:
+                server = stack.enter_context(running(name, [*command, *flags]))
+                port = server.port
             if case.has_replica:
                 primary = ["--replicaof", "127.0.0.1", str(server.port)]
                 stack.enter_context(running(name, [*beside, *command[len(beside) :], *primary]))
                 wait_for_replica(server)
             load = [*beside, "redis-benchmark", "-q", "-h", "127.0.0.1"]
-            load += ["-p", str(tls_port or server.port), "-r", str(case.keys)]
+            load += ["-p", str(port), "-r", str(case.keys)]
             load += ["-d", str(case.value_bytes), *["--tls", "--insecure"] * case.has_tls]
             depth = "32" if case.value_bytes <= 1024 else "1"
             output_of([*load, "-t", "set", "-n", str(4 * case.keys), "-c", "8", "-P", depth])
             load += ["-t", case.test, "-n", str(case.requests)]
             loads.append((server, [*load, "-c", str(case.clients), "-P", str(case.pipeline)]))
         samples: list[list[float]] = [[] for _ in loads]
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             for (server, load), taken in zip(loads, samples, strict=True):
-                before = cpu_ns(server)
+                before = cpu_ns(server.pid)
                 output_of(load)
-                taken.append((cpu_ns(server) - before) / case.requests)
+                taken.append((cpu_ns(server.pid) - before) / case.requests)
         return [statistics.median(taken) for taken in samples]
 
 
-def beside_peers(cases: list[Case], servers: dict[str, list[str]], beside: list[str]) -> str:
+def beside_peers(
+    cases: list[Case], servers: dict[str, list[str]], beside: list[str], rounds: int
+) -> str:
     rows = []
     for case in cases:
-        ours, *theirs = found = costs(case, servers, beside)
+        ours, *theirs = found = costs(case, servers, beside, rounds)
         rows.append([case.label, *(f"{ns:,.0f}" for ns in found), f"{min(theirs) / ours:.2f}"])
     return table(["", *servers, "Best peer / minium"], rows)
 
 
-def by_shard_count(minium: Path) -> str:
+def by_shard_count(minium: Path, rounds: int) -> str:
     servers = {str(count): [str(minium), "--shards", str(count)] for count in SHARD_COUNTS}
     cases = [
         Case(f"{test.upper()}, pipeline {depth}", test, requests, depth)
         for depth, requests in [(1, 30_000), (16, 300_000), (64, 600_000)]
         for test in ("get", "set")
     ]
-    rows = ([case.label, *(f"{ns:,.0f}" for ns in costs(case, servers, []))] for case in cases)
+    rows = (
+        [case.label, *(f"{ns:,.0f}" for ns in costs(case, servers, [], rounds))] for case in cases
+    )
     return table(["Shards", *servers], rows)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = option_parser(__doc__)
     parser.add_argument("--only", action="append", choices=[*PARTS, "shards"])
-    parser.add_argument("--peer", action="append", default=[], help="a Redis or Valkey server")
-    parser.add_argument("--binaries", type=Path, help="a directory with minium")
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
+    rounds = options.rounds
     peers, (server_cpu, load_cpu) = find_peers(options.peer), two_cores()
-    minium = (options.binaries or build()).absolute() / "minium"
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    minium = binaries_of(options) / "minium"
+    allow_many_files()
     servers = {"minium": pinned(server_cpu, minium, "--shards", "1")}
     servers |= {name: pinned(server_cpu, program) for name, program in peers.items()}
     for part in options.only or [*PARTS, "shards"]:
         if part == "shards":
-            method, figures = "Nothing is pinned.", by_shard_count(minium)
+            method, figures = "Nothing is pinned.", by_shard_count(minium, rounds)
         else:
             method = "The server has one core, and the load and any replica share another."
-            figures = beside_peers(PARTS[part], servers, pinned(load_cpu))
-        unit = f"CPU nanoseconds per request under redis-benchmark, the median of {ROUNDS} rounds."
+            figures = beside_peers(PARTS[part], servers, pinned(load_cpu), rounds)
+        unit = f"CPU nanoseconds per request under redis-benchmark, the median of {rounds} rounds."
         rewrite(DOCUMENT, part, [prose(f"{unit} {method}"), figures])
 
 

@@ -8,7 +8,6 @@ Needs `pip install redis`, and `npm install ioredis` in a directory that NODE_PA
 from __future__ import annotations
 
 import argparse
-import socket
 import statistics
 import subprocess
 import sys
@@ -19,9 +18,22 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-from lab import DOCUMENT, MeasureError, build, find_peers, prose, rewrite, run, table
+from connection import ask
+from lab import (
+    DOCUMENT,
+    MeasureError,
+    binaries_of,
+    find_peers,
+    option_parser,
+    prose,
+    reserved_port,
+    rewrite,
+    run,
+    table,
+    wait_until,
+)
 
 CLIENT_DIRECTORY = Path(__file__).resolve().parent / "failover_clients"
 CLIENTS = {
@@ -30,29 +42,21 @@ CLIENTS = {
 }
 DOWN_AFTER_MS = 1000
 FAILOVER_TIMEOUT_MS = 5000
-PATIENCE_SECONDS = 90
 
 interrupted = threading.Event()
 
 
 def until(what: str, condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while time.monotonic() < deadline and not interrupted.wait(0.25):
+    """Waits through a node's restart, and ends early if the main thread is interrupted."""
+
+    def holds() -> object:
+        if interrupted.wait(0.25):
+            raise MeasureError("interrupted")
         with suppress(ConnectionError):
-            if condition():
-                return
-    raise MeasureError(f"gave up waiting until {what}")
+            return condition()
+        return False
 
-
-def read_reply(stream: BinaryIO) -> Any:
-    line = stream.readline().decode().rstrip()
-    if not line:
-        raise ConnectionResetError
-    if line[0] == "-":
-        raise MeasureError(line[1:])
-    if line[0] == "*":
-        return [read_reply(stream) for _ in range(int(line[1:]))]
-    return stream.read(int(line[1:]) + 2)[:-2].decode() if line[0] == "$" else line[1:]
+    wait_until(holds, what, pause=0)
 
 
 def fields(reply: list[str]) -> dict[str, str]:
@@ -63,11 +67,7 @@ class Node:
     """A server or a sentinel, which keeps its port and its file through restarts."""
 
     def __init__(self, stack: ExitStack, parent: Path, command: list[str], lines: list[str]):
-        # Bound and not listening, it keeps the port for a server that sets SO_REUSEADDR too.
-        reserved = stack.enter_context(socket.socket())
-        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reserved.bind(("127.0.0.1", 0))
-        self.port: int = reserved.getsockname()[1]
+        self.port = stack.enter_context(reserved_port())
         self.directory = parent / str(self.port)
         self.directory.mkdir(parents=True)
         config = self.directory / "conf"
@@ -87,12 +87,7 @@ class Node:
         self.process.wait()
 
     def call(self, command: str) -> Any:
-        with (
-            socket.create_connection(("127.0.0.1", self.port), PATIENCE_SECONDS) as link,
-            link.makefile("rb") as replies,
-        ):
-            link.sendall(f"{command}\r\n".encode())
-            return read_reply(replies)
+        return ask(self.port, command)
 
 
 class Writer:
@@ -205,10 +200,8 @@ def measure(
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = option_parser(__doc__)
     add = parser.add_argument
-    add("--peer", action="append", default=[], metavar="PROGRAM", help="default: those on PATH")
-    add("--binaries", type=Path, metavar="DIR", help="use these builds, and build nothing")
     add("--keep", type=Path, metavar="DIR", help="leave the logs and files here")
     add("--failovers", type=int, default=20, help="how many kills, and how many requests")
     add("--pause", type=int, default=10, metavar="MS", help="between one write and the next")
@@ -218,7 +211,7 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     peers = find_peers(options.peer)
-    minium = (options.binaries or build()).absolute() / "minium"
+    minium = binaries_of(options) / "minium"
     name, peer = next(iter(peers.items()))
     groups = {
         "3 minium": [minium] * 3,

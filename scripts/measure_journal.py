@@ -7,9 +7,6 @@ Nothing is pinned. Syncs are slowed by the library that the storage tests preloa
 
 from __future__ import annotations
 
-import argparse
-import json
-import socket
 import statistics
 import subprocess
 import tempfile
@@ -19,19 +16,23 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from connection import Connection
 from lab import (
     DOCUMENT,
     ROOT,
     MeasureError,
     Server,
-    build,
+    binaries_of,
     find_peers,
+    option_parser,
     output_of,
     prose,
+    results_of,
     rewrite,
     run,
     running,
     table,
+    wait_until,
 )
 
 KEYS = "100k"
@@ -40,28 +41,6 @@ WRITES_PER_SECOND = 5000
 REPLICATED_WRITES = 2_000_000
 PROBE_SECONDS = 0.005
 POLL_SECONDS = 0.0002
-PATIENCE_SECONDS = 20
-
-
-class Link:
-    def __init__(self, stack: ExitStack, server: Server) -> None:
-        address = ("127.0.0.1", server.port)
-        self.socket = stack.enter_context(socket.create_connection(address, PATIENCE_SECONDS))
-        self.replies = stack.enter_context(self.socket.makefile("rb"))
-
-    def call(self, command: str) -> str:
-        self.socket.sendall(f"{command}\r\n".encode())
-        line = self.replies.readline().decode().rstrip()
-        if line.startswith("$") and line != "$-1":
-            return self.replies.read(int(line[1:]) + 2)[:-2].decode()
-        return line
-
-    def wait_for(self, command: str, reply: str) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while self.call(command) != reply:
-            if time.monotonic() > deadline:
-                raise MeasureError(f"{command} never gave {reply}")
-            time.sleep(POLL_SECONDS)
 
 
 @contextmanager
@@ -91,7 +70,7 @@ def slow_disk(name: str, command: list[str], loadgen: Path, seconds: int) -> lis
             tails = []
             for _ in ("usual", "slowed"):
                 with beside(load_on(loadgen, server, writes)) as writer:
-                    result = json.loads(output_of(load_on(loadgen, server, reads)))["results"][0]
+                    result = results_of(load_on(loadgen, server, reads))[0]
                     if writer.poll() is not None:
                         raise MeasureError(f"the writes to {name} ended early")
                 tails.append(result["latency_us"]["p99"])
@@ -109,14 +88,15 @@ def replica(name: str, command: list[str], loadgen: Path, seconds: int) -> list[
         primary = stack.enter_context(running(name, [*command, "--repl-diskless-sync-delay", "0"]))
         following = [*command, "--replicaof", "127.0.0.1", str(primary.port)]
         servers = primary, stack.enter_context(running(name, following))
-        writer, reader = (Link(stack, server) for server in servers)
+        writer, reader = (stack.enter_context(Connection(server.port)) for server in servers)
 
         def lag(mark: str) -> float:
             writer.call(f"SET probe {mark}")
             start = time.monotonic()
-            reader.wait_for("GET probe", mark)
+            wait_until(lambda: reader.call("GET probe") == mark, "a write is copied", POLL_SECONDS)
             return time.monotonic() - start
 
+        wait_until(lambda: reader.info()["master_link_status"] == "up", "the replica has synced")
         output_of(load_on(loadgen, primary, "-t get --prefill -n 1"))
         lag("filled")
         before = [cpu_by_thread(server) for server in servers]
@@ -140,13 +120,11 @@ def replica(name: str, command: list[str], loadgen: Path, seconds: int) -> list[
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = option_parser(__doc__)
     parser.add_argument("--only", action="append", choices=["slow-disk", "replica"])
-    parser.add_argument("--peer", action="append", default=[], help="a Redis or Valkey server")
-    parser.add_argument("--binaries", type=Path, help="a directory with minium and minium-loadgen")
     parser.add_argument("--seconds", type=int, default=10, help="for each timed load")
     options = parser.parse_args()
-    peers, binaries = find_peers(options.peer), (options.binaries or build()).absolute()
+    peers, binaries = find_peers(options.peer), binaries_of(options)
     programs = {"minium": binaries / "minium", **peers}
     for part in options.only or ["slow-disk", "replica"]:
         if part == "slow-disk":

@@ -13,9 +13,8 @@ import json
 import os
 import re
 from contextlib import ExitStack
-from pathlib import Path
 
-from lab import ROOT, MeasureError, build, run, running, table
+from lab import ROOT, MeasureError, binaries_of, option_parser, run, running, table
 from sweep import Case, Client, Section, encode, measure, template
 
 DOCUMENT = json.loads((ROOT / "benches" / "order.json").read_text(encoding="utf-8"))
@@ -52,11 +51,10 @@ def costs(client: Client, value: list[bytes], requests: list[str], passes: int) 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binaries", type=Path, help="a directory with minium")
+    parser = option_parser(__doc__, has_peers=False)
     parser.add_argument("--passes", type=int, default=100, help="turns that each request gets")
     options = parser.parse_args()
-    minium = (options.binaries or build()).absolute() / "minium"
+    minium = binaries_of(options) / "minium"
     # As in sweep.py, so that the server finds every connection's requests waiting.
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))

@@ -6,33 +6,33 @@ It takes about eight minutes, and needs two idle cores, taskset and 2 GB of memo
 
 from __future__ import annotations
 
-import argparse
-import json
-import resource
 import socket
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
+from connection import ask, info
 from lab import (
     DOCUMENT,
     MeasureError,
     Row,
     Server,
-    build,
+    allow_many_files,
+    binaries_of,
     find_peers,
-    output_of,
+    option_parser,
     pinned,
     prose,
     resident_bytes,
+    results_of,
     rewrite,
     run,
     running,
     table,
     two_cores,
+    wait_until,
 )
 
 MB = 1 << 20
@@ -77,41 +77,24 @@ class Lab:
 
     def load(self, server: Server, *words: str | int) -> Row:
         command = [*self.loadgen, "-p", str(server.port), "--json", "-", *map(str, words)]
-        row: Row = json.loads(output_of(command))["results"][0]
-        return row
+        return results_of(command)[0]
 
     def rows(self, measure: Callable[[Lab, str], list[str]]) -> list[list[str]]:
         return [[name, *measure(self, name)] for name in self.servers]
 
 
-def ask(server: Server, command: str) -> str:
-    """The reply to a command that gives a number, a status or one string."""
-    with socket.create_connection(("127.0.0.1", server.port)) as link, link.makefile("rb") as wire:
-        link.sendall(f"{command}\r\n".encode())
-        line = wire.readline().decode().strip()
-        if line.startswith("-"):
-            raise MeasureError(f"{server.name} answered {command} with {line}")
-        return wire.read(int(line[1:])).decode() if line.startswith("$") else line[1:]
-
-
 def key_count(server: Server) -> int:
-    return int(ask(server, "DBSIZE"))
-
-
-def info(server: Server, field: str) -> str:
-    return ask(server, "INFO").partition(f"\n{field}:")[2].partition("\r")[0]
+    return int(ask(server.port, "DBSIZE"))
 
 
 def allocated(server: Server) -> int:
-    return int(info(server, "used_memory")) + int(info(server, "mem_account_spare") or 0)
+    fields = info(server.port)
+    return int(fields["used_memory"]) + int(fields.get("mem_account_spare", 0))
 
 
 def wait_for(server: Server, **fields: str) -> None:
-    deadline = time.monotonic() + 120
-    while any(info(server, field) != value for field, value in fields.items()):
-        if time.monotonic() > deadline:
-            raise MeasureError(f"{server.name} never showed {fields}")
-        time.sleep(0.1)
+    what = f"{server.name} shows {fields}"
+    wait_until(lambda: info(server.port).items() >= fields.items(), what, pause=0.1)
 
 
 def shifting_sizes(lab: Lab, name: str) -> list[str]:
@@ -164,17 +147,17 @@ def disturbed_cache(lab: Lab, name: str, shards: int | None) -> list[str]:
         for command in (["SET", "hot:__rand_int__", "__value__"], ["GET", "hot:__rand_int__"]):
             lab.load(one, *BURST, *errors, *command)
         counts.append(key_count(one))
-        ask(one, "BGSAVE")
+        ask(one.port, "BGSAVE")
         wait_for(one, rdb_bgsave_in_progress="0")
         counts.append(key_count(one))
-        ask(one, "CONFIG SET appendonly yes")
+        ask(one.port, "CONFIG SET appendonly yes")
         wait_for(one, aof_rewrite_in_progress="0", aof_rewrite_scheduled="0")
         counts.append(key_count(one))
         with lab.start(name, "--replicaof", "127.0.0.1", one.port) as replica:
             wait_for(replica, master_link_status="up")
             counts.append(key_count(one))
         peak = resident_bytes(one.pid, "VmHWM")
-        ask(one, "FLUSHALL")
+        ask(one.port, "FLUSHALL")
         time.sleep(10)
         left = allocated(one) - empty
     return [
@@ -289,10 +272,8 @@ def idle_connections(lab: Lab, name: str) -> list[str]:
 
 
 def idle_section(lab: Lab) -> list[str]:
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if hard < IDLE_CONNECTIONS + 100:
+    if allow_many_files() < IDLE_CONNECTIONS + 100:
         raise MeasureError("the hard limit on open files is too low: raise it with 'ulimit -Hn'")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     return [
         "### Idle connections",
         f"Resident memory added by {IDLE_CONNECTIONS:,} connections that have each sent one PING.",
@@ -310,15 +291,13 @@ SECTIONS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = option_parser(__doc__)
     parser.add_argument("--only", action="append", choices=SECTIONS, help="all, if none is named")
-    parser.add_argument("--peer", action="append", default=[], help="a Redis or Valkey server")
     parser.add_argument("--alone", action="store_true", help="measure no peer")
-    parser.add_argument("--binaries", type=Path, help="a directory with minium and its generator")
     options = parser.parse_args()
     peers = {} if options.alone else find_peers(options.peer)
     server_cpu, generator_cpu = two_cores()
-    binaries = (options.binaries or build()).absolute()
+    binaries = binaries_of(options)
     servers = {"minium": pinned(server_cpu, binaries / "minium", "--shards", "1")}
     servers |= {name: pinned(server_cpu, program) for name, program in peers.items()}
     lab = Lab(servers, pinned(generator_cpu, binaries / "minium-loadgen"))

@@ -7,7 +7,6 @@ It needs two idle cores, taskset and a C compiler.
 
 from __future__ import annotations
 
-import argparse
 import statistics
 import tempfile
 from contextlib import ExitStack
@@ -16,8 +15,10 @@ from pathlib import Path
 from lab import (
     DOCUMENT,
     ROOT,
-    build,
+    binaries_of,
+    cpu_ns,
     find_peers,
+    option_parser,
     output_of,
     pinned,
     prose,
@@ -27,7 +28,6 @@ from lab import (
     table,
     two_cores,
 )
-from measure_cost import cpu_ns
 
 ROUNDS = 5
 KEYS = 100_000
@@ -41,9 +41,9 @@ def costs(servers: dict[str, list[str]], load: list[str], command: list[str]) ->
 
         def cost(index: int, pipeline: int, requests: int) -> float:
             server, sizes = started[index], ["-P", str(pipeline), "-n", str(requests)]
-            before = cpu_ns(server)
+            before = cpu_ns(server.pid)
             output_of([*load, "-p", str(server.port), *sizes, *command])
-            return (cpu_ns(server) - before) / requests
+            return (cpu_ns(server.pid) - before) / requests
 
         for index in range(len(started)):
             cost(index, 32, 3 * KEYS)
@@ -57,15 +57,13 @@ def costs(servers: dict[str, list[str]], load: list[str], command: list[str]) ->
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", action="append", default=[], help="a Redis or Valkey server")
-    parser.add_argument("--binaries", type=Path, help="a directory with minium")
+    parser = option_parser(__doc__)
     parser.add_argument("--module", type=Path, help="a shared object")
     parser.add_argument("--command", default="SAMPLE.ADD key:__rand_int__")
     parser.add_argument("--update", action="store_true", help="rewrite that part of PERF.md")
     options = parser.parse_args()
     peers, (server_cpu, load_cpu) = find_peers(options.peer), two_cores()
-    minium = (options.binaries or build()).absolute() / "minium"
+    minium = binaries_of(options) / "minium"
     with tempfile.TemporaryDirectory() as directory:
         module = (options.module or Path(directory, "sample.so")).absolute()
         if not options.module:

@@ -7,27 +7,26 @@ It takes about two minutes on two idle cores, and longer with more. It needs tas
 
 from __future__ import annotations
 
-import argparse
-import json
 import os
-import resource
-import socket
 import statistics
 from contextlib import ExitStack
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
+from connection import info
 from lab import (
     COLOURS,
     DOCUMENT,
     Row,
     Server,
+    allow_many_files,
     around,
-    build,
+    binaries_of,
     find_peers,
-    output_of,
+    option_parser,
     prose,
+    results_of,
     rewrite,
     run,
     running,
@@ -70,22 +69,13 @@ def on(cpus: list[int], *command: str | Path) -> list[str]:
     return ["taskset", "-c", ",".join(map(str, cpus)), *map(str, command)]
 
 
-def info(server: Server) -> dict[str, str]:
-    with socket.create_connection(("127.0.0.1", server.port)) as link, link.makefile("rb") as reply:
-        link.sendall(b"INFO shards stats\r\n")
-        lines = reply.read(int(reply.readline()[1:])).decode().splitlines()
-    return dict(line.partition(":")[::2] for line in lines)
-
-
 @dataclass(frozen=True)
 class Lab:
     binaries: Path
     peers: dict[str, Path]
 
     def load(self, cpus: list[int], mode: list[str], *flags: str) -> list[Row]:
-        command = on(cpus, self.binaries / "minium-loadgen", *mode, "--json", "-", *flags)
-        rows: list[Row] = json.loads(output_of(command))["results"]
-        return rows
+        return results_of(on(cpus, self.binaries / "minium-loadgen", *mode, "--json", "-", *flags))
 
     def bench(self, server: Server, cpus: list[int], *flags: str) -> Row:
         return self.load(cpus, [], "-p", str(server.port), "--pid", str(server.pid), *flags)[0]
@@ -102,9 +92,9 @@ class Lab:
         return [self.start(stack, *entry) for entry in commands.items()]
 
     def compare(self, servers: list[Server], cpus: list[int], *flags: str) -> list[Row]:
-        named = [("--server", f"{it.name}={it.port}", "--pid", str(it.pid)) for it in servers]
+        named = [flag for server in servers for flag in server.flags()]
         rounds = ["--rounds", "3", "--duration", "0.3", "--warmup", "0.1"]
-        return self.load(cpus, ["compare"], *(it for four in named for it in four), *rounds, *flags)
+        return self.load(cpus, ["compare"], *named, *rounds, *flags)
 
     def curves(self) -> Curves:
         curves: Curves = {workload.label: {} for workload in WORKLOADS}
@@ -122,10 +112,10 @@ class Lab:
         with ExitStack() as stack:
             flags = ["--shards", str(cores), "--core-packing", "no"]
             server = self.start(stack, "minium", on(cpus, self.binaries / "minium", *flags))
-            before = info(server)
+            before = info(server.port, "shards stats")
             flags = ["--duration", "1", *workload.flags(cores)]
             row = self.bench(server, CPUS[len(cpus) :] or CPUS, *flags)
-            after = info(server)
+            after = info(server.port, "shards stats")
         names = ["batches", "remote_parts", "sections", "reserved_groups", "reserved_nsec"]
         totals = (int(after[f"multicore_{it}"]) - int(before[f"multicore_{it}"]) for it in names)
         per_request = (total / row["answered"] for total in totals)
@@ -245,18 +235,15 @@ def model_section(lab: Lab, line_ns: float) -> list[str]:
 
 def main() -> None:
     parts = ["scaling", "packing", "model"]
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = option_parser(__doc__)
     parser.add_argument("--only", action="append", choices=parts)
-    parser.add_argument("--peer", action="append", default=[], help="a Redis or Valkey server")
-    parser.add_argument("--binaries", type=Path, help="a directory with minium and its generator")
     parser.add_argument("--line-ns", type=float, default=80, help="for a line to change cores")
     options = parser.parse_args()
     for part in parts:
         around(DOCUMENT, part)
     peers = find_peers(options.peer)
-    lab = Lab((options.binaries or build()).absolute(), peers)
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    lab = Lab(binaries_of(options), peers)
+    allow_many_files()
     for part in options.only or parts:
         if part == "scaling":
             curves = lab.curves()

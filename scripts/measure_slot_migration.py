@@ -3,6 +3,7 @@
 
 Each server in turn forms a cluster of three primaries. The first is filled, and its 5,461 slots move to
 the second. It fails if a write is lost or repeated, or if a request to minium waits too long.
+Only the peers that are named are measured, and they must be Redis 8.4 or Valkey 9, or later.
 """
 
 from __future__ import annotations
@@ -12,100 +13,38 @@ import binascii
 import gc
 import itertools
 import random
-import socket
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-from lab import DOCUMENT, MeasureError, build, find_peers, prose, rewrite, run, running, table
+from connection import Connection, Refusal
+from deployments import SLOT_RANGES, cluster
+from lab import (
+    DOCUMENT,
+    PATIENCE_SECONDS,
+    MeasureError,
+    binaries_of,
+    find_peers,
+    option_parser,
+    prose,
+    rewrite,
+    run,
+    table,
+)
 
-RANGES = [(0, 5460), (5461, 10922), (10923, 16383)]
 MOVING_TAG, STAYING_KEY = "{b}", "c"
 BATCH = 50
-PATIENCE_SECONDS = 300
 POLL_SECONDS = 0.05
 LENGTHS = {"hash": "HLEN", "set": "SCARD", "zset": "ZCARD", "list": "LLEN", "stream": "XLEN"}
 TEXT = "x" * 32
 
 
-@dataclass(frozen=True)
-class Refusal:
-    text: str
-
-
-class Connection:
-    def __init__(self, port: int, stack: ExitStack) -> None:
-        self.port = port
-        self.link = stack.enter_context(socket.create_connection(("127.0.0.1", port), 60))
-        self.link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.replies = stack.enter_context(self.link.makefile("rb"))
-
-    def read(self) -> Any:
-        line = self.replies.readline()
-        kind, rest = line[:1], line[1:-2]
-        if kind == b":":
-            return int(rest)
-        if kind == b"$":
-            return None if rest == b"-1" else self.replies.read(int(rest) + 2)[:-2].decode()
-        if kind == b"*":
-            return [self.read() for _ in range(int(rest))]
-        if not line:
-            raise MeasureError("a node closed its connection")
-        return Refusal(rest.decode()) if kind == b"-" else rest.decode()
-
-    def pipeline(self, lines: list[str]) -> list[Any]:
-        self.link.sendall("".join(f"{line}\r\n" for line in lines).encode())
-        return [self.read() for _ in lines]
-
-    def call_all(self, lines: Iterable[str]) -> list[Any]:
-        replies: list[Any] = []
-        rest = iter(lines)
-        while batch := list(itertools.islice(rest, 500)):
-            replies += self.pipeline(batch)
-        for reply in replies:
-            if isinstance(reply, Refusal):
-                raise MeasureError(reply.text)
-        return replies
-
-    def call(self, line: str) -> Any:
-        return self.call_all([line])[0]
-
-
-def wait_until(is_done: Callable[[], bool], what: str) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not is_done():
-        if time.monotonic() > deadline:
-            raise MeasureError(f"gave up waiting for {what}")
-        time.sleep(POLL_SECONDS)
-
-
-def form(name: str, command: list[str], stack: ExitStack) -> list[Connection]:
-    nodes: list[Connection] = []
-    for epoch, (first, last) in enumerate(RANGES, 1):
-        reserved = stack.enter_context(socket.socket())
-        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reserved.bind(("127.0.0.1", 0))
-        bus = reserved.getsockname()[1]
-        flags = ["--cluster-enabled", "yes", "--cluster-port", str(bus)]
-        flags += ["--cluster-allow-replica-migration", "no"]
-        node = Connection(stack.enter_context(running(name, command + flags)).port, stack)
-        node.call(f"CLUSTER ADDSLOTSRANGE {first} {last}")
-        node.call(f"CLUSTER SET-CONFIG-EPOCH {epoch}")
-        for other in nodes:
-            other.call(f"CLUSTER MEET 127.0.0.1 {node.port} {bus}")
-        nodes.append(node)
-    wait_until(lambda: all("state:ok" in it.call("CLUSTER INFO") for it in nodes), "the cluster")
-    return nodes
-
-
 def moving_names(count: int) -> list[str]:
     names = (f"key:{number}" for number in itertools.count())
-    inside = (it for it in names if binascii.crc_hqx(it.encode(), 0) % 16384 <= RANGES[0][1])
+    inside = (it for it in names if binascii.crc_hqx(it.encode(), 0) % 16384 <= SLOT_RANGES[0][1])
     return list(itertools.islice(inside, count))
 
 
@@ -207,7 +146,8 @@ class Result:
 
 def measure(name: str, command: list[str], verb: str, options: argparse.Namespace) -> Result:
     with ExitStack() as stack:
-        source, target, _ = form(name, command, stack)
+        nodes = cluster(stack, name, command)
+        source, target = (stack.enter_context(Connection(node.port)) for node in nodes[:2])
         names = moving_names(options.keys)
         source.call_all(f"SET {it} 0" for it in names)
         source.call_all(large_values(options.elements))
@@ -217,7 +157,7 @@ def measure(name: str, command: list[str], verb: str, options: argparse.Namespac
         writer.write_until(lambda: time.monotonic() > lead_in_ends, options.rate)
         before, writer.waits, batches_before = writer.waits, [], writer.batches
 
-        start, slots = time.monotonic(), "{} {}".format(*RANGES[0])
+        start, slots = time.monotonic(), "{} {}".format(*SLOT_RANGES[0])
         if verb == "MIGRATION":
             target.call(f"CLUSTER MIGRATION IMPORT {slots}")
         else:
@@ -235,21 +175,13 @@ def measure(name: str, command: list[str], verb: str, options: argparse.Namespac
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = option_parser(__doc__)
     add = parser.add_argument
-    add(
-        "--peer",
-        action="append",
-        default=[],
-        metavar="PROGRAM",
-        help="Redis 8.4 or Valkey 9, or later",
-    )
     add(
         "--only",
         metavar="NAME",
         help="measure only servers whose name starts with this, and just print",
     )
-    add("--binaries", type=Path, metavar="DIR", help="use these builds, and build nothing")
     add("--shards", type=int, default=2, help="of each minium")
     add("--keys", type=int, default=1_000_000)
     add("--elements", type=int, default=1_000_000, help="of each large value")
@@ -260,11 +192,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    minium = [
-        str((options.binaries or build()).absolute() / "minium"),
-        "--shards",
-        str(options.shards),
-    ]
+    minium = [str(binaries_of(options) / "minium"), "--shards", str(options.shards)]
     cases = [("minium", minium, verb) for verb in ("MIGRATION", "MIGRATESLOTS")]
     for name, program in (find_peers(options.peer) if options.peer else {}).items():
         cases.append((name, [str(program)], "MIGRATESLOTS" if "Valkey" in name else "MIGRATION"))

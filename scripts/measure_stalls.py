@@ -19,7 +19,7 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from html import escape
 from pathlib import Path
 
@@ -28,8 +28,9 @@ from lab import (
     DOCUMENT,
     MeasureError,
     Server,
-    build,
+    binaries_of,
     find_peers,
+    option_parser,
     pinned,
     prose,
     rewrite,
@@ -37,16 +38,9 @@ from lab import (
     running,
     table,
     two_cores,
-)
-from stall_scenarios import (
-    ELEMENTS,
-    KEYS,
-    PROBE_KEY,
-    SCENARIOS,
-    Link,
-    Scenario,
     wait_until,
 )
+from stall_scenarios import ELEMENTS, KEYS, PROBE_KEY, SCENARIOS, Link, Scenario
 
 MINIUM = "minium"
 RATE, CONNECTIONS, SECONDS = 5000, 8, 2
@@ -77,7 +71,7 @@ def prepared(commands: dict[str, list[str]], scenario: Scenario) -> Iterator[lis
     def prepare(server: Server) -> None:
         own = list(os.sched_getaffinity(server.pid))
         move(server, [*own, *os.sched_getaffinity(0)])
-        with closing(Link(server.port)) as link:
+        with Link(server.port) as link:
             link.call(f"SET {PROBE_KEY} value")
             scenario.prepare(link)
         move(server, own)
@@ -95,14 +89,15 @@ def measure(server: Server, scenario: Scenario, probe: list[str]) -> Figures:
     command = [*probe, "-p", str(server.port), "-c", str(CONNECTIONS), "--rate", str(RATE)]
     command += ["--duration", f"{SECONDS}s", "--json", "-", "GET", PROBE_KEY]
     os.kill(server.pid, signal.SIGCONT)
-    with closing(Link(server.port)) as link:
+    with Link(server.port) as link:
         link.call("PING")
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             wait_until(
                 lambda: (
                     int(link.info("clients")["connected_clients"]) > CONNECTIONS
                     or process.poll() is not None
-                )
+                ),
+                "the probe has connected",
             )
             link.call("CONFIG RESETSTAT")
             time.sleep(LEAD_IN_SECONDS)
@@ -200,13 +195,11 @@ def misses(results: Results) -> list[str]:
 
 def parse_options() -> argparse.Namespace:
     names = [scenario.name for scenario in SCENARIOS]
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = option_parser(__doc__)
     add = parser.add_argument
     add("scenarios", nargs="*", metavar="SCENARIO", help=f"of {', '.join(names)}; default: all")
-    add("--peer", action="append", default=[], metavar="PROGRAM", help="default: those on PATH")
     add("--only", default="", metavar="NAME", help="measure only servers whose name starts so")
     add("--shards", type=int, default=1, metavar="N", help="minium's; default: 1")
-    add("--binaries", type=Path, metavar="DIR", help="use these builds, and build nothing")
     add(
         "--results", type=Path, metavar="FILE", help="keep figures here, to measure in several runs"
     )
@@ -219,7 +212,7 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     peers = find_peers(options.peer)
-    binaries = (options.binaries or build()).absolute()
+    binaries = binaries_of(options)
     programs = {MINIUM: binaries / "minium", **peers}
     for_servers, for_probe = two_cores()
     os.sched_setaffinity(0, [for_probe])

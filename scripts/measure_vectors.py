@@ -6,26 +6,24 @@ It rewrites that part of PERF.md, takes about four minutes, and needs taskset an
 
 from __future__ import annotations
 
-import argparse
 import math
 import random
-import socket
 import sys
-import time
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import pairwise
 from operator import add, mul
 from pathlib import Path
-from typing import Any
 
+from connection import Connection, Request, Word
 from lab import (
     DOCUMENT,
-    MeasureError,
     Server,
-    build,
+    binaries_of,
+    cpu_ns,
     find_peers,
+    option_parser,
     pinned,
     prose,
     rewrite,
@@ -33,6 +31,7 @@ from lab import (
     running,
     table,
     two_cores,
+    wait_until,
 )
 
 VECTORS, DIMENSIONS, CLUSTERS, QUERIES = 100_000, 384, 100, 1000
@@ -42,44 +41,6 @@ SHORTLIST = 30
 EFFORTS = [10, 16, 24, 40, 64, 100, 160, 250, 400]
 RECALLS = [0.9, 0.95, 0.97]
 PIPELINE = 50
-
-Word = bytes | str | int
-
-
-class Connection:
-    def __init__(self, server: Server) -> None:
-        self.socket = socket.create_connection(("127.0.0.1", server.port))
-        self.input = self.socket.makefile("rb")
-
-    def read(self) -> Any:
-        line = self.input.readline()
-        kind, text = line[:1], line[1:-2]
-        if kind == b"*":
-            return [self.read() for _ in range(int(text))]
-        if kind == b"$":
-            return self.input.read(int(text) + 2)[:-2]
-        if kind in (b"-", b""):
-            raise MeasureError(text.decode() or "the server closed the connection")
-        return text
-
-    def call_all(self, commands: Iterable[Sequence[Word]]) -> list[Any]:
-        replies: list[Any] = []
-        rest = iter(commands)
-        while batch := list(islice(rest, PIPELINE)):
-            self.socket.sendall(b"".join(map(encoded, batch)))
-            replies += [self.read() for _ in batch]
-        return replies
-
-    def call(self, *words: Word) -> Any:
-        return self.call_all([words])[0]
-
-    def info(self, field: str) -> int:
-        return int(self.call("INFO").split(f"\n{field}:".encode())[1].split()[0])
-
-
-def encoded(command: Sequence[Word]) -> bytes:
-    words = [word if isinstance(word, bytes) else str(word).encode() for word in command]
-    return b"*%d\r\n" % len(words) + b"".join(b"$%d\r\n%s\r\n" % (len(it), it) for it in words)
 
 
 def clustered(count: int) -> list[bytes]:
@@ -96,23 +57,22 @@ def clustered(count: int) -> list[bytes]:
 
 def true_neighbours(
     connection: Connection, vectors: list[bytes], queries: list[bytes]
-) -> list[set[bytes]]:
-    def nearest(query: array[float], names: list[bytes]) -> set[bytes]:
-        def similarity(name: bytes) -> float:
+) -> list[set[str]]:
+    def nearest(query: array[float], names: list[str]) -> set[str]:
+        def similarity(name: str) -> float:
             vector = array("f", vectors[int(name)])
             return float(sum(map(mul, query, vector))) / math.hypot(*vector)
 
         return set(sorted(names, key=similarity)[-NEAREST:])
 
     found = connection.call_all(
-        ["VSIM", "set", "FP32", query, "COUNT", SHORTLIST, "TRUTH"] for query in queries
+        (["VSIM", "set", "FP32", query, "COUNT", SHORTLIST, "TRUTH"] for query in queries), PIPELINE
     )
     return [nearest(array("f", query), names) for query, names in zip(queries, found, strict=True)]
 
 
 def cpu_seconds(server: Server) -> float:
-    """From the process's own clock, which counts threads that have ended too."""
-    return time.clock_gettime(~server.pid << 3 | 2)
+    return cpu_ns(server.pid) / 1e9
 
 
 @dataclass(frozen=True)
@@ -142,12 +102,14 @@ class Lab:
     def __init__(self) -> None:
         points = clustered(VECTORS + QUERIES)
         self.vectors, self.queries = points[:VECTORS], points[VECTORS:]
-        self.truth: list[set[bytes]] = []
+        self.truth: list[set[str]] = []
 
     def point(self, server: Server, connection: Connection, options: list[Word]) -> Point:
+        requests: list[Request] = [["VSIM", "set", "FP32", it, *options] for it in self.queries]
+
         def once() -> Point:
             start = cpu_seconds(server)
-            found = connection.call_all(["VSIM", "set", "FP32", q, *options] for q in self.queries)
+            found = connection.call_all(requests, PIPELINE)
             rate = QUERIES / (cpu_seconds(server) - start)
             pairs = zip(self.truth, found, strict=True)
             hits = sum(len(truth.intersection(names)) for truth, names in pairs)
@@ -158,17 +120,19 @@ class Lab:
         return best
 
     def measure(self, server: Server, saves: bool) -> Result:
-        connection, build_seconds = Connection(server), None
-        while connection.info("loading"):
-            time.sleep(0.1)
-        if int(connection.call("VCARD", "set")) != VECTORS:
+        connection, build_seconds = Connection(server.port), None
+        wait_until(lambda: connection.info()["loading"] == "0", "the set is loaded")
+        if connection.call("VCARD set") != VECTORS:
             start = cpu_seconds(server)
-            connection.call_all(["VADD", "set", "FP32", v, n] for n, v in enumerate(self.vectors))
+            numbered = enumerate(self.vectors)
+            connection.call_all((["VADD", "set", "FP32", it, n] for n, it in numbered), PIPELINE)
             build_seconds = cpu_seconds(server) - start
             print(server.name, f"built in {build_seconds:.1f} CPU seconds", file=sys.stderr)
             if saves:
                 connection.call("SAVE")
-        used_memory, resident = connection.info("used_memory"), connection.info("used_memory_rss")
+        used_memory, resident = (
+            int(connection.info()[it]) for it in ("used_memory", "used_memory_rss")
+        )
         self.truth = self.truth or true_neighbours(connection, self.vectors, self.queries)
         # Without NOTHREAD, Redis starts a thread for each query, which costs it more.
         curve = [self.point(server, connection, ["NOTHREAD", "EF", effort]) for effort in EFFORTS]
@@ -202,14 +166,12 @@ def report(results: dict[str, Result]) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", action="append", default=[], help="a Redis 8 server")
-    parser.add_argument("--binaries", type=Path, help="a directory with minium")
+    parser = option_parser(__doc__)
     parser.add_argument("--keep", type=Path, help="a directory that keeps the peers' sets")
     parser.add_argument("--print", action="store_true", help="leave PERF.md as it is")
     options = parser.parse_args()
     peers, (cpu, _) = find_peers(options.peer), two_cores()
-    servers = {"minium": pinned(cpu, (options.binaries or build()).absolute() / "minium")}
+    servers = {"minium": pinned(cpu, binaries_of(options) / "minium")}
     servers["minium"] += ["--shards", "1"]
     for name, program in peers.items():
         servers[name] = pinned(cpu, program)

@@ -3,46 +3,23 @@
 from __future__ import annotations
 
 import itertools
-import socket
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from lab import MeasureError
+from connection import Connection
+from lab import MeasureError, wait_until
 
 KEYS = 2_000_000
 ELEMENTS = 10_000_000
 PROBE_KEY = "probe"
 # Redis's table doubles at 2^21 keys.
 KEYS_BEFORE_GROWTH, KEYS_ADDED = 1_900_000, 700_000
-POLL_SECONDS = 0.02
-PATIENCE_SECONDS = 100
 
 
-class Link:
-    """A connection whose commands have replies of one line, or of one string."""
-
-    def __init__(self, port: int) -> None:
-        self.port = port
-        self.socket = socket.create_connection(("127.0.0.1", port), timeout=PATIENCE_SECONDS)
-        self.replies = self.socket.makefile("rb")
-
-    def close(self) -> None:
-        self.replies.close()
-        self.socket.close()
-
-    def call(self, command: str) -> str:
-        self.socket.sendall(f"{command}\r\n".encode())
-        line = self.replies.readline().decode().rstrip()
-        if not line or line.startswith("-"):
-            raise MeasureError(f"{command[:40]}: {line or 'the connection was closed'}")
-        is_string = line.startswith("$") and line != "$-1"
-        return self.replies.read(int(line[1:]) + 2).decode()[:-2] if is_string else line[1:]
-
-    def info(self, section: str) -> dict[str, str]:
-        lines = self.call(f"INFO {section}").splitlines()
-        return dict(line.split(":", 1) for line in lines if ":" in line)
+class Link(Connection):
+    """For long pipelines and long replies, which it does not parse."""
 
     def repeat(self, commands: Iterable[str], numbers: Iterable[int]) -> None:
         """Sends the commands as one pipeline for each number, which takes the place of `#`."""
@@ -73,29 +50,18 @@ class Scenario:
     act: Callable[[Link], object]
 
 
-def wait_until(is_over: Callable[[], bool], meanwhile: Callable[[], object] | None = None) -> None:
-    give_up = time.monotonic() + PATIENCE_SECONDS
-    while not is_over():
-        if time.monotonic() > give_up:
-            raise MeasureError("the server did not finish")
-        if meanwhile:
-            meanwhile()
-        else:
-            time.sleep(POLL_SECONDS)
+def wait_for_zero(link: Link, section: str, field: str) -> None:
+    wait_until(lambda: link.info(section)[field] == "0", f"{field} is 0")
 
 
 def populate(link: Link, keys: int = KEYS) -> None:
     link.call(f"DEBUG POPULATE {keys} key 32")
 
 
-def wait_for_freeing(link: Link) -> None:
-    wait_until(lambda: link.info("memory")["lazyfree_pending_objects"] == "0")
-
-
 def free_by(command: str, link: Link) -> None:
     link.call(command)
     link.call(f"SET {PROBE_KEY} value")
-    wait_for_freeing(link)
+    wait_for_zero(link, "memory", "lazyfree_pending_objects")
 
 
 def prepare_expiry(link: Link) -> None:
@@ -106,13 +72,13 @@ def prepare_expiry(link: Link) -> None:
 
 def expire(link: Link) -> None:
     link.call("DEBUG SET-ACTIVE-EXPIRE 1")
-    wait_until(lambda: int(link.call("DBSIZE")) < KEYS // 10)
+    wait_until(lambda: link.call("DBSIZE") < KEYS // 10, "the keys have expired")
 
 
 def evict(link: Link) -> None:
     limit = int(link.info("memory")["used_memory"]) // 2
     link.call(f"CONFIG SET maxmemory-policy allkeys-lru maxmemory {limit}")
-    wait_until(lambda: int(link.info("memory")["used_memory"]) < limit * 1.02)
+    wait_until(lambda: int(link.info("memory")["used_memory"]) < limit * 1.02, "half is evicted")
 
 
 def grow(link: Link) -> None:
@@ -132,8 +98,8 @@ def prepare_defragmentation(link: Link) -> None:
 
 def defragment(link: Link) -> None:
     link.call("CONFIG SET activedefrag yes")
-    wait_until(lambda: link.info("stats")["active_defrag_hits"] != "0")
-    wait_until(lambda: link.info("memory")["active_defrag_running"] == "0")
+    wait_until(lambda: link.info("stats")["active_defrag_hits"] != "0", "defragmentation starts")
+    wait_for_zero(link, "memory", "active_defrag_running")
 
 
 def persist(command: str, writes: list[str], link: Link) -> None:
@@ -152,13 +118,13 @@ def persist(command: str, writes: list[str], link: Link) -> None:
         return info["rdb_bgsave_in_progress"] == info["aof_rewrite_in_progress"] == "0"
 
     link.call(command)
-    wait_until(is_over, write)
+    wait_until(is_over, f"{command} ends", write)
 
 
 def prepare_rewrite(link: Link) -> None:
     link.call("CONFIG SET auto-aof-rewrite-percentage 0 appendonly yes")
-    wait_until(lambda: link.info("persistence")["aof_rewrite_scheduled"] == "0")
-    wait_until(lambda: link.info("persistence")["aof_rewrite_in_progress"] == "0")
+    wait_for_zero(link, "persistence", "aof_rewrite_scheduled")
+    wait_for_zero(link, "persistence", "aof_rewrite_in_progress")
     populate(link)
 
 
@@ -169,14 +135,13 @@ def prepare_sync(link: Link) -> None:
 
 def sync(link: Link) -> None:
     """Plays a replica that throws the snapshot away."""
-    replica = Link(link.port)
-    replica.call("REPLCONF capa eof")
-    replica.socket.sendall(b"PSYNC ? -1\r\n")
-    opening = b""
-    while len(mark := opening.partition(b"$EOF:")[2][:40]) < 40:
-        opening += replica.socket.recv(256)
-    replica.read_until(mark, keep=False)
-    replica.close()
+    with Link(link.port) as replica:
+        replica.call("REPLCONF capa eof")
+        replica.socket.sendall(b"PSYNC ? -1\r\n")
+        opening = b""
+        while len(mark := opening.partition(b"$EOF:")[2][:40]) < 40:
+            opening += replica.socket.recv(256)
+        replica.read_until(mark, keep=False)
 
 
 def fill(command: str, element: str, link: Link, elements: int = ELEMENTS) -> None:

@@ -22,7 +22,18 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lab import ROOT, MeasureError, Server, build, find_peers, run, running, table
+from lab import (
+    ROOT,
+    MeasureError,
+    Server,
+    binaries_of,
+    cpu_ns,
+    find_peers,
+    option_parser,
+    run,
+    running,
+    table,
+)
 
 CASES = ROOT / "benches" / "sweep.txt"
 PIPELINE = 16
@@ -110,9 +121,7 @@ class Client:
     """The connections to one server."""
 
     def __init__(self, server: Server, stack: ExitStack) -> None:
-        self.name = server.name
-        # What clock_getcpuclockid gives: the CPU time of all the process's threads.
-        self.clock = ~server.pid << 3 | 2
+        self.name, self.pid = server.name, server.pid
         self.threads = Path(f"/proc/{server.pid}/task")
         self.connections = [
             stack.enter_context(socket.create_connection(("127.0.0.1", server.port), timeout=60))
@@ -147,7 +156,7 @@ class Client:
         deadline = time.monotonic() + MAX_SETTLING_SECONDS
         while self.is_running() and time.monotonic() < deadline:
             time.sleep(0.0001)
-        return time.clock_gettime_ns(self.clock)
+        return cpu_ns(self.pid)
 
     def time_round(self, pipelines: list[bytes]) -> int:
         before = self.cpu_ns()
@@ -242,7 +251,7 @@ def commands_without_case(minium: Client, covered: set[str]) -> list[str]:
 
 
 def start(options: argparse.Namespace, stack: ExitStack) -> list[Client]:
-    minium = (options.binaries or build()).absolute() / "minium"
+    minium = binaries_of(options) / "minium"
     commands = {"minium": [str(minium), "--shards", str(options.shards)]}
     commands |= {name: [str(path)] for name, path in find_peers(options.peer).items()}
     if options.shards == 1:
@@ -255,11 +264,9 @@ def start(options: argparse.Namespace, stack: ExitStack) -> list[Client]:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = option_parser(__doc__)
     parser.add_argument("rows", nargs="*", help="patterns that choose rows, as in 'hash.*SCAN'")
     parser.add_argument("--shards", type=int, default=1)
-    parser.add_argument("--peer", action="append", default=[], help="a Redis or Valkey server")
-    parser.add_argument("--binaries", type=Path, help="a directory with minium")
     parser.add_argument(
         "--passes", type=int, default=5, help="turns that each server gets at a row"
     )
