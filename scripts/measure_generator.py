@@ -108,7 +108,7 @@ def agreement(loadgen: Path, server_cpu: int, options: argparse.Namespace) -> bo
         "server has one core, which a cluster's three nodes share, and the tools take turns on "
         "another. The script is a short loop, from 3 connections. SET is at pipeline 16, from 50. "
         "Rates and p99s are redis-benchmark's, each followed by the generator's difference from it, "
-        "with its 95% interval."
+        "with its 95% interval. redis-benchmark's CPU time includes its start."
     )
     heading = ["", "Requests/s", "Difference", "p99", "Difference"]
     heading += ["CPU a request: redis-benchmark", "The generator"]
