@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Times a take-over under load, and kills either side of many more at random moments."""
+"""Times a take-over under load, kills either side of many more, and puts that in PERF.md."""
 
 from __future__ import annotations
 
 import argparse
+import itertools
 import random
 import socket
 import subprocess
@@ -11,11 +12,22 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from lab import MeasureError, build, is_listening, prose, resident_bytes, run, table
+from lab import (
+    DOCUMENT,
+    MeasureError,
+    around,
+    build,
+    is_listening,
+    prose,
+    resident_bytes,
+    rewrite,
+    run,
+    table,
+)
 
 VALUE_BYTES = 100
 PIPELINE = 200
@@ -27,6 +39,7 @@ class Site:
     def __init__(self, command: list[str], directory: Path, port: int) -> None:
         self.command = [*command, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
         self.command += ["--takeover-socket", "takeover", "--enable-debug-command", "yes"]
+        self.command += ["--repl-diskless-sync-delay", "0"]
         self.directory, self.port = directory, port
         self.processes: list[subprocess.Popen[bytes]] = []
 
@@ -43,33 +56,64 @@ class Site:
     def connect(self) -> socket.socket:
         return socket.create_connection(("127.0.0.1", self.port), timeout=120)
 
-    def number(self, line: str) -> int:
-        with self.connect() as connection:
+    def call(self, line: str) -> str:
+        with self.connect() as connection, connection.makefile("rb") as replies:
             connection.sendall(f"{line}\r\n".encode())
-            reply = connection.makefile("rb").readline()
-        if reply[:1] not in (b":", b"+"):
-            raise MeasureError(f"{line}: {reply!r}")
-        return int(reply[1:]) if reply[:1] == b":" else 0
+            reply = replies.readline().decode()
+            if reply[:1] not in (":", "+", "$"):
+                raise MeasureError(f"{line}: {reply!r}")
+            return replies.read(max(0, int(reply[1:]))).decode() if reply[0] == "$" else reply[1:-2]
+
+    def info(self, field: str) -> str:
+        return self.call("INFO").partition(f"\n{field}:")[2].partition("\r")[0]
+
+    def wait_until(self, what: str, condition: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + 60
+        while not condition():
+            if time.monotonic() > deadline or all(it.poll() is not None for it in self.processes):
+                raise MeasureError(f"waited in vain until {what}\n{self.log()}")
+            time.sleep(0.005)
+
+    def serve(self, *flags: str) -> None:
+        self.start(*flags)
+        self.wait_until("it listens", lambda: is_listening(self.port))
+        self.wait_until("it has loaded", lambda: self.info("loading") == "0")
+
+    def stop(self) -> None:
+        while self.processes:
+            self.processes[-1].kill()
+            self.processes.pop().wait()
 
 
 @contextmanager
-def filled(command: list[str], keys: int) -> Iterator[Site]:
+def started(command: list[str], *flags: str) -> Iterator[Site]:
     with socket.socket() as reserved, tempfile.TemporaryDirectory() as directory:
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reserved.bind(("127.0.0.1", 0))
         site = Site(command, Path(directory), reserved.getsockname()[1])
         try:
-            first = site.start()
-            while not is_listening(site.port):
-                if first.poll() is not None:
-                    raise MeasureError(site.log())
-                time.sleep(0.005)
-            site.number(f"DEBUG POPULATE {keys} key {VALUE_BYTES}")
+            site.serve(*flags)
             yield site
         finally:
-            for process in site.processes:
-                process.kill()
-                process.wait()
+            site.stop()
+
+
+@contextmanager
+def filled(command: list[str], keys: int) -> Iterator[Site]:
+    with started(command) as site:
+        site.call(f"DEBUG POPULATE {keys} key {VALUE_BYTES}")
+        if site.info("aof_enabled") == "1":
+            # DEBUG POPULATE is not logged.
+            site.call("BGREWRITEAOF")
+            site.wait_until("it is logged", lambda: site.info("aof_rewrite_in_progress") == "0")
+        yield site
+
+
+@contextmanager
+def replica_of(site: Site, program: str) -> Iterator[Site]:
+    with started([program, "--shards", "1"], "--replicaof", "127.0.0.1", str(site.port)) as replica:
+        replica.wait_until("it has synced", lambda: replica.info("master_link_status") == "up")
+        yield replica
 
 
 class Writer(threading.Thread):
@@ -125,9 +169,22 @@ def loaded(site: Site, keys: int, pipeline: int) -> Iterator[list[Writer]]:
 def check_whole(site: Site, keys: int, writers: list[Writer]) -> None:
     if any(writer.refusals for writer in writers):
         raise MeasureError(f"a connection was refused\n{site.log()}")
-    is_behind = (it.losses or site.number(f"INCRBY {it.key} 0") < it.count for it in writers)
-    if any(is_behind) or site.number("DBSIZE") != keys + len(writers):
+    is_behind = (it.losses or int(site.call(f"GET {it.key}") or 0) < it.count for it in writers)
+    if any(is_behind) or int(site.call("DBSIZE")) != keys + len(writers):
         raise MeasureError(f"a write was lost\n{site.log()}")
+
+
+def check_copies(site: Site, replica: Site) -> None:
+    """The replica, without a second full sync, and any log must hold what the server does."""
+    field, digest = "master_repl_offset", site.call("DEBUG DIGEST")
+    replica.wait_until("it has caught up", lambda: replica.info(field) == site.info(field))
+    if replica.call("DEBUG DIGEST") != digest or replica.log().count("keys from the primary") != 1:
+        raise MeasureError(f"the replica did not go on\n{site.log()}{replica.log()}")
+    if site.info("aof_enabled") == "1":
+        site.stop()
+        site.serve()
+        if site.call("DEBUG DIGEST") != digest:
+            raise MeasureError(f"the log differs from the data\n{site.log()}")
 
 
 def resident(process: subprocess.Popen[bytes]) -> int:
@@ -158,7 +215,7 @@ def take_over(command: list[str], keys: int, pipeline: int) -> tuple[float, list
 
 def kill_one(command: list[str], keys: int, delay: float, kills_old: bool) -> str:
     """Says what came of it, or fails if that breaks a promise."""
-    with filled(command, keys) as site:
+    with filled(command, keys) as site, replica_of(site, command[0]) as replica:
         with loaded(site, keys, 10) as writers:
             old, new = site.processes[0], site.start("--take-over")
             time.sleep(delay)
@@ -172,6 +229,7 @@ def kill_one(command: list[str], keys: int, delay: float, kills_old: bool) -> st
             remains = other.poll() is None
         if remains:
             check_whole(site, keys, writers)
+            check_copies(site, replica)
             return f"The {'new' if kills_old else 'old'} one serves, whole"
         if ("has taken over" in site.log()) == kills_old:
             raise MeasureError(f"no server remains\n{site.log()}")
@@ -186,21 +244,36 @@ def main() -> None:
     parser.add_argument("--keys", type=int, default=10_000_000)
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--keys-per-kill", type=int, default=100_000)
-    parser.add_argument("--shards", default="2")
-    parser.add_argument("--appendonly", choices=["yes", "no"], default="no")
+    parser.add_argument("--document", type=Path, default=DOCUMENT)
     options = parser.parse_args()
-    command = [str((options.binaries or build()).absolute() / "minium"), "--shards", options.shards]
-    command += ["--appendonly", options.appendonly]
+    around(options.document, "takeover")
+    program = str((options.binaries or build()).absolute() / "minium")
+    row = take_over([program, "--shards", "2"], options.keys, PIPELINE)[1]
+
+    chance, outcomes = random.Random(1), Counter[str]()
+    settings = list(itertools.product(["1", "4"], ["no", "yes"]))
+    for index, (shards, appendonly) in enumerate(settings):
+        command = [program, "--shards", shards, "--appendonly", appendonly]
+        usual = take_over(command, options.keys_per_kill, 10)[0]
+        for number, _ in enumerate(range(index, options.kills, len(settings))):
+            delay = chance.uniform(0, 1.25 * usual)
+            outcomes[kill_one(command, options.keys_per_kill, delay, number % 2 == 0)] += 1
+
     heading = ["Keys", "SETs a second", "Seconds", "Longest wait, ms", "Resident before, MB"]
-    row = take_over(command, options.keys, PIPELINE)[1]
-    print(prose("No connection was refused, and no write lost. A wait includes reconnecting."))
-    print("", table([*heading, "Both at their peak, MB", "Ratio"], [row]), sep="\n", end="\n\n")
-    usual, chance = take_over(command, options.keys_per_kill, 10)[0], random.Random(1)
-    outcomes = Counter(
-        kill_one(command, options.keys_per_kill, chance.uniform(0, usual), number % 2 == 0)
-        for number in range(options.kills)
-    )
-    print(table(["After a SIGKILL", "Times"], ([it, str(outcomes[it])] for it in sorted(outcomes))))
+    paragraphs = [
+        prose(
+            f"Two shards, and values of {VALUE_BYTES} bytes. No connection was refused, and no "
+            "write lost. A wait includes reconnecting."
+        ),
+        table([*heading, "Both at their peak, MB", "Ratio"], [row]),
+        prose(
+            f"Either side was then killed at a random moment, with {options.keys_per_kill:,} keys, "
+            "at 1 and 4 shards, with and without the log. A whole server has every acknowledged "
+            "write, and so have its log and its replica, which needed no full sync."
+        ),
+        table(["After a SIGKILL", "Times"], ([it, str(outcomes[it])] for it in sorted(outcomes))),
+    ]
+    rewrite(options.document, "takeover", paragraphs)
 
 
 if __name__ == "__main__":
