@@ -2,7 +2,7 @@
 
 use super::{chores, decisions};
 use crate::engine::BackgroundHost;
-use crate::engine::membership::{LinkFigures, Membership};
+use crate::engine::membership::{BusState, LinkFigures, Membership};
 use minium_base::memory::Account;
 use minium_base::{UnixMs, log};
 use minium_cluster::wire::{self, Body, Message};
@@ -16,6 +16,7 @@ use std::io::{self, ErrorKind};
 use std::net::ToSocketAddrs;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 /// Two for each node of a cluster twice as large as any that works.
 const MAX_LINKS: usize = 4096;
@@ -25,11 +26,13 @@ const MIN_IDLE_TIMEOUT_MS: i64 = 60_000;
 /// Call it once the data is loaded.
 pub fn start(host: &Arc<dyn BackgroundHost>, listeners: Vec<Socket>) -> io::Result<()> {
     host.hold_every_shard(|host, db| {
-        let slots = db.slots_in_use();
-        host.server_state()
-            .cluster
-            .iter()
-            .for_each(|membership| membership.lock(host).account_for(&slots));
+        // After a take-over, the data and the slots agree already.
+        if let Some(membership) = &host.server_state().cluster
+            && !host.config().source.takes_over
+        {
+            let slots = db.slots_in_use();
+            membership.lock(host).account_for(&slots);
+        }
         decisions::install(host, db);
     });
     let own = Arc::clone(host);
@@ -46,6 +49,10 @@ pub fn start(host: &Arc<dyn BackgroundHost>, listeners: Vec<Socket>) -> io::Resu
 /// Saves a change that the bus has not got to. Call it when the cores have stopped.
 pub fn finish(host: &dyn BackgroundHost) -> Result<(), String> {
     let Some(membership) = &host.server_state().cluster else { return Ok(()) };
+    if matches!(membership.bus_state(), BusState::Suspended | BusState::Replaced) {
+        // The file is, or may be, the new process's.
+        return Ok(());
+    }
     let is_needed =
         membership.lock(host).must_save && host.config().cluster_config_save_behavior == "sync";
     membership.save().or_else(|error| if is_needed { Err(unsaved(&error)) } else { Ok(()) })
@@ -72,7 +79,11 @@ impl Bus<'_> {
                 last_tick = now;
                 self.tick(now);
             }
+            let must_suspend = self.membership.bus_state() == BusState::Suspending;
             self.act();
+            if must_suspend && !self.sit_out_takeover() {
+                return;
+            }
             let (has_incoming, ready) =
                 self.wait((last_tick + TICK_MS - self.host.now()).clamp(0, TICK_MS));
             ready.into_iter().for_each(|id| self.serve(id));
@@ -80,6 +91,19 @@ impl Bus<'_> {
                 self.accept();
             }
         }
+    }
+
+    /// Says whether this process is the node still.
+    fn sit_out_takeover(&self) -> bool {
+        let mut state = self.membership.bus_state.lock().unwrap();
+        if *state == BusState::Suspending {
+            *state = BusState::Suspended;
+        }
+        drop(state);
+        while self.membership.bus_state() == BusState::Suspended {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.membership.bus_state() != BusState::Replaced
     }
 
     /// Says whether a connection waits to be accepted, and which links are ready.

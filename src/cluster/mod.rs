@@ -7,4 +7,5 @@ mod decisions;
 pub mod migrate;
 pub mod setup;
 mod slot_migration;
+pub mod succession;
 mod trim;

@@ -35,6 +35,7 @@ use crate::engine::table::{self, Command, Family, Property};
 use crate::{cluster, replication, sentinel};
 pub use admin::{digest_of_value, info_text};
 use minium_types::module::{self, ModuleType};
+pub use scripts::keep_script;
 
 /// A family that brings its own data types.
 pub struct Module {

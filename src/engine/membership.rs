@@ -29,8 +29,18 @@ pub struct Membership {
     pub bus_bytes: [BusBytes; 2],
     pub slot_usage: SlotUsage,
     pub migrations: SlotMigrations,
+    pub bus_state: Mutex<BusState>,
     chores: Mutex<VecDeque<Chore>>,
     has_chore: Condvar,
+}
+
+/// While another process takes over, the node must learn and announce nothing.
+#[derive(Clone, Copy, PartialEq)]
+pub enum BusState {
+    Running,
+    Suspending,
+    Suspended,
+    Replaced,
 }
 
 /// Work for the `slots` thread, which may wait for the workers.
@@ -64,6 +74,18 @@ impl NodesFile {
                 _ => error.to_string(),
             });
         let lock = lock.map_err(|cause| format!("Could not use {}: {cause}", path.display()))?;
+        Ok(Self { path, lock })
+    }
+
+    /// With the lock of the process that this one replaces.
+    pub fn inherit(config: &Config, lock: File) -> Result<Self, String> {
+        let (path, lock_path) = Self::paths(config);
+        if !file::is_at(&lock, &lock_path) {
+            return Err(format!(
+                "{} is not the running server's cluster-config-file",
+                path.display()
+            ));
+        }
         Ok(Self { path, lock })
     }
 }
@@ -104,6 +126,7 @@ impl Membership {
             bus_bytes,
             slot_usage,
             migrations: SlotMigrations::default(),
+            bus_state: BusState::Running.into(),
             chores: Mutex::default(),
             has_chore: Condvar::new(),
         }
@@ -150,6 +173,15 @@ impl Membership {
 
     pub fn slot_map(&self) -> Arc<SlotMap> {
         Arc::new(self.cluster.lock().unwrap().slot_map())
+    }
+
+    /// The file's lock holds until both handles are closed.
+    pub fn share_lock(&self) -> io::Result<File> {
+        self.file.lock().unwrap().lock.try_clone()
+    }
+
+    pub fn bus_state(&self) -> BusState {
+        *self.bus_state.lock().unwrap()
     }
 
     pub fn save(&self) -> io::Result<()> {

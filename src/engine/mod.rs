@@ -49,6 +49,7 @@ pub mod table;
 pub mod transaction;
 pub mod undeclared;
 pub mod unlogged_keys;
+pub mod unsaved;
 
 pub use args::{Args, Word};
 pub use background::{BackgroundHost, StreamChunk};

@@ -32,8 +32,10 @@ pub fn holds_back(
                 || mode.migrating_keys.as_ref().is_some_and(may_be_migrating)
                 || mode.frozen_slots().is_some_and(may_be_frozen))
     };
-    let mut waits =
-        mode.pause.all_until.is_some() || mode.pause.is_for_takeover || must_wait(command, words);
+    // A take-over waits for a busy script, so SCRIPT KILL must not wait for the take-over.
+    let is_leaving =
+        mode.pause.is_for_takeover && !host.server_state().restrictions.get().is_busy();
+    let mut waits = mode.pause.all_until.is_some() || is_leaving || must_wait(command, words);
     if let Some(transaction) =
         session.transaction.as_ref().filter(|_| command.has(Property::RunsTransaction))
     {

@@ -53,6 +53,8 @@ pub struct ServerState {
     pub large_replies: CommandLog,
     pub scripting: Scripting,
     pub refusals: Mutex<Refusals>,
+    /// As they were last read from the files or written to them, if the server can be taken over.
+    pub saved_settings: Mutex<BTreeMap<String, String>>,
     /// Set before any client is served, if this process is a sentinel.
     pub sentinel: OnceLock<SentinelState>,
 }
@@ -91,6 +93,7 @@ impl ServerState {
             large_requests: CommandLog::default(),
             large_replies: CommandLog::default(),
             refusals: Mutex::default(),
+            saved_settings: Mutex::default(),
             sentinel: OnceLock::new(),
         };
         state.configure_stats(config);

@@ -106,12 +106,13 @@ pub fn begin_for_replicas(
     host: &dyn Host,
     db: &mut AllShards<'_>,
     destination: Destination,
+    keeps_expired: bool,
 ) -> Receiver<io::Result<()>> {
     announce(host, db, Saving::InBackground);
     let (options, (outcome, receiver)) = (options(host, db), channel());
     host.server_state().persistence.save_in_background(
         db,
-        options,
+        SnapshotOptions { keeps_expired, ..options },
         Purpose::Replicas { destination, outcome },
     );
     receiver

@@ -168,7 +168,7 @@ fn begin(
     let group = Arc::new(SyncGroup { host: Arc::clone(&host), ids, end_mark, db: selected });
     let pipe = Arc::clone(&group);
     let destination = if is_diskless { Destination::Pipe(pipe) } else { Destination::File(path) };
-    Some((group, saving::begin_for_replicas(&*host, db, destination)))
+    Some((group, saving::begin_for_replicas(&*host, db, destination, false)))
 }
 
 pub fn run(host: &Arc<dyn BackgroundHost>) {

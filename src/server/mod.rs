@@ -52,8 +52,17 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     config.warnings().iter().for_each(|warning| log::warning(format_args!("{warning}")));
     fit_maxclients(&mut config)?;
     let sentinel = config.is_sentinel().then(|| sentinel::prepare(&mut config)).transpose()?;
+    if config.cluster_enabled {
+        setup::fit_settings(&mut config)?;
+    }
     let Arrival { mut predecessor, listener: for_takeover, mut inherited, daemon } =
         Arrival::prepare(&mut config)?;
+    if predecessor.is_some() {
+        // The settings now have its role, and what was changed in it at run time.
+        title.follow(&config);
+        log::configure(config.loglevel, config.log_style());
+        fit_maxclients(&mut config)?;
+    }
     let retired_primary = match &mut predecessor {
         Some(predecessor) => predecessor.retired_primary.take(),
         None => promotion::recall(&mut config)?,
@@ -63,8 +72,12 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
         log::warning(format_args!("Could not apply oom-score-adj: {error}"));
     }
     let now = clock::Clock::start().read().unix();
-    let cluster = config.cluster_enabled.then(|| setup::prepare(&mut config, now)).transpose()?;
-    let (membership, bus_listeners) = cluster.unzip();
+    let membership = match predecessor.as_mut().and_then(|it| it.node.take()) {
+        Some(node) => Some(setup::inherit(&config, now, node)?),
+        None => config.cluster_enabled.then(|| setup::prepare(&mut config, now)).transpose()?,
+    };
+    let for_bus = config.cluster_enabled.then(|| listener::open_for_bus(&config, &mut inherited));
+    let for_bus = for_bus.transpose()?;
     let mode =
         Mode::at_start(&config, retired_primary, membership.as_ref().map(Membership::slot_map));
     let front_end = FrontEnd::open(&config, &mut inherited)?;
@@ -80,7 +93,7 @@ pub fn run(mut config: Config, title: Title) -> Result<(), String> {
     }
     let mut own_files = if predecessor.is_none() { write_own_files(&config) } else { Vec::new() };
 
-    let start = Start { for_metrics, for_bus: bus_listeners, for_takeover, predecessor, daemon };
+    let start = Start { for_metrics, for_bus, for_takeover, predecessor, daemon };
     let served = start_workers(config, front_end, mode, membership, title).and_then(|shared| {
         sentinel.map_or(Ok(()), |it| sentinel::start(Arc::<Shared>::clone(&shared), it))?;
         serve(&shared, start, &stop_signals, &mut own_files)

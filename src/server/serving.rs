@@ -3,7 +3,7 @@
 use super::loader::Loader;
 use super::takeover::{Giver, Predecessor};
 use super::{housekeeper, main_loop, metrics};
-use crate::engine::{durability, modules};
+use crate::engine::{BackgroundHost, durability, modules, unsaved};
 use crate::worker::shared::Shared;
 use minium_base::config::Config;
 use minium_base::memory::Account;
@@ -36,9 +36,15 @@ pub fn serve(
     modules::start(Arc::<Shared>::clone(shared))?;
     housekeeper::start(shared).map_err(could_not_start)?;
     let (takes_over, is_replaced) = (predecessor.is_some(), Arc::<AtomicBool>::default());
+    if for_takeover.is_some() && !takes_over {
+        let host: &dyn BackgroundHost = &**shared;
+        host.hold_every_shard(|host, _| unsaved::note_saved(host, |_| true));
+    }
+    let others = for_metrics.iter().chain(for_bus.iter().flatten());
+    let copies = others.filter(|_| for_takeover.is_some()).map(Socket::try_clone);
+    let copies = copies.collect::<io::Result<_>>().map_err(could_not_start)?;
     let start_listeners = || {
         if let Some(listener) = for_takeover {
-            let copies = for_metrics.iter().map(Socket::try_clone).collect::<io::Result<_>>()?;
             Giver::start(shared, listener, copies, &is_replaced)?;
         }
         metrics::start(shared, for_metrics)
@@ -64,7 +70,9 @@ pub fn serve(
         *own_files = write_own_files(&shared.config());
         // This is the only server now, and must go on.
         let detached = daemon.map_or(Ok(()), process::Starting::succeed);
-        if let Err(error) = start_listeners().and(detached) {
+        // A `dir` that was set at run time comes last, as sockets and the pid file predate it.
+        let entered = std::env::set_current_dir(&shared.config().dir);
+        if let Err(error) = start_listeners().and(detached).and(entered) {
             log::warning(format_args!("Could not finish starting: {error}"));
         }
         Some(loader)

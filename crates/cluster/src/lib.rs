@@ -15,6 +15,7 @@ mod health;
 pub mod node;
 mod ownership;
 mod receive;
+mod succession;
 pub mod wire;
 
 #[cfg(test)]

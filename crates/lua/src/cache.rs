@@ -170,6 +170,13 @@ impl Cache {
         }
     }
 
+    pub fn pinned(&self) -> Vec<Arc<Script>> {
+        let contents = self.contents.lock().unwrap();
+        let evictable = hashbrown::HashSet::<usize>::from_iter(contents.evictable.iter().copied());
+        let pinned = contents.scripts.iter().filter(|(slot, _)| !evictable.contains(slot));
+        pinned.map(|(_, script)| Arc::clone(script)).collect()
+    }
+
     /// Evicts the least recently used of the scripts that are not pinned, if there are too many.
     pub fn trim(&self) {
         let contents = &mut *self.contents.lock().unwrap();

@@ -153,9 +153,9 @@ pub fn open_for_metrics(config: &Config, inherited: &mut Inherited) -> Result<Ve
     open_each(&config.metrics_bind, config.metrics_port, config, inherited)
 }
 
-pub fn open_for_bus(config: &Config) -> Result<Vec<Socket>, String> {
+pub fn open_for_bus(config: &Config, inherited: &mut Inherited) -> Result<Vec<Socket>, String> {
     let port = config.bus_port().ok_or(NO_BUS_PORT)?;
-    open_each(&config.bind, port, config, &mut Inherited::default())
+    open_each(&config.bind, port, config, inherited)
 }
 
 /// Whether the addresses are this machine's. Ports are left alone: a running server may have them.
@@ -209,10 +209,12 @@ fn open_at(
     config: &Config,
     inherited: &mut Inherited,
 ) -> Result<Option<Socket>, String> {
-    if let Some(socket) = inherited.take(place, config) {
-        return Ok(Some(socket));
-    }
     let backlog = i32::try_from(config.tcp_backlog).unwrap_or(i32::MAX);
+    if let Some(socket) = inherited.take(place, config) {
+        let guarded = if *place == Place::Unix { set_access(config) } else { Ok(()) };
+        let adjusted = guarded.and_then(|()| socket.listen(backlog)).map(|()| Some(socket));
+        return adjusted.map_err(|error| format!("Could not adjust an inherited socket: {error}"));
+    }
     let Place::Tcp { host: written, port, .. } = place else {
         let path = &config.unixsocket;
         let opened = open_unix(config, backlog);
@@ -259,20 +261,28 @@ fn socket_group(config: &Config) -> io::Result<Option<u32>> {
 }
 
 fn open_unix(config: &Config, backlog: i32) -> io::Result<Socket> {
-    let (path, mode, group) = (&config.unixsocket, config.unixsocketperm, socket_group(config)?);
+    let path = &config.unixsocket;
+    socket_group(config)?;
     if fs::symlink_metadata(path).is_ok_and(|stale| stale.file_type().is_socket()) {
         fs::remove_file(path)?;
     }
     let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
     socket.bind(&SockAddr::unix(path)?)?;
+    set_access(config)?;
+    socket.listen(backlog)?;
+    Ok(socket)
+}
+
+/// Gives the Unix socket its group and its mode.
+fn set_access(config: &Config) -> io::Result<()> {
+    let (path, mode, group) = (&config.unixsocket, config.unixsocketperm, socket_group(config)?);
     if group.is_some() {
         std::os::unix::fs::chown(path, None, group)?;
     }
     if mode != 0 {
         fs::set_permissions(path, Permissions::from_mode(mode))?;
     }
-    socket.listen(backlog)?;
-    Ok(socket)
+    Ok(())
 }
 
 /// A new connection. The addresses are `None` for a Unix socket.

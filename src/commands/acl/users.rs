@@ -1,9 +1,9 @@
 //! Reading, changing, saving and loading users.
 
 use crate::acl::{Cause, DEFAULT_USER, Selector, User};
-use crate::engine::Client;
 use crate::engine::prelude::*;
 use crate::engine::table::quotable;
+use crate::engine::{Client, unsaved};
 use minium_base::{file, log};
 use std::path::Path;
 
@@ -145,6 +145,7 @@ pub fn save(
         log::warning(format_args!("There was an {failure}"));
         format!("ERR There was an {failure}")
     })?;
+    unsaved::note_saved(client.host, unsaved::is_user);
     reply.ok();
     Ok(())
 }
@@ -158,6 +159,7 @@ pub fn load(
     aclfile(client)?;
     let loaded = client.host.users().load(client.config);
     loaded.map_err(|cause| format!("ERR {cause}. No change was made to the running rules"))?;
+    unsaved::note_saved(client.host, unsaved::is_user);
     spread_change(client);
     reply.ok();
     Ok(())

@@ -2,7 +2,7 @@
 
 use crate::engine::client_eviction;
 use crate::engine::prelude::*;
-use crate::engine::{Caller, Client, mode_change, modules, promotion};
+use crate::engine::{Caller, Client, mode_change, modules, promotion, unsaved};
 use crate::persistence::relocation;
 use minium_base::config::Config;
 use minium_base::log;
@@ -119,6 +119,7 @@ fn rewrite(
         log::warning(format_args!("CONFIG REWRITE failed: {cause}"));
         format!("ERR Rewriting config file: {cause}")
     })?;
+    unsaved::note_saved(client.host, |name| config.aclfile.is_empty() || !unsaved::is_user(name));
     log::notice(format_args!("Rewrote {}", path.display()));
     reply.ok();
     Ok(())

@@ -161,12 +161,16 @@ fn run(
 }
 
 fn load(caller: &mut Caller<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {
-    let cache = &caller.scripting().cache;
-    let script = find(caller.host(), By::Source, args[2])
-        .map_or_else(|| cache.load(args[2], stays_with_keys), Ok)?;
+    keep_script(caller.host(), args[2]).map(|digest| reply.bulk(&digest))
+}
+
+/// Caches a script until the next flush.
+pub fn keep_script(host: &dyn Host, source: &[u8]) -> Result<Digest, Error> {
+    let cache = &scripting(host).cache;
+    let script =
+        find(host, By::Source, source).map_or_else(|| cache.load(source, stays_with_keys), Ok)?;
     cache.pin(&script);
-    reply.bulk(&script.digest);
-    Ok(())
+    Ok(script.digest)
 }
 
 fn exists(caller: &mut Caller<'_>, _: &mut Db<'_>, args: &Args<'_>, reply: &mut Reply) -> Outcome {

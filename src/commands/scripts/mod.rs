@@ -6,6 +6,8 @@ mod dumping;
 mod eval;
 mod function;
 
+pub use eval::keep_script;
+
 use crate::engine::Host;
 use crate::engine::prelude::*;
 use crate::engine::scripting::Scripting;

@@ -38,6 +38,23 @@ impl StreamChunk for Section {
 
 static SERVER: OnceLock<Arc<dyn BackgroundHost>> = OnceLock::new();
 
+/// Modules' timers and threads wait out a take-over's pause, since their writes would reach only one
+/// of the two processes.
+static HELD_JOBS: Mutex<Vec<modules::Job>> = Mutex::new(Vec::new());
+
+fn post_job(job: modules::Job) {
+    post(|caller, db| match caller.host().server_state().mode().pause.is_for_takeover {
+        true => HELD_JOBS.lock().unwrap().push(job),
+        false => caller.run_job(db, job),
+    });
+}
+
+/// Call it once that pause is over.
+pub fn resume_jobs() {
+    let jobs = std::mem::take(&mut *HELD_JOBS.lock().unwrap());
+    jobs.into_iter().for_each(post_job);
+}
+
 pub(super) fn post(work: impl FnOnce(&mut Caller<'_>, &mut Db<'_>) + Send + 'static) {
     SERVER.wait().apply_chunk(Arc::new(Section(Mutex::new(Some(Box::new(work))))));
 }
@@ -141,7 +158,7 @@ struct Attached(&'static dyn BackgroundHost);
 
 impl modules::Host for Attached {
     fn post(&self, job: modules::Job) {
-        post(|caller, db| caller.run_job(db, job));
+        post_job(job);
     }
 
     fn config(&self) -> Arc<Config> {

@@ -6,7 +6,7 @@ pub mod list;
 mod server;
 
 pub use entry::{apart, run_while_busy, tell_apart};
-pub use host::{check, note_client, start};
+pub use host::{check, note_client, resume_jobs, start};
 
 use super::table;
 use super::{BackgroundHost, Caller, Host};

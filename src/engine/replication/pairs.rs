@@ -16,7 +16,24 @@ pub struct Reservation {
     pub since: UnixMs,
 }
 
+/// In place of a connection, for a replica of the process that this one has replaced.
+const INHERITED: u64 = u64::MAX;
+
 impl State {
+    /// How many replicas could go on without a snapshot, and the least offset that one may ask for.
+    pub fn resumable(&self) -> (usize, u64) {
+        let online = self.replicas.iter().filter(|it| it.is_online() && !it.greeting.is_old);
+        let awaited = self.reservations.iter().filter(|it| it.channel == INHERITED);
+        let offsets = online.map(|it| it.acked).chain(awaited.map(|it| it.offset));
+        (offsets.clone().count(), offsets.fold(self.backlog.end(), u64::min))
+    }
+
+    /// Keeps the stream for those of the process that this one replaces, until as many have come.
+    pub fn await_replicas(&mut self, count: usize, offset: u64, since: UnixMs) {
+        let reservation = |_| Reservation { channel: INHERITED, offset, since };
+        self.reservations = (0..count).map(reservation).collect();
+    }
+
     /// Whether `main` has been told to open a second connection, and has not yet.
     pub fn awaits_channel(&self, main: u64) -> bool {
         let awaits = |it: &Replica| it.phase == Phase::Pairing && it.greeting.partner.is_none();
@@ -32,6 +49,10 @@ impl State {
         let (id, named) = (replica.owner.id, replica.greeting.partner.take());
         self.reservations.retain(|it| Some(it.channel) != named);
         let is_channel = replica.greeting.is_snapshot_channel;
+        if !is_channel {
+            let awaited = self.reservations.iter().position(|it| it.channel == INHERITED);
+            awaited.into_iter().for_each(|index| _ = self.reservations.remove(index));
+        }
         let fits = |it: &&mut Replica| {
             it.greeting.is_snapshot_channel != is_channel && it.greeting.partner.is_none()
         };

@@ -1,11 +1,15 @@
 //! The old process's side. It goes on serving unless the new one has taken everything.
 
-use super::terms::{End, Offer, Start};
+use super::scripts;
+use super::terms::{End, Offer, Replicas, Start};
 use super::wire::{self, Kind, MAX_PAYLOAD, Wire};
+use crate::cluster::succession;
+use crate::engine::membership::BusState;
 use crate::engine::replication::link::Stage;
 use crate::engine::replication::{History, Position};
 use crate::engine::stats::Counter;
-use crate::engine::{BackgroundHost, Host, pause};
+use crate::engine::unsaved::{self, Unsaved};
+use crate::engine::{BackgroundHost, Host, modules, pause};
 use crate::persistence::saving;
 use crate::replication::end_stream_if_unused;
 use crate::worker::shared::Shared;
@@ -39,7 +43,8 @@ fn failure<T>(cause: &str) -> io::Result<T> {
 pub struct Giver {
     shared: Arc<Shared>,
     listener: UnixListener,
-    metrics_listeners: Vec<Socket>,
+    /// The metrics' and the bus's.
+    other_listeners: Vec<Socket>,
     is_replaced: Arc<AtomicBool>,
 }
 
@@ -48,11 +53,11 @@ impl Giver {
     pub fn start(
         shared: &Arc<Shared>,
         listener: UnixListener,
-        metrics_listeners: Vec<Socket>,
+        other_listeners: Vec<Socket>,
         is_replaced: &Arc<AtomicBool>,
     ) -> io::Result<()> {
         let (shared, is_replaced) = (Arc::clone(shared), Arc::clone(is_replaced));
-        let giver = Self { shared, listener, metrics_listeners, is_replaced };
+        let giver = Self { shared, listener, other_listeners, is_replaced };
         thread::Builder::new().name("takeover".into()).spawn(move || giver.run()).map(drop)
     }
 
@@ -74,7 +79,7 @@ impl Giver {
     /// Returns the new process's id.
     fn give(&self, mut wire: Wire) -> io::Result<libc::pid_t> {
         let mut attempt = Attempt::new(&self.shared);
-        let outcome = self.offer(&mut wire, &attempt).and_then(|()| attempt.run(&mut wire));
+        let outcome = self.offer(&mut wire, &mut attempt).and_then(|()| attempt.run(&mut wire));
         if let Err(error) = &outcome {
             attempt.undo();
             wire.refuse(error);
@@ -82,25 +87,31 @@ impl Giver {
         outcome.map(|()| wire.peer_pid)
     }
 
-    fn offer(&self, wire: &mut Wire, attempt: &Attempt) -> io::Result<()> {
-        let patience = &|waited| attempt.is_patient(waited);
-        if wire.expect(Kind::Hello, patience)? != wire::VERSION {
+    fn offer(&self, wire: &mut Wire, attempt: &mut Attempt) -> io::Result<()> {
+        if wire.expect(Kind::Hello, &|waited| attempt.is_patient(waited))? != wire::VERSION {
             return Err(wire::malformed());
         }
         let (config, mode) = (self.shared.config(), self.shared.server_state.mode());
-        if config.cluster_enabled || config.is_sentinel() {
-            return failure("a cluster's node or a sentinel cannot be taken over");
+        if config.is_sentinel() {
+            return failure("a sentinel cannot be taken over");
         } else if self.shared.server_state.persistence.is_loading() {
             return failure("the data is still loading");
         }
         let (primary, retired_primary) = (mode.primary.clone(), mode.retired_primary.clone());
         let (appendonly, databases) = (config.appendonly, config.databases);
-        let offer = Offer { primary, retired_primary, appendonly, databases }.encode();
+        attempt.unsaved = attempt.host.hold_every_shard(|host, _| unsaved::changes(host));
+        let (cluster, unsaved) = (succession::state(&*self.shared)?, attempt.unsaved.clone());
+        let bytes =
+            Usage::measure().of(&[Account::Data, Account::Journal, Account::Scripts]) as u64;
+        let offer =
+            Offer { primary, retired_primary, appendonly, databases, bytes, cluster, unsaved };
+        let lock =
+            self.shared.server_state.cluster.as_ref().map(|it| it.share_lock()).transpose()?;
         let for_clients = self.shared.front_end.listeners.share()?;
-        let others = for_clients.iter().chain(&self.metrics_listeners).map(Socket::as_fd);
-        let sockets = Vec::from_iter([self.listener.as_fd()].into_iter().chain(others));
-        wire.send((Kind::Offer, &offer), &sockets, patience)?;
-        wire.expect(Kind::Ready, patience)?;
+        let others = for_clients.iter().chain(&self.other_listeners).map(Socket::as_fd);
+        let first = [self.listener.as_fd()].into_iter().chain(lock.iter().map(File::as_fd));
+        attempt.send(wire, (Kind::Offer, &offer.encode()), &Vec::from_iter(first.chain(others)))?;
+        wire.expect(Kind::Ready, &|waited| attempt.is_patient(waited))?;
         log::notice(format_args!("Process {} is taking over", wire.peer_pid));
         Ok(())
     }
@@ -108,6 +119,7 @@ impl Giver {
     fn retire(&self, successor: libc::pid_t) {
         self.is_replaced.store(true, SeqCst);
         // An exit closes the sockets only after it has freed all the memory.
+        succession::set_bus_state(&*self.shared, BusState::Replaced);
         let server_state = &self.shared.server_state;
         let clients = Vec::from_iter(server_state.clients.lock().unwrap().values().cloned());
         clients.iter().for_each(|client| self.shared.disconnect(client.owner));
@@ -145,6 +157,8 @@ struct Attempt {
     host: Arc<dyn BackgroundHost>,
     epoch: u64,
     appendonly: bool,
+    /// As they were offered.
+    unsaved: Vec<Unsaved>,
     lag_limit: u64,
     /// The backlog is being kept for it.
     has_begun: bool,
@@ -160,6 +174,7 @@ impl Attempt {
             host: Arc::<Shared>::clone(shared),
             epoch: shared.server_state.replication.epoch(),
             appendonly: shared.config().appendonly,
+            unsaved: Vec::new(),
             lag_limit: Usage::measure()[Account::Data].max(MIN_LAG_LIMIT) as u64,
             has_begun: false,
             owns_stream: false,
@@ -174,6 +189,8 @@ impl Attempt {
         let state = self.shared.server_state.replication.state();
         let (config, lag) = (&state.config, state.successor.map(|next| state.backlog.end() - next));
         let longest_pause = Duration::from_millis(config.takeover_timeout);
+        let paused_for = self.paused_at.map_or(Duration::ZERO, |start| start.elapsed());
+        let half_node_timeout = Duration::from_millis(config.cluster_node_timeout as u64 / 2);
         match lag {
             _ if is_stopping => failure("the old server is stopping"),
             _ if state.mode.role_epoch != self.epoch || state.failover.is_some() => {
@@ -183,8 +200,11 @@ impl Attempt {
             _ if state.mode.is_replica() && !config.replica_read_only => {
                 failure("a writable replica's own writes would be lost")
             }
-            _ if self.paused_at.is_some_and(|start| start.elapsed() > longest_pause) => {
+            _ if paused_for > longest_pause => {
                 failure("clients have been paused for takeover-timeout")
+            }
+            _ if config.cluster_enabled && paused_for > half_node_timeout => {
+                failure("the bus has been paused for half of cluster-node-timeout")
             }
             _ if waited.as_secs() >= config.repl_timeout as u64 => {
                 failure("it has made no progress in repl-timeout")
@@ -214,6 +234,8 @@ impl Attempt {
             (&shared.server_state.persistence, &shared.server_state.replication);
         persistence.aof.state().is_reserved = true;
         self.wait_until(|| persistence.aof.state().rewrite_started_at.is_none())?;
+        // The stream would pile up for as long as a save takes.
+        self.wait_until(|| persistence.may_begin())?;
         let mut state = replication.state();
         (state.successor, self.has_begun) = (Some(state.backlog.start()), true);
         self.owns_stream = !state.is_streaming && !state.mode.is_replica();
@@ -223,9 +245,12 @@ impl Attempt {
 
         let start = self.send_snapshot(wire)?;
         self.send(wire, (Kind::Start, &start.encode()), &[])?;
+        let mut scripts = scripts::Sent::default();
+        scripts.update(&*shared, |frame| self.send(wire, (Kind::Script, frame), &[]))?;
         self.send_stream(wire, Kind::Past, start.snapshot.offset)?;
         self.catch_up(wire)?;
         let (end, lock) = self.pause()?;
+        scripts.update(&*shared, |frame| self.send(wire, (Kind::Script, frame), &[]))?;
         self.send_stream(wire, Kind::Stream, end.offset)?;
         self.send(wire, (Kind::End, &end.encode()), &Vec::from_iter(lock.iter().map(File::as_fd)))?;
         let taken = wire.expect(Kind::Taken, &|waited| self.is_patient(waited)).or_else(|error| {
@@ -282,7 +307,8 @@ impl Attempt {
             }
             let selected = state.applied.map_or(0, |applied| applied.db);
             drop(state);
-            let outcome = saving::begin_for_replicas(host, db, Destination::Pipe(pipe));
+            // Replicas and the log have the expired keys too, and must be told to delete them.
+            let outcome = saving::begin_for_replicas(host, db, Destination::Pipe(pipe), true);
             Some(move |host: &dyn Host| {
                 let state = &mut host.server_state().replication.state();
                 state.selected = None;
@@ -296,6 +322,8 @@ impl Attempt {
 
     /// Sends the stream up to `end`, and returns how much that was.
     fn send_stream(&self, wire: &Wire, kind: Kind, end: u64) -> io::Result<u64> {
+        let (count, offset) = self.shared.server_state.replication.state().resumable();
+        self.send(wire, (Kind::Replicas, &Replicas { count, offset }.encode()), &[])?;
         let (mut piece, mut sent) = (Vec::new(), 0);
         loop {
             let mut state = self.shared.server_state.replication.state();
@@ -340,15 +368,22 @@ impl Attempt {
     fn pause(&mut self) -> io::Result<(End, Option<File>)> {
         let server_state = &self.shared.server_state;
         self.paused_at = Some(Instant::now());
-        self.shared.front_end.listeners.set_paused(true);
         self.host
             .hold_every_shard(|host, db| pause::change(host, db, |it| it.is_for_takeover = true));
+        // That far it may wait for a busy script, and whoever is to kill that must be able to connect.
+        self.host.worker_barrier();
+        self.shared.front_end.listeners.set_paused(true);
         self.wait_until(|| {
             let link = &mut server_state.replication.state().link;
             link.cut();
             !matches!(link.stage, Stage::Greeting | Stage::Syncing | Stage::Up)
         })?;
+        succession::suspend(&*self.host, |condition| self.wait_until(condition))?;
         self.host.drain_writes();
+        if self.host.hold_every_shard(|host, _| unsaved::changes(host)) != self.unsaved {
+            return failure("settings, users or modules have changed since it began");
+        }
+        let cluster = succession::state(&*self.shared)?;
         let persistence = &server_state.persistence;
         persistence.aof.log.catch_up();
         let lock = self.appendonly.then(|| self.share_lock()).transpose()?;
@@ -363,6 +398,10 @@ impl Attempt {
             keeps_stream: !self.owns_stream || !state.replicas.is_empty(),
             unsaved_changes: server_state.total(Counter::Changes).saturating_sub(saved_changes),
             last_save,
+            link_down_since: state.link.down_since,
+            writes_paused_until: state.mode.pause.writes_until,
+            all_paused_until: state.mode.pause.all_until,
+            cluster,
         };
         Ok((end, lock))
     }
@@ -383,6 +422,8 @@ impl Attempt {
             self.host.hold_every_shard(|host, db| {
                 pause::change(host, db, |it| it.is_for_takeover = false)
             });
+            succession::set_bus_state(&*self.shared, BusState::Running);
+            modules::resume_jobs();
         }
         server_state.persistence.aof.state().is_reserved = false;
         server_state.replication.state().successor = None;

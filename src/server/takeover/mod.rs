@@ -3,13 +3,15 @@
 //! ```text
 //! old                                   new
 //!      <-- Hello --                     the version of this protocol
-//!      -- Offer -->                     the role, and the listening sockets
+//!      -- Offer -->                     the role, unsaved settings, and the listening sockets
 //!      <-- Ready --                     its workers have started
 //!      -- Snapshot..., Start -->        while the old one serves
+//!      -- Script... -->                 here, and again before the end
 //!      -- Past..., Stream... -->        the backlog, and then the writes since the snapshot
+//!      -- Replicas -->                  before each stretch: how far back they may resume
 //!      -- Mark -->  <-- Mark --         again and again, until little is left
 //! pauses
-//!      -- Stream..., End -->            the history, and the append-only file's lock
+//!      -- Stream..., End -->            the history, the cluster's state, the append-only file's lock
 //!      <-- Taken --                     the hand-over
 //! exits                                 accepts
 //! ```
@@ -19,6 +21,9 @@
 //! write fail, and has found no `Taken` among what came before.
 
 mod giver;
+mod room;
+mod scripts;
+mod settings;
 mod taker;
 mod terms;
 mod wire;
@@ -49,8 +54,6 @@ impl Arrival {
     pub fn prepare(config: &mut Config) -> Result<Self, String> {
         if !config.source.takes_over {
             return Ok(Self { listener: listen(config)?, ..Self::default() });
-        } else if config.cluster_enabled {
-            return Err("--take-over is not for a cluster's node: use CLUSTER FAILOVER".into());
         } else if config.is_sentinel() {
             return Err("--take-over is not for a sentinel".into());
         } else if config.takeover_socket.is_empty() {

@@ -1,8 +1,12 @@
 //! The new process's side. Until it has sent `Taken`, it accepts no client and writes no data.
 
-use super::terms::{End, Offer, Start};
+use super::room::{Expendable, Room};
+use super::scripts;
+use super::settings::Carried;
+use super::terms::{End, Offer, Replicas, Start};
 use super::wire::{self, Kind, Wire};
 use crate::acl::Login;
+use crate::cluster::succession;
 use crate::engine::replication::Position;
 use crate::engine::stats::Counter;
 use crate::engine::{BackgroundHost, ClientInfo, Origin, modules, pause};
@@ -20,6 +24,7 @@ use minium_modules::Loading;
 use minium_net::listener::Inherited;
 use rustix::event::{PollFd, PollFlags, poll};
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -35,24 +40,33 @@ fn could_not(error: impl std::fmt::Display) -> String {
 /// The running server.
 pub struct Predecessor {
     wire: Wire,
+    room: Room,
+    carried: Option<Carried>,
     pub retired_primary: Option<String>,
+    /// In a cluster, what the node knows, and the lock of its file.
+    pub node: Option<(String, File)>,
     /// Is readable once this process is told to stop.
     pub stop_signals: Option<OwnedFd>,
 }
 
 impl Predecessor {
-    /// Gives `config` the server's role, and returns its listeners with it.
+    /// Gives `config` the server's role and unsaved settings, and returns its listeners with it.
     pub fn connect(config: &mut Config) -> Result<(Self, UnixListener, Inherited), String> {
         let path = config.takeover_socket.clone();
         let wire = UnixStream::connect(&path).and_then(Wire::new);
         let mut wire = wire.map_err(|error| could_not(format!("{path}: {error}")))?;
-        let offer =
+        wire.longest_payload = usize::MAX;
+        let (offer, carried, room) =
             greet(&mut wire, config).inspect_err(|it| wire.refuse(it)).map_err(could_not)?;
         let primary = offer.primary.into_iter();
         config.replicaof = primary.flat_map(|(host, port)| [host, port.to_string()]).collect();
         let mut sockets = std::mem::take(&mut wire.descriptors).into_iter();
-        let listener = sockets.next().ok_or_else(|| could_not(wire::malformed()))?.into();
-        let predecessor = Self { wire, retired_primary: offer.retired_primary, stop_signals: None };
+        let mut next = || sockets.next().ok_or_else(|| could_not(wire::malformed()));
+        let listener = next()?.into();
+        let node =
+            offer.cluster.map(|state| next().map(|lock| (state, lock.into()))).transpose()?;
+        let (carried, retired_primary) = (Some(carried), offer.retired_primary);
+        let predecessor = Self { wire, room, carried, retired_primary, node, stop_signals: None };
         Ok((predecessor, listener, Inherited(sockets.map(Into::into).collect())))
     }
 
@@ -66,7 +80,7 @@ impl Predecessor {
         server_state.cores[0].add(Counter::Changes, unsaved_changes);
         host.hold_every_shard(move |host, db| {
             let mut state = host.server_state().replication.state();
-            state.history = history;
+            (state.history, state.link.down_since) = (history, end.link_down_since);
             if !state.mode.is_replica() {
                 state.applied = None;
                 db.set_following(false);
@@ -74,8 +88,13 @@ impl Predecessor {
             }
             drop(state);
             db.set_journaled(Targets::FILE, host.config().appendonly);
-            pause::change(host, db, |pause| pause.is_for_takeover = false);
+            pause::change(host, db, |pause| {
+                pause.is_for_takeover = false;
+                (pause.writes_until, pause.all_until) =
+                    (end.writes_paused_until, end.all_paused_until);
+            });
         });
+        modules::resume_jobs();
         if !keeps_stream {
             end_stream_if_unused(host);
         }
@@ -86,7 +105,7 @@ impl Predecessor {
 
     fn next(&mut self) -> io::Result<(Kind, Vec<u8>)> {
         // The old process keeps the time, and hangs up when it has had enough.
-        self.wire.receive(&|_| check_signals(self.stop_signals.as_ref()))
+        self.wire.receive(&|_| self.room.check().and(check_signals(self.stop_signals.as_ref())))
     }
 
     fn send(&self, kind: Kind) -> io::Result<()> {
@@ -94,6 +113,9 @@ impl Predecessor {
     }
 
     fn receive(&mut self, host: &Arc<dyn BackgroundHost>) -> io::Result<End> {
+        let carried = self.carried.take().expect("it takes over once");
+        host.hold_every_shard(|host, _| carried.finish(host)).map_err(io::Error::other)?;
+        let expendable = Expendable::begin();
         self.send(Kind::Ready)?;
         modules::tell_of_load(&**host, Loading::Snapshot);
         let start = self.load_snapshot(&**host)?;
@@ -111,6 +133,10 @@ impl Predecessor {
             None if !config.appendonly => {}
             _ => return Err(wire::malformed()),
         }
+        if let Some(state) = &end.cluster {
+            succession::adopt(&**host, state).map_err(io::Error::other)?;
+        }
+        drop(expendable);
         self.send(Kind::Taken).map(|()| end)
     }
 
@@ -158,6 +184,11 @@ impl Predecessor {
             match kind {
                 Kind::Past => server_state.replication.state().pass_on(&payload),
                 Kind::Stream => buffer.extend_from_slice(&payload),
+                Kind::Script => scripts::receive(&**host, &payload)?,
+                Kind::Replicas => {
+                    let Replicas { count, offset } = Replicas::decode(&payload)?;
+                    server_state.replication.state().await_replicas(count, offset, host.now());
+                }
                 Kind::Mark | Kind::End => next_look = 0,
                 _ => return Err(wire::malformed()),
             }
@@ -189,19 +220,24 @@ impl Predecessor {
     }
 }
 
-fn greet(wire: &mut Wire, config: &Config) -> io::Result<Offer> {
-    let patience = &|waited: Duration| match waited.as_secs() < config.repl_timeout as u64 {
+fn greet(wire: &mut Wire, config: &mut Config) -> io::Result<(Offer, Carried, Room)> {
+    let timeout = config.repl_timeout as u64;
+    let patience = &|waited: Duration| match waited.as_secs() < timeout {
         true => Ok(()),
         false => Err(io::Error::other("the server has not answered in repl-timeout")),
     };
     wire.send((Kind::Hello, wire::VERSION), &[], patience)?;
-    let offer = Offer::decode(&wire.expect(Kind::Offer, patience)?)?;
-    if offer.appendonly != config.appendonly {
+    let mut offer = Offer::decode(&wire.expect(Kind::Offer, patience)?)?;
+    let unsaved = std::mem::take(&mut offer.unsaved);
+    let carried = Carried::apply_to(config, unsaved).map_err(io::Error::other)?;
+    if offer.cluster.is_some() != config.cluster_enabled {
+        Err(io::Error::other("the two differ in cluster-enabled"))
+    } else if offer.appendonly != config.appendonly {
         Err(io::Error::other("the two differ in appendonly; change it with CONFIG SET first"))
     } else if offer.databases > config.databases {
         Err(io::Error::other("the new process has fewer databases"))
     } else {
-        Ok(offer)
+        Room::for_copy_of(offer.bytes).map(|room| (offer, carried, room))
     }
 }
 

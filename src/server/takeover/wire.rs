@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 /// A process takes over only from one that speaks the same.
 pub const VERSION: &[u8] = b"minium take-over 1";
 pub const MAX_PAYLOAD: usize = 256 << 10;
-/// For 16 addresses on each of three ports, and two Unix sockets.
-const MAX_DESCRIPTORS: usize = 64;
+/// For 16 addresses on each of four ports, two Unix sockets and a lock.
+const MAX_DESCRIPTORS: usize = 67;
 const TICK: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -32,12 +32,17 @@ pub enum Kind {
     Mark,
     End,
     Taken,
+    Replicas,
+    Script,
 }
 
 impl Kind {
     fn from_byte(byte: u8) -> Option<Self> {
         use Kind::*;
-        let all = [Hello, Refusal, Offer, Ready, Snapshot, Start, Past, Stream, Mark, End, Taken];
+        let all = [
+            Hello, Refusal, Offer, Ready, Snapshot, Start, Past, Stream, Mark, End, Taken,
+            Replicas, Script,
+        ];
         all.into_iter().find(|&kind| kind as u8 == byte)
     }
 }
@@ -48,6 +53,8 @@ pub type Patience<'a> = &'a dyn Fn(Duration) -> io::Result<()>;
 pub struct Wire {
     socket: UnixStream,
     pub peer_pid: libc::pid_t,
+    /// Only the new process has cause to receive more than `MAX_PAYLOAD`.
+    pub longest_payload: usize,
     /// Those that have come, and have not been taken.
     pub descriptors: Vec<OwnedFd>,
 }
@@ -99,7 +106,12 @@ impl Wire {
         }
         socket.set_read_timeout(Some(TICK))?;
         socket.set_write_timeout(Some(TICK))?;
-        Ok(Self { socket, peer_pid: peer.pid, descriptors: Vec::new() })
+        Ok(Self {
+            socket,
+            peer_pid: peer.pid,
+            longest_payload: MAX_PAYLOAD,
+            descriptors: Vec::new(),
+        })
     }
 
     /// A frame with no payload is sent whole or not at all.
@@ -109,7 +121,9 @@ impl Wire {
         mut descriptors: &[BorrowedFd<'_>],
         patience: Patience<'_>,
     ) -> io::Result<()> {
-        let frame = [&[kind as u8][..], &(payload.len() as u32).to_le_bytes(), payload].concat();
+        let len =
+            u32::try_from(payload.len()).map_err(|_| io::Error::other("a frame is too long"))?;
+        let frame = [&[kind as u8][..], &len.to_le_bytes(), payload].concat();
         let mut rest = &frame[..];
         while !rest.is_empty() {
             let mut space =
@@ -156,7 +170,7 @@ impl Wire {
         let mut header = [0; 5];
         self.fill(&mut header, patience)?;
         let [kind, len @ ..] = header;
-        let len = Some(u32::from_le_bytes(len) as usize).filter(|&len| len <= MAX_PAYLOAD);
+        let len = Some(u32::from_le_bytes(len) as usize).filter(|&len| len <= self.longest_payload);
         let (kind, len) = Kind::from_byte(kind).zip(len).ok_or_else(malformed)?;
         let mut payload = vec![0; len];
         self.fill(&mut payload, patience)?;

@@ -1,12 +1,15 @@
 //! `--take-over`: a new process replaces the running one, and nothing is lost whichever of them fails.
 
+mod cluster;
+mod settings;
+
 use crate::support::data::{Contents, assert_has_library, run, write_library, write_sample};
 use crate::support::replicas::catch_up;
 use crate::support::{Client, Launch, Server, Value, eventually, http_get, reserve_port};
 use socket2::SockAddr;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 fn launch(shards: usize) -> Launch {
@@ -22,7 +25,7 @@ fn take_over(server: &mut Server, flags: &[&str]) {
 fn assert_refused(server: &Server, flags: &[&str], cause: &str) {
     assert_eq!(server.spawn_successor(flags).0.wait().unwrap().code(), Some(1));
     assert!(server.log().contains(cause));
-    server.connect().check("SET still here", "+OK\r\n");
+    server.connect().check("SET {a}still here", "+OK\r\n");
 }
 
 /// Counts in database 3 while `work` runs. Every connection must be taken, and each count must follow
@@ -54,6 +57,10 @@ fn count_during(port: u16, work: impl FnOnce(&dyn Fn())) -> usize {
         outcome.unwrap();
     });
     count.into_inner()
+}
+
+fn oom_score(pid: u32) -> String {
+    std::fs::read_to_string(format!("/proc/{pid}/oom_score_adj")).unwrap().trim().into()
 }
 
 fn counted(server: &Server) -> usize {
@@ -109,6 +116,50 @@ fn a_replica_stays_one_and_goes_on_from_where_it_was() {
 }
 
 #[test]
+fn a_replica_that_is_slow_to_come_back_is_waited_for_beyond_the_backlog() {
+    let mut server = launch(2).flags(&["--repl-backlog-size", "16kb"]).start();
+    let replica = Launch::minium(1).replica_of(server.port()).start();
+    catch_up(&server, &replica);
+    replica.signal(libc::SIGSTOP);
+    for _ in 0..2 {
+        take_over(&mut server, &[]);
+        server.connect().pipeline(&vec![format!("APPEND k {}", "v".repeat(50_000)); 20]);
+    }
+    replica.signal(libc::SIGCONT);
+    catch_up(&server, &replica);
+    let mut client = server.connect();
+    assert_eq!(client.info("sync_full"), "0");
+    replica.connect().check("STRLEN k", ":2000000\r\n");
+    eventually("the rest is let go", || {
+        client.info("repl_backlog_histlen").parse::<usize>().unwrap() < 1_000_000
+    });
+}
+
+#[test]
+fn replicas_are_told_of_keys_and_fields_that_had_expired_and_were_still_there() {
+    let mut server = launch(4).flags(&["--enable-debug-command", "yes"]).start();
+    let replica = Launch::minium(1).replica_of(server.port()).start();
+    catch_up(&server, &replica);
+    let mut client = server.connect();
+    run(&mut client, "DEBUG SET-ACTIVE-EXPIRE 0");
+    client.pipeline(&["SET k v PX 1", "HSETEX h PX 1 FIELDS 1 f v", "SET last v PX 2"]);
+    eventually("they are due", || client.call("GET last").is_null());
+    take_over(&mut server, &[]);
+    catch_up(&server, &replica);
+    eventually("they are deleted", || replica.connect().call("DBSIZE") == Value::Integer(0));
+}
+
+#[test]
+fn a_replica_still_knows_when_it_lost_its_primary() {
+    let mut primary = Launch::minium(1).prompt().start();
+    let mut server = launch(2).replica_of(primary.port()).start();
+    catch_up(&primary, &server);
+    primary.crash();
+    take_over(&mut server, &[]);
+    assert!(server.connect().info("master_link_down_since_seconds").parse::<i64>().unwrap() >= 0);
+}
+
+#[test]
 fn a_lone_server_keeps_its_deadlines_and_its_unsaved_changes_and_no_backlog() {
     let mut server = launch(4).start();
     server.connect().pipeline(&["SET kept v EXAT 4000000000", "SET brief v PX 300"]);
@@ -118,6 +169,7 @@ fn a_lone_server_keeps_its_deadlines_and_its_unsaved_changes_and_no_backlog() {
     eventually("it expires", || client.call("DBSIZE") == Value::Integer(1));
     assert_ne!(client.info("rdb_changes_since_last_save"), "0");
     assert_eq!(client.info("repl_backlog_active"), "0");
+    assert_eq!(oom_score(server.pid()), oom_score(std::process::id()));
 }
 
 #[test]
@@ -128,10 +180,11 @@ fn the_old_process_goes_on_if_the_new_one_cannot_start_or_is_killed() {
     assert_refused(&server, &["--databases", "2"], "fewer databases");
     assert_refused(&server, &["--aclfile", "missing"], "missing");
     assert_refused(&server, &["--takeover-socket", "other"], "Could not take over: other");
-    assert_refused(&server, &["--cluster-enabled", "yes"], "CLUSTER FAILOVER");
+    assert_refused(&server, &["--cluster-enabled", "yes"], "differ in cluster-enabled");
     let last = count_during(server.port(), |await_write| {
         let successor = server.spawn_successor(&["--key-load-delay", "1000000"]);
         eventually("it has begun", || server.log().contains("is taking over"));
+        assert_eq!(oom_score(successor.0.id()), "1000");
         await_write();
         drop(successor);
         await_write();
@@ -145,6 +198,11 @@ fn the_old_process_goes_on_if_the_new_one_cannot_start_or_is_killed() {
 
 /// Plays the new process up to the last frame, which pauses the old one.
 fn hold_at_the_end(server: &Server) -> UnixStream {
+    hold_at(server, 10)
+}
+
+/// Likewise up to the first frame of a kind.
+fn hold_at(server: &Server, last_kind: u8) -> UnixStream {
     let mut socket = UnixStream::connect(server.dir().join("takeover.sock")).unwrap();
     socket.write_all(b"\x01\x12\0\0\0minium take-over 1\x04\0\0\0\0").unwrap();
     loop {
@@ -153,8 +211,8 @@ fn hold_at_the_end(server: &Server) -> UnixStream {
         let [kind, len @ ..] = header;
         socket.read_exact(&mut vec![0; u32::from_le_bytes(len) as usize]).unwrap();
         match kind {
+            _ if kind == last_kind => return socket,
             9 => socket.write_all(&header).unwrap(),
-            10 => return socket,
             // On a slow machine, the old one may give up before it has got that far.
             2 if socket.read(&mut [0]).unwrap() == 0 => return socket,
             _ => {}
@@ -181,6 +239,54 @@ fn a_new_process_that_dies_or_hangs_during_the_pause_can_never_take_over() {
     client.check("CONFIG SET takeover-timeout 60000", "+OK\r\n");
     take_over(&mut server, &[]);
     server.connect().check("GET k", "$2\r\nvw\r\n");
+}
+
+#[test]
+fn a_modules_timer_waits_out_the_pause() {
+    let server = launch(2).with_module().flags(&["--appendonly", "yes"]).start();
+    let mut client = server.connect();
+    run(&mut client, "SAMPLE.LATER SLOW");
+    let socket = hold_at_the_end(&server);
+    let log =
+        || std::fs::read(server.dir().join("appendonlydir/appendonly.aof.1.incr.aof")).unwrap();
+    let handed_over = log();
+    std::thread::sleep(std::time::Duration::from_millis(400));
+    assert_eq!(log(), handed_over);
+    drop(socket);
+    eventually("the timer has fired", || client.call("LLEN timers") == Value::Integer(1));
+}
+
+#[test]
+fn a_busy_script_can_be_killed_while_a_take_over_waits_for_it() {
+    let server = launch(2).flags(&["--busy-reply-threshold", "1"]).start();
+    let (mut socket, mut looping) = (hold_at(&server, 9), server.connect());
+    looping.send_raw("EVAL \"while true do end\" 0\r\n");
+    eventually("it is busy", || server.connect().call("PING").is_error());
+    socket.write_all(b"\x09\0\0\0\0").unwrap();
+    looping.expect_silence();
+    server.connect().check("SCRIPT KILL", "+OK\r\n");
+    drop(socket);
+    assert!(looping.read().is_error());
+}
+
+#[test]
+fn a_copy_that_cannot_fit_in_memory_is_not_begun() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("takeover.sock");
+    let listener = UnixListener::bind(&path).unwrap();
+    // It plays a server with a petabyte.
+    let old = std::thread::spawn(move || {
+        let offer = ["", "0", "", "false", "16", "1125899906842624", "", "0"].join("\0");
+        let (mut socket, mut answer) = (listener.accept().unwrap().0, Vec::new());
+        let len = (offer.len() as u32).to_le_bytes();
+        socket.write_all(&[&[3], &len[..], offer.as_bytes()].concat()).unwrap();
+        socket.read_to_end(&mut answer).unwrap();
+        answer.escape_ascii().to_string()
+    });
+    let flags = ["--take-over", "--takeover-socket", path.to_str().unwrap()];
+    let cause = "a second copy of the data needs";
+    assert!(Launch::minium(1).flags(&flags).refusal().contains(cause));
+    assert!(old.join().unwrap().contains(cause));
 }
 
 #[test]
