@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-import argparse
 import itertools
 import random
 import socket
@@ -15,18 +14,23 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
+from connection import ask, info
 from lab import (
     DOCUMENT,
     MeasureError,
     around,
-    build,
+    binaries_of,
     is_listening,
+    option_parser,
     prose,
+    reserved_port,
     resident_bytes,
     rewrite,
     run,
     table,
+    wait_until,
 )
 
 VALUE_BYTES = 100
@@ -56,23 +60,19 @@ class Site:
     def connect(self) -> socket.socket:
         return socket.create_connection(("127.0.0.1", self.port), timeout=120)
 
-    def call(self, line: str) -> str:
-        with self.connect() as connection, connection.makefile("rb") as replies:
-            connection.sendall(f"{line}\r\n".encode())
-            reply = replies.readline().decode()
-            if reply[:1] not in (":", "+", "$"):
-                raise MeasureError(f"{line}: {reply!r}")
-            return replies.read(max(0, int(reply[1:]))).decode() if reply[0] == "$" else reply[1:-2]
+    def call(self, line: str) -> Any:
+        return ask(self.port, line)
 
-    def info(self, field: str) -> str:
-        return self.call("INFO").partition(f"\n{field}:")[2].partition("\r")[0]
+    def info(self, field: str) -> str | None:
+        return info(self.port).get(field)
 
     def wait_until(self, what: str, condition: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + 60
-        while not condition():
-            if time.monotonic() > deadline or all(it.poll() is not None for it in self.processes):
-                raise MeasureError(f"waited in vain until {what}\n{self.log()}")
-            time.sleep(0.005)
+        def holds() -> bool:
+            if all(it.poll() is not None for it in self.processes):
+                raise MeasureError(f"the server stopped before {what}\n{self.log()}")
+            return condition()
+
+        wait_until(holds, what, pause=0.005)
 
     def serve(self, *flags: str) -> None:
         self.start(*flags)
@@ -87,10 +87,8 @@ class Site:
 
 @contextmanager
 def started(command: list[str], *flags: str) -> Iterator[Site]:
-    with socket.socket() as reserved, tempfile.TemporaryDirectory() as directory:
-        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reserved.bind(("127.0.0.1", 0))
-        site = Site(command, Path(directory), reserved.getsockname()[1])
+    with reserved_port() as port, tempfile.TemporaryDirectory() as directory:
+        site = Site(command, Path(directory), port)
         try:
             site.serve(*flags)
             yield site
@@ -170,7 +168,7 @@ def check_whole(site: Site, keys: int, writers: list[Writer]) -> None:
     if any(writer.refusals for writer in writers):
         raise MeasureError(f"a connection was refused\n{site.log()}")
     is_behind = (it.losses or int(site.call(f"GET {it.key}") or 0) < it.count for it in writers)
-    if any(is_behind) or int(site.call("DBSIZE")) != keys + len(writers):
+    if any(is_behind) or site.call("DBSIZE") != keys + len(writers):
         raise MeasureError(f"a write was lost\n{site.log()}")
 
 
@@ -239,15 +237,14 @@ def kill_one(command: list[str], keys: int, delay: float, kills_old: bool) -> st
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binaries", type=Path, help="a directory with minium")
+    parser = option_parser(__doc__, has_peers=False)
     parser.add_argument("--keys", type=int, default=10_000_000)
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--keys-per-kill", type=int, default=100_000)
     parser.add_argument("--document", type=Path, default=DOCUMENT)
     options = parser.parse_args()
     around(options.document, "takeover")
-    program = str((options.binaries or build()).absolute() / "minium")
+    program = str(binaries_of(options) / "minium")
     row = take_over([program, "--shards", "2"], options.keys, PIPELINE)[1]
 
     chance, outcomes = random.Random(1), Counter[str]()
