@@ -223,6 +223,7 @@ impl Pool {
             ALARM_AT.store(usize::MAX, Relaxed);
             TRIMMER.get().inspect(|trimmer| trimmer.unpark());
         }
+        scheduling::after_freeing_block();
     }
 
     /// Returns how many bytes it handed back.

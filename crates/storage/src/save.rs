@@ -2,18 +2,21 @@
 
 use super::disk::{Disk, Draft};
 use minium_base::config::Config;
-use minium_base::{UnixMs, memory};
+use minium_base::{UnixMs, memory, scheduling};
 use minium_keyspace::journal;
 use minium_keyspace::snapshot_queue::{Piece, SnapshotQueue};
 use minium_types::rdb::{self, Checksum, Output, file};
 use std::collections::HashMap;
-use std::io::{self, Seek, Write};
+use std::io::{self, BufRead, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use tempfile::SpooledTempFile;
 
 /// A large value must be in one piece in the file. Past this size, it waits its turn on disk.
 const MAX_HELD_IN_MEMORY: usize = 8 << 20;
+/// How much of it is then read back at a time, and how much of its file is freed at a time.
+const COPIED_AT_ONCE: usize = 128 << 10;
+const FREED_AT_ONCE: usize = 2 << 20;
 
 /// Takes a snapshot's bytes as they come.
 pub trait Pipe: Send + Sync {
@@ -65,6 +68,7 @@ impl Snapshot {
             {
                 assembly = Err(error);
             }
+            give_way(&self.queue);
         }
         let assembly = assembly?;
         let outcome = (!self.queue.is_cancelled()).then(|| assembly.finish(version, self));
@@ -85,7 +89,14 @@ impl Snapshot {
     }
 }
 
+fn give_way(queue: &SnapshotQueue) {
+    if queue.can_wait() {
+        scheduling::give_way();
+    }
+}
+
 struct Assembly<'a> {
+    queue: &'a SnapshotQueue,
     body: Summed<'a>,
     is_rdb: bool,
     directory: &'a Path,
@@ -163,7 +174,8 @@ impl<'a> Assembly<'a> {
         let mut body = Summed(medium, Checksum::default());
         body.write_all(&out.bytes)?;
         let sizes = snapshot.sizes.iter().copied().map(Some).collect();
-        Ok(Self { body, is_rdb, directory, selected: None, sizes, large_values: HashMap::new() })
+        let (queue, large_values) = (&*snapshot.queue, HashMap::new());
+        Ok(Self { queue, body, is_rdb, directory, selected: None, sizes, large_values })
     }
 
     fn add(&mut self, piece: Piece) -> io::Result<()> {
@@ -174,14 +186,30 @@ impl<'a> Assembly<'a> {
                 self.large_values.entry(value).or_insert_with(spool).write_all(&bytes)
             }
             Piece::Large { value, db, head } => {
-                let mut slices = self.large_values.remove(&value).expect("slices come first");
+                let slices = self.large_values.remove(&value).expect("slices come first");
                 self.write_in(db, &head)?;
-                slices.rewind()?;
-                io::copy(&mut io::BufReader::with_capacity(1 << 17, slices), &mut self.body)
-                    .map(drop)
+                self.copy_in(slices)
             }
             Piece::Done { .. } => Ok(()),
         }
+    }
+
+    fn copy_in(&mut self, mut slices: SpooledTempFile) -> io::Result<()> {
+        let len = slices.stream_position()? as usize;
+        slices.rewind()?;
+        let mut reader = io::BufReader::with_capacity(COPIED_AT_ONCE, &mut slices);
+        while let chunk @ [_, ..] = reader.fill_buf()? {
+            let copied = chunk.len();
+            self.body.write_all(chunk)?;
+            reader.consume(copied);
+            give_way(self.queue);
+        }
+        // Closing a long file would free all its pages in one system call.
+        for kept in (0..len).step_by(FREED_AT_ONCE).rev() {
+            slices.set_len(kept as u64)?;
+            give_way(self.queue);
+        }
+        Ok(())
     }
 
     fn write_in(&mut self, db: usize, bytes: &[u8]) -> io::Result<()> {

@@ -1,15 +1,18 @@
 //! Frees large values and whole tables on a thread of its own, so that no core stalls on them.
 
-use minium_base::bulk;
 use minium_base::config::Config;
+use minium_base::{bulk, scheduling};
 use minium_types::value::Value;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::mpsc::{SendError, Sender, channel};
+use std::time::{Duration, Instant};
 
 /// Freeing this many allocations on the spot is quicker than handing them over.
 pub(crate) const MAX_FREED_IN_PLACE: usize = 64;
+/// Once garbage has waited this long, freeing it no longer gives way to the cores.
+const PATIENCE: Duration = Duration::from_millis(500);
 
 /// Why a value is freed, which says what setting may have it freed on the spot.
 #[derive(Clone, Copy)]
@@ -45,6 +48,7 @@ struct Garbage {
     objects: usize,
     /// Unknown for a table.
     bytes: Option<usize>,
+    queued_at: Instant,
 }
 
 impl Backlog {
@@ -55,7 +59,7 @@ impl Backlog {
 
     fn free(&self, garbage: Garbage) {
         let (pending, size) = self.size_of(&garbage);
-        drop(garbage.content);
+        scheduling::drop_giving_way(garbage.content, garbage.queued_at + PATIENCE);
         pending.fetch_sub(size, SeqCst);
         self.freed.fetch_add(garbage.objects, Relaxed);
         self.objects.fetch_sub(garbage.objects, SeqCst);
@@ -69,7 +73,7 @@ impl Reclaimer {
         reclaimer.configure(config);
         let backlog = Arc::clone(&reclaimer.backlog);
         let work = move || {
-            minium_base::scheduling::run_in_background();
+            scheduling::run_in_background();
             receiver.into_iter().for_each(|garbage| backlog.free(garbage))
         };
         std::thread::Builder::new().name("reclaim".into()).spawn(work)?;
@@ -153,7 +157,7 @@ impl Reclaimer {
 
     #[cold]
     pub(crate) fn enqueue(&self, objects: usize, bytes: Option<usize>, content: Box<dyn Send>) {
-        let garbage = Garbage { content, objects, bytes };
+        let garbage = Garbage { content, objects, bytes, queued_at: Instant::now() };
         let (pending, size) = self.backlog.size_of(&garbage);
         pending.fetch_add(size, SeqCst);
         self.backlog.objects.fetch_add(objects, SeqCst);
