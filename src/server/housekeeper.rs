@@ -122,19 +122,28 @@ impl Housekeeper {
         self.keyspace.memory_limit.set_lasting_excess(self.excesses.into_iter().min().unwrap_or(0));
     }
 
-    /// Frees the unused ends of huge pages once the data's size stands still, and says whether it just has.
+    /// Frees what was kept for growth once the data's size stands still, and says whether it just has.
     fn settle(&mut self, data: usize) -> bool {
         self.still = (data, if data == self.still.0 { self.still.1.saturating_add(1) } else { 0 });
         let is_still = self.still.1 == TICKS_TO_SETTLE;
         if is_still {
             blocks::free_unused_ends();
             if data > self.settled_data + MIN_GROWTH && data < MAX_DATA_TO_SETTLE {
+                self.shared.post_to_all(|| Message::ReleaseSpares);
+                self.release_pages();
                 self.unused_ends.free();
                 self.settled_data = data;
             }
             self.settled_data = self.settled_data.min(data);
         }
         is_still
+    }
+
+    /// Only its own core can free a page that another thread has emptied.
+    fn release_pages(&self) {
+        self.shared.post_to_all(|| Message::ReleasePages);
+        thread::sleep(TIME_TO_RELEASE);
+        heap::purge();
     }
 
     fn tick(&mut self) {
@@ -172,12 +181,9 @@ impl Housekeeper {
                 heap::keep_holes();
             }
         }
-        // Only its own core can free a page that another thread has emptied.
         self.least_waste = self.least_waste.min(cold_waste());
         if has_compacted || cold_waste() > self.least_waste + MIN_WASTE.max(used / 16) {
-            self.shared.post_to_all(|| Message::ReleasePages);
-            thread::sleep(TIME_TO_RELEASE);
-            heap::purge();
+            self.release_pages();
             self.least_waste = cold_waste();
         }
         let waste = cold_waste();

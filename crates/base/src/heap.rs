@@ -90,11 +90,10 @@ impl UnusedEnds {
     /// Splits those pages. From version 6.12, Linux then frees the parts that hold only zeros.
     pub fn free(&mut self) {
         let small_page = rustix::param::page_size();
-        let is_whole = |page: usize| is_resident(page..page + HUGE_PAGE);
-        let is_in = |address: usize| is_resident(address..address + small_page);
-        // Purging may have made holes in it.
+        let is_used = |page: usize| resident_pages(page) > 0;
+        // Size classes grow side by side, so the last two may be partly unused.
         let is_last =
-            |page: usize| is_in(page + HUGE_PAGE - small_page) && !is_in(page + HUGE_PAGE);
+            |page: usize| is_used(page) && (1..=2).any(|n| !is_used(page + n * HUGE_PAGE));
         let pages = |range: Range<usize>| {
             (range.start.div_ceil(HUGE_PAGE)..range.end / HUGE_PAGE).map(|index| index * HUGE_PAGE)
         };
@@ -102,24 +101,23 @@ impl UnusedEnds {
         for &page in &ends {
             // The kernel would otherwise fill it again.
             use_small_pages(page..page + HUGE_PAGE);
-            // Such advice about a part of a huge page is what splits it.
-            advise(page + HUGE_PAGE - small_page..page + HUGE_PAGE, libc::MADV_COLD);
+            // Such advice about a part of a huge page is what splits it. Purging may have made holes anywhere.
+            advise(page + small_page..page + HUGE_PAGE, libc::MADV_COLD);
         }
         for page in std::mem::replace(&mut self.split, ends) {
-            if !self.split.contains(&page) && is_whole(page) {
+            if !self.split.contains(&page) && resident_pages(page) * small_page == HUGE_PAGE {
                 advise(page..page + HUGE_PAGE, libc::MADV_HUGEPAGE);
             }
         }
     }
 }
 
-/// Whether all of a range of whole pages, of a huge page's size at most, is mapped to memory.
-fn is_resident(range: Range<usize>) -> bool {
+/// How many of the small pages in a huge one are mapped to memory.
+fn resident_pages(huge_page: usize) -> usize {
     let mut flags = [0u8; HUGE_PAGE / 4096];
-    let flags = &mut flags[..range.len() / rustix::param::page_size()];
-    // SAFETY: the kernel writes one byte for each page, and fails for a range that is not mapped.
-    let outcome = unsafe { libc::mincore(range.start as *mut _, range.len(), flags.as_mut_ptr()) };
-    outcome == 0 && flags.iter().all(|flag| flag & 1 != 0)
+    // SAFETY: the kernel writes at most one byte for each page, and none for what is not mapped.
+    unsafe { libc::mincore(huge_page as *mut _, HUGE_PAGE, flags.as_mut_ptr()) };
+    flags.iter().filter(|&flag| flag & 1 != 0).count()
 }
 
 /// Lets go of the emptied pages that the calling thread allocates from.
