@@ -21,18 +21,20 @@ impl WorkerStats {
     /// For the core's own thread, before a turn.
     pub fn take_sample(&self) {
         self.rates.cpu_clock.get_or_init(ThreadClock::of_this_thread);
-        let sample = (stopwatch::now(), self.readings());
+        let rates = [Rate::Commands, Rate::BytesIn, Rate::BytesOut, Rate::CpuNanos];
+        let sample = (stopwatch::now(), rates.map(|rate| self.reading(rate)));
         let samples = &mut *self.rates.samples.lock().unwrap();
         samples.truncate(SAMPLES);
         samples.push_front(sample);
     }
 
-    /// In the order of `Rate`.
-    fn readings(&self) -> [u64; 4] {
-        let [commands, bytes_in, bytes_out] =
-            [Counter::Commands, Counter::BytesIn, Counter::BytesOut]
-                .map(|counter| self.get(counter));
-        [commands, bytes_in, bytes_out, self.cpu_nanos()]
+    fn reading(&self, rate: Rate) -> u64 {
+        match rate {
+            Rate::Commands => self.get(Counter::Commands),
+            Rate::BytesIn => self.get(Counter::BytesIn),
+            Rate::BytesOut => self.get(Counter::BytesOut),
+            Rate::CpuNanos => self.cpu_nanos(),
+        }
     }
 
     /// The processor time that the core's thread has had, in the kernel too.
@@ -43,9 +45,8 @@ impl WorkerStats {
     pub fn per_second(&self, rate: Rate) -> f64 {
         let (now, samples) = (stopwatch::now(), self.rates.samples.lock().unwrap());
         let oldest = samples.iter().rfind(|(time, _)| now.nanos_since(*time) <= WINDOW_NANOS);
-        let growth = oldest.map_or(0, |(_, then)| {
-            self.readings()[rate as usize].saturating_sub(then[rate as usize])
-        });
+        let growth =
+            oldest.map_or(0, |(_, then)| self.reading(rate).saturating_sub(then[rate as usize]));
         growth as f64 * 1e9 / WINDOW_NANOS as f64
     }
 }

@@ -1,6 +1,6 @@
 //! INFO's sections about clients and what they have done.
 
-use super::Report;
+use super::{Report, joined};
 use crate::acl::Reason;
 use crate::engine::stats::Counter;
 use crate::engine::stats::rates::Rate;
@@ -74,7 +74,7 @@ pub fn stats(report: &mut Report<'_>) {
     report.field("instantaneous_ops_per_sec", per_second(Rate::Commands).round() as u64);
     for (name, rate) in [("input", Rate::BytesIn), ("output", Rate::BytesOut)] {
         let kilobytes = per_second(rate) / 1024.0;
-        report.named_field(format_args!("instantaneous_{name}_kbps"), TwoPlaces(kilobytes));
+        report.field(joined!("instantaneous_", name, "_kbps"), TwoPlaces(kilobytes));
     }
     for (name, counter) in [
         ("total_connections_received", Counter::ConnectionsReceived),
@@ -111,13 +111,13 @@ pub fn stats(report: &mut Report<'_>) {
         ("tls_cert", Reason::Certificate),
         ("db", Reason::Database),
     ] {
-        report.named_field(format_args!("acl_access_denied_{name}"), refused[reason as usize]);
+        report.field(joined!("acl_access_denied_", name), refused[reason as usize]);
     }
     let slow = server_state.slow_log.log.totals();
     report.field("slowlog_commands_count", slow.count);
     for (name, micros) in [("max", slow.max), ("sum", slow.sum)] {
         let millis = micros as f64 / 1000.0;
-        report.named_field(format_args!("slowlog_commands_time_ms_{name}"), TwoPlaces(millis));
+        report.field(joined!("slowlog_commands_time_ms_", name), TwoPlaces(millis));
     }
     // minium never forks.
     report.field("total_forks", 0);

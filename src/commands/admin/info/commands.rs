@@ -8,7 +8,7 @@ pub fn calls(report: &mut Report<'_>) {
         report.server_state.current_command_stats().commands(false)
     {
         let (micros, mean) = (nanos / 1000, nanos as f64 / 1000.0 / calls.max(1) as f64);
-        report.named_field(
+        report.field(
             format_args!("cmdstat_{}", name.replace([':', '#'], "_")),
             format_args!(
                 "calls={calls},usec={micros},usec_per_call={mean:.2},\
@@ -20,7 +20,7 @@ pub fn calls(report: &mut Report<'_>) {
 
 pub fn errors(report: &mut Report<'_>) {
     for (code, count) in report.server_state.current_command_stats().errors() {
-        report.named_field(format_args!("errorstat_{code}"), format_args!("count={count}"));
+        report.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
     }
 }
 
@@ -35,7 +35,7 @@ pub fn percentiles(report: &mut Report<'_>) {
             format!("p{share}={:.3}", histogram.value_at_percentile(share) as f64 / 1000.0)
         };
         let figures: Vec<_> = shares.iter().map(figure).collect();
-        report.named_field(
+        report.field(
             format_args!("latency_percentiles_usec_{}", name.replace([':', '#'], "_")),
             figures.join(","),
         );

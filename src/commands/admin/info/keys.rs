@@ -46,7 +46,7 @@ pub fn sizes(report: &mut Report<'_>) {
             let bins =
                 Vec::from_iter(bins.map(|(bin, count)| format!("{}={count:.0}", label(bin))));
             if !bins.is_empty() {
-                report.named_field(format_args!("db{index}_distrib_{name}"), bins.join(","));
+                report.field(format_args!("db{index}_distrib_{name}"), bins.join(","));
             }
         }
     }
@@ -62,7 +62,6 @@ pub fn hot_keys(report: &mut Report<'_>) {
 pub fn miss_curve(report: &mut Report<'_>) {
     let ratios = report.server_state.profiling.miss_curve().hit_ratios();
     for (ratio, percent) in ratios.into_iter().flatten().zip(PERCENTS) {
-        report
-            .named_field(format_args!("expected_hit_ratio_{percent}"), format_args!("{ratio:.4}"));
+        report.field(format_args!("expected_hit_ratio_{percent}"), format_args!("{ratio:.4}"));
     }
 }

@@ -1,6 +1,6 @@
 //! INFO's memory section, and its counts of eviction and defragmentation.
 
-use super::Report;
+use super::{Report, joined};
 use crate::commands::admin::memory::Figures;
 use crate::commands::admin::memory::{counts, times_in_state};
 use minium_base::float::decimal::TwoPlaces;
@@ -12,28 +12,24 @@ pub fn section(report: &mut Report<'_>) {
     report.bytes("used_memory", figures.used);
     report.bytes("used_memory_rss", figures.resident);
     report.bytes("used_memory_peak", figures.peak);
-    report.field("used_memory_peak_perc", format_args!("{}%", TwoPlaces(figures.peak_percent())));
+    report.field("used_memory_peak_perc", joined!(TwoPlaces(figures.peak_percent()), "%"));
     report.field("used_memory_overhead", figures.overhead());
     report.field("used_memory_startup", figures.at_start);
     report.field("used_memory_dataset", figures.dataset());
-    report.field(
-        "used_memory_dataset_perc",
-        format_args!("{}%", TwoPlaces(figures.dataset_percent())),
-    );
+    report.field("used_memory_dataset_perc", joined!(TwoPlaces(figures.dataset_percent()), "%"));
     report.field("allocator_allocated", figures.accounts.total());
     report.field("allocator_active", figures.active());
     report.field("allocator_resident", figures.resident_data);
     report.bytes("total_system_memory", memory::of_the_machine());
     report.bytes("maxmemory", report.config.maxmemory);
-    report.field("maxmemory_policy", report.config.maxmemory_policy);
+    report.field("maxmemory_policy", format_args!("{}", report.config.maxmemory_policy));
     let names = ["allocator_frag", "allocator_rss", "rss_overhead", "mem_fragmentation"];
     for (name, (ratio, bytes)) in names.into_iter().zip(figures.steps()) {
-        report.named_field(format_args!("{name}_ratio"), TwoPlaces(ratio));
-        report.named_field(format_args!("{name}_bytes"), bytes);
+        report.field(joined!(name, "_ratio"), TwoPlaces(ratio));
+        report.field(joined!(name, "_bytes"), bytes);
     }
     for account in Account::ALL {
-        report
-            .named_field(format_args!("mem_account_{}", account.name()), figures.accounts[account]);
+        report.field(joined!("mem_account_", account.name()), figures.accounts[account]);
     }
     report.field("mem_working_budget", budget::size());
     let keyspace = &report.server_state.keyspace;
@@ -63,7 +59,7 @@ pub fn stats(report: &mut Report<'_>) {
     }
     for (name, time_in_state) in times_in_state(&report.server_state.keyspace) {
         let (current, total) = time_in_state.read();
-        report.named_field(format_args!("total_{name}_time"), total.as_millis());
-        report.named_field(format_args!("current_{name}_time"), current.as_millis());
+        report.field(joined!("total_", name, "_time"), total.as_millis());
+        report.field(joined!("current_", name, "_time"), current.as_millis());
     }
 }

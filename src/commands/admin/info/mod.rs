@@ -2,6 +2,7 @@
 
 mod activity;
 mod commands;
+mod figure;
 mod keys;
 mod memory;
 mod persistence;
@@ -13,10 +14,10 @@ use crate::cluster;
 use crate::engine::prelude::*;
 use crate::engine::server_state::ServerState;
 use crate::engine::{Client, Host, modules};
+use figure::{Figure, joined};
 use minium_base::config::Config;
 use minium_base::float::decimal::TwoPlaces;
 use minium_keyspace::Table;
-use std::fmt::{Display, Write};
 
 pub const COMMANDS: &[Command] =
     &[Command::on_server("info", -1, "loading stale @dangerous", info)
@@ -79,17 +80,11 @@ struct Report<'a> {
 }
 
 impl Report<'_> {
-    fn field(&mut self, name: &str, value: impl Display) {
-        // There are hundreds, and formatting a piece costs several times what copying it does.
-        self.text.push_str(name);
+    fn field(&mut self, name: impl Figure, value: impl Figure) {
+        name.write(&mut self.text);
         self.text.push(':');
-        write!(self.text, "{value}").expect("a string takes any text");
+        value.write(&mut self.text);
         self.text.push_str("\r\n");
-    }
-
-    /// For a name that is put together.
-    fn named_field(&mut self, name: impl Display, value: impl Display) {
-        write!(self.text, "{name}:{value}\r\n").expect("a string takes any text");
     }
 
     /// For text that a user chose, which must not start a line of its own.
@@ -102,12 +97,12 @@ impl Report<'_> {
 
     fn bytes(&mut self, name: &str, bytes: usize) {
         self.field(name, bytes);
-        self.text.extend([name, "_human"]);
+        let name = joined!(name, "_human");
         match bytes.checked_ilog(1024).unwrap_or(0).min(5) as usize {
-            0 => self.field("", format_args!("{bytes}B")),
+            0 => self.field(name, joined!(bytes, "B")),
             power => {
                 let units = TwoPlaces(bytes as f64 / (1u64 << (10 * power)) as f64);
-                self.field("", format_args!("{units}{}", &"KMGTP"[power - 1..][..1]));
+                self.field(name, joined!(units, &"KMGTP"[power - 1..][..1]));
             }
         }
     }
@@ -164,7 +159,7 @@ fn keyspace(report: &mut Report<'_>) {
             .checked_div(expires as i128)
             .map_or(0, |mean| (mean - i128::from(report.db.now())).max(0));
         if keys > 0 {
-            report.named_field(
+            report.field(
                 format_args!("db{index}"),
                 format_args!("keys={keys},expires={expires},avg_ttl={mean_ttl},subexpiry={hashes}"),
             );

@@ -1,14 +1,16 @@
 //! INFO's sections about the process and its cores.
 
-use super::Report;
+use super::{Figure, Report, joined};
 use crate::engine::server_state::REDIS_VERSION;
 use crate::engine::stats::Counter;
 use crate::engine::stats::rates::Rate;
 use minium_base::cpu_time::CpuTime;
+use minium_base::float::decimal::TwoPlaces;
 use minium_keyspace::Table;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 static EXECUTABLE: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::current_exe().ok());
 
@@ -45,8 +47,7 @@ pub fn cpu(report: &mut Report<'_>) {
     let times = [("", CpuTime::of_the_process()), ("_children", CpuTime::of_its_children())];
     for (suffix, CpuTime { system, user }) in times {
         for (mode, time) in [("sys", system), ("user", user)] {
-            let seconds = format_args!("{}.{:06}", time.as_secs(), time.subsec_micros());
-            report.named_field(format_args!("used_cpu_{mode}{suffix}"), seconds);
+            report.field(joined!("used_cpu_", mode, suffix), time);
         }
     }
 }
@@ -69,16 +70,27 @@ pub fn shards(report: &mut Report<'_>) {
         let keys: usize = shard.tables.iter().map(Table::len).sum();
         let memory: usize = shard.tables.iter().map(Table::packed_bytes).sum();
         let (clients, commands) = (core.connections.load(Relaxed), core.get(Counter::Commands));
-        let (pace, load) = (core.per_second(Rate::Commands), core.per_second(Rate::CpuNanos) / 1e9);
-        let (cpu, driver) = (core.cpu_nanos() as f64 / 1e9, core.io_driver.get().unwrap_or(&""));
+        let pace = core.per_second(Rate::Commands).round() as u64;
+        let load = TwoPlaces(core.per_second(Rate::CpuNanos) / 1e9);
+        let cpu = Duration::from_nanos(core.cpu_nanos());
+        let driver = core.io_driver.get().unwrap_or(&"");
         let longest_turn = core.longest_turn_nanos.load(Relaxed) / 1000;
-        report.named_field(
-            format_args!("shard{}", shard.index),
-            format_args!(
-                "keys={keys},memory={memory},clients={clients},commands={commands},\
-                 ops_per_sec={pace:.0},cpu={cpu:.6},load={load:.2},io_driver={driver},\
-                 longest_turn_usec={longest_turn}"
-            ),
-        );
+        let figures: [(&str, &dyn Figure); _] = [
+            (":keys=", &keys),
+            (",memory=", &memory),
+            (",clients=", &clients),
+            (",commands=", &commands),
+            (",ops_per_sec=", &pace),
+            (",cpu=", &cpu),
+            (",load=", &load),
+            (",io_driver=", driver),
+            (",longest_turn_usec=", &longest_turn),
+        ];
+        joined!("shard", shard.index).write(&mut report.text);
+        for (label, figure) in figures {
+            report.text.push_str(label);
+            figure.write(&mut report.text);
+        }
+        report.text.push_str("\r\n");
     }
 }

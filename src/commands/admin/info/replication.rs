@@ -23,7 +23,7 @@ pub fn section(report: &mut Report<'_>) {
         };
         let (host, port) = (greeting.host.replace(char::is_control, " "), greeting.port);
         let line = format_args!("ip={host},port={port},state={phase},offset={acked},lag={lag}");
-        report.named_field(format_args!("slave{index}"), line);
+        report.field(format_args!("slave{index}"), line);
     }
     let failover = state.failover.as_ref().map_or("no-failover", |failover| {
         if failover.is_in_progress { "failover-in-progress" } else { "waiting-for-sync" }
