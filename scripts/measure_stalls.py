@@ -14,6 +14,7 @@ import math
 import os
 import re
 import signal
+import statistics
 import subprocess
 import sys
 import time
@@ -43,7 +44,8 @@ from lab import (
 from stall_scenarios import ELEMENTS, KEYS, PROBE_KEY, SCENARIOS, Link, Scenario
 
 MINIUM = "minium"
-RATE, CONNECTIONS, SECONDS = 5000, 8, 2
+# At a higher rate the probe would never sleep.
+RATE, CONNECTIONS, SECONDS = 1000, 8, 2
 LEAD_IN_SECONDS = 0.2
 MAX_TURN_MS = 2
 PLOT = Path("docs/stalls.svg")
@@ -85,6 +87,16 @@ def prepared(commands: dict[str, list[str]], scenario: Scenario) -> Iterator[lis
         yield servers
 
 
+def act(scenario: Scenario, link: Link) -> float:
+    """Returns the seconds that it took. It shares the probe's core, and must not hold that up."""
+    with ThreadPoolExecutor(
+        initializer=lambda: os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    ) as thread:
+        start = time.monotonic()
+        thread.submit(scenario.act, link).result()
+        return time.monotonic() - start
+
+
 def measure(server: Server, scenario: Scenario, probe: list[str]) -> Figures:
     command = [*probe, "-p", str(server.port), "-c", str(CONNECTIONS), "--rate", str(RATE)]
     command += ["--duration", f"{SECONDS}s", "--json", "-", "GET", PROBE_KEY]
@@ -101,9 +113,7 @@ def measure(server: Server, scenario: Scenario, probe: list[str]) -> Figures:
             )
             link.call("CONFIG RESETSTAT")
             time.sleep(LEAD_IN_SECONDS)
-            start = time.monotonic()
-            scenario.act(link)
-            figures = {"seconds": time.monotonic() - start}
+            figures = {"seconds": act(scenario, link)}
             output = process.communicate()[0]
         if server.name == MINIUM:
             figures["turn"] = longest_turn(link)
@@ -112,6 +122,24 @@ def measure(server: Server, scenario: Scenario, probe: list[str]) -> Figures:
         raise MeasureError(f"the probe failed, with {server.name} in '{scenario.name}'")
     latency = json.loads(output)["results"][0]["latency_us"]
     return {"p99.9": latency["p99.9"] / 1000, "max": latency["max"] / 1000, **figures}
+
+
+def measure_rounds(
+    commands: dict[str, list[str]], scenario: Scenario, probe: list[str], rounds: int
+) -> dict[str, Figures]:
+    """The median of each figure, since one pause of the machine would decide a round."""
+    taken: dict[str, list[Figures]] = {name: [] for name in commands}
+    for repeats in [rounds] if scenario.is_repeatable else [1] * rounds:
+        with prepared(commands, scenario) as servers:
+            for server in servers * repeats:
+                figures = measure(server, scenario, probe)
+                taken[server.name].append(figures)
+                shown = "  ".join(f"{what} {figure:7.2f}" for what, figure in figures.items())
+                print(f"{scenario.name:11} {server.name:13} {shown}", flush=True)
+    return {
+        name: {what: statistics.median(it[what] for it in each) for what in each[0]}
+        for name, each in taken.items()
+    }
 
 
 def plot(results: Results, servers: list[str]) -> str:
@@ -155,7 +183,7 @@ def plot(results: Results, servers: list[str]) -> str:
     return "\n".join([*parts, "</svg>", ""])
 
 
-def publish(results: Results, servers: list[str], shards: int) -> None:
+def publish(results: Results, servers: list[str], shards: int, rounds: int) -> None:
     def row(scenario: Scenario) -> list[str]:
         by_server = results[scenario.name]
         cells = (
@@ -170,9 +198,9 @@ def publish(results: Results, servers: list[str], shards: int) -> None:
         f"a save have {ELEMENTS:,} elements (the string has ten bytes for each). Saves and rewrites "
         "run under a pipeline of writes every millisecond, and those to one value include EXPIRE. "
         f"All of a server's threads and children share one core, and minium has `--shards {shards}`. "
-        "The figures are milliseconds: minium's longest turn in processor time, and then the "
-        "probe's p99.9 on each server. In brackets is how long the work took, which may outlast "
-        "the probe."
+        f"The figures are milliseconds, each the median of {rounds} rounds: minium's longest turn in "
+        "processor time, and then the probe's p99.9 on each server. In brackets is how long the "
+        "work took, which may outlast the probe."
     )
     (DOCUMENT.parent / PLOT).write_text(plot(results, servers), encoding="utf-8")
     picture = f"![The probe's p99.9 in each scenario]({PLOT})"
@@ -199,6 +227,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("scenarios", nargs="*", metavar="SCENARIO", help=f"of {', '.join(names)}; default: all")
     add("--only", default="", metavar="NAME", help="measure only servers whose name starts so")
+    add("--rounds", type=int, default=3, metavar="N", help="default: 3")
     add("--shards", type=int, default=1, metavar="N", help="minium's; default: 1")
     add(
         "--results", type=Path, metavar="FILE", help="keep figures here, to measure in several runs"
@@ -226,16 +255,12 @@ def main() -> None:
         if name.startswith(options.only)
     }
     for scenario in (it for it in SCENARIOS if it.name in (options.scenarios or [it.name])):
-        with prepared(commands, scenario) as servers:
-            for server in servers:
-                figures = measure(server, scenario, probe)
-                results.setdefault(scenario.name, {})[server.name] = figures
-                shown = "  ".join(f"{what} {figure:7.2f}" for what, figure in figures.items())
-                print(f"{scenario.name:11} {server.name:13} {shown}", flush=True)
+        medians = measure_rounds(commands, scenario, probe, options.rounds)
+        results.setdefault(scenario.name, {}).update(medians)
         if options.results:
             options.results.write_text(json.dumps(results, indent=1))
     if all(name in results.get(it.name, {}) for it in SCENARIOS for name in programs):
-        publish(results, list(programs), options.shards)
+        publish(results, list(programs), options.shards, options.rounds)
     if found := misses(results):
         sys.exit("\n".join(found))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import random
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -48,6 +48,8 @@ class Scenario:
     prepare: Callable[[Link], object]
     # Returns when the server has finished.
     act: Callable[[Link], object]
+    # It leaves the server fit to do the same again.
+    is_repeatable: bool = False
 
 
 def wait_for_zero(link: Link, section: str, field: str) -> None:
@@ -104,10 +106,9 @@ def defragment(link: Link) -> None:
 
 def persist(command: str, writes: list[str], link: Link) -> None:
     """Runs a background save or rewrite, with a pipeline of `writes` every millisecond."""
-    numbers = (1 + number * 7919 % 9973 for number in itertools.count())
 
     def write() -> None:
-        for number in itertools.islice(numbers, 20):
+        for number in random.choices(range(1, 10_000), k=20):
             link.repeat(writes, [number])
             time.sleep(0.001)
 
@@ -161,7 +162,7 @@ def write_during_save(
     name: str, kind: str, prepare: Callable[[Link], object], *writes: str
 ) -> Scenario:
     act = partial(persist, "BGSAVE", [*writes, "EXPIRE large 100#"])
-    return Scenario(name, f"Writes to {kind} during a save", prepare, act)
+    return Scenario(name, f"Writes to {kind} during a save", prepare, act, is_repeatable=True)
 
 
 def read_long(command: str, link: Link) -> None:
@@ -174,21 +175,33 @@ fill_set = partial(fill, "SADD", "member:@")
 fill_smaller_set = partial(fill_set, elements=KEYS)
 
 SCENARIOS = [
-    Scenario("idle", "Nothing", lambda _: None, lambda _: None),
+    Scenario("idle", "Nothing", lambda _: None, lambda _: None, is_repeatable=True),
     Scenario("expiry", "Mass expiry", prepare_expiry, expire),
     Scenario("eviction", "Eviction of half", populate, evict),
     Scenario("growth", "Growth", partial(populate, keys=KEYS_BEFORE_GROWTH), grow),
     Scenario("shrinking", "Shrinking", populate, partial(delete_keys, per_hundred=95)),
     Scenario("defrag", "Defragmentation", prepare_defragmentation, defragment),
-    Scenario("bgsave", "BGSAVE", populate, partial(persist, "BGSAVE", OVERWRITES)),
     Scenario(
-        "rewrite", "AOF rewrite", prepare_rewrite, partial(persist, "BGREWRITEAOF", OVERWRITES)
+        "bgsave", "BGSAVE", populate, partial(persist, "BGSAVE", OVERWRITES), is_repeatable=True
     ),
-    Scenario("sync", "Full sync", prepare_sync, sync),
+    Scenario(
+        "rewrite",
+        "AOF rewrite",
+        prepare_rewrite,
+        partial(persist, "BGREWRITEAOF", OVERWRITES),
+        is_repeatable=True,
+    ),
+    Scenario("sync", "Full sync", prepare_sync, sync, is_repeatable=True),
     Scenario("del", "DEL of a set", fill_smaller_set, partial(free_by, "DEL large")),
     Scenario("flush", "FLUSHALL ASYNC", populate, partial(free_by, "FLUSHALL ASYNC")),
     Scenario("flush-sync", "FLUSHALL SYNC", populate, partial(free_by, "FLUSHALL SYNC")),
-    Scenario("long-read", "SMEMBERS", fill_smaller_set, partial(read_long, "SMEMBERS large")),
+    Scenario(
+        "long-read",
+        "SMEMBERS",
+        fill_smaller_set,
+        partial(read_long, "SMEMBERS large"),
+        is_repeatable=True,
+    ),
     write_during_save(
         "list",
         "a list",
