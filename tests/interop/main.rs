@@ -12,6 +12,7 @@ mod bitmaps;
 mod caching;
 mod cluster;
 mod command_table;
+mod config;
 mod debug;
 mod field_names;
 mod floats;

@@ -140,7 +140,7 @@ impl Config {
             };
             let directive = find(name).ok_or_else(unknown)?;
             let cause = match directive.change {
-                Change::AtStart if !self.is_own_and_equal(directive, value) => {
+                Change::AtStart if !self.is_unknown_to_tools_and_equal(directive, value) => {
                     "can't set immutable config"
                 }
                 Change::Protected if !self.enable_protected_configs.admits(is_local_client) => {
@@ -170,9 +170,12 @@ impl Config {
     }
 
     /// Tools that write back all that CONFIG GET gave know to skip only Redis's fixed directives.
-    fn is_own_and_equal(&self, directive: &Directive, value: &[u8]) -> bool {
-        let own = ["shards", "io-driver", "metrics-port", "metrics-bind", "takeover-socket"];
-        own.contains(&&*directive.name()) && directive.value(self) == value
+    fn is_unknown_to_tools_and_equal(&self, directive: &Directive, value: &[u8]) -> bool {
+        const NOT_IN_REDIS: &str = "shards io-driver metrics-port metrics-bind takeover-socket \
+            shard-safe-modules cluster-databases hash-seed mptcp repl-mptcp rdma-completion-vector rdma-rx-size \
+            unixsocketgroup";
+        NOT_IN_REDIS.split(' ').any(|name| name == directive.name())
+            && directive.value(self) == value
     }
 
     /// How many cores have shards before there is any load.
