@@ -23,10 +23,16 @@ static SET_OPTIONS: extern "C" fn() = {
 /// Huge pages pay off for a large heap, but would make each thread's first, nearly empty, page of
 /// every size class resident. So the heap starts on small pages. Call it before the threads start.
 pub fn prepare_for(threads: usize) {
-    let small_start = (12 + 4 * threads) << 20;
+    let probe = std::hint::black_box(Box::new(0u8));
+    let first_page = (&raw const *probe).addr() / HUGE_PAGE * HUGE_PAGE;
+    start_on_small_pages(first_page + HUGE_PAGE, (12 + 4 * threads) << 20);
+    // It was touched before `main`, and most of it is never used. This comes last because it divides the
+    // mapping, whose empty part `mappings` would then not know as the heap's.
+    split(first_page);
+}
+
+fn start_on_small_pages(start: usize, small_start: usize) {
     if small_start <= FIRST_ARENA / 2 {
-        let probe = std::hint::black_box(Box::new(0u8));
-        let start = (&raw const *probe).addr().next_multiple_of(2 << 20);
         return use_small_pages(start..start + small_start);
     }
     if small_start > FIRST_ARENA {
@@ -51,6 +57,14 @@ pub fn prepare_for(threads: usize) {
 
 fn use_small_pages(range: Range<usize>) {
     advise(range, libc::MADV_NOHUGEPAGE);
+}
+
+/// From version 6.12, Linux then frees the parts of the huge page that hold only zeros.
+fn split(page: usize) {
+    // The kernel would otherwise fill it again.
+    use_small_pages(page..page + HUGE_PAGE);
+    // Such advice about a part of a huge page is what splits it. Purging may have made holes anywhere.
+    advise(page + rustix::param::page_size()..page + HUGE_PAGE, libc::MADV_COLD);
 }
 
 /// Stops the kernel from filling the holes that `purge` leaves, to make huge pages of what is left.
@@ -87,7 +101,7 @@ pub struct UnusedEnds {
 }
 
 impl UnusedEnds {
-    /// Splits those pages. From version 6.12, Linux then frees the parts that hold only zeros.
+    /// Splits those pages.
     pub fn free(&mut self) {
         let small_page = rustix::param::page_size();
         let is_used = |page: usize| resident_pages(page) > 0;
@@ -98,12 +112,7 @@ impl UnusedEnds {
             (range.start.div_ceil(HUGE_PAGE)..range.end / HUGE_PAGE).map(|index| index * HUGE_PAGE)
         };
         let ends = Vec::from_iter(mappings().into_iter().flat_map(pages).filter(|&it| is_last(it)));
-        for &page in &ends {
-            // The kernel would otherwise fill it again.
-            use_small_pages(page..page + HUGE_PAGE);
-            // Such advice about a part of a huge page is what splits it. Purging may have made holes anywhere.
-            advise(page + small_page..page + HUGE_PAGE, libc::MADV_COLD);
-        }
+        ends.iter().copied().for_each(split);
         for page in std::mem::replace(&mut self.split, ends) {
             if !self.split.contains(&page) && resident_pages(page) * small_page == HUGE_PAGE {
                 advise(page..page + HUGE_PAGE, libc::MADV_HUGEPAGE);
