@@ -49,9 +49,10 @@ const fn rounded(size: usize) -> usize {
     if size <= LARGEST_STEPPED {
         return size;
     }
-    // Each class in use costs a page that is partly empty, so the finest steps are skipped.
+    // Each class in use costs a page that is partly empty, so the finest steps are skipped. Those that
+    // hold the common values of 1 KB and 4 KB are not.
     let count = (page_for(size) - FIRST_RECORD) / size;
-    filling(page_for(size), if count > 24 { count / 2 * 2 } else { count })
+    filling(page_for(size), if count > 32 { count / 2 * 2 } else { count })
 }
 
 /// By size, in steps.
