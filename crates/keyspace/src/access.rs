@@ -4,7 +4,7 @@
 //! recent   | 0 | time: 23 bits of 16 ms   |     wraps after 37 hours
 //! aged     | 1 | time: 23 bits of 2048 ms |     wraps after 198 days
 //! LFU      | minute: 16 bits | count: 8   |
-//! adaptive | tick: 18 bits | new | uses: 5 |   wraps after 1,024 turnovers
+//! adaptive | tick: 16 | new | weight: 7   |     wraps after 256 turnovers
 //! ```
 //!
 //! A busy cache can turn over in seconds, so LRU needs a fine clock. Before that clock wraps, defragmentation
@@ -28,13 +28,16 @@ const LONGEST_STEP_BACK: i64 = 5 * MINUTE;
 /// A new key's count. It is above zero so that the key has time to be used.
 const FIRST_COUNT: u8 = 5;
 
-const MAX_USES: u32 = 31;
+/// The weight of one use.
+pub(crate) const USE: u8 = 4;
+/// A use that follows another more closely says less about the future, and adds less weight.
+const BURST_TICKS: u32 = 16;
+const WEIGHT: u32 = (1 << 7) - 1;
+/// A key that is idle for this many ticks has half its weight left.
+const FADING_TICKS: u32 = 4096;
 /// Eviction has yet to look at the key.
-const NEW: u32 = 1 << 5;
-/// A use that follows another more closely says less about the future, and is less likely to count.
-const BURST_TICKS: u32 = 13;
-const TICK_SHIFT: u32 = 6;
-const TICKS: u32 = (1 << 18) - 1;
+const NEW: u32 = 1 << 7;
+const TICK_SHIFT: u32 = 8;
 
 fn recent(time: UnixMs) -> u32 {
     (time >> RECENT_SHIFT) as u32 & TIME
@@ -67,7 +70,7 @@ impl Access {
     pub(crate) fn new(config: &Config, now: UnixMs, tick: impl FnOnce() -> i64) -> Self {
         if config.maxmemory_policy.counts_uses() {
             if config.maxmemory_policy.is_adaptive() {
-                let first = (tick() as u32 & TICKS) << TICK_SHIFT | NEW | 1;
+                let first = u32::from(tick() as u16) << TICK_SHIFT | NEW | u32::from(USE);
                 return Self { first, effect: Effect::StampAndCount };
             }
             Self { first: counted(FIRST_COUNT, now), effect: Effect::Count }
@@ -114,11 +117,13 @@ impl Record {
     #[cold]
     fn touch_otherwise(&self, access: &Access, config: &Config, now: UnixMs) {
         if access.effect == Effect::StampAndCount {
-            let idle =
-                (access.first >> TICK_SHIFT).wrapping_sub(self.access() >> TICK_SHIFT) & TICKS;
-            let counts = self.uses() <= 1 || fastrand::u32(..BURST_TICKS) <= idle;
-            let uses = (u32::from(self.uses()) + u32::from(counts)).min(MAX_USES);
-            self.set_access(access.first & TICKS << TICK_SHIFT | self.access() & NEW | uses);
+            let tick = access.first >> TICK_SHIFT;
+            let idle = u32::from(self.idle_ticks(tick.into()));
+            // With 8 bits of fraction, which are rounded at random.
+            let kept = (u32::from(self.weight()) << 8) * FADING_TICKS / (FADING_TICKS + idle);
+            let added = (u32::from(USE) << 8) * (idle + 1).min(BURST_TICKS) / BURST_TICKS;
+            let weight = ((kept + added + u32::from(fastrand::u8(..))) >> 8).min(WEIGHT);
+            self.set_access(tick << TICK_SHIFT | self.access() & NEW | weight);
         } else if access.effect == Effect::Count {
             let count = self.frequency(now, config);
             let odds = usize::from(count.saturating_sub(FIRST_COUNT)) * config.lfu_log_factor;
@@ -178,21 +183,21 @@ impl Record {
         )
     }
 
-    /// Only with the adaptive policy.
+    /// The count of uses, in units of which `USE` make one. Only with the adaptive policy.
     #[inline]
-    pub(crate) fn uses(&self) -> u8 {
-        (self.access() & MAX_USES) as u8
+    pub(crate) fn weight(&self) -> u8 {
+        (self.access() & WEIGHT) as u8
     }
 
     /// Only with the adaptive policy.
-    pub(crate) fn set_uses(&self, uses: u8) {
-        self.set_access(self.access() & !MAX_USES | u32::from(uses).clamp(1, MAX_USES));
+    pub(crate) fn set_weight(&self, weight: u8) {
+        self.set_access(self.access() & !WEIGHT | u32::from(weight).clamp(USE.into(), WEIGHT));
     }
 
-    /// When the key was last used, by the adaptive policy's clock, which reads `tick`.
+    /// How long ago the key was last used, by the adaptive policy's clock, which reads `tick`.
     #[inline]
-    pub(crate) fn last_tick(&self, tick: i64) -> i64 {
-        tick - i64::from((tick as u32).wrapping_sub(self.access() >> TICK_SHIFT) & TICKS)
+    pub(crate) fn idle_ticks(&self, tick: i64) -> u16 {
+        (tick as u16).wrapping_sub((self.access() >> TICK_SHIFT) as u16)
     }
 
     /// Whether this is the first time that it is asked. Only with the adaptive policy.
@@ -208,7 +213,7 @@ impl Record {
     /// How often the key is used: on a logarithmic scale with LFU. Only if the policy counts uses.
     pub fn frequency(&self, now: UnixMs, config: &Config) -> u8 {
         if config.maxmemory_policy.is_adaptive() {
-            return self.uses();
+            return (self.weight() / USE).max(1);
         }
         let (count, minutes) = self.last_count(now);
         usize::from(count).saturating_sub(minutes.checked_div(config.lfu_decay_time).unwrap_or(0))

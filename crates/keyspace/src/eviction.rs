@@ -188,13 +188,13 @@ fn evict_from(db: &mut Db<'_>, shard: usize, max_rank: Rank, wanted: &mut usize)
     let position = db.shards().partition_point(|held| held.index < shard);
     let (mut name, mut evicted) = (smallvec::SmallVec::<[u8; 128]>::new(), 0);
     for _ in 0..eviction_pool::ROUND {
-        let Shard { eviction_pool, tables, keyspace, .. } = &mut *db.shards_mut()[position];
+        let Shard { eviction_pool, tables, .. } = &mut *db.shards_mut()[position];
         let victim = eviction_pool.peek(tables, config, now);
         let Some((index, record, _)) = victim.filter(|&(.., rank)| rank <= max_rank && *wanted > 0)
         else {
             break;
         };
-        eviction_pool.pop(record, config, &keyspace.tuner);
+        eviction_pool.pop(record);
         *wanted = wanted.saturating_sub(record.footprint());
         name.clear();
         name.extend_from_slice(record.key());

@@ -3,7 +3,7 @@
 //! Samples are taken by a cursor that goes round each table, not at random. Every key is therefore
 //! looked at once in each pass, and no cold key lingers for want of being drawn.
 
-use crate::adaptive::Tuner;
+use crate::adaptive::{self, History, Tuner};
 use crate::state::{Rank, ShardSummaries};
 use crate::table::rehash;
 use crate::{Record, Table};
@@ -18,6 +18,7 @@ pub const ROUND: usize = 16;
 const MAX_KEPT: usize = 4 * ROUND;
 /// Where few keys have deadlines, a round passes over this many others at most.
 const MAX_PASSED_OVER: usize = 16 << 10;
+const LOADED_AT_ONCE: usize = 32;
 
 #[derive(Clone, Copy)]
 struct Candidate {
@@ -39,9 +40,10 @@ pub struct EvictionPool {
     keys_at_last_round: usize,
     /// What the shard has added since it last advanced the adaptive policy's clock.
     added_bytes: usize,
+    history: History,
 }
 
-/// A rank does not change with time, so ranks taken at different times can be compared.
+/// Ranks taken at different times can be compared. Only an adaptive one changes with time.
 #[inline]
 fn rank(record: &Record, config: &Config, now: UnixMs, tuner: &Tuner) -> Option<Rank> {
     let policy = config.maxmemory_policy;
@@ -52,7 +54,7 @@ fn rank(record: &Record, config: &Config, now: UnixMs, tuner: &Tuner) -> Option<
         Victims::SoonestToExpire => Some(deadline),
         Victims::LeastRecent => Some(record.last_used(now)),
         Victims::LeastFrequent => Some(record.fades_at(now, config)),
-        Victims::Adaptive => Some(record.last_tick(tuner.now()) + tuner.credit(record.uses())),
+        Victims::Adaptive => Some(tuner.rank(record)),
     }
 }
 
@@ -74,6 +76,9 @@ impl EvictionPool {
         }
         let keys = tables.iter().map(|table| evictable(table, policy)).sum();
         let is_stale = keys > self.keys_at_last_round + self.keys_at_last_round / 32;
+        if keys == 0 {
+            self.history.fit(0, 0);
+        }
         self.keys_at_last_round = self.keys_at_last_round.min(keys);
         let rank = self.candidates.last().map_or(0, |best| best.rank);
         summaries.publish(shard, keys, rank, is_stale);
@@ -88,6 +93,11 @@ impl EvictionPool {
     pub fn run_round(&mut self, tables: &mut [Table], config: &Config, now: UnixMs) {
         let keys = tables.iter().map(|table| evictable(table, self.policy)).sum();
         (self.left_in_round, self.keys_at_last_round) = (ROUND, keys);
+        if self.policy.is_adaptive() {
+            let keyspace = &tables[0].keyspace;
+            keyspace.tuner.prepare(|| keyspace.summaries.all_keys());
+            self.history.fit(keys, keyspace.tuner.typical_bytes());
+        }
         for (db, table) in tables.iter_mut().enumerate() {
             let own = evictable(table, self.policy);
             if own > 0 {
@@ -116,7 +126,7 @@ impl EvictionPool {
         };
         let (mut cursor, mut passed_over) = (table.sample_cursor, 0);
         while count > 0 && passed_over < MAX_PASSED_OVER {
-            let mut loading = ArrayVec::<&Record, 32>::new();
+            let mut loading = ArrayVec::<&Record, LOADED_AT_ONCE>::new();
             while loading.len() < count.min(loading.capacity()) && passed_over < MAX_PASSED_OVER {
                 let place = first_from(cursor).or_else(|| first_from(Place::default()));
                 let place = place.expect("the table has keys to evict");
@@ -131,17 +141,34 @@ impl EvictionPool {
             }
             count -= loading.len();
             let tuner = &table.keyspace.tuner;
+            if self.policy.is_adaptive() {
+                self.learn_from(db, &loading, tuner);
+            }
             for record in loading {
-                if self.policy.is_adaptive() && record.take_is_new() {
-                    let time = record.last_tick(tuner.now());
-                    tuner.note_added(rehash(record), time, self.all_keys(config));
-                }
                 if let Some(rank) = rank(record, config, now, tuner) {
                     self.consider(db, record, rank);
                 }
             }
         }
         cursor
+    }
+
+    fn learn_from(&mut self, db: u16, records: &[&Record], tuner: &Tuner) {
+        let mut keys = ArrayVec::<_, LOADED_AT_ONCE>::new();
+        for record in records {
+            let (identity, is_new) = (adaptive::identity(db, rehash(record)), record.take_is_new());
+            if is_new {
+                self.history.prefetch(identity);
+            }
+            keys.push((record, identity, is_new));
+        }
+        for (record, identity, is_new) in keys {
+            if is_new && let Some(weight) = self.history.take(identity) {
+                // It has faded a little while the key was away.
+                record.set_weight(record.weight() + weight - (weight + fastrand::u8(..8)) / 8);
+            }
+            tuner.observe(identity, record, is_new);
+        }
     }
 
     #[inline]
@@ -178,16 +205,19 @@ impl EvictionPool {
             let best = *self.candidates.last()?;
             let table = &tables[usize::from(best.db)];
             let (found, tuner) = (table.find_by_hash(best.hash), &table.keyspace.tuner);
-            match found.filter(|record| rank(record, config, now, tuner) == Some(best.rank)) {
+            let holds = |rank| {
+                rank == best.rank
+                    || self.policy.is_adaptive() && rank <= best.rank + adaptive::LEEWAY
+            };
+            match found.filter(|record| rank(record, config, now, tuner).is_some_and(holds)) {
                 Some(record) => return Some((best.db.into(), record, best.rank)),
                 None => _ = self.candidates.pop(),
             }
         }
     }
 
-    /// About how many keys the server may evict.
-    fn all_keys(&self, config: &Config) -> usize {
-        self.keys_at_last_round * config.shards
+    pub fn history_bytes(&self) -> usize {
+        self.history.bytes()
     }
 
     /// For the adaptive policy. Shards share its clock, so each writes to that only now and then.
@@ -199,9 +229,9 @@ impl EvictionPool {
     }
 
     /// Drops the candidate that `peek` gave, whose `record` is about to be evicted.
-    pub fn pop(&mut self, record: &Record, config: &Config, tuner: &Tuner) {
+    pub fn pop(&mut self, record: &Record) {
         if let Some(victim) = self.candidates.pop().filter(|_| self.policy.is_adaptive()) {
-            tuner.note_evicted(victim.hash, record.uses(), self.all_keys(config));
+            self.history.remember(adaptive::identity(victim.db, victim.hash), record.weight());
         }
         self.left_in_round = self.left_in_round.saturating_sub(1);
     }

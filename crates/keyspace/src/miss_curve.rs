@@ -4,6 +4,7 @@
 //! size. Each is a real table under the real policy, so the curve holds for any policy. Only misses are
 //! scaled up from the sample: hits depend too much on whether a few hot keys fall in it.
 
+use crate::adaptive::INDEX_BYTES;
 use crate::eviction_pool::EvictionPool;
 use crate::state::reclaim::Cause;
 use crate::{Access, Db, Key, KeyspaceState, Record, Table};
@@ -18,8 +19,6 @@ const PRESENT: usize = 3;
 
 /// The sample is halved when the miniature of the present size has more keys than this.
 const MAX_KEYS: usize = 4096;
-/// A key's share of a table that is two thirds full.
-const INDEX_BYTES: usize = 13;
 /// Earlier reads count half after this many more misses or reads in the sample, whichever is first.
 const MISSES_PER_HALF_LIFE: usize = 4 * MAX_KEYS;
 const READS_PER_HALF_LIFE: usize = 128 * MAX_KEYS;
@@ -92,7 +91,7 @@ fn size_in(record: &Record) -> usize {
 
 impl Miniature {
     fn new(config: &Config) -> Self {
-        let tables = [Table::new(&KeyspaceState::detached(config))];
+        let tables = [Table::new(&KeyspaceState::detached(config, size_in))];
         let (pool, bytes, capacity, expiry_cursor, misses) = Default::default();
         Self { tables, pool, bytes, capacity, expiry_cursor, misses }
     }
@@ -154,7 +153,7 @@ impl Miniature {
 
     /// If nothing can be evicted, the write that made `latest` is taken as refused.
     fn make_room(&mut self, latest: KeyId, config: &Config, now: UnixMs) {
-        while self.bytes > self.capacity {
+        while self.bytes + self.pool.history_bytes() > self.capacity {
             let Self { pool, tables, .. } = self;
             pool.publish(&tables[0].keyspace.summaries, 0, tables, config.maxmemory_policy);
             if config.may_evict()
@@ -165,7 +164,7 @@ impl Miniature {
             let Some((_, victim, _)) = pool.peek(tables, config, now) else {
                 return self.remove_id(latest);
             };
-            pool.pop(victim, config, &tables[0].keyspace.tuner);
+            pool.pop(victim);
             let victim = KeyId::of(victim);
             self.remove_id(victim);
         }

@@ -1,5 +1,6 @@
 //! Between records and their stored form.
 
+use super::access::USE;
 use super::record::LONGEST_PACKED;
 use super::{Record, Slot};
 use minium_base::config::Config;
@@ -48,7 +49,7 @@ impl Slot<'_> {
             (Some(record), Some(Usage::Frequency(count)), true)
                 if config.maxmemory_policy.is_adaptive() =>
             {
-                record.set_uses(count)
+                record.set_weight(count.saturating_mul(USE))
             }
             (Some(record), Some(Usage::Frequency(count)), true) => record.set_frequency(count, now),
             _ => {}

@@ -1,7 +1,7 @@
 //! What is left of a command that reached for a key whose shard is not held.
 
 use crate::wait_queues::Waiters;
-use crate::{Key, KeyspaceState, Table};
+use crate::{Key, KeyspaceState, Record, Table};
 use minium_base::config::Config;
 use minium_base::{Targets, UnixMs};
 
@@ -18,7 +18,7 @@ pub(crate) struct Undeclared {
 
 impl Undeclared {
     pub fn new(key: Key<'_>, config: &Config, changes: u64, muted: Targets) -> Self {
-        let table = Table::new(&KeyspaceState::detached(config));
+        let table = Table::new(&KeyspaceState::detached(config, Record::footprint));
         let (name, waiters) = (key.bytes.into(), Waiters::default());
         Self { name, table, next_sweep: UnixMs::MAX, waiters, changes, muted }
     }

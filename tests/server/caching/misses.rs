@@ -44,6 +44,35 @@ fn a_scan_leaves_the_keys_in_use_and_those_give_way_when_they_are_left() {
 }
 
 #[test]
+fn part_of_a_loop_that_does_not_fit_is_kept() {
+    at_1_and_4_shards(|server| {
+        let mut client = server.connect();
+        limit(&mut client, "maxmemory-policy allkeys-adaptive");
+        let hits = [(); 8].map(|()| read_through(&mut client, 0..1600));
+        // LRU has none.
+        assert!(hits[4..].iter().sum::<usize>() > 1600, "{hits:?}");
+    });
+}
+
+#[test]
+fn large_keys_go_before_small_ones_unless_they_are_in_constant_use() {
+    at_1_and_4_shards(|server| {
+        let mut client = server.connect();
+        limit(&mut client, "maxmemory-policy allkeys-adaptive");
+        let (small, large) = ("v".repeat(1000), "v".repeat(16_000));
+        client.check(&format!("SET hot {}", large.repeat(10)), OK);
+        client.pipeline(&["STRLEN hot"; 1000]);
+        for number in 0..1500 {
+            let writes = [format!("SET s{number} {small}"), format!("SET l{number} {large}")];
+            client.pipeline(&[&*writes[0], &writes[1], "STRLEN hot"]);
+        }
+        let [small, large] = ["s", "l"].map(|it| client.call(&format!("KEYS {it}*")).items().len());
+        assert!(small > 2 * large && large > 0, "{small} {large}");
+        client.check("EXISTS hot", ":1\r\n");
+    });
+}
+
+#[test]
 fn the_volatile_form_spares_keys_without_a_deadline() {
     let server = Server::with_shards(4);
     let mut client = server.connect();

@@ -10,7 +10,8 @@ pub use memory_limit::{MemoryLimit, MemoryState, working_memory_excess};
 pub(crate) use shard_summaries::Rank;
 pub use shard_summaries::ShardSummaries;
 
-use crate::adaptive::Tuner;
+use crate::Record;
+use crate::adaptive::{INDEX_BYTES, Tuner};
 use crate::waiters::BlockedClients;
 use minium_base::config::Config;
 use reclaim::Reclaimer;
@@ -66,22 +67,24 @@ impl KeyspaceState {
     /// Starts the reclaim thread, which inherits the caller's affinity: call it before pinning.
     pub fn start(config: &Config) -> io::Result<Arc<Self>> {
         crate::slab::choose_classes_for(config.shards);
-        Ok(Self::new(config, Reclaimer::start(config)?))
+        let tuner = Tuner::new(|record| record.footprint() + INDEX_BYTES);
+        Ok(Self::new(config, Reclaimer::start(config)?, tuner))
     }
 
-    /// For a table that is no part of the server's data, and must not show in its figures.
-    pub(crate) fn detached(config: &Config) -> Arc<Self> {
-        Self::new(config, Reclaimer::without_thread())
+    /// For a table that is no part of the server's data, and must not show in its figures. `size_of`
+    /// gives the bytes that a record stands for.
+    pub(crate) fn detached(config: &Config, size_of: fn(&Record) -> usize) -> Arc<Self> {
+        Self::new(config, Reclaimer::without_thread(), Tuner::new(size_of))
     }
 
-    fn new(config: &Config, reclaimer: Reclaimer) -> Arc<Self> {
+    fn new(config: &Config, reclaimer: Reclaimer, tuner: Tuner) -> Arc<Self> {
         let reclaimer = Arc::new(reclaimer);
         let summaries = Arc::new(ShardSummaries::new(config.shards));
         Arc::new(Self {
             memory_limit: MemoryLimit::new(Arc::clone(&reclaimer), Arc::clone(&summaries)),
             reclaimer,
             summaries,
-            tuner: Tuner::new(),
+            tuner,
             defrag: DefragState::new(),
             blocked: BlockedClients::default(),
             counts: Counts::default(),

@@ -2,7 +2,7 @@
 //! whichever shard they are on.
 
 use crate::ShardSet;
-use crate::adaptive::TURNOVER;
+use crate::adaptive::DOUBLING;
 use minium_base::UnixMs;
 use minium_base::config::{Config, Victims};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed};
@@ -44,6 +44,11 @@ impl ShardSummaries {
         summaries
             .map(|(shard, summary)| (shard, summary.keys.load(Relaxed), summary.rank.load(Relaxed)))
             .filter(|&(_, keys, _)| keys > 0)
+    }
+
+    /// How many keys the policy may evict.
+    pub(crate) fn all_keys(&self) -> usize {
+        self.evictable().map(|(_, keys, _)| keys).sum()
     }
 
     pub(crate) fn has_victims(&self, config: &Config) -> bool {
@@ -103,7 +108,7 @@ fn tolerated(best: Rank, config: &Config, now: UnixMs) -> Rank {
         Victims::LeastRecent | Victims::SoonestToExpire => {
             best.saturating_add((best.abs_diff(now) / 16) as Rank)
         }
-        Victims::Adaptive => best.saturating_add(TURNOVER / 32),
+        Victims::Adaptive => best.saturating_add(DOUBLING / 2),
         _ => best,
     }
 }
