@@ -1,9 +1,11 @@
 #!/usr/bin/env python3
-"""Counts a cache's misses beside its peers', and checks the miss-ratio curve against real runs."""
+"""Counts a cache's misses beside a peer's, and checks the miss-ratio curve against real runs.
+
+It rewrites the parts `misses` and `curve` of PERF.md.
+"""
 
 from __future__ import annotations
 
-import argparse
 import itertools
 import random
 import re
@@ -12,28 +14,57 @@ import statistics
 import sys
 import time
 from array import array
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab import MeasureError, build, find_peers, prose, resident_bytes, run, running, table
+from lab import (
+    DOCUMENT,
+    MeasureError,
+    around,
+    binaries_of,
+    find_peers,
+    option_parser,
+    prose,
+    resident_bytes,
+    rewrite,
+    run,
+    running,
+    table,
+)
 
 POLICY = "allkeys-adaptive"
-BATCH = 50
-VALUE_BYTES = 100
+BATCH = 100
+# Roughly what a key costs besides its value.
+KEY_BYTES = 70
+# A synthetic workload has this many reads for each key that fits.
+READS_PER_KEY = 40
 TRACE_VALUE_BYTES = 1000
 # The cache holds about this share of a trace's keys.
 TRACE_SHARE = 0.1
 TRACE_READS_PER_MB = 100_000
+# The curve is of the latest reads, so it is read after each of this many parts of a workload.
+CURVE_PARTS = 10
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
     keys: Sequence[int]
-    value_bytes: int
+    # Key k has a value of sizes[k % len(sizes)] bytes.
+    sizes: Sequence[int]
+
+    def warm_up(self) -> Sequence[int]:
+        return self.keys[: len(self.keys) // 3]
+
+    def counted(self) -> Sequence[int]:
+        return self.keys[len(self.keys) // 3 :]
+
+    def cells(self) -> list[str]:
+        return [self.name, f"{self.sizes[0]:,}" if len(self.sizes) == 1 else "Mixed"]
 
 
 @dataclass(frozen=True)
@@ -44,16 +75,22 @@ class Result:
 
 
 def synthetic(memory: int) -> Iterator[Workload]:
-    """Zipf over five times the keys that fit; the same with scans; and with a moving hot set."""
-    keys, chance = 5 * memory // (VALUE_BYTES + 60), random.Random(1)
-    weights = list(itertools.accumulate(rank**-0.99 for rank in range(1, keys + 1)))
-    zipf = array("q", chance.choices(range(keys), cum_weights=weights, k=6 * keys))
-    yield Workload("Zipf 0.99", zipf, VALUE_BYTES)
-    period = len(zipf) // 12
-    scans = (keys + at if at % period >= period * 0.8 else key for at, key in enumerate(zipf))
-    yield Workload("A fifth in scans", array("q", scans), VALUE_BYTES)
-    shifted = (key + at // (3 * period) * keys for at, key in enumerate(zipf))
-    yield Workload("Shifting three times", array("q", shifted), VALUE_BYTES)
+    """Three laws of popularity, each as it is, with scans, and with a hot set that moves."""
+    chance = random.Random(1)
+    mixed = [round(chance.lognormvariate(6, 1)) + 1 for _ in range(1009)]
+    for exponent, share, sizes in (0.99, 0.1, [100]), (0.7, 0.2, [1000]), (0.9, 0.02, mixed):
+        fitting = int(memory / (statistics.mean(sizes) + KEY_BYTES))
+        keys, name = int(fitting / share), f"Zipf {exponent}, {share:.0%} fit"
+        weights = list(itertools.accumulate(rank**-exponent for rank in range(1, keys + 1)))
+        zipf = array(
+            "q", chance.choices(range(keys), cum_weights=weights, k=READS_PER_KEY * fitting)
+        )
+        yield Workload(name, zipf, sizes)
+        period = 5 * fitting
+        scans = (keys + at if at % period >= 4 * fitting else key for at, key in enumerate(zipf))
+        yield Workload(f"{name}, scans", array("q", scans), sizes)
+        shifted = (key + at // (2 * period) * keys for at, key in enumerate(zipf))
+        yield Workload(f"{name}, shifting", array("q", shifted), sizes)
 
 
 def trace(path: Path, memory: int) -> Workload:
@@ -65,49 +102,63 @@ def trace(path: Path, memory: int) -> Workload:
         copies = max(1, round(memory / TRACE_VALUE_BYTES / TRACE_SHARE / distinct))
         if copies * len(keys) <= TRACE_READS_PER_MB * (memory >> 20):
             merged = (copy * distinct + key for key in keys for copy in range(copies))
-            return Workload(f"{path.stem}, {copies} copies", array("q", merged), TRACE_VALUE_BYTES)
+            return Workload(f"{path.stem} × {copies}", array("q", merged), [TRACE_VALUE_BYTES])
         del keys[len(keys) * 3 // 4 :]
     raise MeasureError(f"{path} has no keys")
 
 
 class Cache:
     def __init__(self, connection: socket.socket, pid: int) -> None:
-        self.connection, self.replies, self.pid = connection, connection.makefile("rb"), pid
+        self.connection, self.pid = connection, pid
+
+    def exchange(self, requests: bytes) -> bytes:
+        self.connection.sendall(requests + b"PING\r\n")
+        replies = b""
+        while not replies.endswith(b"+PONG\r\n"):
+            if not (more := self.connection.recv(1 << 16)):
+                raise MeasureError("a server closed the connection")
+            replies += more
+        return replies.removesuffix(b"+PONG\r\n")
 
     def call(self, line: str) -> str:
-        self.connection.sendall(f"{line}\r\n".encode())
-        reply = self.replies.readline()
-        if reply[:1] not in (b"+", b":", b"$"):
-            raise MeasureError(f"{line}: {reply!r}")
-        return (self.replies.read(int(reply[1:]) + 2) if reply[:1] == b"$" else reply[1:]).decode()
+        reply = self.exchange(f"{line}\r\n".encode()).decode()
+        if reply.startswith("-"):
+            raise MeasureError(f"{line}: {reply}")
+        return reply[1:]
 
-    def read_through(self, keys: Sequence[int], value_bytes: int) -> int:
+    def read_through(self, keys: Sequence[int], sizes: Sequence[int]) -> int:
         """Reads each key and stores those that are missing. Returns how many were."""
-        store = b"*3\r\n$3\r\nSET\r\n$16\r\nkey:%012d\r\n$" + b"%d\r\n" % value_bytes
-        value, misses = b"v" * value_bytes + b"\r\n", 0
-        # Large batches of large values would count as memory.
-        size = max(1, min(BATCH, 100_000 // value_bytes))
-        for start in range(0, len(keys), size):
-            batch = keys[start : start + size]
-            # A read like GET, whose reply is one byte of the value at most.
-            self.connection.sendall(b"".join(b"GETRANGE key:%012d 0 0\r\n" % key for key in batch))
-            missed = dict[int, None]()
-            for key in batch:
-                if self.replies.readline() == b"$0\r\n":
-                    missed[key] = None
-                self.replies.readline()
-            self.connection.sendall(b"".join(store % key + value for key in missed))
-            refusals = {self.replies.readline() for _ in missed} - {b"+OK\r\n"}
-            # Redis 8.8 refuses one now and then, though it may evict. That key stays a miss.
-            if refusals and Path(f"/proc/{self.pid}/comm").read_text().startswith("minium"):
-                raise MeasureError(f"a SET was refused: {refusals.pop()!r}")
+        # A read like GET, whose reply is one byte of the value at most.
+        read = b"*4\r\n$8\r\nGETRANGE\r\n$16\r\nkey:%012d\r\n$1\r\n0\r\n$1\r\n0\r\n"
+        store = b"*3\r\n$3\r\nSET\r\n$16\r\nkey:%012d\r\n"
+        values = [b"$%d\r\n%s\r\n" % (size, b"v" * size) for size in sizes]
+        is_minium = Path(f"/proc/{self.pid}/comm").read_text().startswith("minium")
+        fills, misses = b"", 0
+        for start in range(0, len(keys), BATCH):
+            batch = tuple(keys[start : start + BATCH])
+            replies = self.exchange(fills + read * len(batch) % batch).replace(b"+OK\r\n", b"")
+            if b"-" in replies:
+                # Redis 8.8 refuses a SET now and then, though it may evict. That key stays a miss.
+                if is_minium:
+                    raise MeasureError(f"a request was refused: {replies[:100]!r}")
+                replies = re.sub(rb"-OOM.*\n", b"", replies)
+            is_missing = replies.replace(b"$0\r\n\r\n", b"\1").replace(b"$1\r\nv\r\n", b"\0")
+            if len(is_missing) != len(batch):
+                raise MeasureError(f"unexpected replies: {replies[:100]!r}")
+            missed = dict.fromkeys(itertools.compress(batch, is_missing))
+            fills = b"".join([store % key + values[key % len(values)] for key in missed])
             misses += len(missed)
+        self.exchange(fills)
         return misses
 
     def resident(self) -> int:
         # Servers give free pages back a moment after the load ends.
         time.sleep(1)
         return resident_bytes(self.pid)
+
+    def count(self, workload: Workload) -> Result:
+        misses = self.read_through(workload.counted(), workload.sizes)
+        return Result(misses, int(self.call("DBSIZE")), self.resident())
 
 
 @contextmanager
@@ -123,105 +174,134 @@ def cache(command: list[str], policy: str, maxmemory: int) -> Iterator[Cache]:
 
 def replay(command: list[str], policy: str, maxmemory: int, workload: Workload) -> Result:
     with cache(command, policy, maxmemory) as server:
-        misses = server.read_through(workload.keys, workload.value_bytes)
-        return Result(misses, int(server.call("DBSIZE")), server.resident())
+        server.read_through(workload.warm_up(), workload.sizes)
+        return server.count(workload)
 
 
 def replay_within(command: list[str], resident: int, memory: int, workload: Workload) -> Result:
-    """With the `maxmemory` at which it ends up no more resident than that, and nearly as much."""
-    with cache(command, POLICY, memory) as server:
-        server.read_through(range(2 * memory // (workload.value_bytes + 30)), workload.value_bytes)
-        memory += int(resident * 0.99) - server.resident()
-    tries = [replay(command, POLICY, memory, workload)]
-    while len(tries) < 6 and not resident * 0.97 <= tries[-1].resident <= resident:
-        memory += int(resident * 0.99) - tries[-1].resident
-        tries.append(replay(command, POLICY, memory, workload))
+    """With a `maxmemory` at which it ends up no more resident than that, and nearly as much."""
+    start = Workload(workload.name, workload.warm_up(), workload.sizes)
+    latest, tries = replay(command, POLICY, memory, start), list[Result]()
+    for _ in range(4):
+        memory += int(resident * 0.993) - latest.resident
+        tries.append(latest := replay(command, POLICY, memory, workload))
+        if resident * 0.98 <= latest.resident <= resident:
+            break
     fitting = [result for result in tries if result.resident <= resident]
     if not fitting:
         raise MeasureError("minium does not fit in the peer's memory; raise --memory")
     return max(fitting, key=lambda result: result.resident)
 
 
-def exact_lru(keys: Sequence[int], capacity: int) -> int:
+def exact_lru(workload: Workload, capacity: int) -> int:
     held, misses = OrderedDict[int, None](), 0
-    for key in keys:
-        if key in held:
-            held.move_to_end(key)
-            continue
-        held[key], misses = None, misses + 1
-        if len(held) > capacity:
-            held.popitem(last=False)
+    for keys in workload.warm_up(), workload.counted():
+        misses = 0
+        for key in keys:
+            if key in held:
+                held.move_to_end(key)
+                continue
+            held[key], misses = None, misses + 1
+            if len(held) > capacity:
+                held.popitem(last=False)
     return misses
 
 
 def compare(minium: list[str], peer: Path, memory: int, workloads: list[Workload]) -> str:
-    rows, changes = [], []
-    for workload in workloads:
+    def measure(workload: Workload) -> tuple[list[str], float]:
         lru, lfu = (replay([str(peer)], f"allkeys-{it}", memory, workload) for it in ("lru", "lfu"))
-        exact = exact_lru(workload.keys, lru.keys)
-        resident = min(lru.resident, lfu.resident)
+        exact, resident = exact_lru(workload, lru.keys), min(lru.resident, lfu.resident)
         own = replay_within(minium, resident, memory, workload)
-        changes.append(own.misses / min(lru.misses, lfu.misses, exact) - 1)
+        change = own.misses / min(lru.misses, lfu.misses, exact) - 1
         misses = (lru.misses, exact, lfu.misses, own.misses)
-        rows.append(
-            [workload.name, f"{workload.value_bytes:,}"]
+        row = (
+            workload.cells()
             + [f"{resident / 2**20:.1f}, {own.resident / 2**20:.1f}", f"{lru.keys:,}, {own.keys:,}"]
-            + [f"{count / len(workload.keys):.2%}" for count in misses]
-            + [f"{changes[-1]:+.1%}"]
+            + [f"{count / len(workload.counted()):.2%}" for count in misses]
+            + [f"{change:+.1%}"]
         )
-        print(*rows[-1], sep=" | ", file=sys.stderr)
-    rows.append(["Mean", *[""] * 7, f"{statistics.mean(changes):+.1%}"])
+        print(" | ".join(row), file=sys.stderr)
+        return row, change
+
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(measure, workloads))
+    mean = statistics.mean(change for _, change in results)
     heading = ["", "Value, bytes", "Resident MB: peer, minium", "Keys: peer, minium"]
-    return table([*heading, "LRU", "Exact LRU", "LFU", "minium", "Against the best"], rows)
+    return table(
+        [*heading, "LRU", "Exact LRU", "LFU", "minium", "Against the best"],
+        [*(row for row, _ in results), ["Mean", *[""] * 7, f"{mean:+.1%}"]],
+    )
 
 
 def check_curve(minium: list[str], policy: str, memory: int, workloads: list[Workload]) -> str:
-    """Over the second half of each workload."""
-    rows = []
-    for workload in workloads:
-        half, real, expected = len(workload.keys) // 2, {}, {}
-        for percent in (50, 100, 200):
-            command = [*minium, "--miss-ratio-curve", "yes" if percent == 100 else "no"]
-            with cache(command, policy, memory * percent // 100) as server:
-                server.read_through(workload.keys[:half], workload.value_bytes)
+    def hit_ratios(percent: int, workload: Workload) -> dict[str, float]:
+        """The real one, and those expected."""
+        command = [*minium, "--miss-ratio-curve", "yes" if percent == 100 else "no"]
+        keys, means = workload.counted(), defaultdict[str, float](float)
+        with cache(command, policy, memory * percent // 100) as server:
+            server.read_through(workload.warm_up(), workload.sizes)
+            for part in range(CURVE_PARTS):
+                start, end = (len(keys) * it // CURVE_PARTS for it in (part, part + 1))
                 server.call("CONFIG RESETSTAT")
-                server.read_through(workload.keys[half:], workload.value_bytes)
+                server.read_through(keys[start:end], workload.sizes)
                 info = dict(re.findall(r"(\w+):(\S+)", server.call("INFO stats")))
-            hits, misses = int(info["keyspace_hits"]), int(info["keyspace_misses"])
-            real[percent] = hits / (hits + misses)
-            if percent == 100:
-                expected = info
-        cells = (
-            f"{float(expected[f'expected_hit_ratio_{it}']):.1%}, {real[it]:.1%}" for it in real
-        )
-        rows.append([workload.name, *cells])
-    return table([f"`{policy}`: expected, real", "Half", "The same", "Twice"], rows)
+                means["real"] += int(info["keyspace_hits"]) / len(keys)
+                for name in filter(lambda name: name.startswith("expected_hit_ratio"), info):
+                    means[name] += float(info[name]) / CURVE_PARTS
+        return means
+
+    def measure(workload: Workload) -> list[str]:
+        runs = {percent: hit_ratios(percent, workload) for percent in (50, 100, 200)}
+        row, errors = workload.cells(), []
+        for percent, ratios in runs.items():
+            expected, real = runs[100][f"expected_hit_ratio_{percent}"], ratios["real"]
+            row.append(f"{expected:.1%}, {real:.1%}")
+            errors.append(abs(expected - real) * 100)
+        row.append(f"{max(errors):.1f}")
+        print(" | ".join(row), file=sys.stderr)
+        return row
+
+    with ThreadPoolExecutor(2) as pool:
+        heading = ["", "Value, bytes", "Half", "The same", "Twice", "Worst error, points"]
+        return table(heading, pool.map(measure, workloads))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = option_parser(__doc__)
     parser.add_argument("--only", choices=["misses", "curve"])
-    parser.add_argument("--peer", action="append", default=[], help="a Redis or Valkey server")
-    parser.add_argument("--binaries", type=Path, help="a directory with minium")
-    parser.add_argument("--memory", type=int, default=32, help="maxmemory, in MB")
+    parser.add_argument("--document", type=Path, default=DOCUMENT)
+    parser.add_argument("--memory", type=int, default=16, help="maxmemory, in MB")
     parser.add_argument("--shards", default="1")
     parser.add_argument("--policy", default=POLICY, help="for the curve")
     parser.add_argument("--no-synthetic", action="store_true")
     parser.add_argument("traces", nargs="*", type=Path, help="files with a key on each line")
     options = parser.parse_args()
-    program, memory = (options.binaries or build()).absolute() / "minium", options.memory << 20
+    if options.no_synthetic and not options.traces:
+        parser.error("--no-synthetic needs a trace")
+    parts = [options.only] if options.only else ["misses", "curve"]
+    for part in parts:
+        around(options.document, part)
+    peers = find_peers(options.peer) if "misses" in parts else {}
+    program, memory = binaries_of(options) / "minium", options.memory << 20
     minium = [str(program), "--shards", options.shards]
     workloads = [] if options.no_synthetic else list(synthetic(memory))
     workloads += [trace(path, memory) for path in options.traces]
-    for name, peer in find_peers(options.peer).items() if options.only != "curve" else []:
+    paragraphs = []
+    for name, peer in peers.items():
         method = (
-            f"Misses of {name} with {options.memory} MB, and of minium in the same resident "
-            "memory. A replay is too quick for the peer's clock of seconds, so an exact LRU of as "
-            "many keys as the peer holds is counted too."
+            f"The share of reads that miss, in {name} with `maxmemory {options.memory}mb`, and in "
+            f"minium with `{POLICY}`, `shards {options.shards}` and no more resident memory."
         )
-        print(prose(method), compare(minium, peer, memory, workloads), sep="\n\n", end="\n\n")
-    if options.only != "misses":
-        print(check_curve(minium, options.policy, memory, workloads))
+        paragraphs += [prose(method), compare(minium, peer, memory, workloads)]
+    if paragraphs:
+        rewrite(options.document, "misses", paragraphs)
+    if "curve" in parts:
+        method = (
+            f"The hit ratio that minium expects with `maxmemory {options.memory}mb`, "
+            f"`{options.policy}` and `shards {options.shards}`, and then that of a real run."
+        )
+        figures = check_curve(minium, options.policy, memory, workloads)
+        rewrite(options.document, "curve", [prose(method), figures])
 
 
 if __name__ == "__main__":
