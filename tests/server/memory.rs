@@ -21,7 +21,7 @@ fn for_many(client: &mut Client, count: usize, command: &str) {
 }
 
 #[test]
-fn used_memory_rises_by_what_memory_usage_says_and_falls_again() {
+fn the_data_account_rises_by_what_memory_usage_says_and_falls_again() {
     at_1_and_4_shards(|server| {
         let mut client = server.connect();
         let (short, long) = ("s".repeat(50), "l".repeat(700));
@@ -33,15 +33,16 @@ fn used_memory_rises_by_what_memory_usage_says_and_falls_again() {
             format!("XADD key * field {long}#"),
             format!("APPEND key {long}"),
         ] {
-            let before = figure(&mut client, "used_memory");
+            // The rest of `used_memory` moves whenever the housekeeper has buffers freed.
+            let data = |client: &mut Client| figure(client, "mem_account_data");
+            let before = data(&mut client);
             for_many(&mut client, 8000, &command);
-            let (full, usage) =
-                (figure(&mut client, "used_memory"), client.call("MEMORY USAGE key"));
+            let (full, usage) = (data(&mut client), client.call("MEMORY USAGE key"));
             let usage = usage.integer() as usize;
             assert!((full - before).abs_diff(usage) < usage / 10, "{command}");
             assert!(figure(&mut client, "used_memory_peak") >= full);
             client.check("FLUSHALL SYNC", "+OK\r\n");
-            assert!((full - figure(&mut client, "used_memory")).abs_diff(usage) < usage / 50);
+            assert!((full - data(&mut client)).abs_diff(usage) < usage / 50);
         }
     });
 }
