@@ -2,8 +2,8 @@
 //!
 //! If glommio panics, the thread hangs up, and saves go on with plain writes.
 
+use crate::executor;
 use crate::panics::{Fallback, with_fallback};
-use glommio_ng::LocalExecutorBuilder;
 use glommio_ng::io::{DmaFile, OpenOptions};
 use minium_base::log;
 use minium_base::memory::Account;
@@ -79,8 +79,7 @@ fn serve(requests: Receiver<Request>, answers: Sender<Answer>) {
             std::thread::park();
         }
     });
-    let make = || LocalExecutorBuilder::default().io_memory(0).ring_depth(8).make();
-    let executor = match with_fallback(&fallback, make) {
+    let executor = match executor::start(&fallback) {
         Ok(executor) => executor,
         Err(error) => return give_up(&error),
     };

@@ -9,6 +9,7 @@ pub mod aof;
 pub mod backlog;
 mod direct;
 mod disk;
+mod executor;
 mod load;
 mod panics;
 mod persistence;

@@ -87,8 +87,17 @@ extern "C" fn syscall(number: i64, a: i64, b: i64, c: i64, d: i64, e: i64, f: i6
         let is_allowed = !has_work || super::allows_ring(true);
         let result = if is_allowed { real(number, a, b, c, d, e, f) } else { -1 };
         slot.set(Some(Ring { taken: ring.taken + result.max(0) as usize, ..ring }));
+        pause_if_asked();
         result
     })
+}
+
+/// With a file called `descheduled`, each thread loses the processor after its first few calls.
+fn pause_if_asked() {
+    thread_local!(static CALLS: Cell<usize> = const { Cell::new(0) });
+    if CALLS.replace(CALLS.get() + 1) < 8 && std::path::Path::new("descheduled").exists() {
+        std::thread::sleep(std::time::Duration::from_millis(120));
+    }
 }
 
 /// Says whether it was a write or a sync of a file.

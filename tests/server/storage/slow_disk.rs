@@ -185,6 +185,16 @@ fn the_log_goes_on_without_glommio_wherever_that_gives_up() {
 }
 
 #[test]
+fn the_log_goes_on_after_its_threads_were_long_off_the_processor() {
+    let launch = on_faulty_system(logging(2)).flags(&["--appendfsync", "always"]);
+    let server = launch.file("descheduled", "").start();
+    let mut client = server.connect();
+    for count in 1..=3 {
+        client.check("INCR count", format!(":{count}\r\n"));
+    }
+}
+
+#[test]
 fn the_epoll_driver_never_asks_for_a_ring() {
     for (driver, asks) in [("epoll", false), ("auto", true)] {
         let launch = on_faulty_system(logging(2)).file("no-rings", "");

@@ -1,9 +1,10 @@
 //! How one thread writes and syncs the log: through glommio, or else with plain system calls.
 
 use super::pieces::Pieces;
+use crate::executor;
 use crate::panics::{Fallback, with_fallback};
+use glommio_ng::LocalExecutor;
 use glommio_ng::io::{BufferedFile, OpenOptions};
-use glommio_ng::{LocalExecutor, LocalExecutorBuilder};
 use minium_base::log;
 use rustix::io::Errno;
 use std::fs::File;
@@ -32,8 +33,7 @@ struct Ring {
 
 impl Ring {
     fn start(fallback: Fallback) -> Option<Box<Self>> {
-        let make = || LocalExecutorBuilder::default().io_memory(0).ring_depth(8).make();
-        let executor = with_fallback(&fallback, make)
+        let executor = executor::start(&fallback)
             .inspect_err(|error| log::notice(format_args!("Logging without io_uring: {error}")))
             .ok()?;
         Some(Box::new(Self { executor, fallback, file: Weak::new(), handle: None }))
