@@ -87,11 +87,11 @@ pub const COMMANDS: &[&[Command]] = &[&[
                 .usage("<key:string>")
                 .about("3.0.0", "Tells a key's slot."),
             Command::on_server("cluster|countkeysinslot", 3, "stale", reports::count_keys)
-.with(&[Property::ShowsData])
+                .with(&[Property::ShowsData])
                 .usage("<slot:int>")
                 .about("3.0.0", "Counts the keys here that are in a slot."),
             report("cluster|getkeysinslot", 4, "stale", reports::keys)
-.with(&[Property::ShowsData])
+                .with(&[Property::ShowsData])
                 .usage("<slot:int> <count:int>")
                 .about("3.0.0", "Lists keys here that are in a slot."),
             Command::on_server("cluster|slot-stats", -4, "loading stale", slot_stats::slot_stats)
